@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo test lint
+
+setup: $(VENV)/installed $(BIN)/pulumi
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(BIN)/pulumi $(BIN)/sshd: | $(VENV)/installed
+	sh scripts/provide-tool.sh $(VENV) $(@F)
+
+demo: setup
+	$(BIN)/pulumi-fleet sandbox -- sh examples/quickstart/demo.sh
+
+test: setup $(BIN)/sshd
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

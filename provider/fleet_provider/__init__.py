@@ -1,0 +1,1 @@
+"""The provider behind `pulumi_fleet`. Nothing in this package is public API."""

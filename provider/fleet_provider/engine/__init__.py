@@ -1,0 +1,1 @@
+"""Pulumi's side of the provider."""

@@ -1,0 +1,1 @@
+"""What we do on a machine, over SSH."""

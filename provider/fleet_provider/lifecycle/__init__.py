@@ -1,0 +1,1 @@
+"""Plan, create, read, update and delete: observe, ask planning, act."""

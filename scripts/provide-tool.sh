@@ -1,0 +1,55 @@
+#!/bin/sh
+# Put the Pulumi engine or OpenSSH's server into a virtual environment's bin folder.
+# Usage: provide-tool.sh VENV pulumi|sshd
+set -eu
+
+venv=$(cd "$1" && pwd)
+tool=$2
+prefix=$venv/tools/$tool
+
+# Look past the environment itself, which may be active and hold a link from an earlier run.
+find_outside() {
+    outside=$(printf '%s' "$PATH:/usr/sbin:/usr/local/sbin" | tr ':' '\n' | grep -vxF "$venv/bin" | paste -sd: -)
+    PATH=$outside command -v "$1"
+}
+
+# conda-forge's packages bring a Python of their own, so only the named programs are linked.
+link() {
+    for program; do ln -sf "$program" "$venv/bin/"; done
+}
+
+from_conda_forge() {
+    conda=$(find_outside micromamba || find_outside mamba || find_outside conda) || return 1
+    rm -rf "$prefix"
+    "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+}
+
+provide_pulumi() {
+    if found=$(find_outside pulumi); then
+        link "$(dirname "$(readlink -f "$found")")"/pulumi-*python* "$found"
+    elif from_conda_forge pulumi-core pulumi-sdk-python; then
+        link "$prefix"/bin/pulumi*
+    elif installer=$(curl -fsSL https://get.pulumi.com); then
+        printf '%s\n' "$installer" | sh -s -- --install-root "$prefix" --no-edit-path
+        link "$prefix"/bin/pulumi*
+    else
+        echo "Could not get Pulumi. Install it (https://www.pulumi.com/docs/install/), then run make setup again." >&2
+        exit 1
+    fi
+    # A shim on PATH has no language host beside it, which leaves the pattern above as a dead link.
+    find "$venv/bin" -name 'pulumi-*' -xtype l -delete
+}
+
+provide_sshd() {
+    if found=$(find_outside sshd); then
+        link "$found"
+    elif from_conda_forge openssh; then
+        link "$prefix/bin/sshd"
+        find_outside ssh >/dev/null || link "$prefix"/bin/ssh "$prefix"/bin/ssh-*
+    else
+        echo "The tests need OpenSSH's sshd. Install it (apt-get install openssh-server) or micromamba, then run make test again." >&2
+        exit 1
+    fi
+}
+
+"provide_$tool"

@@ -1,0 +1,1 @@
+"""GPU fleets as Pulumi resources."""
