@@ -1,0 +1,14 @@
+"""The entry point. A command module imports what is slow inside its command, so that --help stays quick."""
+
+import typer
+
+app = typer.Typer(
+    help="GPU fleets as code.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    app()
