@@ -1,0 +1,1 @@
+"""A strict, stateful Compute Engine and Cloud Billing catalogue."""
