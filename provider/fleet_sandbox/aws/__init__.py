@@ -1,0 +1,1 @@
+"""A strict, stateful AWS that speaks the real wire protocols."""
