@@ -1,0 +1,129 @@
+"""All that the lifecycle may ask of a cloud.
+
+Methods block, are safe to call from several threads, and follow every page. They retry throttled and
+transient calls in place for a bounded time, and raise `CloudError` and nothing of the SDK's own. Tags in a
+format newer than we know raise `FleetError`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.planning.holdings import Fixture, Holdings, Machine
+from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a launch of one offer would use, found without changing anything."""
+
+    image: str
+    """Resolved to something that does not move."""
+    disk_gb: int
+    address_room: int | None = None
+    """How many more public addresses `expose` can allocate. None if the launch itself gives them."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One request for machines."""
+
+    stamp: Stamp
+    spec: CloudSpec
+    offer: Offer
+    site: Site
+    reservation: Reservation | None
+    placement_group: str | None
+    nums: tuple[int, ...]
+    """One machine for each, in rising order; at most 40 runs of consecutive numbers."""
+    at_least: int
+    """Launch this many, or none."""
+    user_data: str
+    token: str
+    """32 hex digits, new for each attempt. Sending the request again launches nothing more."""
+
+
+class Cloud(Protocol):
+    """Built from a spec's options for that cloud, without any call."""
+
+    backend: Backend
+    reads_lag: bool
+    """Whether something can exist and yet be missing from `holdings`."""
+
+    def account(self) -> Account:
+        """Whom the credentials belong to. Missing ones are a "credentials" error with the remedy."""
+
+    def default_region(self) -> str | None:
+        """From the SDK's own settings."""
+
+    def regions(self) -> tuple[str, ...]:
+        """Those that the account can use."""
+
+    def catalog(self, region: str) -> tuple[MachineType, ...]:
+        """Every type on offer in the region. Cached on disk."""
+
+    def quote(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
+        """The same on-demand and spot offers of one region, priced. A price we cannot get stays None."""
+
+    def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
+        """What the reference names: nothing if the cloud does not know it, several for a group.
+
+        `regions` is where to search, in order, if the reference does not say. Never cached.
+        """
+
+    def inspect(
+        self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
+    ) -> Site:
+        """Check, read-only, the network, image and disk that a launch would use. `image` pins one."""
+
+    def open_firewall(
+        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[Fixture, ...]:
+        """Make the fleet's firewall, or bring its rules in line with the spec. The anchor comes first.
+
+        `progress` is written only on a new anchor. Its name depends on the fleet's name alone, so of two
+        creates that race, one gets a "conflict" error.
+        """
+
+    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
+        """The fleet's own placement group for the offer's zone, made if it is not there."""
+
+    def launch(self, request: Launch) -> tuple[Machine, ...]:
+        """Send one request. The machines may still be pending, and may yet die.
+
+        A call with no clear answer is settled by replaying its token. Only after a "transient" error
+        may machines exist that were not returned.
+        """
+
+    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+        """Give a running machine a public address, reusing one allocated for it. None if it has one."""
+
+    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+        """All that carries our tags and that fleet's name (or any name), whatever its id. Never cached."""
+
+    def host_keys(self, machine: Machine) -> tuple[str, ...]:
+        """Its public host keys, from the cloud's API. Empty until the machine has published them."""
+
+    def console(self, machine: Machine) -> str:
+        """The end of its serial output. Empty until there is some."""
+
+    def report(self, anchor: Fixture, progress: Progress) -> None:
+        """Write the progress on an anchor, in one step."""
+
+    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
+        """Move everything to another id or owner, the anchors last."""
+
+    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+        """Set and remove the user's own tags."""
+
+    def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
+        """Give machines the fleet's firewall and exactly the spec's extra groups or network tags."""
+
+    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
+
+    def remove(self, fixture: Fixture) -> None:
+        """Gone already is success. Still needed is an "in-use" error."""

@@ -1,0 +1,9 @@
+"""The failures that we expect. They reach the user as a message, never as a traceback."""
+
+
+class FleetError(Exception):
+    """Something that the user can understand and act on."""
+
+
+class CouldNotAsk(FleetError):
+    """A host or a cloud gave no answer, so we know neither yes nor no."""

@@ -1,0 +1,92 @@
+"""What a cloud has to offer."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+Backend = Literal["aws", "gcp"]
+Market = Literal["on-demand", "spot", "reserved"]
+
+
+@dataclass(frozen=True)
+class Account:
+    id: str
+    """The AWS account or GCP project."""
+    principal: str
+
+
+@dataclass(frozen=True)
+class Accelerators:
+    vendor: str
+    """Lower case: nvidia, amd, aws."""
+    name: str
+    """The model alone: H100, A100, L4, A10G, T4, B200."""
+    count: int
+    memory_gb: float | None
+    """Of one card, as marketed: 80 for an H100, 24 for an L4."""
+
+
+@dataclass(frozen=True)
+class MachineType:
+    name: str
+    arch: Literal["x86", "arm"]
+    cpus: int
+    memory_gb: float
+    gpus: Accelerators | None
+    """A type that takes attached GPUs is listed once for each choice."""
+    can_cluster: bool
+    """Whether it can join a cluster placement group or a compact policy."""
+    can_spot: bool
+    zones: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Offer:
+    backend: Backend
+    region: str
+    zone: str
+    machine: MachineType
+    market: Market
+    price: float | None = None
+    """Dollars per node and hour. None is unknown; never 0."""
+
+
+ReservationKind = Literal[
+    "capacity-block",
+    "on-demand",
+    "interruptible",
+    "gcp-specific",
+    "gcp-dense",
+    "gcp-automatic",
+]
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """Reserved capacity for one machine type in one zone."""
+
+    backend: Backend
+    reference: str
+    """What the user wrote: an id, a resource group's ARN, a name or a project path."""
+    id: str
+    """What a machine that consumes it shows in `Machine.reservation`."""
+    kind: ReservationKind
+    state: Literal["active", "not-started", "ended", "unusable"]
+    cloud_state: str
+    """The cloud's own word for the state."""
+    region: str
+    zone: str
+    """By the caller's own name for it, even if the reservation is another account's."""
+    machine_type: str
+    total: int
+    available: int
+    attached_gpus: Accelerators | None = None
+    """Where the GPUs do not come with the type."""
+    placement_group: str | None = None
+    """The group or policy that it was made inside."""
+    dedicated: bool = False
+    platform: str | None = None
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None
+    reclaimed_at: datetime | None = None
+    """When the cloud starts to end its machines. None if they outlive it."""

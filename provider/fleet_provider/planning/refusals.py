@@ -1,0 +1,34 @@
+"""A cloud's "no", classified once, in its adapter, by what to do next."""
+
+from typing import Literal
+
+from fleet_provider.errors import FleetError
+
+Kind = Literal[
+    "capacity",  # Next zone, for this type and market.
+    "not-offered",  # Next zone; waiting will not help.
+    "reservation",  # It is full, or does not match the launch.
+    "quota",  # Next region, for this type and market.
+    "cloud-quota",  # Next cloud, for this type and market.
+    "region",  # Next region, for everything.
+    "permission",  # Next region, for everything; always reported.
+    "credentials",  # Next cloud, for everything.
+    "transient",  # The adapter retried in place and gave up. The call may have acted.
+    "in-use",  # It cannot be removed yet.
+    "conflict",  # The name is taken by something that is not this create's.
+    "request",  # Stop. Unknown codes land here.
+]
+
+
+class CloudError(FleetError):
+    """Keeps the cloud's own code and words."""
+
+    def __init__(self, kind: Kind, code: str, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.kind: Kind = kind
+        self.code = code
+        self.message = message
+
+    @property
+    def could_not_ask(self) -> bool:
+        return self.kind in ("credentials", "permission", "transient", "region")
