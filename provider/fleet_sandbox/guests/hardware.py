@@ -13,3 +13,7 @@ class Hardware:
     gpu_count: int = 0
     gpu_memory_mib: int = 0
     vendor: str | None = "nvidia"
+
+    @property
+    def has_nvidia_gpus(self) -> bool:
+        return self.gpu_count > 0 and (self.vendor or "nvidia").lower() == "nvidia"

@@ -1,0 +1,50 @@
+"""A guest's first boot and its serial console, as cloud-init does and prints them."""
+
+import asyncio
+import os
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fleet_sandbox.guests.shell import Shell
+
+
+class Console:
+    def __init__(self) -> None:
+        self.text = ""
+        self._powered_at = time.monotonic()
+
+    def power_on(self) -> None:
+        self._powered_at = time.monotonic()
+
+    def print(self, *lines: str) -> None:
+        self.text += "".join(f"{line}\r\n" for line in lines)
+
+    def log(self, message: str) -> None:
+        prefix = f"[{time.monotonic() - self._powered_at:8.3f}] cloud-init[987]: "
+        self.print(*(prefix + line.removesuffix("\r") for line in message.split("\n")))
+
+
+async def run_script(script: str, file: Path, shell: Shell, console: Console) -> None:
+    """A failure is logged and boot goes on. What the script leaves in the background does not hold it up."""
+    file.write_text(script)
+    interpreter = script.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
+    with file.with_suffix(".log").open("ab") as sink, file.with_suffix(".log").open("rb") as log:
+        try:
+            output = sink.fileno()
+            process = shell.start([*interpreter, os.fspath(file)], "root", subprocess.DEVNULL, output, output)
+        except (OSError, ValueError) as error:
+            console.log(f"Failed to run module scripts_user: {error}")
+            return
+        exited = asyncio.ensure_future(asyncio.to_thread(process.wait))
+        pending, finished = b"", False
+        while not finished:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.shield(exited), 0.1)
+            finished = exited.done()
+            *lines, pending = (pending + log.read()).split(b"\n")
+            for line in [*lines, pending] if finished and pending else lines:
+                console.log(line.decode(errors="replace"))
+    if process.returncode:
+        console.log(f"Failed to run module scripts_user: exit status {process.returncode}")

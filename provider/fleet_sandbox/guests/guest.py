@@ -1,0 +1,167 @@
+"""One simulated machine."""
+
+import asyncio
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import asyncssh
+
+from fleet_sandbox.guests.cloud_init import Console, run_script
+from fleet_sandbox.guests.devices import Devices
+from fleet_sandbox.guests.hardware import Hardware
+from fleet_sandbox.guests.shell import Shell, StandIns
+from fleet_sandbox.guests.sshd import Network, Sshd
+from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
+
+
+class Guest(Devices):
+    """Its methods may be called from any thread; apart from booting, each has taken effect when it returns."""
+
+    def __init__(
+        self,
+        network: Network,
+        stand_ins: StandIns,
+        directory: Path,
+        *,
+        name: str,
+        hardware: Hardware,
+        user_data: str,
+        interface: str,
+        boot_seconds: float,
+        on_poweroff: Callable[[], object] | None,
+    ) -> None:
+        self._shell = Shell(directory, stand_ins.path(hardware.has_nvidia_gpus))
+        super().__init__(directory, hardware)
+        self._write("identity", [(name, interface)])
+        self._first_boot, self.boot_error = _read(user_data)
+        self.name, self.hardware, self.directory = name, hardware, directory
+        self.user, self.home, self.host_dir = self._first_boot.user, self._shell.home, self._shell.host_dir
+        self.private_ip = interface.partition("/")[0]
+        self.public_ip: str | None = None
+        self.destroyed = False
+        self.sshd = Sshd(network, name, self.user, self._shell)
+        self._loop = network.loop
+        self._boot_seconds = boot_seconds
+        self._on_poweroff = on_poweroff
+        self._console = Console()
+        self._booting: asyncio.Task[None] | None = None
+        self._booted = threading.Event()
+        self._provisioned = self._sshd_started = self._down = False
+
+    @property
+    def console(self) -> str:
+        return self._console.text
+
+    @property
+    def host_keys(self) -> list[str]:
+        return [self.sshd.key.export_public_key().decode().strip()]
+
+    @property
+    def booted(self) -> bool:
+        """Whether it is running and its boot, user data included, has finished."""
+        return self._booted.is_set()
+
+    @property
+    def command_log(self) -> list[str]:
+        """Every use of sudo, systemctl, shutdown, poweroff and reboot."""
+        log = self.directory / "commands.log"
+        return log.read_text(errors="replace").splitlines() if log.exists() else []
+
+    def wait_until_booted(self, timeout: float = 60) -> None:
+        if self.boot_error is not None:
+            raise UserDataError(f"{self.name} cannot boot: {self.boot_error}")
+        if not self._booted.wait(timeout):
+            raise TimeoutError(f"{self.name} did not boot in {timeout} s. Its console:\n{self.console}")
+
+    def expose(self, public_ip: str | None) -> None:
+        """Answer on this address from `Guests.new_public_ip`, or on none."""
+        if public_ip is not None and not public_ip.startswith("127."):
+            raise ValueError(f"A guest listens only on loopback, not on {public_ip}.")
+        self.public_ip = public_ip
+        self._loop.call(self._configure_sshd)
+
+    def start(self) -> None:
+        self._loop.call(self._power_on)
+
+    def stop(self) -> None:
+        """End its connections and processes. Its files and host key stay."""
+        self._loop.call(self._power_off)
+
+    def reboot(self) -> None:
+        self.stop()
+        self.start()
+
+    def power_off(self) -> None:
+        """Shut down from within, and tell the cloud."""
+        self.stop()
+        if self._on_poweroff is not None and not self.destroyed:
+            self._on_poweroff()
+
+    def destroy(self) -> None:
+        if not self.destroyed:
+            self.destroyed = True
+            self.stop()
+            shutil.rmtree(self.directory, ignore_errors=True)
+
+    def go_down(self) -> None:
+        """Drop off the network. Its processes go on."""
+        self._down = True
+        self._loop.call(self._configure_sshd)
+
+    def come_back(self) -> None:
+        self._down = False
+        self._loop.call(self._configure_sshd)
+
+    def change_host_key(self) -> None:
+        self.sshd.key = asyncssh.generate_private_key("ssh-ed25519")
+
+    def _configure_sshd(self) -> None:
+        self.sshd.configure(self._sshd_started and not self._down, self.public_ip)
+
+    def _power_on(self) -> None:
+        if self._booting is None and not self.destroyed:
+            self._shell.powered = True
+            self._booting = self._loop.spawn(self._boot())
+
+    def _power_off(self) -> None:
+        if self._booting is None:
+            return
+        self._booting.cancel()
+        self._booting = None
+        self._booted.clear()
+        self._shell.powered = self._sshd_started = False
+        self._configure_sshd()
+        self._shell.end_processes()
+        self.end_all_work()
+
+    async def _boot(self) -> None:
+        self._console.power_on()
+        self._console.log("Cloud-init running 'init'")
+        if self.boot_error is not None:
+            self._console.log(f"Boot failed: {self.boot_error}")
+            return
+        await asyncio.sleep(self._boot_seconds)
+        first, self._provisioned = not self._provisioned, True
+        if first:
+            keys = self.home / ".ssh/authorized_keys"
+            keys.touch(mode=0o600)
+            keys.write_text("".join(f"{key.strip()}\n" for key in self._first_boot.authorized_keys))
+        self._sshd_started = True
+        self._configure_sshd()
+        if first and self._first_boot.script is not None:
+            await run_script(self._first_boot.script, self.directory / "runcmd", self._shell, self._console)
+        if first:
+            keys_shown = (f"{key} root@{self.name}" for key in self.host_keys)
+            self._console.print(
+                "-----BEGIN SSH HOST KEY KEYS-----", *keys_shown, "-----END SSH HOST KEY KEYS-----"
+            )
+        self._booted.set()
+
+
+def _read(user_data: str) -> tuple[FirstBoot, str | None]:
+    try:
+        return parse_user_data(user_data), None
+    except UserDataError as error:
+        return FirstBoot(), str(error)
