@@ -1,1 +1,47 @@
-"""What the user asked for."""
+"""What the user asked for: the models, their shorthand, fleet files and the update rule."""
+
+from .cloud import CloudSpec
+from .cloud_options import AssumeRole, AwsOptions, GcpOptions
+from .cloud_values import Login, Nodes, PortRange, Price, Retry
+from .errors import Problem, SpecError
+from .fleet import FleetSpec, Timeouts
+from .loading import Spec, dump_spec, load_spec, spec_warnings, validate_partial
+from .resources import Cpu, Disk, Gpu, Range, Resources
+from .secrets import map_secrets
+from .ssh import JumpHost, SshConfig, SshHost, SshSpec
+from .unknown import UNKNOWN, has_unknowns
+from .yaml_file import read_fleet_file
+
+__all__ = [
+    "UNKNOWN",
+    "AssumeRole",
+    "AwsOptions",
+    "CloudSpec",
+    "Cpu",
+    "Disk",
+    "FleetSpec",
+    "GcpOptions",
+    "Gpu",
+    "JumpHost",
+    "Login",
+    "Nodes",
+    "PortRange",
+    "Price",
+    "Problem",
+    "Range",
+    "Resources",
+    "Retry",
+    "Spec",
+    "SpecError",
+    "SshConfig",
+    "SshHost",
+    "SshSpec",
+    "Timeouts",
+    "dump_spec",
+    "has_unknowns",
+    "load_spec",
+    "map_secrets",
+    "read_fleet_file",
+    "spec_warnings",
+    "validate_partial",
+]

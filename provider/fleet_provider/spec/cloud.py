@@ -1,0 +1,145 @@
+"""Fleets that are launched on a cloud."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from .addresses import PublicKey, SourceRange
+from .base import earlier
+from .cloud_options import AwsOptions, GcpOptions, Identifier
+from .cloud_values import Login, Nodes, PortRange, Price, Retry, Tags, given_entries
+from .errors import suggestion
+from .fleet import FleetSpec
+from .resources import Resources
+from .scalars import Dollars, OneOf, SetOf, as_flag, free_text, listed, matching, seconds, text, written_as
+from .unknown import has_unknowns
+
+_BACKENDS = ("aws", "gcp")
+# Names that fleet files for other tools hold. Any other name is a typo.
+_LACKING = (
+    *("amddevcloud", "azure", "cloudrift", "crusoe", "cudo", "datacrunch", "digitalocean", "dstack"),
+    *("hotaisle", "kubernetes", "lambda", "local", "nebius", "oci", "remote", "runpod", "tensordock"),
+    *("vastai", "verda", "vultr"),
+)
+
+
+def _lacking_backends(value: object) -> tuple[str, ...]:
+    names = {name.strip().lower() for name in listed(value) if isinstance(name, str)}
+    return tuple(name for name in _LACKING if name in names)
+
+
+def _backends(value: object) -> list[str]:
+    names = [text(name).strip().lower() for name in listed(value)]
+    for name in names:
+        if name not in _BACKENDS + _LACKING:
+            raise ValueError(f"{name[:30]!r} is not a backend; {suggestion(name, _BACKENDS)}")
+    ours = [name for name in names if name in _BACKENDS]
+    if names and not ours:
+        raise ValueError(f"{', '.join(_lacking_backends(names))}: not supported; use aws, gcp or ssh_config")
+    return ours
+
+
+def _idle_duration(value: object) -> float | None:
+    return None if as_flag(value) is False or value in (-1, "-1") else seconds(value)
+
+
+def _script(value: object) -> str | None:
+    if has_unknowns(value):
+        raise ValueError("is not known yet")
+    script = "\n".join(free_text(line) for line in listed(value))
+    return script if script.strip() else None
+
+
+_region = matching(r"[a-z0-9*?\[][a-z0-9*?\[\]!-]{0,62}", "one region, or a pattern such as us-*", lower=True)
+_zone = matching(r"[a-z0-9][a-z0-9-]{0,62}", "one zone, such as us-east-1a", lower=True)
+_machine_type = matching(r"[a-z0-9][a-z0-9._-]{0,62}", "one machine type, such as p5.48xlarge", lower=True)
+MachineType = Annotated[str, BeforeValidator(_machine_type)]
+
+
+class CloudSpec(FleetSpec):
+    nodes: Nodes = Field(description="How many nodes. Shorthand: `2`, `0..4` or `2..`.")
+    resources: Resources = Field(Resources(), description="What each node must have.")
+    reservation: Identifier | None = Field(
+        None, description="The AWS capacity reservation, Capacity Block or GCP reservation to launch in."
+    )
+    backends: Annotated[
+        SetOf[Annotated[Literal["aws", "gcp"], OneOf(*_BACKENDS, *_LACKING)]], BeforeValidator(_backends)
+    ] = Field((), description="`aws`, `gcp` or both. By default, each cloud that has credentials.")
+    lacking_backends: SkipJsonSchema[Annotated[tuple[str, ...], BeforeValidator(_lacking_backends)]] = Field(
+        (),
+        validation_alias="backends",
+        exclude=True,
+        description="The entries of `backends` that are not supported, kept for the warning. Not an input.",
+    )
+    regions: SetOf[Annotated[str, BeforeValidator(_region)]] = Field(
+        (), description="Regions, or patterns such as `us-*`. By default, the configured region."
+    )
+    availability_zones: SetOf[Annotated[str, BeforeValidator(_zone)]] = Field(
+        (), description="Zones that will do."
+    )
+    instance_types: SetOf[MachineType] = Field((), description="Machine types that will do.")
+    spot_policy: Annotated[Literal["on-demand", "spot", "auto"], OneOf("on-demand", "spot", "auto")] = Field(
+        "on-demand", description="`on-demand`, `spot`, or `auto` to try spot first."
+    )
+    max_price: Dollars | None = Field(None, description="The most to pay, in dollars per node and hour.")
+    retry: Retry | None = Field(None, description="Try a failed launch again. Shorthand: `true`.")
+    idle_duration: Annotated[
+        float | None, BeforeValidator(_idle_duration), written_as("string", "number", "boolean")
+    ] = Field(259200.0, description="How long a node above `nodes.min` may idle: a duration or `off`.")
+    tags: Tags = Field(default_factory=dict, description="Up to 40 tags for all that the fleet makes.")
+    ports: SetOf[PortRange] = Field((), description="TCP ports to open besides SSH: `8888`, `6000-6010`.")
+    source_ranges: SetOf[SourceRange] = Field(
+        ("0.0.0.0/0",), description="The IPv4 ranges that may reach SSH and `ports`."
+    )
+    setup: Annotated[str | None, BeforeValidator(_script), written_as("string", "array")] = Field(
+        None, repr=False, description="A script, or a list of its lines, run once as root on each node."
+    )
+    login: Login = Field(Login(), description="How to log in to the nodes.")
+    authorized_keys: SetOf[PublicKey] = Field((), description="More public keys that may log in.")
+    aws: AwsOptions = Field(AwsOptions(), description="Options for AWS.")
+    gcp: GcpOptions = Field(GcpOptions(), description="Options for GCP.")
+    readiness: Annotated[Literal["ssh", "cloud"], OneOf("ssh", "cloud")] = Field(
+        "ssh", description="`cloud` checks nodes through the cloud's API alone, where SSH cannot reach them."
+    )
+    if_not_started: Annotated[Literal["fail", "wait", "defer"], OneOf("fail", "wait", "defer")] = Field(
+        "fail", description="Before the reservation starts: `fail`, `wait`, or `defer` to a later `up`."
+    )
+    prices: Annotated[dict[MachineType, Price], BeforeValidator(given_entries)] = Field(
+        default_factory=dict, description="Your own prices by machine type. A bare number is `on_demand`."
+    )
+
+    @field_validator("retry", mode="before")
+    @classmethod
+    def _false_is_no_retry(cls, value: object) -> object:
+        return None if as_flag(value) is False else value
+
+    @field_validator("spot_policy")
+    @classmethod
+    def _reserved_is_not_spot(cls, policy: str, info: ValidationInfo) -> str:
+        if policy == "spot" and earlier(info).get("reservation"):
+            raise ValueError("`spot` does not go with `reservation`; remove one of them")
+        return policy
+
+    @field_validator("aws", "gcp")
+    @classmethod
+    def _cloud_is_used(cls, options: AwsOptions | GcpOptions, info: ValidationInfo) -> object:
+        backends = earlier(info).get("backends")
+        if backends and info.field_name not in backends and options != type(options)():
+            raise ValueError(f"would have no effect; add {info.field_name} to `backends`, or remove it")
+        return options
+
+    @field_validator("readiness")
+    @classmethod
+    def _env_needs_ssh(cls, readiness: str, info: ValidationInfo) -> str:
+        if readiness == "cloud" and earlier(info).get("env"):
+            raise ValueError("`cloud` does not go with `env`, which is delivered over SSH; remove one")
+        return readiness
+
+    @field_validator("if_not_started")
+    @classmethod
+    def _waiting_needs_a_reservation(cls, choice: str, info: ValidationInfo) -> str:
+        fields = earlier(info)
+        if choice != "fail" and "reservation" in fields and not fields["reservation"]:
+            raise ValueError(f"`{choice}` needs a `reservation`; name one, or remove this setting")
+        return choice

@@ -1,0 +1,55 @@
+"""What belongs to one cloud: the `aws` and `gcp` blocks."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from .base import Model
+from .scalars import Flag, SetOf, Text, Word, matching
+
+_identifier = matching(
+    r"[A-Za-z0-9_][A-Za-z0-9_+=.:/@-]{0,1000}",
+    "one name, id or path, with no spaces, commas or wildcards (write several as a list)",
+)
+_role = matching(r"arn:[a-z-]+:iam::[0-9]{12}:role/[\w+=,.@/-]+", "an ARN: arn:aws:iam::ACCOUNT:role/NAME")
+_profile = matching(r"[^\x00-\x1f]{1,200}", "the name of a profile")
+
+Identifier = Annotated[Word[str], BeforeValidator(_identifier)]
+
+
+class AssumeRole(Model):
+    shorthand_types = ("string",)
+
+    role_arn: Annotated[str, BeforeValidator(_role)] = Field(description="The role's ARN.")
+    external_id: Text | None = Field(None, repr=False, description="The external id that the role demands.")
+    session_name: Identifier | None = Field(None, description="The name that CloudTrail shows.")
+
+    @classmethod
+    def from_shorthand(cls, value: object) -> Mapping[str, object]:
+        return {"role_arn": value}
+
+
+class AwsOptions(Model):
+    vpc_id: Identifier | None = Field(None, description="The VPC. By default, the region's default VPC.")
+    subnet_ids: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' zone.")
+    security_group_ids: SetOf[Identifier] = Field((), description="Groups added to the fleet's own.")
+    image: Identifier | None = Field(None, description="The AMI. By default, one with GPU drivers.")
+    instance_profile: Identifier | None = Field(None, description="The nodes' IAM instance profile.")
+    public_ips: Flag = Field(True, description="Give the nodes public addresses.")
+    profile: Annotated[Word[str], BeforeValidator(_profile)] | None = Field(
+        None, description="The profile to take credentials from."
+    )
+    assume_role: AssumeRole | None = Field(None, description="A role to act as. Shorthand: its ARN.")
+
+
+class GcpOptions(Model):
+    project: Identifier | None = Field(None, description="The project. By default, the configured one.")
+    network: Identifier | None = Field(None, description="The VPC network. By default, `default`.")
+    subnetworks: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' region.")
+    network_tags: SetOf[Identifier] = Field((), description="Network tags added to the fleet's own.")
+    image: Identifier | None = Field(None, description="The image. By default, one with GPU drivers.")
+    service_account: Identifier | None = Field(None, description="The account that the nodes run as.")
+    public_ips: Flag = Field(True, description="Give the nodes public addresses.")
+    extra_networks: SetOf[Identifier] = Field((), description="Networks for extra gVNIC cards, in order.")
+    rdma_network: Identifier | None = Field(None, description="The network for RDMA cards.")

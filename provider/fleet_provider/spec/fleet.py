@@ -1,0 +1,107 @@
+"""The fields of any fleet."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from .base import Model, refuse_all
+from .errors import Location
+from .scalars import Blocks, Flag, OneOf, TimeLimit, Word, free_text, listed, matching
+from .unknown import UNKNOWN
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def _env_entries(value: object) -> list[tuple[Location, object, object]]:
+    if isinstance(value, Mapping):
+        return [((str(name),), name, item) for name, item in value.items()]
+    entries: list[tuple[Location, object, object]] = []
+    for index, entry in enumerate(listed(value)):
+        if isinstance(entry, str):
+            name, equals, item = entry.partition("=")
+            entries.append(((index,), name, item if equals else None))
+        else:
+            entries.append(((index,), entry, None))
+    return entries
+
+
+def _env(value: object) -> dict[str, object]:
+    env: dict[str, object] = {}
+    faults: list[tuple[Location, str]] = []
+    entries = _env_entries(value)
+    for at, name, item in entries:
+        if name is UNKNOWN:
+            continue
+        if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
+            faults.append((at, "must be NAME=value or NAME: letters, digits and _, with no digit first"))
+        elif name in env:
+            faults.append((at, f"sets {name} a second time; keep one"))
+        else:
+            env[name] = item
+    refuse_all(faults)
+    if len(env) < len(entries):
+        raise ValueError("is not known yet")
+    return env
+
+
+Env = Annotated[
+    dict[str, Annotated[str, BeforeValidator(free_text)] | None],
+    BeforeValidator(_env),
+    WithJsonSchema(
+        {
+            "type": ["object", "array", "string"],
+            "propertyNames": {"pattern": f"^{_VARIABLE.pattern}$"},
+            "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+            "items": {"type": ["string", "null"]},
+        }
+    ),
+]
+_name = matching(r"[a-z][a-z0-9-]{1,40}", "2 to 41 lower-case letters, digits and dashes, a letter first")
+
+
+class Timeouts(Model):
+    """Every limit is in seconds."""
+
+    connect: TimeLimit = Field(20.0, description="One SSH login.")
+    probe: TimeLimit = Field(30.0, description="One look at a host.")
+    ready: TimeLimit = Field(1200.0, description="From launch to a usable node.")
+    setup: TimeLimit = Field(1800.0, description="The `setup` script.")
+    delete: TimeLimit = Field(1800.0, description="Until everything is seen to be gone.")
+    settle: TimeLimit = Field(
+        60.0, description="How long a cloud's list may lag before something counts as absent."
+    )
+    takeover: TimeLimit = Field(
+        60.0, description="How long an unfinished create must be silent before a rerun takes it over."
+    )
+    reservation: TimeLimit = Field(3600.0, description="The longest wait under `if_not_started: wait`.")
+
+
+class FleetSpec(Model):
+    name: Annotated[Word[str], BeforeValidator(_name)] | None = Field(
+        None, description="The fleet's name. By default, the resource's name and a hash of its owner."
+    )
+    placement: Annotated[Literal["any", "cluster"], OneOf("any", "cluster")] = Field(
+        "any", description="`cluster` keeps the nodes on one fast network; `any` lets them spread."
+    )
+    blocks: Blocks = Field(
+        1, description="Equal parts that each node is shared out in, or `auto` for as many as it can have."
+    )
+    env: Env = Field(
+        default_factory=dict,
+        repr=False,
+        description="Variables for the nodes: a mapping, or a list of `K=V` and `K`. "
+        "A bare `K` takes its value from where Pulumi runs.",
+    )
+    preflight: Annotated[Literal["on", "strict", "off"], OneOf("on", "strict", "off")] = Field(
+        "on",
+        description="Read-only checks before a change. When one cannot be made, `on` warns in a preview "
+        "and fails in `up`, and `strict` fails in both. `off` skips them.",
+    )
+    updates: Annotated[Literal["strict", "extended"], OneOf("strict", "extended")] = Field(
+        "strict", description="`extended` lets more fields change in place than `strict` does."
+    )
+    force_destroy: Flag = Field(False, description="Delete or shrink the fleet even while it is in use.")
+    adopt: Flag = Field(False, description="Take over a finished fleet of this name that the state lacks.")
+    timeouts: Timeouts = Field(Timeouts(), description="Time limits, each a duration above zero.")
