@@ -3,9 +3,12 @@
 from .cloud import CloudSpec
 from .cloud_options import AssumeRole, AwsOptions, GcpOptions
 from .cloud_values import Login, Nodes, PortRange, Price, Retry
+from .comparing import Change, Comparison, compare
 from .errors import Problem, SpecError
 from .fleet import FleetSpec, Timeouts
+from .host_matching import HostMatch, match_hosts
 from .loading import Spec, dump_spec, load_spec, spec_warnings, validate_partial
+from .partial import compare_partial
 from .resources import Cpu, Disk, Gpu, Range, Resources
 from .secrets import map_secrets
 from .ssh import JumpHost, SshConfig, SshHost, SshSpec
@@ -16,12 +19,15 @@ __all__ = [
     "UNKNOWN",
     "AssumeRole",
     "AwsOptions",
+    "Change",
     "CloudSpec",
+    "Comparison",
     "Cpu",
     "Disk",
     "FleetSpec",
     "GcpOptions",
     "Gpu",
+    "HostMatch",
     "JumpHost",
     "Login",
     "Nodes",
@@ -37,10 +43,13 @@ __all__ = [
     "SshHost",
     "SshSpec",
     "Timeouts",
+    "compare",
+    "compare_partial",
     "dump_spec",
     "has_unknowns",
     "load_spec",
     "map_secrets",
+    "match_hosts",
     "read_fleet_file",
     "spec_warnings",
     "validate_partial",

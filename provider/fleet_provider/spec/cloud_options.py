@@ -29,6 +29,9 @@ class AssumeRole(Model):
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
         return {"role_arn": value}
 
+    def __str__(self) -> str:
+        return self.role_arn
+
 
 class AwsOptions(Model):
     vpc_id: Identifier | None = Field(None, description="The VPC. By default, the region's default VPC.")

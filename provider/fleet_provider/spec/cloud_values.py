@@ -10,7 +10,20 @@ from .addresses import KeyPath, User
 from .base import Model, refuse_all
 from .limits import MAX_NODES
 from .resources import range_ends
-from .scalars import Dollars, OneOf, Port, SetOf, Text, TimeLimit, Whole, as_flag, free_text, text, whole
+from .scalars import (
+    Dollars,
+    OneOf,
+    Port,
+    SetOf,
+    Text,
+    TimeLimit,
+    Whole,
+    as_flag,
+    duration_text,
+    free_text,
+    text,
+    whole,
+)
 from .ssh import JumpHost, PrivateKey
 
 # AWS allows 50 tags on a resource, and the fleet's own need some.
@@ -73,6 +86,9 @@ class Retry(Model):
         if not as_flag(value):
             raise ValueError("must be true, false, or a mapping of on_events and duration")
         return {}
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.on_events)} for {duration_text(self.duration)}"
 
 
 class PortRange(Model):

@@ -107,6 +107,9 @@ class Cpu(Model):
     def from_mapping(cls, given: dict[str, object]) -> Mapping[str, object]:
         return {"count": given} if given and given.keys() <= {"min", "max"} else given
 
+    def __str__(self) -> str:
+        return f"{self.arch}:{self.count}"
+
 
 class Gpu(Model):
     shorthand_types = ("string", "integer")
@@ -128,6 +131,17 @@ class Gpu(Model):
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
         return _tokens(value, _gpu_field, _GPU_FORM)
 
+    def __str__(self) -> str:
+        parts = (
+            self.vendor,
+            ",".join(self.name),
+            str(self.count),
+            f"{self.memory} GB" if self.memory else None,
+            f"{self.total_memory} GB in all" if self.total_memory else None,
+            "capability {}.{}".format(*self.compute_capability) if self.compute_capability else None,
+        )
+        return ":".join(part for part in parts if part)
+
 
 class Disk(Model):
     shorthand_types = ("string", "number")
@@ -137,6 +151,9 @@ class Disk(Model):
     @classmethod
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
         return {"size": value}
+
+    def __str__(self) -> str:
+        return f"{self.size} GB"
 
 
 class Resources(Model):

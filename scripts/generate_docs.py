@@ -1,0 +1,105 @@
+"""Writes the tables of docs/fields.md and docs/update-rule.md from the models and the rule.
+
+Run it after changing either: `python scripts/generate_docs.py`. With --check it only says what is stale.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic.fields import FieldInfo
+
+from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, PortRange, Price, Range, SshHost, SshSpec
+from fleet_provider.spec.base import Model
+from fleet_provider.spec.fields import input_fields, model_within
+from fleet_provider.spec.scalars import duration_text
+from fleet_provider.spec.update_rule import RULE, Effect, effect_of
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+GENERATED = re.compile(r"(?<=<!-- Written by scripts/generate_docs.py -->\n).*(?=<!-- End -->)", re.DOTALL)
+
+ACTIONS = {
+    Effect.MEMBERSHIP: "update",
+    Effect.CREDENTIAL: "update",
+    Effect.SETTING: "update",
+    Effect.EXTENDED: "replace, unless extended",
+    Effect.REPLACE: "replace",
+}
+GROUP_NAMES = {
+    Effect.MEMBERSHIP: "Hosts added or removed",
+    Effect.CREDENTIAL: "Credentials",
+    Effect.SETTING: "Settings",
+    Effect.EXTENDED: "Extended",
+}
+ITEM_MARKS: dict[type[Model] | None, str] = {SshHost: "[]", PortRange: "[]", Price: ".TYPE"}
+
+
+def table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ("---",) * len(header), *rows))
+
+
+def default_text(path: str, field: FieldInfo) -> str:
+    value = field.default
+    if field.is_required():
+        return "required"
+    if field.default_factory or value is None or value == () or path == "nodes.target":
+        return ""
+    if isinstance(value, Model) and not isinstance(value, Range):
+        return ""
+    if isinstance(value, float):
+        return f"`{duration_text(value)}`"
+    if isinstance(value, tuple):
+        return f"`[{', '.join(value)}]`"
+    return f"`{str(value).lower()}`"
+
+
+def field_rows(fields: dict[str, FieldInfo], prefix: str = "") -> Iterator[tuple[str, ...]]:
+    for name, field in fields.items():
+        path, model = prefix + name, model_within(field.annotation)
+        has_own_rules = path in ("ssh_config", "login", "aws", "gcp")
+        description = f"{field.description}{'' if field.repr else ' Secret.'}"
+        action = "" if has_own_rules else ACTIONS[effect_of(path)]
+        yield f"`{path}`", default_text(path, field), description, action
+        # A jump host has the same fields in all three places, so they are listed once.
+        if model and model is not Range and (model is not JumpHost or prefix == "ssh_config."):
+            yield from field_rows(input_fields(model), f"{path}{ITEM_MARKS.get(model, '')}.")
+
+
+def field_tables() -> str:
+    common = input_fields(FleetSpec)
+    sections = {"Any fleet": common} | {
+        title: {name: field for name, field in input_fields(kind).items() if name not in common}
+        for title, kind in (("SSH fleets", SshSpec), ("Cloud fleets", CloudSpec))
+    }
+    header = ("Field", "Default", "Meaning", "On change")
+    return "".join(f"\n## {title}\n\n{table(header, field_rows(own))}" for title, own in sections.items())
+
+
+def rule_table() -> str:
+    rows = [
+        (GROUP_NAMES[effect], ", ".join(f"`{path}`" for path in paths), ACTIONS[effect])
+        for effect, paths in RULE.items()
+    ]
+    rest = ("All else", "Any other field, and a move between SSH and cloud", ACTIONS[Effect.REPLACE])
+    return "\n" + table(("Change", "Fields", "Action"), [*rows, rest])
+
+
+def main() -> None:
+    stale = []
+    for name, tables in (("fields.md", field_tables()), ("update-rule.md", rule_table())):
+        page = DOCS / name
+        current = page.read_text(encoding="utf-8")
+        before, after = GENERATED.split(current)
+        if (fresh := f"{before}{tables}\n{after}") == current:
+            continue
+        if "--check" in sys.argv[1:]:
+            stale.append(name)
+        else:
+            page.write_text(fresh, encoding="utf-8")
+    if stale:
+        sys.exit(f"Stale: {', '.join(stale)}. Run python scripts/generate_docs.py")
+
+
+if __name__ == "__main__":
+    main()
