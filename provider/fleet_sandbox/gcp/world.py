@@ -1,7 +1,6 @@
 """What exists in the simulated Google Cloud before any client calls. The defaults are the default world."""
 
 from collections.abc import Collection
-from datetime import datetime
 from functools import cache, cached_property
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -135,9 +134,6 @@ class Reservation(_Part):
             raise ValueError("only a specific reservation that is not shared can have a policy")
         return self
 
-    def has_ended(self, now: datetime) -> bool:
-        return self.delete_at is not None and self.delete_at <= now
-
 
 def _region(name: str, billing_name: str, price_factor: float) -> Region:
     zones = tuple(f"{name}-{letter}" for letter in "abc")
@@ -248,6 +244,8 @@ class GcpWorld(_Part):
             _require(project, self.projects, "project")
         _require(reservation.zone, self.zones, "zone")
         _require(reservation.machine_type, self.types_in(reservation.zone), f"type in {reservation.zone}")
+        if self.all_machine_types[reservation.machine_type].rdma_nics and not reservation.dense:
+            raise ValueError(f"{reservation.machine_type} is reserved only densely; set `dense: true`")
         if reservation.gpu:
             _require(reservation.gpu, self.all_accelerators, "accelerator")
 

@@ -1,0 +1,91 @@
+"""The guest behind a VM."""
+
+from fleet_sandbox.gcp.firewalls import rules_admitting_ssh
+from fleet_sandbox.gcp.state import Instance, State
+from fleet_sandbox.guests import Hardware
+
+
+def switch_on(state: State, vm: Instance) -> None:
+    if vm.status != "STAGING":
+        return
+    vm.status = "RUNNING"
+    if vm.nics[0].access_config is not None:
+        vm.external_ip = state.guests.new_public_ip()
+    if vm.guest:
+        vm.guest.start()
+        return
+
+    def on_poweroff() -> None:
+        with state.lock:
+            switch_off(vm)
+
+    vm.publishes_host_keys = has_guest_attributes(vm)
+    user_data = vm.metadata.get("user-data", "")
+    vm.guest = state.guests.boot(vm.name, _hardware(state, vm), user_data, vm.nics[0].ip, on_poweroff)
+
+
+def switch_off(vm: Instance) -> None:
+    """A stopped VM gives up its ephemeral address and its place in a reservation."""
+    if vm.guest and not vm.guest.destroyed:
+        read_host_keys(vm)
+        vm.guest.stop()
+        vm.guest.expose(None)
+    vm.status, vm.external_ip, vm.consumed_reservation = "TERMINATED", None, None
+
+
+def destroy(state: State, vm: Instance) -> None:
+    if state.instances.get(vm.path) is not vm:
+        return
+    switch_off(vm)
+    if vm.guest:
+        vm.guest.destroy()
+    del state.instances[vm.path]
+    for disk in vm.disks:
+        if disk.auto_delete and not disk.is_scratch:
+            del state.disks[disk.path]
+
+
+def terminate(state: State, vm: Instance) -> None:
+    """Google takes the machine back, in the way that the VM asked for."""
+    if vm.scheduling.get("instanceTerminationAction") == "DELETE":
+        destroy(state, vm)
+    else:
+        switch_off(vm)
+
+
+def end_reservation(state: State, path: str) -> None:
+    """VMs bound to it end too. The others run on, unreserved."""
+    del state.reservations[path]
+    for vm in [vm for vm in state.instances.values() if vm.consumed_reservation == path]:
+        vm.consumed_reservation = None
+        if vm.scheduling["provisioningModel"] == "RESERVATION_BOUND":
+            terminate(state, vm)
+
+
+def apply_firewalls(state: State) -> None:
+    for vm in state.instances.values():
+        if vm.guest and not vm.guest.destroyed:
+            is_open = any(rule.source_ranges for rule in rules_admitting_ssh(state, vm))
+            address = vm.external_ip if is_open else None
+            if vm.guest.public_ip != address:
+                vm.guest.expose(address)
+
+
+def has_guest_attributes(vm: Instance) -> bool:
+    return vm.metadata.get("enable-guest-attributes", "").upper() == "TRUE"
+
+
+def read_host_keys(vm: Instance) -> list[str]:
+    """The keys that the guest published at its first boot."""
+    if not vm.host_keys and vm.publishes_host_keys and vm.guest and vm.guest.booted:
+        vm.host_keys = vm.guest.host_keys
+    return vm.host_keys
+
+
+def _hardware(state: State, vm: Instance) -> Hardware:
+    machine = state.world.all_machine_types[vm.machine_type]
+    if not vm.gpu:
+        return Hardware(machine.cpus, machine.memory_gb)
+    gpu, image = state.world.all_accelerators[vm.gpu], vm.disks[0].image
+    vendor = "nvidia" if image and image.drivers else None
+    return Hardware(machine.cpus, machine.memory_gb, gpu.model, vm.gpu_count, gpu.memory_mib, vendor)

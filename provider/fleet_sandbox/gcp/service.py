@@ -1,0 +1,141 @@
+"""The simulated Google Cloud as the sandbox and tests see it."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pydantic import NonNegativeInt, validate_call
+
+from fleet_sandbox.faults import Faults
+from fleet_sandbox.gcp import power, reservations
+from fleet_sandbox.gcp.api import answer
+from fleet_sandbox.gcp.state import Firewall, Instance, Policy, State
+from fleet_sandbox.gcp.world import TOKEN, GcpWorld, Reservation, ReservationStatus
+from fleet_sandbox.guests import Guests
+from fleet_sandbox.http import Request, Response
+
+
+class Gcp:
+    """Methods that take a `name` also take the resource's path, for a name that is not unique."""
+
+    def __init__(self, world: GcpWorld, faults: Faults, guests: Guests) -> None:
+        self._faults = faults
+        self._state = State(world, guests, dict(world.capacity))
+        for reservation in world.reservations:
+            reservations.add(self._state, reservation)
+
+    def handle(self, request: Request) -> Response:
+        return answer(self._state, self._faults, request)
+
+    def environment(self, url: str) -> dict[str, str]:
+        world = self._state.world
+        return {
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{url}/compute/v1/",
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING": f"{url}/",
+            "GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN
+            if TOKEN in world.callers
+            else next(iter(world.callers), TOKEN),
+            "GOOGLE_CLOUD_PROJECT": world.projects[0],
+            "CLOUDSDK_COMPUTE_REGION": world.regions[0].name,
+        }
+
+    def leftovers(self) -> list[str]:
+        with self._state.lock:
+            attached = {disk.path for vm in self._state.instances.values() for disk in vm.disks}
+            return sorted(self._state.made_by_clients() - attached)
+
+    def instances(self) -> list[Instance]:
+        with self._state.lock:
+            return list(self._state.instances.values())
+
+    def firewalls(self) -> list[Firewall]:
+        with self._state.lock:
+            return list(self._state.firewalls.values())
+
+    def policies(self) -> list[Policy]:
+        """The reservations' policies too; `made_by_client` tells them apart."""
+        with self._state.lock:
+            return list(self._state.policies.values())
+
+    def control(self, action: str, arguments: dict[str, Any]) -> Any:
+        actions: dict[str, Callable[..., None]] = {
+            "add-reservation": self.add_reservation,
+            "set-reservation-status": self.set_reservation_status,
+            "expire-reservation": self.expire_reservation,
+            "remove-reservation": self.remove_reservation,
+            "delete-instance": self.delete_instance,
+            "preempt-instance": self.preempt_instance,
+            "stop-instance": self.stop_instance,
+            "protect-instance": self.protect_instance,
+            "set-capacity": self.set_capacity,
+        }
+        if action not in actions:
+            raise ValueError(f"GCP has no action {action!r}; choose from {', '.join(actions)}.")
+        return validate_call(actions[action])(**arguments)
+
+    def add_reservation(self, **fields: Any) -> None:
+        """Takes the fields of a reservation in a world."""
+        reservation = Reservation.model_validate(fields)
+        self._state.world.check_reservation(reservation)
+        with self._state.lock:
+            if (path := reservations.path_of(reservation)) in self._state.reservations:
+                raise ValueError(f"{path} exists already; remove it first.")
+            reservations.add(self._state, reservation)
+
+    def set_reservation_status(self, name: str, status: ReservationStatus) -> None:
+        with self._state.lock:
+            path = _path_of(name, self._state.reservations)
+            self._state.reservations[path] = self._state.reservations[path].model_copy(
+                update={"status": status}
+            )
+
+    def expire_reservation(self, name: str) -> None:
+        """Its time is up: Google deletes it, and ends the VMs that are bound to it."""
+        with self._state.lock:
+            power.end_reservation(self._state, _path_of(name, self._state.reservations))
+
+    def remove_reservation(self, name: str) -> None:
+        """It vanishes, and every VM runs on."""
+        with self._state.lock:
+            path = _path_of(name, self._state.reservations)
+            for vm in self._state.instances.values():
+                if vm.consumed_reservation == path:
+                    vm.consumed_reservation = None
+            del self._state.reservations[path]
+
+    def delete_instance(self, name: str) -> None:
+        with self._state.lock:
+            power.destroy(self._state, self._instance(name))
+
+    def preempt_instance(self, name: str) -> None:
+        """Deletes or stops it, as its `instanceTerminationAction` says."""
+        with self._state.lock:
+            power.terminate(self._state, self._instance(name))
+
+    def stop_instance(self, name: str) -> None:
+        with self._state.lock:
+            power.switch_off(self._instance(name))
+
+    def protect_instance(self, name: str, protected: bool = True) -> None:
+        with self._state.lock:
+            self._instance(name).protected = protected
+
+    def set_capacity(self, zone: str, count: NonNegativeInt | None, machine_type: str | None = None) -> None:
+        """How many unreserved VMs the zone holds in all. None lifts the limit."""
+        pool = f"{zone}/{machine_type}" if machine_type else zone
+        self._state.world.check_pool(pool)
+        with self._state.lock:
+            if count is None:
+                self._state.capacity.pop(pool, None)
+            else:
+                self._state.capacity[pool] = count
+
+    def _instance(self, name: str) -> Instance:
+        return self._state.instances[_path_of(name, self._state.instances)]
+
+
+def _path_of(name: str, paths: Collection[str]) -> str:
+    found = [path for path in paths if f"/{path}".endswith(f"/{name}")]
+    if len(found) != 1:
+        problem = "is ambiguous" if found else "does not exist"
+        raise ValueError(f"{name!r} {problem}; choose from: {', '.join(found or paths) or 'nothing'}.")
+    return found[0]
