@@ -2,12 +2,15 @@
 
 import typer
 
+from fleet_provider.cli import sandbox
+
 app = typer.Typer(
     help="GPU fleets as code.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+sandbox.register(app)
 
 
 def main() -> None:
