@@ -28,7 +28,7 @@ class Console:
 
 async def run_script(script: str, file: Path, shell: Shell, console: Console) -> None:
     """A failure is logged and boot goes on. What the script leaves in the background does not hold it up."""
-    file.write_text(script)
+    await asyncio.to_thread(file.write_text, script)
     interpreter = script.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
     with file.with_suffix(".log").open("ab") as sink, file.with_suffix(".log").open("rb") as log:
         try:

@@ -17,7 +17,7 @@ from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_
 
 
 class Guest(Devices):
-    """Its methods may be called from any thread; apart from booting, each has taken effect when it returns."""
+    """Any thread may call its methods. Apart from booting, each has taken effect when it returns."""
 
     def __init__(
         self,

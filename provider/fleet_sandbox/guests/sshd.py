@@ -14,7 +14,8 @@ from fleet_sandbox.guests.loop import Loop
 from fleet_sandbox.guests.session import serve_session
 from fleet_sandbox.guests.shell import Shell
 
-_Reader, _Writer = asyncssh.SSHReader[bytes], asyncssh.SSHWriter[bytes]
+_Reader = asyncssh.SSHReader[bytes]
+_Writer = asyncssh.SSHWriter[bytes]
 
 
 @dataclass(frozen=True)
