@@ -2,7 +2,7 @@
 
 import typer
 
-from fleet_provider.cli import sandbox
+from fleet_provider.cli import sandbox, specs
 
 app = typer.Typer(
     help="GPU fleets as code.",
@@ -11,6 +11,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 sandbox.register(app)
+app.command()(specs.validate)
+app.command()(specs.diff)
+app.command()(specs.schema)
 
 
 def main() -> None:

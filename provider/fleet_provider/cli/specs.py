@@ -41,7 +41,7 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The fleet file as it will be.", readable=False)],
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a change updates or replaces a fleet. Exits with 0 for no change, 2 for changes, 1 on error."""
+    """Say whether a change updates or replaces. Exits with 0 for no change, 2 for changes, 1 on error."""
     from fleet_provider.spec import SpecError, compare
 
     before, after = _load(old), _load(new)
