@@ -1,1 +1,5 @@
 """A strict, stateful AWS that speaks the real wire protocols."""
+
+from fleet_sandbox.aws.cloud import Aws
+
+__all__ = ["Aws"]

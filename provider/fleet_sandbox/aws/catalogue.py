@@ -35,6 +35,10 @@ class InstanceType(Model):
     spot_price: float | None = Field(default=None, ge=0)  # None: 40% of `price`
     zones: tuple[str, ...] | None = None  # zones or regions that offer it; None: all
 
+    @property
+    def efa_cards(self) -> range:
+        return range(self.network_cards - self.efa_interfaces, self.network_cards)
+
 
 class Image(Model):
     name: str
@@ -44,7 +48,6 @@ class Image(Model):
     platform: str = "Linux/UNIX"
     root_device: str = "/dev/sda1"
     size_gb: int = Field(default=8, ge=1)
-    user: str = "ubuntu"
     parameter: str | None = None  # the SSM parameter that names it
 
 

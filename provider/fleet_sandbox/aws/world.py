@@ -52,8 +52,8 @@ class Account(Model):
     access_key: str
     zone_shift: int = 0  # its zone "a" is the region's zone id at this position
     roles: tuple[str, ...] = ("fleet",)
+    external_id: str | None = None  # what assuming its roles takes
     instance_profiles: tuple[str, ...] = ("fleet-node",)
-    key_pairs: dict[str, str] = Field(default_factory=dict)  # name: public key
 
 
 class Region(Model):

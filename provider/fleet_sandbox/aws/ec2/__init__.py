@@ -1,0 +1,1 @@
+"""EC2's actions, one module for each kind of resource."""

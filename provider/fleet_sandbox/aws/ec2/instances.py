@@ -1,0 +1,185 @@
+"""Reading instances, and changing what is attached to them."""
+
+import base64
+
+from fleet_sandbox.aws import machines
+from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
+from fleet_sandbox.aws.ec2.security_groups import groups_in
+from fleet_sandbox.aws.ec2.tags import tag_list
+from fleet_sandbox.aws.errors import AwsError, conflict
+from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
+from fleet_sandbox.aws.resources import Instance, Interface, now
+from fleet_sandbox.aws.state import Scope
+
+_STATE_CODES = {
+    "pending": 0,
+    "running": 16,
+    "shutting-down": 32,
+    "terminated": 48,
+    "stopping": 64,
+    "stopped": 80,
+}
+_FILTERS = {
+    "instance-id": "InstanceId",
+    "instance-type": "InstanceType",
+    "instance-state-name": "State.Name",
+    "instance-lifecycle": "InstanceLifecycle",
+    "instance.group-id": "SecurityGroups.GroupId",
+    "client-token": "ClientToken",
+    "availability-zone": "Placement.AvailabilityZone",
+    "placement-group-name": "Placement.GroupName",
+    "capacity-reservation-id": "CapacityReservationId",
+    "image-id": "ImageId",
+    "subnet-id": "SubnetId",
+    "vpc-id": "VpcId",
+    **TAGS,
+}
+
+
+def state_view(instance: Instance) -> Document:
+    return {"Name": instance.state, "Code": _STATE_CODES[instance.state]}
+
+
+def _groups_view(scope: Scope, interface: Interface) -> list[Document]:
+    return [{"GroupId": group, "GroupName": scope.security_groups[group].name} for group in interface.groups]
+
+
+def _interface_view(scope: Scope, instance: Instance, interface: Interface) -> Document:
+    public_ip = instance.public_ip if interface is instance.interfaces[0] else interface.elastic_ip
+    owner = instance.account if interface.elastic_ip else "amazon"
+    return {
+        "NetworkInterfaceId": interface.id,
+        "InterfaceType": interface.type,
+        "Description": interface.description,
+        "SubnetId": interface.subnet,
+        "VpcId": instance.vpc,
+        "Status": "in-use",
+        "PrivateIpAddress": interface.private_ip,
+        "Groups": _groups_view(scope, interface),
+        "Association": {"PublicIp": public_ip, "IpOwnerId": owner} if public_ip else None,
+        "Attachment": {
+            "DeviceIndex": interface.device,
+            "NetworkCardIndex": interface.card,
+            "DeleteOnTermination": True,
+            "Status": "attached",
+        },
+    }
+
+
+def _attached_view(scope: Scope, instance: Instance) -> Document:
+    if instance.state == "terminated":
+        return {"NetworkInterfaces": [], "SecurityGroups": [], "BlockDeviceMappings": []}
+    return {
+        "SubnetId": instance.subnet,
+        "VpcId": instance.vpc,
+        "PrivateIpAddress": instance.private_ip,
+        "PublicIpAddress": instance.public_ip,
+        "SecurityGroups": _groups_view(scope, instance.interfaces[0]),
+        # AWS lists interfaces in no set order: the primary need not come first.
+        "NetworkInterfaces": [
+            _interface_view(scope, instance, n) for n in sorted(instance.interfaces, key=lambda n: n.id)
+        ],
+        "BlockDeviceMappings": [
+            {
+                "DeviceName": disk.device,
+                "Ebs": {"VolumeId": disk.id, "DeleteOnTermination": True, "Status": "attached"},
+            }
+            for disk in instance.disks
+        ],
+    }
+
+
+def instance_view(scope: Scope, instance: Instance) -> Document:
+    reason = instance.reason
+    return {
+        "InstanceId": instance.id,
+        "InstanceType": instance.type,
+        "ImageId": instance.image_id,
+        "Architecture": instance.image.architecture,
+        "PlatformDetails": instance.image.platform,
+        "RootDeviceName": instance.image.root_device,
+        "RootDeviceType": "ebs",
+        "AmiLaunchIndex": instance.launch_index,
+        "ClientToken": instance.client_token,
+        "LaunchTime": instance.launched_at,
+        "State": state_view(instance),
+        "StateReason": {"Code": reason[0], "Message": f"{reason[0]}: {reason[1]}"} if reason else None,
+        "StateTransitionReason": f"{reason[1]} ({instance.left_running_at:%F %T} GMT)" if reason else "",
+        "Placement": {
+            "AvailabilityZone": instance.zone,
+            "AvailabilityZoneId": instance.zone_id,
+            "GroupName": instance.placement_group or "",
+            "GroupId": instance.placement_group_id,
+            "Tenancy": instance.tenancy,
+        },
+        "InstanceLifecycle": instance.lifecycle,
+        "CapacityReservationId": instance.reservation,
+        "CapacityReservationSpecification": instance.reservation_request
+        or {"CapacityReservationPreference": "open"},
+        "MetadataOptions": {**instance.metadata_options, "State": "applied"},
+        "IamInstanceProfile": {"Arn": instance.instance_profile} if instance.instance_profile else None,
+        "EbsOptimized": instance.ebs_optimized,
+        "Tags": tag_list(instance),
+        **_attached_view(scope, instance),
+    }
+
+
+@action("DescribeInstances", "InstanceIds", FILTERS, PAGES)
+def describe(context: Context, request: Document) -> Document:
+    scope = context.scope
+    if "InstanceIds" in request and "MaxResults" in request:
+        raise conflict("The parameter instancesSet cannot be used with the parameter maxResults")
+    instances = select(context.visible(scope.instances), "i", request.get("InstanceIds"))
+    views = filtered((instance_view(scope, instance) for instance in instances), request, _FILTERS)
+    views, token = page(context, request, views, "InstanceId")
+    launches: dict[str, list[Document]] = {}
+    for view in views:
+        instance = scope.instances[view["InstanceId"]]
+        launches.setdefault(instance.launch_id, []).append(view)
+        machines.poll(context.state, instance)
+    found = [
+        {"ReservationId": key, "OwnerId": scope.account.id, "Instances": each}
+        for key, each in launches.items()
+    ]
+    return {"Reservations": found, "NextToken": token}
+
+
+@action("GetConsoleOutput", "InstanceId Latest")
+def console_output(context: Context, request: Document) -> Document:
+    instance = find(context.visible(context.scope.instances), "i", request["InstanceId"])
+    text = instance.guest.console if instance.guest and instance.console_polls_left <= 0 else ""
+    instance.console_polls_left -= 1
+    output = base64.b64encode(text.encode()[-65536:]).decode()
+    return {"InstanceId": instance.id, "Timestamp": now(), "Output": output or None}
+
+
+def find_interface(scope: Scope, wanted: str) -> tuple[Instance, Interface]:
+    return find(
+        {n.id: (instance, n) for instance in scope.live() for n in instance.interfaces}, "eni", wanted
+    )
+
+
+def _set_groups(context: Context, instance: Instance, interface: Interface, request: Document) -> Document:
+    if not request.get("Groups"):
+        raise conflict("No attributes specified.")
+    interface.groups = groups_in(context.scope, instance.vpc, request["Groups"])
+    machines.rewire(context.state, instance)
+    return {}
+
+
+@action("ModifyInstanceAttribute", "InstanceId Groups")
+def modify_instance(context: Context, request: Document) -> Document:
+    instance = find(context.scope.instances, "i", request["InstanceId"])
+    if instance.state in ("shutting-down", "terminated"):
+        raise AwsError("IncorrectInstanceState", f"The instance '{instance.id}' is {instance.state}.")
+    if len(instance.interfaces) > 1:
+        raise AwsError(
+            "InvalidInstanceID",
+            f"There are multiple interfaces attached to instance '{instance.id}'. Please specify an interface ID for the operation instead.",
+        )
+    return _set_groups(context, instance, instance.interfaces[0], request)
+
+
+@action("ModifyNetworkInterfaceAttribute", "NetworkInterfaceId Groups")
+def modify_interface(context: Context, request: Document) -> Document:
+    return _set_groups(context, *find_interface(context.scope, request["NetworkInterfaceId"]), request)
