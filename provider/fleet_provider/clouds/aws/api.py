@@ -1,0 +1,257 @@
+"""The one place from which AWS is called: credentials, clients, retries and paging."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar, cast
+
+import botocore.session
+from boto3.session import Session
+from botocore import xform_name
+from botocore.config import Config
+from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
+
+from fleet_provider.clouds.aws.errors import classify, may_have_acted
+from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.planning.capacity import Account
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import AssumeRole, AwsOptions
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+# Every call that the adapter can make, by its name in an IAM policy.
+Action = Literal[
+    "ec2:AllocateAddress",
+    "ec2:AssociateAddress",
+    "ec2:AuthorizeSecurityGroupEgress",
+    "ec2:AuthorizeSecurityGroupIngress",
+    "ec2:CreatePlacementGroup",
+    "ec2:CreateSecurityGroup",
+    "ec2:CreateTags",
+    "ec2:DeletePlacementGroup",
+    "ec2:DeleteSecurityGroup",
+    "ec2:DeleteTags",
+    "ec2:DescribeAddresses",
+    "ec2:DescribeAvailabilityZones",
+    "ec2:DescribeCapacityReservations",
+    "ec2:DescribeImages",
+    "ec2:DescribeInstanceTypeOfferings",
+    "ec2:DescribeInstanceTypes",
+    "ec2:DescribeInstances",
+    "ec2:DescribePlacementGroups",
+    "ec2:DescribeRegions",
+    "ec2:DescribeRouteTables",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSpotPriceHistory",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVpcs",
+    "ec2:DisassociateAddress",
+    "ec2:GetConsoleOutput",
+    "ec2:ModifyNetworkInterfaceAttribute",
+    "ec2:ReleaseAddress",
+    "ec2:RevokeSecurityGroupIngress",
+    "ec2:RunInstances",
+    "ec2:TerminateInstances",
+    "pricing:GetProducts",
+    "resource-groups:ListGroupResources",
+    "servicequotas:GetServiceQuota",
+    "ssm:GetParameter",
+    "sts:AssumeRole",
+    "sts:GetCallerIdentity",
+]
+
+_CLIENT_NAMES = {"servicequotas": "service-quotas"}
+_FALLBACK_REGION = "us-east-1"
+_LAG_SECONDS = 300  # How long AWS may deny knowing what it has just made.
+# botocore raises ValueError for a bad endpoint, and RuntimeError for credentials that stay expired.
+_SDK_FAILURES = (BotoCoreError, ClientError, ResponseParserError, ValueError, RuntimeError)
+_CONFIG = Config(
+    # botocore would repeat a capacity error, and hide from us that a call may have acted.
+    retries={"mode": "standard", "total_max_attempts": 1},
+    connect_timeout=5,
+    read_timeout=60,  # A large launch takes tens of seconds to answer.
+    max_pool_connections=32,
+    user_agent_extra="pulumi-fleet",
+)
+
+
+def filters(wanted: Mapping[str, str | list[str]]) -> list[Record]:
+    """Filters that match their values literally."""
+    listed = {name: [values] if isinstance(values, str) else values for name, values in wanted.items()}
+    return [
+        {"Name": name, "Values": [re.sub(r"([\\*?])", r"\\\1", value) for value in values]}
+        for name, values in listed.items()
+    ]
+
+
+class Api:
+    """Safe to use from several threads. Raises `CloudError` only."""
+
+    def __init__(self, options: AwsOptions) -> None:
+        self._options = options
+        self._session_lock = threading.RLock()  # A boto3 session is not thread-safe; its clients are.
+        self._memo_locks: dict[Hashable, threading.Lock] = {}
+        self._memo: dict[Hashable, Any] = {}
+        self._fresh: dict[str, tuple[str, float]] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Remember what cannot change in one run. A failure is not remembered."""
+        with self._memo_locks.setdefault(key, threading.Lock()):
+            if key not in self._memo:
+                self._memo[key] = compute()
+            return cast(T, self._memo[key])
+
+    def has_credentials(self) -> bool:
+        try:
+            with self._session_lock:
+                return self._own_session().get_credentials() is not None
+        except (CloudError, *_SDK_FAILURES):
+            return True  # Broken credentials are to be reported, not passed over.
+
+    def default_region(self) -> str | None:
+        return self._own_session().region_name or None
+
+    @property
+    def home(self) -> str:
+        """Where to ask what has no region. It selects the partition."""
+        return self.default_region() or _FALLBACK_REGION
+
+    def account(self) -> Account:
+        identity = self.once("account", lambda: self.call(self.home, "sts:GetCallerIdentity"))
+        return Account(id=identity["Account"], principal=identity["Arn"])
+
+    def cache_key(self, region: str, service: str, *parts: str) -> tuple[str, ...]:
+        endpoint = self._client(region, service, assumed=True).meta.endpoint_url
+        return ("aws", endpoint, self.account().id, region, *parts)
+
+    def just_made(self, resource: str, not_found: str) -> None:
+        """For a while, take this code from a call that names the resource for lag, and retry."""
+        self._fresh[resource] = (not_found, time.monotonic() + _LAG_SECONDS)
+
+    def forget(self, resource: str) -> None:
+        self._fresh.pop(resource, None)
+
+    def call(self, region: str, action: Action, **parameters: Any) -> Record:
+        """For calls that are safe to repeat."""
+        return with_backoff(lambda: self.attempt(region, action, **parameters))
+
+    def call_unless(self, code: str, region: str, action: Action, **parameters: Any) -> Record | None:
+        """None if AWS answers with this code."""
+        try:
+            return self.call(region, action, **parameters)
+        except CloudError as error:
+            if error.code != code:
+                raise
+            return None
+
+    def delete(self, not_found: str, region: str, action: Action, **resource: str) -> None:
+        """Gone already is success."""
+
+        def send() -> None:
+            try:
+                self.attempt(region, action, **resource)
+            except CloudError as error:
+                if may_have_acted(error):
+                    self.forget(*resource.values())  # From here on, "not found" is likely our own work.
+                raise
+
+        try:
+            with_backoff(send)
+        except CloudError as error:
+            if error.code != not_found:
+                raise
+        self.forget(*resource.values())
+
+    def pages(self, region: str, action: Action, key: str, **parameters: Any) -> list[Any]:
+        items: list[Any] = []
+        while True:
+            page = self.call(region, action, **parameters)
+            items += page.get(key, [])
+            if not page.get("NextToken"):
+                return items
+            parameters["NextToken"] = page["NextToken"]
+
+    def attempt(self, region: str, action: Action, **parameters: Any) -> Record:
+        """Send one request."""
+        service, _, operation = action.partition(":")
+        client = self._client(region, service, assumed=action != "sts:AssumeRole")
+        try:
+            return cast(Record, getattr(client, xform_name(operation))(**parameters))
+        except _SDK_FAILURES as failure:
+            error = classify(failure)
+        if self._is_lag(error.code, parameters):
+            raise CloudError("transient", error.code, error.message)
+        raise error
+
+    def _is_lag(self, code: str, parameters: Record) -> bool:
+        now, request = time.monotonic(), repr(parameters)
+        fresh = self._fresh.copy().items()
+        return any(code == lag and now < until and repr(name) in request for name, (lag, until) in fresh)
+
+    def _client(self, region: str, service: str, *, assumed: bool) -> Any:
+        role = self._options.assume_role if assumed else None
+
+        def build() -> Any:
+            session: Any = self._role_session(role) if role else self._own_session()
+            with self._session_lock, _classified():
+                return session.client(_CLIENT_NAMES.get(service, service), region, config=_CONFIG)
+
+        return self.once(("client", region, service, role), build)
+
+    def _own_session(self) -> Session:
+        with _classified():
+            return self.once("session", lambda: Session(profile_name=self._options.profile))
+
+    def _role_session(self, role: AssumeRole) -> Session:
+        def build() -> Session:
+            core = botocore.session.Session(profile=self._options.profile)
+            provider = _Role(lambda: self._assume(role))
+            core.register_component("credential_provider", CredentialResolver([provider]))
+            return Session(botocore_session=core)
+
+        with _classified():
+            return self.once("role session", build)
+
+    def _assume(self, role: AssumeRole) -> Record:
+        """One attempt: it runs inside the call that needs the credentials, which is retried."""
+        request = {"RoleArn": role.role_arn, "RoleSessionName": role.session_name or "pulumi-fleet"}
+        if role.external_id:
+            request["ExternalId"] = role.external_id
+        try:
+            granted = self.attempt(self.home, "sts:AssumeRole", **request)["Credentials"]
+        except CloudError as error:
+            if error.kind in ("transient", "credentials"):
+                raise
+            remedy = "Check `aws.assume_role` and the role's trust policy."
+            message = f"Cannot assume {role.role_arn}: {error.message.rstrip('.')}. {remedy}"
+            raise CloudError("credentials", error.code, message) from None
+        return {
+            "access_key": granted["AccessKeyId"],
+            "secret_key": granted["SecretAccessKey"],
+            "token": granted["SessionToken"],
+            "expiry_time": granted["Expiration"].isoformat(),
+        }
+
+
+@contextmanager
+def _classified() -> Iterator[None]:
+    try:
+        yield
+    except _SDK_FAILURES as failure:
+        raise classify(failure) from None
+
+
+class _Role(CredentialProvider):
+    """Credentials that are fetched on first use, and again before they expire."""
+
+    def __init__(self, fetch: Callable[[], Record]) -> None:
+        super().__init__()
+        self._fetch = fetch
+
+    def load(self) -> DeferredRefreshableCredentials:
+        return DeferredRefreshableCredentials(self._fetch, "assume-role")

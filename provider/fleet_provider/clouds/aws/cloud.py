@@ -1,0 +1,150 @@
+"""The Cloud protocol on AWS. Its methods are described there."""
+
+from collections.abc import Mapping, Sequence
+
+from fleet_provider.clouds.aws import (
+    addresses,
+    catalog,
+    groups,
+    images,
+    instances,
+    interfaces,
+    inventory,
+    launch_request,
+    network,
+    prices,
+    reservations,
+    tags,
+)
+from fleet_provider.clouds.aws.api import Api
+from fleet_provider.clouds.aws.firewall import Firewalls
+from fleet_provider.clouds.protocol import Launch, Site
+from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.planning.holdings import Fixture, Holdings, Machine
+from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.spec import AwsOptions, CloudSpec
+
+
+class AwsCloud:
+    """Takes its credentials from `options`, and all else from the spec of each call."""
+
+    backend: Backend = "aws"
+    reads_lag: bool = True
+
+    def __init__(self, options: AwsOptions) -> None:
+        self._api = Api(options)
+        self._firewalls = Firewalls(self._api)
+
+    def configured(self) -> bool:
+        """Whether there are any credentials, working or not. No AWS API is called."""
+        return self._api.has_credentials()
+
+    def account(self) -> Account:
+        return self._api.account()
+
+    def default_region(self) -> str | None:
+        return self._api.default_region()
+
+    def regions(self) -> tuple[str, ...]:
+        return catalog.regions(self._api)
+
+    def catalog(self, region: str) -> tuple[MachineType, ...]:
+        return catalog.machine_types(self._api, region)
+
+    def quote(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
+        return prices.quote(self._api, offers)
+
+    def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
+        return reservations.find(self._api, reference, regions)
+
+    def inspect(
+        self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
+    ) -> Site:
+        subnet = network.subnet(self._api, spec.aws, offer.region, offer.zone)
+        network.check_groups(self._api, spec.aws, offer.region)
+        chosen = images.resolve(
+            self._api, offer.region, image or spec.aws.image or images.default_for(offer.machine)
+        )
+        images.check(chosen, offer.machine, reservation)
+        disk_gb = images.disk_gb(chosen, spec.resources.disk.size)
+        warnings = network.route_warnings(subnet, spec.aws)
+        if not spec.aws.image:
+            warnings += images.driver_warnings(offer.machine)
+        if spec.aws.public_ips and len(self._interfaces(spec, offer)) > 1:
+            room, doubts = addresses.room(self._api, offer.region)
+            return Site(chosen.id, disk_gb, address_room=room, warnings=warnings + doubts)
+        return Site(chosen.id, disk_gb, warnings=warnings)
+
+    def open_firewall(
+        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[Fixture, ...]:
+        return (self._firewalls.open(stamp, progress, spec, region),)
+
+    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
+        return groups.make(self._api, stamp, spec.tags, offer.region, offer.zone)
+
+    def launch(self, request: Launch) -> tuple[Machine, ...]:
+        region = request.offer.region
+        parameters = launch_request.parameters(request, self._surroundings(request))
+        launched = [
+            instances.machine(
+                instance, request.stamp, request.nums[instance.get("AmiLaunchIndex", 0)], region
+            )
+            for instance in instances.run(self._api, region, parameters)
+        ]
+        return tuple(sorted(launched, key=lambda machine: machine.num))
+
+    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+        if machine.public_ip or not spec.aws.public_ips:
+            return None
+        return addresses.expose(self._api, machine, spec.tags)
+
+    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+        return inventory.find(self._api, regions, fleet)
+
+    def host_keys(self, machine: Machine) -> tuple[str, ...]:
+        return instances.host_keys_in(self.console(machine))
+
+    def console(self, machine: Machine) -> str:
+        return instances.console(self._api, machine)
+
+    def report(self, anchor: Fixture, progress: Progress) -> None:
+        inventory.write(self._api, tags.of_progress(progress), anchor.region, [anchor.id])
+
+    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
+        inventory.restamp(self._api, holdings, stamp)
+
+    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+        inventory.retag(self._api, holdings, tags, dropped)
+
+    def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
+        self._firewalls.attach(machines, spec)
+
+    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        return instances.terminate(self._api, machines)
+
+    def remove(self, fixture: Fixture) -> None:
+        if fixture.kind == "firewall":
+            self._firewalls.remove(fixture)
+        elif fixture.kind == "placement":
+            groups.remove(self._api, fixture)
+        else:
+            addresses.remove(self._api, fixture)
+
+    def _interfaces(self, spec: CloudSpec, offer: Offer) -> tuple[interfaces.Interface, ...]:
+        if spec.placement != "cluster":
+            return interfaces.PLAIN
+        return interfaces.cluster_layout(catalog.network_of(self._api, offer.region, offer.machine.name))
+
+    def _surroundings(self, request: Launch) -> launch_request.Surroundings:
+        offer, reservation = request.offer, request.reservation
+        inherited = reservation.placement_group if reservation else None
+        return launch_request.Surroundings(
+            image=images.resolve(self._api, offer.region, request.site.image),
+            subnet_id=network.subnet(self._api, request.spec.aws, offer.region, offer.zone).id,
+            security_group_id=self._firewalls.id_of(request.stamp, offer.region),
+            interfaces=self._interfaces(request.spec, offer),
+            shared_group_id=groups.shared_id(self._api, offer.region, inherited)
+            if inherited and inherited == request.placement_group
+            else None,
+        )

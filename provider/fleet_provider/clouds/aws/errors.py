@@ -1,0 +1,69 @@
+"""AWS's refusals, classified by what to do next."""
+
+from botocore import exceptions as sdk
+from botocore.parsers import ResponseParserError
+
+from fleet_provider.planning.refusals import CloudError, Kind
+
+CREDENTIALS_REMEDY = "Run `aws configure` or `aws sso login`, or name a working profile in `aws.profile`."
+
+_CODES: dict[Kind, str] = {
+    "capacity": """InsufficientInstanceCapacity InsufficientHostCapacity InsufficientVolumeCapacity
+        InsufficientCapacity InsufficientReservedInstanceCapacity UnfulfillableCapacity SpotMaxPriceTooLow""",
+    "not-offered": "Unsupported VolumeTypeNotAvailableInZone InsufficientFreeAddressesInSubnet",
+    "reservation": "ReservationCapacityExceeded InvalidCapacityReservationId.NotFound",
+    "quota": """VcpuLimitExceeded VolumeLimitExceeded AddressLimitExceeded InstanceLimitExceeded
+        MaxSpotInstanceCountExceeded PlacementGroupLimitExceeded SecurityGroupLimitExceeded
+        NetworkInterfaceLimitExceeded""",
+    "region": "OptInRequired PendingVerification VPCIdNotSpecified RegionDisabledException",
+    "permission": """UnauthorizedOperation AuthFailure AccessDenied AccessDeniedException ForbiddenException
+        UnauthorizedException AuthFailure.ServiceLinkedRoleCreationNotPermitted""",
+    "credentials": """InvalidClientTokenId UnrecognizedClientException SignatureDoesNotMatch RequestExpired
+        InvalidSignatureException ExpiredToken ExpiredTokenException MissingAuthenticationToken Blocked""",
+    "transient": """RequestLimitExceeded Throttling ThrottlingException TooManyRequestsException
+        RequestResourceCountExceeded InternalError InternalFailure InternalErrorException ServiceUnavailable
+        Unavailable RequestTimeout ConcurrentTagAccess""",
+    "in-use": "DependencyViolation InvalidGroup.InUse InvalidPlacementGroup.InUse InvalidIPAddress.InUse",
+}
+_KINDS: dict[str, Kind] = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
+
+_CREDENTIAL_FAILURES = (
+    sdk.NoCredentialsError,
+    sdk.PartialCredentialsError,
+    sdk.CredentialRetrievalError,
+    sdk.ProfileNotFound,
+    sdk.ConfigParseError,
+    sdk.InvalidConfigError,
+    sdk.SSOError,
+    sdk.TokenRetrievalError,
+    sdk.LoginError,
+    RuntimeError,
+)
+_NO_ANSWER = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError, ResponseParserError)
+
+
+def refusal(code: str, message: str, status: int) -> CloudError:
+    """The code decides before the status does: a sold-out zone answers with a 5xx too."""
+    if code.startswith("InvalidCapacityReservationState."):
+        return CloudError("reservation", code, message)
+    kind = _KINDS.get(code, "transient" if status >= 500 or status in (408, 429) else "request")
+    return CloudError(kind, code, f"{message} {CREDENTIALS_REMEDY}" if kind == "credentials" else message)
+
+
+def may_have_acted(error: CloudError) -> bool:
+    """Throttling and lag are transient too, but they are a clear "no"."""
+    return error.kind == "transient" and not error.code.endswith(("Exceeded", ".NotFound", ".Unknown"))
+
+
+def classify(error: Exception) -> CloudError:
+    """Translate whatever the SDK raised."""
+    if isinstance(error, sdk.ClientError):
+        details = error.response.get("Error", {})
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        return refusal(details.get("Code") or str(status), details.get("Message") or str(error), status)
+    code = type(error).__name__
+    if isinstance(error, _CREDENTIAL_FAILURES):
+        return CloudError("credentials", code, f"{str(error).rstrip('.')}. {CREDENTIALS_REMEDY}")
+    if isinstance(error, _NO_ANSWER):
+        return CloudError("transient", code, str(error))
+    return CloudError("request", code, str(error))

@@ -1,0 +1,136 @@
+"""The fleet's security group. It is the anchor: made first, removed last, and tagged with the progress."""
+
+from collections.abc import Sequence
+
+from fleet_provider.clouds.aws import instances, network, rules, tags
+from fleet_provider.clouds.aws.api import Action, Api, Record, filters
+from fleet_provider.clouds.aws.concurrency import each
+from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.planning.holdings import Fixture, Machine
+from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import CloudSpec
+
+_NOT_FOUND = "InvalidGroup.NotFound"
+_DUPLICATE = "InvalidGroup.Duplicate"
+
+
+def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
+    return api.pages(
+        region, "ec2:DescribeSecurityGroups", "SecurityGroups", Filters=matching, MaxResults=1000
+    )
+
+
+class Firewalls:
+    """Remembers the groups that it has opened, as a new one may be missing from every list."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._ids: dict[tuple[str, str, str], str] = {}
+
+    def open(self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str) -> Fixture:
+        group = self._find_or_make(stamp, progress, spec, region)
+        group_id, values = group["GroupId"], tags.read(group)
+        found = tags.stamp_in(values, stamp.fleet)
+        if found is None or found.id != stamp.id:
+            holder = f"another create, of {found.owner or found.owner_key}" if found else "someone else"
+            raise CloudError(
+                "conflict",
+                _DUPLICATE,
+                f"Security group {_name(stamp)} ({group_id}) in {region} belongs to {holder}. "
+                "Give the fleet another `name`.",
+            )
+        self._ids[region, stamp.fleet, stamp.id] = group_id
+        self._align_rules(region, group, spec)
+        return Fixture("aws", "firewall", group_id, found, region, progress=tags.progress_in(values))
+
+    def id_of(self, stamp: Stamp, region: str) -> str:
+        key = (region, stamp.fleet, stamp.id)
+        if key not in self._ids:
+            if not (found := describe(self._api, region, tags.stamp_filters(stamp))):
+                raise CloudError(
+                    "request", _NOT_FOUND, f"The security group of fleet {stamp.fleet} is not in {region}."
+                )
+            self._ids[key] = found[0]["GroupId"]
+        return self._ids[key]
+
+    def attach(self, held: Sequence[Machine], spec: CloudSpec) -> None:
+        changes: list[tuple[str, str, list[str]]] = []
+        for region, alive in instances.by_region(machine for machine in held if machine.alive).items():
+            stamps = {machine.id: machine.stamp for machine in alive}
+            for instance in instances.describe_all(self._api, region, alive):
+                own = self.id_of(stamps[instance["InstanceId"]], region)
+                for interface in instances.launched_interfaces(instance):
+                    wanted = groups_for(interface.get("InterfaceType", "interface"), own, spec)
+                    if set(wanted) != {group["GroupId"] for group in interface.get("Groups", [])}:
+                        changes.append((region, interface["NetworkInterfaceId"], wanted))
+        each(lambda change: self._set_groups(*change), changes)
+
+    def remove(self, anchor: Fixture) -> None:
+        self._api.delete(_NOT_FOUND, anchor.region, "ec2:DeleteSecurityGroup", GroupId=anchor.id)
+        self._ids.pop((anchor.region, anchor.stamp.fleet, anchor.stamp.id), None)
+
+    def _set_groups(self, region: str, interface: str, groups: list[str]) -> None:
+        self._api.call(
+            region, "ec2:ModifyNetworkInterfaceAttribute", NetworkInterfaceId=interface, Groups=groups
+        )
+
+    def _find_or_make(self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str) -> Record:
+        vpc = network.vpc(self._api, spec.aws, region)
+        by_name = filters({"vpc-id": vpc, "group-name": _name(stamp)})
+        stamped = tags.specifications(["security-group"], stamp, spec.tags, tags.of_progress(progress))
+
+        def attempt() -> Record:
+            listed = self._api.attempt(region, "ec2:DescribeSecurityGroups", Filters=by_name)
+            if found := listed.get("SecurityGroups"):
+                return dict(found[0])
+            try:
+                made = self._api.attempt(
+                    region,
+                    "ec2:CreateSecurityGroup",
+                    GroupName=_name(stamp),
+                    Description=f"Nodes of fleet {stamp.fleet}",
+                    VpcId=vpc,
+                    TagSpecifications=stamped,
+                )
+            except CloudError as error:
+                if error.code != _DUPLICATE:
+                    raise
+                # Ours, after a lost reply, or a rival's: its tags will tell once it is listed.
+                raise CloudError("transient", error.code, error.message) from None
+            self._api.just_made(made["GroupId"], _NOT_FOUND)
+            return {"GroupId": made["GroupId"], "Tags": stamped[0]["Tags"]}
+
+        return with_backoff(attempt)
+
+    def _align_rules(self, region: str, group: Record, spec: CloudSpec) -> None:
+        """Adds before it removes, so that a port that stays open is never shut in between."""
+        group_id = group["GroupId"]
+        wanted, present = rules.ingress(spec, group_id), rules.parse(group.get("IpPermissions", []))
+        # EFA needs this rule even beside the default one that lets all IP traffic out.
+        outbound = {rules.within(group_id)} - rules.parse(group.get("IpPermissionsEgress", []))
+        self._change(region, group_id, "ec2:AuthorizeSecurityGroupIngress", sorted(wanted - present))
+        self._change(region, group_id, "ec2:AuthorizeSecurityGroupEgress", sorted(outbound))
+        self._change(region, group_id, "ec2:RevokeSecurityGroupIngress", sorted(present - wanted))
+
+    def _change(self, region: str, group_id: str, action: Action, changed: list[rules.Rule]) -> None:
+        if not changed:
+            return
+        done_already = "InvalidPermission.NotFound" if "Revoke" in action else "InvalidPermission.Duplicate"
+        permissions = [rules.permission(rule) for rule in changed]
+        reply = self._api.call_unless(
+            done_already, region, action, GroupId=group_id, IpPermissions=permissions
+        )
+        if reply is None and len(changed) > 1:
+            # One rule that is done already fails the call for all.
+            for rule in changed:
+                self._change(region, group_id, action, [rule])
+
+
+def groups_for(interface_kind: str, own_group: str, spec: CloudSpec) -> list[str]:
+    """An interface without an IP address has no use for the user's groups."""
+    return [own_group] if interface_kind == "efa-only" else [own_group, *spec.aws.security_group_ids]
+
+
+def _name(stamp: Stamp) -> str:
+    return f"pulumi-fleet-{stamp.fleet}"

@@ -1,0 +1,133 @@
+"""Finding everything that carries our tags, and changing those tags."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from fleet_provider.clouds.aws import addresses, firewall, groups, instances, tags
+from fleet_provider.clouds.aws.api import Api, Record
+from fleet_provider.clouds.aws.concurrency import batches, each
+from fleet_provider.planning.holdings import Fixture, Holdings
+from fleet_provider.planning.identity import Stamp
+from fleet_provider.planning.refusals import CloudError
+
+_RESOURCES_PER_CALL = 500  # AWS takes 1,000 and advises fewer.
+_Change = Callable[[str, list[str]], object]
+
+
+def find(api: Api, regions: Sequence[str], fleet: str | None) -> Holdings:
+    reads = [
+        partial(read, api, region, fleet)
+        for region in dict.fromkeys(regions)
+        for read in (_machines, _addresses, _groups, _firewalls)
+    ]
+    return sum(each(lambda read: read(), reads), Holdings())
+
+
+def restamp(api: Api, held: Holdings, stamp: Stamp) -> None:
+    _change_all(api, held, partial(write, api, tags.of_stamp(stamp)))
+
+
+def retag(api: Api, held: Holdings, wanted: Mapping[str, str], dropped: Sequence[str]) -> None:
+    written = tags.users(wanted)
+    unwanted = [key for key in tags.users(dict.fromkeys(dropped, "")) if key not in written]
+    if "Name" in unwanted and held.stamps:
+        unwanted.remove("Name")
+        written["Name"] = held.stamps[0].fleet
+
+    def change(region: str, ids: list[str]) -> None:
+        # Removing comes first, to make room under the limit of 50.
+        if unwanted:
+            api.call(region, "ec2:DeleteTags", Resources=ids, Tags=[{"Key": key} for key in unwanted])
+        if written:
+            write(api, written, region, ids)
+
+    if written or unwanted:
+        _change_all(api, held, change)
+
+
+def write(api: Api, values: Mapping[str, str], region: str, ids: list[str]) -> None:
+    api.call(region, "ec2:CreateTags", Resources=ids, Tags=tags.listed(values))
+
+
+def _machines(api: Api, region: str, fleet: str | None) -> Holdings:
+    found = []
+    for instance in instances.describe(api, region, tags.fleet_filters(fleet)):
+        values = tags.read(instance)
+        if stamp := tags.stamp_in(values, fleet):
+            num = tags.num_in(values, instance.get("AmiLaunchIndex", 0))
+            found.append(instances.machine(instance, stamp, num, region))
+    return Holdings(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
+
+
+def _addresses(api: Api, region: str, fleet: str | None) -> Holdings:
+    found = _stamped(addresses.describe(api, region, tags.fleet_filters(fleet)), "AllocationId", fleet)
+    fixtures = (
+        Fixture("aws", "address", name, stamp, region, machine_id=values.get(tags.MACHINE))
+        for name, stamp, values in found
+    )
+    return Holdings(fixtures=tuple(fixtures))
+
+
+def _groups(api: Api, region: str, fleet: str | None) -> Holdings:
+    found = _stamped(groups.describe(api, region, tags.fleet_filters(fleet)), "GroupName", fleet)
+    return Holdings(
+        fixtures=tuple(Fixture("aws", "placement", name, stamp, region) for name, stamp, _ in found)
+    )
+
+
+def _firewalls(api: Api, region: str, fleet: str | None) -> Holdings:
+    found = _stamped(firewall.describe(api, region, tags.fleet_filters(fleet)), "GroupId", fleet)
+    fixtures = (
+        Fixture("aws", "firewall", name, stamp, region, progress=tags.progress_in(values))
+        for name, stamp, values in found
+    )
+    return Holdings(fixtures=tuple(fixtures))
+
+
+def _stamped(found: list[Record], key: str, fleet: str | None) -> list[tuple[str, Stamp, dict[str, str]]]:
+    tagged = {resource[key]: tags.read(resource) for resource in found}
+    return [
+        (name, stamp, values) for name, values in tagged.items() if (stamp := tags.stamp_in(values, fleet))
+    ]
+
+
+def _change_all(api: Api, held: Holdings, change: _Change) -> None:
+    """Parts of machines first and anchors last, so that a rerun still finds what is left to change."""
+    present = (machine for machine in held.machines if machine.state != "ended")
+    for region, found in instances.by_region(present).items():
+        parts = [part for instance in instances.describe_all(api, region, found) for part in _parts(instance)]
+        for ids in batches(parts, _RESOURCES_PER_CALL):
+            _change_what_is_left(change, region, ids)
+        for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
+            change(region, ids)
+    for anchors in (False, True):
+        chosen = (fixture for fixture in held.fixtures if (fixture.kind == "firewall") == anchors)
+        for region, fixtures in instances.by_region(chosen).items():
+            for ids in batches([_resource_id(api, fixture) for fixture in fixtures], _RESOURCES_PER_CALL):
+                change(region, ids)
+
+
+def _change_what_is_left(change: _Change, region: str, ids: list[str]) -> None:
+    """The parts of a machine vanish as it ends, and one missing id fails a whole call."""
+    try:
+        change(region, ids)
+    except CloudError as error:
+        if not error.code.endswith(".NotFound"):
+            raise
+        if len(ids) > 1:
+            for half in batches(ids, (len(ids) + 1) // 2):
+                _change_what_is_left(change, region, half)
+
+
+def _parts(instance: Record) -> list[str]:
+    """What its launch tagged beside the instance. A volume that someone attached later is not ours."""
+    disks = [mapping.get("Ebs", {}) for mapping in instance.get("BlockDeviceMappings", [])]
+    parts = [disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination")]
+    parts += [interface["NetworkInterfaceId"] for interface in instances.launched_interfaces(instance)]
+    return [*parts, request] if (request := instance.get("SpotInstanceRequestId")) else parts
+
+
+def _resource_id(api: Api, fixture: Fixture) -> str:
+    if fixture.kind == "placement":
+        return str(groups.named(api, fixture.region, fixture.id)["GroupId"])
+    return fixture.id

@@ -1,0 +1,107 @@
+"""The parameters of RunInstances. Equal inputs give equal requests, which a replayed token demands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet_provider.clouds.aws import tags
+from fleet_provider.clouds.aws.api import Record
+from fleet_provider.clouds.aws.firewall import groups_for
+from fleet_provider.clouds.aws.images import Image
+from fleet_provider.clouds.aws.interfaces import Interface
+from fleet_provider.clouds.protocol import Launch
+
+_RESERVED_MARKETS = {
+    "capacity-block": "capacity-block",
+    "interruptible": "interruptible-capacity-reservation",
+}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What was looked up for a launch."""
+
+    image: Image
+    subnet_id: str
+    security_group_id: str
+    interfaces: Sequence[Interface]
+    shared_group_id: str | None = None
+    """The id of the placement group, where it is another account's."""
+
+
+def parameters(launch: Launch, found: Surroundings) -> Record:
+    spot = launch.offer.market == "spot"
+    tagged = ["instance", "volume", "network-interface", *(["spot-instances-request"] if spot else [])]
+    request: Record = {
+        "ClientToken": launch.token,
+        "ImageId": found.image.id,
+        "InstanceType": launch.offer.machine.name,
+        "MinCount": launch.at_least,
+        "MaxCount": len(launch.nums),
+        "UserData": launch.user_data,
+        "BlockDeviceMappings": _disks(found.image, launch.site.disk_gb),
+        "NetworkInterfaces": _interfaces(launch, found),
+        # Two hops, so that containers on a bridge can use the instance profile.
+        "MetadataOptions": {
+            "HttpTokens": "required",
+            "HttpEndpoint": "enabled",
+            "HttpPutResponseHopLimit": 2,
+        },
+        "TagSpecifications": tags.specifications(
+            tagged, launch.stamp, launch.spec.tags, tags.of_nums(launch.nums)
+        ),
+        **_capacity(launch),
+    }
+    if placement := _placement(launch, found):
+        request["Placement"] = placement
+    if profile := launch.spec.aws.instance_profile:
+        request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
+    return request
+
+
+def _capacity(launch: Launch) -> Record:
+    if reservation := launch.reservation:
+        # By id, even for a member of a resource group: a launch that targets an id never falls back.
+        target = {"CapacityReservationTarget": {"CapacityReservationId": reservation.id}}
+        market = _RESERVED_MARKETS.get(reservation.kind)
+        options = {"InstanceMarketOptions": {"MarketType": market}} if market else {}
+        return {"CapacityReservationSpecification": target, **options}
+    if launch.offer.market == "spot":
+        one_time = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        return {"InstanceMarketOptions": {"MarketType": "spot", "SpotOptions": one_time}}
+    return {}
+
+
+def _placement(launch: Launch, found: Surroundings) -> Record:
+    """The subnet fixes the zone."""
+    placement = {}
+    if found.shared_group_id:
+        placement["GroupId"] = found.shared_group_id
+    elif launch.placement_group:
+        placement["GroupName"] = launch.placement_group
+    if launch.reservation and launch.reservation.dedicated:
+        placement["Tenancy"] = "dedicated"
+    return placement
+
+
+def _disks(image: Image, root_gb: int) -> list[Record]:
+    ours = {"Encrypted": True, "DeleteOnTermination": True}
+    root = {"DeviceName": image.root_device, "Ebs": {**ours, "VolumeType": "gp3", "VolumeSize": root_gb}}
+    return [root, *({"DeviceName": name, "Ebs": ours} for name in image.other_disks)]
+
+
+def _interfaces(launch: Launch, found: Surroundings) -> list[Record]:
+    interfaces: list[Record] = [
+        {
+            "NetworkCardIndex": interface.card,
+            "DeviceIndex": interface.device,
+            "InterfaceType": interface.kind,
+            "SubnetId": found.subnet_id,
+            "Groups": groups_for(interface.kind, found.security_group_id, launch.spec),
+            "DeleteOnTermination": True,
+        }
+        for interface in found.interfaces
+    ]
+    if len(interfaces) == 1:
+        # False must be said too, or the subnet's own setting decides.
+        interfaces[0]["AssociatePublicIpAddress"] = launch.spec.aws.public_ips
+    return interfaces

@@ -1,0 +1,116 @@
+"""List and spot prices. A price that cannot be had is unknown, and is asked for again next time."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from pydantic import TypeAdapter
+
+from fleet_provider.clouds.aws.api import Api, Record
+from fleet_provider.clouds.aws.concurrency import each
+from fleet_provider.clouds.cache import CATALOG_SECONDS, SPOT_SECONDS, cached
+from fleet_provider.planning.capacity import Offer
+from fleet_provider.planning.refusals import CloudError
+
+Prices = dict[str, float]
+
+_SHAPE = TypeAdapter(Prices)
+_PRICING_REGION = "us-east-1"  # It serves the prices of every region.
+_FEW_TYPES = 10  # A region's whole list is about this many pages.
+_PLAIN_LINUX = {
+    "operatingSystem": "Linux",
+    "tenancy": "Shared",
+    "preInstalledSw": "NA",
+    "capacitystatus": "Used",
+}
+_BROKEN = (CloudError, ValueError, LookupError, TypeError, AttributeError)
+
+
+def quote(api: Api, offers: Sequence[Offer]) -> tuple[Offer, ...]:
+    if not offers:
+        return ()
+    region = offers[0].region
+    listed = _on_demand(api, region, _types(offers, "on-demand"))
+    spot = _spot(api, region, _types(offers, "spot"))
+
+    def price(offer: Offer) -> float | None:
+        if offer.market == "spot":
+            return spot.get(f"{offer.machine.name} {offer.zone}")
+        return listed.get(offer.machine.name) if offer.market == "on-demand" else offer.price
+
+    return tuple(replace(offer, price=price(offer)) for offer in offers)
+
+
+def list_prices(rows: Sequence[str]) -> Prices:
+    """By type, from the Pricing API's rows. Capacity Block rows match the same filters."""
+    prices = {}
+    for row in map(json.loads, rows):
+        attributes = row["product"]["attributes"]
+        if attributes.get("marketoption", "OnDemand") != "OnDemand":
+            continue
+        for term in row["terms"].get("OnDemand", {}).values():
+            for dimension in term["priceDimensions"].values():
+                if price := _dollars(dimension["pricePerUnit"].get("USD", "0")):
+                    prices[attributes["instanceType"]] = price
+    return prices
+
+
+def _types(offers: Sequence[Offer], market: str) -> list[str]:
+    return sorted({offer.machine.name for offer in offers if offer.market == market})
+
+
+def _on_demand(api: Api, region: str, names: list[str]) -> Prices:
+    def ask(narrowing: dict[str, str]) -> Prices:
+        terms = {"regionCode": region, **_PLAIN_LINUX, **narrowing}
+        query: Record = {
+            "ServiceCode": "AmazonEC2",
+            "Filters": [{"Type": "TERM_MATCH", "Field": key, "Value": value} for key, value in terms.items()],
+            "MaxResults": 100,
+        }
+        return _kept(
+            lambda: api.cache_key(_PRICING_REGION, "pricing", *terms.values()),
+            CATALOG_SECONDS,
+            lambda: list_prices(api.pages(_PRICING_REGION, "pricing:GetProducts", "PriceList", **query)),
+        )
+
+    queries = [{"instanceType": name} for name in names] if len(names) <= _FEW_TYPES else [{}]
+    return {name: price for prices in each(ask, queries) for name, price in prices.items()}
+
+
+def _spot(api: Api, region: str, names: list[str]) -> Prices:
+    """By type and zone."""
+    if not names:
+        return {}
+    few = names if len(names) <= _FEW_TYPES else []
+
+    def fetch() -> Prices:
+        query: Record = {"ProductDescriptions": ["Linux/UNIX"], "StartTime": datetime.now(UTC)}
+        if few:
+            query["InstanceTypes"] = few
+        history = api.pages(region, "ec2:DescribeSpotPriceHistory", "SpotPriceHistory", **query)
+        return {
+            f"{entry['InstanceType']} {entry['AvailabilityZone']}": price
+            for entry in sorted(history, key=lambda entry: entry["Timestamp"])
+            if (price := _dollars(entry["SpotPrice"]))
+        }
+
+    return _kept(lambda: api.cache_key(region, "ec2", "spot", *few), SPOT_SECONDS, fetch)
+
+
+def _kept(key: Callable[[], Sequence[str]], lifetime: float, fetch: Callable[[], Prices]) -> Prices:
+    def fetch_some() -> Prices:
+        if prices := fetch():
+            return prices
+        raise LookupError("an empty answer is not worth keeping")
+
+    try:
+        return cached(key(), lifetime, _SHAPE, fetch_some)
+    except _BROKEN:
+        return {}
+
+
+def _dollars(text: str) -> float | None:
+    amount = float(text)
+    return amount if math.isfinite(amount) and amount > 0 else None

@@ -1,0 +1,125 @@
+"""Stamps, progress and node numbers as EC2 tags. This format is kept for good."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from fleet_provider.clouds.aws.api import Record, filters
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.identity import MARK_FORMAT, Progress, Stamp
+
+PREFIX = "pulumi-fleet:"
+FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))
+STATE, BEAT, APPLIED, LOGIN = (PREFIX + key for key in ("state", "beat", "applied", "login"))
+NUMS = (PREFIX + "nums", PREFIX + "nums-2")
+MACHINE = PREFIX + "machine"
+ZONE = PREFIX + "zone"
+
+_LONGEST_KEY = 128
+_LONGEST_VALUE = 256
+_NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def fit(text: str, longest: int = _LONGEST_VALUE) -> str:
+    """Text that EC2 accepts and can send back. The limit is in UTF-16 units, the stricter reading."""
+    return _NOT_XML.sub(" ", text).encode("utf-16-le")[: 2 * longest].decode("utf-16-le", "ignore")
+
+
+def users(tags: Mapping[str, str]) -> dict[str, str]:
+    """The user's tags, which can never overwrite ours."""
+    return {fit(key, _LONGEST_KEY): fit(value) for key, value in tags.items() if not key.startswith(PREFIX)}
+
+
+def of_stamp(stamp: Stamp) -> dict[str, str]:
+    return {
+        FORMAT: str(MARK_FORMAT),
+        NAME: stamp.fleet,
+        ID: stamp.id,
+        OWNER_KEY: stamp.owner_key,
+        OWNER: fit(stamp.owner),
+    }
+
+
+def of_progress(progress: Progress) -> dict[str, str]:
+    return {
+        STATE: "finished" if progress.finished else "unfinished",
+        BEAT: str(progress.beat),
+        APPLIED: progress.applied,
+        LOGIN: progress.login,
+    }
+
+
+def of_nums(nums: Sequence[int]) -> dict[str, str]:
+    """Runs such as `0-3,7`, continued in a second tag if one is too short."""
+    runs = [[num for _, num in run] for _, run in groupby(enumerate(nums), lambda at: at[1] - at[0])]
+    text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    if len(text) > len(NUMS) * _LONGEST_VALUE:
+        raise ValueError(f"{len(runs)} runs of node numbers do not fit the tags of one launch")
+    parts = {key: text[n * _LONGEST_VALUE : (n + 1) * _LONGEST_VALUE] for n, key in enumerate(NUMS)}
+    return {key: part for key, part in parts.items() if part}
+
+
+def listed(tags: Mapping[str, str]) -> list[Record]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def specifications(
+    kinds: Sequence[str], stamp: Stamp, user_tags: Mapping[str, str], extra: Mapping[str, str]
+) -> list[Record]:
+    """The `TagSpecifications` of a request that creates something."""
+    tags = {"Name": stamp.fleet, **users(user_tags), **of_stamp(stamp), **extra}
+    return [{"ResourceType": kind, "Tags": listed(tags)} for kind in kinds]
+
+
+def fleet_filters(fleet: str | None) -> list[Record]:
+    return filters({"tag-key": NAME} if fleet is None else {f"tag:{NAME}": fleet})
+
+
+def stamp_filters(stamp: Stamp) -> list[Record]:
+    return filters({f"tag:{NAME}": stamp.fleet, f"tag:{ID}": stamp.id})
+
+
+def read(resource: Record) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", [])}
+
+
+def stamp_in(tags: Mapping[str, str], fleet: str | None) -> Stamp | None:
+    """None unless the tags are a well-formed stamp of that fleet, or with None of any."""
+    name, version = tags.get(NAME, ""), _number(tags.get(FORMAT, ""))
+    if not name or not version or fleet not in (None, name):
+        return None
+    if version > MARK_FORMAT and fleet is not None:
+        raise FleetError(
+            f"Fleet {fleet} has AWS resources tagged in format {version}, and this version of pulumi-fleet "
+            f"knows format {MARK_FORMAT}. Upgrade pulumi-fleet."
+        )
+    if version > MARK_FORMAT or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+        return None
+    if not re.fullmatch(r"[0-9a-f]{16}", tags.get(ID, "")) or not tags.get(OWNER_KEY):
+        return None
+    return Stamp(fleet=name, id=tags[ID], owner_key=tags[OWNER_KEY], owner=tags.get(OWNER, ""))
+
+
+def progress_in(tags: Mapping[str, str]) -> Progress | None:
+    beat = _number(tags.get(BEAT, ""))
+    if beat is None or tags.get(STATE) not in ("finished", "unfinished"):
+        return None
+    return Progress(tags[STATE] == "finished", beat, tags.get(APPLIED, ""), tags.get(LOGIN, ""))
+
+
+def num_in(tags: Mapping[str, str], launch_index: int) -> int:
+    """Damaged numbers give the launch index: a machine with our stamp must stay in sight."""
+    skip = launch_index
+    for run in "".join(tags.get(key, "") for key in NUMS).split(","):
+        start, _, end = run.partition("-")
+        first, last = _number(start), _number(end or start)
+        if first is None or last is None or last < first:
+            break
+        if skip <= last - first:
+            return first + skip
+        skip -= last - first + 1
+    return launch_index
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
