@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AliasPath, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from .addresses import PublicKey, SourceRange
@@ -68,7 +68,7 @@ class CloudSpec(FleetSpec):
     ] = Field((), description="`aws`, `gcp` or both. By default, each cloud that has credentials.")
     lacking_backends: SkipJsonSchema[Annotated[tuple[str, ...], BeforeValidator(_lacking_backends)]] = Field(
         (),
-        validation_alias="backends",
+        validation_alias=AliasPath("backends"),
         exclude=True,
         description="The entries of `backends` that are not supported, kept for the warning. Not an input.",
     )
@@ -113,6 +113,14 @@ class CloudSpec(FleetSpec):
     @classmethod
     def _false_is_no_retry(cls, value: object) -> object:
         return None if as_flag(value) is False else value
+
+    @field_validator("source_ranges")
+    @classmethod
+    def _someone_may_connect(cls, ranges: tuple[str, ...]) -> tuple[str, ...]:
+        # GCP reads a firewall rule with no ranges as open to all.
+        if not ranges:
+            raise ValueError("is empty; name a range, such as that of your own network")
+        return ranges
 
     @field_validator("spot_policy")
     @classmethod

@@ -51,7 +51,11 @@ class Nodes(Model):
     def from_mapping(cls, given: dict[str, object]) -> Mapping[str, object]:
         if not given:
             raise ValueError("is empty; give min, target or max")
-        return {"target": given.get("min", 0), **given}
+        try:
+            return {"target": whole(given.get("min", 0)), **given}
+        except ValueError:
+            # `min` reports its own fault.
+            return given
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

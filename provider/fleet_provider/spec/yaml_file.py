@@ -92,7 +92,7 @@ def _compose(source: str) -> yaml.Node:
         documents = [node for node in yaml.compose_all(source, _LOADER) if node.tag != _TAG + "null"]
     except yaml.MarkedYAMLError as error:
         _refuse_syntax(error, source)
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, UnicodeError):
         control = re.search("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]", source)
         line = source.count("\n", 0, control.start()) + 1 if control else None
         _refuse("holds a character that YAML does not allow; remove it", line)
@@ -109,6 +109,8 @@ def _refuse_syntax(error: yaml.MarkedYAMLError, source: str) -> NoReturn:
     # PyYAML's full text shows the source, and its parser quotes what it found: either may be a secret.
     cause = re.sub(r"""\s(['"]).{2,}\1$""", "", error.problem or "")
     line = error.problem_mark.line + 1 if error.problem_mark else None
+    if "nesting depth" in cause:
+        _refuse(TOO_DEEP, line)
     if error.context_mark and error.context_mark.line + 1 != line:
         cause += f" (in what starts on line {error.context_mark.line + 1})"
     has_tabs = re.search(r"^ *\t", source, re.MULTILINE)
