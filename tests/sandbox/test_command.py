@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
+from urllib.request import Request, urlopen
 
+import boto3
 import pytest
 
 SSH = 'ssh -F "$PULUMI_FLEET_SSH_CONFIG"'
@@ -71,13 +72,17 @@ def test_a_signal_goes_to_the_command_while_the_sandbox_serves_on(send, number):
         assert (process.stdout.read(), process.wait()) == ("gpu1\n", 5)
 
 
-def test_both_clouds_answer_their_sdks_and_the_calls_are_listed(sandbox):
-    program = """
-import os, boto3
-print(boto3.client("sts").get_caller_identity()["Account"])
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "111111111111\n"
-    assert [(call["service"], call["action"]) for call in control("calls")] == [("aws", "GetCallerIdentity")]
+def test_both_clouds_answer_where_the_environment_says_and_the_calls_are_listed(sandbox):
+    sts = boto3.Session().client("sts", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+    assert sts.get_caller_identity()["Account"] == sandbox.world.aws.accounts[0].id
+    compute, project = (
+        os.environ["CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"],
+        os.environ["GOOGLE_CLOUD_PROJECT"],
+    )
+    token = {"Authorization": f"Bearer {os.environ['GOOGLE_OAUTH_ACCESS_TOKEN']}"}
+    with urlopen(Request(f"{compute}projects/{project}/zones", headers=token)) as zones:
+        assert "us-central1-a" in [zone["name"] for zone in json.load(zones)["items"]]
+    assert [call["service"] for call in control("calls")] == ["aws", "gcp"]
 
 
 def test_faults_are_added_and_cleared(sandbox):

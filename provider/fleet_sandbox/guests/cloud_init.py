@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,17 +14,23 @@ from fleet_sandbox.guests.shell import Shell
 class Console:
     def __init__(self) -> None:
         self.text = ""
+        self._keys_shown = False
         self._powered_at = time.monotonic()
 
     def power_on(self) -> None:
         self._powered_at = time.monotonic()
 
-    def print(self, *lines: str) -> None:
+    def show_host_keys_once(self, keys: Iterable[str]) -> None:
+        if not self._keys_shown:
+            self._keys_shown = True
+            self._print("-----BEGIN SSH HOST KEY KEYS-----", *keys, "-----END SSH HOST KEY KEYS-----")
+
+    def _print(self, *lines: str) -> None:
         self.text += "".join(f"{line}\r\n" for line in lines)
 
     def log(self, message: str) -> None:
         prefix = f"[{time.monotonic() - self._powered_at:8.3f}] cloud-init[987]: "
-        self.print(*(prefix + line.removesuffix("\r") for line in message.split("\n")))
+        self._print(*(prefix + line.removesuffix("\r") for line in message.split("\n")))
 
 
 async def run_script(script: str, file: Path, shell: Shell, console: Console) -> None:

@@ -152,11 +152,7 @@ class Guest(Devices):
         self._configure_sshd()
         if first and self._first_boot.script is not None:
             await run_script(self._first_boot.script, self.directory / "runcmd", self._shell, self._console)
-        if first:
-            keys_shown = (f"{key} root@{self.name}" for key in self.host_keys)
-            self._console.print(
-                "-----BEGIN SSH HOST KEY KEYS-----", *keys_shown, "-----END SSH HOST KEY KEYS-----"
-            )
+        self._console.show_host_keys_once(f"{key} root@{self.name}" for key in self.host_keys)
         self._booted.set()
 
 
