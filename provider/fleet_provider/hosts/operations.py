@@ -1,0 +1,123 @@
+"""What we do on a host. Each operation is one round trip, is safe to repeat, and raises HostError."""
+
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
+from fleet_provider.hosts.connections import Connections
+from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.scripts import Answer, compose
+from fleet_provider.hosts.session import run_script
+from fleet_provider.hosts.survey import read_claim, read_survey
+from fleet_provider.hosts.text import printable, whole_number
+from fleet_provider.planning.claims import Claim
+from fleet_provider.planning.hardware import Survey
+
+_CLAIM_PARTS = ("env", "claim")
+
+
+@dataclass(frozen=True)
+class SetupResult:
+    exit_code: int
+    output_tail: str
+
+
+class Hosts:
+    def __init__(self, connections: Connections, probe_timeout: float) -> None:
+        self._connections = connections
+        self._timeout = probe_timeout
+
+    async def look(self, endpoint: Endpoint) -> Survey:
+        """Writes nothing on the host."""
+        return await self._survey(endpoint, [], {})
+
+    async def take(self, endpoint: Endpoint, claim: Claim, replacing: str | None = None) -> Survey:
+        """Claims a host that is free or held by `replacing`. The survey shows who holds it afterwards."""
+        data = _holder(claim.stamp.id) | {"claim": encode_claim(claim), "old_id": "", "old_opening": ""}
+        if replacing and replacing != claim.stamp.id:
+            data |= {"old_id": replacing, "old_opening": opening(replacing)}
+        return await self._survey(endpoint, ["take_claim"], data)
+
+    async def touch(self, endpoint: Endpoint, claim_id: str) -> Survey:
+        """Looks, and keeps that id's files from ageing out of /var/tmp."""
+        return await self._survey(endpoint, ["touch_claim"], _holder(claim_id))
+
+    async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
+        """Rewrites the claim, and `env` unless that is None. False if the claim's id does not hold the host."""
+        data = _holder(claim.stamp.id) | {"claim": encode_claim(claim)}
+        data |= {"env": _env_file(env or {}), "keep_env": "yes" if env is None else ""}
+        answer = await self._run(endpoint, _CLAIM_PARTS, ["settle_claim", "show_claim"], data)
+        holder = read_claim(answer, endpoint.label)
+        return holder is not None and holder.stamp.id == claim.stamp.id
+
+    async def release(self, endpoint: Endpoint, claim_id: str) -> bool:
+        """False if another id holds the host, which is then left as it is."""
+        answer = await self._run(endpoint, _CLAIM_PARTS, ["release_claim"], _holder(claim_id))
+        return read_claim(answer, endpoint.label) is None
+
+    async def write_env(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:
+        await self._run(endpoint, ["env"], ["write_env"], {"env": _env_file(env), "id": ""})
+
+    async def run_setup(self, endpoint: Endpoint, script: str, timeout: float) -> SetupResult:
+        """Runs the script as root, once in the node's life. A later call gets the first run's result."""
+        data = {"script": script, "limit": str(math.ceil(timeout))}
+        answer = await self._run(endpoint, ["setup"], ["run_setup"], data, extra_time=timeout)
+        tail = "\n".join(printable(line.rstrip("\r").expandtabs(), 1000) for line in answer.get("log", ()))
+        code = whole_number("".join(answer.get("code", ())))
+        if code is not None:
+            return SetupResult(code, tail)
+        if "interrupted" in answer:
+            problem = "was cut short, perhaps by a reboot"
+        else:
+            problem = f"is still running after {timeout:g} s"
+        raise HostError("script", f"The setup script on {endpoint.label} {problem}. Its last output:\n{tail}")
+
+    async def edit_authorized_keys(
+        self, endpoint: Endpoint, add: Sequence[str], remove: Sequence[str]
+    ) -> None:
+        """A key in both lists stays."""
+        added = {_key_words(line): line.strip() for line in add}
+        removed = [words for line in remove if (words := _key_words(line)) not in added]
+        data = {"add": "\n".join(added.values()), "remove": "\n".join(removed)}
+        await self._run(endpoint, ["authorized_keys"], ["edit_authorized_keys"], data)
+
+    async def _survey(self, endpoint: Endpoint, writes: Sequence[str], data: Mapping[str, str]) -> Survey:
+        # We stop listening first; the host's own limit only clears away what hangs.
+        data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(self._timeout) + 1)}
+        steps = [*writes, "show_claim", "probe"]
+        script = compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
+        answer = await run_script(self._connections, endpoint, script, self._timeout, needs="asked")
+        return read_survey(answer, endpoint.label)
+
+    async def _run(
+        self,
+        endpoint: Endpoint,
+        parts: Sequence[str],
+        steps: Sequence[str],
+        data: Mapping[str, str],
+        extra_time: float = 0,
+    ) -> Answer:
+        script = compose(parts, steps, data, read_only=False)
+        return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
+
+
+def _holder(claim_id: str) -> dict[str, str]:
+    return {"id": claim_id, "opening": opening(claim_id), "largest": str(LARGEST_CLAIM)}
+
+
+def _env_file(env: Mapping[str, str]) -> str:
+    for name in env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            shown = printable(name.partition("=")[0], 60)
+            raise HostError("script", f"{shown!r} cannot name a variable. Use letters, digits and _ in env.")
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+
+
+def _key_words(line: str) -> str:
+    match = re.fullmatch(r"((?:ssh|ecdsa|sk)-[\w@.-]+) ([A-Za-z0-9+/]+=*)( [^\r\n]*)?", line.strip())
+    if not match:
+        raise HostError("script", "An authorized key must be one line: its type, its base64 and any comment.")
+    return f"{match[1]} {match[2]}"

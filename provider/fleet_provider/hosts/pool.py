@@ -1,0 +1,97 @@
+"""A bounded set of open connections. Those in use stay; idle ones make way."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager
+
+from asyncssh import SSHClientConnection
+
+# sshd allows ten sessions on a connection, and frees a finished one a moment late.
+_SESSIONS = 5
+# Each tunnel is an open file on the jump host, whose limit is usually 1,024.
+_TUNNELS = 256
+
+Connect = Callable[[], Awaitable[SSHClientConnection]]
+
+
+class Link:
+    """One connection, from before it is open, shared by all who want it."""
+
+    def __init__(self, opening: Callable[["Link"], Awaitable[SSHClientConnection]]) -> None:
+        self.users = 0
+        self.has_room = False
+        self.retired = False
+        """Set it to have the next user connect afresh."""
+        self.sessions = asyncio.Semaphore(_SESSIONS)
+        self.tunnels = Pool(_TUNNELS)
+        self.opened = asyncio.ensure_future(opening(self))
+
+    @property
+    def connection(self) -> SSHClientConnection:
+        return self.opened.result()
+
+    @property
+    def is_open(self) -> bool:
+        done = self.opened.done() and not self.opened.cancelled() and not self.opened.exception()
+        return done and not self.connection.is_closed()
+
+    @property
+    def is_spent(self) -> bool:
+        return self.retired or (self.opened.done() and not self.is_open)
+
+
+class Pool:
+    def __init__(self, capacity: int) -> None:
+        self._room = asyncio.Semaphore(capacity)
+        self._waiting = 0
+        self._links: dict[Hashable, Link] = {}
+        self._idle: dict[Hashable, Link] = {}
+
+    @asynccontextmanager
+    async def lease(self, key: Hashable, connect: Connect) -> AsyncIterator[Link]:
+        link = self._links.get(key)
+        if link and self._idle.pop(key, None) and link.is_spent:
+            self._drop(key, link)
+        if link is None or link.is_spent:
+            link = self._links[key] = Link(lambda new: self._open(new, connect))
+        link.users += 1
+        try:
+            await asyncio.shield(link.opened)
+            yield link
+        finally:
+            link.users -= 1
+            if link.users == 0 and link.is_open and not (link.retired or self._waiting):
+                self._idle[key] = link
+            elif link.users == 0:
+                self._drop(key, link)
+
+    async def close(self) -> None:
+        links = dict(self._links)
+        await asyncio.gather(*(link.tunnels.close() for link in links.values()))
+        closing = [link.connection.wait_closed() for link in links.values() if link.is_open]
+        for key, link in links.items():
+            self._drop(key, link)
+        await asyncio.gather(*closing, *(link.opened for link in links.values()), return_exceptions=True)
+
+    async def _open(self, link: Link, connect: Connect) -> SSHClientConnection:
+        if self._room.locked() and self._idle:
+            self._drop(*next(iter(self._idle.items())))
+        self._waiting += 1
+        try:
+            await self._room.acquire()
+        finally:
+            self._waiting -= 1
+        link.has_room = True
+        return await connect()
+
+    def _drop(self, key: Hashable, link: Link) -> None:
+        if self._links.get(key) is link:
+            del self._links[key]
+            self._idle.pop(key, None)
+        if link.is_open:
+            link.connection.close()
+        link.retired = True
+        link.opened.cancel()
+        if link.has_room:
+            link.has_room = False
+            self._room.release()

@@ -1,0 +1,106 @@
+"""Running one script on a host, within limits of time and size."""
+
+import asyncio
+from contextlib import suppress
+
+import asyncssh
+
+from fleet_provider.hosts.connections import Connections
+from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.pool import Link
+from fleet_provider.hosts.scripts import Answer, Script, parse_answer
+from fleet_provider.hosts.text import printable
+
+_MOST_OUTPUT = 1_000_000
+
+
+class _Dropped(Exception):
+    """The connection is no longer any good."""
+
+
+class _Listener(asyncssh.SSHClientSession[bytes]):
+    def __init__(self, mark: str) -> None:
+        self.output = bytearray()
+        self.complaints = b""
+        self.size = 0
+        self.began = asyncio.Event()
+        self.ended = asyncio.Event()
+        self._signals = {f"{mark} begin ".encode(): self.began, f"{mark} end \n".encode(): self.ended}
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        self.size += len(data)
+        if self.size > _MOST_OUTPUT:
+            self.connection_lost(None)
+        elif datatype == asyncssh.EXTENDED_DATA_STDERR:
+            self.complaints = (self.complaints + data)[-300:]
+        else:
+            self.output += data
+            for line, event in self._signals.items():
+                if line in self.output[-len(data) - len(line) :]:
+                    event.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.began.set()
+        self.ended.set()
+
+
+async def run_script(
+    connections: Connections, endpoint: Endpoint, script: Script, timeout: float, needs: str = "end"
+) -> Answer:
+    """The answer, which holds the tag `needs`. The time counts from when the login shell lets us start."""
+    # A kept connection may have died since its last use. Every script is safe to run twice.
+    for _ in range(2):
+        async with connections.link(endpoint) as link:
+            try:
+                listener = await _listen(link, script, connections.connect_timeout, timeout)
+            except _Dropped as error:
+                link.retired = True
+                dropped = error
+                continue
+        return _answer(endpoint, script, listener, timeout, needs)
+    if isinstance(dropped.__cause__, asyncssh.ChannelOpenError) and "closed" not in str(dropped):
+        raise HostError("script", f"{endpoint.label} accepts the login but runs no command: {dropped}.")
+    raise HostError("unreachable", f"Lost the connection to {endpoint.label}: {dropped}.")
+
+
+async def _listen(link: Link, script: Script, start_timeout: float, timeout: float) -> _Listener:
+    listener = _Listener(script.mark)
+    try:
+        async with asyncio.timeout(start_timeout):
+            channel, _ = await link.connection.create_session(lambda: listener, "sh", encoding=None)
+    except (OSError, asyncssh.Error) as error:
+        raise _Dropped(printable(str(error)) or f"no answer in {start_timeout:g} s") from error
+    try:
+        with suppress(BrokenPipeError):
+            channel.write(script.text)
+            channel.write_eof()
+        await asyncio.wait_for(listener.began.wait(), max(start_timeout, timeout))
+        await asyncio.wait_for(listener.ended.wait(), timeout)
+    except TimeoutError:
+        # sshd counts a session against the connection for as long as its process hangs.
+        link.retired = True
+    finally:
+        channel.abort()
+    if not link.is_open and "end" not in parse_answer(script.mark, bytes(listener.output)):
+        raise _Dropped("it closed in the middle of a command")
+    return listener
+
+
+def _answer(endpoint: Endpoint, script: Script, listener: _Listener, timeout: float, needs: str) -> Answer:
+    if listener.size > _MOST_OUTPUT:
+        raise HostError("script", f"{endpoint.label} printed more than 1 MB. Quieten its login scripts.")
+    answer = parse_answer(script.mark, bytes(listener.output))
+    if needs in answer and "fail" not in answer:
+        return answer
+    said = listener.complaints
+    if "fail" in answer:
+        problem = printable(answer["fail"][0])
+    elif "begin" not in answer:
+        problem = "the login did not run `sh`. Check the user's shell and its start-up files"
+        said = said or bytes(listener.output[-300:])
+    elif listener.ended.is_set():
+        problem = "our script ended early"
+    else:
+        problem = f"our script did not finish in {timeout:g} s"
+    words = printable(" ".join(said.decode(errors="replace").split()))
+    raise HostError("script", f"On {endpoint.label}, {problem}." + (f" It said: {words}" if words else ""))

@@ -1,0 +1,53 @@
+# A cloud node's setup script: run once, by a process that outlives the connection.
+
+# The runner itself takes the turn, by making `setup`, so a launch that is cut short blocks no later one.
+# A #! line is read here, not by the kernel, because /var/tmp is often mounted noexec.
+runner='
+file=$PWD/$1
+mkdir setup || exec rm -f "$file"
+state=$PWD/setup
+echo $$ >"$state/pid"
+exec >"$state/log" 2>&1
+IFS= read -r line <"$file"
+case $line in
+"#!"*)
+    read -r program argument <<END
+${line#??}
+END
+    set -- "$program" ${argument:+"$argument"}
+    ;;
+*) set -- "$(command -v bash || echo sh)" -e ;;
+esac
+[ "$(id -u)" = 0 ] || set -- sudo -n "$@"
+(cd || cd /; umask 022; exec "$@" "$file")
+echo $? >"$state/code.new"
+rm -f "$file"
+mv "$state/code.new" "$state/code"
+'
+
+run_setup() {
+    make_private
+    [ -d setup ] || launch_setup
+    await_setup
+    if [ -f setup/log ]; then tail -c 4000 setup/log | tail -n 40 | say_lines log; fi
+    if [ -f setup/code ]; then say_lines code <setup/code; fi
+}
+
+launch_setup() {
+    printf '%s\n' "$script" >"script-$mark" || fail "cannot write the setup script in $private"
+    detach=$(command -v setsid || echo nohup)
+    "$detach" sh -c "$runner" sh "script-$mark" >/dev/null 2>&1 &
+}
+
+await_setup() {
+    sleep "$limit" >/dev/null 2>&1 &
+    timer=$!
+    while [ ! -f setup/code ] && kill -0 "$timer"; do
+        if read -r pid <setup/pid && ! kill -0 "$pid"; then
+            say interrupted
+            break
+        fi
+        sleep 0.1 || sleep 1
+    done
+    kill -9 "$timer"
+} 2>/dev/null

@@ -1,0 +1,13 @@
+"""Reading what a host printed, which may be anything."""
+
+import re
+
+
+def printable(text: str, longest: int = 300) -> str:
+    """Without the control characters that could drive a terminal."""
+    return "".join(char if char.isprintable() else "?" for char in text[:longest])
+
+
+def whole_number(text: str) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,18})(\.[0-9]*)?", text.strip())
+    return int(match[1]) if match else None
