@@ -1,0 +1,17 @@
+"""What cloud-init prints on a machine's serial console, on any cloud."""
+
+import re
+
+_KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
+_KEY = re.compile(r"\b(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) (AAAA[A-Za-z0-9+/]+={0,2})(?=\s)")
+
+
+def host_keys_in(output: str) -> tuple[str, ...]:
+    """From the last whole block that cloud-init printed; other lines may fall in between its own."""
+    blocks = _KEY_BLOCK.findall(output)
+    return public_keys_in(blocks[-1]) if blocks else ()
+
+
+def public_keys_in(text: str) -> tuple[str, ...]:
+    """Type and key alone. One that the text ends in may be cut short, and is left out."""
+    return tuple(dict.fromkeys(" ".join(key) for key in _KEY.findall(text)))

@@ -1,0 +1,189 @@
+"""The one way to Compute Engine: clients, retries, pages and operations.
+
+Writes use the SDK's `*_unary` methods and are polled here. The SDK's own operation futures ignore the
+endpoint, have no time limit and take some failures for success.
+"""
+
+import functools
+import gc
+import importlib
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.clouds.gcp import settings
+from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
+from fleet_provider.clouds.gcp.methods import PERMISSIONS
+from fleet_provider.clouds.gcp.paths import name_of
+from fleet_provider.clouds.gcp.threads import Memo
+from fleet_provider.planning.refusals import CloudError
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import Operation
+
+Request = Mapping[str, Any]
+Judge = Callable[["Operation"], CloudError | None]
+
+CALL_SECONDS = 60
+_OPERATION_SECONDS = 20 * 60  # A large gang of GPU machines takes several minutes.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 3.0
+_INCOMPLETE = ("UNREACHABLE", "PARTIAL_SUCCESS")
+
+
+class Api:
+    """Methods are named as in `PERMISSIONS`. A request is for our own project unless it names another."""
+
+    def __init__(self, project: str | None) -> None:
+        self._project = project
+        self._memo = Memo()
+        self.endpoint = settings.endpoint("compute")
+
+    @property
+    def login(self) -> settings.Login:
+        return self._memo.get("login", settings.log_in)
+
+    @property
+    def project(self) -> str:
+        return self._memo.get("project", self._choose_project)
+
+    def get(self, method: str, **request: Any) -> Any:
+        return with_backoff(lambda: self._send(method, request))
+
+    def find(self, method: str, **request: Any) -> Any | None:
+        try:
+            return self.get(method, **request)
+        except NotFound:
+            return None
+
+    def items(self, method: str, **request: Any) -> list[Any]:
+        return [item for page in self._pages(method, request) for item in page.items]
+
+    def everywhere(self, method: str, field: str, **request: Any) -> list[Any]:
+        """An aggregated list's items, from every zone or region."""
+        scopes = (scope for page in self._pages(method, request) for scope in page.items.values())
+        return [item for scope in scopes for item in getattr(scope, field)]
+
+    def start(self, method: str, **request: Any) -> None:
+        """Send a write without waiting for its end."""
+        request["request_id"] = str(uuid.uuid4())
+        if failure := failure_of(with_backoff(lambda: self._send(method, request))):
+            raise failure
+
+    def write(self, method: str, request: Request, token: str = "", judge: Judge = failure_of) -> "Operation":
+        """Send a write and see it through. Only after a "transient" error is its outcome unknown."""
+        seed = uuid.UUID(token) if token else uuid.uuid4()
+        deadline = time.monotonic() + _OPERATION_SECONDS
+        failures = unanswered = 0
+        accepted: Operation | None = None
+
+        def attempt() -> "Operation":
+            nonlocal failures, unanswered, accepted
+            # An id is replayed until Google says that it failed; only then would a replay be ignored.
+            request_id = str(uuid.uuid5(seed, str(failures)))
+            if accepted is None:
+                unanswered += 1
+                accepted = self._send(method, {**request, "request_id": request_id})
+                unanswered = 0
+            finished = self._await(accepted, request, deadline)
+            accepted = None
+            if failure := judge(finished):
+                failures += 1
+                raise failure
+            return finished
+
+        try:
+            return with_backoff(attempt)
+        except CloudError as error:
+            # A replay that is turned away at the door says nothing about the send before it.
+            if accepted is None and not (unanswered > 1 and error.could_not_ask):
+                raise
+            why = f"{error.message} (Google may have acted on {method}.)"
+            raise CloudError("transient", error.code, why) from None
+
+    def edit(self, method: str, prepare: Callable[[], Request | None]) -> None:
+        """Read, change and write. Each try reads again, so a retry never writes back what is stale."""
+        deadline = time.monotonic() + _OPERATION_SECONDS
+
+        def attempt() -> None:
+            if (request := prepare()) is None:
+                return
+            operation = self._send(method, {**request, "request_id": str(uuid.uuid4())})
+            if failure := failure_of(self._await(operation, request, deadline)):
+                raise failure
+
+        with_backoff(attempt)
+
+    def peek(self, method: str, **request: Any) -> Any:
+        """One try, for a caller that does its own retrying."""
+        return self._send(method, request)
+
+    def _await(self, operation: "Operation", request: Request, deadline: float) -> "Operation":
+        method = "GlobalOperations.get"
+        poll = {"project": request.get("project", self.project), "operation": operation.name}
+        if operation.zone:
+            method, poll["zone"] = "ZoneOperations.get", name_of(operation.zone)
+        elif operation.region:
+            method, poll["region"] = "RegionOperations.get", name_of(operation.region)
+        pause = 0.0
+        while operation.status != _compute().Operation.Status.DONE:
+            if time.monotonic() > deadline:
+                why = f"Google did not finish within {_OPERATION_SECONDS // 60} minutes."
+                raise CloudError("transient", "OperationTimeout", why)
+            time.sleep(pause)
+            pause = min(pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+            operation = self._send(method, poll)
+        return operation
+
+    def _pages(self, method: str, request: Request) -> Iterator[Any]:
+        while True:
+            page = with_backoff(functools.partial(self._whole_page, method, request))
+            yield page
+            if not page.next_page_token:
+                return
+            request = {**request, "page_token": page.next_page_token}
+
+    def _whole_page(self, method: str, request: Request) -> Any:
+        page = next(self._send(method, request).pages)
+        missed = list(getattr(page, "unreachables", ()))
+        scopes = dict(page.items) if method.endswith("aggregated_list") else {}
+        missed += [name for name, scope in scopes.items() if scope.warning.code in _INCOMPLETE]
+        if missed or page.warning.code in _INCOMPLETE:
+            where = ", ".join(sorted(set(missed))) or page.warning.message
+            raise CloudError("transient", "UNREACHABLE", f"Google's list is incomplete: {where}")
+        return page
+
+    def _send(self, method: str, request: Request) -> Any:
+        if method not in PERMISSIONS:
+            raise LookupError(f"{method} is not among the adapter's methods")
+        service, _, verb = method.partition(".")
+        request = {"project": self.project, **request}
+        client = self._memo.get(service, lambda: self._connect(service))
+        call = getattr(client, f"{verb}_unary" if "request_id" in request else verb)
+        with translated():
+            return call(request=request, retry=None, timeout=CALL_SECONDS)
+
+    def _connect(self, service: str) -> Any:
+        credentials = self.login.credentials
+        client = getattr(_compute(), f"{service}Client")
+        return client(credentials=credentials, client_options={"api_endpoint": self.endpoint})
+
+    def _choose_project(self) -> str:
+        if project := self._project or settings.project() or self.login.project:
+            return project
+        why = "No Google Cloud project is chosen. Set `gcp.project` or GOOGLE_PROJECT."
+        raise CloudError("credentials", "NoProject", why)
+
+
+@functools.cache
+def _compute() -> ModuleType:
+    """The import makes so many objects that collecting garbage meanwhile nearly doubles its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module("google.cloud.compute_v1")
+    finally:
+        if collecting:
+            gc.enable()

@@ -1,0 +1,162 @@
+"""The Cloud protocol on Compute Engine."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fleet_provider.clouds.gcp import guest, images, launching, marks, reservations, settings
+from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.catalog import Catalog
+from fleet_provider.clouds.gcp.errors import NotFound
+from fleet_provider.clouds.gcp.fixtures import Fixtures, rules_for, with_current_stamps
+from fleet_provider.clouds.gcp.machines import Machines
+from fleet_provider.clouds.gcp.network import Networks
+from fleet_provider.clouds.gcp.paths import NAME
+from fleet_provider.clouds.gcp.prices import Prices, price_of
+from fleet_provider.clouds.gcp.template import network_tags
+from fleet_provider.clouds.gcp.threads import Memo, each
+from fleet_provider.clouds.protocol import Launch, Site
+from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.planning.holdings import Fixture, Holdings, Machine
+from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import CloudSpec, GcpOptions
+
+
+class GcpCloud:
+    backend: Backend = "gcp"
+    reads_lag = True  # Google does not promise that a list shows what was just made.
+
+    def __init__(self, options: GcpOptions) -> None:
+        self._api = Api(options.project)
+        self._catalog = Catalog(self._api)
+        self._prices = Prices(self._api)
+        self._networks = Networks(self._api)
+        self._fixtures = Fixtures(self._api, options)
+        self._machines = Machines(self._api)
+        self._images = Memo()
+
+    @staticmethod
+    def configured() -> bool:
+        """Whether there is a sign of credentials. Makes no call."""
+        return settings.has_credentials()
+
+    def account(self) -> Account:
+        principal = self._api.login.principal
+        try:
+            self._catalog.zones()  # No call names the caller; this one proves that it reaches the project.
+        except NotFound as error:
+            why = f"{error.message}. Check `gcp.project` or GOOGLE_PROJECT."
+            raise CloudError("credentials", error.code, why) from None
+        return Account(self._api.project, principal)
+
+    def default_region(self) -> str | None:
+        return settings.region()
+
+    def regions(self) -> tuple[str, ...]:
+        return tuple(sorted(self._catalog.zones()))
+
+    def catalog(self, region: str) -> tuple[MachineType, ...]:
+        return tuple(shape.machine for shape in self._catalog.shapes(region))
+
+    def quote(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
+        rates = self._prices.rates(offers[0].region) if offers else {}
+
+        def price(offer: Offer) -> float | None:
+            shape = self._catalog.shape_of(offer) if rates else None
+            return price_of(shape, offer.market, rates) if shape else None
+
+        return tuple(dataclasses.replace(offer, price=price(offer)) for offer in offers)
+
+    def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
+        return reservations.find(self._api, reference, regions)
+
+    def inspect(
+        self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
+    ) -> Site:
+        marks.check_tags(spec.tags)
+        _check_network_tags(spec.gcp)
+        machine = offer.machine
+        warnings = self._networks.wiring(spec, offer).warnings
+        link = image or spec.gcp.image or images.default_for(machine)
+        found = self._images.get(link, lambda: images.resolve(self._api, link))
+        if found.arch not in (None, machine.arch):
+            why = (
+                f"{found.path} is for {found.arch}, and {machine.name} is {machine.arch}. Change `gcp.image`."
+            )
+            raise CloudError("request" if reservation else "not-offered", "WrongArchitecture", why)
+        if machine.gpus and machine.gpus.vendor != "nvidia" and not spec.gcp.image:
+            warnings += (f"The default image has no drivers for {machine.gpus.name}. Set `gcp.image`.",)
+        return Site(found.path, images.disk_size(found, spec.resources.disk.size), warnings=warnings)
+
+    def open_firewall(
+        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[Fixture, ...]:
+        first, extra = self._networks.first(spec.gcp, region), self._networks.extra(spec, region)
+        return self._fixtures.open_firewall(stamp, progress, list(rules_for(stamp.fleet, spec, first, extra)))
+
+    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
+        return self._fixtures.make_group(stamp, offer)
+
+    def launch(self, request: Launch) -> tuple[Machine, ...]:
+        wiring = self._networks.wiring(request.spec, request.offer)
+        return launching.launch(self._api, self._machines, request, wiring)
+
+    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+        """The launch itself gives the address, however many interfaces there are."""
+        return None
+
+    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+        """Of the whole project, whatever `regions` says: that takes no more calls."""
+        if fleet is not None and not marks.FLEET_NAME.fullmatch(fleet):
+            return Holdings()
+        with ThreadPoolExecutor() as pool:
+            machines = pool.submit(self._machines.everywhere, fleet)
+            rules = pool.submit(self._fixtures.rules, fleet)
+            policies = pool.submit(self._fixtures.policies, fleet)
+        fixtures = rules.result() + with_current_stamps(policies.result(), rules.result())
+        return Holdings(machines.result(), fixtures)
+
+    def host_keys(self, machine: Machine) -> tuple[str, ...]:
+        return guest.host_keys(self._api, machine)
+
+    def console(self, machine: Machine) -> str:
+        return guest.console(self._api, machine)
+
+    def report(self, anchor: Fixture, progress: Progress) -> None:
+        self._fixtures.report(anchor, progress)
+
+    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
+        labels = marks.labels_of(stamp)
+        each(lambda machine: self._machines.relabel(machine, labels), holdings.alive)
+        for rule in holdings.fixtures:
+            if rule.kind == "firewall" and not rule.progress:
+                with contextlib.suppress(NotFound):
+                    self._fixtures.restamp(rule, stamp)
+        for anchor in holdings.anchors:
+            self._fixtures.restamp(anchor, stamp)
+
+    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+        marks.check_tags(tags)
+        theirs = [key for key in dropped if not key.startswith(marks.PREFIX)]
+        each(lambda machine: self._machines.relabel(machine, tags, theirs), holdings.alive)
+
+    def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
+        _check_network_tags(spec.gcp)
+        each(lambda one: self._machines.set_network_tags(one, network_tags(one.stamp.fleet, spec)), machines)
+
+    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        reasons = each(self._machines.terminate, machines)
+        return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
+
+    def remove(self, fixture: Fixture) -> None:
+        self._fixtures.remove(fixture)
+
+
+def _check_network_tags(options: GcpOptions) -> None:
+    for tag in options.network_tags:
+        if not re.fullmatch(NAME, tag):
+            why = f"{tag!r} in `gcp.network_tags` must be up to 63 lower-case letters, digits and inner `-`."
+            raise CloudError("request", "InvalidNetworkTag", f"{why} Start it with a letter.")

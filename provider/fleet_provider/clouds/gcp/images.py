@@ -1,0 +1,56 @@
+"""The boot disk: its image and its size."""
+
+import math
+from dataclasses import dataclass
+
+from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.paths import name_of, part_of
+from fleet_provider.planning.capacity import MachineType
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import Range
+
+_PLAIN = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"
+_NVIDIA = (
+    "projects/ubuntu-os-accelerator-images/global/images/family/"
+    "ubuntu-accelerator-2404-{arch}-with-nvidia-580"
+)
+_ARCHITECTURES = {"X86_64": "x86", "ARM64": "arm"}
+_SMALLEST_DISK_GB = 10
+
+
+@dataclass(frozen=True)
+class Image:
+    path: str
+    size_gb: int
+    arch: str | None
+
+
+def default_for(machine: MachineType) -> str:
+    family = _NVIDIA if machine.gpus and machine.gpus.vendor == "nvidia" else _PLAIN
+    return family.format(arch="arm64" if machine.arch == "arm" else "amd64")
+
+
+def resolve(api: Api, link: str) -> Image:
+    """A family becomes its newest image."""
+    project = part_of(link, "projects") or api.project
+    if link.split("/")[-2:-1] == ["family"]:
+        found = api.find("Images.get_from_family", project=project, family=name_of(link))
+    else:
+        found = api.find("Images.get", project=project, image=name_of(link))
+    if found is None:
+        why = (
+            f"Project {project} has no image {link}. Set `gcp.image` to projects/PROJECT/global/images/NAME "
+            "or projects/PROJECT/global/images/family/FAMILY."
+        )
+        raise CloudError("request", "notFound", why)
+    path = f"projects/{project}/global/images/{found.name}"
+    return Image(path, found.disk_size_gb, _ARCHITECTURES.get(found.architecture))
+
+
+def disk_size(image: Image, wanted: Range) -> int:
+    least = max(image.size_gb, _SMALLEST_DISK_GB)
+    size = max(least, math.ceil(wanted.min or 0))
+    if size not in wanted:
+        why = f"{image.path} needs {least} or more whole GB. Widen `resources.disk` from {wanted} GB."
+        raise CloudError("request", "DiskTooSmall", why)
+    return size

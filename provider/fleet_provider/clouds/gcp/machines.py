@@ -1,0 +1,177 @@
+"""The fleet's virtual machines, once they exist."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from fleet_provider.clouds.gcp.api import Api, Request
+from fleet_provider.clouds.gcp.errors import NotFound
+from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, read_labels
+from fleet_provider.clouds.gcp.paths import name_of, region_of
+from fleet_provider.clouds.gcp.reservations import consumed_by
+from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.identity import Stamp
+from fleet_provider.planning.refusals import CloudError
+
+if TYPE_CHECKING:
+    from google.cloud import compute_v1
+
+# TERMINATED means stopped. A status that we do not know is pending: such a machine may cost money.
+_STATES: dict[str, Literal["running", "stopped"]] = {
+    "RUNNING": "running",
+    **dict.fromkeys(
+        ("DEPROVISIONING", "PENDING_STOP", "STOPPED", "STOPPING", "SUSPENDED", "SUSPENDING", "TERMINATED"),
+        "stopped",
+    ),
+}
+_RUNNING_DELETIONS = '(operationType = "delete") AND (status != "DONE")'
+
+
+class Machines:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def everywhere(self, fleet: str | None) -> tuple[Machine, ...]:
+        marked = f'labels.{FLEET_LABEL} = "{fleet}"' if fleet else f"labels.{FLEET_LABEL}:*"
+        return self._read(
+            self._api.everywhere("Instances.aggregated_list", "instances", filter=marked), fleet
+        )
+
+    def in_zone(self, stamp: Stamp, zone: str) -> tuple[Machine, ...]:
+        listed = self._api.items("Instances.list", zone=zone, filter=f'labels.{ID_LABEL} = "{stamp.id}"')
+        return self._read(listed, stamp.fleet)
+
+    def named(self, stamp: Stamp, zone: str, nums: Sequence[int]) -> tuple[Machine, ...]:
+        found = each(
+            lambda num: self._api.find("Instances.get", zone=zone, instance=f"{stamp.fleet}-{num}"), nums
+        )
+        machines = self._read(filter(None, found), stamp.fleet)
+        return tuple(machine for machine in machines if machine.stamp.id == stamp.id)
+
+    def terminate(self, machine: Machine) -> str | None:
+        """Why not, if it could not. Names are used again, so it first looks at whose the name is now."""
+        where = {"zone": machine.zone, "instance": machine.id}
+        try:
+            instance = self._api.get("Instances.get", **where)
+            if instance.labels.get(ID_LABEL) == machine.stamp.id:
+                self._api.start("Instances.delete", **where)
+            elif machine.launched_at in (None, _launched_at(instance)):
+                return str(_not_ours(machine))
+        except NotFound:
+            return None
+        except CloudError as error:
+            return str(error)
+        return None
+
+    def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
+        """The disk goes first, so that a machine with the new labels has no work left."""
+
+        def changed(resource: "compute_v1.Instance | compute_v1.Disk") -> Request | None:
+            wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(
+                labels
+            )
+            body = {"labels": wanted, "label_fingerprint": resource.label_fingerprint}
+            return None if wanted == dict(resource.labels) else body
+
+        def prepare_disk(name: str) -> Request | None:
+            body = changed(self._api.peek("Disks.get", zone=machine.zone, disk=name))
+            return body and {"zone": machine.zone, "resource": name, "zone_set_labels_request_resource": body}
+
+        ids = {machine.stamp.id, labels.get(ID_LABEL, machine.stamp.id)}
+        with contextlib.suppress(NotFound):
+            instance = self._api.get("Instances.get", zone=machine.zone, instance=machine.id)
+            if instance.labels.get(ID_LABEL) not in ids:
+                raise _not_ours(machine)
+            # Any other disk was attached by someone else.
+            if boot := next((name_of(disk.source) for disk in instance.disks if disk.boot), ""):
+                self._api.edit("Disks.set_labels", lambda: prepare_disk(boot))
+        self._edit(machine, ids, "Instances.set_labels", "instances_set_labels_request_resource", changed)
+
+    def set_network_tags(self, machine: Machine, tags: Sequence[str]) -> None:
+        def changed(instance: "compute_v1.Instance") -> Request | None:
+            body = {"items": list(tags), "fingerprint": instance.tags.fingerprint}
+            return None if set(instance.tags.items) == set(tags) else body
+
+        self._edit(machine, {machine.stamp.id}, "Instances.set_tags", "tags_resource", changed)
+
+    def _edit(
+        self,
+        machine: Machine,
+        ids: set[str],
+        method: str,
+        field: str,
+        changed: Callable[["compute_v1.Instance"], Request | None],
+    ) -> None:
+        where = {"zone": machine.zone, "instance": machine.id}
+
+        def prepare() -> Request | None:
+            instance = self._api.peek("Instances.get", **where)
+            if instance.labels.get(ID_LABEL) not in ids:
+                raise _not_ours(machine)
+            body = changed(instance)
+            return body and {**where, field: body}
+
+        with contextlib.suppress(NotFound):
+            self._api.edit(method, prepare)
+
+    def _read(self, instances: Iterable["compute_v1.Instance"], fleet: str | None) -> tuple[Machine, ...]:
+        project = self._api.project
+        ours = [(vm, machine) for vm in instances if (machine := _machine(vm, fleet, project))]
+        ending = self._being_deleted([vm for vm, _ in ours if vm.status == "STOPPING"])
+        machines = (replace(machine, state="ending") if vm.id in ending else machine for vm, machine in ours)
+        return tuple(sorted(machines, key=lambda machine: (machine.stamp.fleet, machine.num)))
+
+    def _being_deleted(self, stopping: Sequence["compute_v1.Instance"]) -> set[int]:
+        """Google shows a stop and a deletion alike; only the operation tells them apart."""
+        deleting = {
+            operation.target_id
+            for zone in {name_of(vm.zone) for vm in stopping}
+            for operation in self._api.items("ZoneOperations.list", zone=zone, filter=_RUNNING_DELETIONS)
+        }
+
+        def gone_meanwhile(vm: "compute_v1.Instance") -> bool:
+            return self._api.find("Instances.get", zone=name_of(vm.zone), instance=vm.name) is None
+
+        others = [vm for vm in stopping if vm.id not in deleting]
+        return deleting | {
+            vm.id for vm, gone in zip(others, each(gone_meanwhile, others), strict=True) if gone
+        }
+
+
+def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
+    stamp = read_labels(instance.labels, fleet)
+    # The console copies labels into a clone, which is its maker's.
+    if stamp is None or not (numbered := re.fullmatch(rf"{stamp.fleet}-([0-9]+)", instance.name)):
+        return None
+    zone = name_of(instance.zone)
+    first = list(instance.network_interfaces[:1])
+    return Machine(
+        backend="gcp",
+        id=instance.name,
+        stamp=stamp,
+        num=int(numbered[1]),
+        region=region_of(zone),
+        zone=zone,
+        machine_type=name_of(instance.machine_type),
+        state=_STATES.get(instance.status, "pending"),
+        state_reason=instance.status_message or ("" if instance.status == "RUNNING" else instance.status),
+        public_ip=next((access.nat_i_p for nic in first for access in nic.access_configs), "") or None,
+        private_ip=next((nic.network_i_p for nic in first), "") or None,
+        spot=instance.scheduling.provisioning_model == "SPOT",
+        reservation=consumed_by(instance, project),
+        placement_group=next(map(name_of, instance.resource_policies), None),
+        launched_at=_launched_at(instance),
+    )
+
+
+def _launched_at(instance: "compute_v1.Instance") -> datetime:
+    return datetime.fromisoformat(instance.creation_timestamp).astimezone(UTC)
+
+
+def _not_ours(machine: Machine) -> CloudError:
+    why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
+    return CloudError("conflict", "ForeignMachine", why)

@@ -1,0 +1,124 @@
+"""Reservations: finding them, and what a launch must repeat to consume one."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from fleet_provider.clouds.gcp import series
+from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.errors import NotFound
+from fleet_provider.clouds.gcp.paths import NAME, PROJECT, name_of, part_of, path_of, region_of
+from fleet_provider.planning.capacity import Reservation, ReservationKind
+from fleet_provider.planning.refusals import CloudError
+
+if TYPE_CHECKING:
+    from google.cloud import compute_v1
+
+_REFERENCE = re.compile(
+    rf"(?:projects/(?P<project>{PROJECT})/(?:zones/(?P<zone>{NAME})/)?reservations/)?(?P<name>{NAME})"
+    rf"(?P<block>/reservationBlocks/{NAME}(?:/reservationSubBlocks/{NAME})?)?"
+)
+_STATES: dict[str, Literal["active", "not-started", "ended"]] = {
+    "READY": "active",
+    "CREATING": "not-started",
+    "DELETING": "ended",
+}
+
+
+def find(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
+    """One for each zone that has the name. One call sees every region, so `regions` only orders them."""
+    if not (wanted := _REFERENCE.fullmatch(path_of(reference))):
+        return ()
+    owner, name = wanted["project"] or api.project, wanted["name"]
+    listed = api.everywhere(
+        "Reservations.aggregated_list", "reservations", project=owner, filter=f'name = "{name}"'
+    )
+    now = datetime.now(UTC)
+    found = [
+        _reservation(each, reference, owner, now)
+        for each in listed
+        if each.name == name and wanted["zone"] in (None, name_of(each.zone))
+    ]
+    rank = {region: position for position, region in enumerate(regions)}
+    return tuple(sorted(found, key=lambda each: (rank.get(each.region, len(rank)), each.zone)))
+
+
+def reread(api: Api, reservation: Reservation) -> "compute_v1.Reservation":
+    owner, name = part_of(reservation.id, "projects"), name_of(reservation.id)
+    try:
+        described: compute_v1.Reservation = api.get(
+            "Reservations.get", project=owner, zone=reservation.zone, reservation=name
+        )
+    except NotFound as error:
+        raise CloudError("reservation", error.code, error.message) from None
+    return described
+
+
+def room_in(described: "compute_v1.Reservation") -> int:
+    booked = described.specific_reservation
+    usable = booked.assured_count if "assured_count" in booked else booked.count
+    return max(usable - booked.in_use_count, 0)
+
+
+def affinity_value(reservation: Reservation, project: str) -> str:
+    """A shared one is named by a path with no zone in it."""
+    owner, name = part_of(reservation.id, "projects"), name_of(reservation.id)
+    wanted = _REFERENCE.fullmatch(path_of(reservation.reference))
+    block = (wanted and wanted["block"]) or ""
+    return f"{name}{block}" if owner == project else f"projects/{owner}/reservations/{name}{block}"
+
+
+def consumed_by(instance: "compute_v1.Instance", project: str) -> str | None:
+    """The `Reservation.id` of what a machine consumes."""
+    zone = name_of(instance.zone)
+    affinity = instance.reservation_affinity
+    specific = affinity.consume_reservation_type == "SPECIFIC_RESERVATION" and affinity.values
+    target = _REFERENCE.fullmatch(affinity.values[0]) if specific else None
+    if consumed := instance.resource_status.reservation_consumption_info.consumed_reservation:
+        owner = part_of(consumed[consumed.find("projects/") :], "projects")
+        if owner is None or owner.isdigit():  # Google may give the project's number for its id.
+            owner = (target and target["project"]) or project
+        return _id(owner, zone, name_of(consumed))
+    # A machine that targets a reservation cannot start anywhere else.
+    if target and instance.status in ("PENDING", "PROVISIONING", "STAGING"):
+        return _id(target["project"] or project, zone, target["name"])
+    return None
+
+
+def _id(owner: str, zone: str, name: str) -> str:
+    return f"projects/{owner}/zones/{zone}/reservations/{name}"
+
+
+def _reservation(
+    described: "compute_v1.Reservation", reference: str, owner: str, now: datetime
+) -> Reservation:
+    zone, shape = name_of(described.zone), described.specific_reservation.instance_properties
+    machine_type = name_of(shape.machine_type)
+    ends_at = (
+        datetime.fromisoformat(described.delete_at_time).astimezone(UTC) if described.delete_at_time else None
+    )
+    kind: ReservationKind = "gcp-specific" if described.specific_reservation_required else "gcp-automatic"
+    if described.deployment_type == "DENSE":
+        kind = "gcp-dense"
+    attached = shape.guest_accelerators if series.takes_attached_gpus(machine_type) else ()
+    gpus = (series.accelerators(name_of(each.accelerator_type), each.accelerator_count) for each in attached)
+    # Without a machine type it is an aggregate reservation, which is for TPUs.
+    state = _STATES.get(described.status) if machine_type else None
+    return Reservation(
+        backend="gcp",
+        reference=reference,
+        id=_id(owner, zone, described.name),
+        kind=kind,
+        state="ended" if ends_at and ends_at <= now else state or "unusable",
+        cloud_state=described.status,
+        region=region_of(zone),
+        zone=zone,
+        machine_type=machine_type,
+        total=described.specific_reservation.count,
+        available=room_in(described),
+        attached_gpus=next(gpus, None),
+        placement_group=next(map(name_of, described.resource_policies.values()), None),
+        ends_at=ends_at,
+        reclaimed_at=ends_at if kind == "gcp-dense" else None,
+    )

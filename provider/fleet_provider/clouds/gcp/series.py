@@ -1,0 +1,104 @@
+"""What the API does not say about a machine type or a GPU.
+
+The tables list the exceptions, which are old, so a series released tomorrow gets the newest rules.
+"""
+
+import re
+from dataclasses import dataclass
+
+from fleet_provider.planning.capacity import Accelerators
+
+_VIRTIO = frozenset({"a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2d"})
+_PERSISTENT_DISK = _VIRTIO | {"a3", "c3", "c3d", "m3", "t2a", "z3"}
+_NO_COMPACT_POLICY = frozenset(
+    {"c4a", "e2", "f1", "g1", "m1", "m2", "m3", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "z3"}
+)
+_NO_SPOT = frozenset({"a4x", "h3", "m2", "x4"})
+_NO_LIVE_MIGRATION = frozenset({"h3", "h4d"})
+
+_GPU_MEMORY_GB = {
+    "A100": 40,
+    "B200": 180,
+    "GB200": 186,
+    "L4": 24,
+    "P100": 16,
+    "P4": 8,
+    "RTXPRO6000": 96,
+    "T4": 16,
+    "V100": 16,
+}
+
+ATTACHABLE: dict[str, dict[int, int]] = {
+    "nvidia-tesla-p100": {1: 16, 2: 32, 4: 64},
+    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
+    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
+    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
+}
+"""The GPUs that N1 takes: the most CPUs for each count."""
+
+
+@dataclass(frozen=True)
+class Fabric:
+    name: str
+    extra_networks: int
+    rdma_nics: int = 0
+
+
+FABRICS = {
+    "a3-highgpu-8g": Fabric("GPUDirect-TCPX", 4),
+    "a3-edgegpu-8g": Fabric("GPUDirect-TCPX", 4),
+    "a3-megagpu-8g": Fabric("GPUDirect-TCPXO", 8),
+    "a3-ultragpu-8g": Fabric("RoCE", 1, 8),
+    "a4-highgpu-8g": Fabric("RoCE", 1, 8),
+}
+
+
+def series_of(machine_type: str) -> str:
+    return machine_type.partition("-")[0]
+
+
+def takes_attached_gpus(machine_type: str) -> bool:
+    return series_of(machine_type) == "n1"
+
+
+def can_cluster(machine_type: str) -> bool:
+    return series_of(machine_type) not in _NO_COMPACT_POLICY
+
+
+def can_spot(machine_type: str) -> bool:
+    return series_of(machine_type) not in _NO_SPOT and not _is_metal(machine_type)
+
+
+def can_migrate(machine_type: str) -> bool:
+    return series_of(machine_type) not in _NO_LIVE_MIGRATION and not _is_metal(machine_type)
+
+
+def disk_type(machine_type: str) -> str:
+    newer = machine_type.startswith("a3-ultragpu") or _is_metal(machine_type)
+    return (
+        "pd-balanced" if series_of(machine_type) in _PERSISTENT_DISK and not newer else "hyperdisk-balanced"
+    )
+
+
+def nic_type(machine_type: str) -> str | None:
+    """None leaves the choice to the image."""
+    if _is_metal(machine_type):
+        return "IDPF"
+    return None if series_of(machine_type) in _VIRTIO else "GVNIC"
+
+
+def accelerators(accelerator_type: str, count: int) -> Accelerators:
+    """From a name such as nvidia-h100-mega-80gb. Those without a vendor are Google's TPUs."""
+    words = accelerator_type.split("-")
+    vendor = words.pop(0) if words[0] in ("nvidia", "amd") else "google"
+    sizes = [word for word in words if re.fullmatch(r"[0-9]+gb", word)]
+    name = "".join(word for word in words if word not in ("tesla", "mega", *sizes)).upper()
+    return Accelerators(vendor, name, count, int(sizes[0][:-2]) if sizes else _GPU_MEMORY_GB.get(name))
+
+
+def attached_type(gpus: Accelerators) -> str:
+    return f"nvidia-tesla-{gpus.name.lower()}"
+
+
+def _is_metal(machine_type: str) -> bool:
+    return machine_type.endswith("-metal")
