@@ -59,6 +59,8 @@ def test_variables_and_tags_keep_their_letters(save, text):
         ("nodes: 1\nname: {{ name }}", 2, "quotes"),
         ("nodes: 1\nname: !Ref name", 2, "tags"),
         ("nodes: 1\nname: \x07", 2, "character"),
+        ("name:\xa0lab\nnodes: 1", 2, "line 1 has a no-break space"),
+        ("```yaml\nnodes: 1\n```", 1, "Markdown fence"),
         ("- nodes: 1", 1, "mapping"),
         ("# nothing", None, "empty"),
         (b"nodes: 1\n# caf\xe9", 2, "UTF-8"),

@@ -29,6 +29,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PASTING_FAULTS = {
+    r"^```": "remove the Markdown fence on line {}",
+    r"^ *\t": "indent line {} with spaces, not tabs",
+    r"(^ *|[:-])\xa0": "line {} has a no-break space, so type a plain one",
+}
 
 
 @dataclass(frozen=True)
@@ -113,9 +118,14 @@ def _refuse_syntax(error: yaml.MarkedYAMLError, source: str) -> NoReturn:
         _refuse(TOO_DEEP, line)
     if error.context_mark and error.context_mark.line + 1 != line:
         cause += f" (in what starts on line {error.context_mark.line + 1})"
-    has_tabs = re.search(r"^ *\t", source, re.MULTILINE)
-    remedy = "indent with spaces, not tabs" if has_tabs else "check the indentation and the quotes"
-    _refuse(f"is not valid YAML: {cause}; {remedy}", line)
+    _refuse(f"is not valid YAML: {cause}; {_remedy(source)}", line)
+
+
+def _remedy(source: str) -> str:
+    for pattern, remedy in _PASTING_FAULTS.items():
+        if found := re.search(pattern, source, re.MULTILINE):
+            return remedy.format(source.count("\n", 0, found.start()) + 1)
+    return "check the indentation and the quotes"
 
 
 def _scan(source: str) -> None:
