@@ -1,5 +1,6 @@
 """Whether VMs may start: reservations, then the zone's capacity, then quotas."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from fleet_sandbox.gcp import quotas
@@ -25,9 +26,10 @@ def admit(context: Context, vm: Instance, wanted: int, minimum: int) -> Admissio
         slots = (slots + [None] * (wanted if room is None else room))[:wanted]
     refusal = refusal or pool_exhausted(vm.project, vm.zone)
     newcomers = [replace(vm, consumed_reservation=slot) for slot in slots]
-    while newcomers and (excess := quotas.find_excess(state, newcomers)):
-        if len(newcomers) <= minimum:
-            return Admission([], excess)
-        refusal = excess
-        newcomers.pop()
-    return Admission(slots[: len(newcomers)], refusal)
+    within_quota = bisect_left(
+        range(len(newcomers)), True, key=lambda last: bool(quotas.find_excess(state, newcomers[: last + 1]))
+    )
+    if within_quota < len(newcomers) and (excess := quotas.find_excess(state, newcomers)):
+        # Quota is checked up front: a gang that cannot fit starts no VM at all.
+        return Admission(slots[:within_quota] if within_quota >= minimum else [], excess)
+    return Admission(slots, refusal)

@@ -10,9 +10,10 @@ from fleet_sandbox.gcp.world import Image, MachineType
 
 
 def get_project(context: Context) -> Json:
+    number = number_for(context.project) % 10**12
     return {
         **identity("project", f"projects/{context.project}"),
-        "defaultServiceAccount": f"{number_for(context.project) % 10**12}-compute@developer.gserviceaccount.com",
+        "defaultServiceAccount": f"{number}-compute@developer.gserviceaccount.com",
         "commonInstanceMetadata": {"kind": "compute#metadata"},
         "quotas": quotas.describe(context.state, context.project, None),
     }

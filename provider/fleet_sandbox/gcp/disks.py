@@ -78,7 +78,7 @@ def _read_disk(context: Context, disk: Json, field: str, machine: MachineType) -
     smallest = image.size_gb if image else 10
     size = int(parameters.get("diskSizeGb", smallest))
     if not smallest <= size <= _MAX_GB:
-        why = f"Requested disk size cannot be smaller than the image size ({smallest} GB), or above {_MAX_GB} GB."
+        why = f"A disk cannot be smaller than the image size ({smallest} GB), or above {_MAX_GB} GB."
         raise invalid(f"{field}.diskSizeGb", size, why)
     labels = check_labels(parameters.get("labels", {}), f"{field}.labels")
     return Disk(

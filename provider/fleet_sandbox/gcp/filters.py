@@ -10,7 +10,8 @@ Test = Callable[[Json], bool]
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<word>AND\b|OR\b|[()])
-      | (?P<field>[\w.-]+)(?P<operator>\s*(?:!=|=|:)|\s+(?:eq|ne)\s)\s*(?P<value>"[^"]*"|'[^']*'|[^\s()"']+))""",
+      | (?P<field>[\w.-]+)(?P<operator>\s*(?:!=|=|:)|\s+(?:eq|ne)\s)
+        \s*(?P<value>"[^"]*"|'[^']*'|[^\s()"']+))""",
     re.VERBOSE,
 )
 

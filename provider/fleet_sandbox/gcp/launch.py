@@ -34,7 +34,11 @@ def bulk_insert(context: Context) -> Operation:
             context.fault.code, context.fault.message or "The instance was preempted while starting."
         )
         admission = Admission(admission.slots[:-1], killed)
-    made = [_create(context.state, template, *pair) for pair in zip(names, admission.slots, strict=False)]
+    pools = [free_addresses(context.state, nic.subnetwork, len(admission.slots)) for nic in template.nics]
+    made = [
+        _create(context.state, template, names[index], slot, [pool[index] for pool in pools])
+        for index, slot in enumerate(admission.slots)
+    ]
     return _begin_operations(context, names, made, minimum, admission.refusal)
 
 
@@ -113,10 +117,12 @@ def _within_subnets(state: State, template: Instance, admission: Admission) -> A
     return admission
 
 
-def _create(state: State, template: Instance, name: str, reservation: str | None) -> Instance:
+def _create(
+    state: State, template: Instance, name: str, reservation: str | None, addresses: list[str]
+) -> Instance:
     vm = replace(deepcopy(template), name=name, id=next(state.ids), created=timestamp())
     vm.consumed_reservation = reservation
-    vm.nics = [replace(nic, ip=free_addresses(state, nic.subnetwork, 1)[0]) for nic in vm.nics]
+    vm.nics = [replace(nic, ip=ip) for nic, ip in zip(vm.nics, addresses, strict=True)]
     for index, disk in enumerate(vm.disks):
         if not disk.is_scratch:
             disk.path = _disk_path(vm, index)

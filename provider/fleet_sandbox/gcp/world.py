@@ -199,7 +199,7 @@ def _catalogue() -> _Catalogue:
 
 
 class GcpWorld(_Part):
-    """`machine_types`, `accelerators`, `images` and `quotas` add to the catalogue; the rest replace defaults."""
+    """`machine_types`, `accelerators`, `images` and `quotas` add to the defaults; other keys replace."""
 
     projects: tuple[str, ...] = Field(("team-a", "team-b", "central"), min_length=1)
     callers: dict[str, Caller] = Field(_CALLERS, description="By bearer token.")
