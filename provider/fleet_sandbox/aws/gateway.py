@@ -103,6 +103,7 @@ class Gateway:
         enabled = [region.name for region in self._state.world.regions if region.enabled]
         served = {"pricing": _PRICING_REGIONS, "sts": ("us-east-1", *enabled)}.get(service, tuple(enabled))
         if signature.region not in served:
-            message = f"{service} is not available to this account in {signature.region}; use one of {', '.join(sorted(set(served)))}"
+            choices = ", ".join(sorted(set(served)))
+            message = f"{service} is not available in {signature.region}; use one of {choices}"
             raise _refusal(service, "unknown-key", message)
         return caller

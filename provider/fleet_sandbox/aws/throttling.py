@@ -18,10 +18,8 @@ class Buckets:
         self._levels: dict[tuple[object, ...], tuple[float, float]] = {}
 
     def admit(self, account: str, region: str, action: str, request: Document) -> bool:
-        if is_mutating(action):
-            limit = _REQUESTS.get(action, (50, 5))
-        else:
-            limit = (100, 20) if request else (50, 10)
+        reading = (100, 20) if request else (50, 10)
+        limit = _REQUESTS.get(action, (50, 5)) if is_mutating(action) else reading
         if not self._take((account, region, action), limit, 1):
             return False
         count = request.get("MaxCount", len(request.get("InstanceIds", [])))

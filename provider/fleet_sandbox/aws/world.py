@@ -244,6 +244,9 @@ class AwsWorld(Model):
         entries: tuple[Reservation | Capacity, ...] = (*self.reservations, *self.capacity)
         for entry in entries:
             self.check(entry)
+        ids = [reservation.id for reservation in self.reservations]
+        if twice := [each for each in ids if ids.count(each) > 1]:
+            raise ValueError(f"{twice[0]} is in `reservations` twice")
         for vpc in self.vpcs:
             self._check_accounts(vpc.account)
             if vpc.region not in {region.name for region in self.regions}:

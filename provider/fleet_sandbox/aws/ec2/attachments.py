@@ -19,7 +19,8 @@ def interface_requests(request: Document) -> list[Document]:
         ]
     if "SubnetId" in request or "SecurityGroupIds" in request:
         raise conflict(
-            "Network interfaces and an instance-level subnet ID or security groups may not be specified on the same request"
+            "Network interfaces and an instance-level subnet ID or security groups may not be "
+            "specified on the same request"
         )
     if any("DeviceIndex" not in entry for entry in request["NetworkInterfaces"]):
         raise missing("NetworkInterface.DeviceIndex")
@@ -59,7 +60,8 @@ def wants_public_ip(wanted: list[Document], home: Subnet) -> bool:
         return bool(wanted[0].get("AssociatePublicIpAddress", home.public_ips))
     if any(entry.get("AssociatePublicIpAddress") for entry in wanted):
         raise conflict(
-            "The associatePublicIPAddress parameter cannot be specified when launching with multiple network interfaces."
+            "The associatePublicIPAddress parameter cannot be specified when launching with multiple "
+            "network interfaces."
         )
     return False
 
@@ -104,7 +106,8 @@ def disks(request: Document, image: Image) -> list[Disk]:
     if root["VolumeSize"] < image.size_gb:
         raise AwsError(
             "InvalidBlockDeviceMapping",
-            f"Volume of size {root['VolumeSize']}GB is smaller than the image's snapshot, expect size >= {image.size_gb}GB",
+            f"Volume of size {root['VolumeSize']}GB is smaller than the image's snapshot, expect size "
+            f">= {image.size_gb}GB",
         )
     return [_disk(device, ebs) for device, ebs in {image.root_device: root, **wanted}.items()]
 

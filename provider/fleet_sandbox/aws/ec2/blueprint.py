@@ -34,7 +34,8 @@ def blueprint(context: Context, request: Document) -> Instance:
         raise invalid(f"Invalid value '{request.get('InstanceType')}' for InstanceType.")
     if machine.architecture != image.architecture:
         raise invalid(
-            f"The architecture '{machine.architecture}' of the specified instance type does not match the architecture '{image.architecture}' of the specified AMI."
+            f"The architecture '{machine.architecture}' of the specified instance type does not match "
+            f"the architecture '{image.architecture}' of the specified AMI."
         )
     wanted = attachments.interface_requests(request)
     group = _group(context, request.get("Placement", {}), machine)
@@ -110,7 +111,8 @@ def _subnet(
     if zone not in offered:
         raise AwsError(
             "Unsupported",
-            f"Your requested instance type ({machine.name}) is not supported in your requested Availability Zone ({scope.zones[zone]}).",
+            f"Your requested instance type ({machine.name}) is not supported in your requested "
+            f"Availability Zone ({scope.zones[zone]}).",
         )
     if subnet_id := attachments.interface_requests(request)[0].get("SubnetId"):
         return scope.subnets[subnet_id]
@@ -193,6 +195,7 @@ def _profile(scope: Scope, wanted: Document) -> str | None:
     arn: str = wanted.get("Arn") or prefix + wanted.get("Name", "")
     if arn not in [prefix + name for name in scope.account.instance_profiles]:
         raise invalid(
-            f"Value ({wanted.get('Name', arn)}) for parameter iamInstanceProfile is invalid. Invalid IAM Instance Profile"
+            f"Value ({wanted.get('Name', arn)}) for parameter iamInstanceProfile is invalid. Invalid "
+            "IAM Instance Profile"
         )
     return arn

@@ -5,7 +5,7 @@ import re
 from fleet_sandbox.aws.actions import Context
 from fleet_sandbox.aws.ec2.reservations import usable_by
 from fleet_sandbox.aws.errors import AwsError
-from fleet_sandbox.aws.resources import Instance
+from fleet_sandbox.aws.resources import Booking, Instance
 from fleet_sandbox.aws.state import State
 
 # Family: its vCPU quota, on demand and as spot.
@@ -25,11 +25,13 @@ def allot(context: Context, instance: Instance, least: int, most: int) -> list[s
     bookings, may_spill = usable_by(context, instance)
     shortage = AwsError(
         "InsufficientInstanceCapacity",
-        f"We currently do not have sufficient {instance.type} capacity in the Availability Zone you requested ({instance.zone}).",
+        f"We currently do not have sufficient {instance.type} capacity in the Availability Zone you "
+        f"requested ({instance.zone}).",
     )
     over_quota = AwsError(
         "MaxSpotInstanceCountExceeded" if spot else "VcpuLimitExceeded",
-        f"You have requested more vCPU capacity than your current vCPU limit allows for the bucket of {instance.type}.",
+        "You have requested more vCPU capacity than your current vCPU limit allows for the bucket of "
+        f"{instance.type}.",
     )
     context.fail_on("no-capacity", shortage)
     context.fail_on("no-quota", over_quota)
@@ -46,12 +48,16 @@ def allot(context: Context, instance: Instance, least: int, most: int) -> list[s
     elif len(places) < least:
         raise AwsError(
             "ReservationCapacityExceeded",
-            "The requested reservation does not have sufficient compatible and available capacity for this request.",
+            "The requested reservation does not have sufficient compatible and available capacity "
+            "for this request.",
         )
-    elif state.world.switches.own_group_strands_reservation and instance.placement_group:
-        if not any(booking.group for booking in bookings):
-            raise shortage
+    elif state.world.switches.own_group_strands_reservation and _in_foreign_group(instance, bookings):
+        raise shortage
     return places[:most]
+
+
+def _in_foreign_group(instance: Instance, bookings: list[Booking]) -> bool:
+    return instance.placement_group is not None and not any(booking.group for booking in bookings)
 
 
 def _quota_code(instance_type: str, spot: bool) -> str:

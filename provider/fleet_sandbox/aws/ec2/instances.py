@@ -175,7 +175,8 @@ def modify_instance(context: Context, request: Document) -> Document:
     if len(instance.interfaces) > 1:
         raise AwsError(
             "InvalidInstanceID",
-            f"There are multiple interfaces attached to instance '{instance.id}'. Please specify an interface ID for the operation instead.",
+            f"There are multiple interfaces attached to instance '{instance.id}'. Please specify an "
+            "interface ID for the operation instead.",
         )
     return _set_groups(context, instance, instance.interfaces[0], request)
 

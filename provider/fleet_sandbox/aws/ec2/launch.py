@@ -55,7 +55,8 @@ def _replay(context: Context, request: Document, first: Document, launched: list
     if request != first:
         raise AwsError(
             "IdempotentParameterMismatch",
-            "Arguments on this idempotent request are inconsistent with arguments used in previous request(s).",
+            "Arguments on this idempotent request are inconsistent with arguments used in previous "
+            "request(s).",
         )
     gone = any(instance.state == "terminated" for instance in launched)
     if gone and context.state.world.switches.terminated_replay == "error":
@@ -99,7 +100,8 @@ def _addressable(scope: Scope, model: Instance, least: int) -> int:
     if count < least:
         raise AwsError(
             "InsufficientFreeAddressesInSubnet",
-            f"There are not enough free addresses in subnet '{subnet}' to satisfy the requested number of instances.",
+            f"There are not enough free addresses in subnet '{subnet}' to satisfy the requested "
+            "number of instances.",
         )
     return count
 

@@ -43,7 +43,8 @@ def terminate(context: Context, request: Document) -> Document:
     if protected:
         raise AwsError(
             "OperationNotPermitted",
-            f"The instance '{protected[0].id}' may not be terminated. Modify its 'disableApiTermination' instance attribute and try again.",
+            f"The instance '{protected[0].id}' may not be terminated. Modify its "
+            "'disableApiTermination' instance attribute and try again.",
         )
     return {"TerminatingInstances": changes}
 
@@ -54,7 +55,8 @@ def stop(context: Context, request: Document) -> Document:
     if spot := [instance.id for instance in instances if instance.lifecycle == "spot"]:
         raise AwsError(
             "UnsupportedOperation",
-            f"You can't stop the Spot Instance '{spot[0]}' because it is associated with a one-time Spot Instance request.",
+            f"You can't stop the Spot Instance '{spot[0]}' because it is associated with a one-time "
+            "Spot Instance request.",
         )
     return {
         "StoppingInstances": _change(instances, lambda i: machines.stop(context.state, i, machines.BY_USER))

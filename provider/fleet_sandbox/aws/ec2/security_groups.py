@@ -30,7 +30,8 @@ _PEERS: dict[Literal["ipv4", "ipv6", "group"], tuple[str, str]] = {
 }
 _RULES = "GroupId " + under(
     "IpPermissions",
-    "IpProtocol FromPort ToPort IpRanges.CidrIp IpRanges.Description Ipv6Ranges.CidrIpv6 Ipv6Ranges.Description "
+    "IpProtocol FromPort ToPort IpRanges.CidrIp IpRanges.Description Ipv6Ranges.CidrIpv6 "
+    "Ipv6Ranges.Description "
     "UserIdGroupPairs.GroupId UserIdGroupPairs.UserId UserIdGroupPairs.Description",
 )
 

@@ -12,6 +12,8 @@ from fleet_sandbox.aws.wire.models import SERVICES, protocol, service_model
 from fleet_sandbox.http import Request
 
 _CREDENTIAL = re.compile(r"Credential=([^/]+)/\d{8}/([^/]*)/([^/]+)/aws4_request")
+# Worlds add instance types, and the model lists only some account attributes: their actions judge those.
+_OPEN_ENUMS = ("InstanceType", "AccountAttributeName")
 _SCALARS: dict[str, Any] = {
     "integer": int,
     "long": int,
@@ -112,8 +114,7 @@ def _value(shape: Any, node: dict[str, Any], path: str, ec2: bool) -> Any:
     if node.keys() != {""}:
         raise unmodelled(f"members of {path}")
     text = node[""]
-    # Worlds add instance types, so the catalogue judges those.
-    if getattr(shape, "enum", None) and shape.name != "InstanceType" and text not in shape.enum:
+    if getattr(shape, "enum", None) and shape.name not in _OPEN_ENUMS and text not in shape.enum:
         raise invalid(f"Invalid value '{text}' for {path}")
     try:
         return _SCALARS.get(shape.type_name, str)(text)
