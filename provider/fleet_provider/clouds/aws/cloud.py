@@ -18,6 +18,7 @@ from fleet_provider.clouds.aws import (
 )
 from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.firewall import Firewalls
+from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
@@ -103,7 +104,7 @@ class AwsCloud:
         return inventory.find(self._api, regions, fleet)
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
-        return instances.host_keys_in(self.console(machine))
+        return host_keys_in(self.console(machine))
 
     def console(self, machine: Machine) -> str:
         return instances.console(self._api, machine)

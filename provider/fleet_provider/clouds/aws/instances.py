@@ -1,6 +1,5 @@
 """Instances: reading, launching and ending them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeVar
@@ -24,8 +23,6 @@ _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] 
     "shutting-down": "ending",
     "terminated": "ended",
 }
-_KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
-_KEY = re.compile(r"\b(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) (AAAA[A-Za-z0-9+/]+={0,2})(?=\s)")
 
 
 def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
@@ -140,12 +137,6 @@ def console(api: Api, of: Machine) -> str:
         if error.kind not in ("request", "not-offered"):
             raise
         return read()  # Only Nitro machines serve their latest output.
-
-
-def host_keys_in(output: str) -> tuple[str, ...]:
-    """From the last whole block that cloud-init printed; other lines may fall in between its own."""
-    blocks = _KEY_BLOCK.findall(output)
-    return tuple(dict.fromkeys(" ".join(key) for key in _KEY.findall(blocks[-1]))) if blocks else ()
 
 
 def _terminate(api: Api, region: str, ids: list[str]) -> dict[str, str]:
