@@ -1,5 +1,6 @@
 """The one place from which AWS is called: credentials, clients, retries and paging."""
 
+import os
 import re
 import threading
 import time
@@ -114,7 +115,8 @@ class Api:
             return True  # Broken credentials are to be reported, not passed over.
 
     def default_region(self) -> str | None:
-        return self._own_session().region_name or None
+        # AWS's other SDKs and its command read AWS_REGION first; botocore does not read it.
+        return os.environ.get("AWS_REGION") or self._own_session().region_name or None
 
     @property
     def home(self) -> str:

@@ -1,0 +1,321 @@
+"""What the Cloud protocol promises, asked of every adapter through its real SDK."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import AwsOptions, GcpOptions
+from tests.clouds import OTHER, STAMP, STARTED, Driver, eventually, refusal, spec_with
+
+NEIGHBOUR = Stamp("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
+FINISHED = Progress(finished=True, beat=1_700_000_900, applied="ffffffffffffffff", login=STARTED.login)
+ACCOUNTS = {"aws": "111111111111", "gcp": "team-a"}
+RESERVED = {"aws": "cr-0aaaaaaaaaaaaaaa1", "gcp": "h100-plain"}
+UNKNOWN_RESERVATION = {"aws": "cr-0fffffffffffffff0", "gcp": "no-such-reservation"}
+MISSING_IMAGE = {"aws": "ami-0fffffffffffffff0", "gcp": "projects/team-a/global/images/no-such-image"}
+
+
+def new_driver(backend):
+    if backend == "aws":
+        from fleet_provider.clouds.aws import AwsCloud
+
+        return Driver(AwsCloud(AwsOptions()), "us-east-1", "us-east-1a", "g6.xlarge")
+    from fleet_provider.clouds.gcp import GcpCloud
+
+    return Driver(GcpCloud(GcpOptions()), "us-central1", "us-central1-a", "g2-standard-8")
+
+
+@pytest.fixture(params=["aws", "gcp"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def driver(backend, sandbox):
+    return new_driver(backend)
+
+
+@pytest.fixture
+def cloud(driver):
+    return driver.cloud
+
+
+@pytest.fixture
+def simulated(backend, sandbox):
+    return getattr(sandbox, backend)
+
+
+def identity(stamp):
+    """The owner's text may be lost where a cloud has no room for it."""
+    return stamp.fleet, stamp.id, stamp.owner_key
+
+
+def stamps(holdings):
+    return {identity(held.stamp) for held in (*holdings.machines, *holdings.fixtures)}
+
+
+def test_it_knows_its_credentials_and_region_without_a_call(driver, cloud, backend, sandbox):
+    assert (cloud.backend, cloud.configured(), cloud.default_region()) == (backend, True, driver.region)
+    assert sandbox.faults.calls == []
+    assert cloud.account().id == ACCOUNTS[backend]
+    assert driver.region in cloud.regions()
+
+
+def test_missing_credentials_are_an_error_with_a_remedy(backend, sandbox, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "GOOGLE_OAUTH_ACCESS_TOKEN"):
+        monkeypatch.delenv(name)
+    cloud = new_driver(backend).cloud
+    error = refusal(cloud.account)
+    assert not cloud.configured()
+    assert error.kind == "credentials"
+    assert "login" in error.message
+
+
+def test_the_catalog_is_whole_despite_paging_and_then_comes_from_disk(driver, backend, sandbox):
+    sandbox.faults.add(effect="page")
+    machine = driver.offer().machine
+    assert (machine.gpus.vendor, machine.gpus.name, machine.gpus.count) == ("nvidia", "L4", 1)
+    assert (machine.gpus.memory_gb, machine.arch, machine.can_spot) == (24, "x86", True)
+    assert driver.zone in machine.zones
+
+    again = new_driver(backend)
+    again.cloud.account()
+    calls = len(sandbox.faults.calls)
+    assert again.cloud.catalog(driver.region) == driver.cloud.catalog(driver.region)
+    assert len(sandbox.faults.calls) == calls
+
+
+def test_a_denied_price_is_unknown_until_it_can_be_had(driver, cloud, backend, sandbox):
+    offers = (driver.offer(), driver.offer(market="spot"))
+    sandbox.faults.add(effect="deny")
+    assert cloud.quote(offers) == offers
+
+    sandbox.faults.clear()
+    on_demand, spot = new_driver(backend).cloud.quote(offers)
+    assert 0 < spot.price < on_demand.price < 2
+    assert (replace(on_demand, price=None), replace(spot, price=None)) == offers
+
+
+def test_an_unknown_reservation_is_nothing_but_a_denied_one_is_an_error(driver, cloud, backend, sandbox):
+    assert cloud.reservations(UNKNOWN_RESERVATION[backend], [driver.region]) == ()
+    sandbox.faults.add(effect="deny")
+    assert refusal(cloud.reservations, RESERVED[backend], [driver.region]).could_not_ask
+
+
+def test_a_reserved_launch_shows_what_it_consumed_and_never_falls_back(driver, backend, simulated):
+    reservation = driver.reservation(RESERVED[backend])
+    assert (reservation.state, reservation.total, reservation.available) == ("active", 4, 4)
+    machines = driver.run((0, 1), reservation=reservation)
+    assert [machine.reservation for machine in machines] == [reservation.id] * 2
+    assert driver.reservation(RESERVED[backend]).available == 2
+
+    too_many = driver.request((2, 3, 4), reservation=reservation)
+    assert refusal(driver.cloud.launch, too_many).kind == "reservation"
+    assert len(simulated.instances()) == 2
+
+
+def test_inspect_changes_nothing_and_can_pin_its_image(driver, cloud, sandbox):
+    spec = spec_with(resources={"disk": "300GB..500GB"})
+    site = cloud.inspect(spec, driver.offer(), None, None)
+    assert (site.disk_gb, site.address_room) == (300, None)
+    assert not re.search("latest|family", site.image)
+    assert cloud.inspect(spec, driver.offer(), None, site.image).image == site.image
+    assert not [call for call in sandbox.faults.calls if call.mutating]
+
+
+def test_inspect_refuses_a_missing_image_and_a_disk_too_small_for_it(driver, cloud, backend):
+    for fields in ({backend: {"image": MISSING_IMAGE[backend]}}, {"resources": {"disk": "1GB..2GB"}}):
+        assert refusal(cloud.inspect, spec_with(**fields), driver.offer(), None, None).kind == "request"
+
+
+def test_progress_is_written_on_a_new_anchor_and_then_only_by_report(driver, cloud):
+    anchor, *others = driver.open()
+    assert (anchor.kind, anchor.progress, anchor.stamp) == ("firewall", STARTED, STAMP)
+    assert not any(fixture.progress for fixture in others)
+    assert driver.open(progress=FINISHED)[0].progress == STARTED
+
+    cloud.report(anchor, FINISHED)
+    assert [(found.id, found.progress) for found in driver.held().anchors] == [(anchor.id, FINISHED)]
+
+
+def test_of_two_creates_that_race_for_a_name_one_gets_a_conflict(backend, sandbox):
+    def open_as(stamp):
+        try:
+            return new_driver(backend).open(stamp=stamp)[0].stamp.id
+        except CloudError as error:
+            return error.kind
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(open_as, (STAMP, OTHER)))
+    assert results in ([STAMP.id, "conflict"], ["conflict", OTHER.id])
+    assert len(new_driver(backend).held().stamps) == 1
+
+
+def test_a_fleet_is_launched_found_and_removed_without_a_trace(driver, cloud, backend, sandbox):
+    machines = driver.run((1, 2, 7))
+    assert [machine.num for machine in machines] == [1, 2, 7]
+    for machine in machines:
+        assert (machine.backend, machine.region, machine.zone) == (backend, driver.region, driver.zone)
+        assert (machine.machine_type, machine.spot) == (driver.machine_type, False)
+        assert machine.public_ip and machine.private_ip and machine.launched_at.tzinfo
+    assert stamps(driver.held()) == {identity(STAMP)}
+    assert cloud.expose(machines[0], spec_with()) is None
+
+    fixtures = driver.held().fixtures
+    driver.destroy()
+    assert not driver.held()
+    assert sandbox.leftovers() == []
+
+    assert cloud.terminate(machines) == {}
+    for fixture in fixtures:
+        cloud.remove(fixture)
+
+
+def test_spot_and_private_machines_say_so(driver, backend):
+    spec = spec_with(**{backend: {"public_ips": False}})
+    (machine,) = driver.run(spec=spec, offer=driver.offer(market="spot"))
+    assert (machine.spot, machine.public_ip) == (True, None)
+
+
+def test_sending_a_launch_again_launches_nothing_more(driver, cloud, simulated):
+    request = driver.request((0, 1))
+    first, second = cloud.launch(request), cloud.launch(request)
+    assert {(machine.num, machine.id) for machine in first} == {(m.num, m.id) for m in second}
+    assert len(first) == len(simulated.instances()) == 2
+
+
+@pytest.mark.parametrize("effect", ["lose-reply", "error-after", "throttle"])
+def test_a_write_with_no_clear_answer_is_done_once(driver, cloud, simulated, sandbox, effect):
+    def once(write, *arguments):
+        sandbox.faults.add(effect=effect, mutating=True, times=1)
+        result = write(*arguments)
+        assert sandbox.faults.armed == []
+        return result
+
+    once(driver.open)
+    group = once(cloud.make_group, STAMP, spec_with(), driver.offer())
+    machines = once(cloud.launch, driver.request((0, 1)))
+    assert sorted(machine.num for machine in machines) == [0, 1]
+    assert (len(simulated.instances()), len(driver.held().anchors)) == (2, 1)
+    assert once(cloud.terminate, machines) == {}
+    once(cloud.remove, group)
+    driver.destroy()
+    assert sandbox.leftovers() == []
+
+
+def test_a_launch_gets_at_least_its_minimum_or_nothing(driver, cloud, backend, simulated):
+    kind = "instance_type" if backend == "aws" else "machine_type"
+    simulated.set_capacity(zone=driver.zone, count=2, **{kind: driver.machine_type})
+    assert refusal(cloud.launch, driver.request((4, 5, 6))).kind == "capacity"
+    assert simulated.instances() == []
+
+    machines = cloud.launch(driver.request((4, 5, 6), at_least=1))
+    assert len({machine.num for machine in machines} & {4, 5, 6}) == len(simulated.instances()) == 2
+
+
+@pytest.mark.parametrize(
+    ("effect", "kinds"),
+    [("no-capacity", {"capacity"}), ("no-quota", {"quota"}), ("deny", {"permission", "credentials"})],
+)
+def test_a_refused_launch_says_what_to_do_next_in_the_clouds_own_words(driver, sandbox, effect, kinds):
+    request = driver.request()
+    sandbox.faults.add(effect=effect, mutating=True, times=1)
+    error = refusal(driver.cloud.launch, request)
+    assert error.kind in kinds
+    assert error.code and error.message
+
+
+def test_a_group_is_made_once_and_is_in_use_until_its_machines_have_ended(driver, cloud):
+    spec = spec_with(placement="cluster")
+    group = cloud.make_group(STAMP, spec, driver.offer())
+    assert (group.kind, cloud.make_group(STAMP, spec, driver.offer()).id) == ("placement", group.id)
+    (machine,) = driver.run(spec=spec, placement_group=group.id)
+    assert machine.placement_group == group.id
+    assert refusal(cloud.remove, group).kind == "in-use"
+
+    driver.end_machines()
+    cloud.remove(group)
+    assert "placement" not in {fixture.kind for fixture in driver.held().fixtures}
+
+
+def test_holdings_are_of_exactly_that_name_or_of_any(driver, sandbox):
+    driver.run((0, 1))
+    driver.run(stamp=NEIGHBOUR)
+    sandbox.faults.add(effect="page")
+    assert (len(driver.held().machines), stamps(driver.held())) == (2, {identity(STAMP)})
+    assert stamps(driver.held(None)) == {identity(STAMP), identity(NEIGHBOUR)}
+    assert not driver.held("trai")
+
+
+def test_holdings_are_all_or_an_error(driver, sandbox):
+    driver.run()
+    before = len(sandbox.faults.calls)
+    driver.held()
+    for skip in range(len(sandbox.faults.calls) - before):
+        sandbox.faults.add(effect="deny", skip=skip, times=1)
+        assert refusal(driver.held).could_not_ask
+
+
+def test_a_stopped_machine_is_still_held(driver, simulated):
+    (machine,) = driver.run()
+    simulated.stop_instance(machine.id)
+    assert [found.state for found in driver.held().alive] == ["stopped"]
+
+
+def test_host_keys_come_from_the_cloud(driver, cloud):
+    (machine,) = driver.run()
+    keys = eventually(lambda: cloud.host_keys(machine))
+    assert all(re.fullmatch(r"(ssh|ecdsa)-\S+ AAAA\S+", key) for key in keys)
+    assert keys[0].split()[1] in eventually(lambda: cloud.console(machine))
+
+
+def test_restamp_moves_everything_and_the_fleet_can_go_on_under_its_new_id(driver, cloud, backend, sandbox):
+    spec = spec_with(placement="cluster")
+    group = cloud.make_group(STAMP, spec, driver.offer())
+    driver.run((3,), spec=spec, placement_group=group.id)
+    cloud.restamp(driver.held(), OTHER)
+
+    heir = new_driver(backend)
+    assert stamps(heir.held()) == {identity(OTHER)}
+    assert [(anchor.stamp, anchor.progress) for anchor in heir.held().anchors] == [(OTHER, STARTED)]
+    assert heir.cloud.make_group(OTHER, spec, heir.offer()).id == group.id
+    heir.run((4,), spec=spec, stamp=OTHER, placement_group=group.id)
+    assert sorted(machine.num for machine in heir.held().alive) == [3, 4]
+    heir.destroy()
+    assert sandbox.leftovers() == []
+
+
+def test_a_restamp_that_fails_leaves_the_anchor_as_it_was(driver, cloud, sandbox):
+    driver.run()
+    sandbox.faults.add(effect="deny", mutating=True, times=1)
+    refusal(cloud.restamp, driver.held(), OTHER)
+    assert [anchor.stamp for anchor in driver.held().anchors] == [STAMP]
+
+
+def test_retag_changes_the_users_tags_and_keeps_ours(driver, cloud, backend, simulated):
+    driver.run((5,), spec=spec_with(tags={"team": "vision", "old": "yes", "kept": "yes"}))
+    cloud.retag(driver.held(), {"team": "speech", "kept": "yes"}, ["old"])
+    (instance,) = simulated.instances()
+    tags = instance.tags if backend == "aws" else instance.labels
+    assert (tags["team"], tags["kept"], "old" in tags) == ("speech", "yes", False)
+    assert (stamps(driver.held()), driver.held().machines[0].num) == ({identity(STAMP)}, 5)
+
+
+def test_any_owner_and_tag_text_can_be_launched(driver):
+    stamp = replace(STAMP, owner='a*?\\ "$(x)" \'<&>\n\x00é' + "😀" * 300)
+    driver.run(stamp=stamp, spec=spec_with(tags={"Cost Centre": "R&D * ? 😀"}))
+    assert stamps(driver.held()) == {identity(STAMP)}
+    assert driver.held().anchors[0].stamp.owner.startswith('a*?\\ "$(x)" \'<&>')
+
+
+def test_terminate_names_the_one_that_it_could_not_end_and_ends_the_rest(driver, cloud, simulated):
+    first, stubborn, last = driver.run((0, 1, 2))
+    simulated.protect_instance(stubborn.id)
+    failures = cloud.terminate([first, stubborn, last])
+    assert list(failures) == [stubborn.id]
+    assert failures[stubborn.id]
+    eventually(lambda: [machine.id for machine in driver.held().alive] == [stubborn.id])
