@@ -45,7 +45,8 @@ _KIND_OF_STATUS: dict[int, Kind] = {
     429: "transient",
 }
 
-# These share their codes with unrelated faults. All the phrases of a row must occur.
+# These share their codes with unrelated faults. All the phrases of a row must occur. Their spaces keep
+# them from matching the name of a resource.
 _PHRASES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
     ("in-use", ("is already being used by",)),
     ("not-offered", ("constraints/gcp.resourcelocations",)),
@@ -55,8 +56,9 @@ _PHRASES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
     ("reservation", ("reservation", "not exist")),
     ("reservation", ("reservation", "ready state")),
     ("not-offered", ("machine type", "does not exist in zone")),
-    ("capacity", ("preempted",)),
-    ("transient", ("fingerprint",)),
+    ("capacity", (" preempted",)),
+    ("capacity", ("due to preemption",)),
+    ("transient", ("fingerprint ",)),
 )
 _GLOBAL_QUOTA = ("_all_regions", "globally")
 

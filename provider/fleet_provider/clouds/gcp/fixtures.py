@@ -37,14 +37,9 @@ def rules_for(fleet: str, spec: CloudSpec, first: Subnet, extra: tuple[Subnet, .
     common = {"direction": "INGRESS", "disabled": False, "target_tags": [tag], "network": first.network}
     everything = common | {"allowed": [{"I_p_protocol": "all"}]}
     yield everything | {"name": anchor_name(fleet), "source_tags": [tag]}
-    # To Google, a rule with no source is open to all.
-    if spec.source_ranges:
-        allowed = [{"I_p_protocol": "tcp", "ports": list(dict.fromkeys(["22", *map(str, spec.ports)]))}]
-        yield common | {
-            "name": _ingress_name(fleet),
-            "allowed": allowed,
-            "source_ranges": list(spec.source_ranges),
-        }
+    allowed = [{"I_p_protocol": "tcp", "ports": list(dict.fromkeys(["22", *map(str, spec.ports)]))}]
+    sources = list(spec.source_ranges)
+    yield common | {"name": f"{PREFIX}{fleet}-ingress", "allowed": allowed, "source_ranges": sources}
     # Source tags match only a machine's first interface.
     for index, subnet in enumerate(extra, start=1):
         name = f"{PREFIX}{fleet}-nic{index}"
@@ -64,8 +59,6 @@ class Fixtures:
     def open_firewall(self, stamp: Stamp, progress: Progress, rules: list[Rule]) -> tuple[Fixture, ...]:
         anchor = self._ensure_rule(rules[0], Mark(stamp, self._api.project, progress))
         others = each(lambda rule: self._ensure_rule(rule, Mark(stamp, self._api.project)), rules[1:])
-        if (ingress := _ingress_name(stamp.fleet)) not in (rule["name"] for rule in rules):
-            self.remove(Fixture("gcp", "firewall", ingress, stamp, ""))
         return (anchor, *others)
 
     def make_group(self, stamp: Stamp, offer: Offer) -> Fixture:
@@ -199,10 +192,6 @@ def with_current_stamps(policies: tuple[Fixture, ...], rules: tuple[Fixture, ...
     return tuple(
         dataclasses.replace(policy, stamp=stamps.get(policy.stamp.fleet, policy.stamp)) for policy in policies
     )
-
-
-def _ingress_name(fleet: str) -> str:
-    return f"{PREFIX}{fleet}-ingress"
 
 
 def _in_line(found: "compute_v1.Firewall", rule: Rule) -> bool:

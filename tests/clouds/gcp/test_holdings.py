@@ -1,0 +1,152 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet_provider.clouds.gcp import marks
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.identity import Progress
+from tests.clouds.gcp.driver import BEGUN, HEIR, STAMP, Driver, refusal
+
+DONE = Progress(finished=True, beat=2, applied="spec", login="key")
+
+
+@pytest.fixture
+def made(fleet):
+    fleet.open_firewall()
+    group = fleet.cloud.make_group(STAMP, fleet.spec, fleet.offer())
+    fleet.launch(group=group.id)
+    return fleet.holdings()
+
+
+@given(st.text() | st.text(min_size=400, alphabet='"\U0001f600'))
+def test_any_owner_fits_labels_and_descriptions(owner):
+    stamp = replace(STAMP, owner=owner)
+    labels = marks.labels_of(stamp)
+    marks.check_tags({key.removeprefix(marks.PREFIX): value for key, value in labels.items()})
+    assert marks.read_labels(labels, "train").id == stamp.id
+    text = marks.describe(marks.Mark(stamp, "team-a", DONE))
+    read = marks.read_description(text, "train")
+    assert len(text) <= 2048
+    assert owner.startswith(read.stamp.owner)
+    assert read == marks.Mark(replace(stamp, owner=read.stamp.owner), "team-a", DONE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "mine",
+        "[]",
+        "7",
+        "[" * 2000,
+        '{"pulumi-fleet": 1}',
+        '{"pulumi-fleet": {"format": 1, "name": "train", "id": 5}}',
+    ],
+)
+def test_a_malformed_description_is_passed_over(text):
+    assert marks.read_description(text, "train") is None
+
+
+def test_a_newer_format_is_refused_only_for_the_fleet_asked_for():
+    text = json.dumps({"pulumi-fleet": {"format": 2, "name": "train"}})
+    labels = {"pulumi-fleet-format": "2", "pulumi-fleet-name": "train"}
+    for read, mark in ((marks.read_description, text), (marks.read_labels, labels)):
+        assert read(mark, None) is read(mark, "other") is None
+        with pytest.raises(FleetError, match="format 2"):
+            read(mark, "train")
+
+
+def test_holdings_cover_the_whole_project(fleet):
+    fleet.launch(fleet.offer(zone="europe-west4-b"))
+    assert [each.region for each in fleet.holdings().machines] == ["europe-west4"] * 2
+
+
+@pytest.mark.parametrize(
+    "partial",
+    [
+        {"unreachables": ["zones/us-east4-a"]},
+        {"items": {"zones/us-east4-a": {"warning": {"code": "UNREACHABLE"}}}},
+    ],
+)
+def test_a_list_that_missed_a_zone_is_not_believed(sandbox, serve, monkeypatch, partial):
+    zone = "projects/team-a/zones/us-east4-a"
+    vm = {
+        "name": "train-0",
+        "zone": zone,
+        "labels": marks.labels_of(STAMP),
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+    }
+    replies = iter([partial, {"items": {"zones/us-east4-a": {"instances": [vm]}}}])
+    url = serve(lambda path: next(replies) if "/instances" in path else {})
+    monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", f"{url}/compute/v1/")
+    assert [each.id for each in Driver().holdings().machines] == ["train-0"]
+
+
+def test_a_restamp_moves_disks_and_policies_too(sandbox, fleet, made):
+    fleet.cloud.restamp(made, HEIR)
+    after = fleet.holdings()
+    assert after.of(HEIR.id) == after
+    assert sorted(each.kind for each in after.fixtures) == ["firewall", "firewall", "placement"]
+    assert {vm.disks[0].labels["pulumi-fleet-id"] for vm in sandbox.gcp.instances()} == {HEIR.id}
+    assert fleet.cloud.make_group(HEIR, fleet.spec, fleet.offer()).stamp == HEIR
+    fleet.cloud.report(made.anchors[0], DONE)
+    assert [(each.stamp, each.progress) for each in fleet.holdings().anchors] == [(HEIR, DONE)]
+
+
+def test_the_former_owner_can_change_nothing_with_what_it_saw_before(sandbox, fleet, made):
+    Driver().cloud.restamp(made, HEIR)
+    adopted = fleet.holdings()
+    assert set(fleet.cloud.terminate(made.machines)) == {"train-0", "train-1"}
+    for fixture in made.fixtures:
+        fleet.cloud.remove(fixture)
+    assert refusal(fleet.cloud.report, made.anchors[0], DONE).kind == "conflict"
+    assert refusal(fleet.cloud.restamp, made, replace(STAMP, id="c" * 16)).kind == "conflict"
+    assert refusal(fleet.cloud.make_group, STAMP, fleet.spec, fleet.offer()).kind == "conflict"
+    assert fleet.holdings() == adopted
+
+
+def test_a_retried_report_does_not_undo_a_restamp_that_came_between(sandbox, fleet, made):
+    sandbox.faults.add(action="firewalls.patch", code="resourceNotReady", times=1)
+    pending = [made]
+
+    def adopt(call, moment):
+        if (call.action, moment) == ("firewalls.patch", "after") and pending:
+            Driver().cloud.restamp(pending.pop(), HEIR)
+
+    with sandbox.faults.watch(adopt):
+        assert refusal(fleet.cloud.report, made.anchors[0], DONE).kind == "conflict"
+    assert [(each.stamp, each.progress) for each in fleet.holdings().anchors] == [(HEIR, BEGUN)]
+
+
+def test_tags_change_on_machines_and_disks_despite_a_stale_fingerprint(sandbox, fleet, made):
+    fleet.cloud.retag(made, {"team": "a", "old": "x"}, [])
+    stale = "Labels fingerprint either invalid or resource labels have changed"
+    sandbox.faults.add(action="*.setLabels", code="conditionNotMet", message=stale, times=2)
+    fleet.cloud.retag(made, {"team": "b"}, ["old"])
+    for vm in sandbox.gcp.instances():
+        assert vm.labels == vm.disks[0].labels == {"team": "b", **marks.labels_of(STAMP)}
+
+
+def test_a_machine_that_is_being_deleted_is_not_taken_for_stopped(start_gcp):
+    sandbox = start_gcp(operation_polls=6)
+    fleet = Driver()
+    doomed, stopped = fleet.launch()
+    sandbox.gcp.stop_instance(stopped.id)
+    assert fleet.cloud.terminate([doomed]) == {}
+    assert [each.state for each in Driver().holdings().machines] == ["ending", "stopped"]
+
+
+def test_every_write_has_a_request_id(sandbox, fleet, made):
+    fleet.cloud.restamp(made, HEIR)
+    held = fleet.holdings()
+    fleet.cloud.attach_firewalls(held.machines, Driver(gcp={"network_tags": ["nfs"]}).spec)
+    fleet.cloud.terminate(held.machines)
+    for fixture in held.fixtures:
+        fleet.cloud.remove(fixture)
+    writes = [call for call in sandbox.faults.calls if call.mutating]
+    assert len({call.action for call in writes}) == 10
+    assert len({call.parameters["requestId"] for call in writes}) == len(writes)
+    assert sandbox.gcp.leftovers() == []

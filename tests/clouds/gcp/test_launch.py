@@ -1,0 +1,177 @@
+from dataclasses import replace
+
+import pytest
+
+from fleet_provider.clouds.gcp.errors import classify
+from tests.clouds.gcp.driver import HEIR, REGION, ZONE, Driver, calls, refusal
+
+BULK = "instances.bulkInsert"
+
+
+def test_every_type_in_the_catalogue_launches_with_its_gpus(sandbox, fleet):
+    for num, machine in enumerate(fleet.cloud.catalog(REGION)):
+        offer = replace(fleet.offer(), machine=machine)
+        fleet.launch(offer, nums=(num,))
+        vm = sandbox.gcp.instances()[-1]
+        assert (vm.name, vm.machine_type) == (f"train-{num}", machine.name)
+        assert vm.gpu_count == (machine.gpus.count if machine.gpus else 0)
+        assert vm.disks[0].image.drivers == bool(machine.gpus)
+
+
+def test_a_machine_is_labelled_locked_down_and_as_the_options_say(sandbox):
+    options = {"service_account": "ml@team-a.example", "network_tags": ["nfs"], "public_ips": False}
+    fleet = Driver(tags={"team": "vision", "empty": ""}, resources={"disk": "250GB.."}, gcp=options)
+    (machine,) = fleet.launch(fleet.offer(market="spot"), nums=(7,))
+    (vm,) = sandbox.gcp.instances()
+    assert (machine.id, machine.num, machine.spot, machine.public_ip) == ("train-7", 7, True, None)
+    assert vm.labels == vm.disks[0].labels
+    assert vm.labels == {
+        "team": "vision",
+        "empty": "",
+        "pulumi-fleet-format": "1",
+        "pulumi-fleet-name": "train",
+        "pulumi-fleet-id": "0123456789abcdef",
+        "pulumi-fleet-owner-key": "aaaaaaaaaaaaaaaa",
+        "pulumi-fleet-owner": "acme_ml_prod_train",
+    }
+    assert vm.metadata == {
+        "user-data": "#cloud-config\n{}",
+        "enable-guest-attributes": "TRUE",
+        "enable-oslogin": "FALSE",
+        "block-project-ssh-keys": "TRUE",
+    }
+    assert (vm.disks[0].size_gb, vm.disks[0].auto_delete) == (250, True)
+    assert set(vm.tags) == {"pulumi-fleet-train-node", "nfs"}
+    assert vm.service_accounts[0]["email"] == "ml@team-a.example"
+    assert vm.scheduling["instanceTerminationAction"] == "DELETE"
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "named"),
+    [
+        ({"tags": {"Team": "x"}}, "request", "'Team'"),
+        ({"tags": {"team": "a b"}}, "request", "'team'"),
+        ({"gcp": {"network_tags": ["Web"]}}, "request", "'Web'"),
+        ({"gcp": {"image": "absent"}}, "request", "absent"),
+        (
+            {"gcp": {"image": "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-arm64"}},
+            "not-offered",
+            "arm",
+        ),
+        ({"resources": {"disk": "5GB"}}, "request", "resources.disk"),
+    ],
+)
+def test_what_cannot_be_launched_is_named_beforehand(sandbox, fields, kind, named):
+    error = refusal(Driver(**fields).inspect)
+    assert error.kind == kind
+    assert named in error.message
+
+
+def test_a_family_is_pinned_and_the_disk_grows_to_hold_it(sandbox):
+    family = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
+    site = Driver(gcp={"image": family}, resources={"disk": "20GB.."}).inspect()
+    assert (site.image, site.disk_gb) == (family.replace("family/", "") + "-v20260101", 100)
+    other = Driver()
+    assert other.cloud.inspect(other.spec, other.offer(), None, site.image).image == site.image
+
+
+def test_the_cause_behind_a_missed_gang_is_reported(sandbox, fleet):
+    sandbox.gcp.set_capacity(ZONE, 1)
+    error = refusal(fleet.launch)
+    assert (error.kind, error.code) == ("capacity", "ZONE_RESOURCE_POOL_EXHAUSTED")
+    sandbox.gcp.set_capacity(ZONE, None)
+    sandbox.faults.add(action=BULK, effect="kill-pending", code="INVALID_USAGE", message="A bad disk.")
+    error = refusal(fleet.launch)
+    assert (error.kind, error.message) == ("request", "A bad disk.")
+    assert sandbox.gcp.leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("metric", "kind"), [("NVIDIA_L4_GPUS", "quota"), ("GPUS_ALL_REGIONS", "cloud-quota")]
+)
+def test_a_global_quota_rules_out_the_cloud(start_gcp, metric, kind):
+    start_gcp(quotas={metric: 1})
+    fleet = Driver()
+    assert refusal(fleet.launch, fleet.offer("g2-standard-4")).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "status", "kind"),
+    [
+        (
+            "CONDITION_NOT_MET",
+            "Constraint constraints/compute.vmExternalIpAccess violated.",
+            412,
+            "permission",
+        ),
+        (
+            "conditionNotMet",
+            "Location X violates constraint constraints/gcp.resourceLocations.",
+            412,
+            "not-offered",
+        ),
+        ("CONDITION_NOT_MET", "No available resources in specified reservations.", 412, "reservation"),
+        ("invalid", "Machine type with name 'x' does not exist in zone 'z'.", 400, "not-offered"),
+        ("UNSUPPORTED_OPERATION", "Instance failed to start due to preemption.", 400, "capacity"),
+        ("IP_SPACE_EXHAUSTED", "IP space is exhausted.", 400, "region"),
+        ("rateLimitExceeded", "Rate Limit Exceeded", 403, "transient"),
+        ("notFound", "The resource 'instances/fingerprint-0' was not found", 404, "request"),
+        ("NEVER_SEEN", "Something new.", 503, "request"),
+    ],
+)
+def test_refusals_are_classified_by_what_to_do_next(code, message, status, kind):
+    assert classify(code, message, status).kind == kind
+
+
+def test_a_lost_reply_is_replayed_but_a_failed_operation_gets_a_new_id(sandbox, fleet):
+    sandbox.faults.add(action=BULK, code="RESOURCE_OPERATION_RATE_EXCEEDED", times=1)
+    sandbox.faults.add(action=BULK, effect="lose-reply", times=1)
+    assert [each.num for each in fleet.launch()] == [0, 1]
+    failed, lost, replay = (call.parameters["requestId"] for call in calls(sandbox, BULK))
+    assert failed != lost == replay
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        [{"action": "zoneOperations.get", "effect": "deny"}],
+        [{"action": "instances.list", "effect": "deny"}],
+        [{"action": BULK, "effect": "lose-reply", "times": 1}, {"action": BULK, "effect": "deny"}],
+    ],
+)
+def test_an_error_that_may_hide_machines_is_transient(sandbox, fleet, faults):
+    for fault in faults:
+        sandbox.faults.add(**fault)
+    assert refusal(fleet.launch).kind == "transient"
+    assert len(sandbox.gcp.instances()) == 2
+
+
+def test_taken_names_are_success_only_for_the_create_that_holds_them(sandbox, fleet):
+    assert fleet.launch() == fleet.launch()
+    assert refusal(Driver(HEIR).launch).kind == "conflict"
+    assert len(sandbox.gcp.instances()) == 2
+
+
+@pytest.mark.parametrize(("room", "nums"), [(None, [0, 1, 2]), (2, [0, 1])])
+def test_a_lagging_list_hides_no_new_machine(sandbox, fleet, room, nums):
+    sandbox.gcp.set_capacity(ZONE, room)
+    sandbox.faults.add(effect="lag")
+    assert [each.num for each in fleet.launch(nums=(0, 1, 2), at_least=1)] == nums
+
+
+@pytest.mark.parametrize("denied", ["instances.getGuestAttributes", "instances.getSerialPortOutput"])
+def test_host_keys_come_from_guest_attributes_or_the_serial_port(sandbox, fleet, denied):
+    (machine,) = fleet.launch(nums=(0,))
+    guest = sandbox.gcp.instances()[0].guest
+    guest.wait_until_booted()
+    sandbox.faults.add(action=denied, effect="deny")
+    assert (
+        set(fleet.cloud.host_keys(machine)) == {" ".join(key.split()[:2]) for key in guest.host_keys} != set()
+    )
+
+
+def test_the_console_of_a_stopped_machine_is_not_waited_for(sandbox, fleet):
+    (machine,) = fleet.launch(nums=(0,))
+    sandbox.gcp.stop_instance(machine.id)
+    assert fleet.cloud.console(machine) == ""
+    assert len(calls(sandbox, "instances.getSerialPortOutput")) == 1
