@@ -46,12 +46,12 @@ class Hosts:
         return await self._survey(endpoint, ["touch_claim"], _holder(claim_id))
 
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
-        """Rewrites the claim, and `env` unless that is None. False if the claim's id does not hold the host."""
+        """Rewrites the claim, and `env` unless that is None. False if its id does not hold the host."""
         data = _holder(claim.stamp.id) | {"claim": encode_claim(claim)}
         data |= {"env": _env_file(env or {}), "keep_env": "yes" if env is None else ""}
         answer = await self._run(endpoint, _CLAIM_PARTS, ["settle_claim", "show_claim"], data)
-        holder = read_claim(answer, endpoint.label)
-        return holder is not None and holder.stamp.id == claim.stamp.id
+        read_claim(answer, endpoint.label)  # Raises for a claim that we must leave alone.
+        return "settled" in answer
 
     async def release(self, endpoint: Endpoint, claim_id: str) -> bool:
         """False if another id holds the host, which is then left as it is."""

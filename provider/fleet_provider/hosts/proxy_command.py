@@ -40,7 +40,8 @@ class Proxy:
 
     async def start(self) -> None:
         # A session of its own leaves the command no terminal to prompt on.
-        with self._far_end as end:
+        with self._far_end:
+            end = self._far_end.fileno()
             self._process = await asyncio.create_subprocess_shell(
                 self._command, stdin=end, stdout=end, stderr=self._complaints, start_new_session=True
             )

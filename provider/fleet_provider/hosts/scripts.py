@@ -28,6 +28,8 @@ def compose(parts: Sequence[str], steps: Sequence[str], data: Mapping[str, str],
     mark = secrets.token_hex(6)
     lines = [
         "# read-only" if read_only else "# writes",
+        # bash inherits options, and some would export or print our data.
+        "set +aefuvx",
         # The shell runs nothing of a block until it has read the end, so half a script does no harm.
         "{",
         # A variable that the login exports would otherwise carry our data to child processes.

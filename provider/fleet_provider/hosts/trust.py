@@ -1,16 +1,15 @@
 """Which host keys we accept: the given ones, else known_hosts', else the pinned one, else the first seen."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
-from asyncssh import SSHKey, SSHKnownHosts
+from asyncssh import SSHKey
 
 from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.hosts.keys import key_line, parse_public_key
+from fleet_provider.hosts.known_hosts import KnownHosts
 from fleet_provider.hosts.routes import Route
 from fleet_provider.hosts.text import printable
 
@@ -43,27 +42,25 @@ class Trust:
     def __init__(self, pins: Mapping[str, str]) -> None:
         self.pins = dict(pins)
         self.first_contacts: set[str] = set()
-        self._known_hosts = cache(_read_known_hosts)
+        self._known_hosts = cache(KnownHosts)
 
     def expect(self, route: Route) -> Expectation:
         if route.endpoint.host_keys:
             return Expectation("host_key", [_parse(route, line) for line in route.endpoint.host_keys])
         known = self._known_hosts(route.known_hosts_files)
         name = (route.host_key_alias or route.hostname).lower()
-        keys, authorities, revoked = known.match(name, "", None)[:3]
-        listed = bool(keys or authorities)
+        plain = exact = known.listing(name)
         if route.port != 22 and not route.host_key_alias:
             # An entry without the port may vouch for a host but not against it: a gateway's ports
             # lead to other machines.
-            exact = known.match(f"[{name}]:{route.port}", "", None)
-            listed = bool(exact[0] or exact[1])
-            keys = exact[0] if listed else keys
-            authorities, revoked = [*exact[1], *authorities], [*exact[2], *revoked]
-        if listed:
-            return Expectation("known_hosts", keys, authorities, revoked)
+            exact = known.listing(f"[{name}]:{route.port}")
+        authorities = list(dict.fromkeys(exact.authorities + plain.authorities))
+        revoked = list(dict.fromkeys(exact.revoked + plain.revoked))
+        if exact.knows_host:
+            return Expectation("known_hosts", exact.keys, authorities, revoked)
         if pin := self.pins.get(route.pin_name):
             return Expectation("the key pinned at first contact", [_parse(route, pin)], authorities, revoked)
-        return Expectation(None, keys, authorities, revoked)
+        return Expectation(None, plain.keys, authorities, revoked)
 
     def record(self, route: Route, expected: Expectation, key: SSHKey, certified: bool) -> None:
         """Call once the host has proved that it holds the key."""
@@ -104,20 +101,3 @@ def _parse(route: Route, line: str) -> SSHKey:
             "Use a line such as the one in the host's /etc/ssh/ssh_host_ed25519_key.pub.",
         )
     return key
-
-
-def _read_known_hosts(paths: tuple[str, ...]) -> SSHKnownHosts:
-    known = SSHKnownHosts()
-    for path in paths:
-        try:
-            text = Path(path).read_text(errors="replace")
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError as error:
-            message = f"Cannot read {path} to check host keys: {error.strerror}."
-            raise HostError("host-key", message) from None
-        for line in text.splitlines():
-            # Like OpenSSH, pass over a damaged line and keep the rest.
-            with suppress(ValueError):
-                known.load(line)
-    return known

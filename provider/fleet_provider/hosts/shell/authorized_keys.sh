@@ -1,8 +1,5 @@
 # `add` and `remove` hold a key on each line. Keys are the same when their type and base64 are.
 
-newline='
-'
-
 edit_authorized_keys() {
     mkdir -p -- "$HOME/.ssh" && cd -- "$HOME/.ssh" || fail "cannot enter $HOME/.ssh"
     if [ -h authorized_keys ]; then fail "$PWD/authorized_keys is a link, which we do not follow"; fi

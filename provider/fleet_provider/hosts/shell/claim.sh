@@ -5,7 +5,8 @@
 
 read_claim() {
     enter "$shared/claim/$1" && is_plain_file claim.json &&
-        text=$(dd if=claim.json bs="$largest" count=1 2>/dev/null)
+        text=$(dd if=claim.json bs="$largest" count=1 2>/dev/null) || return 1
+    case $text in *"$newline"*) return 1 ;; esac
 }
 
 # Takes an id and the opening of its claim, so that a claim in a newer format is nobody's to change.
@@ -92,6 +93,7 @@ settle_claim() {
     remove_stage
     if holds "$id" "$opening"; then
         [ "$moved" -eq 0 ] || fail "cannot rewrite the claim in $shared"
+        say settled
     else
         remove_own_env
     fi

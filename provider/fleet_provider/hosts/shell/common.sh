@@ -1,5 +1,8 @@
 # What every script uses. Data arrives in variables, and reaches only the shell's built-in commands.
 
+newline='
+'
+
 say() { printf '%s %s %s\n' "$mark" "$1" "${2-}"; }
 
 say_lines() {
@@ -17,7 +20,6 @@ finish() {
 }
 
 begin() {
-    set +aefux
     unset CDPATH IFS
     # Never write through a file or link that is there already.
     set -C
