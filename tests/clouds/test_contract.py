@@ -208,8 +208,11 @@ def test_a_write_with_no_clear_answer_is_done_once(driver, cloud, simulated, san
 
 
 def test_a_launch_gets_at_least_its_minimum_or_nothing(driver, cloud, backend, simulated):
-    kind = "instance_type" if backend == "aws" else "machine_type"
-    simulated.set_capacity(zone=driver.zone, count=2, **{kind: driver.machine_type})
+    if backend == "aws":
+        simulated.set_capacity(driver.zone, driver.machine_type, 2)
+    else:
+        simulated.remove_reservation("l4-auto")  # Any launch of this type could use it.
+        simulated.set_capacity(driver.zone, 2)
     assert refusal(cloud.launch, driver.request((4, 5, 6))).kind == "capacity"
     assert simulated.instances() == []
 
@@ -305,11 +308,23 @@ def test_retag_changes_the_users_tags_and_keeps_ours(driver, cloud, backend, sim
     assert (stamps(driver.held()), driver.held().machines[0].num) == ({identity(STAMP)}, 5)
 
 
-def test_any_owner_and_tag_text_can_be_launched(driver):
+def test_any_owner_text_can_be_launched(driver):
     stamp = replace(STAMP, owner='a*?\\ "$(x)" \'<&>\n\x00é' + "😀" * 300)
-    driver.run(stamp=stamp, spec=spec_with(tags={"Cost Centre": "R&D * ? 😀"}))
+    driver.run(stamp=stamp)
     assert stamps(driver.held()) == {identity(STAMP)}
     assert driver.held().anchors[0].stamp.owner.startswith('a*?\\ "$(x)" \'<&>')
+
+
+def test_any_tag_text_can_be_launched(driver):
+    driver.run(spec=spec_with(tags={"Cost Centre": "R&D * ?\n😀"}))
+    assert stamps(driver.held()) == {identity(STAMP)}
+
+
+def test_sixty_four_machines_take_one_request(driver, cloud, sandbox):
+    request = driver.request(range(64))
+    before = len(sandbox.faults.calls)
+    assert sorted(machine.num for machine in cloud.launch(request)) == list(range(64))
+    assert sum(call.mutating for call in sandbox.faults.calls[before:]) == 1
 
 
 def test_terminate_names_the_one_that_it_could_not_end_and_ends_the_rest(driver, cloud, simulated):

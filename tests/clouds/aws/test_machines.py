@@ -41,7 +41,7 @@ def test_the_default_image_suits_the_machine(driver, ec2, machine_type, image, w
     assert bool(site.warnings) == warned
 
 
-@pytest.mark.parametrize("reference", [OWN_IMAGE, "/team/image"])
+@pytest.mark.parametrize("reference", [OWN_IMAGE, "resolve:ssm:/team/image"])
 def test_the_users_image_sets_the_least_disk_and_must_fit_the_processor(start_sandbox, reference):
     start_sandbox(WORLD)
     driver, spec = new_driver(), spec_with(aws={"image": reference})

@@ -141,7 +141,7 @@ def test_the_firewall_has_exactly_the_specs_rules(driver, sandbox):
 
 
 def test_a_group_of_that_name_that_is_not_ours_is_left_alone(driver, ec2, sandbox):
-    ec2.create_security_group(GroupName=f"pulumi-fleet-{STAMP.fleet}", Description="someone else's")
+    ec2.create_security_group(GroupName=f"pulumi-fleet-{STAMP.fleet}", Description="not ours")
     assert refusal(driver.open).kind == "conflict"
     assert sandbox.aws.security_groups()[0].ingress == ()
 

@@ -46,12 +46,16 @@ class Firewalls:
 
     def id_of(self, stamp: Stamp, region: str) -> str:
         key = (region, stamp.fleet, stamp.id)
+
+        def look() -> str:
+            reply = self._api.attempt(region, "ec2:DescribeSecurityGroups", Filters=tags.stamp_filters(stamp))
+            if not reply.get("SecurityGroups"):
+                message = f"The security group of fleet {stamp.fleet} is not listed in {region}."
+                raise CloudError("transient", _NOT_FOUND, message)
+            return str(reply["SecurityGroups"][0]["GroupId"])
+
         if key not in self._ids:
-            if not (found := describe(self._api, region, tags.stamp_filters(stamp))):
-                raise CloudError(
-                    "request", _NOT_FOUND, f"The security group of fleet {stamp.fleet} is not in {region}."
-                )
-            self._ids[key] = found[0]["GroupId"]
+            self._ids[key] = with_backoff(look)
         return self._ids[key]
 
     def attach(self, held: Sequence[Machine], spec: CloudSpec) -> None:

@@ -44,7 +44,8 @@ def resolve(api: Api, region: str, reference: str) -> Image:
     """An AMI id, or the path of an SSM parameter that holds one."""
     image_id = reference
     if not reference.startswith("ami-"):
-        image_id = api.once(("parameter", region, reference), lambda: _parameter(api, region, reference))
+        path = reference.removeprefix("resolve:ssm:")  # As RunInstances itself spells it.
+        image_id = api.once(("parameter", region, path), lambda: _parameter(api, region, path))
     return api.once(("image", region, image_id), lambda: _describe(api, region, image_id))
 
 

@@ -140,11 +140,19 @@ def console(api: Api, of: Machine) -> str:
 
 
 def _terminate(api: Api, region: str, ids: list[str]) -> dict[str, str]:
+    def send() -> None:
+        try:
+            api.attempt(region, "ec2:TerminateInstances", InstanceIds=ids)
+        except CloudError as error:
+            if error.code == NOT_FOUND and len(ids) > 1:
+                # The others must not go on costing money while we wait for one to appear.
+                raise CloudError("request", error.code, error.message) from None
+            raise
+
     try:
-        api.call(region, "ec2:TerminateInstances", InstanceIds=ids)
+        with_backoff(send)
     except CloudError as error:
-        hits_all = error.kind in ("credentials", "region", "transient") and error.code != NOT_FOUND
-        if len(ids) > 1 and not hits_all:
+        if len(ids) > 1 and error.kind not in ("credentials", "region", "transient"):
             # One bad id fails the whole call.
             results = each(lambda one: _terminate(api, region, [one]), ids)
             return {instance: why for result in results for instance, why in result.items()}
