@@ -146,6 +146,21 @@ def test_an_error_that_may_hide_machines_is_transient(sandbox, fleet, faults):
     assert len(sandbox.gcp.instances()) == 2
 
 
+def test_machines_that_googles_rollback_left_make_the_error_transient(fleet, serve, monkeypatch):
+    request = fleet.request()
+    network = "projects/team-a/global/networks/default"
+    operation = {
+        "status": "DONE",
+        "error": {"errors": [{"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "No room."}]},
+        "instancesBulkInsertOperationMetadata": {"perLocationStatus": {ZONE: {"createdVmCount": 1}}},
+    }
+    url = serve(lambda path: operation if "bulkInsert" in path else {"items": [{"network": network}]})
+    monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", f"{url}/compute/v1/")
+    error = refusal(Driver().cloud.launch, request)
+    assert error.kind == "transient"
+    assert "No room." in error.message
+
+
 def test_taken_names_are_success_only_for_the_create_that_holds_them(sandbox, fleet):
     assert fleet.launch() == fleet.launch()
     assert refusal(Driver(HEIR).launch).kind == "conflict"

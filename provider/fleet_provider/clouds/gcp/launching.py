@@ -58,18 +58,22 @@ def _insert(api: Api, request: Launch, wiring: Wiring) -> tuple[Sequence[int], i
 
     def judge(operation: "Operation") -> CloudError | None:
         failure = failure_of(operation)
-        if failure is None or (_made(operation) or 0) >= request.at_least:
+        if failure is None or _made(operation):
             return None
         return _cause(api, operation, zone) or failure if failure.code == GANG_MISSED else failure
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
-    made = _made(api.write("Instances.bulk_insert", insert, request.token, judge))
-    return nums, request.at_least if made is None else made
+    finished = api.write("Instances.bulk_insert", insert, request.token, judge)
+    made = _made(finished) or request.at_least
+    if made < request.at_least:
+        why = f"Google left {made} machines of a launch that failed. {failure_of(finished) or ''}"
+        raise CloudError("transient", GANG_MISSED, why.strip())
+    return nums, made
 
 
-def _made(operation: "Operation") -> int | None:
+def _made(operation: "Operation") -> int:
     places = operation.instances_bulk_insert_operation_metadata.per_location_status.values()
-    return sum(place.created_vm_count - place.deleted_vm_count for place in places) if places else None
+    return sum(place.created_vm_count - place.deleted_vm_count for place in places)
 
 
 def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
