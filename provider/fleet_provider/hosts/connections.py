@@ -139,7 +139,8 @@ class Connections:
             jump.connection.abort()
             return False
         except (OSError, asyncssh.Error):
-            pass
+            # A connection that has just been cut counts as closed only on the loop's next turn.
+            await asyncio.sleep(0)
         return jump.is_open
 
 

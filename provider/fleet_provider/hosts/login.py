@@ -1,6 +1,7 @@
 """One login: the handshake, the check of the host key, and a name for each way in which it fails."""
 
 import asyncio
+import errno
 import os
 import random
 import socket
@@ -159,7 +160,8 @@ def _classify(route: Route, witness: _Witness, offer: Offer, error: Exception, t
         return HostError(
             "login", f"{route.label} refused the login as {route.user}. {offer.account} {remedy}"
         )
-    if witness.proven_key or isinstance(error, asyncssh.KeyExchangeFailed):
+    out_of_files = isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
+    if witness.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
         return HostError(
             "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.account}"
         )

@@ -58,9 +58,9 @@ async def run_script(
                 dropped = error
                 continue
         return _answer(endpoint, script, listener, timeout, needs)
-    if isinstance(dropped.__cause__, asyncssh.ChannelOpenError) and "closed" not in str(dropped):
+    # Only a failed login can tell a dead host from a dead jump host, or from one that is merely unwell.
+    async with connections.link(endpoint):
         raise HostError("script", f"{endpoint.label} accepts the login but runs no command: {dropped}.")
-    raise HostError("unreachable", f"Lost the connection to {endpoint.label}: {dropped}.")
 
 
 async def _listen(link: Link, script: Script, start_timeout: float, timeout: float) -> _Listener:
@@ -82,7 +82,7 @@ async def _listen(link: Link, script: Script, start_timeout: float, timeout: flo
     finally:
         channel.abort()
     if not link.is_open and "end" not in parse_answer(script.mark, bytes(listener.output)):
-        raise _Dropped("it closed in the middle of a command")
+        raise _Dropped("the connection closed half-way")
     return listener
 
 
