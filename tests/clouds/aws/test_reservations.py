@@ -131,6 +131,13 @@ def test_a_zone_is_named_by_its_id():
     assert described(AvailabilityZoneId="use1-az1").zone == "us-east-1c"
 
 
-def test_undelivered_capacity_has_the_size_that_was_booked():
-    booked = described(State="scheduled", TotalInstanceCount=0, CommitmentInfo={"CommittedInstanceCount": 6})
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"CommitmentInfo": {"CommittedInstanceCount": 6}},
+        {"Tags": [{"Key": "aws:ec2capacityreservation:incrementalRequestedQuantity", "Value": "6"}]},
+    ],
+)
+def test_undelivered_capacity_has_the_size_that_was_booked(fields):
+    booked = described(State="scheduled", TotalInstanceCount=0, **fields)
     assert (booked.total, booked.available) == (6, 6)
