@@ -75,11 +75,11 @@ def test_a_tool_that_prints_without_end_counts_as_unresponsive(host):
 
 def test_one_lost_card_does_not_hide_the_others(host):
     lost = "Unable to determine the device handle for GPU0000:0B:00.0: Unknown Error"
-    host.put_tool(
-        "nvidia-smi",
-        f'case $4 in "" | 1) echo "{lost}"; exit 255 ;; 3) echo No devices were found; exit 6 ;; esac\n'
-        'case $1 in --query-gpu*) echo "$4, GPU-$4, A100, 40960, 0, 0" ;; *) echo "GPU-$4, 7$4, job, 9" ;; esac',
-    )
+    script = f"""
+        case $4 in "" | 1) echo "{lost}"; exit 255 ;; 3) echo No devices were found; exit 6 ;; esac
+        case $1 in --query-gpu*) echo "$4, GPU-$4, A100, 40960, 0, 0" ;; *) echo "GPU-$4, 7$4, job, 9" ;; esac
+    """
+    host.put_tool("nvidia-smi", script)
     survey = run.look(endpoint(host))
     assert ([gpu.index for gpu in survey.inventory.gpus], survey.inventory.gpu_faults) == ([0, 2], (lost,))
     assert [process.pid for process in survey.gpu_processes] == [70, 72]
