@@ -1,0 +1,72 @@
+"""What it takes to bring a fleet in line with its program. Needs no network."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.sizing import goal
+from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.wording import counted, some
+from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, compare_partial
+
+
+def carry_over(record: Record[Spec], wish: Wish[Spec]) -> Wish[Spec]:
+    """Keeps the saved name, and the saved value of each bare `env` name that is unset here."""
+    saved = record.wish
+    name = saved.name if wish.spec.name is None and saved.spec.name is None else wish.name
+    known = {**saved.inherited_env, **wish.inherited_env}
+    bare = {key: known[key] for key, value in wish.spec.env.items() if value is None and key in known}
+    return replace(wish, name=name, inherited_env=bare)
+
+
+def changes(record: Record[Spec], wish: Wish[Spec], now: datetime, *, interrupted: bool) -> Comparison:
+    saved = record.wish
+    # Writing the default name out is no change.
+    old = saved.spec.model_copy(update={"name": wish.spec.name}) if saved.name == wish.name else saved.spec
+    comparison = compare(old, wish.spec)
+    if comparison.action == "replace":
+        return comparison
+    reasons = [*_outside_changes(saved, wish), *_repairs(record, now)]
+    if interrupted:
+        reasons.append("an earlier run was cut short, so the fleet is checked and repaired")
+    found = (*comparison.changes, *(Change("", "", "update", reason, False) for reason in reasons))
+    return Comparison("update" if found else "none", tuple(change.reason for change in found), found)
+
+
+def changes_with_unknowns(record: Record[Spec], fields: dict[str, Any]) -> Comparison:
+    saved = record.wish
+    named = saved.spec.model_copy(update={"name": saved.name})
+    return compare_partial(named if fields.get("name") == saved.name else saved.spec, fields)
+
+
+def _outside_changes(saved: Wish[Spec], wish: Wish[Spec]) -> Iterator[str]:
+    if saved.owner != wish.owner:
+        yield f"the owner is now {wish.owner.label}"
+    if names := [key for key, value in wish.inherited_env.items() if saved.env.get(key, value) != value]:
+        yield f"the value of {some(names)} in `env` changed"
+    old, new = saved.config, wish.config
+    if (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):
+        yield "the stack's AWS credentials changed"
+
+
+def _repairs(record: Record[Spec], now: datetime) -> Iterator[str]:
+    if record.overwritten:
+        yield "another copy of the state applied a different spec; this one is applied again"
+    for node in record.nodes:
+        if node.needs_repair and node.status in ("idle", "busy", "degraded"):
+            yield f"repair {record.name_of(node)}: {node.reason or 'it missed an update'}"
+    if isinstance(record.wish.spec, CloudSpec):
+        yield from _launches(record, record.wish.spec, now)
+
+
+def _launches(record: Record[Any], spec: CloudSpec, now: datetime) -> Iterator[str]:
+    reservation = record.reservation
+    short = goal(record, spec, len(record.present)).aim - len(record.present)
+    if short <= 0 or (reservation and reservation.reclaimed_at and reservation.reclaimed_at <= now):
+        return
+    if record.status != "scheduled":
+        yield f"heal: the fleet is {counted(short, 'node')} short"
+    elif reservation and (reservation.state == "active" or (reservation.starts_at or now) <= now):
+        yield f"the reservation is due to have started: launch {counted(short, 'node')}"

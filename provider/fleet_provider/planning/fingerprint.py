@@ -1,0 +1,25 @@
+"""A digest of what a spec asks for, safe to leave in tags and claims."""
+
+import json
+
+from fleet_provider.planning.identity import digest
+from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
+
+# A fixed list, so that a later release with more fields gives the same digest.
+_CLOUD_FIELDS = {
+    *("nodes", "resources", "reservation", "backends", "regions", "availability_zones", "instance_types"),
+    *("spot_policy", "max_price", "tags", "ports", "source_ranges", "aws", "gcp"),
+}
+
+
+def fingerprint(spec: FleetSpec) -> str:
+    """Leaves out settings and credentials, and secrets too: a short one could be guessed from a digest."""
+    shape: dict[str, object] = {"placement": spec.placement, "blocks": spec.blocks, "env": sorted(spec.env)}
+    if isinstance(spec, SshSpec):
+        shape["hosts"] = sorted(host.key for host in spec.hosts)
+    elif isinstance(spec, CloudSpec):
+        credentials = {"aws": {"profile", "assume_role"}}
+        shape |= spec.model_dump(
+            mode="json", include=_CLOUD_FIELDS, exclude=credentials, exclude_defaults=True
+        )
+    return digest(json.dumps(shape, sort_keys=True))

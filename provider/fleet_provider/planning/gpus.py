@@ -1,0 +1,35 @@
+"""What we know of GPU models by name."""
+
+import re
+
+_BRANDS = re.compile(r"\b(NVIDIA|Tesla|AMD|Instinct|GeForce|Quadro|Radeon|Generation)\b", re.IGNORECASE)
+_DATA_CENTRE_MODEL = re.compile(r"(?:G?[A-Z]|MI)\d{1,3}[A-Z]?(?=$|[ -])")
+_CAPABILITIES = {
+    (3, 7): ("K80",),
+    (5, 2): ("M60",),
+    (6, 0): ("P100",),
+    (6, 1): ("P4",),
+    (7, 0): ("V100",),
+    (7, 5): ("T4", "T4G"),
+    (8, 0): ("A100",),
+    (8, 6): ("A10", "A10G"),
+    (8, 9): ("L4", "L40", "L40S"),
+    (9, 0): ("H100", "H200", "GH200"),
+    (10, 0): ("B200", "GB200"),
+    (10, 3): ("B300", "GB300"),
+}
+
+
+def model_name(printed: str) -> str:
+    """The model alone: "NVIDIA H100 80GB HBM3" is H100, and "NVIDIA GeForce RTX 4090" is RTX4090."""
+    plain = _BRANDS.sub("", printed).strip()
+    model = _DATA_CENTRE_MODEL.match(plain)
+    return model[0] if model else plain.replace(" ", "") or printed
+
+
+def same_model(one: str, other: str) -> bool:
+    return model_name(one.upper()) == model_name(other.upper())
+
+
+def compute_capability(model: str) -> tuple[int, int] | None:
+    return next((version for version, models in _CAPABILITIES.items() if model.upper() in models), None)

@@ -1,0 +1,91 @@
+"""Where nodes go inside a reservation, and whether they can."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from fleet_provider.planning.capacity import Backend, MachineType, Reservation
+from fleet_provider.planning.offers import machine_fault, region_allowed
+from fleet_provider.planning.wording import counted, moment
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Placement:
+    group: Literal["none", "own", "reservation"]
+    reason: str
+    may_drop_group: bool = False
+    """If the launch lacks capacity, try once more without the group."""
+
+
+def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None) -> Placement:
+    if reservation and reservation.placement_group:
+        return Placement("reservation", f"in {reservation.placement_group}, the reservation's own group")
+    if spec.placement != "cluster":
+        return Placement("none", "no placement group: the nodes may spread")
+    if reservation is None:
+        return Placement("own", "one zone, in a placement group of the fleet's own")
+    if reservation.kind == "capacity-block":
+        return Placement("none", "no placement group: AWS refuses one, and a block is co-located already")
+    if not machine.can_cluster:
+        return Placement("none", f"no placement group: {machine.name} cannot join one")
+    if reservation.kind == "gcp-dense":
+        return Placement("own", "in a compact policy of the fleet's own, which a dense reservation allows")
+    if reservation.backend == "gcp":
+        return Placement("none", "no compact policy: it would not match a reservation made without one")
+    # A group laid over a reservation that was made without one can strand some of its machines.
+    reason = (
+        "in a placement group of the fleet's own, or in none if the reservation's machines do not fit one"
+    )
+    return Placement("own", reason, may_drop_group=True)
+
+
+def backend_of(reference: str) -> Backend:
+    return "aws" if reference.startswith(("cr-", "arn:")) else "gcp"
+
+
+def contradiction(spec: CloudSpec, reservation: Reservation, machine: MachineType) -> str | None:
+    name = f"The reservation {reservation.id}"
+    if not region_allowed(spec, reservation.region):
+        return f"{name} is in {reservation.region}, which `regions` leaves out."
+    if spec.availability_zones and reservation.zone not in spec.availability_zones:
+        return f"{name} is in {reservation.zone}, which `availability_zones` leaves out."
+    if spec.instance_types and machine.name not in spec.instance_types:
+        return (
+            f"{name} is for {machine.name}, but `instance_types` asks for {', '.join(spec.instance_types)}."
+        )
+    if fault := machine_fault(spec, machine):
+        return f"{name} is for {describe(machine)}, which the spec rules out: {fault}."
+    return None
+
+
+def describe(machine: MachineType) -> str:
+    gpus = f", {machine.gpus.count} x {machine.gpus.name}" if machine.gpus else ""
+    return f"{machine.name} ({machine.cpus} CPUs, {machine.memory_gb:g} GB{gpus})"
+
+
+def has_ended(reservation: Reservation, now: datetime) -> bool:
+    return reservation.state == "ended" or bool(reservation.reclaimed_at and reservation.reclaimed_at <= now)
+
+
+def state_fault(reservation: Reservation) -> str:
+    name, state = f"The reservation {reservation.id}", reservation.cloud_state
+    if reservation.state == "not-started":
+        start = f"starts at {moment(reservation.starts_at)}" if reservation.starts_at else "has not started"
+        return f"{name} {start} (state: {state})."
+    if reservation.state == "ended":
+        return f"{name} has ended, or is being reclaimed (state: {state}). Name another one."
+    return f"{name} cannot be used (state: {state}). Name another one."
+
+
+def room_fault(spec: CloudSpec, reservations: Sequence[Reservation], needed: int) -> str | None:
+    rooms = [reservation.available for reservation in reservations]
+    room = max(rooms) if spec.placement == "cluster" else sum(rooms)
+    if room >= needed:
+        return None
+    total = sum(reservation.total for reservation in reservations)
+    return (
+        f"The reservation {spec.reservation} has room for {counted(room, 'more node')} of its {total}, "
+        f"and the fleet needs {needed}."
+    )

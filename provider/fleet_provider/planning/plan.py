@@ -1,0 +1,34 @@
+"""What a change will do, for the person who reviews it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_provider.planning.capacity import Offer, Reservation
+from fleet_provider.planning.cost import Cost
+
+BEST_OFFERS = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    fleet: str
+    action: Literal["create", "update", "replace", "delete"]
+    reasons: tuple[str, ...] = ()
+    hosts_added: tuple[str, ...] = ()
+    hosts_removed: tuple[str, ...] = ()
+    launches: int = 0
+    """How many cloud nodes will be launched."""
+    lost: tuple[str, ...] = ()
+    """The cloud nodes that will be ended, or the hosts that a replace or delete lets go."""
+    reservation: Reservation | None = None
+    placement: str = ""
+    offers: tuple[Offer, ...] = ()
+    """The best few."""
+    offer_count: int = 0
+    rejected: dict[str, int] = field(default_factory=dict)
+    cost_before: Cost = field(default_factory=Cost)
+    cost_after: Cost = field(default_factory=Cost)
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """The checks that could not be made, each with the cause."""

@@ -1,0 +1,67 @@
+"""Whether a node is in use, and whether that stops its removal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet_provider.planning.hardware import Survey
+
+# An idle card shows a few hundred MiB of driver memory, or of a desktop's.
+_IDLE_MIB = 1024
+
+
+def gpu_work(survey: Survey) -> tuple[str, ...]:
+    if survey.gpu_processes:
+        return tuple(dict.fromkeys(f"{one.name} (pid {one.pid})" for one in survey.gpu_processes))
+    # A process in another container's PID namespace shows only as memory.
+    return tuple(
+        f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}"
+        for gpu in survey.inventory.gpus
+        if (gpu.used_mib or 0) > _IDLE_MIB
+    )
+
+
+def is_occupied(survey: Survey) -> bool:
+    return bool(survey.containers or gpu_work(survey))
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One look at a node that is about to go."""
+
+    node: str
+    work: tuple[str, ...] = ()
+    hidden: str = ""
+    """Why we could not look, although the node may well be running."""
+    silent: str = ""
+    """How it failed to answer at all."""
+
+
+def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
+    """Other people's GPU processes outlive the release of an SSH host, so only a cloud node counts them."""
+    work = tuple(f"container {name}" for _, name in survey.containers)
+    spots = survey.blind_spots
+    if ends_machine:
+        work += gpu_work(survey)
+    else:
+        spots = tuple(spot for spot in spots if spot.startswith("containers"))
+    return Sighting(node, work=work, hidden="; ".join(spots))
+
+
+@dataclass(frozen=True)
+class Clearance:
+    in_use: tuple[str, ...]
+    unseen: tuple[str, ...]
+    dead: tuple[str, ...]
+    """Nodes that are silent while others answer. These only warn."""
+
+
+def clearance(sightings: Sequence[Sighting], *, others_answer: bool = False) -> Clearance:
+    silent = tuple(f"{one.node}: {one.silent}" for one in sightings if one.silent)
+    # Silence from every node is likelier to be our own network than their death.
+    believable = others_answer or len(silent) < len(sightings)
+    hidden = tuple(f"{one.node}: {one.hidden}" for one in sightings if one.hidden)
+    return Clearance(
+        in_use=tuple(f"{one.node}: {', '.join(one.work)}" for one in sightings if one.work),
+        unseen=hidden if believable else hidden + silent,
+        dead=silent if believable else (),
+    )

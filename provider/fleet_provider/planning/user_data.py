@@ -1,0 +1,50 @@
+"""What a cloud node is told at its first boot, and what it says back on its console."""
+
+import base64
+import json
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+
+from fleet_provider.errors import FleetError
+from fleet_provider.spec import CloudSpec
+
+_LARGEST = 16 * 1024  # AWS's limit; GCP's is higher.
+_REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
+_OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
+
+
+@dataclass(frozen=True)
+class BootReport:
+    setup_exit_code: int
+    setup_output: str
+    gpus: int
+
+
+def user_data(spec: CloudSpec, login_key: str) -> str:
+    config: dict[str, object] = {
+        "user": {"name": spec.login.user},
+        "ssh_authorized_keys": [login_key, *spec.authorized_keys],
+        "ssh_pwauth": False,
+        "disable_root": spec.login.user != "root",
+    }
+    if spec.readiness == "cloud":
+        script = files(__package__).joinpath("boot.sh").read_text()
+        setup = base64.b64encode((spec.setup or "").encode()).decode()
+        config["runcmd"] = [["sh", "-c", script, "boot", setup]]
+    # JSON is YAML, and quotes every string.
+    text = f"#cloud-config\n{json.dumps(config)}\n"
+    if len(text) > _LARGEST:
+        raise FleetError(
+            f"`setup` and `authorized_keys` make {len(text):,} bytes of user data, and the limit is "
+            f'{_LARGEST:,}. Have `setup` fetch a longer script, or use readiness="ssh", which has no limit.'
+        )
+    return text
+
+
+def boot_report(console: str) -> BootReport | None:
+    if not (reports := _REPORT.findall(console)):
+        return None
+    exit_code, gpus = reports[-1]
+    lines = ("".join(filter(str.isprintable, line)) for line in _OUTPUT.findall(console))
+    return BootReport(int(exit_code), "\n".join(lines), int(gpus))
