@@ -104,6 +104,13 @@ class RetryArgs(TypedDict, total=False):
     duration: Arg[Duration]
 
 
+class AutostopArgs(TypedDict, total=False):
+    idle: Arg[Duration]
+    wait_for: Arg[Literal["jobs_and_ssh", "jobs", "none"]]
+    down: Arg[bool]
+    discard_local_ssd: Arg[bool]
+
+
 class PortRangeArgs(TypedDict, total=False):
     first: Arg[int]
     last: Arg[int]
@@ -156,6 +163,7 @@ class FleetArgs(TypedDict, total=False):
     placement: Arg[Literal["any", "cluster"]]
     blocks: Arg[Blocks]
     env: Arg[Mapping[str, Arg[str | float | bool]]] | ListArg[str]
+    nccl: Arg[Mapping[str, Arg[str | float | bool]]]
     preflight: Arg[Literal["on", "strict", "off"]]
     updates: Arg[Literal["strict", "extended"]]
     force_destroy: Arg[bool]
@@ -173,6 +181,7 @@ class FleetArgs(TypedDict, total=False):
     max_price: Arg[float]
     retry: Arg[bool | RetryArgs]
     idle_duration: Arg[Duration]
+    autostop: Arg[Duration | bool | AutostopArgs]
     tags: Arg[Mapping[str, Arg[str | float | bool]]]
     ports: ListArg[int | str | PortRangeArgs]
     source_ranges: ListArg[str]

@@ -315,9 +315,14 @@ def test_any_owner_text_can_be_launched(driver):
     assert driver.held().anchors[0].stamp.owner.startswith('a*?\\ "$(x)" \'<&>')
 
 
-def test_any_tag_text_can_be_launched(driver):
-    driver.run(spec=spec_with(tags={"Cost Centre": "R&D * ?\n😀"}))
-    assert stamps(driver.held()) == {identity(STAMP)}
+def test_any_tag_text_is_launched_or_refused_beforehand(driver, cloud, backend):
+    spec = spec_with(tags={"Cost Centre": "R&D * ?\n😀"})
+    if backend == "gcp":
+        error = refusal(cloud.inspect, spec, driver.offer(), None, None)
+        assert (error.kind, "Cost Centre" in error.message) == ("request", True)
+    else:
+        driver.run(spec=spec)
+        assert stamps(driver.held()) == {identity(STAMP)}
 
 
 def test_sixty_four_machines_take_one_request(driver, cloud, sandbox):

@@ -54,6 +54,8 @@ FULL_CLOUD = {
     "max_price": 99.5,
     "retry": {"on_events": ["no-capacity"], "duration": "2h"},
     "idle_duration": "off",
+    "autostop": {"idle": "1h", "wait_for": "jobs", "down": False, "discard_local_ssd": True},
+    "nccl": {"socket_ifname": "eth0", "FI_PROVIDER": "efa"},
     "tags": {"team": "ml"},
     "ports": [8888, "6000-6010"],
     "source_ranges": ["203.0.113.0/24"],

@@ -1,5 +1,6 @@
 """What the user asked for: the models, their shorthand, fleet files and the update rule."""
 
+from .autostop import Autostop
 from .cloud import CloudSpec
 from .cloud_options import AssumeRole, AwsOptions, GcpOptions
 from .cloud_values import Login, Nodes, PortRange, Price, Retry
@@ -18,6 +19,7 @@ from .yaml_file import read_fleet_file
 __all__ = [
     "UNKNOWN",
     "AssumeRole",
+    "Autostop",
     "AwsOptions",
     "Change",
     "CloudSpec",

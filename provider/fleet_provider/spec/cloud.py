@@ -6,13 +6,26 @@ from pydantic import AliasPath, BeforeValidator, Field, ValidationInfo, field_va
 from pydantic.json_schema import SkipJsonSchema
 
 from .addresses import PublicKey, SourceRange
+from .autostop import Autostop
 from .base import earlier
 from .cloud_options import AwsOptions, GcpOptions, Identifier
-from .cloud_values import Login, Nodes, PortRange, Price, Retry, Tags, given_entries
+from .cloud_values import Login, Nodes, PortRange, Price, Retry, Tags
 from .errors import suggestion
 from .fleet import FleetSpec
 from .resources import Resources
-from .scalars import Dollars, OneOf, SetOf, as_flag, free_text, listed, matching, seconds, text, written_as
+from .scalars import (
+    Dollars,
+    OneOf,
+    SetOf,
+    as_flag,
+    free_text,
+    given_entries,
+    listed,
+    matching,
+    seconds,
+    text,
+    written_as,
+)
 from .unknown import has_unknowns
 
 _BACKENDS = ("aws", "gcp")
@@ -87,6 +100,9 @@ class CloudSpec(FleetSpec):
     idle_duration: Annotated[
         float | None, BeforeValidator(_idle_duration), written_as("string", "number", "boolean")
     ] = Field(259200.0, description="How long a node above `nodes.min` may idle: a duration or `off`.")
+    autostop: Autostop | None = Field(
+        None, description="Each node stops itself when idle. Shorthand: a duration, `true` or `off`."
+    )
     tags: Tags = Field(default_factory=dict, description="Up to 40 tags for all that the fleet makes.")
     ports: SetOf[PortRange] = Field((), description="TCP ports to open besides SSH: `8888`, `6000-6010`.")
     source_ranges: SetOf[SourceRange] = Field(
@@ -109,9 +125,9 @@ class CloudSpec(FleetSpec):
         default_factory=dict, description="Your own prices by machine type. A bare number is `on_demand`."
     )
 
-    @field_validator("retry", mode="before")
+    @field_validator("retry", "autostop", mode="before")
     @classmethod
-    def _false_is_no_retry(cls, value: object) -> object:
+    def _false_is_none(cls, value: object) -> object:
         return None if as_flag(value) is False else value
 
     @field_validator("source_ranges")

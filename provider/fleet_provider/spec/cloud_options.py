@@ -8,10 +8,11 @@ from pydantic import BeforeValidator, Field
 from .base import Model
 from .scalars import Flag, SetOf, Text, Word, matching
 
+_IDENTIFIER = r"[A-Za-z0-9_][A-Za-z0-9_+=.:/@-]{0,1000}"
 _identifier = matching(
-    r"[A-Za-z0-9_][A-Za-z0-9_+=.:/@-]{0,1000}",
-    "one name, id or path, with no spaces, commas or wildcards (write several as a list)",
+    _IDENTIFIER, "one name, id or path, with no spaces, commas or wildcards (write several as a list)"
 )
+_image = matching(f"/?{_IDENTIFIER}", "one AMI id or SSM path, with no spaces, commas or wildcards")
 _role = matching(r"arn:[a-z-]+:iam::[0-9]{12}:role/[\w+=,.@/-]+", "an ARN: arn:aws:iam::ACCOUNT:role/NAME")
 _profile = matching(r"[^\x00-\x1f]{1,200}", "the name of a profile")
 
@@ -37,7 +38,9 @@ class AwsOptions(Model):
     vpc_id: Identifier | None = Field(None, description="The VPC. By default, the region's default VPC.")
     subnet_ids: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' zone.")
     security_group_ids: SetOf[Identifier] = Field((), description="Groups added to the fleet's own.")
-    image: Identifier | None = Field(None, description="The AMI. By default, one with GPU drivers.")
+    image: Annotated[Word[str], BeforeValidator(_image)] | None = Field(
+        None, description="An AMI id, or the SSM path of one. By default, one with GPU drivers."
+    )
     instance_profile: Identifier | None = Field(None, description="The nodes' IAM instance profile.")
     public_ips: Flag = Field(True, description="Give the nodes public addresses.")
     profile: Annotated[Word[str], BeforeValidator(_profile)] | None = Field(

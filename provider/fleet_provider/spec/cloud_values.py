@@ -21,6 +21,7 @@ from .scalars import (
     as_flag,
     duration_text,
     free_text,
+    given_entries,
     text,
     whole,
 )
@@ -143,12 +144,6 @@ class Login(Model):
     private_key: PrivateKey | None = Field(None, repr=False, description="Text of the private key.")
     passphrase: Text | None = Field(None, repr=False, description="Unlocks an encrypted key.")
     proxy_jump: JumpHost | None = Field(None, description="The jump host. Shorthand: `user@host:port`.")
-
-
-def given_entries(value: object) -> dict[str, object]:
-    if not isinstance(value, Mapping):
-        raise ValueError("must be a mapping of names to values")
-    return {text(key): item for key, item in value.items() if item is not None}
 
 
 def _tag_value(value: object) -> str:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from .base import Model, refuse_all
 from .errors import Location
+from .nccl import Nccl
 from .scalars import Blocks, Flag, OneOf, TimeLimit, Word, free_text, listed, matching
 from .unknown import UNKNOWN
 
@@ -93,6 +94,11 @@ class FleetSpec(Model):
         repr=False,
         description="Variables for the nodes: a mapping, or a list of `K=V` and `K`. "
         "A bare `K` takes its value from where Pulumi runs.",
+    )
+    nccl: Nccl = Field(
+        default_factory=dict,
+        description="`NCCL_`, `GLOO_`, `FI_` and `UCX_` variables that override the derived ones. "
+        "Shorthand: `socket_ifname` for `NCCL_SOCKET_IFNAME`; `true` and `false` for 1 and 0.",
     )
     preflight: Annotated[Literal["on", "strict", "off"], OneOf("on", "strict", "off")] = Field(
         "on",

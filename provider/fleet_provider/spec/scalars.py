@@ -139,9 +139,10 @@ def pick(value: object, options: tuple[str, ...]) -> str:
         # Other YAML readers turn a bare on or off into a boolean.
         return "on" if value else "off"
     word = value.strip().lower().replace("_", "-") if isinstance(value, str) else ""
-    if word not in options:
-        raise ValueError(f"is not a known choice; {suggestion(word, options)}")
-    return word
+    for option in options:
+        if word == option.replace("_", "-"):
+            return option
+    raise ValueError(f"is not a known choice; {suggestion(word, options)}")
 
 
 class OneOf:
@@ -156,7 +157,9 @@ class OneOf:
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         any_case = "|".join(
-            re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", option).replace("-", "[-_]")
+            re.sub(
+                "[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", re.sub("[-_]", "[-_]", option)
+            )
             for option in self.options
         )
         words = [*self.options, True, False] if "off" in self.options else list(self.options)
@@ -180,6 +183,12 @@ def listed(value: object) -> list[object]:
     """A single value stands for a list of one, and an empty item is not given."""
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if item is not None]
+
+
+def given_entries(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a mapping of names to values")
+    return {text(key): item for key, item in value.items() if item is not None}
 
 
 def distinct(items: tuple[T, ...]) -> tuple[T, ...]:

@@ -32,7 +32,8 @@ RULE: dict[Effect, tuple[str, ...]] = {
         *("readiness", "if_not_started", "prices"),
     ),
     Effect.EXTENDED: (
-        *("nodes", "tags", "retry", "max_price", "idle_duration", "env", "ports", "source_ranges"),
+        *("nodes", "tags", "retry", "max_price", "idle_duration", "autostop", "env", "nccl"),
+        *("ports", "source_ranges"),
         *("aws.security_group_ids", "gcp.network_tags"),
         *("ssh_config.user", "ssh_config.hosts[].user", "login.user"),
         *("ssh_config.proxy_jump", "ssh_config.hosts[].proxy_jump", "login.proxy_jump"),
