@@ -28,6 +28,12 @@ class Machine:
     """The `Reservation.id` that it consumes."""
     placement_group: str | None = None
     launched_at: datetime | None = None
+    started_at: datetime | None = None
+    """When it last began to run."""
+    stopped_at: datetime | None = None
+    """When it last ceased to run, by a stop or its end. AWS forgets this at the next start."""
+    is_stopping: bool = False
+    """It counts as stopped, but cannot be started yet."""
 
     @property
     def alive(self) -> bool:
