@@ -9,10 +9,11 @@ from fleet_provider.hosts.amd import read_amd_smi, read_rocm_smi
 from fleet_provider.hosts.claim_format import decode_claim, unreadable
 from fleet_provider.hosts.gpu_report import GpuReport, ToolOutput
 from fleet_provider.hosts.nvidia import read_nvidia
+from fleet_provider.hosts.rdma import read_rdma
 from fleet_provider.hosts.scripts import Answer
 from fleet_provider.hosts.text import printable, whole_number
 from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.hardware import Address, Inventory, RdmaDevice, Survey
+from fleet_provider.planning.hardware import Address, Inventory, Survey
 
 _IP_LINE = re.compile(r"[0-9]+: +(\S+) +inet +([0-9.]+)(?: +peer +[0-9.]+)?/([0-9]+)")
 _IFCONFIG_LINE = re.compile(r"inet +(?:addr:)?([0-9.]+) .*(?:netmask +|Mask:)([0-9.]+)")
@@ -26,7 +27,7 @@ def read_survey(answer: Answer, label: str) -> Survey:
         memory_gb=_gigabytes(r"MemTotal: +([0-9]{1,18}) kB", answer.get("memory", ())),
         disk_gb=_gigabytes(r"\s([0-9]{1,18}) +[0-9]+ +-?[0-9]+ +[0-9]+% ", answer.get("disk", ())),
         addresses=tuple(dict.fromkeys(_addresses(answer))),
-        rdma=_rdma(answer.get("rdma", ())),
+        rdma=read_rdma(answer),
         gpus=gpus.gpus,
         gpu_tool=gpus.tool,
         gpu_faults=gpus.faults,
@@ -78,15 +79,6 @@ def _addresses(answer: Answer) -> Iterator[Address]:
             address = IPv4Interface(f"{ip}/{mask}")
             if name != "lo":
                 yield Address(printable(name.partition("@")[0]), str(address.ip), address.network.prefixlen)
-
-
-def _rdma(ports: Sequence[str]) -> tuple[RdmaDevice, ...]:
-    """From a line for each port, such as "mlx5_0 InfiniBand 4: ACTIVE". One active port is enough."""
-    devices: dict[str, RdmaDevice] = {}
-    for name, link_layer, *state in (words for port in ports if len(words := printable(port).split()) > 1):
-        if name not in devices or not devices[name].active:
-            devices[name] = RdmaDevice(name, "ACTIVE" in state, link_layer)
-    return tuple(devices.values())
 
 
 def _containers(lines: Sequence[str]) -> Iterator[tuple[str, str]]:

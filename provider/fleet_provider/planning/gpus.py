@@ -18,6 +18,13 @@ _CAPABILITIES = {
     (10, 0): ("B200", "GB200"),
     (10, 3): ("B300", "GB300"),
 }
+_SOLD_GB = (4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 180, 192, 256, 288)
+
+
+def marketed_gb(memory_mib: int) -> int:
+    """The size on the box. Error correction and the driver take up to a twelfth: an L4 shows 22.5 of 24."""
+    shown = memory_mib / 1024
+    return next((size for size in _SOLD_GB if shown <= size <= shown * 12 / 11), round(shown))
 
 
 def model_name(printed: str) -> str:

@@ -43,6 +43,11 @@ class RdmaDevice:
     active: bool
     link_layer: str
     """"InfiniBand", "Ethernet" (RoCE), or whatever else the kernel says."""
+    driver: str = ""
+    """Such as "mlx5_core" or "efa"."""
+    gbps: int | None = None
+    gid_index: int | None = None
+    """Of its RoCE v2 address over IPv4."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,25 @@ class Inventory:
 
 
 @dataclass(frozen=True)
+class Lease:
+    """A hold on a node, or on some of its blocks, by work that is alive."""
+
+    job: str
+    blocks: tuple[int, ...] = ()
+    """None listed means the whole node."""
+    out_of: int = 1
+    user: str = ""
+    starting: bool = False
+    """Its launcher may yet give it back, for want of the other nodes."""
+
+
+@dataclass(frozen=True)
+class Cordon:
+    by: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class Survey:
     inventory: Inventory
     claim: Claim | None = None
@@ -69,3 +93,5 @@ class Survey:
     """Running containers with the label `pulumi-fleet`: (the label's value, the container's name)."""
     blind_spots: tuple[str, ...] = ()
     """Places where work could be hiding, because a tool that is installed hung."""
+    leases: tuple[Lease, ...] = ()
+    cordon: Cordon | None = None

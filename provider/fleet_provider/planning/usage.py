@@ -1,27 +1,50 @@
 """Whether a node is in use, and whether that stops its removal."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.hardware import GpuProcess, Survey
 
 # An idle card shows a few hundred MiB of driver memory, or of a desktop's.
 _IDLE_MIB = 1024
+_DISPLAY = re.compile(
+    r"X|Xorg|Xwayland|gnome-shell|gnome-remote-desktop-daemon|kwin_x11|kwin_wayland|plasmashell|mutter"
+)
+
+
+def gpu_holders(survey: Survey) -> tuple[tuple[int | None, str], ...]:
+    """Each holder, after the index of its GPU. None is a GPU that the tool did not name."""
+    seen = [
+        (one.gpu_index, f"{one.name} (pid {one.pid})") for one in survey.gpu_processes if not _is_display(one)
+    ]
+    explained = {index for index, _ in seen}
+    # A process in another container's PID namespace shows only as memory.
+    unseen = [
+        (gpu.index, f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}")
+        for gpu in survey.inventory.gpus
+        if (gpu.used_mib or 0) > _IDLE_MIB and not explained & {gpu.index, None}
+    ]
+    return (*seen, *unseen)
+
+
+def _is_display(process: GpuProcess) -> bool:
+    is_small = process.used_mib is not None and process.used_mib <= _IDLE_MIB
+    return is_small and bool(_DISPLAY.fullmatch(process.name.rpartition("/")[2]))
 
 
 def gpu_work(survey: Survey) -> tuple[str, ...]:
-    if survey.gpu_processes:
-        return tuple(dict.fromkeys(f"{one.name} (pid {one.pid})" for one in survey.gpu_processes))
-    # A process in another container's PID namespace shows only as memory.
-    return tuple(
-        f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}"
-        for gpu in survey.inventory.gpus
-        if (gpu.used_mib or 0) > _IDLE_MIB
-    )
+    return tuple(dict.fromkeys(holder for _, holder in gpu_holders(survey)))
+
+
+def own_work(survey: Survey) -> tuple[str, ...]:
+    """Our jobs, and the containers that carry our label."""
+    jobs = (f"job {one.job} of {one.user}" if one.user else f"job {one.job}" for one in survey.leases)
+    return (*jobs, *(f"container {name}" for _, name in survey.containers))
 
 
 def is_occupied(survey: Survey) -> bool:
-    return bool(survey.containers or gpu_work(survey))
+    return bool(own_work(survey) or gpu_work(survey))
 
 
 @dataclass(frozen=True)
@@ -38,7 +61,7 @@ class Sighting:
 
 def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
     """Other people's GPU processes outlive the release of an SSH host, so only a cloud node counts them."""
-    work = tuple(f"container {name}" for _, name in survey.containers)
+    work = own_work(survey)
     spots = survey.blind_spots
     if ends_machine:
         work += gpu_work(survey)

@@ -8,7 +8,7 @@ probe() {
     say cpus "$(getconf _NPROCESSORS_ONLN || nproc)"
     read -r line </proc/meminfo && say memory "$line"
     show_addresses
-    show_rdma
+    (show_rdma /sys/class/infiniband)
     start disk df -Pk /
     start docker docker ps --filter label=pulumi-fleet --format '{{.Label "pulumi-fleet"}}\t{{.Names}}'
     start_nvidia
@@ -28,11 +28,23 @@ show_addresses() {
 }
 
 show_rdma() {
-    for port in /sys/class/infiniband/*/ports/*; do
+    for port in "$1"/*/ports/*; do
         read -r state <"$port/state" || continue
         read -r layer <"$port/link_layer" || layer=Unknown
         device=${port%/ports/*}
         say rdma "${device##*/} $layer $state"
+        case $state in *" ACTIVE") describe_port ;; esac
+    done
+}
+
+describe_port() {
+    read -r rate <"$port/rate" && say rdma-rate "${device##*/} $rate"
+    if cd -P "$device/device/driver"; then say rdma-driver "${device##*/} ${PWD##*/}"; fi
+    [ "$layer" = Ethernet ] || return 0
+    # The table has hundreds of entries, and fills from the start.
+    for index in 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; do
+        read -r kind <"$port/gid_attrs/types/$index" && read -r gid <"$port/gids/$index" &&
+            say rdma-gid "${device##*/} $index $gid $kind"
     done
 }
 
