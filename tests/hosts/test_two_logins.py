@@ -9,7 +9,11 @@ import asyncssh
 import pytest
 
 from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.jobs import Refusal
+from fleet_provider.planning.hardware import Cordon
 from tests.hosts.helpers import claim, run
+from tests.hosts.job_helpers import berth, drive, submission
+from tests.support.sshd import end_detached
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can act as two users")
 
@@ -22,6 +26,7 @@ def folder():
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o1777)
         yield Path(name)
+        end_detached(name)
 
 
 @pytest.fixture
@@ -38,7 +43,7 @@ def with_logins(rack, folder):
                 "/bin/sh",
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                env={"PATH": path, "PULUMI_FLEET_HOST_DIR": str(folder)},
+                env={"PATH": path, "HOME": "/", "PULUMI_FLEET_HOST_DIR": str(folder)},
                 cwd="/",
                 user=uid,
                 group=uid,
@@ -61,7 +66,7 @@ def with_logins(rack, folder):
                     hosts, *(Endpoint("127.0.0.1", server.get_port(), uid, key) for uid in ("4001", "4002"))
                 )
 
-        yield lambda work: run(lambda hosts: serve(hosts, work))
+        yield lambda work, runner=run: runner(lambda hosts: serve(hosts, work))
 
 
 def test_another_login_sees_replaces_and_clears_a_claim_but_not_the_env(with_logins, folder):
@@ -91,3 +96,26 @@ def test_env_never_goes_into_a_folder_that_another_login_made(with_logins, folde
 
     with_logins(work)
     assert list(planted.iterdir()) == []
+
+
+def test_leases_records_and_the_cordon_work_between_logins_and_logs_stay_private(with_logins, folder):
+    async def work(jobs, one, other):
+        job = await jobs.launch(one, "echo private; sleep 100")
+        assert [lease.job for lease in await jobs.leases(other)] == [job]
+        assert isinstance(await jobs.lease(other, submission(), berth()), Refusal)
+        seen = await jobs.read_log(other, job, 0)
+        assert (seen.rank.phase, seen.rank.login, seen.end) == ("running", "4001", None)
+        with pytest.raises(HostError, match="as 4001"):
+            await jobs.stop(other, job, "cancelled")
+        end_detached(folder)
+        successor = await jobs.launch(other, "sleep 100")
+        assert [path.name for path in folder.glob("shared/leases/*")] == [successor]
+        assert {rank.login: rank.phase for rank in (await jobs.ranks(one))[0]} == {
+            "4001": "lost",
+            "4002": "running",
+        }
+        await jobs.hosts.set_cordon(one, Cordon("ada"))
+        assert (await jobs.hosts.look(other)).cordon == Cordon("ada")
+        assert (await jobs.hosts.set_cordon(other, None)).cordon is None
+
+    with_logins(work, drive)

@@ -25,7 +25,7 @@ _AS_ORDINARY_USER = f"unshare --user --map-user={_NAMESPACE_UID} --map-group={_N
 _NEW_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 # The only real programs that a host has, so that it never finds this machine's docker or GPU tools.
 _PROGRAMS = """sh bash cat chmod date dd df env find grep head id ln ls mkdir mv nohup rm rmdir sed setsid
-sleep tail touch tr wc""".split()  # noqa: SIM905
+sleep tail touch tr wc awk base64 cut flock gzip mkfifo sort tar""".split()  # noqa: SIM905
 
 
 def public_line(private_key_file):
@@ -67,6 +67,26 @@ def _family(pid):
         with suppress(OSError):
             children += map(int, listing.read_text().split())
     return [pid, *(member for child in children for member in _family(child))]
+
+
+def processes_of(directory):
+    """What the logins of the host with that state folder have started."""
+    mark = os.fsencode(f"PULUMI_FLEET_HOST_DIR={directory}")
+    found = []
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if mark in environ.read_bytes().split(b"\0"):
+                found.append(int(environ.parent.name))
+    return found
+
+
+def end_detached(directory):
+    while found := processes_of(directory):
+        # Frozen first, so that none sees another die and reports it.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in found:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
 
 
 class SshHost:
@@ -189,8 +209,15 @@ class SshHost:
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
 
+    def reboot(self):
+        """Detached processes end too, which `stop` leaves running."""
+        self.stop()
+        end_detached(self.directory)
+        self.start()
+
     def close(self):
         self.stop()
+        end_detached(self.directory)
         self._reservation.close()
 
     def _write_host_keys(self):

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
 from fleet_provider.hosts.connections import Connections
 from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ledger_format import encode_cordon
 from fleet_provider.hosts.scripts import Answer, compose
 from fleet_provider.hosts.session import run_script
 from fleet_provider.hosts.survey import read_claim, read_survey
 from fleet_provider.hosts.text import printable, whole_number
 from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.hardware import Cordon, Survey
 
-_CLAIM_PARTS = ("env", "claim")
+_CLAIM_PARTS = ("env", "held", "ledger", "claim")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Hosts:
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
         """Rewrites the claim, and `env` unless that is None. False if its id does not hold the host."""
         data = _holder(claim.stamp.id) | {"claim": encode_claim(claim)}
-        data |= {"env": _env_file(env or {}), "keep_env": "yes" if env is None else ""}
+        data |= {"env": exports(env or {}), "keep_env": "yes" if env is None else ""}
         answer = await self._run(endpoint, _CLAIM_PARTS, ["settle_claim", "show_claim"], data)
         read_claim(answer, endpoint.label)  # Raises for a claim that we must leave alone.
         return "settled" in answer
@@ -59,7 +60,13 @@ class Hosts:
         return read_claim(answer, endpoint.label) is None
 
     async def write_env(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:
-        await self._run(endpoint, ["env"], ["write_env"], {"env": _env_file(env), "id": ""})
+        await self._run(endpoint, ["env"], ["write_env"], {"env": exports(env), "id": ""})
+
+    async def set_cordon(self, endpoint: Endpoint, cordon: Cordon | None) -> Survey:
+        """None lifts it. Work that is running goes on, and shows in the survey."""
+        if cordon is None:
+            return await self._survey(endpoint, ["remove_cordon"], {})
+        return await self._survey(endpoint, ["put_cordon"], {"cordon": encode_cordon(cordon)})
 
     async def run_setup(self, endpoint: Endpoint, script: str, timeout: float) -> SetupResult:
         """Runs the script as root, once in the node's life. A later call gets the first run's result."""
@@ -87,7 +94,7 @@ class Hosts:
     async def _survey(self, endpoint: Endpoint, writes: Sequence[str], data: Mapping[str, str]) -> Survey:
         # We stop listening first; the host's own limit only clears away what hangs.
         data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(self._timeout) + 1)}
-        steps = [*writes, "show_claim", "probe"]
+        steps = [*writes, "show_claim", "show_holds", "probe"]
         script = compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
         answer = await run_script(self._connections, endpoint, script, self._timeout, needs="asked")
         return read_survey(answer, endpoint.label)
@@ -108,7 +115,7 @@ def _holder(claim_id: str) -> dict[str, str]:
     return {"id": claim_id, "opening": opening(claim_id), "largest": str(LARGEST_CLAIM)}
 
 
-def _env_file(env: Mapping[str, str]) -> str:
+def exports(env: Mapping[str, str]) -> str:
     for name in env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             shown = printable(name.partition("=")[0], 60)

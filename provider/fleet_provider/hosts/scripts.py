@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 from fleet_provider.hosts.endpoint import HostError
 
@@ -21,9 +22,17 @@ Answer = Mapping[str, Sequence[str]]
 class Script:
     mark: str
     text: bytes = field(repr=False)
+    upload: Path | None = None
+    """Follows on stdin once the script says "reading". The script finds it as file 3."""
 
 
-def compose(parts: Sequence[str], steps: Sequence[str], data: Mapping[str, str], read_only: bool) -> Script:
+def compose(
+    parts: Sequence[str],
+    steps: Sequence[str],
+    data: Mapping[str, str],
+    read_only: bool,
+    upload: Path | None = None,
+) -> Script:
     """`steps` are functions from the files in `parts`; `data` become the variables that they read."""
     mark = secrets.token_hex(6)
     lines = [
@@ -35,13 +44,13 @@ def compose(parts: Sequence[str], steps: Sequence[str], data: Mapping[str, str],
         # A variable that the login exports would otherwise carry our data to child processes.
         f"unset mark {' '.join(data)}",
         *(f"{name}={_quote(value)}" for name, value in {"mark": mark, **data}.items()),
-        *(_source(part) for part in ("common", *parts)),
+        *(source(f"{part}.sh") for part in ("common", *parts)),
         "begin",
         *steps,
         "finish",
-        "} </dev/null\n",
+        "} 3<&0 </dev/null\n" if upload else "} </dev/null\n",
     ]
-    return Script(mark, "\n".join(lines).encode())
+    return Script(mark, "\n".join(lines).encode(), upload)
 
 
 def parse_answer(mark: str, output: bytes) -> Answer:
@@ -62,5 +71,5 @@ def _quote(value: str) -> str:
 
 
 @cache
-def _source(part: str) -> str:
-    return files(__package__).joinpath("shell", f"{part}.sh").read_text()
+def source(name: str) -> str:
+    return files(__package__).joinpath("shell", name).read_text()

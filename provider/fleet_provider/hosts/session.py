@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 
 import asyncssh
 
@@ -12,6 +13,8 @@ from fleet_provider.hosts.scripts import Answer, Script, parse_answer
 from fleet_provider.hosts.text import printable
 
 _MOST_OUTPUT = 1_000_000
+# The last word tells a node's autostop that this is no person's session.
+_COMMAND = "sh -s pulumi-fleet-probe"
 
 
 class _Dropped(Exception):
@@ -25,7 +28,13 @@ class _Listener(asyncssh.SSHClientSession[bytes]):
         self.size = 0
         self.began = asyncio.Event()
         self.ended = asyncio.Event()
-        self._signals = {f"{mark} begin ".encode(): self.began, f"{mark} end \n".encode(): self.ended}
+        self.wants_input = asyncio.Event()
+        self._reading = f"{mark} reading ".encode()
+        self._signals = {
+            f"{mark} begin ".encode(): [self.began],
+            self._reading: [self.wants_input],
+            f"{mark} end \n".encode(): [self.ended, self.wants_input],
+        }
 
     def data_received(self, data: bytes, datatype: int | None) -> None:
         self.size += len(data)
@@ -35,13 +44,24 @@ class _Listener(asyncssh.SSHClientSession[bytes]):
             self.complaints = (self.complaints + data)[-300:]
         else:
             self.output += data
-            for line, event in self._signals.items():
+            for line, events in self._signals.items():
                 if line in self.output[-len(data) - len(line) :]:
-                    event.set()
+                    for event in events:
+                        event.set()
+
+    def pause_writing(self) -> None:
+        if not self.ended.is_set():
+            self.wants_input.clear()
+
+    def resume_writing(self) -> None:
+        # A long script alone can fill the window, before the shell has read it.
+        if self._reading in self.output:
+            self.wants_input.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.began.set()
         self.ended.set()
+        self.wants_input.set()
 
 
 async def run_script(
@@ -67,12 +87,14 @@ async def _listen(link: Link, script: Script, start_timeout: float, timeout: flo
     listener = _Listener(script.mark)
     try:
         async with asyncio.timeout(start_timeout):
-            channel, _ = await link.connection.create_session(lambda: listener, "sh", encoding=None)
+            channel, _ = await link.connection.create_session(lambda: listener, _COMMAND, encoding=None)
     except (OSError, asyncssh.Error) as error:
         raise _Dropped(printable(str(error)) or f"no answer in {start_timeout:g} s") from error
     try:
         with suppress(BrokenPipeError):
             channel.write(script.text)
+            if script.upload:
+                await _upload(channel, listener, script.upload, timeout)
             channel.write_eof()
         await asyncio.wait_for(listener.began.wait(), max(start_timeout, timeout))
         await asyncio.wait_for(listener.ended.wait(), timeout)
@@ -84,6 +106,18 @@ async def _listen(link: Link, script: Script, start_timeout: float, timeout: flo
     if not link.is_open and "end" not in parse_answer(script.mark, bytes(listener.output)):
         raise _Dropped("the connection closed half-way")
     return listener
+
+
+async def _upload(
+    channel: asyncssh.SSHClientChannel[bytes], listener: _Listener, path: Path, timeout: float
+) -> None:
+    """The time limit is on each step forward, so a large file takes as long as it needs."""
+    with path.open("rb") as file:
+        while chunk := file.read(2**18):
+            await asyncio.wait_for(listener.wants_input.wait(), timeout)
+            if listener.ended.is_set():
+                return
+            channel.write(chunk)
 
 
 def _answer(endpoint: Endpoint, script: Script, listener: _Listener, timeout: float, needs: str) -> Answer:

@@ -102,12 +102,14 @@ settle_claim() {
 touch_claim() {
     holds "$id" "$opening" || return 0
     touch -c claim.json . .. ../..
+    if is_plain_file ../../cordon; then touch -c ../../cordon; fi
     if enter_private && is_plain_file env; then touch -c env .; fi
 }
 
 release_claim() {
     if holds "$id" "$opening"; then
-        # The env goes first: once the claim is gone, the next holder may write its own.
+        # These go first: once the claim is gone, the next holder may write its own.
+        clear_ledger
         remove_every_env
         make_stage
         move_out "$id"
@@ -117,6 +119,7 @@ release_claim() {
         show_claim
         return 0
     else
+        clear_ledger
         remove_own_env
     fi
     tidy 2>/dev/null

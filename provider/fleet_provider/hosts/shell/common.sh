@@ -23,6 +23,7 @@ begin() {
     unset CDPATH IFS
     # Never write through a file or link that is there already.
     set -C
+    login_umask=$(umask)
     umask 077
     echo
     say begin

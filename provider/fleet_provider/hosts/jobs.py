@@ -1,0 +1,189 @@
+"""Jobs on one host. Each operation is one round trip, is safe to repeat, and raises HostError."""
+
+import base64
+import binascii
+import json
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fleet_provider.hosts.claim_format import LARGEST_CLAIM, opening
+from fleet_provider.hosts.connections import Connections
+from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ledger_format import checked_job_id, encode_record, read_grant, read_ranks
+from fleet_provider.hosts.operations import exports
+from fleet_provider.hosts.scripts import Answer, compose, source
+from fleet_provider.hosts.session import run_script
+from fleet_provider.hosts.text import printable, whole_number
+from fleet_provider.planning.jobs import Rank, Submission
+
+_PARTS = ("held", "ledger", "job")
+_KEPT_RECORDS = 200
+# As base64 with our marks, it stays under the limit on an answer.
+_LOG_CHUNK = 500_000
+
+
+@dataclass(frozen=True)
+class Berth:
+    """What one rank asks of its node."""
+
+    rank: int
+    count: int
+    candidates: tuple[int, ...]
+    out_of: int
+    claim_id: str | None
+    """The fleet that must hold the host. Cloud nodes carry no claim."""
+    address: str
+    leader: str
+    token: str = field(repr=False)
+    """Shared by the ranks, which know each other by it."""
+    port: int | None = None
+    """Rank 0 finds a free one."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    blocks: tuple[int, ...]
+    port: int
+    unlinked: str
+    """Why this rank cannot tell the others of a failure by itself."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: tuple[str, ...]
+    defaults: Mapping[str, str]
+    """What the login's `env` file on the host overrides."""
+    env: Mapping[str, str] = field(repr=False)
+    in_workdir: bool = False
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    rank: Rank | None
+    """As it was before the read. So once it has ended, no more is to come than `is_full` says."""
+    data: bytes = b""
+    end: int | None = None
+    """The offset to go on from. None if the log is not this login's to read."""
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.data) >= _LOG_CHUNK
+
+
+class HostJobs:
+    def __init__(self, connections: Connections, timeout: float, patience: int = 30, grace: int = 10) -> None:
+        """A lease that is neither started nor renewed lapses after one to two times `patience`.
+
+        `grace` is the time from SIGTERM to SIGKILL.
+        """
+        self._connections = connections
+        self._timeout = timeout
+        self.patience = patience
+        self._grace = grace
+
+    async def lease(self, endpoint: Endpoint, job: Submission, berth: Berth) -> Grant | Refusal:
+        link = {"rank": berth.rank, "own": berth.address, "leader": berth.leader, "token": berth.token}
+        data = {
+            "job": checked_job_id(job.id),
+            "record": encode_record(job, berth.rank, self.login(endpoint)),
+            "user": printable(job.user, 64),
+            "ranks": job.size,
+            "count": berth.count,
+            "candidates": " ".join(map(str, berth.candidates)),
+            "out_of": berth.out_of,
+            "id": berth.claim_id or "",
+            "opening": opening(berth.claim_id) if berth.claim_id else "",
+            "largest": LARGEST_CLAIM,
+            "port": berth.port or "",
+            # Below the ports that the kernel hands out by itself.
+            "first_port": 20_000 + 2 * secrets.randbelow(4_500),
+            "patience": self.patience,
+            "grace": self._grace,
+            "history": _KEPT_RECORDS,
+            "supervisor": "\n".join(map(source, ("common.sh", "tree.sh", "supervisor.sh"))),
+            "link_program": source("link.py"),
+            "link_settings": json.dumps(link),
+        }
+        answer = await self._run(endpoint, ["claim", "lease"], ["take_lease"], data)
+        if not (grant := read_grant("".join(answer.get("leased", ())))):
+            return Refusal(printable("".join(answer.get("refused", ["its lease cannot be read"]))))
+        unlinked = printable("".join(answer.get("link", ["its supervisor ended"])))
+        return Grant(*grant, "" if unlinked == "ok" else unlinked)
+
+    async def renew(self, endpoint: Endpoint, job: str) -> None:
+        await self._run(endpoint, [], ["renew_lease"], {"job": checked_job_id(job)})
+
+    async def copy_workdir(self, endpoint: Endpoint, job: str, rank: int, archive: Path) -> None:
+        """Unpacks a .tar.gz in the login's home, apart from the other ranks' in case the home is shared."""
+        data = {"job": checked_job_id(job), "workdir": f"pulumi-fleet-work/{job}-{rank}"}
+        script = compose(_PARTS, ["unpack_workdir"], data, read_only=False, upload=archive)
+        await run_script(self._connections, endpoint, script, self._timeout)
+
+    async def start(self, endpoint: Endpoint, job: str, launch: Launch) -> None:
+        await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(launch)})
+
+    async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
+        """Ends the rank and waits for that. One that had not started leaves no record."""
+        data = {"job": checked_job_id(job), "outcome": why, "grace": self._grace}
+        steps = ["stop_job", 'show_job "$job"']
+        answer = await self._run(endpoint, ["tree"], steps, data, extra_time=self._grace + 5)
+        rank = next(iter(read_ranks(answer)[0]), None)
+        if "foreign" in answer:
+            login = rank.login if rank else "another user"
+            problem = f"Job {job} runs on {endpoint.label} as {login}, and only that login can end it."
+            raise HostError("login", f"{problem} Name it with --user.")
+        return rank
+
+    async def ranks(self, endpoint: Endpoint) -> tuple[tuple[Rank, ...], tuple[str, ...]]:
+        """Every login's, and the names of the records that cannot be read."""
+        return read_ranks(await self._run(endpoint, [], ["show_jobs"], {}, read_only=True))
+
+    async def read_log(self, endpoint: Endpoint, job: str, offset: int, tail: int | None = None) -> LogChunk:
+        last_lines = "" if tail is None else tail
+        data = {"job": checked_job_id(job), "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
+        answer = await self._run(endpoint, [], ['show_job "$job"', "show_log"], data, read_only=True)
+        rank = next(iter(read_ranks(answer)[0]), None)
+        if (start := whole_number("".join(answer.get("offset", ())))) is None:
+            return LogChunk(rank)
+        try:
+            text = base64.b64decode("".join(answer.get("log", ())))
+        except (binascii.Error, ValueError) as error:
+            raise HostError("script", f"The log from {endpoint.label} arrived damaged.") from error
+        return LogChunk(rank, text, start + len(text))
+
+    def login(self, endpoint: Endpoint) -> str:
+        return self._connections.resolve(endpoint)[2]
+
+    async def _run(
+        self,
+        endpoint: Endpoint,
+        parts: Sequence[str],
+        steps: Sequence[str],
+        data: Mapping[str, object],
+        read_only: bool = False,
+        extra_time: float = 0,
+    ) -> Answer:
+        script = compose([*_PARTS, *parts], steps, {name: str(one) for name, one in data.items()}, read_only)
+        return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
+
+
+def _runner(launch: Launch) -> str:
+    """Begins in the job's folder, two below the `env` file. It holds secrets, so it removes itself."""
+    place = '"$(cat workdir)"' if launch.in_workdir else '"$HOME"'
+    return (
+        'echo "session $$" >&8; exec 8>&-; rm -f run\n'
+        f'set -- "${{PWD%/*/*}}/env"; cd -- {place} || exit\n'
+        f"{exports(launch.defaults)}"
+        'if [ -f "$1" ]; then . "$1"; fi\n'
+        f"{exports(launch.env)}"
+        f"exec {shlex.join(launch.argv)}"
+    )

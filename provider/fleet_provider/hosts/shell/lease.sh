@@ -1,0 +1,92 @@
+# Taking `count` of the blocks in `candidates`, and leaving a supervisor behind to hold them.
+
+take_lease() {
+    for tool in flock setsid mkfifo awk base64; do
+        command -v "$tool" >/dev/null || fail "jobs need the program $tool. Install it"
+    done
+    if [ -n "$id" ] && ! holds "$id" "$opening"; then refuse "it is no longer claimed by this fleet"; fi
+    make_shared leases
+    lock_leases || fail "cannot lock $PWD"
+    # Held already, if the answer to a first try was lost.
+    is_locked "$job" || make_lease
+    exec 4<&-
+    enter_job || fail "cannot enter the folder of job $job"
+    while [ ! -s link ] && is_locked "$PWD"; do pause; done
+    first_line link && say link "$line"
+    first_line "$shared/leases/$job/lease" || refuse "the lease ended at once"
+    say leased "$line"
+    forget_jobs "$history"
+}
+
+refuse() {
+    say refused "$1"
+    finish
+}
+
+make_lease() {
+    if is_cordoned; then refuse "it is cordoned"; fi
+    clear_dead_leases
+    read_leases
+    choose_blocks
+    [ -n "$port" ] || choose_port
+    (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
+        printf '1 %s %s %s %s\n' "$out_of" "$blocks" "$port" "$user" >lease) &&
+        exec 9<"$job/." && flock 9 || fail "cannot write a lease in $PWD. Is the disk full?"
+    make_record
+    start_supervisor
+}
+
+read_leases() {
+    taken=
+    ports=
+    for name in *; do
+        [ -e "$name" ] || continue
+        first_line "$name/lease" || is_locked "$name" || continue
+        case $line in "1 $out_of ,"*) ;; *) refuse "job $name has it" ;; esac
+        line=${line#* * }
+        taken=$taken${line%% *}
+        line=${line#* }
+        ports="$ports ${line%% *} "
+    done
+}
+
+choose_blocks() {
+    blocks=,
+    for block in $candidates; do
+        case $taken in *",$block,"*) continue ;; esac
+        blocks=$blocks$block,
+        count=$((count - 1))
+        [ "$count" -gt 0 ] || return 0
+    done
+    refuse "another job has just taken it"
+}
+
+# An even port for the job, and the next for the link between its ranks.
+choose_port() {
+    port=$first_port
+    while case $ports in *" $port "*) ;; *) is_bound "$port" || is_bound "$((port + 1))" ;; esac; do
+        port=$((port + 2))
+    done
+}
+
+is_bound() { grep -qs "^ *[0-9]*: [0-9A-F]*:$(printf %04X "$1") " /proc/net/tcp /proc/net/tcp6; }
+
+make_record() {
+    make_shared jobs
+    umask 022
+    # Kept open, so that nothing put in its place is ever written to.
+    command exec 7>"$job" && printf '%s\n' "$record" >&7 || fail "cannot write $PWD/$job"
+    umask 077
+}
+
+start_supervisor() {
+    make_private
+    mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
+        printf '%s\n' "$supervisor" >supervisor.sh && printf '%s\n' "$link_program" >link.py &&
+        printf '%s\n' "$link_settings" >link.json || fail "cannot write in $private/jobs. Is the disk full?"
+    exec 6<. 8<>events
+    flock 6
+    setsid sh supervisor.sh "$shared" "$job" "$port" "$patience" "$grace" "$login_umask" "$ranks" \
+        >/dev/null 2>&1 4<&- &
+    exec 6<&- 7>&- 8>&- 9<&-
+}

@@ -1,0 +1,105 @@
+# What every login can see of the work on a host. All of it may have been written by anyone.
+#   $shared/leases/JOB/lease     "1 BLOCKS-IN-ALL ,BLOCK,BLOCK, PORT USER"; without it, the whole node is held
+#   $shared/leases/JOB/starting  until the command starts
+#   $shared/jobs/JOB             a line of JSON, then "started TIME" and "ended TIME OUTCOME [CODE]"
+#   $shared/cordon               a line of JSON
+
+say_bounded() { printf '%s %s %.3000s\n' "$mark" "$1" "$2"; }
+
+first_line() {
+    line=
+    is_plain_file "$1" && read -r line <"$1"
+} 2>/dev/null
+
+is_cordoned() { [ -e "$shared/cordon" ] || [ -h "$shared/cordon" ]; }
+
+show_holds() {
+    enter "$shared" || return 0
+    if is_cordoned; then
+        first_line cordon
+        say_bounded cordon "$line"
+    fi
+    enter "$shared/leases" || return 0
+    for name in *; do
+        is_locked "$name" || continue
+        first_line "$name/lease" || is_locked "$name" || continue
+        if [ -e "$name/starting" ]; then say_bounded starting "$name"; fi
+        say_bounded lease "$name $line"
+    done
+}
+
+show_jobs() {
+    enter "$shared/jobs" || return 0
+    for name in *; do show_job "$name"; done
+}
+
+# A job writes its end before it lets its lease go. So only a record read after that can show it lost.
+show_job() {
+    enter "$shared/jobs" && read_record "$1" || return 0
+    case $events in *ended*) ;; *)
+        if is_locked "$shared/leases/$1"; then events="$events;alive"; else read_record "$1" || return 0; fi
+        ;;
+    esac
+    say_bounded job "$1 $events $fields"
+}
+
+read_record() {
+    is_plain_file "$1" && { read -r fields && { read -r first; read -r second; true; }; } <"$1" || return 1
+    events="$first;$second"
+} 2>/dev/null
+
+# Enters a folder in $shared that every login can write in, making it if need be.
+make_shared() {
+    make_base
+    # A release may remove these folders at any moment while they are empty.
+    for attempt in 1 2 3 4 5; do
+        (umask 0; mkdir -- "$shared"; enter "$shared" && mkdir "${1:-.}") 2>/dev/null
+        if enter "$shared${1:+/$1}" && [ -w . ]; then return 0; fi
+    done
+    fail "cannot write in $shared${1:+/$1}. It must be a folder, not a link, that every login can write in"
+}
+
+put_cordon() {
+    make_shared ""
+    (umask 022 && printf '%s\n' "$cordon" >"tmp-$mark") && rm_unless_plain cordon && mv -f "tmp-$mark" cordon || {
+        rm -f "tmp-$mark"
+        fail "cannot write $shared/cordon"
+    }
+}
+
+remove_cordon() {
+    enter "$shared" || return 0
+    rm -rf cordon || fail "cannot remove $shared/cordon"
+}
+
+# Leases are made and cleared by one script at a time: the one that has their folder locked, as file 4.
+lock_leases() { exec 4<. && flock 4; }
+
+clear_dead_leases() {
+    for name in *; do
+        if [ -e "$name" ] && ! is_locked "$name"; then rm -rf "./$name"; fi
+    done
+}
+
+# Keeps the newest $1 records, and those of live jobs. Logs go with their records, as far as they are ours.
+forget_jobs() {
+    if enter "$shared/jobs"; then
+        ls -t | tail -n "+$(($1 + 1))" | while IFS= read -r name; do
+            is_locked "$shared/leases/$name" || rm -rf "./$name"
+        done
+    fi
+    enter_private && enter "$private/jobs" || return 0
+    for name in *; do
+        [ -e "$shared/jobs/$name" ] || is_locked "$name" || rm -rf "./$name"
+    done
+}
+
+# A job that is still alive keeps its files, so that the host's next fleet sees it and can cancel it.
+clear_ledger() {
+    remove_cordon
+    if enter "$shared/leases" && lock_leases; then clear_dead_leases; fi
+    forget_jobs 0
+    if enter_private; then rmdir jobs && cd / && rmdir -- "$private"; fi
+    if enter "$shared"; then rmdir jobs leases; fi
+    exec 4<&-
+} 2>/dev/null
