@@ -39,6 +39,8 @@ class Sandbox:
                 name: stack.enter_context(Server(cloud, self.faults)).url
                 for name, cloud in self._clouds.items()
             }
+            compute = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
+            guests.variables[compute] = self.gcp.environment(self.urls["gcp"])[compute]
             control = Control(self.faults, guests, self._clouds, self.leftovers)
             self.urls["control"] = stack.enter_context(Server(control)).url
             self._running = stack.pop_all()

@@ -269,6 +269,59 @@ def test_a_stopped_machine_is_still_held(driver, simulated):
     assert [found.state for found in driver.held().alive] == ["stopped"]
 
 
+def in_state(driver, state):
+    def settled():
+        machines = driver.held().machines
+        return all(m.state == state and not m.is_stopping for m in machines) and machines
+
+    return eventually(settled)
+
+
+def test_stop_and_start_keep_the_machines_and_tell_their_times(driver, cloud):
+    launched = driver.run((0, 2))
+    assert [(bool(m.started_at), m.stopped_at) for m in launched] == [(True, None)] * 2
+    for _ in range(2):
+        assert cloud.stop(launched, discard_local_ssd=False) == {}
+    stopped = in_state(driver, "stopped")
+    assert all(m.stopped_at >= m.started_at.replace(microsecond=0) and not m.public_ip for m in stopped)
+    for _ in range(2):
+        assert cloud.start(stopped) == {}
+    running = in_state(driver, "running")
+    assert [(m.id, m.num, m.private_ip) for m in running] == [(m.id, m.num, m.private_ip) for m in launched]
+    assert all(now.started_at > then.started_at for now, then in zip(running, launched, strict=True))
+
+
+def test_stop_names_the_one_that_it_could_not_stop_and_stops_the_rest(driver, cloud):
+    gone, other = driver.run((0, 1))
+    cloud.terminate([gone])
+    eventually(lambda: len(driver.held().alive) == 1)
+    eventually(lambda: all(machine.state != "ending" for machine in driver.held().machines))
+    assert list(cloud.stop([gone, other], discard_local_ssd=False)) == [gone.id]
+    assert [machine.state for machine in driver.held().alive] == ["stopped"]
+
+
+def test_a_start_without_capacity_says_so_in_the_clouds_own_words(driver, cloud, simulated, sandbox):
+    (machine,) = driver.run()
+    simulated.stop_instance(machine.id)
+    sandbox.faults.add(effect="no-capacity", mutating=True)
+    assert re.search("InsufficientInstanceCapacity|POOL_EXHAUSTED", cloud.start([machine])[machine.id])
+
+
+def test_a_reboot_ends_the_work_and_keeps_the_address(driver, cloud, sandbox):
+    (machine,) = driver.run()
+    guest = sandbox.guests[machine.id]
+    guest.start_container("old")
+    cloud.reboot(machine)
+    guest.start_container("old")  # Refused while one of that name runs.
+    assert [(m.state, m.public_ip) for m in driver.held().machines] == [("running", machine.public_ip)]
+
+
+def test_it_knows_which_machines_have_local_ssds(driver, cloud, backend):
+    types = {"aws": ("m7i.large", "g6.xlarge"), "gcp": ("g2-standard-4", "a3-highgpu-8g")}[backend]
+    plain, scratch = (driver.run((num,), offer=driver.offer(name))[0] for num, name in enumerate(types))
+    assert cloud.with_local_ssd([plain, scratch]) == (scratch,)
+
+
 def test_host_keys_come_from_the_cloud(driver, cloud):
     (machine,) = driver.run()
     keys = eventually(lambda: cloud.host_keys(machine))

@@ -1,9 +1,17 @@
-"""What cloud-init prints on a machine's serial console, on any cloud."""
+"""What a machine prints on its serial console, on any cloud."""
 
 import re
+from datetime import UTC, datetime
 
 _KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
 _KEY = re.compile(r"\b(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) (AAAA[A-Za-z0-9+/]+={0,2})(?=\s)")
+_IDLE = re.compile(r"pulumi-fleet-idle: idle at ([0-9]{10})\b")
+
+
+def idle_time_in(output: str) -> datetime | None:
+    """When the node's idle watcher last set out to stop it."""
+    times = _IDLE.findall(output)
+    return datetime.fromtimestamp(int(times[-1]), UTC) if times else None
 
 
 def host_keys_in(output: str) -> tuple[str, ...]:

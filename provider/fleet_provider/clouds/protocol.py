@@ -122,6 +122,27 @@ class Cloud(Protocol):
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         """Give machines the fleet's firewall and exactly the spec's extra groups or network tags."""
 
+    def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
+        """Those that have disks which a stop can erase."""
+
+    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
+        """Start to stop each running one. Returns why, by id, for those it could not.
+
+        Stopped already is success. AWS erases local SSDs whatever is asked, and refuses spot machines.
+        """
+
+    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        """Start each stopped one. Returns why, by id, for those it may not have.
+
+        Running already is success. Even after a refusal, only `holdings` tells which ones run.
+        """
+
+    def reboot(self, machine: Machine) -> None:
+        """Ask for a running machine's restart. It keeps its addresses and all its disks."""
+
+    def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
+        """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
+
     def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 

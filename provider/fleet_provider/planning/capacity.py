@@ -90,3 +90,5 @@ class Reservation:
     ends_at: datetime | None = None
     reclaimed_at: datetime | None = None
     """When the cloud starts to end its machines. None if they outlive it."""
+    has_local_ssd: bool = False
+    """Where they do not come with the type."""

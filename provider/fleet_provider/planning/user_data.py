@@ -3,10 +3,13 @@
 import base64
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
 from fleet_provider.errors import FleetError
+from fleet_provider.planning.capacity import Backend
+from fleet_provider.planning.idle_scripts import launch_installer
 from fleet_provider.spec import CloudSpec
 
 _LARGEST = 16 * 1024  # AWS's limit; GCP's is higher.
@@ -21,7 +24,8 @@ class BootReport:
     gpus: int
 
 
-def user_data(spec: CloudSpec, login_key: str) -> str:
+def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[int]) -> str:
+    """For the launch of the nodes with these numbers, in rising order."""
     config: dict[str, object] = {
         "user": {"name": spec.login.user},
         "ssh_authorized_keys": [login_key, *spec.authorized_keys],
@@ -31,13 +35,14 @@ def user_data(spec: CloudSpec, login_key: str) -> str:
     if spec.readiness == "cloud":
         script = files(__package__).joinpath("boot.sh").read_text()
         setup = base64.b64encode((spec.setup or "").encode()).decode()
-        config["runcmd"] = [["sh", "-c", script, "boot", setup]]
+        config["runcmd"] = [["sh", "-c", script, "boot", setup, launch_installer(spec, backend, nums)]]
     # JSON is YAML, and quotes every string.
     text = f"#cloud-config\n{json.dumps(config)}\n"
     if len(text) > _LARGEST:
         raise FleetError(
-            f"`setup` and `authorized_keys` make {len(text):,} bytes of user data, and the limit is "
-            f'{_LARGEST:,}. Have `setup` fetch a longer script, or use readiness="ssh", which has no limit.'
+            f"`setup`, `authorized_keys` and our scripts make {len(text):,} bytes of user data, and the "
+            f'limit is {_LARGEST:,}. Have `setup` fetch a longer script, or use readiness="ssh", which has '
+            "no limit."
         )
     return text
 

@@ -142,4 +142,4 @@ def _machine(record: Record[FleetSpec], node: Node) -> str | None:
 
 def _rate(node: Node) -> Rate | None:
     offer = node.offer
-    return offer and Rate(offer.backend, offer.machine.name, offer.market, offer.price, node.disk_gb)
+    return Rate(offer.backend, offer.machine.name, offer.market, offer.price, node.disk_gb) if offer else None

@@ -9,7 +9,7 @@ from fleet_sandbox.guests import Hardware
 
 BY_USER = ("Client.UserInitiatedShutdown", "User initiated shutdown")
 SPOT_LOSS = ("Server.SpotInstanceTermination", "Spot instance termination")
-_BY_GUEST = ("Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
+BY_GUEST = ("Client.InstanceInitiatedShutdown", "Instance initiated shutdown")
 _RECLAIMED = ("Server.CapacityReservationTermination", "The capacity reservation ended")
 _NEXT = {"pending": "running", "shutting-down": "terminated", "stopping": "stopped"}
 _VISIBLE_AFTER_TERMINATION = timedelta(hours=1)
@@ -36,6 +36,10 @@ def power_on(state: State, instance: Instance) -> None:
             instance.user_data,
             f"{instance.private_ip}/{prefix}",
             lambda: _powered_off(state, instance),
+            metadata={
+                "latest/meta-data/instance-id": instance.id,
+                "latest/meta-data/ami-launch-index": str(instance.launch_index),
+            },
         )
     _enter(state, instance, "pending", state.world.pending_polls)
     rewire(state, instance)
@@ -62,7 +66,7 @@ def stop(state: State, instance: Instance, reason: tuple[str, str]) -> None:
 def _powered_off(state: State, instance: Instance) -> None:
     with state.lock:
         ends = instance.shutdown_behavior == "terminate" or instance.lifecycle == "spot"
-        (terminate if ends else stop)(state, instance, _BY_GUEST)
+        (terminate if ends else stop)(state, instance, BY_GUEST)
 
 
 def rewire(state: State, instance: Instance) -> None:

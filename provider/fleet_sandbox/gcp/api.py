@@ -62,10 +62,11 @@ def _describe_call(state: State, request: Request, found: tuple[Route, dict[str,
 
 def _authenticate(state: State, request: Request) -> Caller:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or token not in state.world.callers:
+    caller = state.world.callers.get(token) or state.node_callers.get(token)
+    if scheme.lower() != "bearer" or caller is None:
         why = "Request had invalid authentication credentials. Expected OAuth 2 access token."
         raise ApiError("authError", why)
-    return state.world.callers[token]
+    return caller
 
 
 def _refuses_at_once(fault: Fault, call: Call) -> bool:

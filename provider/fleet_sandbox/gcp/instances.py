@@ -45,7 +45,7 @@ def stop(context: Context) -> Operation:
         raise ApiError("badRequest", why)
     if vm.holds_capacity:
         vm.status = "STOPPING"
-    return begin(context, "stop", vm.path, lambda: power.switch_off(vm), targetId=vm.id)
+    return begin(context, "stop", vm.path, lambda: power.switch_off(vm, discard == "false"), targetId=vm.id)
 
 
 def start(context: Context) -> Operation:
@@ -134,6 +134,8 @@ def _describe(vm: Instance) -> Json:
         **identity("instance", vm.path),
         "id": vm.id,
         "creationTimestamp": vm.created,
+        "lastStartTimestamp": vm.started,
+        "lastStopTimestamp": vm.stopped,
         "description": vm.description,
         "zone": zone,
         "status": vm.status,

@@ -1,14 +1,18 @@
 """The guest behind a VM."""
 
+import json
+
 from fleet_sandbox.gcp.firewalls import rules_admitting_ssh
+from fleet_sandbox.gcp.names import timestamp
 from fleet_sandbox.gcp.state import Instance, State
+from fleet_sandbox.gcp.world import Caller
 from fleet_sandbox.guests import Hardware
 
 
 def switch_on(state: State, vm: Instance) -> None:
     if vm.status != "STAGING":
         return
-    vm.status = "RUNNING"
+    vm.status, vm.started = "RUNNING", timestamp()
     if vm.nics[0].access_config is not None:
         vm.external_ip = state.guests.new_public_ip()
     if vm.guest:
@@ -21,15 +25,31 @@ def switch_on(state: State, vm: Instance) -> None:
 
     vm.publishes_host_keys = has_guest_attributes(vm)
     user_data = vm.metadata.get("user-data", "")
-    vm.guest = state.guests.boot(vm.name, _hardware(state, vm), user_data, vm.nics[0].ip, on_poweroff)
+    vm.guest = state.guests.boot(
+        vm.name, _hardware(state, vm), user_data, vm.nics[0].ip, on_poweroff, metadata=_metadata(state, vm)
+    )
 
 
-def switch_off(vm: Instance) -> None:
+def _metadata(state: State, vm: Instance) -> dict[str, str]:
+    disks = [{"type": "LOCAL-SSD" if disk.is_scratch else "PERSISTENT"} for disk in vm.disks]
+    facts = {"name": vm.name, "zone": f"projects/{vm.project}/zones/{vm.zone}", "disks/": json.dumps(disks)}
+    for account in vm.service_accounts:
+        token = f"node-token-{vm.id}"
+        state.node_callers[token] = Caller(email=account["email"], projects=(vm.project,))
+        granted = {"access_token": token, "expires_in": 3599, "token_type": "Bearer"}
+        facts["service-accounts/default/token"] = json.dumps(granted, separators=(",", ":"))
+    return {f"computeMetadata/v1/instance/{name}": value for name, value in facts.items()}
+
+
+def switch_off(vm: Instance, keeps_local_ssd: bool = False) -> None:
     """A stopped VM gives up its ephemeral address and its place in a reservation."""
     if vm.guest and not vm.guest.destroyed:
         read_host_keys(vm)
         vm.guest.stop()
         vm.guest.expose(None)
+    if vm.holds_capacity:
+        vm.stopped = timestamp()
+        vm.local_ssd_erased |= not keeps_local_ssd and any(disk.is_scratch for disk in vm.disks)
     vm.status, vm.external_ip, vm.consumed_reservation = "TERMINATED", None, None
 
 

@@ -70,6 +70,10 @@ class Instance:
     publishes_host_keys: bool = False
     host_keys: list[str] = field(default_factory=list)
     protected: bool = False
+    started: str | None = None
+    stopped: str | None = None
+    local_ssd_erased: bool = False
+    """Whether any stop has erased its local SSDs."""
 
     @property
     def path(self) -> str:
@@ -144,6 +148,8 @@ class State:
     policies: dict[str, Policy] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
     by_request_id: dict[tuple[str, str], Operation] = field(default_factory=dict)
+    node_callers: dict[str, Caller] = field(default_factory=dict)
+    """The service accounts of VMs, by bearer token."""
     ids: Iterator[int] = field(default_factory=lambda: count(4_100_000_000_000_000_001))
 
     def made_by_clients(self) -> set[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,8 +13,9 @@ from fleet_sandbox.guests.shell import Shell
 
 
 class Console:
-    def __init__(self) -> None:
+    def __init__(self, device: Path) -> None:
         self.text = ""
+        self._device, self._collected, self._lock = device, 0, threading.Lock()
         self._keys_shown = False
         self._powered_at = time.monotonic()
 
@@ -26,11 +28,25 @@ class Console:
             self._print("-----BEGIN SSH HOST KEY KEYS-----", *keys, "-----END SSH HOST KEY KEYS-----")
 
     def _print(self, *lines: str) -> None:
-        self.text += "".join(f"{line}\r\n" for line in lines)
+        with self._lock:
+            self.text += "".join(f"{line}\r\n" for line in lines)
+
+    def collect(self) -> None:
+        """Take in what services have written to the device."""
+        with self._lock, suppress(FileNotFoundError):
+            written = self._device.read_bytes()
+            self.text += written[self._collected :].decode(errors="replace").replace("\n", "\r\n")
+            self._collected = len(written)
 
     def log(self, message: str) -> None:
         prefix = f"[{time.monotonic() - self._powered_at:8.3f}] cloud-init[987]: "
         self._print(*(prefix + line.removesuffix("\r") for line in message.split("\n")))
+
+
+async def start_units(units: Path, shell: Shell) -> None:
+    for unit in await asyncio.to_thread(lambda: sorted(units.glob("*.service"))):
+        command = ["/bin/sh", "-c", 'systemctl start "$0"', unit.name]
+        await asyncio.to_thread(shell.start(command, "root", *[subprocess.DEVNULL] * 3).wait)
 
 
 async def run_script(script: str, file: Path, shell: Shell, console: Console) -> None:

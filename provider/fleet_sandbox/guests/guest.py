@@ -3,12 +3,12 @@
 import asyncio
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import asyncssh
 
-from fleet_sandbox.guests.cloud_init import Console, run_script
+from fleet_sandbox.guests.cloud_init import Console, run_script, start_units
 from fleet_sandbox.guests.devices import Devices
 from fleet_sandbox.guests.hardware import Hardware
 from fleet_sandbox.guests.shell import Shell, StandIns
@@ -31,8 +31,11 @@ class Guest(Devices):
         interface: str,
         boot_seconds: float,
         on_poweroff: Callable[[], object] | None,
+        metadata: Mapping[str, str],
+        variables: Mapping[str, str],
     ) -> None:
-        self._shell = Shell(directory, stand_ins.path(hardware.has_nvidia_gpus))
+        self._shell = Shell(directory, stand_ins.path(hardware.has_nvidia_gpus), variables)
+        self.metadata = metadata
         super().__init__(directory, hardware)
         self._write("identity", [(name, interface)])
         self._first_boot, self.boot_error = _read(user_data)
@@ -45,13 +48,14 @@ class Guest(Devices):
         self._loop = network.loop
         self._boot_seconds = boot_seconds
         self._on_poweroff = on_poweroff
-        self._console = Console()
+        self._console = Console(directory / "console")
         self._booting: asyncio.Task[None] | None = None
         self._booted = threading.Event()
         self._provisioned = self._sshd_started = self._down = False
 
     @property
     def console(self) -> str:
+        self._console.collect()
         return self._console.text
 
     @property
@@ -103,6 +107,7 @@ class Guest(Devices):
         if not self.destroyed:
             self.destroyed = True
             self.stop()
+            self._console.collect()
             shutil.rmtree(self.directory, ignore_errors=True)
 
     def go_down(self) -> None:
@@ -150,6 +155,7 @@ class Guest(Devices):
             keys.write_text("".join(f"{key.strip()}\n" for key in self._first_boot.authorized_keys))
         self._sshd_started = True
         self._configure_sshd()
+        await start_units(self.directory / "units", self._shell)
         if first and self._first_boot.script is not None:
             await run_script(self._first_boot.script, self.directory / "runcmd", self._shell, self._console)
         self._console.show_host_keys_once(f"{key} root@{self.name}" for key in self.host_keys)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Self
@@ -12,8 +12,10 @@ from fleet_sandbox.faults import Faults
 from fleet_sandbox.guests.guest import Guest
 from fleet_sandbox.guests.hardware import Hardware
 from fleet_sandbox.guests.loop import Loop
+from fleet_sandbox.guests.metadata import Metadata, variables
 from fleet_sandbox.guests.shell import StandIns
 from fleet_sandbox.guests.sshd import Network, Sshd
+from fleet_sandbox.http import Server
 
 _PUBLIC_ADDRESSES = IPv4Address("127.64.0.0")
 
@@ -34,6 +36,9 @@ class Guests:
         self.port: int = self._port_holder.getsockname()[1]
         self._loop = Loop()
         self._network = Network(self._loop, faults, self.port, self._route)
+        self._metadata = Server(Metadata(self._metadata_of))
+        self.variables: dict[str, str] = {}
+        """More for the environment of guests that boot from now on."""
         os.mkfifo(directory / "power")
         self._power = os.open(directory / "power", os.O_RDWR | os.O_NONBLOCK)
         self._loop.call(self._loop.events.add_reader, self._power, self._read_power_requests)
@@ -67,6 +72,7 @@ class Guests:
         on_poweroff: Callable[[], object] | None = None,
         *,
         boot_seconds: float | None = None,
+        metadata: Mapping[str, str] | None = None,
     ) -> Guest:
         """Returns at once. `private_ip` may carry a prefix length; `on_poweroff` gets a thread of its own."""
         number = str(next(self._numbers))
@@ -80,6 +86,8 @@ class Guests:
             interface=private_ip if "/" in private_ip else f"{private_ip}/20",
             boot_seconds=self._boot_seconds if boot_seconds is None else boot_seconds,
             on_poweroff=on_poweroff,
+            metadata=metadata or {},
+            variables=self.variables | variables(self._metadata.url, number),
         )
         guest.start()
         return guest
@@ -95,6 +103,11 @@ class Guests:
         self._loop.close()
         os.close(self._power)
         self._port_holder.close()
+        self._metadata.close()
+
+    def _metadata_of(self, number: str) -> Mapping[str, str]:
+        guest = self._guests.get(number)
+        return guest.metadata if guest else {}
 
     def _route(self, name_or_address: str) -> Sshd | None:
         guest = self.get(name_or_address)

@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import termios
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import asyncssh
 
@@ -74,12 +75,24 @@ async def _run(channel: Channel, shell: Shell, head: bytes, muted: bool) -> int:
     process, stdin, outputs = start(channel, shell, command)
     feeding = asyncio.create_task(_feed(channel, head, stdin))
     feeding.add_done_callback(lambda _: os.close(stdin))
+    listing = asyncio.create_task(_list_session(channel, shell.sessions / str(process.pid)))
     try:
         targets = (None, None) if muted else (channel.stdout, channel.stderr)
         await asyncio.gather(*map(_relay, outputs, targets))
         return await asyncio.to_thread(process.wait)
     finally:
         feeding.cancel()
+        listing.cancel()
+
+
+async def _list_session(channel: Channel, entry: Path) -> None:
+    """For the `ps` stand-in. A command that outlives its client is no session."""
+    login = f"{channel.get_extra_info('username')}@{'pts/0' if channel.term_type else 'notty'}"
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(entry.unlink, missing_ok=True)
+        line = f"{login} {' '.join((channel.command or '-sh').split())}\n"
+        entry.write_text(line, errors="replace")  # noqa: ASYNC240 (a thread could write after the unlink)
+        await channel.wait_closed()
 
 
 _Started = tuple[subprocess.Popen[bytes], int, list[int]]

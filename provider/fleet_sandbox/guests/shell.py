@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -38,11 +39,13 @@ class StandIns:
 
 
 class Shell:
-    def __init__(self, directory: Path, path: str) -> None:
+    def __init__(self, directory: Path, path: str, variables: Mapping[str, str]) -> None:
         self.home = directory / "home"
         self.host_dir = directory / "host"
+        self.sessions = directory / "sessions"
         self.powered = False
         self._environment = {
+            **variables,
             "HOME": str(self.home),
             "PATH": path,
             "SHELL": "/bin/sh",
@@ -52,6 +55,7 @@ class Shell:
         self._started: list[subprocess.Popen[bytes]] = []
         self._used = False
         (self.home / ".ssh").mkdir(parents=True, mode=0o700)
+        self.sessions.mkdir()
         # /etc/profile resets PATH, which would leave a login shell without the stand-ins.
         (self.home / ".profile").write_text(f"PATH={shlex.quote(path)}\n")
 

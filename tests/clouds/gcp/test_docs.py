@@ -21,4 +21,4 @@ def test_the_table_of_methods_holds_exactly_those_that_are_called():
         PERMISSIONS
     )
     with pytest.raises(LookupError):
-        Api("team-a").get("Instances.reset")
+        Api("team-a").get("Instances.suspend")

@@ -37,10 +37,13 @@ def machine_types(api: Api, region: str) -> tuple[MachineType, ...]:
 
 def network_of(api: Api, region: str, name: str) -> Record:
     """The `NetworkInfo` of one type."""
+    return dict(description_of(api, region, name).get("NetworkInfo", {}))
 
+
+def description_of(api: Api, region: str, name: str) -> Record:
     def fetch() -> Record:
         reply = api.call(region, "ec2:DescribeInstanceTypes", InstanceTypes=[name])
-        return next((kind["NetworkInfo"] for kind in reply["InstanceTypes"]), {})
+        return next(iter(reply["InstanceTypes"]), {})
 
     return api.once(("type", region, name), fetch)
 

@@ -12,6 +12,7 @@ from fleet_provider.clouds.aws import (
     inventory,
     launch_request,
     network,
+    power,
     prices,
     reservations,
     tags,
@@ -23,6 +24,7 @@ from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
 from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.spec import AwsOptions, CloudSpec
 
 
@@ -69,6 +71,8 @@ class AwsCloud:
         images.check(chosen, offer.machine, reservation)
         disk_gb = images.disk_gb(chosen, spec.resources.disk.size)
         warnings = network.route_warnings(subnet, spec.aws)
+        has_ssd = bool(spec.autostop) and power.has_local_ssd(self._api, offer.region, offer.machine.name)
+        warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
         if not spec.aws.image:
             warnings += images.driver_warnings(offer.machine)
         if spec.aws.public_ips and len(self._interfaces(spec, offer)) > 1:
@@ -120,6 +124,21 @@ class AwsCloud:
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         self._firewalls.attach(machines, spec)
+
+    def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
+        return tuple(one for one in machines if power.has_local_ssd(self._api, one.region, one.machine_type))
+
+    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
+        return power.stop(self._api, machines)
+
+    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        return power.start(self._api, machines)
+
+    def reboot(self, machine: Machine) -> None:
+        power.reboot(self._api, machine)
+
+    def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
+        power.end_on_poweroff(self._api, machines, ends)
 
     def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
         return instances.terminate(self._api, machines)

@@ -1,7 +1,9 @@
 """Instances: reading, launching and ending them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Literal, TypeVar
 
 from fleet_provider.clouds.aws.api import Api, Record, filters
@@ -43,7 +45,15 @@ def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
         reservation=instance.get("CapacityReservationId") or None,
         placement_group=instance["Placement"].get("GroupName") or None,
         launched_at=instance.get("LaunchTime"),
+        started_at=instance.get("LaunchTime"),  # AWS moves it at every start.
+        stopped_at=_left_running_at(instance),
+        is_stopping=instance["State"]["Name"] == "stopping",
     )
+
+
+def _left_running_at(instance: Record) -> datetime | None:
+    told = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) GMT\)", instance.get("StateTransitionReason", ""))
+    return datetime.fromisoformat(f"{told[1]}Z") if told else None
 
 
 def by_region(held: Iterable[Held]) -> dict[str, list[Held]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from fleet_provider.clouds.aws import addresses, firewall, groups, instances, tags
+from fleet_provider.clouds.aws import addresses, firewall, groups, instances, power, tags
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.concurrency import batches, each
 from fleet_provider.planning.holdings import Fixture, Holdings
@@ -56,6 +56,7 @@ def _machines(api: Api, region: str, fleet: str | None) -> Holdings:
         if stamp := tags.stamp_in(values, fleet):
             num = tags.num_in(values, instance.get("AmiLaunchIndex", 0))
             found.append(instances.machine(instance, stamp, num, region))
+    found = each(partial(power.with_own_stop_time, api), found)
     return Holdings(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fleet_provider.clouds.gcp import guest, images, launching, marks, reservations, settings
+from fleet_provider.clouds.gcp import guest, images, launching, marks, power, reservations, settings
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
@@ -21,6 +21,7 @@ from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
 from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions
 
@@ -89,6 +90,9 @@ class GcpCloud:
             raise CloudError("request" if reservation else "not-offered", "WrongArchitecture", why)
         if machine.gpus and machine.gpus.vendor != "nvidia" and not spec.gcp.image:
             warnings += (f"The default image has no drivers for {machine.gpus.name}. Set `gcp.image`.",)
+        shape = self._catalog.shape_of(offer) if spec.autostop else None
+        has_ssd = bool((shape and shape.local_ssds) or (reservation and reservation.has_local_ssd))
+        warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
         return Site(found.path, images.disk_size(found, spec.resources.disk.size), warnings=warnings)
 
     def open_firewall(
@@ -146,6 +150,21 @@ class GcpCloud:
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         _check_network_tags(spec.gcp)
         each(lambda one: self._machines.set_network_tags(one, network_tags(one.stamp.fleet, spec)), machines)
+
+    def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
+        return power.with_local_ssd(self._api, machines)
+
+    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
+        return power.stop(self._api, machines, discard_local_ssd)
+
+    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        return power.start(self._api, machines)
+
+    def reboot(self, machine: Machine) -> None:
+        power.reboot(self._api, machine)
+
+    def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
+        """There is no such setting: a VM deletes itself through the API."""
 
     def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
         reasons = each(self._machines.terminate, machines)

@@ -21,12 +21,10 @@ if TYPE_CHECKING:
     from google.cloud import compute_v1
 
 # TERMINATED means stopped. A status that we do not know is pending: such a machine may cost money.
+_STOPPING = ("DEPROVISIONING", "PENDING_STOP", "STOPPING", "SUSPENDING")
 _STATES: dict[str, Literal["running", "stopped"]] = {
     "RUNNING": "running",
-    **dict.fromkeys(
-        ("DEPROVISIONING", "PENDING_STOP", "STOPPED", "STOPPING", "SUSPENDED", "SUSPENDING", "TERMINATED"),
-        "stopped",
-    ),
+    **dict.fromkeys((*_STOPPING, "STOPPED", "SUSPENDED", "TERMINATED"), "stopped"),
 }
 _RUNNING_DELETIONS = '(operationType = "delete") AND (status != "DONE")'
 
@@ -60,7 +58,7 @@ class Machines:
             if instance.labels.get(ID_LABEL) == machine.stamp.id:
                 self._api.start("Instances.delete", **where)
             elif machine.launched_at in (None, _launched_at(instance)):
-                return str(_not_ours(machine))
+                return str(not_ours(machine))
         except NotFound:
             return None
         except CloudError as error:
@@ -85,7 +83,7 @@ class Machines:
         with contextlib.suppress(NotFound):
             instance = self._api.get("Instances.get", zone=machine.zone, instance=machine.id)
             if instance.labels.get(ID_LABEL) not in ids:
-                raise _not_ours(machine)
+                raise not_ours(machine)
             # Any other disk was attached by someone else.
             if boot := next((name_of(disk.source) for disk in instance.disks if disk.boot), ""):
                 self._api.edit("Disks.set_labels", lambda: prepare_disk(boot))
@@ -111,7 +109,7 @@ class Machines:
         def prepare() -> Request | None:
             instance = self._api.peek("Instances.get", **where)
             if instance.labels.get(ID_LABEL) not in ids:
-                raise _not_ours(machine)
+                raise not_ours(machine)
             body = changed(instance)
             return body and {**where, field: body}
 
@@ -165,13 +163,20 @@ def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -
         reservation=consumed_by(instance, project),
         placement_group=next(map(name_of, instance.resource_policies), None),
         launched_at=_launched_at(instance),
+        started_at=_time(instance.last_start_timestamp),
+        stopped_at=_time(instance.last_stop_timestamp),
+        is_stopping=instance.status in _STOPPING,
     )
+
+
+def _time(text: str) -> datetime | None:
+    return datetime.fromisoformat(text).astimezone(UTC) if text else None
 
 
 def _launched_at(instance: "compute_v1.Instance") -> datetime:
     return datetime.fromisoformat(instance.creation_timestamp).astimezone(UTC)
 
 
-def _not_ours(machine: Machine) -> CloudError:
+def not_ours(machine: Machine) -> CloudError:
     why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
     return CloudError("conflict", "ForeignMachine", why)

@@ -121,4 +121,5 @@ def _reservation(
         placement_group=next(map(name_of, described.resource_policies.values()), None),
         ends_at=ends_at,
         reclaimed_at=ends_at if kind == "gcp-dense" else None,
+        has_local_ssd=bool(shape.local_ssds),
     )

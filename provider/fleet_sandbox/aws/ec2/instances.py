@@ -6,7 +6,7 @@ from fleet_sandbox.aws import machines
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.security_groups import groups_in
 from fleet_sandbox.aws.ec2.tags import tag_list
-from fleet_sandbox.aws.errors import AwsError, conflict
+from fleet_sandbox.aws.errors import AwsError, conflict, invalid
 from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
 from fleet_sandbox.aws.resources import Instance, Interface, now
 from fleet_sandbox.aws.state import Scope
@@ -89,6 +89,12 @@ def _attached_view(scope: Scope, instance: Instance) -> Document:
     }
 
 
+def _transition(instance: Instance) -> str:
+    if instance.reason == machines.BY_GUEST:
+        return "User initiated"  # Reports of AWS show no time here.
+    return f"{instance.reason[1]} ({instance.left_running_at:%F %T} GMT)" if instance.reason else ""
+
+
 def instance_view(scope: Scope, instance: Instance) -> Document:
     reason = instance.reason
     return {
@@ -104,7 +110,7 @@ def instance_view(scope: Scope, instance: Instance) -> Document:
         "LaunchTime": instance.launched_at,
         "State": state_view(instance),
         "StateReason": {"Code": reason[0], "Message": f"{reason[0]}: {reason[1]}"} if reason else None,
-        "StateTransitionReason": f"{reason[1]} ({instance.left_running_at:%F %T} GMT)" if reason else "",
+        "StateTransitionReason": _transition(instance),
         "Placement": {
             "AvailabilityZone": instance.zone,
             "AvailabilityZoneId": instance.zone_id,
@@ -167,11 +173,27 @@ def _set_groups(context: Context, instance: Instance, interface: Interface, requ
     return {}
 
 
-@action("ModifyInstanceAttribute", "InstanceId Groups")
+def _set_shutdown_behavior(instance: Instance, request: Document) -> Document:
+    behavior = request["InstanceInitiatedShutdownBehavior"].get("Value")
+    if "Groups" in request:
+        raise conflict("Fields for multiple attribute types specified.")
+    if behavior not in ("stop", "terminate"):
+        raise invalid(f"Value ({behavior}) for instanceInitiatedShutdownBehavior is invalid.")
+    if instance.lifecycle == "spot":
+        raise AwsError(
+            "UnsupportedOperation", "Modifying this attribute is not supported for spot instances."
+        )
+    instance.shutdown_behavior = behavior
+    return {}
+
+
+@action("ModifyInstanceAttribute", "InstanceId Groups InstanceInitiatedShutdownBehavior.Value")
 def modify_instance(context: Context, request: Document) -> Document:
     instance = find(context.scope.instances, "i", request["InstanceId"])
     if instance.state in ("shutting-down", "terminated"):
         raise AwsError("IncorrectInstanceState", f"The instance '{instance.id}' is {instance.state}.")
+    if "InstanceInitiatedShutdownBehavior" in request:
+        return _set_shutdown_behavior(instance, request)
     if len(instance.interfaces) > 1:
         raise AwsError(
             "InvalidInstanceID",

@@ -1,0 +1,76 @@
+"""Stopping, starting and rebooting instances, and what their own power-off does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from fleet_provider.clouds.aws import catalog, instances
+from fleet_provider.clouds.aws.api import Action, Api
+from fleet_provider.clouds.aws.concurrency import batches, each
+from fleet_provider.clouds.console import idle_time_in
+from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.refusals import CloudError
+
+_IDS_PER_CALL = 200
+
+
+def stop(api: Api, machines: Sequence[Machine]) -> dict[str, str]:
+    return _in_batches(api, "ec2:StopInstances", machines)
+
+
+def start(api: Api, machines: Sequence[Machine]) -> dict[str, str]:
+    return _in_batches(api, "ec2:StartInstances", machines)
+
+
+def reboot(api: Api, machine: Machine) -> None:
+    api.call(machine.region, "ec2:RebootInstances", InstanceIds=[machine.id])
+
+
+def end_on_poweroff(api: Api, machines: Sequence[Machine], ends: bool) -> None:
+    behaviour = {"InstanceInitiatedShutdownBehavior": {"Value": "terminate" if ends else "stop"}}
+    each(
+        lambda one: api.call(one.region, "ec2:ModifyInstanceAttribute", InstanceId=one.id, **behaviour),
+        [machine for machine in machines if not machine.spot],  # Those always end, and refuse the call.
+    )
+
+
+def has_local_ssd(api: Api, region: str, machine_type: str) -> bool:
+    return bool(catalog.description_of(api, region, machine_type).get("InstanceStorageSupported"))
+
+
+def with_own_stop_time(api: Api, machine: Machine) -> Machine:
+    """AWS need not say when a machine powered itself off, but our idle watcher does, on the console."""
+    if machine.stopped_at or "InstanceInitiatedShutdown" not in machine.state_reason:
+        return machine
+    try:
+        console = api.once(
+            ("last words", machine.id, machine.started_at), lambda: instances.console(api, machine)
+        )
+    except CloudError:
+        return machine
+    time, started = idle_time_in(console), machine.started_at
+    is_plausible = time and started and started.replace(microsecond=0) <= time <= datetime.now(UTC)
+    return replace(machine, stopped_at=time) if is_plausible else machine
+
+
+def _in_batches(api: Api, action: Action, machines: Sequence[Machine]) -> dict[str, str]:
+    def send(region: str, ids: list[str]) -> dict[str, str]:
+        try:
+            api.call(region, action, InstanceIds=ids)
+        except CloudError as error:
+            if len(ids) == 1 or error.kind != "request":
+                return dict.fromkeys(ids, str(error))
+            # One machine in the wrong state fails the whole call.
+            return _merged(each(lambda one: send(region, [one]), ids))
+        return {}
+
+    chunks = [
+        (region, ids)
+        for region, held in instances.by_region(machines).items()
+        for ids in batches([machine.id for machine in held], _IDS_PER_CALL)
+    ]
+    return _merged(each(lambda chunk: send(*chunk), chunks))
+
+
+def _merged(results: Sequence[dict[str, str]]) -> dict[str, str]:
+    return {instance: why for result in results for instance, why in result.items()}

@@ -1,0 +1,93 @@
+# Runs as root for as long as the node does, and stops or ends it once it has been idle long enough.
+# Given: cloud, wait_for, down, discard, limit (hundredths of a second) and pause (seconds).
+# It keeps nothing on disk, so each boot starts a whole new idle period.
+
+note() { echo "pulumi-fleet-idle: $*"; }
+
+# The time since boot never jumps.
+clock() { read -r now _ </proc/uptime && now=${now%.*}${now#*.}; }
+
+shared_folder() {
+    if [ -n "${PULUMI_FLEET_HOST_DIR-}" ]; then echo "$PULUMI_FLEET_HOST_DIR/shared"
+    elif [ -d /var/lib/pulumi-fleet ]; then echo /var/lib/pulumi-fleet/shared
+    else echo /var/tmp/pulumi-fleet-shared
+    fi
+}
+
+# PATTERN COMMAND...: a tool that hangs may be hiding work. One that is absent or fails is not.
+shows() {
+    pattern=$1
+    shift
+    said=$(timeout -k 5 60 "$@" 2>/dev/null)
+    case $? in 124 | 137) return 0 ;; esac
+    printf '%s\n' "$said" | awk "$pattern { found = 1 } END { exit !found }"
+}
+
+# Memory with no process in sight belongs to one in another PID namespace.
+gpu_is_held() {
+    for process in /sys/class/kfd/kfd/proc/*; do [ -d "$process" ] && return 0; done
+    shows '/^[0-9]+$/' nvidia-smi --query-compute-apps=pid --format=csv,noheader ||
+        shows '/^[0-9]+$/ && $1 > 1024' nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits
+}
+
+# A job that came and went between two looks has still changed its record.
+job_ran() {
+    shared=$(shared_folder)
+    seen=$newest
+    newest=$(ls -lt --full-time "$shared/jobs" 2>/dev/null | sed -n 2p)
+    [ "$newest" != "$seen" ] || any_lease_is_held "$shared"
+}
+
+# A session is a child of sshd's process for one login. What outlives a logout gets another parent.
+someone_is_logged_in() {
+    ps -eww -o pid= -o ppid= -o args= | awk '
+        $3 ~ /^sshd(-session)?:$/ && $4 ~ /@/ { login[$1] = 1; if ($4 !~ /sftp$/) next }
+        !/pulumi-fleet-probe|<defunct>$/ { parent[$2] = 1 }
+        END { for (pid in login) if (pid in parent) exit 0; exit 1 }'
+}
+
+is_in_use() {
+    [ "$wait_for" != none ] || return 1
+    job_ran || gpu_is_held || shows NF docker ps -q --filter label=pulumi-fleet ||
+        { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
+}
+
+# METHOD SUFFIX: a call on this VM. The token goes on stdin, where no other login can read it.
+ask_google() {
+    token=$(metadata service-accounts/default/token | sed -n 's/.*"access_token": *"\([^"]*\)".*/\1/p')
+    [ -n "$token" ] && zone=$(metadata zone) && name=$(metadata name) || return 1
+    api=${CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE:-https://compute.googleapis.com/compute/v1/}
+    printf 'Authorization: Bearer %s\n' "$token" |
+        curl -fsS -m 60 -o /dev/null -H @- -X "$1" -d '' "$api$zone/instances/$name$2" || return 1
+    # Google has only accepted it so far. If we outlive this wait, it failed.
+    sleep 600
+    return 1
+}
+
+# A power-off from within makes Google erase the local SSDs.
+may_power_off() {
+    [ "$down" = true ] || [ "$discard" = true ] && return 0
+    disks=$(metadata 'disks/?recursive=true') || return 1
+    case $disks in *LOCAL-SSD*) return 1 ;; esac
+}
+
+rest() {
+    note "idle at $(date +%s)"
+    if [ "$cloud" = gcp ]; then
+        if [ "$down" = true ]; then ask_google DELETE ''; else ask_google POST "/stop?discardLocalSsd=$discard"; fi
+        if is_in_use; then return; fi
+        may_power_off || { note "cannot stop without erasing the local SSDs; will try again"; return; }
+    fi
+    poweroff
+}
+
+newest=
+idle_since=
+while sleep "$pause"; do
+    if is_in_use; then
+        idle_since=
+        continue
+    fi
+    clock
+    if [ $((now - ${idle_since:=$now})) -ge "$limit" ]; then rest; fi
+done

@@ -1,0 +1,80 @@
+"""Which rule each node gets, and what a preview says of it."""
+
+import pytest
+
+from fleet_provider.planning.idling import IdleRule, rule_for
+from fleet_provider.planning.user_data import user_data
+from tests.clouds import refusal, spec_with
+from tests.clouds.test_contract import new_driver
+
+DAY = 86400
+ACCOUNT = {"service_account": "node@team-a.iam.gserviceaccount.com"}
+STOP, END = IdleRule(1800, "jobs_and_ssh", down=False), IdleRule(3 * DAY, "jobs_and_ssh", down=True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "rules"),
+    [
+        ({"nodes": 2}, [None, None, None]),
+        ({"nodes": "2..4"}, [None, None, END]),
+        ({"nodes": "0.."}, [END, END, END]),
+        ({"nodes": "1..4", "idle_duration": "off"}, [None, None, None]),
+        ({"nodes": "1..4", "autostop": "30m"}, [STOP, STOP, STOP]),
+        (
+            {"nodes": "2..4", "autostop": {"wait_for": "jobs"}, "idle_duration": 0},
+            [IdleRule(1800, "jobs", down=False)] * 2 + [IdleRule(0, "jobs", down=True)],
+        ),
+        (
+            {"nodes": "0..4", "autostop": {"idle": "4d", "wait_for": "none"}},
+            [IdleRule(4 * DAY, "none", down=False)] * 3,
+        ),
+    ],
+)
+def test_only_spare_nodes_end_by_idle_duration_and_the_shorter_rule_wins(fields, rules):
+    assert [rule_for(spec_with(**fields), num) for num in range(3)] == rules
+
+
+@pytest.mark.parametrize("backend", ["aws", "gcp"])
+def test_user_data_holds_a_watcher_only_where_ssh_cannot_bring_it_and_leaves_room_for_setup(backend):
+    def text(**fields):
+        return user_data(spec_with(**fields), "ssh-ed25519 AAAA", backend, (0, 1))
+
+    assert "install_watcher" not in text(autostop="1h") + text(nodes=2, readiness="cloud")
+    assert "install_watcher" in text(nodes="1..2", readiness="cloud", setup="x" * 6000)
+
+
+def inspection(backend, machine_type, market="on-demand", **fields):
+    driver = new_driver(backend)
+    return driver.cloud.inspect, spec_with(**fields), driver.offer(machine_type, market), None, None
+
+
+def warnings(*arguments, **fields):
+    inspect, *rest = inspection(*arguments, **fields)
+    return " ".join(inspect(*rest).warnings)
+
+
+def test_on_aws_a_preview_tells_of_local_ssds_and_refuses_to_stop_spot_nodes(sandbox):
+    assert "erases the local SSDs" in warnings("aws", "g6.xlarge", autostop=True)
+    assert not warnings("aws", "g6.xlarge", autostop={"discard_local_ssd": True})
+    assert not warnings("aws", "m7i.large", autostop=True)
+    assert not warnings("aws", "g6.xlarge", "spot", autostop={"down": True})
+    assert "place in the reservation" in warnings("aws", "m7i.large", "reserved", autostop=True)
+    for policy, kind in (("spot", "request"), ("auto", "not-offered")):
+        assert (
+            refusal(*inspection("aws", "m7i.large", "spot", autostop=True, spot_policy=policy)).kind == kind
+        )
+
+
+def test_on_gcp_a_preview_names_the_permission_that_a_node_needs(sandbox):
+    small, large = "g2-standard-4", "a3-highgpu-8g"
+    assert not warnings("gcp", small, autostop=True)
+    assert not warnings("gcp", small, nodes="1..2")
+    assert "`gcp.service_account` with compute.instances.delete" in warnings(
+        "gcp", small, nodes={"min": 1, "target": 2}
+    )
+    assert ".com needs compute.instances.delete" in warnings(
+        "gcp", small, autostop={"down": True}, gcp=ACCOUNT
+    )
+    assert "compute.instances.stop" in warnings("gcp", large, autostop=True, gcp=ACCOUNT)
+    assert "discard_local_ssd" in refusal(*inspection("gcp", large, autostop=True)).message
+    assert not warnings("gcp", large, autostop={"discard_local_ssd": True})
