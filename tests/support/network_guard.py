@@ -5,6 +5,7 @@ Child processes load a copy of this file as `sitecustomize`, so it imports only 
 
 import ipaddress
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CONNECTING = {"socket.connect", "socket.sendto", "socket.sendmsg"}
@@ -21,6 +22,7 @@ class NetworkGuard:
     def __init__(self, directory):
         self._directory = directory
         self._log = directory / "attempts.log"
+        self._allowed = directory / "allowed"
 
     def install(self):
         sys.addaudithook(self._audit)
@@ -29,6 +31,20 @@ class NetworkGuard:
         """The folder that, on PYTHONPATH, guards a child process and logs here."""
         (self._directory / "sitecustomize.py").write_bytes(Path(__file__).read_bytes())
         return str(self._directory)
+
+    @contextmanager
+    def allowing(self, network):
+        """For a network that the test has made, in a namespace of its own."""
+        self._allowed.write_text(network)
+        try:
+            yield
+        finally:
+            self._allowed.unlink()
+
+    def _is_allowed(self, host):
+        with suppress(OSError, ValueError):
+            return ipaddress.ip_address(host) in ipaddress.ip_network(self._allowed.read_text())
+        return False
 
     def take_attempts(self):
         if not self._log.exists():
@@ -44,7 +60,7 @@ class NetworkGuard:
         if event in _CONNECTING and not isinstance(target, tuple):
             return  # A Unix socket, or one that is connected already.
         host = target[0] if isinstance(target, tuple) else target
-        if not _stays_here(host, parsing_only=event in _RESOLVING):
+        if not _stays_here(host, parsing_only=event in _RESOLVING) and not self._is_allowed(host):
             attempt = f"{event} {host}"
             with self._log.open("a") as log:
                 log.write(f"{attempt}\n")

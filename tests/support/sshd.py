@@ -33,7 +33,7 @@ def public_line(private_key_file):
 
 
 @functools.cache
-def _sshd():
+def find_sshd():
     places = [os.environ.get("PATH", ""), str(Path(sys.executable).parent), "/usr/sbin"]
     found = shutil.which("sshd", path=os.pathsep.join(places))
     if found is None:
@@ -51,7 +51,7 @@ def _in_user_namespace():
     return os.getuid() == 0 and _succeeds(*_NEW_MOUNTS, "sh", "-c", script)
 
 
-def _write_key(path, kind, passphrase=None):
+def write_key(path, kind, passphrase=None):
     key = asyncssh.generate_private_key(_KEY_TYPES[kind])
     options = {"passphrase": passphrase, "rounds": 1, "ignore_few_rounds": True} if passphrase else {}
     path.touch(0o600)
@@ -222,7 +222,7 @@ class SshHost:
 
     def _write_host_keys(self):
         for kind in self._host_key_kinds:
-            _write_key(self.root / f"host_{kind}", kind)
+            write_key(self.root / f"host_{kind}", kind)
 
     def _install_tools(self, gpus, gpu_name):
         for program in _PROGRAMS:
@@ -265,7 +265,7 @@ class SshHost:
         return "\n".join(lines) + "\n"
 
     def _command(self):
-        sshd = [_sshd(), "-D", "-e", "-f", str(self.root / "sshd_config")]
+        sshd = [find_sshd(), "-D", "-e", "-f", str(self.root / "sshd_config")]
         if not _in_user_namespace():
             return sshd
         passwd = self.root / "passwd"
@@ -276,7 +276,7 @@ class SshHost:
 
 @functools.cache
 def _knows_penalties():
-    command = [_sshd(), "-t", "-f", os.devnull, "-o", "PerSourcePenalties=no"]
+    command = [find_sshd(), "-t", "-f", os.devnull, "-o", "PerSourcePenalties=no"]
     return b"Bad configuration option" not in subprocess.run(command, capture_output=True).stderr
 
 
@@ -296,7 +296,7 @@ class SshRack:
 
     def new_key(self, name, kind="ed25519", passphrase=None):
         """The private key's file. The public key lies beside it, as NAME.pub."""
-        return _write_key(self.directory / "keys" / name, kind, passphrase)
+        return write_key(self.directory / "keys" / name, kind, passphrase)
 
     def add(
         self,

@@ -1,0 +1,15 @@
+# Tests on separate hosts, which are namespaces of this machine. They need root, iproute2 and 1.5 GB of packages.
+# PyTorch's default build for Linux brings CUDA, which is not used: to save gigabytes, point pip at a CPU build.
+CLUSTER_ENV := $(VENV)/tools/cluster
+CLUSTER_PACKAGES := torch==2.13.0 'ray[default]==2.61.0'
+
+.PHONY: test-cluster
+
+# The run has a network namespace of its own, so it changes nothing in this machine's network and cannot leave it.
+test-cluster: setup $(BIN)/sshd $(CLUSTER_ENV)/installed
+	CLUSTER_ENV=$(abspath $(CLUSTER_ENV)) unshare --net $(BIN)/pytest tests/hosts_apart $(CLUSTER_TESTS)
+
+$(CLUSTER_ENV)/installed: make/cluster.mk | $(VENV)/installed
+	test -x $(CLUSTER_ENV)/bin/python || $(BIN)/python -m venv $(CLUSTER_ENV)
+	$(CLUSTER_ENV)/bin/python -m pip install --quiet --no-compile $(CLUSTER_PACKAGES)
+	touch $@
