@@ -53,6 +53,9 @@ class Cloud(Protocol):
     reads_lag: bool
     """Whether something can exist and yet be missing from `holdings`."""
 
+    def configured(self) -> bool:
+        """Whether there is any sign of credentials. Makes no call."""
+
     def account(self) -> Account:
         """Whom the credentials belong to. Missing ones are a "credentials" error with the remedy."""
 
