@@ -51,6 +51,11 @@ def record_event(record: Record[FleetSpec], event: str, node: Node | None = None
     write(lambda witness: [witness.entry(record, event, node, detail)])
 
 
+def record_power(record: Record[FleetSpec], nodes: Sequence[Node], done: str | None = None) -> None:
+    """The starts, stops and ends that these nodes show. `done` is the one that this user brought about."""
+    write(lambda witness: [entry for node in nodes for entry in witness.power(record, node, done)])
+
+
 def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
     def attempt() -> None:
         try:

@@ -41,30 +41,44 @@ class Entry:
     rate: Rate | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
+    def ended_by(self, time: datetime) -> "Entry":
+        """This machine was found to be gone."""
+        return replace(
+            self, time=time, recorded=time, event="ended", by=None, detail="", late=True, rate=None, tags={}
+        )
+
 
 def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
     """In order of time, with each start, stop and end of a machine once."""
     kept: list[Entry] = []
     latest: dict[str, int] = {}
+    starts: dict[tuple[str, str, datetime], int] = {}
     for entry in sorted(entries, key=_order):
-        if entry.machine and entry.event in POWER_EVENTS:
+        if entry.event in ("deleted", "gone"):
+            # Such as a node that a job added and that ended itself, which no state ever held.
+            for last in still_open(kept[at] for at in latest.values() if kept[at].fleet_id == entry.fleet_id):
+                latest[last.machine or ""] = len(kept)
+                kept.append(last.ended_by(entry.time))
+        elif entry.machine and entry.event in POWER_EVENTS:
             at = latest.get(entry.machine)
-            last = None if at is None else kept[at]
-            if last and last.fleet_id != entry.fleet_id and entry.event != "started":
+            if entry.event == "started":
+                at = starts.setdefault((entry.machine, entry.fleet_id, entry.time), len(kept))
+            elif at is not None and kept[at].fleet_id != entry.fleet_id:
                 continue  # A fleet's former owner has no say over what was adopted from it.
-            if at is not None and last and _repeats(last, entry):
-                kept[at] = replace(last, by=last.by or entry.by)
+            if at is not None and at < len(kept) and kept[at].event in (entry.event, "ended"):
+                if entry.by and not kept[at].by and kept[at].event == entry.event:
+                    kept[at] = replace(kept[at], by=entry.by)
                 continue
             latest[entry.machine] = len(kept)
         kept.append(entry)
     return kept
 
 
+def still_open(ordered: Iterable[Entry]) -> list[Entry]:
+    """The last start or stop of each machine that has not ended."""
+    last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
+    return [entry for entry in last.values() if entry.event != "ended"]
+
+
 def _order(entry: Entry) -> tuple[datetime, int, datetime]:
     return entry.time, POWER_EVENTS.index(entry.event) if entry.event in POWER_EVENTS else 3, entry.recorded
-
-
-def _repeats(last: Entry, entry: Entry) -> bool:
-    if entry.event == "started":
-        return last.event == "started" and (last.time, last.fleet_id) == (entry.time, entry.fleet_id)
-    return last.event in (entry.event, "ended")

@@ -42,15 +42,16 @@ class Witness:
             tags=spec.tags if isinstance(spec, CloudSpec) and has_tags else {},
         )
 
-    def power(self, record: Record[FleetSpec], node: Node) -> list[Entry]:
+    def power(self, record: Record[FleetSpec], node: Node, done: str | None = None) -> list[Entry]:
         """All that one look at a cloud node tells of its starts and stops."""
-        return [self._fact(record, node, event, time) for event, time in _facts(node)]
+        onlooker = replace(self, by=None)
+        return [(self if fact[0] == done else onlooker)._fact(record, node, *fact) for fact in _facts(node)]
 
     def node_changes(self, record: Record[FleetSpec], old: Node | None, new: Node | None) -> Iterator[Entry]:
         onlooker = replace(self, by=None)
         if new is None:
             if old and old.instance_id:
-                yield from onlooker.power(record, old)
+                yield from self.power(record, old)
             if old and old.status != "missing":
                 yield self._fact(record, old, "ended" if old.instance_id else "removed", None)
             return

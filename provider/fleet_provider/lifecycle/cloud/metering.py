@@ -1,0 +1,36 @@
+"""Brings the journal up to date with what nodes did by themselves, such as stopping when idle."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from fleet_provider.lifecycle import journal
+from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
+from fleet_provider.lifecycle.waiting import now
+from fleet_provider.planning.history import Entry, still_open, without_repeats
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.witness import Witness
+from fleet_provider.spec import CloudSpec
+
+
+async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Entry]:
+    """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
+    estate = await open_estate(saved, saved.wish, patient=False)
+    record, witness = await with_machines(saved, estate), Witness(now(), None)
+    seen = [entry for node in record.nodes for entry in witness.power(record, node)]
+    if estate.holdings.anchors:
+        # The lists show this fleet, so they would show a machine that started a while ago.
+        settled = witness.now - timedelta(seconds=estate.settle)
+        listed = {*estate.strangers, *(machine.id for machine in estate.machines.values())}
+        seen += [
+            last.ended_by(witness.now)
+            for last in still_open(without_repeats([*known, *seen]))
+            if last.fleet_id == record.id and last.time < settled and _id_of(last) not in listed
+        ]
+    fresh = {id(entry) for entry in seen}
+    news = [entry for entry in without_repeats([*known, *seen]) if id(entry) in fresh]
+    journal.write(lambda _: news)
+    return news
+
+
+def _id_of(entry: Entry) -> str:
+    return (entry.machine or "").rpartition("/")[2]
