@@ -43,10 +43,15 @@ def stop_terms(
         losses.append(_place(record))
     elif nodes and not spot:
         notes.append("The cloud holds no capacity for a stopped node, so a start can fail.")
-    return Terms((*losses, *cut_off(record, nodes)), tuple(notes))
+    return Terms((*losses, *_cut_off(record, nodes)), tuple(notes))
 
 
-def cut_off(record: Record[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
+def removal_terms(record: Record[CloudSpec], node: Node) -> Terms:
+    lost = f"{record.name_of(node)} ({node.instance_id}) is ended, and all its disks are erased."
+    return Terms((lost, *_cut_off(record, [node])))
+
+
+def _cut_off(record: Record[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
     """Whether the last node with a public address goes, while others are reached through it."""
     nums = {node.num for node in leaving}
     staying = [node for node in record.nodes if node.is_running and node.num not in nums]

@@ -16,11 +16,7 @@ from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.wording import bulleted, counted
 
 
-async def start(board: Switchboard, num: int | None) -> list[Node]:
-    """Returns the nodes that it started."""
-    nodes = [node for node in board.choose(num) if node.status == "stopped"]
-    if not nodes:
-        return []
+async def start(board: Switchboard, nodes: Sequence[Node]) -> None:
     limit = board.record.wish.spec.timeouts.delete
     if any(board.machine(node).is_stopping for node in nodes):
         if late := await board.until(nodes, is_off, limit, "waiting for a stop to finish"):
@@ -37,7 +33,6 @@ async def start(board: Switchboard, num: int | None) -> list[Node]:
             raise
         record_event(board.record, "failed", detail=f"start: {' '.join(str(error).split())}")
         raise FleetError(f"{error}\n{outcome}") from None
-    return board.current(nodes)
 
 
 class _Start:

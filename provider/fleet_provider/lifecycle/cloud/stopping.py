@@ -1,6 +1,6 @@
 """Stops, restarts and ends nodes at a user's word."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -11,27 +11,22 @@ from fleet_provider.lifecycle.journal import record_event, record_power
 from fleet_provider.lifecycle.waiting import in_thread
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.stopping import Terms, cut_off, stop_terms
+from fleet_provider.planning.stopping import Terms, stop_terms
 from fleet_provider.planning.wording import counted
 
-Consent = Callable[[Terms], bool]
-"""Shows the terms, and raises unless the user agrees. Returns whether that may have taken a while."""
 
-
-async def stop(
-    board: Switchboard, num: int | None, consent: Consent, *, discard_local_ssd: bool, force: bool
-) -> list[Node]:
-    """Returns the nodes that it stopped."""
-    nodes = [node for node in board.choose(num) if node.status != "stopped"]
+async def terms_of_stop(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool) -> Terms:
     with_ssd: list[str] = []
     for backend in {board.machine(node).backend for node in nodes}:
         machines = [board.machine(node) for node in nodes if node.backend == backend]
         with_ssd += [one.id for one in await in_thread(board.estate.clouds[backend].with_local_ssd, machines)]
-    terms = stop_terms(board.record, nodes, with_ssd, discard_local_ssd=discard_local_ssd)
-    await _clear(board, nodes, "stop", terms, consent, force)
+    return stop_terms(board.record, nodes, with_ssd, discard_local_ssd=discard_local_ssd)
+
+
+async def stop(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool, force: bool) -> None:
+    await board.require_unused(nodes, "stop", force=force)
     if left := await switch_off(board, nodes, discard_local_ssd=discard_local_ssd):
         raise FleetError(board.listed("These nodes did not stop, and may still cost money:", left))
-    return board.current(nodes)
 
 
 async def switch_off(
@@ -58,38 +53,25 @@ def is_off(machine: Machine) -> bool:
     return not machine.alive or (machine.state == "stopped" and not machine.is_stopping)
 
 
-async def reboot(board: Switchboard, num: int, *, force: bool) -> Node:
-    (node,) = board.choose(num)
+async def reboot(board: Switchboard, node: Node, *, force: bool) -> None:
     machine, name = board.machine(node), board.record.wish.name
     if machine.state != "running":
         remedy = (
-            f"Run `pulumi-fleet start {name}:{num}`" if machine.state == "stopped" else "Try again shortly"
+            f"Run `pulumi-fleet start {name}:{node.num}`" if node.status == "stopped" else "Try again soon"
         )
-        raise FleetError(f"{name}-{num} is {machine.state}, so it cannot be rebooted. {remedy}.")
+        raise FleetError(f"{name}-{node.num} is {machine.state}, so it cannot be rebooted. {remedy}.")
     await board.require_unused([node], "reboot", force=force)
     await in_thread(board.estate.clouds[machine.backend].reboot, machine)
     record_event(board.record, "rebooted", node)
-    return node
 
 
-async def remove(board: Switchboard, num: int, consent: Consent, *, force: bool) -> Node:
-    (node,) = board.choose(num)
+async def remove(board: Switchboard, node: Node, *, force: bool) -> None:
     estate, limit = board.estate, board.record.wish.spec.timeouts.delete
-    lost = f"{board.record.name_of(node)} ({node.instance_id}) is ended, and all its disks are erased."
-    await _clear(board, [node], "remove it", Terms((lost, *cut_off(board.record, [node]))), consent, force)
+    await board.require_unused([node], "remove it", force=force)
     await teardown.end_machines(estate, [node.instance_id or ""], limit, board.reporter)
     board.record = await with_machines(board.record, estate)
-    ended = replace(next(iter(board.current([node])), node), status="missing", reason="removed")
-    record_power(board.record, [ended], done="ended")
+    record_power(
+        board.record, [replace(node, status="missing", reason="removed", stopped_at=None)], done="ended"
+    )
     addresses = [fixture for fixture in estate.fixtures.values() if fixture.machine_id == node.instance_id]
     await teardown.remove_fixtures(estate, addresses, limit, board.reporter)
-    return ended
-
-
-async def _clear(
-    board: Switchboard, nodes: Sequence[Node], verb: str, terms: Terms, consent: Consent, force: bool
-) -> None:
-    await board.require_unused(nodes, verb, force=force)
-    if consent(terms):
-        # Work may have begun while the question stood.
-        await board.require_unused(nodes, verb, force=force)

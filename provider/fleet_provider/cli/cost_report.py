@@ -1,0 +1,109 @@
+"""The estimate of `cost`, as tables, JSON and CSV."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import datetime
+
+import typer
+
+from fleet_provider.cli.console import print_table
+from fleet_provider.planning.spending import FleetSpend, Spend, by_tag
+from fleet_provider.planning.wording import counted
+
+_AMOUNTS = ("HOURS", "COMPUTE", "DISKS")
+
+
+def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
+    period = "day" if days == 1 else counted(days, "day")
+    if not fleets:
+        typer.echo(f"The journal has no cloud node in the last {period}.")
+        return
+    total = _total(fleets)
+    several = len({one.stack for one in fleets}) > 1
+    rows = [(_label(one, several), *_cells(one.spend)) for one in fleets]
+    typer.echo(f"Estimate for the last {period}, in node-hours and US dollars. It is not a bill.\n")
+    print_table(("FLEET", *_AMOUNTS), [*rows, ("total", *_cells(total))], right=_AMOUNTS)
+    if tags := by_tag(fleets):
+        typer.echo()
+        rows = [(f"{key}={value}", *_cells(spend)) for (key, value), spend in tags.items()]
+        print_table(("TAG", *_AMOUNTS), rows, right=_AMOUNTS)
+    typer.echo("\n".join(["", *_notes(total)]))
+
+
+def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> dict[str, object]:
+    return {
+        "estimate": True,
+        "since": since.isoformat(),
+        "until": until.isoformat(),
+        "fleets": [
+            {"fleet": one.fleet, "stack": one.stack, "deleted": one.deleted, "tags": dict(one.tags)}
+            | _figures(one.spend)
+            for one in fleets
+        ],
+        "tags": [
+            {"key": key, "value": value} | _figures(spend) for (key, value), spend in by_tag(fleets).items()
+        ],
+        "total": _figures(_total(fleets)),
+    }
+
+
+def as_csv(fleets: Sequence[FleetSpend]) -> str:
+    """A row for each fleet and a column for each tag, so that no sum counts a fleet twice."""
+    keys = sorted({key for one in fleets for key in one.tags})
+    figures = [
+        f"estimated_{name}_usd" if name in ("compute", "disks") else name for name in _figures(Spend())
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["fleet", "stack", "deleted", *figures, *(_inert(f"tag:{key}") for key in keys)])
+    for one in fleets:
+        names = [_inert(one.fleet), _inert(one.stack), str(one.deleted).lower()]
+        writer.writerow(
+            [*names, *_figures(one.spend).values(), *(_inert(one.tags.get(key, "")) for key in keys)]
+        )
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts as a formula does, and may split cells at `;`."""
+    parts = "".join(letter if letter.isprintable() else " " for letter in text).split(";")
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts
+    )
+
+
+def _figures(spend: Spend) -> dict[str, object]:
+    figures: dict[str, object] = {name: round(value, 4) for name, value in asdict(spend).items()}
+    return figures | ({"compute": None} if _is_unknown(spend) else {})
+
+
+def _is_unknown(spend: Spend) -> bool:
+    return spend.unpriced_hours > 0 and not spend.compute
+
+
+def _cells(spend: Spend) -> tuple[str, str, str]:
+    compute = f"{'>' if spend.unpriced_hours else ''}${spend.compute:,.2f}"
+    if not spend.compute and (spend.unpriced_hours or spend.reserved_hours):
+        compute = "unknown" if spend.unpriced_hours else "reserved"
+    return f"{spend.hours:,.1f}", compute, f"${spend.disks:,.2f}"
+
+
+def _label(one: FleetSpend, several: bool) -> str:
+    stack = f"{one.stack.partition('/')[2]}/" if several else ""
+    return f"{stack}{one.fleet}{' (deleted)' if one.deleted else ''}"
+
+
+def _total(fleets: Sequence[FleetSpend]) -> Spend:
+    return sum((one.spend for one in fleets), Spend())
+
+
+def _notes(total: Spend) -> Iterator[str]:
+    yield "Disks are boot disks at list price. Addresses and traffic are left out."
+    if total.reserved_hours:
+        yield f"{total.reserved_hours:,.1f} hours were in reservations, whose own cost is left out."
+    if total.unpriced_hours:
+        yield f"{total.unpriced_hours:,.1f} hours have no known price. Set `prices` to give one."
+    if total.doubtful_hours:
+        yield f"{total.doubtful_hours:,.1f} hours may be too many: a node stopped at an unknown time in them."

@@ -1,0 +1,195 @@
+"""`stop`, `start`, `reboot` and `remove`."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from fleet_provider.cli.console import confirm, print_json, print_table, progress, warn
+from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User, Yes
+from fleet_provider.errors import FleetError
+
+if TYPE_CHECKING:
+    from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+    from fleet_provider.planning.nodes import Node
+    from fleet_provider.planning.stopping import Terms
+
+T = TypeVar("T")
+
+FleetOrNode = Annotated[str, typer.Argument(metavar="FLEET[:NUM]", show_default=False)]
+OneNode = Annotated[str, typer.Argument(metavar="FLEET:NUM", show_default=False)]
+Force = Annotated[bool, typer.Option("--force", help="Go ahead although a node is in use or out of sight.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (stop, start, reboot, remove):
+        app.command()(command)
+
+
+def stop(
+    target: FleetOrNode,
+    discard_local_ssd: Annotated[
+        bool, typer.Option("--discard-local-ssd", help="Let the stop erase the local SSDs.")
+    ] = False,
+    force: Force = False,
+    yes: Yes = False,
+    stack: StackName = None,
+    all_stacks: AllStacks = False,
+    from_file: FromFile = None,
+    user: User = None,
+    identity_file: IdentityFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a cloud fleet's nodes, keeping their boot disks."""
+    from fleet_provider.lifecycle.cloud import stopping
+
+    board, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
+    nodes = [node for node in chosen if node.status != "stopped"]
+    terms = _run(board, lambda: stopping.terms_of_stop(board, nodes, discard_local_ssd=discard_local_ssd))
+    _agree(terms, f"Stop {target}?", yes)
+    _run(board, lambda: stopping.stop(board, nodes, discard_local_ssd=discard_local_ssd, force=force))
+    _show(board, chosen, dict.fromkeys(nodes, "stopped"), as_json)
+
+
+def start(
+    target: FleetOrNode,
+    stack: StackName = None,
+    all_stacks: AllStacks = False,
+    from_file: FromFile = None,
+    user: User = None,
+    identity_file: IdentityFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a cloud fleet's stopped nodes: all of them, or none."""
+    from fleet_provider.lifecycle.cloud import starting
+
+    board, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
+    if nodes := [node for node in chosen if node.status == "stopped"]:
+        _run(board, lambda: starting.start(board, nodes))
+    _show(board, chosen, dict.fromkeys(nodes, "started"), as_json)
+    if any(old.hostname != new.hostname for old, new in zip(nodes, board.current(nodes), strict=False)):
+        typer.echo(
+            "Public addresses change at a start. `pulumi refresh` updates the stack's outputs.", err=True
+        )
+
+
+def reboot(
+    target: OneNode,
+    force: Force = False,
+    stack: StackName = None,
+    all_stacks: AllStacks = False,
+    from_file: FromFile = None,
+    user: User = None,
+    identity_file: IdentityFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Restart one cloud node, unless it is in use."""
+    from fleet_provider.lifecycle.cloud import stopping
+
+    board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
+    _run(board, lambda: stopping.reboot(board, node, force=force))
+    _show(board, [node], {node: "rebooting"}, as_json)
+
+
+def remove(
+    target: OneNode,
+    force: Force = False,
+    yes: Yes = False,
+    stack: StackName = None,
+    all_stacks: AllStacks = False,
+    from_file: FromFile = None,
+    user: User = None,
+    identity_file: IdentityFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """End one cloud node and its disks, unless it is in use."""
+    from fleet_provider.lifecycle.cloud import stopping
+    from fleet_provider.planning.sizing import goal
+    from fleet_provider.planning.stopping import removal_terms
+
+    board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
+    _agree(removal_terms(board.record, node), f"Remove {target}?", yes)
+    _run(board, lambda: stopping.remove(board, node, force=force))
+    _show(board, [node], {node: "removed"}, as_json)
+    left = len(board.record.present)
+    if goal(board.record, board.record.wish.spec, left).aim > left:
+        typer.echo("The fleet is now short of nodes. `pulumi up --refresh` launches another.", err=True)
+
+
+def _one(target: str) -> str:
+    from fleet_provider.cli.choosing import split_target
+
+    if split_target(target)[1] is None:
+        raise FleetError(f"Name one node, as in {target}:0. `pulumi-fleet status` shows the numbers.")
+    return target
+
+
+def _open(target: str, *source: Any) -> "tuple[Switchboard, list[Node]]":
+    import asyncio
+
+    from fleet_provider.cli.choosing import Source, split_target
+    from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+    from fleet_provider.planning.record import is_cloud
+
+    name, num = split_target(target)
+    with progress("reading the stack") as reporter:
+        record = Source(*source).fleet(name).record
+        if not is_cloud(record):
+            raise FleetError(
+                f"{name} is an SSH fleet, whose hosts are not ours to switch off or on. To take one out of "
+                "service, use `pulumi-fleet cordon` or remove it from `ssh_config.hosts`."
+            )
+        board = asyncio.run(Switchboard.open(record, reporter))
+        return board, board.choose(num)
+
+
+def _run(board: "Switchboard", work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    import asyncio
+
+    with progress("asking the cloud") as board.reporter:
+        return asyncio.run(work())
+
+
+def _agree(terms: "Terms", question: str, yes: bool) -> None:
+    for note in terms.notes:
+        typer.echo(note, err=True)
+    for loss in terms.losses:
+        warn(loss)
+    if terms.losses:
+        confirm(question, yes=yes)
+
+
+def _show(board: "Switchboard", chosen: Sequence["Node"], done: "dict[Node, str]", as_json: bool) -> None:
+    now = {node.instance_id: node for node in board.current(chosen)}
+    rows = [
+        {
+            "name": board.record.name_of(node),
+            "num": node.num,
+            "instance_id": node.instance_id,
+            "state": done.get(node) if done.get(node) in ("rebooting", "removed") else _state(board, node),
+            "changed": node in done,
+            "hostname": seen.hostname if (seen := now.get(node.instance_id)) and seen.is_running else None,
+        }
+        for node in chosen
+    ]
+    if as_json:
+        print_json({"fleet": board.record.wish.name, "nodes": rows})
+    elif not rows:
+        typer.echo(f"{board.record.wish.name} has no nodes.")
+    else:
+        print_table(
+            ("NODE", "INSTANCE", "STATE", "ADDRESS"),
+            (
+                (
+                    row["name"],
+                    row["instance_id"],
+                    f"{'' if row['changed'] else 'already '}{row['state']}",
+                    row["hostname"],
+                )
+                for row in rows
+            ),
+        )
+
+
+def _state(board: "Switchboard", node: "Node") -> str:
+    return board.machine(node).state
