@@ -21,15 +21,21 @@ def carry_over(record: Record[Spec], wish: Wish[Spec]) -> Wish[Spec]:
     return replace(wish, name=name, inherited_env=bare)
 
 
-def changes(record: Record[Spec], wish: Wish[Spec], now: datetime, *, interrupted: bool) -> Comparison:
+def changes(
+    record: Record[Spec], wish: Wish[Spec], now: datetime, *, interrupted: bool = False, deleted: bool = False
+) -> Comparison:
+    """`interrupted` and `deleted` say what a run that Pulumi saved nothing of has done."""
     saved = record.wish
     # Writing the default name out is no change.
     old = saved.spec.model_copy(update={"name": wish.spec.name}) if saved.name == wish.name else saved.spec
     comparison = compare(old, wish.spec)
     if comparison.action == "replace":
         return comparison
+    if deleted:
+        reason = "an earlier replace deleted the fleet and did not finish"
+        return Comparison("replace", (reason,), (Change("record", "", "replace", reason, False),))
     reasons = [*_outside_changes(saved, wish), *_repairs(record, now)]
-    if interrupted:
+    if interrupted or record.unfinished:
         reasons.append("an earlier run was cut short, so the fleet is checked and repaired")
     found = (*comparison.changes, *(Change("", "", "update", reason, False) for reason in reasons))
     return Comparison("update" if found else "none", tuple(change.reason for change in found), found)
@@ -46,8 +52,11 @@ def _outside_changes(saved: Wish[Spec], wish: Wish[Spec]) -> Iterator[str]:
         yield f"the owner is now {wish.owner.label}"
     if names := [key for key, value in wish.inherited_env.items() if saved.env.get(key, value) != value]:
         yield f"the value of {some(names)} in `env` changed"
+    if saved.added_tags != wish.added_tags:
+        yield "the tags that policy adds changed"
     old, new = saved.config, wish.config
-    if (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):
+    uses_aws = isinstance(wish.spec, CloudSpec) and wish.spec.backends != ("gcp",)
+    if uses_aws and (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):
         yield "the stack's AWS credentials changed"
 
 
@@ -55,7 +64,7 @@ def _repairs(record: Record[Spec], now: datetime) -> Iterator[str]:
     if record.overwritten:
         yield "another copy of the state applied a different spec; this one is applied again"
     for node in record.nodes:
-        if node.needs_repair and node.status in ("idle", "busy", "degraded"):
+        if node.awaits_repair:
             yield f"repair {record.name_of(node)}: {node.reason or 'it missed an update'}"
     if isinstance(record.wish.spec, CloudSpec):
         yield from _launches(record, record.wish.spec, now)
@@ -63,7 +72,11 @@ def _repairs(record: Record[Spec], now: datetime) -> Iterator[str]:
 
 def _launches(record: Record[Any], spec: CloudSpec, now: datetime) -> Iterator[str]:
     reservation = record.reservation
-    short = goal(record, spec, len(record.present)).aim - len(record.present)
+    ready = sum(node.prepared for node in record.present)
+    aim = goal(record, spec, len(record.present)).aim
+    short = goal(record, spec, ready).aim - ready
+    if aim < len(record.present):
+        yield f"the fleet has {counted(len(record.present) - aim, 'node')} more than `nodes` allows"
     if short <= 0 or (reservation and reservation.reclaimed_at and reservation.reclaimed_at <= now):
         return
     if record.status != "scheduled":

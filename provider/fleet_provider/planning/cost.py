@@ -31,4 +31,4 @@ def total_price(offers: Iterable[Offer]) -> float | None:
 
 
 def running_offers(nodes: Iterable[Node]) -> list[Offer]:
-    return [node.offer for node in nodes if node.offer and node.status not in ("stopped", "missing")]
+    return [node.offer for node in nodes if node.offer and node.is_running]

@@ -1,13 +1,17 @@
 """In what order to ask for machines, and what each refusal rules out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
+from typing import Literal
 
-from fleet_provider.planning.capacity import Offer
+from fleet_provider.planning.capacity import Offer, Reservation
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.placement import usable
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.planning.wording import bulleted
-from fleet_provider.spec import Retry
+from fleet_provider.spec import CloudSpec, Retry
 
 _SHORTAGES = ("capacity", "quota", "cloud-quota", "reservation")
 # All the numbers of one request are kept in a tag, as runs such as 0-3,7.
@@ -26,6 +30,26 @@ class Attempt:
     offer: Offer
     count: int
     error: CloudError
+
+
+def options(
+    offers: Sequence[Offer],
+    reserved: Mapping[Reservation, Offer],
+    spec: CloudSpec,
+    peers: Sequence[Node],
+    now: datetime,
+) -> list[tuple[Try, Reservation | None]]:
+    """In order. New nodes of a cluster join its `peers`, in their zone and of their type."""
+    cluster = spec.placement == "cluster"
+    homes = {(node.offer.zone, node.offer.machine.name) for node in peers if node.offer and cluster}
+
+    def fits(offer: Offer) -> bool:
+        return not homes or (offer.zone, offer.machine.name) in homes
+
+    if not reserved:
+        return [(one, None) for one in tries([offer for offer in offers if fits(offer)], cluster=cluster)]
+    active = [one for one in usable(list(reserved), now) if fits(reserved[one])]
+    return [(Try(reserved[one], whole), one) for whole in (True, False) for one in active]
 
 
 def tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
@@ -72,12 +96,45 @@ def _event(error: CloudError) -> str | None:
     return "error" if error.kind == "transient" else None
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Why a machine that was launched did not become a node."""
+
+    kind: Literal["died", "unreserved", "unready", "setup"]
+    text: str
+
+
 class DiedStarting(CloudError):
     """The cloud accepted a launch and then took machines back."""
 
     def __init__(self, reason: str, *, spot: bool) -> None:
         super().__init__("capacity", "DiedWhileStarting", reason)
         self.spot = spot
+
+
+def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
+    """A fault that every node shares would only come back."""
+    kinds = {fault.kind for fault in faults}
+    if good:
+        return bool(kinds) and "unreserved" not in kinds
+    return len(faults) == 1 and kinds <= {"died", "unready"}
+
+
+def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
+    kinds = {fault.kind for fault in faults}
+    text = faults[0].text if len(faults) == 1 else bulleted("", (fault.text for fault in faults), most=5)
+    if "setup" in kinds:
+        return CloudError("request", "SetupFailed", text)
+    if "unreserved" in kinds:
+        return CloudError("reservation", "ReservationNotConsumed", text)
+    if "unready" in kinds:
+        # When no node comes up, the cause is likelier our route, key or image than the zone.
+        return CloudError("capacity" if good else "request", "NodeNotReady", text)
+    return DiedStarting(text, spot=offer.market == "spot")
+
+
+def image_key(offer: Offer) -> str:
+    return f"{offer.region}/{offer.machine.name}"
 
 
 def one_request(nums: Sequence[int]) -> tuple[int, ...]:

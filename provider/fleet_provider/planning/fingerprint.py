@@ -1,5 +1,6 @@
 """A digest of what a spec asks for, safe to leave in tags and claims."""
 
+import hashlib
 import json
 
 from fleet_provider.planning.identity import digest
@@ -22,4 +23,17 @@ def fingerprint(spec: FleetSpec) -> str:
         shape |= spec.model_dump(
             mode="json", include=_CLOUD_FIELDS, exclude=credentials, exclude_defaults=True
         )
-    return digest(json.dumps(shape, sort_keys=True))
+    return digest(json.dumps(_in_any_order(shape), sort_keys=True))
+
+
+def launch_fingerprint(spec: CloudSpec, login_key: str) -> str:
+    """Of what a node gets once, at its launch. A rerun can keep a node only if this is the same."""
+    # A slow hash, as `setup` may hold a password.
+    setup = hashlib.scrypt((spec.setup or "").encode(), salt=login_key.encode(), n=2**14, r=8, p=1)
+    return digest(login_key, spec.login.user, spec.readiness, setup.hex(), *sorted(spec.authorized_keys))
+
+
+def _in_any_order(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _in_any_order(item) for key, item in value.items()}
+    return sorted(value, key=str) if isinstance(value, list) else value

@@ -1,15 +1,18 @@
 """One node of a fleet, as it was last seen."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import count, islice
-from typing import Literal
+from typing import Literal, TypeVar
 
+from fleet_provider.planning import nccl
 from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.gpus import model_name
 from fleet_provider.planning.hardware import Inventory, Survey
 from fleet_provider.planning.usage import is_occupied
 
+K = TypeVar("K")
 Status = Literal["idle", "busy", "degraded", "unreachable", "stopped", "missing"]
 
 
@@ -30,6 +33,7 @@ class Node:
     gpu_count: int = 0
     """What it should have. A card that drops out makes it degraded, and leaves this as it is."""
     rdma_devices: tuple[str, ...] = ()
+    nccl: Mapping[str, str] = field(default_factory=dict)
     blocks: int = 1
     needs_repair: bool = False
     """It lacks its claim or its `env`, which the next update that reaches it puts back."""
@@ -47,18 +51,38 @@ class Node:
     placement_group: str | None = None
     host_keys: tuple[str, ...] = ()
     is_public: bool = False
+    prepared: bool = True
+    """False for one that we found by its tags, as its `setup` may not have run."""
+    started_at: datetime | None = None
+    stopped_at: datetime | None = None
 
     @property
     def is_healthy(self) -> bool:
         return self.status in ("idle", "busy")
 
+    @property
+    def is_running(self) -> bool:
+        return self.status not in ("stopped", "missing")
 
-def with_hardware(node: Node, inventory: Inventory) -> Node:
+    @property
+    def awaits_repair(self) -> bool:
+        return self.needs_repair and self.status in ("idle", "busy", "degraded")
+
+
+def with_survey(node: Node, survey: Survey) -> Node:
+    node = _with_hardware(node, survey.inventory)
+    if fault := gpu_fault(node, survey.inventory):
+        return replace(node, status="degraded", reason=fault)
+    return replace(node, status="busy" if is_occupied(survey) else "idle", reason="")
+
+
+def _with_hardware(node: Node, inventory: Inventory) -> Node:
     """What the cloud's catalogue says of a node stands; the host tells the rest."""
     node = replace(
         node,
         disk_gb=inventory.disk_gb or node.disk_gb,
         rdma_devices=tuple(device.name for device in inventory.rdma),
+        nccl=nccl.derive(inventory, node.internal_ip),
     )
     if node.offer:
         return node
@@ -69,12 +93,6 @@ def with_hardware(node: Node, inventory: Inventory) -> Node:
         gpu_name=model_name(inventory.gpus[0].name) if inventory.gpus else node.gpu_name,
         gpu_count=max(node.gpu_count, len(inventory.gpus)),
     )
-
-
-def with_status(node: Node, survey: Survey) -> Node:
-    if fault := gpu_fault(node, survey.inventory):
-        return replace(node, status="degraded", reason=fault)
-    return replace(node, status="busy" if is_occupied(survey) else "idle", reason="")
 
 
 def gpu_fault(node: Node, inventory: Inventory) -> str | None:
@@ -96,6 +114,14 @@ def checkable_gpus(node: Node) -> int:
 def free_numbers(used: Iterable[int], wanted: int) -> tuple[int, ...]:
     taken = set(used)
     return tuple(islice((num for num in count() if num not in taken), max(wanted, 0)))
+
+
+def numbered(items: Sequence[K], kept: Mapping[K, int], used: Iterable[int]) -> dict[K, int]:
+    """Each keeps its number if it is the first to ask for it. The rest take the lowest that are free."""
+    first = {kept[item]: item for item in reversed(items) if item in kept}
+    nums = {item: num for num, item in first.items()}
+    rest = [item for item in items if item not in nums]
+    return nums | dict(zip(rest, free_numbers([*used, *first], len(rest)), strict=True))
 
 
 def in_order(nodes: Iterable[Node]) -> tuple[Node, ...]:

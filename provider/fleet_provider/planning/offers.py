@@ -91,7 +91,7 @@ def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
     if spec.instance_types and machine.name not in spec.instance_types:
         yield "not in instance_types"
     if wanted.gpu:
-        yield from _gpu_faults(wanted.gpu, machine.gpus)
+        yield from gpu_faults(wanted.gpu, machine.gpus)
     elif machine.gpus and not (spec.instance_types or spec.reservation):
         # Or a shortage of small machines would end in a launch of the dearest there is.
         yield "with GPUs that were not asked for"
@@ -108,7 +108,7 @@ def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
         yield "cannot join a cluster"
 
 
-def _gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
+def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
     if gpus is None:
         if 0 not in wanted.count:
             yield "without a GPU"

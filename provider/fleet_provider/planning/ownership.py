@@ -1,18 +1,24 @@
 """What to do about hosts and machines that an earlier create has marked."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.identity import Stamp, digest
+from fleet_provider.planning.identity import Progress, Stamp, digest
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import some
 from fleet_provider.spec import FleetSpec, SshHost
 
 _PEERS = 8
+_CLOCK_SKEW = 15 * 60
+
+STILL_RUNNING = (
+    "Another run is creating {fleet} right now, from this stack or a copy of it. "
+    "Wait for it to end, or stop it, then run this again."
+)
 
 Kind = Literal[
     "leftover",  # Of a fleet that is gone: ours to take at once.
@@ -67,6 +73,17 @@ def judge_claims(
     return tuple(verdicts)
 
 
+def judge_additions(wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim]) -> tuple[Earlier, ...]:
+    """For a fleet that is in the state, another id of its owner is a fleet that it has replaced."""
+    by_create: dict[Stamp, list[SshHost]] = defaultdict(list)
+    for host, claim in claims.items():
+        by_create[claim.stamp].append(host)
+    return tuple(
+        Earlier("leftover" if stamp.owner_key == wish.owner.key else "foreign", stamp, tuple(hosts))
+        for stamp, hosts in by_create.items()
+    )
+
+
 def judge_holdings(wish: Wish[FleetSpec], seen: Holdings, former: str | None) -> tuple[Earlier, ...]:
     """By fleet name, not id: an adoption that was cut short leaves one fleet under two ids."""
     ids: dict[str, list[str]] = defaultdict(list)
@@ -84,6 +101,33 @@ def judge_holdings(wish: Wish[FleetSpec], seen: Holdings, former: str | None) ->
         if name == wish.name or kind in ("leftover", "unfinished"):
             verdicts.append(Earlier(kind, stamp, holdings=held))
     return tuple(verdicts)
+
+
+def silence_needed(signs: Iterable[Progress], now: float, spec: FleetSpec) -> float:
+    """How long to watch an unfinished create. Its clock is not ours, so only a very old sign counts."""
+    limit = spec.timeouts.takeover
+    return limit if any(now - sign.beat < limit + _CLOCK_SKEW for sign in signs) else 0.0
+
+
+@dataclass(frozen=True)
+class Findings:
+    problems: tuple[str, ...]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def judge_in_preview(wish: Wish[FleetSpec], earlier: Sequence[Earlier], *, is_replace: bool) -> Findings:
+    """`up --replace` looks like a first create, so there a twin can only warn. Create itself refuses it."""
+    doubted = [one for one in earlier if one.kind == "twin" and not is_replace]
+    notes = {
+        "adopted": "adopts the fleet {} as it is, and launches nothing",
+        "unfinished": "takes over what an unfinished create of {} left",
+    }
+    return Findings(
+        tuple(refusal(wish, one) for one in earlier if one.is_refused and one not in doubted),
+        tuple(f"Unless this is a `--replace`, `up` will stop here. {refusal(wish, one)}" for one in doubted),
+        tuple(notes[one.kind].format(one.stamp.fleet) for one in earlier if one.kind in notes),
+    )
 
 
 def refusal(wish: Wish[FleetSpec], earlier: Earlier) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from fleet_provider.errors import FleetError
 from fleet_provider.planning.capacity import Backend, MachineType, Reservation
 from fleet_provider.planning.offers import machine_fault, region_allowed
 from fleet_provider.planning.wording import counted, moment
@@ -69,12 +70,37 @@ def has_ended(reservation: Reservation, now: datetime) -> bool:
     return reservation.state == "ended" or bool(reservation.reclaimed_at and reservation.reclaimed_at <= now)
 
 
-def state_fault(reservation: Reservation) -> str:
+def usable(reservations: Sequence[Reservation], now: datetime) -> list[Reservation]:
+    return [one for one in reservations if one.state == "active" and not has_ended(one, now)]
+
+
+def admission(
+    spec: CloudSpec, reservations: Sequence[Reservation], now: datetime, *, loses_nodes: bool
+) -> Literal["launch", "wait", "defer"]:
+    """What a create does about its reservation's state. Raises if it must stop."""
+    if not reservations or usable(reservations, now):
+        return "launch"
+    coming = [one for one in reservations if one.state == "not-started"]
+    if not coming:
+        raise FleetError(_state_fault(reservations[0], now))
+    first = min(coming, key=lambda one: one.starts_at or now)
+    fault = _state_fault(first, now)
+    if loses_nodes:
+        raise FleetError(f"{fault} A replace would end the present nodes first, so it is refused until then.")
+    if spec.if_not_started == "fail":
+        raise FleetError(f'{fault} Set if_not_started to "wait", or to "defer" to declare the fleet today.')
+    too_late = ((first.starts_at or now) - now).total_seconds() > spec.timeouts.reservation
+    if spec.if_not_started == "wait" and too_late:
+        raise FleetError(f'{fault} That is past `timeouts.reservation`. Raise it, or use "defer".')
+    return spec.if_not_started
+
+
+def _state_fault(reservation: Reservation, now: datetime) -> str:
     name, state = f"The reservation {reservation.id}", reservation.cloud_state
     if reservation.state == "not-started":
         start = f"starts at {moment(reservation.starts_at)}" if reservation.starts_at else "has not started"
         return f"{name} {start} (state: {state})."
-    if reservation.state == "ended":
+    if has_ended(reservation, now):
         return f"{name} has ended, or is being reclaimed (state: {state}). Name another one."
     return f"{name} cannot be used (state: {state}). Name another one."
 

@@ -29,6 +29,8 @@ class Plan:
     cost_before: Cost = field(default_factory=Cost)
     cost_after: Cost = field(default_factory=Cost)
     notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Why it cannot be applied."""
     warnings: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     """The checks that could not be made, each with the cause."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal
+from typing import Generic, Literal, TypeGuard
 
 from fleet_provider.planning.capacity import Backend, Reservation
 from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.wish import S_co, Wish
+from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Record(Generic[S_co]):
     """Host keys that nothing else vouches for."""
     overwritten: bool = False
     """A refresh found that another copy of the state has applied another spec."""
+    refreshed: bool = False
+    """Since the last create or update."""
+    unfinished: bool = False
+    """What a failed create could not roll back."""
 
     # SSH fleets only.
     network: str | None = None
@@ -65,3 +70,11 @@ class Record(Generic[S_co]):
 
     def name_of(self, node: Node) -> str:
         return f"{self.wish.name}-{node.num}"
+
+
+def is_ssh(record: Record[FleetSpec]) -> TypeGuard[Record[SshSpec]]:
+    return isinstance(record.wish.spec, SshSpec)
+
+
+def is_cloud(record: Record[FleetSpec]) -> TypeGuard[Record[CloudSpec]]:
+    return isinstance(record.wish.spec, CloudSpec)

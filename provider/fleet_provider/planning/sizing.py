@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
@@ -15,7 +16,7 @@ class Goal:
     aim: int
 
 
-def goal(record: Record[CloudSpec], spec: CloudSpec, present: int) -> Goal:
+def goal(record: Record[Any], spec: CloudSpec, present: int) -> Goal:
     """`present` counts stopped nodes too: one is never replaced by a blank one."""
     old, new = record.wish.spec.nodes, spec.nodes
     ceiling = new.target if new.target < old.target else new.max

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, TypeGuard, TypeVar
 
 from fleet_provider.planning.identity import Owner, Stamp
-from fleet_provider.spec import AssumeRole, FleetSpec
+from fleet_provider.spec import AssumeRole, CloudSpec, FleetSpec, SshSpec
 
 S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
 
@@ -29,6 +29,8 @@ class Wish(Generic[S_co]):
     inherited_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values of the bare names in `env`."""
     config: StackConfig = StackConfig()
+    added_tags: Mapping[str, str] = field(default_factory=dict)
+    """From policy. They change in place, and the spec's own tags win."""
 
     @property
     def env(self) -> dict[str, str]:
@@ -42,3 +44,11 @@ class Wish(Generic[S_co]):
 
     def stamp(self, create_id: str) -> Stamp:
         return Stamp(self.name, create_id, self.owner.key, self.owner.label)
+
+
+def wants_ssh(wish: Wish[FleetSpec]) -> TypeGuard[Wish[SshSpec]]:
+    return isinstance(wish.spec, SshSpec)
+
+
+def wants_cloud(wish: Wish[FleetSpec]) -> TypeGuard[Wish[CloudSpec]]:
+    return isinstance(wish.spec, CloudSpec)

@@ -1,0 +1,118 @@
+"""How to log in to a fleet's nodes."""
+
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+
+from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, Spec, SshHost, SshSpec
+
+if TYPE_CHECKING:
+    from fleet_provider.hosts.connections import Connections
+    from fleet_provider.hosts.operations import Hosts
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ssh:
+    hosts: "Hosts"
+    connections: "Connections"
+
+
+@asynccontextmanager
+async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ssh]:
+    with warnings.catch_warnings():
+        # asyncssh loads ciphers that `cryptography` has deprecated, and Pulumi would print the warnings.
+        warnings.simplefilter("ignore")
+        from fleet_provider.hosts.connections import Connections
+        from fleet_provider.hosts.operations import Hosts
+    async with Connections(spec.timeouts.connect, pins) as connections:
+        yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
+
+
+def endpoints(record: Record[Spec]) -> dict[int, Endpoint]:
+    """By node number. Nodes that are missing, or have no address now, are left out."""
+    spec = record.wish.spec
+    if isinstance(spec, SshSpec):
+        hosts = {host.label: host for host in spec.hosts}
+        return {node.num: host_endpoint(spec, hosts[node.host]) for node in record.present}
+    nodes = [node for node in record.present if node.hostname]
+    gateway = gateway_among(nodes)
+    return {node.num: node_endpoint(spec, record.keys.generated, node, gateway) for node in nodes}
+
+
+def host_endpoint(spec: SshSpec, host: SshHost) -> Endpoint:
+    config = spec.ssh_config
+    endpoint = Endpoint(
+        host.hostname,
+        host.port,
+        host.user,
+        host.identity_file,
+        private_key=None if host.identity_file else config.private_key,
+        passphrase=config.passphrase,
+        host_keys=(host.host_key,) if host.host_key else (),
+    )
+    return _through(host.proxy_jump, endpoint)
+
+
+def gateway_among(nodes: Iterable[Node]) -> Node | None:
+    """The node that leads to those which got no public address."""
+    running = (node for node in nodes if node.is_public and node.status not in ("stopped", "missing"))
+    return min(running, key=lambda node: (node.status == "unreachable", node.num), default=None)
+
+
+def node_endpoint(spec: CloudSpec, generated_key: str, node: Node, gateway: Node | None) -> Endpoint:
+    login = spec.login
+    endpoint = Endpoint(
+        node.hostname,
+        user=login.user,
+        identity_file=login.identity_file,
+        private_key=None if login.identity_file else login.private_key or generated_key or None,
+        passphrase=login.passphrase,
+        host_keys=node.host_keys,
+    )
+    if gateway and not node.is_public and not login.proxy_jump:
+        return replace(endpoint, jump=node_endpoint(spec, generated_key, gateway, None))
+    return _through(login.proxy_jump, endpoint)
+
+
+def proving(endpoint: Endpoint) -> Endpoint:
+    """An agent's keys must not stand in for a new key that does not work."""
+    return replace(endpoint, own_key_only=bool(endpoint.identity_file or endpoint.private_key))
+
+
+async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitable[T]]) -> T:
+    """Tries old and new credentials in turn. The host counts as silent only if it was so to all."""
+    failures = []
+    for login in dict.fromkeys(logins):
+        try:
+            return await work(login)
+        except HostError as error:
+            if error.kind in ("script", "format"):
+                raise
+            failures.append(error)
+            if error.kind == "unreachable" and len({(one.label, one.jump) for one in logins}) == 1:
+                break
+    raise min(failures, key=lambda error: error.kind == "unreachable")
+
+
+def _through(jump: JumpHost | None, endpoint: Endpoint) -> Endpoint:
+    """A jump host with no user or key of its own takes the node's."""
+    if jump is None:
+        return endpoint
+    keyed = jump if jump.identity_file or jump.private_key else endpoint
+    first = Endpoint(
+        jump.hostname,
+        jump.port,
+        jump.user or endpoint.user,
+        keyed.identity_file,
+        keyed.private_key,
+        endpoint.passphrase,
+        (jump.host_key,) if jump.host_key else (),
+    )
+    return replace(endpoint, jump=first)

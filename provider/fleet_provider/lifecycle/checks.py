@@ -1,0 +1,48 @@
+"""Collects what a look before a change finds, so that all of it is reported at once."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.planning.wording import bulleted
+
+
+def could_not_ask(error: FleetError) -> bool:
+    if isinstance(error, HostError):
+        return error.kind in ("unreachable", "jump", "login")
+    return error.could_not_ask if isinstance(error, CloudError) else isinstance(error, CouldNotAsk)
+
+
+@dataclass
+class Checks:
+    problems: list[str] = field(default_factory=list)
+    """Each is a definite no."""
+    unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, errors: Iterable[FleetError]) -> None:
+        for error in errors:
+            (self.unchecked if could_not_ask(error) else self.problems).append(str(error))
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """A failure ends the block, and is kept."""
+        try:
+            yield
+        except FleetError as error:
+            self.add([error])
+
+    def require(self, heading: str) -> None:
+        """Before acting, not knowing is as bad as a no."""
+        if failures := dict.fromkeys(self.problems + self.unchecked):
+            raise FleetError(bulleted(heading, failures))
+
+    def flush(self, reporter: Reporter) -> None:
+        for warning in dict.fromkeys(self.warnings):
+            reporter.warn(warning)
+        self.warnings.clear()

@@ -1,0 +1,1 @@
+"""The lifecycle of a fleet on AWS or GCP."""

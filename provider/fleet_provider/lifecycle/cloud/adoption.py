@@ -1,0 +1,87 @@
+"""Takes over a finished fleet that the state lacks. It launches nothing and ends nothing."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.access import endpoints
+from fleet_provider.lifecycle.cloud.amending import amend
+from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.read import probe, with_machines
+from fleet_provider.lifecycle.cloud.shopping import Choices
+from fleet_provider.lifecycle.cloud.takeover import restamp
+from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.waiting import each, now
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.machines import mismatches, with_reservations
+from fleet_provider.planning.ownership import Earlier
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.wording import bulleted
+from fleet_provider.spec import CloudSpec
+
+
+async def as_found(
+    record: Record[CloudSpec], estate: Estate, earlier: Earlier, choices: Choices
+) -> Record[CloudSpec]:
+    """The record that adopting would give. Read-only; raises if the fleet is not what the spec describes."""
+    spec = record.wish.spec
+    estate.ids |= {stamp.id for stamp in earlier.holdings.stamps}
+    estate.add(earlier.holdings, listed=True)
+    record = await with_machines(record, estate)
+    faults = list(mismatches(spec, record.nodes, list(choices.reserved)))
+    applied = {anchor.progress.applied for anchor in earlier.holdings.anchors if anchor.progress}
+    # With the same spec, a fleet that is short has only lost nodes, and the next update heals it.
+    if len(record.nodes) < spec.nodes.min and applied != {fingerprint(spec)}:
+        faults.append(f"it has {len(record.nodes)} nodes, and `nodes` asks for {spec.nodes.min}")
+    if faults:
+        heading = f"Cannot adopt {record.wish.name}, which does not match the spec:"
+        raise FleetError(bulleted(heading, faults, "Describe the fleet as it is, adopt it, then change it."))
+    record = replace(record, nodes=tuple(replace(node, prepared=True) for node in record.nodes))
+    if not spec.reservation:
+        return record
+    record = with_reservations(record, list(choices.reserved), now())
+    if record.reservation and record.reservation.kind == "capacity-block":
+        offer = choices.reserved.get(record.reservation)
+        record = replace(
+            record, nodes=tuple(replace(node, offer=offer or node.offer) for node in record.nodes)
+        )
+    return record
+
+
+async def adopt(
+    works: Works, record: Record[CloudSpec], earlier: Earlier, choices: Choices
+) -> Record[CloudSpec]:
+    estate = works.estate
+    record = await as_found(record, estate, earlier, choices)
+    works.reporter.status(f"adopting {record.wish.name}")
+    works.progress = replace(works.progress, finished=True)
+    try:
+        await restamp(estate.clouds, earlier.holdings, estate.stamp)
+        await amend(works, record, None)
+        await works.report(works.progress)
+    except BaseException:
+        with suppress(FleetError):
+            await restamp(estate.clouds, estate.holdings, earlier.stamp)
+        raise
+    return await _let_in(works, (await probe(record)).record)
+
+
+async def _let_in(works: Works, record: Record[CloudSpec]) -> Record[CloudSpec]:
+    spec, hosts, logins = record.wish.spec, works.ssh.hosts, endpoints(record)
+    if spec.readiness == "cloud":
+        return record
+
+    async def install(num: int) -> None:
+        await hosts.edit_authorized_keys(logins[num], [record.keys.login, *spec.authorized_keys], [])
+        await hosts.write_env(logins[num], record.wish.env)
+
+    done, _ = await each(
+        [node.num for node in record.nodes if node.is_running and node.num in logins], install
+    )
+    if closed := [node for node in record.nodes if node.is_running and node.num not in done]:
+        remedy = "If their key was lost with the state, name one they accept in PULUMI_FLEET_IDENTITY_FILE."
+        lines = (f"{record.name_of(node)}: {node.reason}" for node in closed)
+        works.reporter.warn(bulleted("Adopted, but we cannot log in to these nodes:", lines, remedy))
+    return replace(
+        record, nodes=tuple(replace(node, needs_repair=node.num not in done) for node in record.nodes)
+    )

@@ -1,0 +1,122 @@
+"""Changes a cloud fleet in place: its keys, settings, tags and firewall, and how many nodes it has."""
+
+from dataclasses import dataclass, replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.access import Ssh, endpoints, open_ssh
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.cloud.amending import amend
+from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
+from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
+from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
+from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
+from fleet_provider.lifecycle.cloud.takeover import restamp
+from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.failures import STALE
+from fleet_provider.lifecycle.pending import Attempts, Pending
+from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.waiting import each
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.identity import Progress
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.sizing import Goal, goal
+from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.wording import bulleted
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Examined:
+    estate: Estate
+    old: Record[CloudSpec]
+    """The saved wish, with the nodes as the cloud shows them now."""
+    new: Record[CloudSpec]
+    """The same nodes, under the new wish and keys."""
+    goal: Goal
+    leaving: tuple[Node, ...]
+    again: bool
+    """We cannot tell how much of an earlier change is in place."""
+
+
+async def examine(ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], checks: Checks) -> Examined:
+    """Changes nothing."""
+    estate = await open_estate(record, wish)
+    attempts = Pending.of(record).attempts()
+    known = {record.applied, fingerprint(wish.spec), *(attempts or Attempts()).digests}
+    if any(one.progress and one.progress.applied not in known for one in estate.holdings.anchors):
+        raise FleetError(STALE)
+    if estate.rival and not estate.holdings:
+        raise FleetError(
+            f"{wish.name} was adopted or replaced by {estate.rival.owner or 'another stack'}, from another "
+            "state. Run `pulumi refresh`, or remove the fleet from this program."
+        )
+    old = await with_reservation(await with_machines(record, estate), estate, Silent())
+    same_login = wish.spec.login == record.wish.spec.login
+    new = replace(
+        old, wish=wish, keys=record.keys if same_login else keys_for(wish.spec, record.keys.generated)
+    )
+    again = attempts is not None or record.overwritten or record.unfinished
+    await Rekeying(ssh, old, new, again=again).check(checks)
+    count = len(old.present)
+    wanted = goal(old, wish.spec, count)
+    if old.status == "scheduled" and not (old.reservation and old.reservation.state == "active"):
+        wanted = Goal(0, 0)
+    leaving = await choose_leavers(old, wish, count - wanted.aim, checks) if wanted.aim < count else ()
+    return Examined(estate, old, new, wanted, leaving, again)
+
+
+async def update(
+    record: Record[CloudSpec], wish: Wish[CloudSpec], reporter: Reporter
+) -> tuple[Record[CloudSpec], Record[CloudSpec]]:
+    """Returns the record as it was found, and as it is now."""
+    checks, pending = Checks(), Pending.of(record)
+    async with open_ssh(wish.spec, record.pins) as ssh:
+        reporter.status("looking at the fleet")
+        found = await examine(ssh, record, wish, checks)
+        checks.require(f"{wish.name} was not changed:")
+        checks.flush(reporter)
+        pending.begin([fingerprint(wish.spec)])
+        estate = found.estate
+        works = Works(wish, found.new.keys, estate, ssh, reporter, Progress(True, 0, record.applied))
+        estate.stamp = found.new.stamp
+        if (
+            any(stamp != estate.stamp for stamp in estate.holdings.stamps if found.again)
+            or record.stamp != estate.stamp
+        ):
+            await restamp(estate.clouds, estate.holdings, estate.stamp)
+        await amend(works, found.new, record.wish, again=found.again)
+        nodes = await prepare_found(works, found.old.present, record.wish.spec, disposable=record.unfinished)
+        old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
+        await Rekeying(ssh, old, new, again=found.again).apply()
+        new = await _repair(works, new, everywhere=found.again or record.wish.env != wish.env)
+        new = await resize(works, found.old, new, found.goal, found.leaving)
+        await seal(works, new)
+    return found.old, new
+
+
+async def _repair(works: Works, record: Record[CloudSpec], *, everywhere: bool) -> Record[CloudSpec]:
+    """Writes `env` and our keys. A node that misses them gets them once a refresh finds it back."""
+    spec, hosts, logins = record.wish.spec, works.ssh.hosts, endpoints(record)
+    due = {node.num for node in record.nodes if everywhere or node.needs_repair}
+    if spec.readiness == "cloud" or not due:
+        return record
+
+    async def write(num: int) -> None:
+        await hosts.edit_authorized_keys(logins[num], [record.keys.login, *spec.authorized_keys], [])
+        await hosts.write_env(logins[num], record.wish.env)
+
+    running = [
+        node.num for node in record.nodes if node.num in due and node.is_running and node.num in logins
+    ]
+    done, failures = await each(running, write)
+    if failures:
+        works.reporter.warn(bulleted("These nodes miss this update for now:", map(str, failures.values())))
+    nodes = (
+        replace(node, status="unreachable", reason=str(failures[node.num])) if node.num in failures else node
+        for node in record.nodes
+    )
+    return replace(
+        record, nodes=tuple(replace(node, needs_repair=node.num in due - done.keys()) for node in nodes)
+    )

@@ -1,0 +1,163 @@
+"""Plan, create, read, update and delete, for any kind of fleet."""
+
+from dataclasses import replace
+
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.cloud import create as cloud_create
+from fleet_provider.lifecycle.cloud import delete as cloud_delete
+from fleet_provider.lifecycle.cloud import plan as cloud_plan
+from fleet_provider.lifecycle.cloud import read as cloud_read
+from fleet_provider.lifecycle.cloud import update as cloud_update
+from fleet_provider.lifecycle.failures import CreateFailed
+from fleet_provider.lifecycle.journal import record_change
+from fleet_provider.lifecycle.observation import Observation
+from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh import create as ssh_create
+from fleet_provider.lifecycle.ssh import delete as ssh_delete
+from fleet_provider.lifecycle.ssh import read as ssh_read
+from fleet_provider.lifecycle.ssh import update as ssh_update
+from fleet_provider.planning import outline
+from fleet_provider.planning.plan import Plan
+from fleet_provider.planning.record import Record, is_cloud, is_ssh
+from fleet_provider.planning.wish import Wish, wants_cloud, wants_ssh
+from fleet_provider.planning.wording import counted, some
+from fleet_provider.spec import Comparison, Spec
+
+
+async def plan_create(wish: Wish[Spec]) -> Plan:
+    plan, checks = outline.of_create(wish), Checks()
+    if wish.spec.preflight != "off":
+        plan = await _check_create(plan, wish, None, checks)
+    return _concluded(plan, wish, checks)
+
+
+async def plan_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
+    plan, checks = outline.of_change(record, wish, comparison), Checks()
+    if wish.spec.preflight == "off":
+        return _concluded(plan, wish, checks)
+    if comparison.action == "replace":
+        with checks.asking():
+            if is_ssh(record):
+                await ssh_delete.check_delete(record, wish, checks)
+            elif is_cloud(record):
+                plan = replace(
+                    plan,
+                    lost=outline.of_delete((await cloud_delete.check_delete(record, wish, checks))[1]).lost,
+                )
+        plan = await _check_create(plan, wish, record, checks)
+    elif is_ssh(record) and wants_ssh(wish):
+        await ssh_update.check_update(record, wish, checks)
+    elif is_cloud(record) and wants_cloud(wish):
+        plan = await cloud_plan.check_update(plan, record, wish, checks)
+    return _concluded(plan, wish, checks)
+
+
+async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | None = None) -> Record[Spec]:
+    """`former` is the fleet that this one replaces, which is deleted by now."""
+    _require_env(wish)
+    record: Record[Spec]
+    try:
+        if wants_ssh(wish):
+            record = await ssh_create.create(wish, former, reporter)
+        else:
+            assert wants_cloud(wish)
+            record = await cloud_create.create(wish, former.id if former else None, reporter)
+    except FleetError as error:
+        failed = error.record if isinstance(error, CreateFailed) else Record(wish, "", "")
+        record_change("create", failed, None, error=str(error))
+        raise
+    if former:
+        Pending.of(former).end()
+    reporter.status(f"{counted(len(record.nodes), 'node')}, {record.status}")
+    record_change("create", None, record)
+    return record
+
+
+async def observe(record: Record[Spec], reporter: Reporter) -> Observation[Spec]:
+    """A quick look that writes nothing. A machine that the cloud's list lacks is unreachable, not missing."""
+    if is_ssh(record):
+        return await ssh_read.observe(record, touch=False)
+    assert is_cloud(record)
+    return await cloud_read.observe(record, reporter, patient=False)
+
+
+async def read(record: Record[Spec], reporter: Reporter) -> Record[Spec] | None:
+    """None only for a fleet that was seen to be gone."""
+    found: Observation[Spec]
+    if is_ssh(record):
+        found = await ssh_read.observe(record, touch=True)
+    else:
+        assert is_cloud(record)
+        found = await cloud_read.observe(record, reporter, patient=True)
+    after = None if found.is_gone else replace(found.record, refreshed=True)
+    record_change("read", record, after)
+    return after
+
+
+async def update(record: Record[Spec], wish: Wish[Spec], reporter: Reporter) -> Record[Spec]:
+    _require_env(wish)
+    before = record
+    after: Record[Spec]
+    try:
+        if is_ssh(record) and wants_ssh(wish):
+            after = await ssh_update.update(record, wish, reporter)
+        else:
+            assert is_cloud(record) and wants_cloud(wish), "a change of kind replaces"
+            before, after = await cloud_update.update(record, wish, reporter)
+    except FleetError as error:
+        record_change("update", record, None, error=str(error))
+        raise
+    Pending.of(record).end()
+    reporter.status(f"{counted(len(after.nodes), 'node')}, {after.status}")
+    record_change("update", before, after)
+    return after
+
+
+async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec] | None = None) -> None:
+    """In a replace, the settings of `successor` hold, and its credentials are tried too."""
+    before, wish = record, successor or record.wish
+    try:
+        if is_ssh(record):
+            await ssh_delete.delete(record, wish, reporter)
+        else:
+            assert is_cloud(record)
+            before = await cloud_delete.delete(record, wish, reporter)
+    except FleetError as error:
+        record_change("delete", record, None, error=str(error))
+        raise
+    if successor:
+        Pending.of(record).begin(deleted=True)
+    else:
+        Pending.of(record).end()
+    record_change("delete", before, None)
+
+
+async def _check_create(plan: Plan, wish: Wish[Spec], former: Record[Spec] | None, checks: Checks) -> Plan:
+    if wants_cloud(wish):
+        return await cloud_plan.check_create(plan, wish, former, checks)
+    assert wants_ssh(wish)
+    await ssh_create.check_create(wish, former, checks)
+    return plan
+
+
+def _require_env(wish: Wish[Spec]) -> None:
+    if wish.unset_env:
+        raise CouldNotAsk(
+            f"`env` takes {some(wish.unset_env)} from where Pulumi runs, but it is not set here."
+        )
+
+
+def _concluded(plan: Plan, wish: Wish[Spec], checks: Checks) -> Plan:
+    with checks.asking():
+        _require_env(wish)
+    if wish.spec.preflight == "off":
+        checks.notes.append('preflight="off": nothing was checked')
+    return replace(
+        plan,
+        problems=tuple(dict.fromkeys(checks.problems)),
+        unchecked=tuple(dict.fromkeys(checks.unchecked)),
+        warnings=tuple(dict.fromkeys([*plan.warnings, *checks.warnings])),
+        notes=tuple(dict.fromkeys([*plan.notes, *checks.notes])),
+    )

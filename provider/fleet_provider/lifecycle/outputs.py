@@ -1,0 +1,67 @@
+"""What a fleet shows to the program. These names and shapes are kept for good."""
+
+from typing import Any
+
+from fleet_provider.planning import nccl
+from fleet_provider.planning.cost import running_offers, total_price
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import CloudSpec, Spec
+
+
+def public_outputs(record: Record[Spec]) -> dict[str, Any]:
+    spec, reservation = record.wish.spec, record.reservation
+    starts_at, reclaimed_at = (
+        (reservation.starts_at, reservation.reclaimed_at) if reservation else (None, None)
+    )
+    running = [node for node in record.nodes if node.is_running]
+    return {
+        "name": record.wish.name,
+        "status": record.status,
+        "price_per_hour": total_price(running_offers(running)) if isinstance(spec, CloudSpec) else None,
+        "starts_at": starts_at.isoformat() if starts_at else None,
+        "reclaimed_at": reclaimed_at.isoformat() if reclaimed_at else None,
+        "addresses": [node.hostname for node in running if node.hostname],
+        "instances": [instance(record, node) for node in record.nodes],
+        "security_group_id": next((name for backend, name in record.firewalls if backend == "aws"), None),
+        "nccl": nccl.shared([node.nccl for node in record.present], spec.nccl),
+    }
+
+
+def generated_key(record: Record[Spec]) -> str | None:
+    """The private key that the nodes accept, unless the user gave their own."""
+    spec = record.wish.spec
+    if not isinstance(spec, CloudSpec) or spec.login.identity_file or spec.login.private_key:
+        return None
+    return record.keys.generated
+
+
+def instance(record: Record[Spec], node: Node) -> dict[str, Any]:
+    shown: dict[str, Any] = {
+        "num": node.num,
+        "name": record.name_of(node),
+        "backend": node.backend,
+        "hostname": node.hostname,
+        "port": node.port,
+        "internal_ip": node.internal_ip,
+        "status": node.status,
+        "reason": node.reason,
+        "cpus": node.cpus,
+        "memory_gb": node.memory_gb,
+        "disk_gb": node.disk_gb,
+        "gpu_name": node.gpu_name,
+        "gpu_count": node.gpu_count,
+        "blocks": node.blocks,
+        "rdma_devices": list(node.rdma_devices),
+    }
+    if offer := node.offer:
+        shown |= {
+            "instance_id": node.instance_id,
+            "instance_type": offer.machine.name,
+            "region": offer.region,
+            "zone": offer.zone,
+            "spot": offer.market == "spot",
+            "reservation": node.reservation,
+            "price_per_hour": offer.price,
+        }
+    return shown

@@ -1,0 +1,1 @@
+"""The lifecycle of a fleet of hosts that already exist."""

@@ -1,0 +1,55 @@
+"""Whether hosts that we have looked at can join a fleet, and as what nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fleet_provider.lifecycle.access import Ssh, host_endpoint
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.planning.blocks import count_blocks
+from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.networks import choose_addresses
+from fleet_provider.planning.nodes import Node, with_survey
+from fleet_provider.planning.wording import counted, some
+from fleet_provider.spec import SshHost, SshSpec
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    nodes: Mapping[SshHost, Node]
+    """Not numbered yet."""
+    network: str | None
+
+
+def assess(
+    ssh: Ssh, spec: SshSpec, surveys: Mapping[SshHost, Survey], network: str | None, checks: Checks
+) -> Newcomers:
+    if not surveys:
+        return Newcomers({}, network)
+    addressing = choose_addresses(spec, {host: one.inventory for host, one in surveys.items()}, network)
+    checks.problems += addressing.problems
+    nodes = {}
+    for host, survey in surveys.items():
+        _, port, _ = ssh.connections.resolve(host_endpoint(spec, host))
+        node = with_survey(Node(0, "ssh", host.hostname, port, addressing.ips[host], host=host.label), survey)
+        blocks = count_blocks(host.blocks, node.cpus, node.gpu_count)
+        if blocks is None:
+            parts = f"{counted(node.gpu_count, 'GPU')} and {node.cpus or 'its'} CPUs"
+            checks.problems.append(
+                f"{host.label} cannot be shared out in {host.blocks} blocks: `blocks` must divide {parts}."
+            )
+        if node.status == "degraded":
+            checks.warnings.append(f"{host.label} is degraded: {node.reason}.")
+        nodes[host] = replace(node, blocks=blocks or 1)
+    return Newcomers(nodes, addressing.network)
+
+
+def same_machine(one: str, other: str) -> str:
+    return f"{one} and {other} are the same machine. List it once."
+
+
+def note_first_contacts(ssh: Ssh, checks: Checks) -> None:
+    if strangers := sorted(ssh.connections.first_contacts):
+        checks.notes.append(
+            f"no host_key or known_hosts entry vouches for {some(strangers)}; "
+            "the key seen at first contact is pinned"
+        )

@@ -1,0 +1,118 @@
+"""Lets hosts go: all of them for a delete, some for an update."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle.access import Ssh, by_any, host_endpoint, open_ssh
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.waiting import each
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.usage import clearance
+from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.wording import bulleted, counted
+from fleet_provider.spec import FleetSpec, SshHost, SshSpec
+
+_WITNESSES = 3
+
+
+class Leavers:
+    """`wish` is what the program says now. Its settings hold, and its credentials are tried too."""
+
+    def __init__(
+        self, ssh: Ssh, record: Record[SshSpec], wish: Wish[FleetSpec], hosts: Sequence[SshHost]
+    ) -> None:
+        self._ssh, self._record = ssh, record
+        self._forced = guard.is_forced(wish.spec) or record.unfinished
+        self._logins = _logins(record.wish.spec, wish.spec, hosts)
+        self._dead: dict[str, str] = {}
+
+    async def check(self, checks: Checks, staying: Sequence[Endpoint] = ()) -> None:
+        if self._forced or not self._logins:
+            return
+        sightings = await guard.sight(self._ssh, self._logins, self._record.id)
+        others_answer = False
+        if all(one.silent for one in sightings):
+            others_answer = bool((await each(staying[:_WITNESSES], self._ssh.hosts.look))[0])
+        found = clearance(sightings, others_answer=others_answer)
+        guard.judge(found, checks)
+        if found.dead:
+            self._dead = {one.node: one.silent for one in sightings if one.silent}
+            checks.warnings.append(_not_cleaned(self._dead.values()))
+
+    async def release(self, checks: Checks) -> None:
+        _, failures = await each([name for name in self._logins if name not in self._dead], self._release)
+        if not failures:
+            return
+        if self._forced and not self._record.unfinished:
+            checks.warnings.append(_not_cleaned([str(error) for error in failures.values()]))
+        else:
+            # An unfinished create never got into a host that refuses its login.
+            checks.add(
+                error for error in failures.values() if not (self._record.unfinished and _never_in(error))
+            )
+
+    async def _release(self, name: str) -> None:
+        await by_any(self._logins[name], lambda login: self._ssh.hosts.release(login, self._record.id))
+
+
+async def check_delete(record: Record[SshSpec], wish: Wish[FleetSpec], checks: Checks) -> None:
+    async with open_ssh(wish.spec, record.pins) as ssh:
+        await Leavers(ssh, record, wish, record.wish.spec.hosts).check(checks)
+
+
+async def delete(record: Record[SshSpec], wish: Wish[FleetSpec], reporter: Reporter) -> None:
+    hosts, checks = record.wish.spec.hosts, Checks()
+    async with open_ssh(wish.spec, record.pins) as ssh:
+        leavers = Leavers(ssh, record, wish, hosts)
+        reporter.status("checking that no host is in use")
+        await leavers.check(checks)
+        checks.require(f"{record.wish.name} was not deleted:")
+        Pending.of(record).begin()
+        reporter.status(f"releasing {counted(len(hosts), 'host')}")
+        await leavers.release(checks)
+        await release_strays(ssh, record, wish.spec, hosts)
+    checks.flush(reporter)
+    checks.require(f"Some hosts of {record.wish.name} are still claimed. Run the command again:")
+
+
+async def release_strays(
+    ssh: Ssh, record: Record[SshSpec], spec: FleetSpec, listed: Collection[SshHost]
+) -> None:
+    """Frees the hosts that an interrupted update took, and that neither the state nor the program has."""
+    attempts = Pending.of(record).attempts()
+    keys, labels = {host.key for host in listed}, {host.label for host in listed}
+    strays = [host for host in (attempts.hosts if attempts else ()) if host.key not in keys]
+    logins = _logins(record.wish.spec, spec, strays)
+
+    async def free(login: Endpoint) -> None:
+        claim = (await ssh.hosts.look(login)).claim
+        # It may be a listed host under another name.
+        if claim and claim.stamp.id == record.id and claim.host not in labels:
+            await ssh.hosts.release(login, record.id)
+
+    await each(logins, lambda name: by_any(logins[name], free))
+
+
+def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[str, list[Endpoint]]:
+    logins = {host.label: [host_endpoint(old, host)] for host in hosts}
+    if isinstance(new, SshSpec) and new is not old:
+        listed = {host.key: host for host in new.hosts}
+        shared = {name: getattr(new.ssh_config, name) for name in ("identity_file", "proxy_jump")}
+        for host in hosts:
+            logins[host.label].append(
+                host_endpoint(new, listed.get(host.key) or host.model_copy(update=shared))
+            )
+    return logins
+
+
+def _never_in(error: FleetError) -> bool:
+    return isinstance(error, HostError) and error.kind in ("login", "host-key")
+
+
+def _not_cleaned(causes: Collection[str]) -> str:
+    remedy = "When such a host is back, `pulumi-fleet release HOST` frees it."
+    return bulleted("The claim and the env file stay on hosts that cannot be reached:", causes, remedy)

@@ -1,0 +1,56 @@
+"""Looks at every host. No answer ever drops a host or the fleet."""
+
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle.access import host_endpoint, open_ssh
+from fleet_provider.lifecycle.observation import Observation
+from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.waiting import each
+from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.nodes import Node, with_survey
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import SshSpec
+
+
+async def observe(record: Record[SshSpec], *, touch: bool) -> Observation[SshSpec]:
+    """`touch` keeps the claims from ageing out, and is the only write."""
+    spec = record.wish.spec
+    hosts = {host.label: host for host in spec.hosts}
+    logins = {node.num: host_endpoint(spec, hosts[node.host]) for node in record.nodes}
+    async with open_ssh(spec, record.pins) as ssh:
+        surveys, failures = await each(
+            logins,
+            lambda num: ssh.hosts.touch(logins[num], record.id) if touch else ssh.hosts.look(logins[num]),
+        )
+        pins = ssh.connections.pins
+    for error in failures.values():
+        if touch and isinstance(error, HostError) and error.kind == "format":
+            raise error
+    nodes = tuple(
+        seen(record, node, surveys[node.num]) if node.num in surveys else unseen(node, failures[node.num])
+        for node in record.nodes
+    )
+    attempts = Pending.of(record).attempts()
+    own = attempts.digests if attempts else ()
+    overwritten = any(
+        new.applied not in (old.applied, *own) for old, new in zip(record.nodes, nodes, strict=True)
+    )
+    return Observation(
+        replace(record, nodes=nodes, pins=pins, overwritten=record.overwritten or overwritten), surveys
+    )
+
+
+def seen(record: Record[SshSpec], node: Node, survey: Survey) -> Node:
+    node, claim = with_survey(node, survey), survey.claim
+    if claim is None:
+        return replace(node, status="degraded", reason="its claim is gone", needs_repair=True)
+    if claim.stamp.id != record.id:
+        reason = f"it now belongs to the fleet {claim.stamp.fleet} of {claim.stamp.owner}"
+        return replace(node, status="missing", reason=reason)
+    return replace(node, applied=claim.progress.applied)
+
+
+def unseen(node: Node, error: FleetError) -> Node:
+    return replace(node, status="unreachable", reason=str(error))

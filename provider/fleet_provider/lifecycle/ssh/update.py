@@ -1,0 +1,217 @@
+"""Changes a fleet in place, contacting only the hosts that the change concerns."""
+
+import secrets
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle.access import Ssh, host_endpoint, open_ssh, proving
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.failures import STALE
+from fleet_provider.lifecycle.pending import Attempts, Pending
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.assessing import assess, note_first_contacts, same_machine
+from fleet_provider.lifecycle.ssh.claiming import Claiming
+from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
+from fleet_provider.lifecycle.ssh.read import seen, unseen
+from fleet_provider.lifecycle.waiting import each
+from fleet_provider.planning.claims import Claim
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.nodes import in_order, numbered, with_survey
+from fleet_provider.planning.ownership import Earlier, judge_additions, refusal
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.wording import bulleted, some
+from fleet_provider.spec import SshHost, SshSpec, match_hosts
+
+
+async def check_update(record: Record[SshSpec], wish: Wish[SshSpec], checks: Checks) -> None:
+    async with open_ssh(wish.spec, record.pins) as ssh:
+        await _Update(ssh, record, wish).examine(checks)
+        note_first_contacts(ssh, checks)
+
+
+async def update(record: Record[SshSpec], wish: Wish[SshSpec], reporter: Reporter) -> Record[SshSpec]:
+    checks = Checks()
+    async with open_ssh(wish.spec, record.pins) as ssh:
+        change = _Update(ssh, record, wish)
+        reporter.status("looking at the hosts that change")
+        leavers = await change.examine(checks)
+        checks.require(f"{wish.name} was not changed:")
+        updated = await change.apply(leavers, checks, reporter)
+    checks.flush(reporter)
+    return updated
+
+
+class _Update:
+    def __init__(self, ssh: Ssh, record: Record[SshSpec], wish: Wish[SshSpec]) -> None:
+        self._ssh, self._record, self._wish = ssh, record, wish
+        self._match = match_hosts(record.wish.spec.hosts, wish.spec.hosts)
+        self._attempts = Pending.of(record).attempts()
+        saved = {node.host: node for node in record.nodes}
+        self._nodes = {new: replace(saved[old.label], host=new.label) for old, new in self._match.kept}
+        self._removed = {old: saved[old.label] for old in self._match.removed}
+        self._network = record.network
+        self._surveys: dict[SshHost, Survey] = {}
+        self._earlier: tuple[Earlier, ...] = ()
+
+    async def examine(self, checks: Checks) -> Leavers:
+        """Writes nothing."""
+        spec, rekeyed = self._wish.spec, self._rekeyed()
+        logins = {host: host_endpoint(spec, host) for host in (*self._match.added, *self._revisited(rekeyed))}
+        logins |= {host: proving(logins[host]) for host in rekeyed}
+        self._surveys, failures = await each(logins, lambda host: self._ssh.hosts.look(logins[host]))
+        for host, error in failures.items():
+            is_silent = isinstance(error, HostError) and error.kind == "unreachable"
+            if host in self._nodes and is_silent and (self._surveys or not rekeyed):
+                self._nodes[host] = replace(unseen(self._nodes[host], error), needs_repair=True)
+                checks.warnings.append(f"{host.label} misses this update until a refresh finds it. {error}")
+            else:
+                checks.add([error])
+        self._check_stale(checks)
+        self._examine_stayers(rekeyed, checks)
+        self._examine_newcomers(checks)
+        leavers = Leavers(self._ssh, self._record, self._wish, list(self._removed))
+        witnesses = sorted(
+            spec.hosts, key=lambda host: host in self._nodes and not self._nodes[host].is_healthy
+        )
+        await leavers.check(checks, [host_endpoint(spec, host) for host in witnesses])
+        return leavers
+
+    async def apply(self, leavers: Leavers, checks: Checks, reporter: Reporter) -> Record[SshSpec]:
+        record, wish, applied = self._record, self._wish, fingerprint(self._wish.spec)
+        claiming = Claiming(self._ssh, wish, record.id, reporter)
+        Pending.of(record).begin([applied], self._match.added)
+        try:
+            await self._claim(claiming, checks, reporter)
+            if self._removed:
+                reporter.status(f"releasing {some(host.label for host in self._removed)}")
+            await leavers.release(checks)
+            checks.require(f"Cannot update {wish.name}:")
+        except BaseException as error:
+            left = await claiming.undo(keep={new for _, new in self._match.kept})
+            if left and isinstance(error, FleetError):
+                raise FleetError(f"{error}\n{bulleted('The next `up` deals with these:', left)}") from None
+            raise
+        await release_strays(self._ssh, record, wish.spec, wish.spec.hosts)
+        for host, survey in self._surveys.items():
+            self._nodes[host] = replace(
+                with_survey(self._nodes[host], survey), needs_repair=False, applied=applied
+            )
+        return Record(
+            wish,
+            record.id,
+            revision=secrets.token_hex(8),
+            nodes=in_order(self._nodes.values()),
+            pins=self._pins_to_keep(),
+            network=self._network,
+        )
+
+    async def _claim(self, claiming: Claiming, checks: Checks, reporter: Reporter) -> None:
+        heading = f"Cannot update {self._wish.name}:"
+        # Until the last step they show the saved spec, so that an interruption never looks like a stale state.
+        before = fingerprint(self._record.wish.spec)
+        claims = {
+            host: claiming.claim(host, self._nodes[host].num, finished=True, applied=before)
+            for host in self._surveys
+            if self._own_claim(host) is None
+        }
+        if claims:
+            reporter.status(f"claiming {some(host.label for host in claims)}")
+        await claiming.take(claims, checks)
+        checks.require(heading)
+        expected = {one.stamp.id for one in self._earlier}
+        for host, survey in claiming.surveys.items():
+            if not survey.claim or survey.claim.stamp.id in expected:
+                continue
+            if survey.claim.stamp.id != self._record.id:
+                checks.problems.append(refusal(self._wish, Earlier("foreign", survey.claim.stamp, (host,))))
+            elif survey.claim.host != host.label:
+                checks.problems.append(same_machine(survey.claim.host, host.label))
+        checks.require(heading)
+        await claiming.take_over(claims, self._earlier)
+        final = {host: claiming.claim(host, self._nodes[host].num, finished=True) for host in self._surveys}
+        checks.add((await claiming.settle(final)).values())
+        checks.require(heading)
+
+    def _rekeyed(self) -> set[SshHost]:
+        old_spec, spec = self._record.wish.spec, self._wish.spec
+        return {
+            new
+            for old, new in self._match.kept
+            if host_endpoint(old_spec, old)
+            != replace(host_endpoint(spec, new), hostname=old.hostname, port=old.port)
+        }
+
+    def _revisited(self, rekeyed: set[SshHost]) -> list[SshHost]:
+        record, wish = self._record, self._wish
+        doubtful = self._attempts is not None or record.overwritten or record.unfinished
+        if doubtful or (record.wish.env, record.stamp) != (wish.env, wish.stamp(record.id)):
+            return list(self._nodes)
+        return [host for host, node in self._nodes.items() if host in rekeyed or node.awaits_repair]
+
+    def _check_stale(self, checks: Checks) -> None:
+        record = self._record
+        known = {
+            fingerprint(record.wish.spec),
+            fingerprint(self._wish.spec),
+            *(self._attempts or Attempts()).digests,
+        }
+        known |= {node.applied for node in record.nodes}
+        # A refresh cannot see a host that only the other copy lists, so having refreshed is enough.
+        hosts = [host for host in self._surveys if host in self._nodes or not record.refreshed]
+        if any((claim := self._own_claim(host)) and claim.progress.applied not in known for host in hosts):
+            checks.problems.append(STALE)
+
+    def _examine_stayers(self, rekeyed: set[SshHost], checks: Checks) -> None:
+        for host in [host for host in self._nodes if host in self._surveys]:
+            saved, survey = self._nodes[host], self._surveys[host]
+            node = self._nodes[host] = seen(self._record, saved, survey)
+            if node.status != "missing":
+                continue
+            del self._surveys[host]
+            if host in rekeyed and saved.status != "missing":
+                checks.problems.append(
+                    f"The new login to {host.label} finds another fleet's host: {node.reason}."
+                )
+            else:
+                checks.warnings.append(f"{host.label} is left alone: {node.reason}.")
+
+    def _examine_newcomers(self, checks: Checks) -> None:
+        staying = {node.num: node for node in self._nodes.values()}
+        surveys = {host: self._surveys[host] for host in self._match.added if host in self._surveys}
+        renamed: dict[SshHost, int] = {}
+        for host in surveys:
+            if claim := self._own_claim(host):
+                if claim.num in staying and claim.host.lower() == staying[claim.num].host.lower():
+                    checks.problems.append(same_machine(claim.host, host.label))
+                elif former := self._former_name(host, claim):
+                    renamed[host] = self._removed.pop(former).num
+                    checks.notes.append(
+                        f"{host.label} is {former.label} under a new name, and keeps its number"
+                    )
+        claims = {host: one.claim for host, one in surveys.items() if one.claim and not self._own_claim(host)}
+        self._earlier = judge_additions(self._wish, claims)
+        checks.problems += [refusal(self._wish, one) for one in self._earlier if one.is_refused]
+        newcomers = assess(self._ssh, self._wish.spec, surveys, self._network if staying else None, checks)
+        nums = numbered(list(surveys), renamed, (node.num for node in self._record.nodes))
+        self._nodes |= {host: replace(node, num=nums[host]) for host, node in newcomers.nodes.items()}
+        self._network = newcomers.network
+
+    def _former_name(self, host: SshHost, claim: Claim) -> SshHost | None:
+        matches = (old for old, node in self._removed.items() if node.num == claim.num)
+        return next(
+            (old for old in matches if claim.host.lower() in (old.label.lower(), host.label.lower())), None
+        )
+
+    def _own_claim(self, host: SshHost) -> Claim | None:
+        claim = self._surveys[host].claim
+        return claim if claim and claim.stamp.id == self._record.id else None
+
+    def _pins_to_keep(self) -> dict[str, str]:
+        """A host that leaves may be reinstalled before it comes back."""
+        old_spec, spec, name = self._record.wish.spec, self._wish.spec, self._ssh.connections.pin_name
+        gone = {name(host_endpoint(old_spec, host)) for host in self._match.removed}
+        gone -= {name(host_endpoint(spec, host)) for host in spec.hosts}
+        return {label: key for label, key in self._ssh.connections.pins.items() if label not in gone}

@@ -1,0 +1,100 @@
+"""Waiting within a limit, and doing many things at once."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar, TypeVarTuple
+
+from fleet_provider.errors import FleetError
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+# A launch can hold a thread for many minutes, and heartbeats must still find one.
+_THREADS = ThreadPoolExecutor(256, thread_name_prefix="fleet")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """A cancelled caller still waits for the call, or its rollback could run ahead of a launch."""
+    future = asyncio.get_running_loop().run_in_executor(_THREADS, call, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await future
+        raise
+
+
+async def rounds(limit: float, longest_pause: float = 3.0, first_pause: float = 0.1) -> AsyncIterator[int]:
+    """Counts up at once, then after growing pauses, and a last time when the limit is reached."""
+    deadline, pause, number = time.monotonic() + limit, first_pause, 0
+    yield number
+    while (left := deadline - time.monotonic()) > 0:
+        await asyncio.sleep(min(pause, left))
+        pause, number = min(pause * 1.5, longest_pause), number + 1
+        yield number
+
+
+async def each(
+    items: Iterable[K], work: Callable[[K], Awaitable[T]], *, at_once: int = 2000
+) -> tuple[dict[K, T], dict[K, FleetError]]:
+    """The results and the expected failures, both in the order of the items."""
+    listed = list(items)
+    turns = asyncio.Semaphore(at_once)
+
+    async def attempt(item: K) -> T:
+        async with turns:
+            return await work(item)
+
+    outcomes = await asyncio.gather(*map(attempt, listed), return_exceptions=True)
+    results: dict[K, T] = {}
+    failures: dict[K, FleetError] = {}
+    for item, outcome in zip(listed, outcomes, strict=True):
+        if isinstance(outcome, FleetError):
+            failures[item] = outcome
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            results[item] = outcome
+    return results, failures
+
+
+async def every(items: Iterable[K], work: Callable[[K], Awaitable[T]], *, at_once: int = 32) -> dict[K, T]:
+    """Like `each`, but raises the first failure once all have ended."""
+    results, failures = await each(items, work, at_once=at_once)
+    for failure in failures.values():
+        raise failure
+    return results
+
+
+@asynccontextmanager
+async def heartbeat(
+    takeover: float, send: Callable[[int], Coroutine[Any, Any, object]]
+) -> AsyncIterator[None]:
+    """Shows other runs that this one is alive. No beat is still on its way when the block has ended."""
+    stop = asyncio.Event()
+
+    async def beat() -> None:
+        last = int(time.time())
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), min(10.0, takeover / 4))
+                return
+            last = max(int(time.time()), last + 1)
+            with suppress(FleetError):
+                await send(last)
+
+    task = asyncio.create_task(beat())
+    try:
+        yield
+    finally:
+        stop.set()
+        await task

@@ -1,0 +1,29 @@
+"""What a refresh found that someone should know of. A change between idle and busy is not drift."""
+
+from collections.abc import Iterator
+
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import FleetSpec
+
+
+def drift(before: Record[FleetSpec], after: Record[FleetSpec]) -> Iterator[str]:
+    if after.status != before.status:
+        yield f"{after.wish.name} is {after.status} now"
+    if after.overwritten and not before.overwritten:
+        yield "another copy of the state has applied a different spec; the next `up` applies this one again"
+    saved = {(node.num, node.instance_id): node for node in before.nodes}
+    for node in after.nodes:
+        name, old = after.name_of(node), saved.get((node.num, node.instance_id))
+        if old is None:
+            yield f"{name} ({node.instance_id}) was launched outside this stack's state"
+        elif _condition(node) != _condition(old):
+            yield f"{name} is {_condition(node)}" + (f": {node.reason}" if node.reason else "")
+        elif node.needs_repair and not old.needs_repair:
+            yield f"{name} needs repair: {node.reason}"
+        elif node.is_running and node.hostname != old.hostname:
+            yield f"{name} has a new address, {node.hostname}"
+
+
+def _condition(node: Node) -> str:
+    return "healthy" if node.is_healthy else node.status
