@@ -26,3 +26,5 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+include $(wildcard make/*.mk)

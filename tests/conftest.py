@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import fleet_sandbox
 from fleet_sandbox.environment import isolated_environment
 from tests.support.network_guard import NetworkGuard
+from tests.support.stack import Stack
 
 settings.register_profile(
     "ci", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -64,3 +65,9 @@ def start_sandbox(monkeypatch):
 @pytest.fixture
 def sandbox(start_sandbox):
     return start_sandbox()
+
+
+@pytest.fixture
+def stack(sandbox, tmp_path):
+    """An empty Pulumi stack on the sandbox's backend."""
+    return Stack(tmp_path / "project")

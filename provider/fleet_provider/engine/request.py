@@ -1,0 +1,79 @@
+"""What Pulumi hands us for one resource, as our own values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pulumi.output import Unknown
+from pulumi.runtime import rpc
+
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.identity import Owner
+from fleet_provider.planning.wish import StackConfig, Wish
+from fleet_provider.spec import UNKNOWN, AssumeRole, Spec, has_unknowns, load_spec, validate_partial
+
+CONTEXT = "context"
+
+
+@dataclass(frozen=True)
+class Request:
+    urn: str
+    fields: Mapping[str, Any] = field(repr=False)
+    """The spec as written. In a preview, any part may be `UNKNOWN`."""
+    context: Mapping[str, Any] = field(repr=False)
+    """What the SDK adds, because no call tells a provider of it: see `pulumi_fleet.inputs`."""
+
+    @classmethod
+    def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "Request":
+        values = {name: _plain(value) for name, value in inputs.items() if not name.startswith("__")}
+        context = values.pop(CONTEXT, None)
+        context = context if isinstance(context, Mapping) else {}
+        # Pulumi drops the nulls of a mapping, and those of `env` are its bare names.
+        bare, env = context.get("bare_env"), values.get("env") or {}
+        if isinstance(bare, list) and isinstance(env, Mapping):
+            values["env"] = {**dict.fromkeys(bare), **env}
+        urn = urn or context.get("urn")
+        return cls(urn if isinstance(urn, str) else "", values, context)
+
+    @property
+    def is_known(self) -> bool:
+        return not has_unknowns([self.fields, self.context])
+
+    @property
+    def owner(self) -> Owner:
+        stack, project, types, resource = self.urn.removeprefix("urn:pulumi:").split("::", 3)
+        organization = self.context.get("organization") or "organization"
+        return Owner(organization, project, stack, resource, parents=types.rpartition("$")[0])
+
+    def validate(self) -> None:
+        validate_partial(self.fields)
+
+    def wish(self) -> Wish[Spec]:
+        spec, owner = load_spec(self.fields), self.owner
+        inherited = {name: value for name, value in self.context.get("env", {}).items() if name in spec.env}
+        return Wish(owner, spec.name or owner.default_fleet_name(), spec, inherited, self._config())
+
+    def _config(self) -> StackConfig:
+        given = dict(self.context.get("config", {}))
+        try:
+            role = given.pop("aws_assume_role", None)
+            return StackConfig(**given, aws_assume_role=AssumeRole.model_validate(role) if role else None)
+        except ValueError:
+            raise FleetError(
+                "The stack's `aws:assumeRole` needs a `roleArn` such as arn:aws:iam::ACCOUNT:role/NAME."
+            ) from None
+
+
+def urn_of(owner: Owner, resource_type: str) -> str:
+    types = f"{owner.parents}${resource_type}" if owner.parents else resource_type
+    return f"urn:pulumi:{owner.stack}::{owner.project}::{types}::{owner.resource}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Unknown) or (isinstance(value, str) and value == rpc.UNKNOWN):
+        return UNKNOWN
+    if isinstance(value, Mapping):
+        if rpc.is_rpc_secret(value):
+            return _plain(value.get("value"))
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value

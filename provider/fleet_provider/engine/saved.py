@@ -1,0 +1,21 @@
+"""A record as the outputs that Pulumi saves, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fleet_provider.lifecycle.outputs import generated_key, public_outputs
+from fleet_provider.lifecycle.state import STATE_FORMAT, check_format, dump_record, load_record
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import Spec
+
+
+def outputs_of(record: Record[Spec]) -> dict[str, Any]:
+    """`private_key` and `record` must be marked secret."""
+    secret = {"private_key": generated_key(record), "record": dump_record(record)}
+    return {**public_outputs(record), **secret, "format": STATE_FORMAT}
+
+
+def record_in(outputs: Mapping[str, Any]) -> Record[Spec]:
+    if isinstance(version := outputs.get("format"), int | float):
+        check_format(version)
+    return load_record(outputs.get("record"))

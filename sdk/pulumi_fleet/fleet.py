@@ -1,0 +1,45 @@
+"""The `Fleet` resource."""
+
+import os
+from typing import Any, Self, Unpack
+
+import pulumi
+from pulumi import ResourceOptions, dynamic
+
+from fleet_provider.engine.dynamic import RESOURCE_TYPE, FleetProvider
+from pulumi_fleet.args import FleetArgs
+from pulumi_fleet.inputs import from_file, inputs_of
+from pulumi_fleet.outputs import SECRET_OUTPUTS, FleetOutputs, blank_outputs
+
+
+class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
+    """A group of machines for GPU work: hosts reached over SSH (`ssh_config`), or cloud nodes (`nodes`).
+
+    Hosts can be added and removed in place, and settings and credentials changed. Any other change replaces
+    the fleet, and a replace deletes first.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Pulumi would give a subclass another type, by which our commands could not find it."""
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[FleetArgs]
+    ) -> None:
+        # The option, unlike the flag that diff returns, also holds for `pulumi up --replace`.
+        ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=list(SECRET_OUTPUTS))
+        opts = ResourceOptions.merge(opts, ours)
+        urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent)
+        context = {"urn": urn, "preview": pulumi.runtime.is_dry_run()}
+        super().__init__(FleetProvider(), resource_name, blank_outputs() | inputs_of(args, context), opts)
+        self._type_outputs()
+
+    @classmethod
+    def from_yaml(
+        cls,
+        resource_name: str,
+        path: str | os.PathLike[str],
+        opts: ResourceOptions | None = None,
+        **overrides: Unpack[FleetArgs],
+    ) -> Self:
+        """From a fleet file, such as one of dstack's. Each keyword takes the place of that whole field."""
+        return cls(resource_name, opts, **from_file(path, overrides))

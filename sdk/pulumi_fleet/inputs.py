@@ -1,0 +1,94 @@
+"""Turns a program's arguments into a resource's inputs."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pulumi
+from pulumi import Output
+
+from fleet_provider.spec import UNKNOWN, SpecError, map_secrets, read_fleet_file, validate_partial
+
+
+class _StopsProgram(SpecError, pulumi.RunError):
+    """Pulumi shows a RunError without a traceback."""
+
+
+def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Validates here, where the file's line numbers are still known."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    try:
+        validate_partial(path, _plain(given, for_output=lambda _: UNKNOWN))
+        fields = read_fleet_file(path)
+    except SpecError as error:
+        raise _StopsProgram(error.problems, error.file) from None
+    return {name: value for name, value in fields.items() if name != "type"} | given
+
+
+def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
+    """`context` gains what a provider cannot ask for: the organisation, stack config and inherited `env`."""
+    fields = {
+        name: value for name, value in _plain(arguments, lambda output: output).items() if value is not None
+    }
+    if "context" in fields:
+        raise pulumi.RunError("`context` is not a field of a fleet.")
+    context = {**context, "organization": pulumi.get_organization()}
+    if "ssh_config" not in fields and (config := _stack_config()):
+        context["config"] = config
+    if "env" in fields:
+        bare = Output.from_input(fields["env"]).apply(_bare_names)
+        context["bare_env"] = bare
+        context["env"] = Output.secret(
+            bare.apply(lambda names: {one: os.environ[one] for one in names if one in os.environ})
+        )
+    marked = map_secrets(fields, Output.secret, lambda value, inner: Output.from_input(value).apply(inner))
+    return {**marked, "context": context}
+
+
+def _bare_names(env: object) -> list[str]:
+    if isinstance(env, Mapping):
+        return [str(name) for name, value in env.items() if value is None]
+    entries = env if isinstance(env, list | tuple) else [env]
+    return [entry for entry in entries if isinstance(entry, str) and entry.isidentifier()]
+
+
+def _stack_config() -> dict[str, Any]:
+    aws, gcp = pulumi.Config("aws"), pulumi.Config("gcp")
+    roles = aws.get_object("assumeRoles") or [role for role in [aws.get_object("assumeRole")] if role]
+    if len(roles) > 1:
+        raise pulumi.RunError(
+            "A fleet cannot follow a chain in `aws:assumeRoles`. Put the chain in an AWS profile."
+        )
+    values = {
+        "aws_region": aws.get("region"),
+        "aws_profile": aws.get("profile"),
+        "aws_assume_role": _role(roles[0]) if roles else None,
+        "gcp_region": gcp.get("region") or (gcp.get("zone") or "").rpartition("-")[0],
+        "gcp_project": gcp.get("project"),
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def _role(given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    external_id = given.get("externalId")
+    return {
+        "role_arn": given.get("roleArn", ""),
+        "session_name": given.get("sessionName"),
+        "external_id": Output.secret(str(external_id)) if external_id else None,
+    }
+
+
+def _plain(value: Any, for_output: Callable[[Any], Any]) -> Any:
+    """Pulumi cannot send a path or a set, and would round a long integer."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item, for_output) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | range):
+        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        return [_plain(item, for_output) for item in items]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, int) and abs(value) > 2**53:
+        return str(value)
+    return value if value is None or isinstance(value, str | int | float) else for_output(value)
