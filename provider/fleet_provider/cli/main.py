@@ -1,8 +1,12 @@
 """The entry point. A command module imports what is slow inside its command, so that --help stays quick."""
 
+import sys
+
 import typer
 
 from fleet_provider.cli import sandbox, specs
+from fleet_provider.cli.console import fail
+from fleet_provider.errors import FleetError
 
 app = typer.Typer(
     help="GPU fleets as code.",
@@ -10,11 +14,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-sandbox.register(app)
-app.command()(specs.validate)
-app.command()(specs.diff)
-app.command()(specs.schema)
+for group in (
+    specs,
+    sandbox,
+):
+    group.register(app)
 
 
 def main() -> None:
-    app()
+    try:
+        app()
+    except FleetError as error:
+        fail(str(error))
+        sys.exit(1)

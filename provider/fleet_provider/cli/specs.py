@@ -1,18 +1,23 @@
 """Commands for fleet files. They need no stack, no network and no key."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleet_provider.cli.console import print_json
+from fleet_provider.cli.options import AsJson
+
 if TYPE_CHECKING:
     from fleet_provider.spec import Spec, SpecError
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
 _MASK = "[secret]"
+
+
+def register(app: typer.Typer) -> None:
+    for command in (validate, diff, schema):
+        app.command()(command)
 
 
 def validate(
@@ -23,7 +28,7 @@ def validate(
 
     results = [(file, _load(file)) for file in files]
     if as_json:
-        _print_json({"files": [_report(file, result) for file, result in results]})
+        print_json({"files": [_report(file, result) for file, result in results]})
     else:
         for file, result in results:
             if isinstance(result, SpecError):
@@ -48,13 +53,13 @@ def diff(
     if isinstance(before, SpecError) or isinstance(after, SpecError):
         errors = [(file, got) for file, got in ((old, before), (new, after)) if isinstance(got, SpecError)]
         if as_json:
-            _print_json({"action": None, "files": [_report(file, error) for file, error in errors]})
+            print_json({"action": None, "files": [_report(file, error) for file, error in errors]})
         else:
             typer.echo("\n".join(str(error) for _, error in errors), err=True)
         raise typer.Exit(1)
     comparison = compare(before, after)
     if as_json:
-        _print_json(asdict(comparison))
+        print_json(asdict(comparison))
     else:
         lines = [f"{change.action}: {change.reason}" for change in comparison.changes]
         typer.echo("\n".join(lines) or "no change")
@@ -65,7 +70,7 @@ def schema() -> None:
     """Print the JSON Schema of a fleet file."""
     from fleet_provider.spec.schema import fleet_file_schema
 
-    _print_json(fleet_file_schema())
+    print_json(fleet_file_schema())
 
 
 def _load(file: Path) -> "Spec | SpecError":
@@ -86,7 +91,3 @@ def _report(file: Path, result: "Spec | SpecError") -> dict[str, Any]:
     # As a mapping, `env` keeps its names when its values are masked.
     masked = map_secrets(dump_spec(result) | {"env": result.env}, lambda _: _MASK)
     return report | {"valid": True, "warnings": spec_warnings(result), "spec": masked}
-
-
-def _print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))

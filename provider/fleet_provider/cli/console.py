@@ -1,0 +1,90 @@
+"""How commands print. Results go to stdout, and all else to stderr. Text is never read as markup."""
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from fleet_provider.errors import FleetError
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+    from fleet_provider.lifecycle.reporter import Reporter
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2, default=str))
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+) -> None:
+    """Cells fold, so that a narrow terminal loses nothing."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", justify="right" if heading in right else "left")
+    for row in rows:
+        table.add_row(*(Text(_harmless("-" if cell is None else str(cell))) for cell in row))
+    console = Console()
+    with console.capture() as captured:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def warn(text: str) -> None:
+    typer.echo(f"warning: {_harmless(text)}", err=True)
+
+
+def fail(text: str) -> None:
+    typer.echo(f"error: {_harmless(text)}", err=True)
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise FleetError("Nothing was changed. Answer `y`, or pass --yes.")
+
+
+@contextmanager
+def progress(text: str) -> Iterator["Reporter"]:
+    """A spinner in a terminal. Elsewhere only the warnings show."""
+    if not sys.stderr.isatty():
+        yield _Progress(None)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(text)) as status:
+        yield _Progress(status)
+
+
+class _Progress:
+    def __init__(self, spinner: "Status | None") -> None:
+        self._spinner = spinner
+
+    def status(self, text: str) -> None:
+        if self._spinner:
+            from rich.text import Text
+
+            self._spinner.update(Text(_harmless(text)))
+
+    def warn(self, text: str) -> None:
+        warn(text)
+
+
+def _harmless(text: str) -> str:
+    """Hosts and tags supply some of what we print, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StackName = Annotated[str | None, typer.Option("--stack", "-s", help="A stack other than the current one.")]
+AllStacks = Annotated[bool, typer.Option("--all-stacks", help="Every stack of this project.")]
+FromFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--from", help="Read the fleets from a file that `export --format json` wrote.", readable=False
+    ),
+]
+User = Annotated[str | None, typer.Option("--user", help="Log in as this user. Never saved.")]
+IdentityFile = Annotated[
+    Path | None, typer.Option("--identity-file", help="Log in with this key. Never saved.", readable=False)
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
