@@ -1,5 +1,6 @@
 """The one place from which AWS is called: credentials, clients, retries and paging."""
 
+import functools
 import os
 import re
 import threading
@@ -14,6 +15,7 @@ from botocore import xform_name
 from botocore.config import Config
 from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError
 
 from fleet_provider.clouds.aws.errors import classify, may_have_acted
@@ -211,11 +213,13 @@ class Api:
 
     def _own_session(self) -> Session:
         with _classified():
-            return self.once("session", lambda: Session(profile_name=self._options.profile))
+            return self.once(
+                "session", lambda: Session(botocore_session=_core(), profile_name=self._options.profile)
+            )
 
     def _role_session(self, role: AssumeRole) -> Session:
         def build() -> Session:
-            core = botocore.session.Session(profile=self._options.profile)
+            core = _core(self._options.profile)
             provider = _Role(lambda: self._assume(role))
             core.register_component("credential_provider", CredentialResolver([provider]))
             return Session(botocore_session=core)
@@ -242,6 +246,18 @@ class Api:
             "token": granted["SessionToken"],
             "expiry_time": granted["Expiration"].isoformat(),
         }
+
+
+def _core(profile: str | None = None) -> botocore.session.Session:
+    """All sessions share the service models: parsing EC2's takes longer than most calls."""
+    core = botocore.session.Session(profile=profile)
+    core.register_component("data_loader", _loader(os.environ.get("AWS_DATA_PATH")))
+    return core
+
+
+@functools.cache
+def _loader(search_path: str | None) -> Loader:
+    return create_loader(search_path)
 
 
 @contextmanager
