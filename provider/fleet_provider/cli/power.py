@@ -48,7 +48,7 @@ def stop(
     terms = _run(board, lambda: stopping.terms_of_stop(board, nodes, discard_local_ssd=discard_local_ssd))
     _agree(terms, f"Stop {target}?", yes)
     _run(board, lambda: stopping.stop(board, nodes, discard_local_ssd=discard_local_ssd, force=force))
-    _show(board, chosen, dict.fromkeys(nodes, "stopped"), as_json)
+    _show(board, chosen, nodes, as_json)
 
 
 def start(
@@ -66,7 +66,7 @@ def start(
     board, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
     if nodes := [node for node in chosen if node.status == "stopped"]:
         _run(board, lambda: starting.start(board, nodes))
-    _show(board, chosen, dict.fromkeys(nodes, "started"), as_json)
+    _show(board, chosen, nodes, as_json)
     if any(old.hostname != new.hostname for old, new in zip(nodes, board.current(nodes), strict=False)):
         typer.echo(
             "Public addresses change at a start. `pulumi refresh` updates the stack's outputs.", err=True
@@ -88,7 +88,7 @@ def reboot(
 
     board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
     _run(board, lambda: stopping.reboot(board, node, force=force))
-    _show(board, [node], {node: "rebooting"}, as_json)
+    _show(board, [node], [node], as_json, "rebooting")
 
 
 def remove(
@@ -110,7 +110,7 @@ def remove(
     board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
     _agree(removal_terms(board.record, node), f"Remove {target}?", yes)
     _run(board, lambda: stopping.remove(board, node, force=force))
-    _show(board, [node], {node: "removed"}, as_json)
+    _show(board, [node], [node], as_json, "removed")
     left = len(board.record.present)
     if goal(board.record, board.record.wish.spec, left).aim > left:
         typer.echo("The fleet is now short of nodes. `pulumi up --refresh` launches another.", err=True)
@@ -159,16 +159,19 @@ def _agree(terms: "Terms", question: str, yes: bool) -> None:
         confirm(question, yes=yes)
 
 
-def _show(board: "Switchboard", chosen: Sequence["Node"], done: "dict[Node, str]", as_json: bool) -> None:
-    now = {node.instance_id: node for node in board.current(chosen)}
+def _show(
+    board: "Switchboard", chosen: Sequence["Node"], changed: Sequence["Node"], as_json: bool, state: str = ""
+) -> None:
+    addresses = {node.num: node.hostname for node in board.current(chosen) if node.is_running}
+    nums = {node.num for node in changed}
     rows = [
         {
             "name": board.record.name_of(node),
             "num": node.num,
             "instance_id": node.instance_id,
-            "state": done.get(node) if done.get(node) in ("rebooting", "removed") else _state(board, node),
-            "changed": node in done,
-            "hostname": seen.hostname if (seen := now.get(node.instance_id)) and seen.is_running else None,
+            "state": state or board.machine(node).state,
+            "changed": node.num in nums,
+            "hostname": addresses.get(node.num),
         }
         for node in chosen
     ]
@@ -177,19 +180,9 @@ def _show(board: "Switchboard", chosen: Sequence["Node"], done: "dict[Node, str]
     elif not rows:
         typer.echo(f"{board.record.wish.name} has no nodes.")
     else:
-        print_table(
-            ("NODE", "INSTANCE", "STATE", "ADDRESS"),
-            (
-                (
-                    row["name"],
-                    row["instance_id"],
-                    f"{'' if row['changed'] else 'already '}{row['state']}",
-                    row["hostname"],
-                )
-                for row in rows
-            ),
-        )
+        print_table(("NODE", "INSTANCE", "STATE", "ADDRESS"), map(_cells, rows))
 
 
-def _state(board: "Switchboard", node: "Node") -> str:
-    return board.machine(node).state
+def _cells(row: dict[str, Any]) -> tuple[object, ...]:
+    state = row["state"] if row["changed"] else f"already {row['state']}"
+    return row["name"], row["instance_id"], state, row["hostname"]

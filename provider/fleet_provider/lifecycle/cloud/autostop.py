@@ -84,16 +84,16 @@ async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) ->
     from fleet_provider.hosts.idle import install_idle_rule
 
     logins, limit = endpoints(record), record.wish.spec.timeouts.probe
+    by_num = {node.num: node for node in nodes}
 
-    async def on(node: Node) -> None:
-        if not node.is_running or not node.offer or node.num not in logins:
+    async def on(num: int) -> None:
+        node = by_num[num]
+        if not node.is_running or not node.offer or num not in logins:
             raise HostError("unreachable", "It is not running. `pulumi-fleet start` gives it the new rule.")
-        await install_idle_rule(
-            ssh.connections, logins[node.num], node.offer.backend, _rule(record, node), limit
-        )
+        await install_idle_rule(ssh.connections, logins[num], node.offer.backend, _rule(record, node), limit)
 
-    _, failures = await each(nodes, on)
-    return {node.num: f"{record.name_of(node)}: {error}" for node, error in failures.items()}
+    _, failures = await each(by_num, on)
+    return {num: f"{record.name_of(by_num[num])}: {error}" for num, error in failures.items()}
 
 
 async def allow_ending(

@@ -39,7 +39,7 @@ class _Start:
     def __init__(self, board: Switchboard, nodes: Sequence[Node]) -> None:
         self._board, self._nodes, self._spec = board, nodes, board.record.wish.spec
         self._last_starts = {node.instance_id: board.machine(node).started_at for node in nodes}
-        self._refused: dict[Node, str] = {}
+        self._refused: dict[int, str] = {}
 
     async def run(self) -> None:
         board, limit = self._board, self._spec.timeouts.ready
@@ -50,7 +50,7 @@ class _Start:
             self._nodes, lambda one: self._moved(one) and one.state != "pending", limit, "starting"
         )
         record_power(board.record, board.current(self._nodes), done="started")
-        machines = {node: board.machine(node) for node in self._nodes}
+        machines = {node.num: board.machine(node) for node in self._nodes}
         self._require(
             {n: f"it is {m.state}. {m.state_reason}" for n, m in machines.items() if m.state != "running"}
         )
@@ -62,12 +62,12 @@ class _Start:
         board = self._board
         try:
             # A list that lags shows a machine as stopped for a while after its start.
-            unsure = [node for node in self._nodes if node not in self._refused]
+            unsure = [node for node in self._nodes if node.num not in self._refused]
             await board.until(unsure, self._moved, self._spec.timeouts.settle, "undoing the start")
             await board.estate.look()
             left = await switch_off(board, self._nodes, discard_local_ssd=False)
         except FleetError as error:
-            left = dict.fromkeys(self._nodes, str(error))
+            left = {node.num: str(error) for node in self._nodes}
         if left:
             remedy = f"Run `pulumi-fleet stop {board.record.wish.name}`."
             return board.listed("These nodes could not be stopped again, and may cost money:", left, remedy)
@@ -76,7 +76,7 @@ class _Start:
     def _moved(self, machine: Machine) -> bool:
         return machine.state != "stopped" or machine.started_at != self._last_starts[machine.id]
 
-    def _require(self, faults: dict[Node, str]) -> None:
+    def _require(self, faults: dict[int, str]) -> None:
         if faults:
             raise FleetError(self._board.listed(f"{self._board.record.wish.name} did not start:", faults))
 
@@ -84,22 +84,22 @@ class _Start:
         """Returns those that let us in. One that answers and refuses this login has started all the same."""
         board, timeouts = self._board, self._spec.timeouts
         logins, nodes = endpoints(board.record), board.current(self._nodes)
-        waiting, patience = nodes, time.monotonic() + timeouts.ready
-        failures: dict[Node, FleetError] = {}
+        waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
+        failures: dict[int, FleetError] = {}
         async for _ in rounds(timeouts.ready):
             board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
-            _, failures = await each(waiting, lambda node: ssh.hosts.look(logins[node.num]))
+            _, failures = await each(waiting, lambda num: ssh.hosts.look(logins[num]))
             waiting = list(failures)
             if not any(map(_is_silence, failures.values())):
                 # A node refuses logins for the last seconds of its boot.
                 patience = min(patience, time.monotonic() + timeouts.settle)
             if not waiting or time.monotonic() > patience:
                 break
-        self._require({node: str(error) for node, error in failures.items() if _is_silence(error)})
+        self._require({num: str(error) for num, error in failures.items() if _is_silence(error)})
         if failures:
-            reasons = {node: str(error) for node, error in failures.items()}
+            reasons = {num: str(error) for num, error in failures.items()}
             board.reporter.warn(board.listed("These nodes run, but did not let us in:", reasons))
-        return [node for node in nodes if node not in failures]
+        return [node for node in nodes if node.num not in failures]
 
     async def _repair(self, ssh: Ssh, nodes: Sequence[Node]) -> None:
         """An update cannot reach a stopped node, whose former idle rule would end it against the spec."""

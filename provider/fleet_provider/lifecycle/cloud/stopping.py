@@ -29,10 +29,8 @@ async def stop(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: 
         raise FleetError(board.listed("These nodes did not stop, and may still cost money:", left))
 
 
-async def switch_off(
-    board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool
-) -> dict[Node, str]:
-    """Returns why for each node that is not seen to have stopped."""
+async def switch_off(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool) -> dict[int, str]:
+    """Returns why, by number, for each node that is not seen to have stopped."""
     limit = board.record.wish.spec.timeouts.delete
     # No cloud stops a machine that is still starting.
     if starting := [node for node in nodes if board.machine(node).state == "pending"]:
@@ -43,7 +41,9 @@ async def switch_off(
         running, lambda cloud, some: cloud.stop(some, discard_local_ssd=discard_local_ssd)
     )
     try:
-        late = await board.until([node for node in nodes if node not in refused], is_off, limit, "stopping")
+        late = await board.until(
+            [node for node in nodes if node.num not in refused], is_off, limit, "stopping"
+        )
     finally:
         record_power(board.record, board.current(nodes), done="stopped")
     return refused | dict.fromkeys(late, f"still stopping after {limit:g} s (`timeouts.delete`)")

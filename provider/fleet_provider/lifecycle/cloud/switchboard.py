@@ -79,8 +79,8 @@ class Switchboard:
 
     async def ask(
         self, nodes: Sequence[Node], call: Callable[[Cloud, list[Machine]], Mapping[str, str]]
-    ) -> dict[Node, str]:
-        """Returns why for each node that its cloud refused."""
+    ) -> dict[int, str]:
+        """Returns why, by number, for each node that its cloud refused."""
         machines = [self.machine(node) for node in nodes]
         parts = {
             one.backend: [other for other in machines if other.backend == one.backend] for one in machines
@@ -90,24 +90,24 @@ class Switchboard:
         )
         refused = {name: why for answer in answers.values() for name, why in answer.items()}
         refused |= {one.id: str(error) for backend, error in failures.items() for one in parts[backend]}
-        return {node: refused[node.instance_id] for node in nodes if node.instance_id in refused}
+        return {node.num: refused[node.instance_id] for node in nodes if node.instance_id in refused}
 
     async def until(
         self, nodes: Sequence[Node], is_done: Callable[[Machine], bool], limit: float, doing: str
-    ) -> list[Node]:
-        """Returns those that did not get there in time."""
-        late = list(nodes)
+    ) -> list[int]:
+        """Returns the numbers of those that did not get there in time."""
+        late = [node.num for node in nodes]
         async for _ in rounds(limit):
             if nodes:
                 self.reporter.status(f"{doing}: {len(nodes) - len(late)} of {len(nodes)} done")
                 await self.estate.look()
-            if not (late := [node for node in nodes if not is_done(self.machine(node))]):
+            if not (late := [node.num for node in nodes if not is_done(self.machine(node))]):
                 break
         self.record = await with_machines(self.record, self.estate)
         return late
 
-    def listed(self, heading: str, reasons: Mapping[Node, str], closing: str = "") -> str:
+    def listed(self, heading: str, reasons: Mapping[int, str], closing: str = "") -> str:
         alike: dict[str, list[str]] = {}
-        for node, why in reasons.items():
-            alike.setdefault(why, []).append(self.record.name_of(node))
+        for num, why in reasons.items():
+            alike.setdefault(why, []).append(f"{self.record.wish.name}-{num}")
         return bulleted(heading, (f"{some(names)}: {why}" for why, names in alike.items()), closing)
