@@ -8,22 +8,23 @@ import textwrap
 from pathlib import Path
 
 _PROJECT = "name: {name}\nruntime:\n  name: python\n  options:\n    virtualenv: {python}\n"
-_HEADER = "import pulumi\nfrom pulumi_fleet import Fleet\n\n"
+_MODULES = {"dynamic": "pulumi_fleet", "native": "pulumi_fleet.native"}
 
 
 class Stack:
     """Commands take their environment from os.environ, which the fixtures have pointed at a sandbox."""
 
-    def __init__(self, directory, name="dev", project="tests"):
+    def __init__(self, directory, name="dev", project="tests", kind="dynamic"):
         assert shutil.which("pulumi"), "These tests need the Pulumi engine. `make setup` provides it."
-        self.directory, self.name = Path(directory), name
+        self.directory, self.name, self.project, self.kind = Path(directory), name, project, kind
         self.directory.mkdir(parents=True, exist_ok=True)
         (self.directory / "Pulumi.yaml").write_text(_PROJECT.format(name=project, python=sys.prefix))
         self.pulumi("stack", "init", name)
 
     def program(self, text):
         """`pulumi` and `Fleet` are imported already."""
-        (self.directory / "__main__.py").write_text(_HEADER + textwrap.dedent(text))
+        header = f"import pulumi\nfrom {_MODULES[self.kind]} import Fleet\n\n"
+        (self.directory / "__main__.py").write_text(header + textwrap.dedent(text))
 
     def declare(self, **fleets):
         """Each keyword is a resource's name and its arguments."""
