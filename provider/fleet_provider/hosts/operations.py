@@ -62,16 +62,19 @@ class Hosts:
     async def write_env(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:
         await self._run(endpoint, ["env"], ["write_env"], {"env": exports(env), "id": ""})
 
-    async def set_cordon(self, endpoint: Endpoint, cordon: Cordon | None) -> Survey:
-        """None lifts it. Work that is running goes on, and shows in the survey."""
-        if cordon is None:
-            return await self._survey(endpoint, ["remove_cordon"], {})
-        return await self._survey(endpoint, ["put_cordon"], {"cordon": encode_cordon(cordon)})
+    async def set_cordon(
+        self, endpoint: Endpoint, cordon: Cordon | None, claim_id: str | None = None
+    ) -> Survey:
+        """None lifts it. With `claim_id`, only on a host that this id holds. Running work goes on."""
+        data = (_holder(claim_id) if claim_id else {"id": ""}) | {"cordon": encode_cordon(cordon or Cordon())}
+        return await self._survey(
+            endpoint, ["require_claim", "put_cordon" if cordon else "remove_cordon"], data
+        )
 
     async def run_setup(self, endpoint: Endpoint, script: str, timeout: float) -> SetupResult:
         """Runs the script as root, once in the node's life. A later call gets the first run's result."""
         data = {"script": script, "limit": str(math.ceil(timeout))}
-        answer = await self._run(endpoint, ["setup"], ["run_setup"], data, extra_time=timeout)
+        answer = await self._run(endpoint, ["ledger", "setup"], ["run_setup"], data, extra_time=timeout)
         tail = "\n".join(printable(line.rstrip("\r").expandtabs(), 1000) for line in answer.get("log", ()))
         code = whole_number("".join(answer.get("code", ())))
         if code is not None:

@@ -41,6 +41,7 @@ def read_survey(answer: Answer, label: str) -> Survey:
         gpus.blind_spots + (("containers: docker did not answer",) if docker.hung else ()),
         read_leases(answer),
         read_cordon(answer),
+        is_set_up="set-up" in answer,
     )
 
 

@@ -9,7 +9,7 @@ from fleet_provider.planning.gpus import marketed_gb, model_name, same_model
 from fleet_provider.planning.hardware import Gpu as Card
 from fleet_provider.planning.hardware import Survey
 from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.offers import _gpu_faults as gpu_faults
+from fleet_provider.planning.offers import gpu_faults
 from fleet_provider.planning.vacancy import gpus_of_block
 from fleet_provider.spec import CloudSpec, Gpu
 

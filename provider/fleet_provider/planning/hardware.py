@@ -95,3 +95,5 @@ class Survey:
     """Places where work could be hiding, because a tool that is installed hung."""
     leases: tuple[Lease, ...] = ()
     cordon: Cordon | None = None
+    is_set_up: bool = False
+    """A `setup` script has run to a good end here."""

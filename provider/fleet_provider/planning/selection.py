@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.fitting import may_suit, may_supply, suitable_blocks
@@ -22,6 +24,17 @@ class Demand:
     gpu: Gpu | None = None
     """For each node. Without it, the job takes whole nodes."""
 
+    @classmethod
+    def parse(cls, nodes: int, gpu: object) -> "Demand":
+        if type(nodes) is not int or nodes < 1:
+            raise FleetError(f"The number of nodes must be a whole number from 1 up, not {nodes!r}.")
+        try:
+            return cls(nodes, None if gpu is None else Gpu.model_validate(gpu))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            words = [*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")]
+            raise FleetError(f"The GPU request {gpu!r} is invalid: {' '.join(words)}.") from None
+
     def __str__(self) -> str:
         return counted(self.nodes, "free node") + (f" with the GPUs {self.gpu}" if self.gpu else "")
 
@@ -31,6 +44,8 @@ class Snapshot:
     record: Record[Spec]
     surveys: Mapping[int, Survey]
     """By node number, for those that answered."""
+    may_grow: bool = True
+    """False if we are in no position to launch, as when its cloud could not be asked."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,8 @@ class NoRoom(FleetError):
 
     def __init__(self, demand: Demand, shortfalls: Mapping[str, str], *, may_pass: bool) -> None:
         lines = (f"{name}: {shortfall}" for name, shortfall in shortfalls.items())
-        super().__init__(bulleted(f"Found no place with {demand}:", lines))
+        heading = f"Found no place with {demand}"
+        super().__init__(bulleted(f"{heading}:", lines) if shortfalls else f"{heading}: there are no fleets.")
         self.shortfalls = dict(shortfalls)
         self.may_pass = may_pass
         """Whether waiting could help."""
@@ -81,13 +97,28 @@ def choose(snapshots: Sequence[Snapshot], demand: Demand, *, may_grow: bool = Fa
         if not room.is_split and len(room.seats) + (room.headroom if may_grow else 0) >= demand.nodes
     ]
     if not able:
-        shortfalls = {room.record.wish.name: _shortfall(room, demand) for room in rooms}
+        shortfalls = {_label(room.record, snapshots): _shortfall(room, demand) for room in rooms}
         raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
     best = min(able, key=lambda room: (max(demand.nodes - len(room.seats), 0), len(room.record.present)))
     # The fullest nodes first, so that empty ones stay whole too.
     seats = sorted(best.seats, key=lambda seat: (len(seat.candidates), seat.node.num))[: demand.nodes]
     return Choice(
         best.record, tuple(sorted(seats, key=lambda seat: seat.node.num)), demand.nodes - len(seats)
+    )
+
+
+def is_contested(snapshots: Sequence[Snapshot], demand: Demand) -> bool:
+    """Whether there would be room if the jobs that have not started yet gave their leases back."""
+
+    def settled(survey: Survey) -> Survey:
+        return replace(survey, leases=tuple(lease for lease in survey.leases if not lease.starting))
+
+    after = (
+        replace(one, surveys={num: settled(seen) for num, seen in one.surveys.items()}) for one in snapshots
+    )
+    return any(
+        not room.is_split and len(room.seats) >= demand.nodes
+        for room in (_room(one, demand) for one in after)
     )
 
 
@@ -110,6 +141,9 @@ def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Deman
         return silent if may_suit(demand.gpu, node) else _UNSUITED
     if node.backend == "ssh" and not (survey.claim and survey.claim.stamp.id == record.id):
         return "not claimed by it"
+    spec = record.wish.spec
+    if isinstance(spec, CloudSpec) and spec.setup and not (node.prepared or survey.is_set_up):
+        return "not set up yet"
     if fault(node, survey):
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
     suitable, count = suitable_blocks(demand.gpu, node, survey)
@@ -127,12 +161,18 @@ def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Deman
 
 def _headroom(snapshot: Snapshot, demand: Demand) -> int:
     record, spec = snapshot.record, snapshot.record.wish.spec
-    if not isinstance(spec, CloudSpec) or record.status != "active":
+    if not isinstance(spec, CloudSpec) or record.status != "active" or not snapshot.may_grow:
         return 0
     # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
     if (record.present and not snapshot.surveys) or not may_supply(demand.gpu, spec, record.present):
         return 0
     return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(record.present), 0)
+
+
+def _label(record: Record[Spec], snapshots: Sequence[Snapshot]) -> str:
+    wish = record.wish
+    is_shared = sum(one.record.wish.name == wish.name for one in snapshots) > 1
+    return f"{wish.owner.stack}/{wish.name}" if is_shared else wish.name
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:

@@ -15,6 +15,11 @@ holds() {
     case $text in "$2"*"}") return 0 ;; *) return 1 ;; esac
 }
 
+# A cloud node carries no claim, and comes with no id.
+is_ours() { [ -z "$id" ] || holds "$id" "$opening"; }
+
+require_claim() { is_ours || fail "this fleet no longer has its claim. Run \`pulumi up --refresh\`"; }
+
 show_claim() {
     say place "$shared/claim"
     # A claim that changes hands while we read looks damaged once, not three times.

@@ -4,7 +4,7 @@ take_lease() {
     for tool in flock setsid mkfifo awk base64; do
         command -v "$tool" >/dev/null || fail "jobs need the program $tool. Install it"
     done
-    if [ -n "$id" ] && ! holds "$id" "$opening"; then refuse "it is no longer claimed by this fleet"; fi
+    is_ours || refuse "it is no longer claimed by this fleet"
     make_shared leases
     lock_leases || fail "cannot lock $PWD"
     # Held already, if the answer to a first try was lost.

@@ -3,6 +3,7 @@
 #   $shared/leases/JOB/starting  until the command starts
 #   $shared/jobs/JOB             a line of JSON, then "started TIME" and "ended TIME OUTCOME [CODE]"
 #   $shared/cordon               a line of JSON
+#   $shared/set-up               on a cloud node whose `setup` has succeeded
 
 say_bounded() { printf '%s %s %.3000s\n' "$mark" "$1" "$2"; }
 
@@ -15,6 +16,7 @@ is_cordoned() { [ -e "$shared/cordon" ] || [ -h "$shared/cordon" ]; }
 
 show_holds() {
     enter "$shared" || return 0
+    if [ -d set-up ]; then say set-up; fi
     if is_cordoned; then
         first_line cordon
         say_bounded cordon "$line"

@@ -31,6 +31,8 @@ run_setup() {
     await_setup
     if [ -f setup/log ]; then tail -c 4000 setup/log | tail -n 40 | say_lines log; fi
     if [ -f setup/code ]; then say_lines code <setup/code; fi
+    # For launchers that find this node by its tags, and must not use it half made.
+    if first_line setup/code && [ "$line" = 0 ]; then make_shared set-up; fi
 }
 
 launch_setup() {

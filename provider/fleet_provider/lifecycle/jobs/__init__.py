@@ -1,0 +1,1 @@
+"""Running work on fleets: leasing nodes, starting a job, and watching and ending it."""
