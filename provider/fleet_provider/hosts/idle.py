@@ -13,6 +13,6 @@ async def install_idle_rule(
     connections: Connections, endpoint: Endpoint, backend: Backend, rule: IdleRule | None, timeout: float
 ) -> None:
     """None removes the rule. Safe to repeat; raises HostError."""
-    data = {"installer": installer(backend, rule)}
+    data = {"installer": installer(backend, rule), "wanted": "yes" if rule else ""}
     script = compose(["idle"], [f"install_idle_rule {FOLDER}"], data, read_only=False)
     await run_script(connections, endpoint, script, timeout)

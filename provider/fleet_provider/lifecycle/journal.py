@@ -17,6 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.pending import state_directory
 from fleet_provider.planning.history import Entry
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
@@ -73,9 +74,7 @@ def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
 def folder() -> Path:
     if shared := os.environ.get("PULUMI_FLEET_JOURNAL_DIR"):
         return Path(shared).expanduser()
-    if state := os.environ.get("PULUMI_FLEET_STATE_DIR"):
-        return Path(state).expanduser() / "journal"
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "pulumi-fleet/journal"
+    return state_directory() / "journal"
 
 
 def read() -> Journal:

@@ -1,10 +1,11 @@
 """Gives each node the idle rule that the spec has for it.
 
 On AWS the same power-off stops a machine or ends it, by a setting of the machine. So that setting says
-"end" only while the node is known to run a rule that asks for it.
+"end" only while the node is known to run no rule that asks for a stop.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -12,8 +13,10 @@ from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.lifecycle.access import Ssh, endpoints
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.estate import Estate
-from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.waiting import each, in_thread
+from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.idling import IdleRule, rule_for
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
@@ -31,52 +34,66 @@ def check_idle_rules(old: Record[CloudSpec], spec: CloudSpec, checks: Checks) ->
 
 
 async def apply_idle_rules(
-    ssh: Ssh,
-    estate: Estate,
-    before: Record[CloudSpec] | None,
-    record: Record[CloudSpec],
-    reporter: Reporter,
-    *,
-    again: bool = False,
+    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec]
 ) -> Record[CloudSpec]:
-    """A new node must take its rule. An old one that cannot is marked for repair.
-
-    With `again`, the nodes may have any rule: they were adopted, or an earlier change was cut short.
-    """
-    spec = record.wish.spec
-    earlier = {node.instance_id: node for node in before.present if node.prepared} if before else {}
-
-    def is_new(node: Node) -> bool:
-        return node.instance_id not in earlier and not (again and before is None)
-
-    def is_doubtful(node: Node) -> bool:
-        was = earlier.get(node.instance_id)
-        return not is_new(node) and (again or bool(was and was.needs_repair))
-
-    def former(node: Node) -> IdleRule | None:
-        return _rule(before, node) if before and not is_new(node) else None
-
-    due = [node for node in record.present if is_doubtful(node) or former(node) != _rule(record, node)]
-    if not due:
+    """A node that this run launched must take its rule. Any other that cannot is marked for repair."""
+    old = {node.instance_id: node for node in before.present} if before else {}
+    # Only an adoption starts out as finished.
+    if before is None and works.progress.finished:
+        return await _renew(works, None, record, record.present)
+    launched = [node for node in record.present if node.instance_id not in old and _rule(record, node)]
+    await _arm(works, record, launched)
+    if before is None:
         return record
-    reporter.status("setting what idle nodes do")
-    await _set_poweroff(estate, [node for node in due if _ends(former(node))], ends=False)
+    checks = Checks()
+    check_idle_rules(before, record.wish.spec, checks)
+    checks.require(f"{record.wish.name} keeps its idle rules:")
+    tried = set((Pending.of(before).attempts() or Attempts()).digests)
+    is_unsure = before.overwritten or before.unfinished or bool(tried - {fingerprint(record.wish.spec)})
+
+    def is_due(node: Node) -> bool:
+        if is_unsure or node.needs_repair:
+            return True
+        return _rule(before, node) != _rule(record, node) or (not node.prepared and bool(_rule(record, node)))
+
+    due = [node for node in record.present if node.instance_id in old and is_due(old[node.instance_id])]
+    return await _renew(works, before, record, due)
+
+
+async def _arm(works: Works, record: Record[CloudSpec], nodes: Sequence[Node]) -> None:
+    """For new nodes. With readiness="cloud" their rule came in the user data."""
+    if not nodes:
+        return
+    works.reporter.status("setting what idle nodes do")
+    await allow_ending(works.estate, record, nodes, ())
+    if record.wish.spec.readiness == "ssh" and (failures := await install(works.ssh, record, nodes)):
+        raise FleetError(bulleted("These nodes would not stop themselves when idle:", failures.values()))
+
+
+async def _renew(
+    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec], nodes: Sequence[Node]
+) -> Record[CloudSpec]:
+    """For nodes that may have any rule."""
+    ruled = {node.num for node in nodes if _rule(record, node) or (before and _rule(before, node))}
+    if record.wish.spec.readiness == "cloud":
+        if before is None and ruled:
+            works.reporter.warn('With readiness="cloud", adopted nodes keep the idle rules that they had.')
+        return record
     try:
-        await _set_poweroff(estate, [node for node in due if is_doubtful(node)], ends=False)
+        await _set_poweroff(works.estate, [node for node in nodes if node.num in ruled], ends=False)
+        # Most fleets never had a rule, and their owners need not have this right.
+        with suppress(FleetError):
+            await _set_poweroff(works.estate, [node for node in nodes if node.num not in ruled], ends=False)
+        failures = await install(works.ssh, record, nodes)
+        await allow_ending(works.estate, record, nodes, failures)
     except FleetError as error:
-        # Most fleets have no need of this right, and their nodes have never had a rule.
-        if spec.autostop:
-            raise FleetError(f"A power-off might end these nodes instead of stopping them. {error}") from None
-    failures = {} if spec.readiness == "cloud" else await install(ssh, record, due)
-    if fatal := [why for node in due if is_new(node) and (why := failures.get(node.num))]:
-        raise FleetError(bulleted("These nodes would not stop or end themselves when idle:", fatal))
-    if failures:
-        reporter.warn(bulleted("These nodes keep their former idle rule for now:", failures.values()))
-    # User data can only have given a rule to a node that this fleet launched.
-    unknown = {node.num for node in due if spec.readiness == "cloud" and again and before is None}
-    await allow_ending(estate, record, due, failures.keys() | unknown)
-    nodes = (replace(node, needs_repair=True) if node.num in failures else node for node in record.nodes)
-    return replace(record, nodes=tuple(nodes))
+        if before:
+            raise
+        failures = dict.fromkeys(ruled, str(error))  # An adoption cannot be undone by now.
+    if told := dict.fromkeys(why for num, why in failures.items() if num in ruled):
+        works.reporter.warn(bulleted("These nodes keep their former idle rule for now:", told))
+    marked = (replace(node, needs_repair=True) if node.num in failures else node for node in record.nodes)
+    return replace(record, nodes=tuple(marked))
 
 
 async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) -> dict[int, str]:
@@ -99,7 +116,7 @@ async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) ->
 async def allow_ending(
     estate: Estate, record: Record[CloudSpec], nodes: Iterable[Node], failed: Collection[int]
 ) -> None:
-    ending = [node for node in nodes if node.num not in failed and _ends(_rule(record, node))]
+    ending = [one for one in nodes if one.num not in failed and (rule := _rule(record, one)) and rule.down]
     await _set_poweroff(estate, ending, ends=True)
 
 
@@ -113,7 +130,3 @@ async def _set_poweroff(estate: Estate, nodes: Sequence[Node], *, ends: bool) ->
 
 def _rule(record: Record[CloudSpec], node: Node) -> IdleRule | None:
     return rule_for(record.wish.spec, node.num)
-
-
-def _ends(rule: IdleRule | None) -> bool:
-    return rule is not None and rule.down

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fleet_provider.lifecycle.cloud.autostop import apply_idle_rules
 from fleet_provider.lifecycle.cloud.read import firewalls_of
 from fleet_provider.lifecycle.cloud.readiness import Readiness
 from fleet_provider.lifecycle.cloud.works import Works
@@ -51,6 +52,7 @@ async def finish(
     works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec]
 ) -> Record[CloudSpec]:
     await works.tidy()
+    record = await apply_idle_rules(works, before, record)
     return replace(
         record,
         revision=secrets.token_hex(8),
