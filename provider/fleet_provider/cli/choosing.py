@@ -5,12 +5,14 @@ from pathlib import Path
 
 from fleet_provider.cli import stacks
 from fleet_provider.cli.console import warn
+from fleet_provider.cli.shared_file import load_fleets
 from fleet_provider.cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.logins import check_login, with_login
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wording import some
-from fleet_provider.spec import CloudSpec, Spec
+from fleet_provider.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,11 @@ class Source:
 
     def fleets(self, name: str | None = None) -> list[SavedFleet]:
         """`name` is a fleet's name, or its resource's, perhaps after `STACK/`."""
-        fleets = [replace(fleet, record=self._with_login(fleet.record)) for fleet in self._load()]
+        check_login(self.user, self.identity_file)
+        fleets = [
+            replace(fleet, record=with_login(fleet.record, self.user, self.identity_file))
+            for fleet in self._load()
+        ]
         if name is None:
             return fleets
         if found := [fleet for fleet in fleets if name in _names(fleet)]:
@@ -41,29 +47,14 @@ class Source:
     def _load(self) -> list[SavedFleet]:
         if sum(map(bool, (self.stack, self.all_stacks, self.from_file))) > 1:
             raise FleetError("Give only one of --stack, --all-stacks and --from.")
+        if self.from_file:
+            return load_fleets(self.from_file)
         if not self.all_stacks:
             return stacks.fleets_in(self.stack)
         fleets, unread = stacks.fleets_of(stacks.stack_names())
         for stack, cause in unread.items():
             warn(f"The stack {stack} is left out. {cause}")
         return fleets
-
-    def _with_login(self, record: Record[Spec]) -> Record[Spec]:
-        given: dict[str, object] = {"user": self.user} if self.user else {}
-        if self.identity_file:
-            given["identity_file"] = str(self.identity_file)
-        if not given:
-            return record
-        spec = record.wish.spec
-        shared = given | ({"private_key": None} if self.identity_file else {})
-        if isinstance(spec, CloudSpec):
-            spec = spec.model_copy(update={"login": spec.login.model_copy(update=shared)})
-        else:
-            hosts = tuple(host.model_copy(update=given) for host in spec.ssh_config.hosts)
-            spec = spec.model_copy(
-                update={"ssh_config": spec.ssh_config.model_copy(update=shared | {"hosts": hosts})}
-            )
-        return replace(record, wish=replace(record.wish, spec=spec))
 
 
 def split_target(target: str) -> tuple[str, int | None]:

@@ -16,3 +16,5 @@ class Observation(Generic[S_co]):
     surveys: Mapping[int, Survey] = field(default_factory=dict)
     """By node number, for those that answered."""
     is_gone: bool = False
+    unasked: str = ""
+    """Why the cloud could not be asked, so that the nodes and addresses are the saved ones."""

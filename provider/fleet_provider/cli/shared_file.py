@@ -1,0 +1,68 @@
+"""The file that `export --format json` writes and `--from` reads."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fleet_provider.cli.stacks import SavedFleet
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.outputs import public_outputs
+from fleet_provider.lifecycle.sharing import read_shared, shared_form
+
+FORMAT = 1
+_LARGEST = 64_000_000
+_REMEDY = "Write it again with `pulumi-fleet export --format json`."
+
+
+def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> str:
+    """Each fleet's outputs are for other programs. We read back only `stack` and `record`."""
+    entries = [
+        {
+            "stack": fleet.stack,
+            **public_outputs(fleet.record),
+            "record": shared_form(fleet.record, private_keys=private_keys),
+        }
+        for fleet in fleets
+    ]
+    return json.dumps({"format": FORMAT, "fleets": entries}, indent=2) + "\n"
+
+
+def load_fleets(path: Path) -> list[SavedFleet]:
+    document = _parse(path)
+    if not isinstance(document, dict) or type(document.get("format")) is not int or document["format"] < 1:
+        raise FleetError(f"{path} is not an export of fleets: it has no `format`. {_REMEDY}")
+    if document["format"] > FORMAT:
+        raise FleetError(
+            f"{path} has format {document['format']}, and this pulumi-fleet knows formats up to {FORMAT}. "
+            "Upgrade pulumi-fleet."
+        )
+    if not isinstance(document.get("fleets"), list):
+        raise FleetError(f"{path} is not an export of fleets: it has no list `fleets`. {_REMEDY}")
+    return [_fleet(entry, f"Fleet {place} in {path}") for place, entry in enumerate(document["fleets"], 1)]
+
+
+def _fleet(entry: object, where: str) -> SavedFleet:
+    if not isinstance(entry, dict) or not isinstance(entry.get("stack"), str):
+        raise FleetError(f"{where} cannot be used: it has no `stack`. {_REMEDY}")
+    try:
+        return SavedFleet(entry["stack"], read_shared(entry.get("record")))
+    except FleetError as error:
+        raise FleetError(f"{where} cannot be used: {str(error).rstrip('.')}. {_REMEDY}") from None
+
+
+def _parse(path: Path) -> Any:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_LARGEST + 1)
+    except (OSError, RuntimeError) as error:
+        raise FleetError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    if len(data) > _LARGEST:
+        raise FleetError(f"{path} is larger than 64 MB. Export one fleet at a time.")
+    try:
+        # Given bytes, the parser finds the encoding, and passes over a byte order mark.
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        raise FleetError(f"{path} is not JSON (line {error.lineno}: {error.msg}). {_REMEDY}") from None
+    except (ValueError, RecursionError):
+        raise FleetError(f"{path} is not JSON. {_REMEDY}") from None
