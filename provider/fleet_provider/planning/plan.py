@@ -19,7 +19,9 @@ class Plan:
     launches: int = 0
     """How many cloud nodes will be launched."""
     lost: tuple[str, ...] = ()
-    """The cloud nodes that will be ended, or the hosts that a replace or delete lets go."""
+    """The cloud nodes that will be ended."""
+    kept: int = 0
+    """How many nodes an update leaves in place."""
     reservation: Reservation | None = None
     placement: str = ""
     offers: tuple[Offer, ...] = ()
@@ -28,6 +30,12 @@ class Plan:
     rejected: dict[str, int] = field(default_factory=dict)
     cost_before: Cost = field(default_factory=Cost)
     cost_after: Cost = field(default_factory=Cost)
+    cost_at_worst: Cost | None = None
+    """If failover ends at the dearest offer."""
+    may_resize: bool = False
+    """The number of nodes is not known yet."""
+    policy: tuple[str, ...] = ()
+    """What policy changed or bound."""
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     """Why it cannot be applied."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeGuard, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from fleet_provider.planning.identity import Owner, Stamp
+from fleet_provider.planning.limits import Limits
 from fleet_provider.spec import AssumeRole, CloudSpec, FleetSpec, SshSpec
 
 S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
@@ -19,6 +20,19 @@ class StackConfig:
     aws_assume_role: AssumeRole | None = None
     gcp_region: str | None = None
     gcp_project: str | None = None
+    limits: Limits = Limits()
+    """From policy, and these win over the spec. They are here so that no cloud is opened without them."""
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """What one policy function changed in the spec."""
+
+    by: str
+    changes: tuple[str, ...]
+    before: Mapping[str, Any] = field(repr=False)
+    """The earlier value of each top-level field that it changed."""
+    in_program: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,10 @@ class Wish(Generic[S_co]):
     config: StackConfig = StackConfig()
     added_tags: Mapping[str, str] = field(default_factory=dict)
     """From policy. They change in place, and the spec's own tags win."""
+    amendments: tuple[Amendment, ...] = ()
+    """In order. `spec` has them already."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Text that the program marked secret, in whatever field. A later plan must hide it too."""
 
     @property
     def env(self) -> dict[str, str]:
