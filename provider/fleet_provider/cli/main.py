@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fleet_provider.cli import sandbox, specs
+from fleet_provider.cli import history, init, jobs, power, sandbox, specs
 from fleet_provider.cli.console import fail
 from fleet_provider.errors import FleetError
 
@@ -15,7 +15,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for group in (
+    init,
     specs,
+    jobs,
+    power,
+    history,
     sandbox,
 ):
     group.register(app)

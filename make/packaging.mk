@@ -1,0 +1,7 @@
+.PHONY: wheel test-wheel test-git test-oldest
+
+wheel: setup
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
+test-wheel test-git test-oldest: setup $(BIN)/sshd
+	sh scripts/test-install.sh $(@:test-%=%)

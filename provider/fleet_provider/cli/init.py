@@ -1,0 +1,120 @@
+"""Writes a new Pulumi project."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleet_provider.errors import FleetError
+
+_FLEET_FILE = "fleet.yml"
+_PROGRAM = """\
+import pulumi
+from pulumi_fleet import Fleet
+
+fleet = Fleet.from_yaml({name}, {path})
+
+pulumi.export("addresses", fleet.addresses)
+"""
+_HOSTS = """\
+type: fleet
+ssh_config:
+  # Your SSH config and agent supply what is left out here.
+  # user: ubuntu
+  # identity_file: ~/.ssh/id_ed25519
+  hosts:
+{hosts}
+"""
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(init)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it.", readable=False)] = Path(),
+    fleet_file: Annotated[
+        Path | None, typer.Option("--from", help="A fleet file to use, such as dstack's.", readable=False)
+    ] = None,
+    hosts: Annotated[
+        list[str] | None, typer.Option("--host", help="An SSH host, as `user@host:port`. Repeat for more.")
+    ] = None,
+) -> None:
+    """Write a Pulumi project with one fleet. No file is overwritten."""
+    if fleet_file and hosts:
+        raise FleetError("Give --from or --host, not both.")
+    folder = folder.resolve()
+    files = _fleet_from(fleet_file, folder) if fleet_file else _fleet_of(hosts or ["gpu1", "gpu2"])
+    files |= {"Pulumi.yaml": _project(folder), "requirements.txt": f"{_requirement()}\n"}
+    if taken := [name for name in (*files, "Pulumi.yml") if os.path.lexists(folder / name)]:
+        raise FleetError(
+            f"{folder} has {', '.join(taken)} already. Name an empty folder. Nothing was written."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise FleetError(f"Cannot write in {folder}: {error.strerror}.") from None
+    typer.echo(f"Wrote {', '.join(sorted(files))} in {folder}. There:")
+    if not (fleet_file or hosts):
+        typer.echo(f"  put your own hosts in {_FLEET_FILE}")
+    typer.echo("  pulumi stack init dev\n  pulumi up")
+
+
+def _fleet_from(file: Path, folder: Path) -> dict[str, str]:
+    """The file stays where it is, as its key paths are relative to it."""
+    name = _validated(file) or "fleet"
+    return {"__main__.py": _program(name, os.path.relpath(file.parent.resolve() / file.name, folder))}
+
+
+def _fleet_of(hosts: list[str]) -> dict[str, str]:
+    _validated({"ssh_config": {"hosts": hosts}})
+    listed = "\n".join(f"    - {json.dumps(host)}" for host in hosts)
+    return {_FLEET_FILE: _HOSTS.format(hosts=listed), "__main__.py": _program("fleet", _FLEET_FILE)}
+
+
+def _validated(source: Path | dict[str, object]) -> str | None:
+    """Returns the fleet's name."""
+    from fleet_provider.spec import SpecError, load_spec
+
+    try:
+        return load_spec(source).name
+    except SpecError as error:
+        raise FleetError(str(error)) from None
+
+
+def _program(name: str, path: str) -> str:
+    return _PROGRAM.format(name=_quoted(name), path=_quoted(path))
+
+
+def _project(folder: Path) -> str:
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("-.")[:100] or "fleet"
+    text = f"name: {_quoted(name)}\nruntime:\n  name: python\n"
+    if sys.prefix == sys.base_prefix:
+        return text
+    # The environment that has pulumi-fleet. A relative path suits a repository that holds both.
+    environment = Path(sys.prefix).resolve()
+    is_near = environment.parent in (folder, folder.parent)
+    path = os.path.relpath(environment, folder) if is_near else str(environment)
+    return f"{text}  options:\n    virtualenv: {_quoted(path)}\n"
+
+
+def _requirement() -> str:
+    """From where this copy came, so that a package of the same name elsewhere is never installed."""
+    from importlib.metadata import distribution
+
+    installed = distribution("pulumi-fleet")
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if source := origin.get("vcs_info"):
+        return f"pulumi-fleet @ {source['vcs']}+{origin['url']}@{source['commit_id']}"
+    return f"pulumi-fleet @ {origin['url']}" if origin else f"pulumi-fleet=={installed.version}"
+
+
+def _quoted(text: str) -> str:
+    """As Python and YAML both read it."""
+    return json.dumps(text, ensure_ascii=False)
