@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleet_provider.cli import stacks
 from fleet_provider.cli.console import warn
 from fleet_provider.cli.shared_file import load_fleets
-from fleet_provider.cli.stacks import SavedFleet
+from fleet_provider.engine import stacks
+from fleet_provider.engine.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.logins import check_login, with_login
 from fleet_provider.planning.nodes import Node

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fleet_provider.cli.stacks import SavedFleet
+from fleet_provider.engine.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import public_outputs
 from fleet_provider.lifecycle.sharing import read_shared, shared_form
