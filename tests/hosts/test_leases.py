@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 
 import pytest
@@ -143,7 +144,8 @@ def test_damaged_and_planted_files_are_reported_and_never_followed(host, tmp_pat
 def test_only_the_newest_records_are_kept(host):
     (host.directory / "shared/jobs").mkdir(parents=True)
     for number in range(203):
-        (host.directory / f"shared/jobs/{number:08x}").touch()
+        (old := host.directory / f"shared/jobs/{number:08x}").touch()
+        os.utime(old, (number, number))
     job = drive(lambda jobs: jobs.launch(endpoint(host), "true"))
     names = [path.name for path in host.directory.glob("shared/jobs/*")]
     assert (len(names), job in names) == (200, True)

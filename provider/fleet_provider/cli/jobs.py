@@ -116,8 +116,8 @@ def run(
     if not command[0].strip():
         raise FleetError("The command is empty. Give it after `--`.")
     records = _candidates(Source(stack, all_stacks, from_file, user, identity_file), fleet)
-    # New nodes are made for the fleet's own login, from the whole of its state.
-    may_grow = not (user or identity_file or from_file)
+    # New nodes are made for the fleet's own login.
+    may_grow = not (user or identity_file)
     with tempfile.TemporaryDirectory() as scratch, progress("Looking for room") as reporter:
         archive = workdir and pack(workdir, Path(scratch))
         request = Request(demand, tuple(command), job_view.person(user), variables, archive)

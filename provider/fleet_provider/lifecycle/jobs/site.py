@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from fleet_provider.hosts.endpoint import Endpoint
 from fleet_provider.lifecycle.access import endpoints, open_ssh
-from fleet_provider.lifecycle.jobs.looking import locate
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.watching import locate
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import Spec
 

@@ -1,0 +1,52 @@
+"""Finding free nodes from Python."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import cast
+
+from fleet_provider.engine import stacks
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.outputs import instance
+from fleet_provider.planning.selection import Demand, choose
+from fleet_provider.planning.wording import some
+from pulumi_fleet.outputs import Instance
+
+
+@dataclass(frozen=True)
+class Selection:
+    fleet: str
+    nodes: list[Instance]
+    """Sorted by `num`."""
+
+
+def select(
+    nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None, stack: str | None = None
+) -> Selection:
+    """The smallest fleet with enough free nodes, as `pulumi-fleet select` finds it. Nothing is reserved.
+
+    It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
+    fits, and its base class `FleetError` if the request or the stack cannot be read.
+    """
+    from fleet_provider.lifecycle.jobs.looking import look
+
+    demand = Demand.parse(nodes, gpu)
+    known = [one.record for one in stacks.fleets_in(stack)]
+    records = [one for one in known if fleet in (None, one.wish.name, one.wish.owner.resource)]
+    if fleet is not None and len(records) != 1:
+        names = some(one.wish.name for one in known) or "none"
+        raise FleetError(f"{fleet!r} must name exactly one fleet. The fleets here: {names}.")
+    # The caller may have an event loop running, as a notebook does.
+    with ThreadPoolExecutor(1) as thread:
+        choice = choose(thread.submit(asyncio.run, look(records, _Log())).result(), demand)
+    chosen = [cast(Instance, instance(choice.record, seat.node)) for seat in choice.seats]
+    return Selection(choice.record.wish.name, chosen)
+
+
+class _Log:
+    def status(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        logging.getLogger("pulumi_fleet").warning(text)
