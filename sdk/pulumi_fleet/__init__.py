@@ -1,8 +1,22 @@
-"""GPU fleets as code. Only the names in `__all__`, and the types in `pulumi_fleet.args`, are public."""
+"""GPU fleets as code. Public are the names in `__all__`, `pulumi_fleet.args` and `pulumi_fleet.native`."""
 
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.selection import NoRoom
 from fleet_provider.spec import SpecError, compare, load_spec
 from pulumi_fleet.args import FleetArgs
 from pulumi_fleet.fleet import Fleet
 from pulumi_fleet.outputs import Instance
+from pulumi_fleet.selection import Selection, select
 
-__all__ = ["Fleet", "FleetArgs", "Instance", "SpecError", "compare", "load_spec"]
+__all__ = [
+    "Fleet",
+    "FleetArgs",
+    "FleetError",
+    "Instance",
+    "NoRoom",
+    "Selection",
+    "SpecError",
+    "compare",
+    "load_spec",
+    "select",
+]
