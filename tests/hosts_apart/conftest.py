@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts_apart.machines import LOGIN_NETWORK, Lab
+from tests.hosts_apart.machines import FABRIC_NETWORK, LOGIN_NETWORK, Lab
+from tests.support.stack import Stack
 
 # These run under `make test-cluster` alone, which sets the variable.
 collect_ignore_glob = [] if "CLUSTER_ENV" in os.environ else ["test_*.py"]
@@ -18,3 +19,19 @@ def lab(tmp_path, monkeypatch, network_guard):
     ):
         monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(made.ssh_config))
         yield made
+
+
+@pytest.fixture
+def deploy(lab, tmp_path, monkeypatch):
+    """Runs `pulumi up` on a cluster named `lab`, and gives the stack."""
+    (tmp_path / "backend").mkdir()
+    monkeypatch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path}/backend")
+
+    def up(*machines, **fields):
+        stack = Stack(tmp_path / "project")
+        hosts = {"hosts": [machine.name for machine in machines], "network": FABRIC_NETWORK}
+        stack.declare(lab={"name": "lab", "placement": "cluster", "ssh_config": hosts, **fields})
+        stack.up()
+        return stack
+
+    return up

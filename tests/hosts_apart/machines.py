@@ -93,7 +93,7 @@ class Machine:
 
     def _install(self):
         var = self.root / "var"
-        for folder in (var / "empty", var / "tmp", self.root / "tmp"):
+        for folder in (var / "bin", var / "empty", var / "tmp", self.root / "tmp"):
             folder.mkdir(parents=True)
             folder.chmod(0o1777 if folder.name == "tmp" else 0o755)
         accounts = ["sshd:*:99:99::/var/empty:/bin/false"]
@@ -109,7 +109,7 @@ class Machine:
         (var / "sshd_config").write_text(
             f"ListenAddress {self.hostname}\nHostKey /var/host_key\nAuthorizedKeysFile /var/authorized_keys\n"
             "PidFile none\nStrictModes no\nPasswordAuthentication no\nMaxStartups 100\n"
-            f'SetEnv "PATH={self._lab.packages}/bin:/usr/local/bin:/usr/bin:/bin"\n'
+            f'SetEnv "PATH=/var/bin:{self._lab.packages}/bin:/usr/local/bin:/usr/bin:/bin"\n'
         )
 
 
