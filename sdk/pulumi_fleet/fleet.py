@@ -9,7 +9,7 @@ from pulumi import ResourceOptions, dynamic
 from fleet_provider.engine.dynamic import RESOURCE_TYPE, FleetProvider
 from pulumi_fleet.args import FleetArgs
 from pulumi_fleet.inputs import from_file, inputs_of
-from pulumi_fleet.outputs import SECRET_OUTPUTS, FleetOutputs, blank_outputs
+from pulumi_fleet.outputs import SECRET_OUTPUTS, FleetOutputs, blank_outputs, nodes_are_secret
 
 
 class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
@@ -21,6 +21,7 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Pulumi would give a subclass another type, by which our commands could not find it."""
+        super(dynamic.Resource, cls).__init_subclass__(**options)
 
     def __init__(
         self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[FleetArgs]
@@ -28,8 +29,9 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
         # The option, unlike the flag that diff returns, also holds for `pulumi up --replace`.
         ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=list(SECRET_OUTPUTS))
         opts = ResourceOptions.merge(opts, ours)
-        urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent)
-        context = {"urn": urn, "preview": pulumi.runtime.is_dry_run()}
+        # As an Output it would depend on the parent, and so on the parent's children: a cycle.
+        urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future()
+        context = {"urn": urn, "preview": pulumi.runtime.is_dry_run(), "secret_nodes": nodes_are_secret(args)}
         super().__init__(FleetProvider(), resource_name, blank_outputs() | inputs_of(args, context), opts)
         self._type_outputs()
 

@@ -1,9 +1,11 @@
 """What a fleet shows to the program that declares it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from pulumi import Output
+
+from fleet_provider.spec import map_secrets
 
 SECRET_OUTPUTS = ("private_key", "record")
 
@@ -37,7 +39,9 @@ class Instance(TypedDict):
 
 class FleetOutputs:
     name: Output[str]
+    """As given, or else the resource's name and a short hash of its owner."""
     status: Output[Literal["active", "scheduled", "expired"]]
+    """`scheduled` before its reservation starts, and `expired` once that has ended."""
     price_per_hour: Output[float | None]
     """Of the running cloud nodes, in dollars. None where any price is unknown, and for an SSH fleet."""
     starts_at: Output[str | None]
@@ -56,20 +60,43 @@ class FleetOutputs:
     """The login key of a cloud fleet that was given none. A secret."""
 
     def _type_outputs(self) -> None:
-        self.instances = self.instances.apply(lambda listed: [_instance(one) for one in listed or ()])
+        self.instances = self.instances.apply(_typed_instances, run_with_unknowns=True)
 
 
 def blank_outputs() -> dict[str, None]:
     return dict.fromkeys(FleetOutputs.__annotations__)
 
 
-def _instance(sent: Mapping[str, Any]) -> Instance:
+async def nodes_are_secret(arguments: Mapping[str, Any]) -> bool:
+    """Whether the program marked a value secret that may show in `instances`, as no credential does."""
+    shown = {name: value for name, value in arguments.items() if name != "env"}
+    return await _holds_secret(map_secrets(shown, lambda _: None, _once_resolved))
+
+
+def _once_resolved(value: object, then: Callable[[Any], Any]) -> object:
+    return value.apply(then) if isinstance(value, Output) else None
+
+
+async def _holds_secret(value: object) -> bool:
+    if isinstance(value, Output):
+        return await value.is_secret() or await _holds_secret(await value.future())
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return isinstance(value, list | tuple | set) and any([await _holds_secret(item) for item in value])
+
+
+def _typed_instances(listed: Any) -> Any:
+    """In a preview, the list or any value in it may be unknown."""
+    return [typed_instance(one) for one in listed] if isinstance(listed, list) else listed
+
+
+def typed_instance(sent: Mapping[str, Any]) -> Instance:
     """Pulumi sends every number as a float, and leaves out what is None."""
     nullable = ["internal_ip", "cpus", "memory_gb", "disk_gb", "gpu_name"]
     nullable += ["reservation", "price_per_hour"] if "instance_id" in sent else []
     whole = {
         name: int(sent[name])
         for name in ("num", "port", "cpus", "gpu_count", "blocks")
-        if sent.get(name) is not None
+        if isinstance(sent.get(name), float)
     }
     return cast(Instance, {**dict.fromkeys(nullable), **sent, **whole})

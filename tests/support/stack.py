@@ -1,6 +1,7 @@
 """A Pulumi project in a folder of its own, driven through the real `pulumi` command."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -58,10 +59,24 @@ class Stack:
     def export(self, *options):
         return json.loads(self.pulumi("stack", "export", *options))
 
+    @property
+    def state_file(self):
+        """What `stack export` prints, without the cost of a command."""
+        backend = Path(os.environ["PULUMI_BACKEND_URL"].removeprefix("file://"))
+        return backend / ".pulumi/stacks" / self.project / f"{self.name}.json"
+
+    def resources(self):
+        checkpoint = json.loads(self.state_file.read_text())["checkpoint"]
+        return (checkpoint.get("latest") or {}).get("resources") or []
+
     def fleets(self):
         """The saved resources by name. Each has `id`, `urn` and `outputs`."""
-        resources = self.export()["deployment"].get("resources") or []
-        return {one["urn"].split("::", 3)[3]: one for one in resources if one["type"].endswith(":Fleet")}
+        found = [one for one in self.resources() if one["type"].endswith(":Fleet")]
+        return {one["urn"].split("::", 3)[3]: one for one in found}
+
+    def exported(self):
+        """What the program gave to `pulumi.export`."""
+        return next(one for one in self.resources() if one["type"] == "pulumi:pulumi:Stack")["outputs"]
 
     def command(self, *arguments, **options):
         """Runs `pulumi-fleet` in the project's folder."""

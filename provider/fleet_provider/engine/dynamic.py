@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pulumi import dynamic
+from pulumi.runtime import rpc
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
@@ -49,7 +50,7 @@ class FleetProvider(dynamic.ResourceProvider):
         from fleet_provider.engine.saved import outputs_of
 
         record = _run(lambda adapter: adapter.create(Request.of(props)))
-        return dynamic.CreateResult(record.id, outputs_of(record))
+        return dynamic.CreateResult(record.id, _sealed(outputs_of(record), props))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         from fleet_provider.engine.saved import outputs_of, record_in
@@ -62,12 +63,20 @@ class FleetProvider(dynamic.ResourceProvider):
         from fleet_provider.engine.saved import outputs_of, record_in
 
         record = _run(lambda adapter: adapter.update(record_in(_olds), Request.of(_news)))
-        return dynamic.UpdateResult(outputs_of(record))
+        return dynamic.UpdateResult(_sealed(outputs_of(record), _news))
 
     def delete(self, _id: str, _props: Properties) -> None:
         from fleet_provider.engine.saved import record_in
 
         _run(lambda adapter: adapter.delete(record_in(_props)))
+
+
+def _sealed(outputs: Properties, inputs: Properties) -> Properties:
+    """A read needs none of this: the engine keeps secret the outputs that were so before."""
+    from fleet_provider.engine.request import CONTEXT
+
+    names = ("instances", "addresses") if inputs[CONTEXT].get("secret_nodes") else ()
+    return outputs | {name: rpc.wrap_rpc_secret(outputs[name]) for name in names}
 
 
 def _run(call: "Callable[[Adapter], Coroutine[Any, Any, T]]") -> T:

@@ -1,17 +1,23 @@
 """Which of its addresses each SSH host gives the others."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_interface, ip_network
+from types import MappingProxyType
 
 from fleet_provider.planning.hardware import Address, Inventory
+from fleet_provider.planning.wording import some
 from fleet_provider.spec import SshHost, SshSpec
 
 _BRIDGES = re.compile(r"docker|br-[0-9a-f]{12}|virbr|veth|cni|flannel|cali|cilium|kube|podman|lx[cd]br|weave")
 # Carrier-grade NAT space, which overlay networks use. Python does not count it as private.
 _SHARED_SPACE = ip_network("100.64.0.0/10")
+_REMEDY = "Set ssh_config.network to a range that holds an address of each host, or give each an internal_ip."
+_MOST_LISTED = 8
+
+Addresses = Mapping[SshHost, tuple[Address, ...]]
 
 
 @dataclass(frozen=True)
@@ -22,72 +28,102 @@ class Addressing:
 
 
 def choose_addresses(
-    spec: SshSpec, seen: Mapping[SshHost, Inventory], settled: str | None = None
+    spec: SshSpec,
+    seen: Mapping[SshHost, Inventory],
+    settled: str | None = None,
+    staying: Mapping[SshHost, str | None] = MappingProxyType({}),
 ) -> Addressing:
-    """`settled` is the network that the fleet's other hosts use already."""
-    if any(host.internal_ip for host in seen):
-        return _as_given(seen)
-    if network := spec.ssh_config.network:
-        return _inside(network, {host: one.addresses for host, one in seen.items()}, "ssh_config.network")
-    usable = _usable(seen)
+    """`staying` has the internal IPs of the fleet's other hosts, and `settled` is their network."""
+    own = {host: one.addresses for host, one in seen.items()}
+    holders = Counter(ip for addresses in own.values() for ip in {address.ip for address in addresses})
+    holders.update(filter(None, staying.values()))
     must_share = spec.placement == "cluster" and len(spec.hosts) > 1
-    if network := settled or _first_shared(usable):
-        shared = _inside(network, usable, "which the fleet's other hosts share")
-        if must_share or not shared.problems:
-            return shared
-    ips = {host: addresses[0].ip if addresses else None for host, addresses in usable.items()}
-    if not must_share:
-        return Addressing(settled, ips)
-    found = "; ".join(f"{host.label} has {_listed(usable[host])}" for host in list(usable)[:8])
-    remedy = "Set ssh_config.network to a range that holds an address of each, or give each an internal_ip."
-    return Addressing(None, ips, (f"The hosts of a cluster share no private network ({found}). {remedy}",))
+
+    def is_poor(address: Address) -> bool:
+        return holders[address.ip] > 1 or bool(_BRIDGES.match(address.interface))
+
+    if any(host.internal_ip for host in seen):
+        chosen = _as_given(own)
+    elif network := spec.ssh_config.network:
+        ips = _inside(network, {host: tuple(sorted(own[host], key=is_poor)) for host in own})
+        chosen = Addressing(network, ips, _outsiders(ips, own, f"ssh_config.network ({network})"))
+    else:
+        usable = {
+            host: tuple(one for one in own[host] if _is_private(one.ip) and not is_poor(one)) for host in own
+        }
+        chosen = _as_found(usable, settled if staying else _first_shared(usable), must_share)
+        if must_share:
+            chosen = replace(chosen, problems=_unshared(chosen, own, staying))
+    if must_share:
+        return replace(chosen, problems=(*chosen.problems, *_repeats({**staying, **chosen.ips})))
+    return chosen
 
 
-def _as_given(seen: Mapping[SshHost, Inventory]) -> Addressing:
+def _as_given(own: Addresses) -> Addressing:
     problems = tuple(
-        f"{host.label} does not have the internal_ip {host.internal_ip}; it has {_listed(one.addresses)}."
-        for host, one in seen.items()
+        f"{host.label} does not have the internal_ip {host.internal_ip}; it has {_listed(addresses)}."
+        for host, addresses in own.items()
         # The probe lists IPv4 addresses only.
-        if one.addresses and host.internal_ip and ":" not in host.internal_ip
-        if host.internal_ip not in {address.ip for address in one.addresses}
+        if addresses and host.internal_ip and ":" not in host.internal_ip
+        if host.internal_ip not in {address.ip for address in addresses}
     )
-    return Addressing(None, {host: host.internal_ip for host in seen}, problems)
+    return Addressing(None, {host: host.internal_ip for host in own}, problems)
 
 
-def _inside(network: str, addresses: Mapping[SshHost, tuple[Address, ...]], source: str) -> Addressing:
+def _as_found(usable: Addresses, network: str | None, must_share: bool) -> Addressing:
+    ips = _inside(network, usable) if network else dict.fromkeys(usable)
+    if not must_share:
+        ips = {host: ip or next((one.ip for one in usable[host]), None) for host, ip in ips.items()}
+    return Addressing(network, ips)
+
+
+def _inside(network: str, addresses: Addresses) -> dict[SshHost, str | None]:
     wanted = ip_network(network, strict=False)
-    ips: dict[SshHost, str | None] = {}
-    for host, own in addresses.items():
-        bridges_last = sorted(own, key=lambda address: bool(_BRIDGES.match(address.interface)))
-        ips[host] = next((one.ip for one in bridges_last if ip_address(one.ip) in wanted), None)
-    problems = tuple(
-        f"{host.label} has no address in {network} ({source}); it has {_listed(addresses[host])}."
-        for host, ip in ips.items()
-        if ip is None
-    )
-    return Addressing(network, ips, problems)
-
-
-def _usable(seen: Mapping[SshHost, Inventory]) -> dict[SshHost, tuple[Address, ...]]:
-    holders = Counter(ip for one in seen.values() for ip in {address.ip for address in one.addresses})
     return {
-        host: tuple(
-            address
-            for address in one.addresses
-            if _is_private(address.ip) and holders[address.ip] == 1 and not _BRIDGES.match(address.interface)
-        )
-        for host, one in seen.items()
+        host: next((one.ip for one in own if ip_address(one.ip) in wanted), None)
+        for host, own in addresses.items()
     }
 
 
-def _first_shared(usable: Mapping[SshHost, tuple[Address, ...]]) -> str | None:
-    # By the host that sorts first, so that the order of the list does not matter.
-    first = min(usable, key=lambda host: host.key, default=None)
-    for address in usable[first] if first else ():
-        network = ip_interface(f"{address.ip}/{address.prefix}").network
+def _first_shared(usable: Addresses) -> str | None:
+    # Sorted, so that the order of the list does not matter.
+    candidates = dict.fromkeys(
+        ip_interface(f"{address.ip}/{address.prefix}").network
+        for host in sorted(usable, key=lambda host: host.key)
+        for address in usable[host]
+    )
+    for network in candidates:
         if all(any(ip_address(one.ip) in network for one in own) for own in usable.values()):
             return str(network)
     return None
+
+
+def _outsiders(ips: Mapping[SshHost, str | None], own: Addresses, place: str) -> tuple[str, ...]:
+    return tuple(
+        f"{host.label} has no address of its own in {place}; it has {_listed(own[host])}. {_REMEDY}"
+        for host, ip in ips.items()
+        if ip is None
+    )
+
+
+def _unshared(chosen: Addressing, own: Addresses, staying: Mapping[SshHost, str | None]) -> tuple[str, ...]:
+    if chosen.network:
+        return _outsiders(chosen.ips, own, f"{chosen.network}, which the fleet's other hosts use")
+    found = [f"{host.label} uses {ip or 'none'}" for host, ip in staying.items()]
+    found += [f"{host.label} has {_listed(addresses)}" for host, addresses in own.items()]
+    return (
+        f"The hosts of a cluster share no private network ({'; '.join(found[:_MOST_LISTED])}). Container "
+        f"bridges do not count, nor does an address that two hosts have. {_REMEDY}",
+    )
+
+
+def _repeats(ips: Mapping[SshHost, str | None]) -> Iterator[str]:
+    holders = defaultdict(list)
+    for host, ip in ips.items():
+        holders[ip].append(host.label)
+    for ip, labels in holders.items():
+        if ip and len(labels) > 1:
+            yield f"Several hosts of a cluster would have the internal IP {ip}: {some(labels)}. {_REMEDY}"
 
 
 def _is_private(ip: str) -> bool:

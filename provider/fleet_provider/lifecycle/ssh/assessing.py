@@ -1,7 +1,8 @@
 """Whether hosts that we have looked at can join a fleet, and as what nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 from fleet_provider.lifecycle.access import Ssh, host_endpoint
 from fleet_provider.lifecycle.checks import Checks
@@ -21,11 +22,19 @@ class Newcomers:
 
 
 def assess(
-    ssh: Ssh, spec: SshSpec, surveys: Mapping[SshHost, Survey], network: str | None, checks: Checks
+    ssh: Ssh,
+    spec: SshSpec,
+    surveys: Mapping[SshHost, Survey],
+    checks: Checks,
+    network: str | None = None,
+    staying: Mapping[SshHost, Node] = MappingProxyType({}),
 ) -> Newcomers:
+    """`network` is that of the nodes which are `staying`."""
     if not surveys:
         return Newcomers({}, network)
-    addressing = choose_addresses(spec, {host: one.inventory for host, one in surveys.items()}, network)
+    inventories = {host: one.inventory for host, one in surveys.items()}
+    in_use = {host: node.internal_ip for host, node in staying.items()}
+    addressing = choose_addresses(spec, inventories, network, in_use)
     checks.problems += addressing.problems
     nodes = {}
     for host, survey in surveys.items():
@@ -39,8 +48,20 @@ def assess(
             )
         if node.status == "degraded":
             checks.warnings.append(f"{host.label} is degraded: {node.reason}.")
+        elif faults := survey.inventory.gpu_faults:
+            checks.warnings.append(f"{host.label} counts as having no GPU: {faults[0]}")
         nodes[host] = replace(node, blocks=blocks or 1)
     return Newcomers(nodes, addressing.network)
+
+
+def doubles(surveys: Mapping[SshHost, Survey]) -> Iterator[str]:
+    """Names that lead to one claim lead to one machine."""
+    first: dict[tuple[str, int, str], SshHost] = {}
+    for host, survey in surveys.items():
+        if claim := survey.claim:
+            other = first.setdefault((claim.stamp.id, claim.num, claim.host), host)
+            if other != host:
+                yield same_machine(other.label, host.label)
 
 
 def same_machine(one: str, other: str) -> str:

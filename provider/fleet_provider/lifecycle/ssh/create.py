@@ -10,7 +10,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.failures import CreateFailed
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import assess, note_first_contacts, same_machine
+from fleet_provider.lifecycle.ssh.assessing import assess, doubles, note_first_contacts
 from fleet_provider.lifecycle.ssh.claiming import Claiming
 from fleet_provider.lifecycle.waiting import each, heartbeat
 from fleet_provider.planning.fingerprint import fingerprint
@@ -29,7 +29,8 @@ async def check_create(wish: Wish[SshSpec], former: Record[FleetSpec] | None, ch
             wish.spec.hosts, lambda host: ssh.hosts.look(host_endpoint(wish.spec, host))
         )
         checks.add(failures.values())
-        assess(ssh, wish.spec, surveys, None, checks)
+        checks.problems += doubles(surveys)
+        assess(ssh, wish.spec, surveys, checks)
         note_first_contacts(ssh, checks)
     found = judge_in_preview(wish, _earlier(wish, surveys, "", former), is_replace=former is not None)
     checks.problems += found.problems
@@ -77,8 +78,8 @@ async def _claim_all(
         surveys = {host: claiming.surveys[host] for host in hosts if host in claiming.surveys}
         earlier = _earlier(wish, surveys, record.id, former)
         checks.problems += [refusal(wish, one) for one in earlier if one.is_refused]
-        _check_distinct(claiming, record.id, checks)
-        newcomers = assess(ssh, wish.spec, surveys, None, checks)
+        checks.problems += doubles(surveys)
+        newcomers = assess(ssh, wish.spec, surveys, checks)
         checks.require(heading)
         # An adoption that was cut short has left some of its numbers in unfinished claims.
         kept = {host: claim.num for host, claim in claiming.others.items()} if wish.spec.adopt else {}
@@ -86,8 +87,6 @@ async def _claim_all(
         await claiming.take_over(
             {host: claiming.claim(host, nums[host], finished=False) for host in hosts}, earlier
         )
-        _check_distinct(claiming, record.id, checks)
-        checks.require(heading)
     reporter.status("writing the claims")
     failures = await claiming.settle(
         {host: claiming.claim(host, nums[host], finished=True) for host in hosts}
@@ -105,12 +104,6 @@ def _earlier(
 ) -> tuple[Earlier, ...]:
     claims = {host: one.claim for host, one in surveys.items() if one.claim and one.claim.stamp.id != own_id}
     return judge_claims(wish, claims, surveys.keys() - claims.keys(), former.id if former else None)
-
-
-def _check_distinct(claiming: Claiming, own_id: str, checks: Checks) -> None:
-    for host, survey in claiming.surveys.items():
-        if survey.claim and survey.claim.stamp.id == own_id and survey.claim.host != host.label:
-            checks.problems.append(same_machine(survey.claim.host, host.label))
 
 
 async def _free_strays(ssh: Ssh, claiming: Claiming, wish: Wish[SshSpec], tried: tuple[SshHost, ...]) -> None:

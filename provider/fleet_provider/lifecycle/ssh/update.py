@@ -10,7 +10,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import assess, note_first_contacts, same_machine
+from fleet_provider.lifecycle.ssh.assessing import assess, doubles, note_first_contacts, same_machine
 from fleet_provider.lifecycle.ssh.claiming import Claiming
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
 from fleet_provider.lifecycle.ssh.read import seen, unseen
@@ -69,6 +69,7 @@ class _Update:
                 checks.warnings.append(f"{host.label} misses this update until a refresh finds it. {error}")
             else:
                 checks.add([error])
+        checks.problems += doubles(self._surveys)
         self._check_stale(checks)
         self._examine_stayers(rekeyed, checks)
         self._examine_newcomers(checks)
@@ -110,7 +111,7 @@ class _Update:
 
     async def _claim(self, claiming: Claiming, checks: Checks, reporter: Reporter) -> None:
         heading = f"Cannot update {self._wish.name}:"
-        # Until the last step they show the saved spec, so that an interruption never looks like a stale state.
+        # Until the last step they show the saved spec, so an interruption never looks like a stale state.
         before = fingerprint(self._record.wish.spec)
         claims = {
             host: claiming.claim(host, self._nodes[host].num, finished=True, applied=before)
@@ -184,8 +185,8 @@ class _Update:
         renamed: dict[SshHost, int] = {}
         for host in surveys:
             if claim := self._own_claim(host):
-                if claim.num in staying and claim.host.lower() == staying[claim.num].host.lower():
-                    checks.problems.append(same_machine(claim.host, host.label))
+                if claim.num in staying and _is_named(claim, staying[claim.num].host):
+                    checks.problems.append(same_machine(staying[claim.num].host, host.label))
                 elif former := self._former_name(host, claim):
                     renamed[host] = self._removed.pop(former).num
                     checks.notes.append(
@@ -194,16 +195,14 @@ class _Update:
         claims = {host: one.claim for host, one in surveys.items() if one.claim and not self._own_claim(host)}
         self._earlier = judge_additions(self._wish, claims)
         checks.problems += [refusal(self._wish, one) for one in self._earlier if one.is_refused]
-        newcomers = assess(self._ssh, self._wish.spec, surveys, self._network if staying else None, checks)
+        newcomers = assess(self._ssh, self._wish.spec, surveys, checks, self._network, self._nodes)
         nums = numbered(list(surveys), renamed, (node.num for node in self._record.nodes))
         self._nodes |= {host: replace(node, num=nums[host]) for host, node in newcomers.nodes.items()}
         self._network = newcomers.network
 
     def _former_name(self, host: SshHost, claim: Claim) -> SshHost | None:
         matches = (old for old, node in self._removed.items() if node.num == claim.num)
-        return next(
-            (old for old in matches if claim.host.lower() in (old.label.lower(), host.label.lower())), None
-        )
+        return next((old for old in matches if _is_named(claim, old.label, host.label)), None)
 
     def _own_claim(self, host: SshHost) -> Claim | None:
         claim = self._surveys[host].claim
@@ -215,3 +214,9 @@ class _Update:
         gone = {name(host_endpoint(old_spec, host)) for host in self._match.removed}
         gone -= {name(host_endpoint(spec, host)) for host in spec.hosts}
         return {label: key for label, key in self._ssh.connections.pins.items() if label not in gone}
+
+
+def _is_named(claim: Claim, *labels: str) -> bool:
+    """Writing port 22 out is no change, so the claim may have the other spelling."""
+    own, *others = (label.lower().removesuffix(":22").strip("[]") for label in (claim.host, *labels))
+    return own in others

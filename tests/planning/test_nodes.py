@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet_provider.planning.hardware import Gpu, GpuProcess, Inventory, Survey
+from fleet_provider.planning.nodes import Node, free_numbers, numbered, with_survey
+
+NEW = Node(0, "ssh", "a", 22)
+
+
+def survey(gpus=0, processes=(), cpus=None, **fields):
+    cards = tuple(Gpu(index, "nvidia", "NVIDIA H100 80GB HBM3") for index in range(gpus))
+    return Survey(inventory=Inventory(cpus, None, None, gpus=cards, **fields), gpu_processes=processes)
+
+
+@pytest.mark.parametrize(
+    ("seen", "status", "reason"),
+    [
+        (survey(2), "idle", ""),
+        (survey(2, processes=(GpuProcess(7, "python", 0, 30_000),)), "busy", ""),
+        (survey(1), "degraded", "it shows 1 of 2 GPUs"),
+        (
+            survey(0, gpu_tool="failed", gpu_faults=("no driver",)),
+            "degraded",
+            "it shows 0 of 2 GPUs (no driver)",
+        ),
+        (survey(2, gpu_faults=("GPU 1 needs a reset",)), "degraded", "GPU 1 needs a reset"),
+        (survey(0, gpu_tool="unresponsive"), "degraded", "its GPU tool does not answer"),
+    ],
+)
+def test_a_node_is_judged_against_the_hardware_that_it_had_and_recovers(seen, status, reason):
+    healthy = with_survey(NEW, survey(2, cpus=64))
+    node = with_survey(healthy, seen)
+    assert (node.status, node.reason) == (status, reason)
+    assert (node.cpus, node.gpu_name, node.gpu_count) == (64, "H100", 2)
+    assert with_survey(node, survey(2)) == healthy
+
+
+def test_a_failing_gpu_tool_does_not_degrade_a_host_that_never_had_a_card():
+    assert with_survey(NEW, survey(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "idle"
+
+
+def test_the_lowest_free_numbers_go_first():
+    assert (free_numbers([1, 3], 3), free_numbers([0], -1)) == ((0, 2, 4), ())
+    assert numbered("abcd", {"b": 0, "c": 0, "d": 7}, [1]) == {"a": 2, "b": 0, "c": 3, "d": 7}
+
+
+@given(st.dictionaries(st.sampled_from("abcde"), st.integers(0, 6)), st.sets(st.integers(0, 6)))
+def test_no_number_is_given_twice_and_none_in_use_is_given_anew(kept, used):
+    nums = numbered("abcde", kept, used)
+    assert len(set(nums.values())) == 5
+    assert set(kept.values()) <= set(nums.values())
+    assert all(num == kept.get(item) or num not in used for item, num in nums.items())
