@@ -7,10 +7,11 @@ import pytest
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.cloud.metering import catch_up
+from fleet_provider.lifecycle.waiting import now
 from tests.clouds import eventually
 from tests.power.test_idle_rules import ACCOUNT
 from tests.power.test_switching import AWS, GCP, Fleet, history
-from tests.support.deployment import Deployment
+from tests.support.deployment import QUICK, Deployment
 
 EXTENDED = AWS | {"updates": "extended"}
 
@@ -49,6 +50,17 @@ def test_idle_duration_ends_the_spare_node_and_up_does_not_bring_it_back(sandbox
     assert fleet.up(**fleet.fields) == "none"
     fleet.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_a_vm_that_vanished_is_charged_until_that_is_seen_but_lag_ends_nothing(sandbox):
+    fleet = Fleet(GCP)
+    eventually(lambda: (now() - fleet.record.nodes[1].started_at).total_seconds() > QUICK["settle"])
+    sandbox.faults.add(effect="lag")
+    assert asyncio.run(catch_up(fleet.record, journal.read().entries)) == []
+    sandbox.faults.clear()
+    sandbox.gcp.delete_instance(fleet.instances[1]["instance_id"])
+    news = asyncio.run(catch_up(fleet.record, journal.read().entries))
+    assert [(entry.node, entry.event, entry.late) for entry in news] == [(1, "ended", True)]
 
 
 def test_an_extended_update_changes_the_rules_in_place(sandbox):

@@ -29,8 +29,8 @@ def hour(number):
     return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=number)
 
 
-def fleet(count=2, offer=OFFER, id="a" * 16, name="train", **state):
-    spec = load_spec({"nodes": count, "tags": {"team": "ml"}})
+def fleet(count=2, offer=OFFER, id="a" * 16, name="train", tags=None, **state):
+    spec = load_spec({"nodes": count, "tags": tags or {"team": "ml"}})
     state = {"started_at": hour(0), "disk_gb": 730, **state}
     nodes = tuple(
         Node(num, "aws", "h", 22, instance_id=f"i-{num}", offer=offer, **state) for num in range(count)

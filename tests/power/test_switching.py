@@ -104,6 +104,13 @@ def test_a_start_whose_node_never_answers_is_undone_and_a_failed_undo_says_what_
         fleet.start()
 
 
+def test_a_list_that_lags_does_not_make_a_stop_pass_over_a_node(sandbox):
+    fleet = Fleet(AWS, timeouts={"settle": 30})
+    sandbox.faults.add(effect="lag", action="DescribeInstances", times=2)
+    fleet.stop()
+    assert [instance.state for instance in sandbox.aws.instances()] == ["stopped"] * 2
+
+
 def test_the_discard_flag_is_always_sent_and_scratch_data_goes_only_by_choice(sandbox):
     fleet = Fleet(GCP, instance_types=["a3-highgpu-8g"])
     losses, notes = fleet.terms()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fleet_provider.cli.choosing import Source
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.cli.stacks import run_pulumi
+from fleet_provider.engine.stacks import run_pulumi
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.cloud.metering import catch_up

@@ -111,7 +111,7 @@ def remove(
     _agree(removal_terms(board.record, node), f"Remove {target}?", yes)
     _run(board, lambda: stopping.remove(board, node, force=force))
     _show(board, [node], [node], as_json, "removed")
-    left = len(board.record.present)
+    left = len(board.estate.holdings.alive)
     if goal(board.record, board.record.wish.spec, left).aim > left:
         typer.echo("The fleet is now short of nodes. `pulumi up --refresh` launches another.", err=True)
 

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from datetime import datetime
 
 from fleet_provider.planning.cost import HOURS_PER_MONTH
-from fleet_provider.planning.history import POWER_EVENTS, Entry, Rate, without_repeats
+from fleet_provider.planning.history import POWER_EVENTS, Entry, Rate, still_open, without_repeats
 
 # List prices of gp3 and pd-balanced in the clouds' cheapest regions, in dollars per GB and month.
 DISK_PRICES = {"aws": 0.08, "gcp": 0.10}
@@ -52,6 +52,7 @@ def spending(entries: Iterable[Entry], since: datetime, until: datetime) -> list
             tags[_fleet(entry)], deleted[_fleet(entry)] = entry.tags, False
         elif entry.event in ("deleted", "gone") or entry.detail.startswith("create: "):
             deleted[_fleet(entry)] = True
+    deleted |= dict.fromkeys(map(_fleet, still_open(ordered)), False)
     totals: dict[tuple[str, str], Spend] = defaultdict(Spend)
     for life in machines.values():
         for entry, spend in _stretches(life, since, until):

@@ -47,7 +47,7 @@ def stop_terms(
 
 
 def removal_terms(record: Record[CloudSpec], node: Node) -> Terms:
-    lost = f"{record.name_of(node)} ({node.instance_id}) is ended, and all its disks are erased."
+    lost = f"{record.name_of(node)} is ended, and all its disks are erased."
     return Terms((lost, *_cut_off(record, [node])))
 
 

@@ -12,13 +12,16 @@ from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
 from fleet_provider.lifecycle.journal import record_power
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each, in_thread, rounds
+from fleet_provider.lifecycle.waiting import each, in_thread, now, rounds
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.usage import clearance
 from fleet_provider.planning.wording import bulleted, some
 from fleet_provider.spec import CloudSpec
+
+# A list can lag behind a launch for this many times `timeouts.settle`.
+_YOUNG = 5
 
 
 @dataclass
@@ -31,6 +34,9 @@ class Switchboard:
     async def open(cls, saved: Record[CloudSpec], reporter: Reporter) -> Self:
         reporter.status("looking at the fleet")
         estate = await open_estate(saved, saved.wish, patient=False)
+        if _may_lag(saved, estate):
+            reporter.status("waiting for the cloud to list the whole fleet")
+            await estate.look_until_settled()
         if estate.rival and not estate.holdings:
             owner = estate.rival.owner or "another stack"
             raise FleetError(f"{saved.wish.name} now belongs to {owner}. Run `pulumi refresh`.")
@@ -111,3 +117,10 @@ class Switchboard:
         for num, why in reasons.items():
             alike.setdefault(why, []).append(f"{self.record.wish.name}-{num}")
         return bulleted(heading, (f"{some(names)}: {why}" for why, names in alike.items()), closing)
+
+
+def _may_lag(saved: Record[CloudSpec], estate: Estate) -> bool:
+    """Otherwise a machine that is not listed has ended, and waiting for it would delay every command."""
+    starts = [node.started_at for node in saved.nodes if node.instance_id in estate.unlisted]
+    is_young = any(not time or (now() - time).total_seconds() < _YOUNG * estate.settle for time in starts)
+    return bool(starts) and (is_young or not estate.holdings.anchors)
