@@ -7,15 +7,17 @@ from itertools import groupby
 from typing import Literal
 
 from fleet_provider.planning.capacity import Offer, Reservation
-from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.nodes import Node, free_numbers
 from fleet_provider.planning.placement import usable
 from fleet_provider.planning.refusals import CloudError
+from fleet_provider.planning.sizing import Goal
 from fleet_provider.planning.wording import bulleted
 from fleet_provider.spec import CloudSpec, Retry
 
 _SHORTAGES = ("capacity", "quota", "cloud-quota", "reservation")
 # All the numbers of one request are kept in a tag, as runs such as 0-3,7.
 _MOST_RUNS = 40
+_MOST_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,20 @@ class Try:
     offer: Offer
     whole: bool
     """All that is still wanted or nothing, rather than whatever can be had."""
+    reservation: Reservation | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """One request for machines."""
+
+    offer: Offer
+    reservation: Reservation | None
+    nums: tuple[int, ...]
+    at_least: int
+    """The cloud launches this many, or none."""
+    needed: int
+    """If fewer than this come up well, they are given up too."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,7 @@ class Attempt:
     offer: Offer
     count: int
     error: CloudError
+    reservation: Reservation | None = None
 
 
 def options(
@@ -38,7 +55,7 @@ def options(
     spec: CloudSpec,
     peers: Sequence[Node],
     now: datetime,
-) -> list[tuple[Try, Reservation | None]]:
+) -> list[Try]:
     """In order. New nodes of a cluster join its `peers`, in their zone and of their type."""
     cluster = spec.placement == "cluster"
     homes = {(node.offer.zone, node.offer.machine.name) for node in peers if node.offer and cluster}
@@ -47,12 +64,12 @@ def options(
         return not homes or (offer.zone, offer.machine.name) in homes
 
     if not reserved:
-        return [(one, None) for one in tries([offer for offer in offers if fits(offer)], cluster=cluster)]
+        return list(_tries([offer for offer in offers if fits(offer)], cluster=cluster))
     active = [one for one in usable(list(reserved), now) if fits(reserved[one])]
-    return [(Try(reserved[one], whole), one) for whole in (True, False) for one in active]
+    return [Try(reserved[one], whole, one) for whole in (True, False) for one in active]
 
 
-def tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
+def _tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
     """A cluster would rather be whole anywhere than short; another fleet spreads before it pays more."""
     tiers = [offers] if cluster else [list(tier) for _, tier in groupby(offers, _product)]
     for tier in tiers:
@@ -61,19 +78,25 @@ def tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
         yield from (Try(offer, whole=False) for offer in tier)
 
 
-def is_ruled_out(offer: Offer, at_least: int, attempts: Iterable[Attempt]) -> bool:
-    return any(_rules_out(attempt, offer, at_least) for attempt in attempts)
+def order(one: Try, goal: Goal, nodes: Sequence[Node], *, cluster: bool) -> Order:
+    nums = one_request(free_numbers((node.num for node in nodes), goal.aim - len(nodes)))
+    needed = min(max(goal.least - len(nodes), 1), len(nums)) if cluster else 1
+    return Order(one.offer, one.reservation, nums, len(nums) if one.whole else needed, needed)
 
 
-def _rules_out(attempt: Attempt, offer: Offer, at_least: int) -> bool:
-    tried, kind = attempt.offer, attempt.error.kind
+def is_ruled_out(one: Try, at_least: int, attempts: Iterable[Attempt]) -> bool:
+    return any(_rules_out(attempt, one, at_least) for attempt in attempts)
+
+
+def _rules_out(attempt: Attempt, one: Try, at_least: int) -> bool:
+    tried, kind, offer = attempt.offer, attempt.error.kind, one.offer
     if tried.backend != offer.backend:
         return False
     if kind == "credentials":
         return True
     if kind in ("region", "permission", "transient"):
         return tried.region == offer.region
-    if (tried.machine, tried.market) != (offer.machine, offer.market):
+    if (tried.machine, tried.market, attempt.reservation) != (offer.machine, offer.market, one.reservation):
         return False
     if kind == "not-offered":
         return tried.zone == offer.zone
@@ -152,7 +175,11 @@ def table(heading: str, attempts: Sequence[Attempt]) -> str:
         "  ".join([*(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), str(attempt.error)])
         for row, attempt in zip(cells, attempts, strict=True)
     )
-    return bulleted(heading, rows)
+    listed = list(rows)
+    if len(listed) > _MOST_ROWS:
+        # The last attempt may be the one that stopped us.
+        listed[_MOST_ROWS - 2 : -1] = [f"({len(listed) - _MOST_ROWS + 1:,} more attempts)"]
+    return bulleted(heading, listed, most=_MOST_ROWS)
 
 
 def _product(offer: Offer) -> tuple[object, ...]:

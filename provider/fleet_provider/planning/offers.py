@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from fleet_provider.planning.blocks import count_blocks
 from fleet_provider.planning.capacity import Accelerators, Backend, MachineType, Market, Offer
 from fleet_provider.planning.gpus import compute_capability, same_model
+from fleet_provider.planning.wording import some
 from fleet_provider.spec import CloudSpec, Gpu
 
 _MARKETS: dict[str, tuple[Market, ...]] = {
@@ -16,6 +17,14 @@ _MARKETS: dict[str, tuple[Market, ...]] = {
     "spot": ("spot",),
     "auto": ("spot", "on-demand"),
 }
+# Reasons that say only that a machine is something else altogether.
+_FAR = (
+    "of another GPU model",
+    "of another GPU vendor",
+    "without a GPU",
+    "with GPUs that were not asked for",
+    "not in instance_types",
+)
 
 
 @dataclass(frozen=True)
@@ -26,11 +35,23 @@ class Shortlist:
     def __add__(self, other: "Shortlist") -> "Shortlist":
         return Shortlist(self.offers + other.offers, self.rejected + other.rejected)
 
+    def without(self, fault: Callable[[Offer], str | None]) -> "Shortlist":
+        return Shortlist((), self.rejected) + _split((offer, fault(offer)) for offer in self.offers)
+
     @property
     def reasons(self) -> dict[str, int]:
         """The nearest misses first: they say most about what to change."""
         counts = Counter(reason for _, reason in self.rejected)
-        return dict(sorted(counts.items(), key=lambda entry: (entry[1], entry[0])))
+
+        def distance(reason: str) -> tuple[object, ...]:
+            return (
+                _FAR.index(reason) if reason in _FAR else -1,
+                "max_price" not in reason,
+                counts[reason],
+                reason,
+            )
+
+        return {reason: counts[reason] for reason in sorted(counts, key=distance)}
 
 
 def wanted_regions(spec: CloudSpec, known: Sequence[str], default: str | None) -> tuple[str, ...]:
@@ -47,10 +68,23 @@ def region_allowed(spec: CloudSpec, region: str) -> bool:
     return not spec.regions or any(fnmatchcase(region, pattern) for pattern in spec.regions)
 
 
+def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Iterator[str]:
+    """The names in the spec that match nothing in the regions searched: likely typos."""
+    offers = [*seen.offers, *(offer for offer, _ in seen.rejected)]
+    for field, wanted, known in (
+        ("regions", () if spec.availability_zones else spec.regions, regions),
+        ("availability_zones", spec.availability_zones, {offer.zone for offer in offers}),
+        ("instance_types", spec.instance_types, {offer.machine.name for offer in offers}),
+    ):
+        for name in wanted:
+            if not any(fnmatchcase(one, name) for one in known):
+                yield f"{name} in `{field}` matches nothing in {some(regions, 4)}."
+
+
 def offers_in(spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType]) -> Shortlist:
     """Before prices are known, so that only the offers that fit need pricing."""
     return _split(
-        (offer, _offer_fault(spec, offer) or fault)
+        (offer, fault or _offer_fault(spec, offer))
         for machine in types
         for fault in [machine_fault(spec, machine)]
         for zone in machine.zones
@@ -70,13 +104,20 @@ def within_budget(spec: CloudSpec, offers: Iterable[Offer]) -> Shortlist:
 
 
 def ranked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
-    """Spot first where both markets are allowed, then by price; without one, the smallest machine first."""
+    """By price; without one, the smallest machine first.
+
+    A machine is tried as spot before it is tried on demand, but a dearer machine's spot offer is not:
+    that would answer a shortage of small spot machines with the largest there is.
+    """
+    offers = list(offers)
+    on_demand = {(one.region, one.machine): one.price for one in offers if one.market == "on-demand"}
 
     def rank(offer: Offer) -> tuple[object, ...]:
         machine = offer.machine
+        price = min(offer.price or math.inf, on_demand.get((offer.region, machine)) or math.inf)
         size = (machine.gpus.count if machine.gpus else 0, machine.cpus, machine.memory_gb)
         place = (offer.backend, offer.region, machine.name, offer.zone)
-        return (offer.price is None, offer.market != "spot", offer.price or math.inf, size, place)
+        return (price, size, offer.market != "spot", place)
 
     return tuple(sorted(offers, key=rank))
 

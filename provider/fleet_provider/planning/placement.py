@@ -8,6 +8,7 @@ from typing import Literal
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.capacity import Backend, MachineType, Reservation
 from fleet_provider.planning.offers import machine_fault, region_allowed
+from fleet_provider.planning.refusals import Kind
 from fleet_provider.planning.wording import counted, moment
 from fleet_provider.spec import CloudSpec
 
@@ -16,8 +17,8 @@ from fleet_provider.spec import CloudSpec
 class Placement:
     group: Literal["none", "own", "reservation"]
     reason: str
-    may_drop_group: bool = False
-    """If the launch lacks capacity, try once more without the group."""
+    drops_group_on: tuple[Kind, ...] = ()
+    """After such a refusal, try once more without the group."""
 
 
 def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None) -> Placement:
@@ -39,7 +40,10 @@ def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None
     reason = (
         "in a placement group of the fleet's own, or in none if the reservation's machines do not fit one"
     )
-    return Placement("own", reason, may_drop_group=True)
+    if reservation.kind == "interruptible":
+        # AWS does not say whether such a launch may name a group at all.
+        return Placement("own", reason, ("capacity", "reservation", "request"))
+    return Placement("own", reason, ("capacity", "reservation"))
 
 
 def backend_of(reference: str) -> Backend:
@@ -82,9 +86,9 @@ def admission(
         return "launch"
     coming = [one for one in reservations if one.state == "not-started"]
     if not coming:
-        raise FleetError(_state_fault(reservations[0], now))
+        raise FleetError(state_fault(reservations[0], now))
     first = min(coming, key=lambda one: one.starts_at or now)
-    fault = _state_fault(first, now)
+    fault = state_fault(first, now)
     if loses_nodes:
         raise FleetError(f"{fault} A replace would end the present nodes first, so it is refused until then.")
     if spec.if_not_started == "fail":
@@ -95,7 +99,7 @@ def admission(
     return spec.if_not_started
 
 
-def _state_fault(reservation: Reservation, now: datetime) -> str:
+def state_fault(reservation: Reservation, now: datetime) -> str:
     name, state = f"The reservation {reservation.id}", reservation.cloud_state
     if reservation.state == "not-started":
         start = f"starts at {moment(reservation.starts_at)}" if reservation.starts_at else "has not started"
@@ -106,7 +110,9 @@ def _state_fault(reservation: Reservation, now: datetime) -> str:
 
 
 def room_fault(spec: CloudSpec, reservations: Sequence[Reservation], needed: int) -> str | None:
-    rooms = [reservation.available for reservation in reservations]
+    if any(one.state == "not-started" and not one.total for one in reservations):
+        return None  # The cloud may not tell its size until it starts.
+    rooms = [one.total if one.state == "not-started" else one.available for one in reservations]
     room = max(rooms) if spec.placement == "cluster" else sum(rooms)
     if room >= needed:
         return None

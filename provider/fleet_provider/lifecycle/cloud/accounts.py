@@ -19,6 +19,7 @@ class Clouds:
 
     def __init__(self, spec: CloudSpec, config: StackConfig) -> None:
         self._spec, self._config = spec, config
+        self.limits = config.limits
         self._built: dict[Backend, Cloud] = {}
 
     def __getitem__(self, backend: Backend) -> Cloud:
@@ -36,10 +37,12 @@ class Clouds:
                     "out. An AWS reservation has an id such as cr-0123456789abcdef0."
                 )
             return (backend,)
-        if found := spec.backends or tuple(name for name in BACKENDS if self[name].configured()):
+        allowed = [name for name in BACKENDS if self.limits.allows_backend(name)]
+        if found := spec.backends or tuple(name for name in allowed if self[name].configured()):
             return found
         raise CouldNotAsk(
-            "There are no credentials for AWS or GCP. `pulumi-fleet check` says what is missing."
+            f"There are no credentials for {' or '.join(map(str.upper, allowed))}. "
+            "`pulumi-fleet check` says what is missing."
         )
 
     def default_region(self, backend: Backend) -> str | None:

@@ -1,28 +1,20 @@
 """Launches until the fleet has its nodes, moving on as each refusal demands."""
 
-import secrets
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
-from fleet_provider.clouds.protocol import Launch
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.readiness import Readiness
+from fleet_provider.lifecycle.checks import could_not_ask
+from fleet_provider.lifecycle.cloud.batch import Batch
 from fleet_provider.lifecycle.cloud.shopping import Choices, shop
 from fleet_provider.lifecycle.cloud.works import Works
-from fleet_provider.lifecycle.waiting import in_thread, now, rounds
+from fleet_provider.lifecycle.waiting import now, rounds
 from fleet_provider.planning import failover
-from fleet_provider.planning.addressing import needs_gateway
 from fleet_provider.planning.capacity import Offer, Reservation
-from fleet_provider.planning.failover import Attempt, Fault
-from fleet_provider.planning.holdings import Holdings, Machine
-from fleet_provider.planning.machines import node_of
-from fleet_provider.planning.nodes import Node, free_numbers
-from fleet_provider.planning.placement import place
+from fleet_provider.planning.failover import Attempt, Order, Try
+from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.planning.sizing import Goal
-from fleet_provider.planning.user_data import user_data
 from fleet_provider.planning.wording import counted
 
 
@@ -46,178 +38,82 @@ class Launcher:
         """On failure the caller ends what `launched` holds."""
         works, retry = self._works, self._spec.retry
         attempts: list[Attempt] = []
-        began = time.monotonic()
+        began, retried = time.monotonic(), ""
         async for number in rounds(retry.duration if retry else 0, longest_pause=60, first_pause=2):
             if number:
-                choices = await shop(works.estate.clouds, self._spec, works.estate.scopes)
-            attempts = await self._try_all(goal, choices, accept)
+                choices = await self._shop_again(choices)
+                retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
+            tries = failover.options(
+                choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
+            )
+            tries = [one for one in tries if accept(one.offer)]
+            # In a later round, spot prices may be over `max_price` for the moment.
+            if not tries and len(self.nodes) < goal.least and (not number or choices.reserved):
+                raise choices.nothing_left(self._spec, works.wish.name)
+            attempts = await self._try_all(goal, tries) or attempts
             if len(self.nodes) >= goal.least or not failover.worth_retrying(retry, attempts):
                 break
             works.reporter.status(
                 f"{attempts[-1].error.code}; retrying ({time.monotonic() - began:.0f} s so far)"
             )
-        have, name = len(self.nodes), works.wish.name
-        if have < goal.least:
-            raise FleetError(
-                failover.table(f"{name} needs {counted(goal.least, 'node')}, and could get {have}:", attempts)
-            )
-        if have < goal.aim:
-            works.reporter.warn(
-                failover.table(f"{name} has {have} of the {goal.aim} nodes that it aims for:", attempts)
-            )
-        elif denied := [one for one in attempts if one.error.kind in ("permission", "credentials")]:
-            works.reporter.warn(failover.table("Passed over for lack of rights:", denied))
+        self._conclude(goal, attempts, retried)
 
-    async def _try_all(self, goal: Goal, choices: Choices, accept: Callable[[Offer], bool]) -> list[Attempt]:
-        attempts: dict[Reservation | None, list[Attempt]] = defaultdict(list)
-        options = failover.options(choices.shortlist.offers, choices.reserved, self._spec, self._peers, now())
-        options = [(option, reservation) for option, reservation in options if accept(option.offer)]
-        if not options and len(self.nodes) < goal.least:
-            choices.require_offers()
-            raise FleetError(
-                f"No offer that the spec allows is left in the zone and type of {self._works.wish.name}."
-            )
-        for option, reservation in options:
-            while (wanted := goal.aim - len(self.nodes)) > 0:
-                nums = failover.one_request(free_numbers((node.num for node in self.nodes), wanted))
-                needed = min(max(goal.least - len(self.nodes), 1), len(nums)) if self._is_cluster else 1
-                at_least = len(nums) if option.whole else needed
-                if failover.is_ruled_out(option.offer, at_least, attempts[reservation]):
+    async def _shop_again(self, choices: Choices) -> Choices:
+        """An outage does not end the retries."""
+        try:
+            fresh = await shop(self._works.estate.clouds, self._spec, self._works.estate.scopes)
+        except FleetError as error:
+            if not could_not_ask(error):
+                raise
+            return choices
+        return fresh if fresh.shortlist.offers or not fresh.unasked else choices
+
+    def _conclude(self, goal: Goal, attempts: Sequence[Attempt], retried: str) -> None:
+        have, name, warn = len(self.nodes), self._works.wish.name, self._works.reporter.warn
+        if have < goal.least:
+            heading = f"{name} needs {counted(goal.least, 'node')}, and could get {have}{retried}:"
+            raise FleetError(failover.table(heading, attempts))
+        if have < goal.aim:
+            warn(failover.table(f"{name} has {have} of the {goal.aim} nodes that it aims for:", attempts))
+        elif denied := [one for one in attempts if one.error.kind in ("permission", "credentials")]:
+            warn(failover.table("Passed over for lack of rights:", denied))
+
+    async def _try_all(self, goal: Goal, tries: Sequence[Try]) -> list[Attempt]:
+        attempts: list[Attempt] = []
+        for one in tries:
+            while len(self.nodes) < goal.aim:
+                order = failover.order(one, goal, self.nodes, cluster=self._is_cluster)
+                if failover.is_ruled_out(one, order.at_least, attempts):
                     break
-                try:
-                    got = await self._attempt(option.offer, reservation, nums, at_least, needed)
-                except CloudError as error:
-                    attempts[reservation].append(Attempt(option.offer, at_least, error))
-                    if failover.is_final(error):
-                        raise _stopped(self._works.wish.name, attempts, error) from None
-                    break
-                if got < len(nums):
-                    short = CloudError("capacity", "PartialLaunch", f"got {got}")
-                    attempts[reservation].append(Attempt(option.offer, len(nums), short))
+                if attempt := await self._attempt(order):
+                    attempts.append(attempt)
+                    if failover.is_final(attempt.error):
+                        return await self._stop(goal, attempts)
                     break
             if self._is_cluster and self.added:
                 break
-        return [attempt for listed in attempts.values() for attempt in listed]
+        return attempts
 
-    async def _attempt(
-        self, offer: Offer, reservation: Reservation | None, nums: tuple[int, ...], at_least: int, needed: int
-    ) -> int:
-        works, spec, cloud = self._works, self._spec, self._works.estate.clouds[offer.backend]
-        works.reporter.status(f"launching {len(nums)} x {offer.machine.name} in {offer.zone}")
-        image_key = failover.image_key(offer)
-        site = await in_thread(cloud.inspect, spec, offer, reservation, self.images.get(image_key))
-        one_address = needs_gateway(site.address_room, len(nums), self.nodes)
-        await works.open_firewall((offer.backend, offer.region))
-        request = Launch(works.estate.stamp, spec, offer, site, reservation, None, nums, at_least, "", "")
-        request, machines = await self._launch_placed(request)
-        good, faults = await self._bring_up(machines, [], one_address)
-        if failover.deserves_relaunch(list(faults.values()), len(good)):
-            good, faults = await self._relaunch(request, good, faults, one_address)
-        is_enough = len(good) >= needed
-        if faults:
-            error = failover.error_of(list(faults.values()), offer, len(good))
-            if failover.is_final(error) and (not is_enough or len(self.nodes) + len(good) < spec.nodes.min):
-                raise error
-            await works.discard([*faults, *([] if is_enough else [node.instance_id or "" for node in good])])
-            if not is_enough:
-                raise error
-            works.reporter.warn(f"Gave up {counted(len(faults), 'node')}. {error}")
-        self.added += [replace(node, disk_gb=node.disk_gb or site.disk_gb) for node in good]
-        self.images[image_key] = site.image
-        self.reservation = self.reservation or reservation
-        return len(good)
-
-    async def _launch_placed(self, request: Launch) -> tuple[Launch, tuple[Machine, ...]]:
-        placement = place(self._spec, request.offer.machine, request.reservation)
-        group = request.reservation.placement_group if request.reservation else None
-        # A cluster that had to do without its own group stays so.
-        if placement.group == "own" and all(node.placement_group for node in self._peers):
-            group = await self._works.make_group(request.offer)
+    async def _attempt(self, order: Order) -> Attempt | None:
+        """None if all of the order came."""
+        image_key = failover.image_key(order.offer)
+        batch = Batch(self._works, order, self.nodes, self.launched)
         try:
-            placed = replace(request, placement_group=group)
-            return placed, await self._launch(placed)
+            delivery = await batch.deliver(self.images.get(image_key))
         except CloudError as error:
-            if not (group and placement.may_drop_group and error.kind in ("capacity", "reservation")):
-                raise
-            cause = error.code
-        machines = await self._launch(request)
-        self._works.reporter.warn(
-            f"The reservation's machines did not fit a placement group ({cause}), so they were launched "
-            "without one. Traffic between them may be slower."
-        )
-        return request, machines
+            return Attempt(order.offer, order.at_least, error, order.reservation)
+        self.added += delivery.nodes
+        self.images[image_key] = delivery.image
+        self.reservation = self.reservation or order.reservation
+        if delivery.shortfall is None:
+            return None
+        return Attempt(order.offer, len(order.nums), delivery.shortfall, order.reservation)
 
-    async def _launch(self, request: Launch) -> tuple[Machine, ...]:
-        works, offer = self._works, request.offer
-        data = user_data(self._spec, works.keys.login, offer.backend, request.nums)
-        request = replace(request, user_data=data, token=secrets.token_hex(16))
-        cloud, before = works.estate.clouds[offer.backend], set(works.estate.machines)
-        try:
-            machines = await works.make(
-                (offer.backend, offer.region), lambda: in_thread(cloud.launch, request)
-            )
-        except CloudError as error:
-            if error.kind != "transient" or not (machines := await self._sweep(request, before)):
-                raise
-        works.estate.add(Holdings(machines))
-        self.launched |= {machine.id: node_of(machine, offer, self._spec) for machine in machines}
-        return machines
-
-    async def _sweep(self, request: Launch, before: set[str]) -> tuple[Machine, ...]:
-        """After a launch with no clear answer, nothing else is tried until we know what it made."""
-        estate = self._works.estate
-        self._works.reporter.status("the launch got no clear answer; looking for its machines")
-        found: list[Machine] = []
-        async for _ in rounds(2 * estate.settle):
-            await estate.look()
-            found = [machine for machine in estate.standing if machine.alive and machine.id not in before]
-            if len(found) >= len(request.nums) or not estate.is_in_doubt:
-                break
-        if len(found) >= request.at_least:
-            return tuple(found)
-        await self._works.discard([machine.id for machine in found])
-        return ()
-
-    async def _bring_up(
-        self, machines: Sequence[Machine], siblings: list[Node], one_address: bool
-    ) -> tuple[list[Node], dict[str, Fault]]:
-        nodes = [self.launched[machine.id] for machine in machines]
-        readiness = Readiness(self._works, nodes, self.nodes + siblings, one_address=one_address)
-        try:
-            await readiness.run()
-        except CloudError as error:
-            if error.kind not in ("quota", "cloud-quota"):
-                # Another zone would cost another launch, and fail in the same way.
-                raise CloudError("request", error.code, error.message) from None
-            await self._works.discard([node.instance_id or "" for node in nodes + siblings])
-            raise
-        return siblings + list(readiness.ready.values()), readiness.faults
-
-    async def _relaunch(
-        self, request: Launch, good: list[Node], faults: dict[str, Fault], one_address: bool
-    ) -> tuple[list[Node], dict[str, Fault]]:
-        for fault in faults.values():
-            self._works.reporter.warn(f"{fault.text}\nLaunching it again.")
-        await self._works.discard(faults)
-        nums = tuple(sorted(self.launched[name].num for name in faults))
-        try:
-            machines = await self._launch(replace(request, nums=failover.one_request(nums), at_least=1))
-        except CloudError as error:
-            return good, {
-                name: replace(one, text=f"{one.text}; then {error}") for name, one in faults.items()
-            }
-        relaunched = {machine.num for machine in machines}
-        good, again = await self._bring_up(machines, good, one_address)
-        return good, again | {
-            name: one for name, one in faults.items() if self.launched[name].num not in relaunched
-        }
-
-
-def _stopped(
-    fleet: str, attempts: Mapping[Reservation | None, list[Attempt]], error: CloudError
-) -> FleetError:
-    if error.kind == "conflict":
-        return error
-    return FleetError(
-        failover.table(f"Cannot launch {fleet}:", [one for listed in attempts.values() for one in listed])
-    )
+    async def _stop(self, goal: Goal, attempts: list[Attempt]) -> list[Attempt]:
+        """Nothing more is tried. Nodes that came up well are kept if they are enough."""
+        if attempts[-1].error.kind == "conflict":
+            raise attempts[-1].error
+        if not self.added or len(self.nodes) < goal.least:
+            raise FleetError(failover.table(f"Cannot launch {self._works.wish.name}:", attempts))
+        await self._works.discard(self.launched.keys() - {node.instance_id for node in self.added})
+        return attempts

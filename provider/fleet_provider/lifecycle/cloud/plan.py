@@ -1,5 +1,6 @@
 """Finds out, read-only, whether a cloud fleet's create or update will work, and what it will cost."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -128,16 +129,16 @@ class _Launches:
     async def check(self, plan: Plan, least: int, images: Mapping[str, str]) -> Plan:
         spec, choices = self._spec, self._choices
         options = failover.options(choices.shortlist.offers, choices.reserved, spec, self._peers, now())
-        candidates = list(dict.fromkeys((option.offer, reservation) for option, reservation in options))
+        candidates = list(dict.fromkeys((one.offer, one.reservation) for one in options))
         candidates = candidates or [
             (offer, one) for one, offer in choices.reserved.items() if one.state == "not-started"
         ]
         if not candidates:
-            choices.require_offers()
-            raise FleetError(f"No offer that the spec allows is left in the zone and type of {plan.fleet}.")
+            raise choices.nothing_left(spec, plan.fleet)
         self._check_room([one for _, one in candidates if one], least, plan.launches)
         candidates = await self._from_first_that_works(candidates, plan.launches, images)
         best, reservation = candidates[0]
+        dearest = max((offer for offer, _ in candidates), key=lambda offer: offer.price or math.inf)
         return replace(
             plan,
             reservation=reservation,
@@ -145,6 +146,7 @@ class _Launches:
             offers=tuple(offer for offer, _ in candidates[:BEST_OFFERS]),
             offer_count=len(candidates),
             cost_after=cost_of([*running_offers(self._peers), *[best] * plan.launches]),
+            cost_at_worst=cost_of([*running_offers(self._peers), *[dearest] * plan.launches]),
         )
 
     def _check_room(self, reservations: list[Reservation], least: int, aim: int) -> None:
@@ -154,7 +156,15 @@ class _Launches:
         roomier = [
             replace(one, available=min(one.total, one.available + held.count(one.id))) for one in reservations
         ]
-        if fault := room_fault(self._spec, roomier, least):
+        fault, retry = room_fault(self._spec, roomier, least), self._spec.retry
+        if fault and retry and "no-capacity" in retry.on_events and not self._freed.alive:
+            could_fit = not room_fault(
+                self._spec, [replace(one, available=one.total) for one in roomier], least
+            )
+            if could_fit:
+                self._checks.warnings.append(f"{fault} `up` waits for room as long as `retry` allows.")
+                return
+        if fault:
             self._checks.problems.append(fault)
         elif room_fault(self._spec, roomier, aim):
             self._checks.warnings.append(
@@ -166,14 +176,14 @@ class _Launches:
     ) -> list[tuple[Offer, Reservation | None]]:
         attempts: list[failover.Attempt] = []
         for at, (offer, reservation) in enumerate(candidates):
-            if failover.is_ruled_out(offer, count, attempts):
+            if failover.is_ruled_out(failover.Try(offer, True, reservation), count, attempts):
                 continue
             if len(attempts) == _MOST_INSPECTED:
                 return candidates[at:]
             try:
                 await self._inspect(offer, reservation, count, images.get(failover.image_key(offer)))
             except CloudError as error:
-                attempts.append(failover.Attempt(offer, count, error))
+                attempts.append(failover.Attempt(offer, count, error, reservation))
                 if failover.is_final(error):
                     break
             else:

@@ -1,6 +1,6 @@
 """Turns machines that were launched into nodes that are ready for work, or says why not."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -12,7 +12,9 @@ from fleet_provider.lifecycle.waiting import every, in_thread, rounds
 from fleet_provider.planning.failover import Fault
 from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.machines import has_public_ips, with_machine
+from fleet_provider.planning.masking import masked
 from fleet_provider.planning.nodes import Node, checkable_gpus, with_survey
+from fleet_provider.planning.refusals import CloudError
 from fleet_provider.planning.user_data import BootReport, boot_report
 from fleet_provider.spec import CloudSpec
 
@@ -20,7 +22,6 @@ from fleet_provider.spec import CloudSpec
 _SCOUTS = 2
 # Some images load their GPU driver minutes after SSH is up.
 _DRIVER_SETTLES = 5
-_SHORTEST_SECRET = 4
 
 
 class Readiness:
@@ -52,13 +53,13 @@ class Readiness:
         limit = timeouts.ready + (timeouts.setup if by_console and self._spec.setup else 0)
         async for number in rounds(limit):
             self._works.reporter.status(f"waiting for the nodes: {len(self.ready)} of {total} are up")
-            await self._works.estate.look()
-            running = await self._addressed(self._running())
-            if running and not self._has_booted:
-                running = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
-            await every(
-                dict.fromkeys(running), self._read_console if by_console else self._log_in, at_once=64
-            )
+            try:
+                await self._poll(number, self._read_console if by_console else self._log_in)
+            except CloudError as error:
+                # A spell of throttling must not cost machines that may not be had again.
+                if error.kind != "transient":
+                    raise
+                self._excuses = dict.fromkeys(self._excuses, f"the cloud could not be asked: {error}")
             if not self._waiting:
                 break
         for name in list(self._waiting):
@@ -67,6 +68,13 @@ class Readiness:
             if self._spec.setup:
                 self._works.reporter.status("running `setup`")
             await every(list(self.ready), self._prepare, at_once=2000)
+
+    async def _poll(self, number: int, examine: Callable[[str], Awaitable[None]]) -> None:
+        await self._works.estate.look()
+        running = await self._addressed(self._running())
+        if running and not self._has_booted:
+            running = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
+        await every(dict.fromkeys(running), examine, at_once=64)
 
     def _running(self) -> list[str]:
         running = []
@@ -195,12 +203,7 @@ class Readiness:
         )
 
     def _masked(self, text: str) -> str:
-        """A shell that traces or complains repeats the script's own lines, which are secret."""
-        lines = [line.strip() for line in (self._spec.setup or "").splitlines()]
-        for secret in sorted([*self._works.wish.env.values(), *lines], key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[secret]")
-        return text
+        return masked(text, self._spec.setup or "", self._works.wish.env.values())
 
     def _fail(self, name: str, fault: Fault) -> None:
         node = self._waiting.pop(name, None) or self.ready.pop(name)

@@ -1,13 +1,14 @@
 """Asks the clouds what a spec could have. Changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from fleet_provider.clouds.protocol import Cloud
-from fleet_provider.errors import FleetError
+from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.waiting import each, every, in_thread
+from fleet_provider.lifecycle.waiting import each, every, in_thread, now
 from fleet_provider.planning.capacity import Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.offers import (
@@ -15,15 +16,18 @@ from fleet_provider.planning.offers import (
     machine_fault,
     offers_in,
     ranked,
+    unmatched,
     wanted_regions,
     with_table_price,
     within_budget,
 )
-from fleet_provider.planning.placement import contradiction
+from fleet_provider.planning.placement import contradiction, state_fault, usable
 from fleet_provider.planning.plan_text import rejections_text
 from fleet_provider.planning.record import Scope
-from fleet_provider.planning.wording import some
+from fleet_provider.planning.wording import bulleted, some
 from fleet_provider.spec import CloudSpec
+
+Place = TypeVar("Place", bound=str)
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,33 @@ class Choices:
     """The best offer first."""
     reserved: dict[Reservation, Offer] = field(default_factory=dict)
     """In whatever state. With any of these, nothing else may be launched."""
-    warnings: tuple[str, ...] = ()
+    unasked: tuple[str, ...] = ()
+    """The clouds and regions that gave no answer, each with the cause."""
+    doubts: tuple[str, ...] = ()
+    """What in the spec may be a mistake."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.unasked + self.doubts
 
     def require_offers(self) -> None:
         if not self.shortlist.offers:
-            places = some(region for scope in self.scopes for region in scope.regions)
-            rejected = rejections_text(self.shortlist.reasons) or "none"
-            lines = [f"No offer in {places} fits the spec. Rejected: {rejected}.", *self.warnings]
-            raise FleetError("\n".join(lines))
+            raise self._no_offer()
+
+    def nothing_left(self, spec: CloudSpec, fleet: str) -> FleetError:
+        """Why there is nothing to try."""
+        if not self.shortlist.offers:
+            return self._no_offer()
+        if self.reserved and not usable(list(self.reserved), now()):
+            return FleetError(state_fault(next(iter(self.reserved)), now()))
+        home = ", in the zone and of the type of its other nodes" if spec.placement == "cluster" else ""
+        return FleetError(f"No offer that the spec allows suits the nodes that {fleet} lacks{home}.")
+
+    def _no_offer(self) -> FleetError:
+        places = some(region for scope in self.scopes for region in scope.regions)
+        rejected = rejections_text(self.shortlist.reasons) or "none"
+        lines = [f"No offer in {places} fits the spec. Rejected: {rejected}.", *self.warnings]
+        return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
 
 
 async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> Choices:
@@ -51,32 +74,26 @@ async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> 
     if spec.reservation:
         return await _reserved(clouds, spec, backends[0], regions.get(backends[0]))
     found, failures = await each(backends, lambda name: _open_market(clouds, spec, name, regions.get(name)))
-    for error in failures.values():
-        if not found or not (could_not_ask(error) or isinstance(error, _NoRegion)):
-            raise error
+    unasked = _unasked({name: one for name, one in failures.items() if not isinstance(one, _NoRegion)})
+    if not found:
+        if len(failures) == 1:
+            raise failures[backends[0]]
+        text = bulleted("No cloud can be used:", (f"{name}: {error}" for name, error in failures.items()))
+        raise CouldNotAsk(text) if unasked else FleetError(text)
+    scopes = tuple(scope for one in found.values() for scope in one.scopes)
     shortlist = sum((one.shortlist for one in found.values()), Shortlist())
-    skipped = [f"Skipped {name}: {error}" for name, error in failures.items() if could_not_ask(error)]
-    if not shortlist.offers and skipped:
-        raise next(error for error in failures.values() if could_not_ask(error))
-    return Choices(
-        tuple(scope for one in found.values() for scope in one.scopes),
-        replace(shortlist, offers=ranked(shortlist.offers)),
-        warnings=(*skipped, *(warning for one in found.values() for warning in one.warnings)),
-    )
+    unasked += tuple(line for one in found.values() for line in one.unasked)
+    searched = [region for scope in scopes for region in scope.regions]
+    doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
+    return Choices(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
-async def _offer_of(cloud: Cloud, spec: CloudSpec, machine: Machine) -> Offer:
-    """For a machine that we found by its tags."""
-    types = [
-        one for one in await in_thread(cloud.catalog, machine.region) if one.name == machine.machine_type
-    ]
-    retired = MachineType(machine.machine_type, spec.resources.cpu.arch, 0, 0, None, True, True, ())
-    kind = min(types, key=lambda one: machine_fault(spec, one) is not None, default=retired)
-    offer = Offer(
-        machine.backend, machine.region, machine.zone, kind, "spot" if machine.spot else "on-demand"
-    )
-    (offer,) = await _priced(cloud, spec, [offer]) if types else (offer,)
-    return replace(offer, market="reserved") if spec.reservation and machine.reservation else offer
+def _unasked(failures: Mapping[Place, FleetError]) -> tuple[str, ...]:
+    """Raises the first that is a definite no."""
+    for error in failures.values():
+        if not could_not_ask(error):
+            raise error
+    return tuple(f"Skipped {name}: {error}" for name, error in failures.items())
 
 
 class _NoRegion(FleetError):
@@ -88,30 +105,33 @@ async def _open_market(
 ) -> Choices:
     cloud = clouds[backend]
     account = await in_thread(cloud.account)
-    if regions is None:
-        default = clouds.default_region(backend)
-        needs_list = spec.regions or spec.availability_zones or not default
-        known = await in_thread(cloud.regions) if needs_list else ()
-        if not (regions := wanted_regions(spec, known, default)):
-            raise _NoRegion(
-                f"No region of {backend} fits `regions` and `availability_zones`. It has {some(known, 20)}."
-            )
+    regions = regions or await _regions(clouds, spec, backend)
 
     async def offers(region: str) -> Shortlist:
         fitting = offers_in(spec, backend, region, await in_thread(cloud.catalog, region))
-        return within_budget(spec, await _priced(cloud, spec, fitting.offers)) + Shortlist(
-            (), fitting.rejected
-        )
+        priced = within_budget(spec, await _priced(cloud, spec, fitting.offers))
+        return Shortlist((), fitting.rejected) + priced.without(clouds.limits.fault)
 
     found, failures = await each(regions, offers)
-    for error in failures.values():
-        if not found or not could_not_ask(error):
-            raise error
-    return Choices(
-        (Scope(backend, account.id, tuple(found)),),
-        sum(found.values(), Shortlist()),
-        warnings=tuple(f"Skipped {region}: {error}" for region, error in failures.items()),
-    )
+    if not found:
+        raise failures[regions[0]]
+    scope = Scope(backend, account.id, tuple(found))
+    return Choices((scope,), sum(found.values(), Shortlist()), unasked=_unasked(failures))
+
+
+async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[str]:
+    default = clouds.default_region(backend)
+    needs_list = spec.regions or spec.availability_zones or not default
+    known = await in_thread(clouds[backend].regions) if needs_list else ()
+    if not (wanted := wanted_regions(spec, known, default)):
+        raise _NoRegion(
+            f"No region of {backend} fits `regions` and `availability_zones`. It has {some(known, 20)}."
+        )
+    if not (allowed := [region for region in wanted if clouds.limits.allows_region(region)]):
+        raise _NoRegion(
+            f"Policy does not allow {some(wanted)} ({clouds.limits}). Name an allowed region in `regions`."
+        )
+    return allowed
 
 
 async def _priced(cloud: Cloud, spec: CloudSpec, offers: Sequence[Offer]) -> list[Offer]:
@@ -137,7 +157,7 @@ async def _reserved(
             "Check its name, the credentials, and that it is shared with this account."
         )
     by_room = sorted(found, key=lambda one: -one.available)
-    offers, failures = await each(by_room, lambda one: _reserved_offer(cloud, spec, one))
+    offers, failures = await each(by_room, lambda one: _reserved_offer(clouds, spec, one))
     for error in failures.values():
         if not offers or could_not_ask(error):
             raise error
@@ -145,7 +165,8 @@ async def _reserved(
     return Choices((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
 
 
-async def _reserved_offer(cloud: Cloud, spec: CloudSpec, reservation: Reservation) -> Offer:
+async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservation) -> Offer:
+    cloud = clouds[reservation.backend]
     catalog = await in_thread(cloud.catalog, reservation.region)
     types = [one for one in catalog if one.name == reservation.machine_type]
     if not types:
@@ -160,7 +181,10 @@ async def _reserved_offer(cloud: Cloud, spec: CloudSpec, reservation: Reservatio
     # A block has a price of its own, paid up front, which the API does not give.
     is_block = reservation.kind == "capacity-block"
     (offer,) = (with_table_price(spec, offer),) if is_block else await _priced(cloud, spec, [offer])
-    return replace(offer, market="reserved")
+    offer = replace(offer, market="reserved")
+    if fault := clouds.limits.fault(offer):
+        raise FleetError(f"The reservation {reservation.id} ({machine.name} in {offer.region}) is {fault}.")
+    return offer
 
 
 async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:
@@ -172,3 +196,17 @@ async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]
     samples = {kind(machine): machine for machine in machines}
     offers = await every(samples, lambda key: _offer_of(clouds[samples[key].backend], spec, samples[key]))
     return {machine.id: offers[kind(machine)] for machine in machines}
+
+
+async def _offer_of(cloud: Cloud, spec: CloudSpec, machine: Machine) -> Offer:
+    """For a machine that we found by its tags."""
+    types = [
+        one for one in await in_thread(cloud.catalog, machine.region) if one.name == machine.machine_type
+    ]
+    retired = MachineType(machine.machine_type, spec.resources.cpu.arch, 0, 0, None, True, True, ())
+    kind = min(types, key=lambda one: machine_fault(spec, one) is not None, default=retired)
+    offer = Offer(
+        machine.backend, machine.region, machine.zone, kind, "spot" if machine.spot else "on-demand"
+    )
+    (offer,) = await _priced(cloud, spec, [offer]) if types else (offer,)
+    return replace(offer, market="reserved") if spec.reservation and machine.reservation else offer
