@@ -7,7 +7,9 @@ from typing import Any
 import pulumi
 from pulumi import Output
 
+from fleet_provider.planning.hiding import texts_in
 from fleet_provider.spec import UNKNOWN, SpecError, map_secrets, read_fleet_file, validate_partial
+from pulumi_fleet.policy import verdict_on
 
 
 class _StopsProgram(SpecError, pulumi.RunError):
@@ -26,10 +28,16 @@ def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dic
 
 
 def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """`context` gains what a provider cannot ask for: the organisation, stack config and inherited `env`."""
-    fields = {
-        name: value for name, value in _plain(arguments, lambda output: output).items() if value is not None
-    }
+    """`context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
+    values are secret, and the verdict of the program's policy functions.
+    """
+    pending: list[Output[Any]] = []
+
+    def noted(value: Any) -> Output[Any]:
+        pending.append(Output.from_input(value))
+        return pending[-1]
+
+    fields = {name: value for name, value in _plain(arguments, noted).items() if value is not None}
     if "context" in fields:
         raise pulumi.RunError("`context` is not a field of a fleet.")
     context = {**context, "organization": pulumi.get_organization()}
@@ -41,8 +49,18 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
         context["env"] = Output.secret(
             bare.apply(lambda names: {one: os.environ[one] for one in names if one in os.environ})
         )
+    if pending:
+        # A dynamic provider gets secrets without their marks, and would show them in the plan.
+        context["secrets"] = [Output.all(one, one.is_secret()).apply(_secret_texts) for one in pending]
+    if (verdict := verdict_on(fields, context)) is not None:
+        context["policy"] = verdict
     marked = map_secrets(fields, Output.secret, lambda value, inner: Output.from_input(value).apply(inner))
     return {**marked, "context": context}
+
+
+def _secret_texts(value_and_mark: list[Any]) -> list[str]:
+    value, is_secret = value_and_mark
+    return texts_in(value) if is_secret else []
 
 
 def _bare_names(env: object) -> list[str]:

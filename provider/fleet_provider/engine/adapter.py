@@ -5,25 +5,32 @@ length of one `pulumi` command, what the earlier ones knew.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Protocol
 
+from fleet_provider.engine import plan_wire
+from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import Request, urn_of
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning import outline
-from fleet_provider.planning.changes import carry_over, changes, changes_with_unknowns
+from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
+from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.plan_text import plan_lines
+from fleet_provider.planning.policy_changes import policy_lines, with_policy
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.wish import Wish, wants_cloud
 from fleet_provider.planning.wording import bulleted
-from fleet_provider.spec import Change, Comparison, Spec
+from fleet_provider.spec import Change, CloudSpec, Comparison, Spec
 
 _NO_CHANGE = Comparison("none", (), ())
+_DRIFT = "the fleet has drifted"
+_DRIFTED = Comparison("update", (_DRIFT,), (Change("", "", "update", _DRIFT, False),))
 
 
 class Log(Reporter, Protocol):
@@ -35,8 +42,9 @@ class Adapter:
     open_log: Callable[[str], Log]
     """Takes a URN."""
     resource_type: str
-    _previewing: dict[str, bool] = field(default_factory=dict)
-    """By URN, for each resource that has been checked."""
+    _previewing: dict[str, bool | None] = field(default_factory=dict)
+    """By URN, for each resource that has been checked. None until the engine says."""
+    _held: dict[str, tuple[Request, Plan]] = field(default_factory=dict)
     _successors: dict[str, Wish[Spec]] = field(default_factory=dict)
     """What the program says now, by owner's key, and for a replace by the old fleet's id too."""
     _replaced: dict[str, Record[Spec]] = field(default_factory=dict)
@@ -44,34 +52,40 @@ class Adapter:
     _drifted: set[str] = field(default_factory=set)
     _logs: dict[str, Log] = field(default_factory=dict)
 
-    async def check(self, request: Request, *, has_state: bool, preview: bool) -> None:
-        """Raises SpecError or FleetError. Only a create is planned here: the rest need the old outputs."""
+    async def check(self, request: Request, *, has_state: bool, preview: bool | None) -> None:
+        """Raises SpecError or FleetError. Only a create is planned here: the rest need the old outputs.
+
+        Where `preview` is None, the plan waits for `disclose`.
+        """
         is_second = request.urn in self._previewing
-        self._previewing[request.urn] = preview
-        wish = None
-        if request.is_known:
-            wish = self._successors[request.owner.key] = self._wish(request)
-        else:
+        self._previewing[request.urn] = True if preview is None and plan_wire.is_asked_for() else preview
+        if not request.is_known:
             request.validate()
-        if has_state or is_second:
+            policy = self._policy.check_known(request)
+            if not (has_state or is_second):
+                self._present(
+                    request, replace(outline.of_unknown_create(request.name, request.fields), policy=policy)
+                )
             return
-        if wish:
+        wish = self._successors[request.owner.key] = self._policy.governed(request)
+        if not (has_state or is_second):
             from fleet_provider.lifecycle import fleet
 
-            self._present(request, await fleet.plan_create(wish))
-        else:
-            self._present(request, outline.of_unknowns(request.owner.resource, request.fields, None, None))
+            self._present(
+                request, replace(await fleet.plan_create(wish), policy=tuple(policy_lines(wish, None)))
+            )
 
     async def diff(self, record: Record[Spec], request: Request) -> Comparison:
         if request.urn not in self._previewing:
             # A refresh, or a resource upstream that is being replaced. Its new values may well be the same,
             # and answering "replace" would delete the fleet before anyone knows.
             is_drift = request.is_known and record.id in self._drifted
-            return _updating("the fleet has drifted") if is_drift else _NO_CHANGE
+            return _DRIFTED if is_drift else _NO_CHANGE
         if not request.is_known:
-            comparison = changes_with_unknowns(record, dict(request.fields))
+            comparison = outline.compare_unknown(record, request.fields)
             if comparison.action != "none":
-                self._present(request, outline.of_unknowns("", request.fields, record, comparison))
+                plan = outline.of_unknown_change(record, request.fields, comparison)
+                self._present(request, replace(plan, policy=self._policy.check_known(request)), record)
             return comparison
         wish = carry_over(record, self._successors[request.owner.key])
         attempts = Pending.of(record).attempts()
@@ -79,23 +93,34 @@ class Adapter:
         comparison = changes(
             record, wish, datetime.now(UTC), interrupted=attempts is not None, deleted=deleted
         )
+        comparison = with_policy(comparison, record.wish, wish)
         if comparison.action == "none" and record.id in self._drifted:
             # `--expect-no-changes` does not count what a refresh found, so a drift check needs this.
-            return _updating("the fleet has drifted")
+            self._present(request, outline.of_keeping(record, _DRIFTED.reasons), record)
+            return _DRIFTED
         if comparison.action != "none":
-            from fleet_provider.lifecycle import fleet
-
-            self._present(request, await fleet.plan_change(record, wish, comparison))
+            self._present(request, await self._plan_change(record, wish, comparison), record)
         if comparison.action == "replace":
             self._successors[record.id] = wish
             self._replaced[wish.owner.key] = record
         return comparison
 
+    def disclose(self, urn: str, *, preview: bool) -> None:
+        """For a caller that learns only after check and diff whether this is a preview."""
+        if held := self._held.pop(urn, None):
+            self._previewing[urn] = preview
+            self._present(*held)
+
+    def wish(self, request: Request, record: Record[Spec] | None = None) -> Wish[Spec]:
+        """Under policy, and with what carries over from `record`, or else from the fleet that it replaces."""
+        wish, record = self._policy.governed(request), record or self._replaced.get(request.owner.key)
+        return carry_over(record, wish) if record else wish
+
     async def create(self, request: Request) -> Record[Spec]:
         from fleet_provider.lifecycle import fleet
 
-        wish, former = self._wish(request), self._replaced.get(request.owner.key)
-        return await fleet.create(carry_over(former, wish) if former else wish, self.log(request.urn), former)
+        former = self._replaced.get(request.owner.key)
+        return await fleet.create(self.wish(request), self.log(request.urn), former)
 
     async def read(self, record: Record[Spec]) -> Record[Spec] | None:
         from fleet_provider.lifecycle import fleet
@@ -106,13 +131,13 @@ class Adapter:
             log.warn(f"Nothing of {record.wish.name} is left, so it leaves the state.")
         elif found := list(drift(record, after)):
             self._drifted.add(record.id)
-            log.warn(bulleted("Drift:", found, most=20))
+            log.warn(hidden(bulleted("Drift:", found, most=20), record.wish.secrets))
         return after
 
     async def update(self, record: Record[Spec], request: Request) -> Record[Spec]:
         from fleet_provider.lifecycle import fleet
 
-        return await fleet.update(record, carry_over(record, self._wish(request)), self.log(request.urn))
+        return await fleet.update(record, self.wish(request, record), self.log(request.urn))
 
     async def delete(self, record: Record[Spec]) -> None:
         from fleet_provider.lifecycle import fleet
@@ -131,23 +156,38 @@ class Adapter:
     def _log_of(self, record: Record[Spec]) -> Log:
         return self.log(urn_of(record.wish.owner, self.resource_type))
 
-    def _wish(self, request: Request) -> Wish[Spec]:
-        return request.wish()
+    @cached_property
+    def _policy(self) -> Policy:
+        """Read only for what the program declares, so that no policy can block a refresh or a destroy."""
+        return Policy.find()
 
-    def _present(self, request: Request, plan: Plan) -> None:
+    async def _plan_change(self, record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
+        from fleet_provider.lifecycle import fleet
+
+        kept, old = record if comparison.action == "update" else None, record.wish.spec
+        if kept and wants_cloud(wish) and isinstance(old, CloudSpec):
+            self._policy.check_growth(record, old, wish)
+        plan = await fleet.plan_change(record, wish, comparison)
+        staying = len(kept.present) - len(plan.lost) - len(plan.hosts_removed) if kept else 0
+        return replace(plan, kept=max(staying, 0), policy=tuple(policy_lines(wish, kept)))
+
+    def _present(self, request: Request, plan: Plan, record: Record[Spec] | None = None) -> None:
         """`up` previews first, so its own run of the checks shows only what is wrong."""
+        plan = hidden(plan, (*request.secrets, *(record.wish.secrets if record else ())))
         log, preview = self.log(request.urn), self._previewing[request.urn]
-        if preview:
-            log.info("\n".join(plan_lines(plan)))
-        for warning in plan.warnings:
-            log.warn(warning)
         wish = self._successors.get(request.owner.key)
-        must_know = not preview or (wish is not None and wish.spec.preflight == "strict")
-        if plan.problems or (plan.unchecked and must_know):
-            raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems + plan.unchecked))
-        if plan.unchecked:
-            log.warn(bulleted("Not checked, so `up` may fail:", plan.unchecked, most=10))
-
-
-def _updating(reason: str) -> Comparison:
-    return Comparison("update", (reason,), (Change("", "", "update", reason, False),))
+        if preview is False or (wish is not None and wish.spec.preflight == "strict"):
+            plan = replace(plan, problems=plan.problems + plan.unchecked, unchecked=())
+        if preview is None and not plan.problems:
+            self._held[request.urn] = (request, plan)
+        elif preview and plan_wire.is_asked_for():
+            log.info(plan_wire.encode(plan))
+        else:
+            if preview is not False:
+                log.info("\n".join(plan_lines(plan)))
+            for warning in plan.warnings:
+                log.warn(warning)
+            if plan.unchecked:
+                log.warn(bulleted("Not checked, so `up` may fail:", plan.unchecked, most=10))
+        if plan.problems:
+            raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems))

@@ -8,9 +8,18 @@ from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
 from fleet_provider.errors import FleetError
+from fleet_provider.planning.hiding import texts_in
 from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.wish import StackConfig, Wish
-from fleet_provider.spec import UNKNOWN, AssumeRole, Spec, has_unknowns, load_spec, validate_partial
+from fleet_provider.spec import (
+    UNKNOWN,
+    AssumeRole,
+    Spec,
+    has_unknowns,
+    load_spec,
+    map_secrets,
+    validate_partial,
+)
 
 CONTEXT = "context"
 
@@ -22,6 +31,8 @@ class Request:
     """The spec as written. In a preview, any part may be `UNKNOWN`."""
     context: Mapping[str, Any] = field(repr=False)
     """What the SDK adds, because no call tells a provider of it: see `pulumi_fleet.inputs`."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Text that the program marked secret, outside the fields that no plan ever shows."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "Request":
@@ -33,7 +44,12 @@ class Request:
         if isinstance(bare, list) and isinstance(env, Mapping):
             values["env"] = {**dict.fromkeys(bare), **env}
         urn = urn or context.get("urn")
-        return cls(urn if isinstance(urn, str) else "", values, context)
+        shown = {
+            name: value for name, value in inputs.items() if name != CONTEXT and not name.startswith("__")
+        }
+        marked = {*_marked(shown), *texts_in(context.get("secrets"))}
+        secrets = marked.intersection(texts_in(map_secrets(values, lambda _: None)))
+        return cls(urn if isinstance(urn, str) else "", values, context, tuple(sorted(secrets)))
 
     @property
     def is_known(self) -> bool:
@@ -45,13 +61,20 @@ class Request:
         organization = self.context.get("organization") or "organization"
         return Owner(organization, project, stack, resource, parents=types.rpartition("$")[0])
 
+    @property
+    def name(self) -> str:
+        """Of a new fleet, as far as it is known."""
+        name = self.fields.get("name")
+        return self.owner.resource if name is UNKNOWN else str(name or self.owner.default_fleet_name())
+
     def validate(self) -> None:
         validate_partial(self.fields)
 
     def wish(self) -> Wish[Spec]:
         spec, owner = load_spec(self.fields), self.owner
         inherited = {name: value for name, value in self.context.get("env", {}).items() if name in spec.env}
-        return Wish(owner, spec.name or owner.default_fleet_name(), spec, inherited, self._config())
+        name = spec.name or owner.default_fleet_name()
+        return Wish(owner, name, spec, inherited, self._config(), secrets=self.secrets)
 
     def _config(self) -> StackConfig:
         given = dict(self.context.get("config", {}))
@@ -67,6 +90,13 @@ class Request:
 def urn_of(owner: Owner, resource_type: str) -> str:
     types = f"{owner.parents}${resource_type}" if owner.parents else resource_type
     return f"urn:pulumi:{owner.stack}::{owner.project}::{types}::{owner.resource}"
+
+
+def _marked(value: Any) -> list[str]:
+    """Only a plugin gets secrets with their marks on."""
+    if isinstance(value, Mapping):
+        return texts_in(_plain(value)) if rpc.is_rpc_secret(value) else _marked(list(value.values()))
+    return [text for item in value for text in _marked(item)] if isinstance(value, list) else []
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from fleet_provider.planning.wording import dollars, some
 
 @dataclass(frozen=True)
 class Limits:
-    """Saved with the fleet. Each policy file gives its own list of patterns, and a name must pass them all."""
+    """Saved with the fleet. Each policy file gives its own patterns, and a name must pass them all."""
 
     backends: tuple[tuple[str, ...], ...] = ()
     regions: tuple[tuple[str, ...], ...] = ()

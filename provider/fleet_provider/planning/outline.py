@@ -4,14 +4,27 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleet_provider.planning.amendments import as_written
+from fleet_provider.planning.changes import changes_with_unknowns
 from fleet_provider.planning.cost import Cost, cost_of, running_offers
 from fleet_provider.planning.machines import has_public_ips
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.sizing import goal
 from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import some
-from fleet_provider.spec import CloudSpec, Comparison, Spec, SshSpec, has_unknowns, match_hosts, spec_warnings
+from fleet_provider.planning.wording import counted, some
+from fleet_provider.spec import (
+    CloudSpec,
+    Comparison,
+    Nodes,
+    Spec,
+    SshHost,
+    SshSpec,
+    has_unknowns,
+    match_hosts,
+    spec_warnings,
+)
+from fleet_provider.spec.scalars import listed
 
 
 def of_create(wish: Wish[Spec]) -> Plan:
@@ -23,40 +36,81 @@ def of_create(wish: Wish[Spec]) -> Plan:
     return with_launches(plan, spec, spec.nodes.target)
 
 
-def of_unknowns(
-    name: str, fields: Mapping[str, Any], record: Record[Spec] | None, comparison: Comparison | None
-) -> Plan:
+def compare_unknown(record: Record[Spec], fields: Mapping[str, Any]) -> Comparison:
+    """No policy function has seen these fields, so they are also held against the spec before those ran."""
+    unamended = replace(record, wish=replace(record.wish, spec=as_written(record.wish)))
+    candidates = (unamended, record) if record.wish.amendments else (record,)
+    comparisons = [changes_with_unknowns(one, dict(fields)) for one in candidates]
+    return min(comparisons, key=lambda one: (one.action == "replace", len(one.changes)))
+
+
+def of_unknown_create(name: str, fields: Mapping[str, Any]) -> Plan:
     """For a preview in which some of the fields are not known yet."""
-    unknown = some(f"`{field}`" for field, value in sorted(fields.items()) if has_unknowns(value))
-    note = f"known only after apply, so `up` makes the checks: {unknown}"
-    after = Cost(None) if "nodes" in fields else Cost()
-    if not record or not comparison:
-        return Plan(name, "create", notes=(note,), cost_after=after)
-    before = of_delete(record)
-    reasons = tuple(change.reason for change in comparison.changes if change.action == comparison.action)
-    plan = Plan(
-        record.wish.name, "update", reasons, notes=(note,), cost_before=before.cost_before, cost_after=after
+    plan = Plan(name, "create", notes=(_unknown_note(fields),))
+    nodes = fields.get("nodes")
+    if nodes is None:
+        return replace(plan, hosts_added=_known_hosts(fields.get("ssh_config")))
+    if has_unknowns(nodes):
+        return replace(plan, may_resize=True, cost_after=Cost(None))
+    count = Nodes.model_validate(nodes).target
+    is_reserved = isinstance(fields.get("reservation"), str)
+    return replace(
+        plan, launches=count, cost_after=Cost(0.0, count) if is_reserved or not count else Cost(None)
     )
-    return replace(plan, action="replace", lost=before.lost) if comparison.action == "replace" else plan
+
+
+def of_unknown_change(record: Record[Spec], fields: Mapping[str, Any], comparison: Comparison) -> Plan:
+    reasons = _reasons(comparison)
+    if comparison.action == "replace":
+        return replacing(
+            of_delete(record), replace(of_unknown_create(record.wish.name, fields), reasons=reasons)
+        )
+    plan = replace(of_keeping(record, reasons), notes=(_unknown_note(fields),))
+    changed = {change.path for change in comparison.changes}
+    if "nodes" in changed:
+        return replace(plan, kept=0, may_resize=True, cost_after=Cost(None))
+    if "ssh_config.hosts" in changed:
+        return replace(plan, kept=0, may_resize=True)
+    if isinstance(spec := record.wish.spec, CloudSpec) and record.status == "active":
+        return with_launches(plan, spec, max(goal(record, spec, plan.kept).aim - plan.kept, 0))
+    return plan
+
+
+def of_keeping(record: Record[Spec], reasons: tuple[str, ...]) -> Plan:
+    cost = cost_of(running_offers(record.nodes))
+    return Plan(
+        record.wish.name, "update", reasons, kept=len(record.present), cost_before=cost, cost_after=cost
+    )
 
 
 def of_delete(record: Record[Spec]) -> Plan:
-    lost = tuple(node.host or f"{record.name_of(node)} ({node.instance_id})" for node in record.present)
-    return Plan(record.wish.name, "delete", lost=lost, cost_before=cost_of(running_offers(record.nodes)))
+    return Plan(
+        record.wish.name,
+        "delete",
+        hosts_removed=tuple(node.host for node in record.present if node.host),
+        lost=tuple(
+            f"{record.name_of(node)} ({node.instance_id})" for node in record.present if not node.host
+        ),
+        cost_before=cost_of(running_offers(record.nodes)),
+    )
+
+
+def replacing(delete: Plan, create: Plan) -> Plan:
+    return replace(
+        create,
+        action="replace",
+        lost=delete.lost,
+        hosts_removed=delete.hosts_removed,
+        kept=0,
+        cost_before=delete.cost_before,
+    )
 
 
 def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
-    before, old, new = of_delete(record), record.wish.spec, wish.spec
-    reasons = tuple(change.reason for change in comparison.changes if change.action == comparison.action)
+    old, new, reasons = record.wish.spec, wish.spec, _reasons(comparison)
     if comparison.action == "replace":
-        return replace(
-            of_create(wish),
-            action="replace",
-            reasons=reasons,
-            lost=before.lost,
-            cost_before=before.cost_before,
-        )
-    plan = Plan(wish.name, "update", reasons, cost_before=before.cost_before, cost_after=before.cost_before)
+        return replacing(of_delete(record), replace(of_create(wish), reasons=reasons))
+    plan = replace(of_keeping(record, reasons), fleet=wish.name)
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))
@@ -64,6 +118,8 @@ def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) ->
     assert isinstance(old, CloudSpec) and isinstance(new, CloudSpec), "a change of kind replaces"
     if (old.ports, old.source_ranges) != (new.ports, new.source_ranges):
         plan = replace(plan, warnings=tuple(_exposure(new)))
+    if old.nodes != new.nodes:
+        plan = replace(plan, notes=tuple(_room_to_grow(new)))
     count = len(record.present)
     growth = goal(record, new, count).aim - count
     if growth < 0:
@@ -84,6 +140,26 @@ def with_launches(plan: Plan, spec: CloudSpec, count: int) -> Plan:
     return replace(plan, launches=count, cost_after=after)
 
 
+def _reasons(comparison: Comparison) -> tuple[str, ...]:
+    return tuple(change.reason for change in comparison.changes if change.action == comparison.action)
+
+
+def _unknown_note(fields: Mapping[str, Any]) -> str:
+    unknown = some(f"`{field}`" for field, value in sorted(fields.items()) if has_unknowns(value))
+    return f"known only after apply, so `up` makes the checks: {unknown}"
+
+
+def _known_hosts(config: object) -> tuple[str, ...]:
+    hosts = listed(config.get("hosts")) if isinstance(config, Mapping) else ()
+    return tuple(SshHost.model_validate(host).label for host in hosts if host and not has_unknowns(host))
+
+
+def _room_to_grow(spec: CloudSpec) -> Iterator[str]:
+    if spec.nodes.max != spec.nodes.target:
+        size = "without limit" if spec.nodes.max is None else f"to {counted(spec.nodes.max, 'node')}"
+        yield f"jobs may grow the fleet {size}, which the cost does not count"
+
+
 def _exposure(spec: CloudSpec) -> Iterator[str]:
     if "0.0.0.0/0" in spec.source_ranges and is_public(spec):
         ports = f" and ports {some(map(str, spec.ports))} are" if spec.ports else " is"
@@ -95,6 +171,7 @@ def is_public(spec: CloudSpec) -> bool:
 
 
 def _notes(spec: CloudSpec) -> Iterator[str]:
+    yield from _room_to_grow(spec)
     if spec.readiness == "cloud":
         yield 'readiness="cloud": we never log in, so the check for busy nodes is off'
         if spec.setup:

@@ -20,30 +20,35 @@ _KINDS = {
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    """All but the warnings and the checks not made, which callers show with more weight."""
-    for reason in plan.reasons[:_MOST_REASONS]:
-        yield f"{plan.action}: {reason}"
-    if len(plan.reasons) > _MOST_REASONS:
-        yield f"{plan.action}: and {len(plan.reasons) - _MOST_REASONS} more changes"
+    """All but the problems, warnings and checks not made, which callers show with more weight."""
     if not plan.reasons:
         yield f"{plan.action}: {plan.fleet}"
-    for label, names in (
-        ("claims", plan.hosts_added),
-        ("releases", plan.hosts_removed),
-        ("loses", plan.lost),
-    ):
-        if names:
-            yield f"{label}: {some(names)}"
-    yield from _launch_lines(plan)
+    yield from (f"{label}: {text}" if label else f"  {text}" for label, text in plan_facts(plan))
+
+
+def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Each with a label. One without belongs to the fact before it."""
+    yield from ((plan.action, reason) for reason in plan.reasons[:_MOST_REASONS])
+    if len(plan.reasons) > _MOST_REASONS:
+        yield plan.action, f"and {len(plan.reasons) - _MOST_REASONS:,} more changes"
+    if plan.kept:
+        yield "keeps", counted(plan.kept, "node")
+    groups = (("loses", plan.lost), ("releases", plan.hosts_removed), ("claims", plan.hosts_added))
+    yield from ((label, some(names)) for label, names in groups if names)
+    yield from _launch_facts(plan)
     if Cost() != plan.cost_before or Cost() != plan.cost_after:
-        before = f"{cost_text(plan.cost_before)} -> " if plan.action != "create" else ""
-        yield f"cost: {before}{cost_text(plan.cost_after)}"
-    yield from (f"note: {note}" for note in plan.notes)
+        yield "cost", _cost_change(plan)
+    if plan.cost_at_worst not in (None, plan.cost_after) and plan.cost_at_worst:
+        yield "cost if failover ends at the dearest offer", cost_text(plan.cost_at_worst)
+    yield from (("policy", line) for line in plan.policy)
+    yield from (("note", note) for note in plan.notes)
 
 
-def warning_lines(plan: Plan) -> Iterator[str]:
-    yield from plan.warnings
-    yield from (f"not checked: {check}" for check in plan.unchecked)
+def _cost_change(plan: Plan) -> str:
+    before, after = cost_text(plan.cost_before), cost_text(plan.cost_after)
+    if plan.action == "update" and not (plan.launches or plan.lost or plan.may_resize) and before == after:
+        return f"{after}, as before"
+    return after if plan.action == "create" else f"{before} -> {after}"
 
 
 def cost_text(cost: Cost) -> str:
@@ -67,19 +72,24 @@ def rejections_text(rejected: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in rejected.items())
 
 
-def _launch_lines(plan: Plan) -> Iterator[str]:
-    if plan.launches:
-        kind = f" x {describe(plan.offers[0].machine)}" if plan.offers else " nodes"
-        yield f"launches: {plan.launches}{kind}"
+def _launch_facts(plan: Plan) -> Iterator[tuple[str, str]]:
+    if plan.launches and plan.offers:
+        yield "launches", f"{plan.launches:,} x {describe(plan.offers[0].machine)}"
+    elif plan.launches:
+        yield "launches", counted(plan.launches, "node")
     if plan.reservation:
-        yield f"reservation: {_reservation_text(plan.reservation)}"
+        yield "reservation", _reservation_text(plan.reservation)
     if plan.placement:
-        yield f"placement: {plan.placement}"
+        yield "placement", plan.placement
     if plan.offers and not plan.reservation:
+        best = f"the best {len(plan.offers)} of " if plan.offer_count > len(plan.offers) else ""
         rejected = f" (rejected: {rejections_text(plan.rejected)})" if plan.rejected else ""
-        yield f"offers: the best {len(plan.offers)} of {plan.offer_count:,}{rejected}"
+        yield "offers", f"{best}{plan.offer_count:,}{rejected}"
         for offer in plan.offers:
-            yield f"  {offer.backend} {offer.zone}  {offer.machine.name}  {offer.market}  {price_text(offer)}"
+            yield (
+                "",
+                f"{offer.backend} {offer.zone}, {offer.machine.name}, {offer.market}, {price_text(offer)}",
+            )
 
 
 def _reservation_text(reservation: Reservation) -> str:

@@ -20,7 +20,7 @@ class StackConfig:
     aws_assume_role: AssumeRole | None = None
     gcp_region: str | None = None
     gcp_project: str | None = None
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     """From policy, and these win over the spec. They are here so that no cloud is opened without them."""
 
 

@@ -1,0 +1,30 @@
+"""How a plan gets from the provider to `pulumi-fleet preview`: as a message under its resource.
+
+That way it passes the engine's own filter for the stack's secret config, and needs no file or port.
+"""
+
+import os
+
+from pydantic import TypeAdapter, ValidationError
+
+from fleet_provider.planning.plan import Plan
+
+ASKING = "PULUMI_FLEET_PLANS_AS_JSON"
+PREFIX = "pulumi-fleet plan 1: "
+
+
+def is_asked_for() -> bool:
+    return bool(os.environ.get(ASKING))
+
+
+def encode(plan: Plan) -> str:
+    # Pulumi reads `<{%…%}>` as a colour.
+    return PREFIX + TypeAdapter(Plan).dump_json(plan).decode().replace("<", "\\u003c")
+
+
+def decode(message: str) -> Plan | None:
+    """None for a plan that the engine's filter has damaged, or that another release wrote."""
+    try:
+        return TypeAdapter(Plan).validate_json(message.partition(PREFIX)[2])
+    except ValidationError:
+        return None

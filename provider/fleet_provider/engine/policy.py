@@ -1,0 +1,168 @@
+"""Holds a fleet to the policy. It runs in the provider, so it holds for programs in every language."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any
+
+from fleet_provider.engine.policy_files import policy_files
+from fleet_provider.engine.request import Request
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.amendments import Amended, PolicyFunction, amend
+from fleet_provider.planning.hiding import hidden
+from fleet_provider.planning.identity import Owner
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.wish import Amendment, Wish
+from fleet_provider.planning.wording import bulleted, some
+from fleet_provider.spec import CloudSpec, Spec, SpecError, dump_spec, has_unknowns, load_spec
+
+if TYPE_CHECKING:
+    from fleet_provider.planning.policy import PolicyFile
+
+GROUP = "pulumi_fleet.policies"
+_NEAR_GROUPS = {"pulumi_fleet.policy", "pulumi-fleet.policies", "pulumi-fleet.policy"}
+_MOST_TAGS = 40
+
+
+@dataclass(frozen=True)
+class Policy:
+    files: "Sequence[PolicyFile]"
+    functions: Sequence[tuple[str, PolicyFunction]]
+
+    @classmethod
+    def find(cls) -> "Policy":
+        policy = cls(policy_files(), list(_installed_functions()))
+        for file in policy.files:
+            if missing := sorted(set(file.rules.required_functions) - dict(policy.functions).keys()):
+                raise FleetError(
+                    f"The policy {file.name} requires the function {some(missing)}, but no package here has "
+                    f"that entry point in the group {GROUP}. Install the package that has it."
+                )
+        return policy
+
+    def governed(self, request: Request) -> Wish[Spec]:
+        """Functions run first and the rules judge the result, so a function can mend but not evade."""
+        wish, sealed = request.wish(), request.context.get("policy")
+        if not (self.files or self.functions or sealed):
+            return wish
+        from fleet_provider.planning import policy
+
+        start = _unsealed(sealed) if sealed else Amended(wish.spec)
+        amended = amend(start, self.functions, wish.owner, in_program=False)
+        spec = amended.spec
+        wish = replace(wish, spec=spec, name=spec.name or wish.owner.default_fleet_name())
+        tags: Mapping[str, str] = {}
+        if isinstance(spec, CloudSpec):
+            added = policy.default_tags(self.files, spec) | dict(amended.added_tags)
+            config = replace(wish.config, limits=policy.limits_of(self.files, spec))
+            wish, tags = replace(wish, added_tags=added, config=config), added | spec.tags
+        refusals = [*amended.refusals, *(text for _, text in self._violations(spec, wish.owner, tags))]
+        if len(tags) > _MOST_TAGS:
+            refusals.append(
+                f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MOST_TAGS}"
+            )
+        _refuse(wish.owner, hidden(tuple(refusals), request.secrets))
+        return replace(wish, amendments=amended.amendments)
+
+    def check_known(self, request: Request) -> tuple[str, ...]:
+        """For a preview with unknown inputs. Returns what the plan must say."""
+        if self.functions or "policy" in request.context:
+            return ("not checked yet: its functions need every input, so `up` runs them and the rules",)
+        if not self.files:
+            return ()
+        from fleet_provider.planning.policy import default_tags
+
+        unknown = {name for name, value in request.fields.items() if has_unknowns(value)}
+        if spec := _known_part(request.fields, unknown):
+            tags = default_tags(self.files, spec) | spec.tags if isinstance(spec, CloudSpec) else {}
+            if unknown & {"aws", "gcp", "backends", "reservation"}:
+                unknown.add("source_ranges")
+            if "reservation" in unknown:
+                unknown.add("nodes")
+            found = self._violations(spec, request.owner, tags)
+            refusals = tuple(text for field, text in found if field not in unknown)
+            _refuse(request.owner, hidden(refusals, request.secrets))
+        return ("checked for the known inputs only; `up` checks the rest",)
+
+    def check_growth(self, record: Record[Spec], old: CloudSpec, wish: Wish[CloudSpec]) -> None:
+        """The nodes that stay were launched under a larger share of the hourly total than new ones get."""
+        if not self.files or (wish.spec.nodes.max or 0) <= (old.nodes.max or len(record.present)):
+            return
+        from fleet_provider.planning.policy import share_of_total
+
+        offers = [node.offer for node in record.present if node.offer]
+        prices = [offer.price for offer in offers if offer.market != "reserved"]
+        refusals = [
+            f"{file.name}: at the price of its present nodes, {wish.spec.nodes.max} nodes may cost more than "
+            f"max_hourly_total ({file.rules.max_hourly_total:g})"
+            for file in self.files
+            if (share := share_of_total(file.rules, wish.spec)) is not None
+            and any(price is None or price > share for price in prices)
+        ]
+        _refuse(wish.owner, refusals)
+
+    def _violations(self, spec: Spec, owner: Owner, tags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        from fleet_provider.planning.policy import violations
+
+        for file in self.files:
+            for field, text in violations(file.rules, spec, owner, tags):
+                yield field, f"{file.name}: {text}"
+
+
+def seal(run: Callable[[], Amended]) -> str:
+    """What the program's own functions made of a spec, as one input. The provider reports any failure.
+
+    It is text because Pulumi drops nulls and turns whole numbers into floats.
+    """
+    try:
+        amended = run()
+    except SpecError:
+        return ""
+    except FleetError as error:
+        return json.dumps({"broken": str(error)})
+    values = {
+        "spec": dump_spec(amended.spec),
+        "amendments": [asdict(one) for one in amended.amendments],
+        "added_tags": amended.added_tags,
+        "refusals": amended.refusals,
+    }
+    return json.dumps(values, sort_keys=True)
+
+
+def _unsealed(text: str) -> Amended:
+    values = json.loads(text)
+    if "broken" in values:
+        raise FleetError(values["broken"])
+    amendments = (Amendment(**one | {"changes": tuple(one["changes"])}) for one in values["amendments"])
+    spec, refusals = load_spec(values["spec"]), tuple(values["refusals"])
+    return Amended(spec, tuple(amendments), values["added_tags"], refusals)
+
+
+def _installed_functions() -> Iterator[tuple[str, PolicyFunction]]:
+    points = entry_points()
+    for group in _NEAR_GROUPS & points.groups:
+        names = some(sorted(points.select(group=group).names))
+        raise FleetError(f"The policy function {names} is in the entry point group {group}. Use {GROUP}.")
+    for point in sorted(points.select(group=GROUP), key=lambda point: (point.name, point.value)):
+        try:
+            yield point.name, point.load()
+        except (Exception, SystemExit) as error:
+            raise FleetError(
+                f"The policy function {point.name} ({point.value}) cannot be loaded: "
+                f"{type(error).__name__}: {error}"
+            ) from None
+
+
+def _known_part(fields: Mapping[str, Any], unknown: set[str]) -> Spec | None:
+    """None where the known fields make no spec without the others."""
+    stand_in = {"ssh_config": {"hosts": "any"}} if "ssh_config" in fields else {"nodes": 1}
+    try:
+        return load_spec(stand_in | {name: value for name, value in fields.items() if name not in unknown})
+    except SpecError:
+        return None
+
+
+def _refuse(owner: Owner, refusals: Sequence[str]) -> None:
+    if refusals:
+        raise FleetError(bulleted(f"Policy refuses {owner.resource}:", refusals))

@@ -1,0 +1,108 @@
+"""Policy functions: what they change in a spec, and what it was before."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.identity import Owner
+from fleet_provider.planning.wish import Amendment, Wish
+from fleet_provider.planning.wording import bulleted
+from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, load_spec
+from fleet_provider.spec.differences import differences
+
+PolicyFunction = Callable[[dict[str, Any], Owner], Mapping[str, Any] | None]
+
+
+class PolicyError(Exception):
+    """A policy function raises this to refuse a fleet. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Amended:
+    spec: Spec
+    amendments: tuple[Amendment, ...] = ()
+    added_tags: Mapping[str, str] = field(default_factory=dict)
+    """Kept out of the spec, where a change of tags would replace the fleet."""
+    refusals: tuple[str, ...] = ()
+
+
+def amend(
+    start: Amended, functions: Sequence[tuple[str, PolicyFunction]], owner: Owner, *, in_program: bool
+) -> Amended:
+    """Each function sees what the earlier ones did. Raises FleetError if one is broken."""
+    spec, tags = start.spec, dict(start.added_tags)
+    amendments, refusals = list(start.amendments), list(start.refusals)
+    for name, function in functions:
+        try:
+            after = _call(name, function, _with_tags(spec, tags), owner)
+        except PolicyError as error:
+            refusals.append(f"{name}: {error}")
+            continue
+        if isinstance(spec, CloudSpec) and isinstance(after, CloudSpec):
+            tags = {key: value for key, value in after.tags.items() if key not in spec.tags}
+            own = {key: value for key, value in after.tags.items() if key in spec.tags}
+            after = after.model_copy(update={"tags": own})
+        if changes := _described(spec, after):
+            old, new = dump_spec(spec), dump_spec(after)
+            before = {key: old.get(key) for key in sorted(old | new) if old.get(key) != new.get(key)}
+            amendments.append(Amendment(name, changes, before, in_program))
+            spec = after
+    return Amended(spec, tuple(amendments), tags, tuple(refusals))
+
+
+def as_written(wish: Wish[Spec]) -> Spec:
+    """Before any policy function."""
+    return _undone(wish.spec, wish.amendments)
+
+
+def as_declared(wish: Wish[Spec]) -> Spec:
+    """As the program has it, its own policy functions included."""
+    return _undone(wish.spec, [one for one in wish.amendments if not one.in_program])
+
+
+def _undone(spec: Spec, amendments: Sequence[Amendment]) -> Spec:
+    if not amendments:
+        return spec
+    values = dump_spec(spec)
+    for amendment in reversed(amendments):
+        values |= amendment.before
+    return load_spec({name: value for name, value in values.items() if value is not None})
+
+
+def _with_tags(spec: Spec, tags: Mapping[str, str]) -> dict[str, Any]:
+    values = dump_spec(spec) | {"env": dict(spec.env)}
+    return values | {"tags": {**tags, **spec.tags}} if isinstance(spec, CloudSpec) else values
+
+
+def _call(name: str, function: PolicyFunction, values: dict[str, Any], owner: Owner) -> Spec:
+    try:
+        result = function(values, owner)
+    except PolicyError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__, limit=100)[-1]
+        place = f" at {PurePath(frame.filename).name}:{frame.lineno}" if frame.filename != __file__ else ""
+        raise FleetError(
+            f"The policy function {name} is broken: {type(error).__name__}{place}: {error}. "
+            "To refuse a fleet, raise pulumi_fleet.PolicyError."
+        ) from None
+    if result is not None and not isinstance(result, Mapping):
+        raise FleetError(
+            f"The policy function {name} returned a {type(result).__name__}. It must return the spec or "
+            "None, or raise pulumi_fleet.PolicyError."
+        )
+    try:
+        return load_spec(values if result is None else result)
+    except SpecError as error:
+        heading = f"The policy function {name} made the spec invalid:"
+        raise FleetError(bulleted(heading, map(str, error.problems))) from None
+
+
+def _described(old: Spec, new: Spec) -> tuple[str, ...]:
+    if type(old) is not type(new):
+        return compare(old, new).reasons
+    found = differences(old, new, frozenset())
+    return tuple(f"`{one.path}`" + (f" ({one.detail})" if one.detail else "") for one in found)

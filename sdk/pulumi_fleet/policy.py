@@ -1,0 +1,53 @@
+"""Policy functions that a program registers. They run here, and the provider is handed the result."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
+
+import pulumi
+from pulumi import Output
+
+from fleet_provider.planning.amendments import Amended, PolicyFunction, amend
+from fleet_provider.spec import load_spec
+
+F = TypeVar("F", bound=PolicyFunction)
+
+# By the stack's root resource, because the Automation API runs many programs in one process.
+_registered: WeakKeyDictionary[pulumi.Resource, list[PolicyFunction]] = WeakKeyDictionary()
+_has_fleets: WeakSet[pulumi.Resource] = WeakSet()
+_outside_any_program: list[PolicyFunction] = []
+
+
+def register_policy(function: F) -> F:
+    """Holds every fleet of this program to `function(spec, owner)`. Call it before the first `Fleet`.
+
+    The function changes the `spec` dictionary, returns another, or raises `PolicyError`.
+    """
+    if not callable(function):
+        raise pulumi.RunError("register_policy takes a function of a spec and its owner.")
+    root = pulumi.runtime.get_root_resource()
+    if root in _has_fleets:
+        raise pulumi.RunError("Call register_policy before the first Fleet, which would otherwise escape it.")
+    (_registered.setdefault(root, []) if root else _outside_any_program).append(function)
+    return function
+
+
+def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[str] | None:
+    """None where the program has no policy. It is secret, as it holds the whole spec."""
+    functions = list(_outside_any_program)
+    if root := pulumi.runtime.get_root_resource():
+        _has_fleets.add(root)
+        functions += _registered.get(root, [])
+    if not functions:
+        return None
+    from fleet_provider.engine.policy import seal
+    from fleet_provider.engine.request import Request
+
+    named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]
+
+    def judge(inputs: Mapping[str, Any]) -> str:
+        request = Request.of(inputs)
+        return seal(lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True))
+
+    owner = {name: context[name] for name in ("urn", "organization")}
+    return Output.secret(Output.from_input({**fields, "context": owner}).apply(judge))
