@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fleet_provider.cli import history, init, jobs, power, sandbox, specs
+from fleet_provider.cli import clouds, history, init, jobs, power, sandbox, specs
 from fleet_provider.cli.console import fail
 from fleet_provider.errors import FleetError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 for group in (
     init,
     specs,
+    clouds,
     jobs,
     power,
     history,
