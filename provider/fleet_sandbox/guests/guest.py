@@ -69,7 +69,7 @@ class Guest(Devices):
 
     @property
     def command_log(self) -> list[str]:
-        """Every use of sudo, systemctl, shutdown, poweroff and reboot."""
+        """Every use of sudo, systemctl, shutdown, poweroff, reboot, apt-get and mount."""
         log = self.directory / "commands.log"
         return log.read_text(errors="replace").splitlines() if log.exists() else []
 
