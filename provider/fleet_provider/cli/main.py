@@ -4,11 +4,13 @@ import sys
 
 import typer
 
-from fleet_provider.cli import clouds, history, init, jobs, power, sandbox, specs
+from fleet_provider.cli import clouds, history, init, jobs, power, preview, sandbox, specs
 from fleet_provider.cli.console import fail
+from fleet_provider.cli.usage import UsageFailsWithOne
 from fleet_provider.errors import FleetError
 
 app = typer.Typer(
+    cls=UsageFailsWithOne,
     help="GPU fleets as code.",
     no_args_is_help=True,
     add_completion=False,
@@ -18,6 +20,7 @@ for group in (
     init,
     specs,
     clouds,
+    preview,
     jobs,
     power,
     history,
