@@ -8,11 +8,13 @@ from fleet_provider.planning.cost import Cost
 
 BEST_OFFERS = 3
 
+Action = Literal["create", "update", "replace", "delete"]
+
 
 @dataclass(frozen=True)
 class Plan:
     fleet: str
-    action: Literal["create", "update", "replace", "delete"]
+    action: Action
     reasons: tuple[str, ...] = ()
     hosts_added: tuple[str, ...] = ()
     hosts_removed: tuple[str, ...] = ()
