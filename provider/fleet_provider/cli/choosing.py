@@ -1,9 +1,10 @@
 """Which fleets and nodes a command is about, and with whose login."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleet_provider.cli.console import warn
+from fleet_provider.cli.console import progress, warn
 from fleet_provider.cli.shared_file import load_fleets
 from fleet_provider.engine import stacks
 from fleet_provider.engine.stacks import SavedFleet
@@ -25,17 +26,20 @@ class Source:
 
     def fleets(self, name: str | None = None) -> list[SavedFleet]:
         """`name` is a fleet's name, or its resource's, perhaps after `STACK/`."""
+        return self.read(name)[0]
+
+    def read(self, name: str | None = None) -> tuple[list[SavedFleet], dict[str, str]]:
+        """The fleets, and why each stack or fleet that is left out could not be read."""
         check_login(self.user, self.identity_file)
-        fleets = [
-            replace(fleet, record=with_login(fleet.record, self.user, self.identity_file))
-            for fleet in self._load()
-        ]
-        if name is None:
-            return fleets
-        if found := [fleet for fleet in fleets if name in _names(fleet)]:
-            return found
-        known = some(fleet.record.wish.name for fleet in fleets) or "none"
-        raise FleetError(f"There is no fleet named {name}. The fleets here: {known}.")
+        fleets, unread = self._load()
+        for part, cause in unread.items():
+            warn(f"{part} is left out. {cause}")
+        found = [fleet for fleet in fleets if name is None or name in _names(fleet)]
+        if name is not None and not found:
+            known = some(fleet.record.wish.name for fleet in fleets) or "none"
+            raise FleetError(f"There is no fleet named {name}. The fleets here: {known}.")
+        own = [replace(one, record=with_login(one.record, self.user, self.identity_file)) for one in found]
+        return own, unread
 
     def fleet(self, name: str) -> SavedFleet:
         first, *others = found = self.fleets(name)
@@ -44,17 +48,25 @@ class Source:
             raise FleetError(f"Several fleets are named {name}. Give one of: {choices}.")
         return first
 
-    def _load(self) -> list[SavedFleet]:
+    def nodes(self, target: str) -> tuple[Record[Spec], list[Node]]:
+        """For `FLEET[:NUM]`, at the addresses that the cloud gives now. There is at least one."""
+        from fleet_provider.lifecycle.watching import locate
+
+        name, num = split_target(target)
+        with progress("finding the nodes") as reporter:
+            record = asyncio.run(locate(self.fleet(name).record, reporter))
+        if num is None and not record.present:
+            raise FleetError(f"{record.wish.name} has no nodes at present.")
+        return record, list(record.present) if num is None else [node_in(record, num)]
+
+    def _load(self) -> tuple[list[SavedFleet], dict[str, str]]:
         if sum(map(bool, (self.stack, self.all_stacks, self.from_file))) > 1:
             raise FleetError("Give only one of --stack, --all-stacks and --from.")
         if self.from_file:
-            return load_fleets(self.from_file)
-        if not self.all_stacks:
-            return stacks.fleets_in(self.stack)
-        fleets, unread = stacks.fleets_of(stacks.stack_names())
-        for stack, cause in unread.items():
-            warn(f"The stack {stack} is left out. {cause}")
-        return fleets
+            return load_fleets(self.from_file), {}
+        if self.all_stacks:
+            return stacks.fleets_of(stacks.stack_names())
+        return stacks.readable_fleets(self.stack)
 
 
 def split_target(target: str) -> tuple[str, int | None]:
@@ -73,6 +85,15 @@ def node_in(record: Record[Spec], num: int) -> Node:
             return node
     known = some(str(node.num) for node in record.nodes) or "none"
     raise FleetError(f"{record.wish.name} has no node {num}. Its nodes: {known}.")
+
+
+def absence(node: Node) -> str | None:
+    """Why it is no use to try a login."""
+    if node.status == "stopped":
+        return "It is stopped. `pulumi-fleet start` starts it."
+    if node.status == "missing":
+        return f"It is missing: {node.reason}."
+    return None if node.hostname else "It has no address yet."
 
 
 def _names(fleet: SavedFleet) -> list[str]:

@@ -1,7 +1,9 @@
 """How commands print. Results go to stdout, and all else to stderr. Text is never read as markup."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -32,19 +34,26 @@ def print_table(
     for heading in headings:
         table.add_column(heading, overflow="fold", justify="right" if heading in right else "left")
     for row in rows:
-        table.add_row(*(Text(_harmless("-" if cell is None else str(cell))) for cell in row))
+        table.add_row(*(Text(harmless("-" if cell is None else str(cell))) for cell in row))
     console = Console()
     with console.capture() as captured:
         console.print(table)
     typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def say(text: str) -> None:
+    """Prose among the results, broken between words to fit a terminal."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
+    typer.echo("\n".join(wrapper.fill(line) for line in harmless(text).split("\n")))
+
+
 def warn(text: str) -> None:
-    typer.echo(f"warning: {_harmless(text)}", err=True)
+    typer.echo(f"warning: {harmless(text)}", err=True)
 
 
 def fail(text: str) -> None:
-    typer.echo(f"error: {_harmless(text)}", err=True)
+    typer.echo(f"error: {harmless(text)}", err=True)
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -79,12 +88,12 @@ class _Progress:
         if self._spinner:
             from rich.text import Text
 
-            self._spinner.update(Text(_harmless(text)))
+            self._spinner.update(Text(harmless(text)))
 
     def warn(self, text: str) -> None:
         warn(text)
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """Hosts and tags supply some of what we print, and must not steer the terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)

@@ -1,6 +1,7 @@
 """Reads fleets from Pulumi's state, through the `pulumi` command."""
 
 import json
+import os
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,26 +24,39 @@ class SavedFleet:
 
 
 def fleets_in(stack: str | None) -> list[SavedFleet]:
-    """None is the current stack."""
-    records = [
-        load_record(_revealed(one["outputs"].get("record"))) for one in fleet_resources(stack, secrets=True)
-    ]
-    return [SavedFleet(stack or record.wish.owner.stack, record) for record in records]
+    """None is the current stack. It gives all of the fleets, or raises."""
+    fleets, damaged = readable_fleets(stack)
+    for cause in damaged.values():
+        raise FleetError(cause)
+    return fleets
+
+
+def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
+    """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
+    fleets, damaged = [], {}
+    for one in fleet_resources(stack, secrets=True):
+        head, _, _, resource = one["urn"].split("::", 3)
+        name = stack or head.removeprefix("urn:pulumi:")
+        try:
+            fleets.append(SavedFleet(name, load_record(_revealed(one["outputs"].get("record")))))
+        except FleetError as error:
+            damaged[f"{name}/{resource}"] = str(error)
+    return fleets, damaged
 
 
 def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
-    """The fleets, and why each stack that could not be read could not."""
+    """The fleets, and why each stack or fleet that could not be read could not."""
 
-    def attempt(stack: str) -> list[SavedFleet] | FleetError:
+    def attempt(stack: str) -> tuple[list[SavedFleet], dict[str, str]]:
         try:
-            return fleets_in(stack)
+            return readable_fleets(stack)
         except FleetError as error:
-            return error
+            return [], {stack: str(error)}
 
     with ThreadPoolExecutor(4) as pool:
-        found = dict(zip(stacks, pool.map(attempt, stacks), strict=True))
-    fleets = [fleet for listed in found.values() if isinstance(listed, list) for fleet in listed]
-    return fleets, {stack: str(error) for stack, error in found.items() if isinstance(error, FleetError)}
+        found = list(pool.map(attempt, stacks))
+    unread = {name: cause for _, causes in found for name, cause in causes.items()}
+    return [fleet for fleets, _ in found for fleet in fleets], unread
 
 
 def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
@@ -59,9 +73,10 @@ def stack_names(*, every_project: bool = False) -> list[str]:
 def run_pulumi(*arguments: str) -> Any:
     """For a command that prints JSON."""
     command = ["pulumi", "--non-interactive", *arguments]
+    quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE, env=quiet
         )
     except FileNotFoundError:
         raise FleetError(

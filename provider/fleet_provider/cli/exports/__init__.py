@@ -1,0 +1,1 @@
+"""A fleet in the formats of other tools."""

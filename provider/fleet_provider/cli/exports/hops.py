@@ -1,0 +1,113 @@
+"""Each login spelled out, so that another tool needs neither the state nor our SSH config."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.keys import key_line
+from fleet_provider.hosts.routes import Route, find_route
+from fleet_provider.hosts.ssh_config import SshConfig
+from fleet_provider.hosts.trust import Trust
+from fleet_provider.lifecycle.access import endpoints
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import Spec
+
+
+@dataclass(frozen=True)
+class Hop:
+    alias: str
+    hostname: str
+    port: int
+    user: str
+    identity_files: tuple[str, ...]
+    certificate_files: tuple[str, ...]
+    known_hosts: tuple[str, ...]
+    """Lines that vouch for it under its alias."""
+    jump: "Hop | None"
+    proxy_command: str | None
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A fleet's running nodes."""
+
+    record: Record[Spec]
+    logins: tuple[tuple[Node, Hop], ...]
+    hops: tuple[Hop, ...]
+    """The nodes and their jump hosts."""
+
+
+class KeyFiles:
+    """Names a file beside `output` for each private key that only the state has. Without it, names none."""
+
+    def __init__(self, output: Path | None) -> None:
+        self._output = output
+        self.paths: dict[str, Path] = {}
+        """By the key's text."""
+        self.withheld = False
+
+    def path_of(self, key: str) -> str | None:
+        if self._output is None:
+            self.withheld = True
+            return None
+        suffix = f".key{len(self.paths) + 1}" if self.paths else ".key"
+        return str(self.paths.setdefault(key, Path(f"{self._output.absolute()}{suffix}")))
+
+
+def hand_over(record: Record[Spec], keys: KeyFiles) -> Handover:
+    config, trust, logins = SshConfig(), Trust(record.pins), endpoints(record)
+    nodes = [node for node in record.nodes if node.is_running and node.num in logins]
+    routes = {node.num: find_route(config, logins[node.num]) for node in nodes}
+    aliases = {routes[node.num]: record.name_of(node) for node in nodes}
+    hops: dict[Route, Hop] = {}
+
+    def hop_of(route: Route, alias: str | None = None) -> Hop:
+        if alias is None and route in hops:
+            return hops[route]
+        jump = hop_of(route.jump) if route.jump else None
+        alias = alias or aliases.setdefault(route, f"{record.wish.name}-jump{len(aliases) - len(nodes) + 1}")
+        hops[route] = Hop(
+            alias,
+            route.hostname,
+            route.port,
+            route.user,
+            _identity_files(route, keys),
+            tuple(map(_checked, route.certificate_files)),
+            _known_hosts(trust, route, alias),
+            jump,
+            route.proxy_command,
+        )
+        return hops[route]
+
+    found = tuple((node, hop_of(routes[node.num], record.name_of(node))) for node in nodes)
+    return Handover(record, found, tuple(dict.fromkeys([*hops.values(), *(hop for _, hop in found)])))
+
+
+def _identity_files(route: Route, keys: KeyFiles) -> tuple[str, ...]:
+    """In the order of our own logins."""
+    given = route.endpoint
+    own = keys.path_of(given.private_key) if given.private_key else given.identity_file
+    others = [os.environ.get("PULUMI_FLEET_IDENTITY_FILE"), *route.identity_files]
+    paths = [own, *(path for path in others if path and Path(path).expanduser().exists())]
+    return tuple(dict.fromkeys(_checked(path) for path in paths if path))
+
+
+def _checked(path: str) -> str:
+    """OpenSSH would expand `${NAME}`, and has no way to escape it."""
+    try:
+        whole = str(Path(path).expanduser().absolute())
+    except RuntimeError:
+        whole = path
+    if not whole.isprintable() or "${" in whole:
+        raise FleetError(f"The path {whole!r} cannot be written into an SSH config. Use another.")
+    return whole
+
+
+def _known_hosts(trust: Trust, route: Route, alias: str) -> tuple[str, ...]:
+    expected = trust.expect(route)
+    if expected.source is None and not expected.keys:
+        return ()
+    marked = {"": expected.keys, "@cert-authority ": expected.authorities, "@revoked ": expected.revoked}
+    return tuple(f"{mark}{alias} {key_line(key)}" for mark, keys in marked.items() for key in keys)

@@ -1,0 +1,142 @@
+"""Lists of hosts for Ansible, MPI, dstack and SkyPilot."""
+
+import shlex
+from collections.abc import Sequence
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fleet_provider.cli.console import warn
+from fleet_provider.cli.exports.hops import Handover, Hop
+from fleet_provider.cli.exports.openssh import arguments
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.wording import some
+
+_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+
+
+class _AnsibleDumper(yaml.SafeDumper):
+    """Ansible would run text with braces as a template."""
+
+    def represent_text(self, text: str) -> yaml.Node:
+        return self.represent_scalar("!unsafe", text) if "{" in text else self.represent_str(text)
+
+
+_AnsibleDumper.add_representer(str, _AnsibleDumper.represent_text)
+
+
+def ansible(fleets: Sequence[Handover]) -> str:
+    groups = {
+        _group(fleet.record.wish.name): {
+            "hosts": {
+                hop.alias: {
+                    "ansible_host": hop.hostname,
+                    "ansible_port": hop.port,
+                    "ansible_user": hop.user,
+                    "ansible_ssh_common_args": shlex.join(arguments(hop)),
+                    "node_num": node.num,
+                    "internal_ip": node.internal_ip,
+                    "gpu_name": node.gpu_name,
+                    "gpu_count": node.gpu_count,
+                }
+                for node, hop in fleet.logins
+            }
+        }
+        for fleet in fleets
+    }
+    return _yaml({"all": {"children": groups}}, _AnsibleDumper)
+
+
+def _group(name: str) -> str:
+    """Ansible takes no dash in a group's name, and has two groups of its own."""
+    return f"{name}_" if name in ("all", "ungrouped") else name.replace("-", "_")
+
+
+def hostfile(fleets: Sequence[Handover]) -> str:
+    (fleet,) = fleets
+    return "".join(
+        f"{node.internal_ip or hop.hostname} slots={node.gpu_count or node.cpus or 1}\n"
+        for node, hop in fleet.logins
+    )
+
+
+def dstack(fleets: Sequence[Handover]) -> str:
+    (fleet,) = fleets
+    wish = fleet.record.wish
+    # dstack takes internal addresses for all hosts or none, and counts fewer ranges as private than we do.
+    has_addresses = all(_is_private(node.internal_ip) for node, _ in fleet.logins)
+    hosts = [
+        _dstack_login(hop)
+        | ({"proxy_jump": _dstack_jump(hop, hop.jump)} if hop.jump else {})
+        | ({"internal_ip": node.internal_ip} if has_addresses else {})
+        | {"blocks": node.blocks}
+        for node, hop in fleet.logins
+    ]
+    _warn_of_keyless("dstack", [hop for _, hop in fleet.logins])
+    return _yaml(
+        {"type": "fleet", "name": wish.name, "placement": wish.spec.placement, "ssh_config": {"hosts": hosts}}
+    )
+
+
+def _dstack_login(hop: Hop) -> dict[str, Any]:
+    if hop.proxy_command:
+        raise FleetError(f"{hop.alias} is reached by a ProxyCommand, which a dstack fleet cannot have.")
+    return {"hostname": hop.hostname, "port": hop.port, "user": hop.user, **_identity(hop)}
+
+
+def _dstack_jump(hop: Hop, jump: Hop) -> dict[str, Any]:
+    if jump.jump:
+        raise FleetError(f"{hop.alias} is behind several jump hosts, and a dstack fleet can have only one.")
+    if not _identity(jump):
+        raise FleetError(
+            f"dstack needs a key file for the jump host {jump.hostname}. Give --identity-file, or "
+            "--with-private-key and --output."
+        )
+    return _dstack_login(jump)
+
+
+def _is_private(address: str | None) -> bool:
+    try:
+        return ip_address(address or "").is_private
+    except ValueError:
+        return False
+
+
+def skypilot(fleets: Sequence[Handover]) -> str:
+    """A node pool has no field for a port or a jump host. It finds those in the SSH config, by alias."""
+    hops = [hop for fleet in fleets for _, hop in fleet.logins]
+    aliased = {hop: hop.alias for hop in hops if hop.port != 22 or hop.jump or hop.proxy_command}
+    if aliased:
+        warn(
+            f"SkyPilot can reach {some(aliased.values(), most=3)} only through your SSH config. Export "
+            "--format ssh-config too, and Include that file at the top of ~/.ssh/config."
+        )
+    _warn_of_keyless("SkyPilot", [hop for hop in hops if hop not in aliased])
+    pools = {
+        fleet.record.wish.name: {
+            "hosts": [
+                aliased.get(hop) or {"ip": hop.hostname, "user": hop.user, **_identity(hop)}
+                for _, hop in fleet.logins
+            ]
+        }
+        for fleet in fleets
+    }
+    return _yaml(pools)
+
+
+def _identity(hop: Hop) -> dict[str, str]:
+    """These tools take one key file, and do not look for the default ones."""
+    defaults = (str(path) for name in _DEFAULT_KEYS if (path := Path(name).expanduser()).exists())
+    found = next(iter(hop.identity_files or defaults), None)
+    return {"identity_file": found} if found else {}
+
+
+def _warn_of_keyless(tool: str, hops: Sequence[Hop]) -> None:
+    if keyless := [hop.alias for hop in hops if not _identity(hop)]:
+        warn(f"{tool} needs a key file for {some(keyless, most=3)}. Give one with --identity-file.")
+
+
+def _yaml(value: object, dumper: type[yaml.SafeDumper] = yaml.SafeDumper) -> str:
+    return yaml.dump(value, Dumper=dumper, sort_keys=False, width=1_000_000)

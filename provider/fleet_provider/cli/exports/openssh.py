@@ -1,0 +1,54 @@
+"""Logins as OpenSSH's options."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from fleet_provider.cli.exports.hops import Handover, Hop
+
+
+def ssh_config(fleets: Sequence[Handover]) -> str:
+    return "\n".join(_block(hop) for fleet in fleets for hop in fleet.hops)
+
+
+def _block(hop: Hop) -> str:
+    options = [("HostName", _escaped(hop.hostname)), ("Port", str(hop.port)), ("User", _quoted(hop.user))]
+    options += _options(hop)
+    if hop.jump:
+        options.append(("ProxyJump", hop.jump.alias))
+    elif not hop.proxy_command:
+        options.append(("ProxyJump", "none"))
+    return f"Host {hop.alias}\n" + "".join(f"    {name} {value}\n" for name, value in options)
+
+
+def arguments(hop: Hop) -> list[str]:
+    """For an `ssh` that is given the address, port and user, and no config to find a jump host in."""
+    options = list(_options(hop))
+    if jump := hop.jump:
+        command = ["ssh", *arguments(jump), "-p", str(jump.port), "-l", jump.user]
+        command += ["-W", f"[{hop.hostname}]:{hop.port}", jump.hostname]
+        options.append(("ProxyCommand", _escaped(shlex.join(command))))
+    return [word for name, value in options for word in ("-o", f"{name}={value}")]
+
+
+def _options(hop: Hop) -> Iterator[tuple[str, str]]:
+    yield from (("IdentityFile", _quoted(_escaped(path))) for path in hop.identity_files)
+    yield from (("CertificateFile", _quoted(_escaped(path))) for path in hop.certificate_files)
+    if hop.known_hosts:
+        # A command carries the pinned keys, so that the export is one file.
+        lines = " ".join(f'"{line}"' for line in hop.known_hosts)
+        yield "KnownHostsCommand", f'/usr/bin/printf "%%s\\n" {lines}'
+        yield "HostKeyAlias", hop.alias
+        yield "UserKnownHostsFile", "/dev/null"
+        yield "StrictHostKeyChecking", "yes"
+    if hop.proxy_command:
+        yield "ProxyCommand", _escaped(hop.proxy_command)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _quoted(text: str) -> str:
+    if not any(letter in text for letter in " \"'\\#="):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,63 @@
+"""Tries the paths between a cluster's nodes, at their internal addresses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.access import endpoints, open_ssh
+from fleet_provider.lifecycle.observation import Observation
+from fleet_provider.lifecycle.waiting import each
+from fleet_provider.spec import Spec
+
+# Each node is then tried by fewer at once than its sshd lets wait for a login.
+_MOST_PEERS = 8
+
+
+@dataclass(frozen=True)
+class NetworkCheck:
+    possible: int
+    """The paths between all running nodes, counting each direction."""
+    tried: int
+    faults: dict[tuple[int, int], str]
+    """By the numbers of the origin and the destination."""
+    ssh_port_only: int = 0
+    """Paths that work, but on which no high port could be tried."""
+
+
+def pairs(nums: Sequence[int]) -> list[tuple[int, int]]:
+    """Every path of a small cluster. In a large one, each node tries a few, spread evenly."""
+    others = len(nums) - 1
+    peers = min(others, _MOST_PEERS)
+    steps = [1 + turn * others // peers for turn in range(peers)]
+    return sorted((num, nums[(place + step) % len(nums)]) for place, num in enumerate(nums) for step in steps)
+
+
+async def check_network(seen: Observation[Spec]) -> NetworkCheck:
+    """Nodes that did not answer are left out, so that no time limit is paid twice."""
+    record = seen.record
+    logins = endpoints(record)
+    nodes = {node.num: node for node in record.present if node.num in seen.surveys}
+    async with open_ssh(record.wish.spec, record.pins) as ssh:
+        from fleet_provider.hosts.paths import Door, find_door, try_path
+
+        async def door_of(num: int) -> Door:
+            if not (ip := nodes[num].internal_ip):
+                raise FleetError(f"node {num} has no internal address")
+            return await find_door(ssh.connections, logins[num], ip)
+
+        doors, closed = await each(nodes, door_of)
+
+        async def walk(pair: tuple[int, int]) -> bool:
+            origin, destination = pair
+            if destination in closed:
+                raise closed[destination]
+            return await try_path(ssh.connections, logins[origin], doors[destination])
+
+        working, failed = await each(pairs(list(nodes)), walk)
+    running = sum(node.is_running for node in record.nodes)
+    return NetworkCheck(
+        possible=running * (running - 1),
+        tried=len(working) + len(failed),
+        faults={pair: str(error) for pair, error in failed.items()},
+        ssh_port_only=sum(not whole for whole in working.values()),
+    )
