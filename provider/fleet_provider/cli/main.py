@@ -4,7 +4,22 @@ import sys
 
 import typer
 
-from fleet_provider.cli import clouds, history, init, jobs, power, preview, sandbox, specs
+from fleet_provider.cli import (
+    clouds,
+    endpoints,
+    export,
+    history,
+    init,
+    jobs,
+    plugin,
+    power,
+    preview,
+    recovery,
+    remote,
+    sandbox,
+    specs,
+    status,
+)
 from fleet_provider.cli.console import fail
 from fleet_provider.cli.usage import UsageFailsWithOne
 from fleet_provider.errors import FleetError
@@ -21,9 +36,15 @@ for group in (
     specs,
     clouds,
     preview,
+    status,
+    remote,
+    endpoints,
+    export,
     jobs,
     power,
     history,
+    recovery,
+    plugin,
     sandbox,
 ):
     group.register(app)
