@@ -1,11 +1,18 @@
+import os
+
 import pytest
 
+from fleet_provider.cli.plugin import install_plugin
 from tests.support.stack import Stack
 
+# `make test` runs these for the plugin too. `make test-plugin` runs every story for it.
+CENTRAL = {"test_ssh_fleet", "test_upstream"}
 
-@pytest.fixture(params=["dynamic"])
-def resource_kind(request):
-    return request.param
+
+def pytest_generate_tests(metafunc):
+    if "resource_kind" in metafunc.fixturenames:
+        usual = "dynamic,native" if metafunc.definition.path.stem in CENTRAL else "dynamic"
+        metafunc.parametrize("resource_kind", os.environ.get("STORY_KINDS", usual).split(","))
 
 
 @pytest.fixture
@@ -13,6 +20,8 @@ def new_stack(sandbox, tmp_path, resource_kind):
     """Makes empty stacks on the sandbox's backend, each with a folder of its own."""
 
     def make(name="dev", project="tests"):
+        if resource_kind == "native":
+            install_plugin()
         return Stack(tmp_path / f"{project}-{name}", name, project, kind=resource_kind)
 
     return make

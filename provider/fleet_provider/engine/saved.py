@@ -8,9 +8,11 @@ from fleet_provider.lifecycle.state import STATE_FORMAT, check_format, dump_reco
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import Spec
 
+SECRET_OUTPUTS = ("private_key", "record")
+
 
 def outputs_of(record: Record[Spec]) -> dict[str, Any]:
-    """`private_key` and `record` must be marked secret."""
+    """`SECRET_OUTPUTS` must be marked secret."""
     secret = {"private_key": generated_key(record), "record": dump_record(record)}
     return {**public_outputs(record), **secret, "format": STATE_FORMAT}
 

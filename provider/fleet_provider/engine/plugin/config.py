@@ -1,0 +1,77 @@
+"""One provider's configuration, and the context that a program in another language does not send."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, field_validator
+
+from fleet_provider.engine.plugin.wire import Values, as_sent, revealed, secret
+from fleet_provider.engine.request import CONTEXT, Request
+from fleet_provider.errors import FleetError
+from fleet_provider.spec import AssumeRole, has_unknowns
+from fleet_provider.spec.base import Model
+from fleet_provider.spec.errors import dotted, suggestion
+
+_ENGINES_OWN = ("version", "pluginDownloadURL", "pluginChecksums")
+_AWS_CREDENTIALS = ("aws_profile", "aws_assume_role")
+
+
+class ProviderConfig(Model):
+    """Defaults for the fleets and functions that use this provider. A fleet's own fields win."""
+
+    aws_region: str | None = Field(None, description="The AWS region of a fleet that names none.")
+    aws_profile: str | None = Field(None, description="A profile from the AWS config.")
+    aws_assume_role: AssumeRole | None = Field(None, description="A role to assume: its ARN, or a mapping.")
+    gcp_region: str | None = Field(None, description="The GCP region of a fleet that names none.")
+    gcp_project: str | None = Field(None, description="The GCP project.")
+    organization: str | None = Field(
+        None, description="The Pulumi organisation in each fleet's owner. A Python program knows it already."
+    )
+
+    @field_validator("aws_assume_role", mode="before")
+    @classmethod
+    def _from_json(cls, value: object) -> object:
+        """Stack config, and some languages' SDKs, send a mapping as JSON."""
+        return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+
+    @classmethod
+    def of(cls, values: Values) -> Self:
+        given = {
+            name: value
+            for name, value in revealed(values).items()
+            if name not in _ENGINES_OWN and not name.startswith("__") and not has_unknowns(value)
+        }
+        if strange := sorted(given.keys() - cls.model_fields.keys()):
+            hint = suggestion(strange[0], list(cls.model_fields))
+            raise FleetError(f"`{strange[0]}` is not a setting of the fleet provider; {hint}")
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault["msg"].removeprefix("Value error, ")
+            raise FleetError(f"The fleet provider's `{dotted(fault['loc'])}` is invalid: {cause}") from None
+
+    def request(self, inputs: Values, urn: str = "") -> Request:
+        context = revealed(inputs.get(CONTEXT) or {})
+        context.setdefault("env", _inherited(revealed(inputs.get("env"))))
+        settings = self.model_dump(exclude_none=True)
+        if organization := settings.pop("organization", None):
+            context["organization"] = organization
+        stack = context.get("config") or {}
+        if any(name in settings for name in _AWS_CREDENTIALS):
+            # The stack's role on top of this provider's profile could lead to a third account.
+            stack = {name: value for name, value in stack.items() if name not in _AWS_CREDENTIALS}
+        return Request.of({**as_sent(inputs), CONTEXT: context | {"config": stack | settings}}, urn)
+
+
+def with_secret_role(values: Values) -> Values:
+    role = values.get("aws_assume_role")
+    return values | {"aws_assume_role": secret(role)} if "external_id" in str(revealed(role)) else values
+
+
+def _inherited(env: Any) -> dict[str, str]:
+    names = env if isinstance(env, Mapping | list) else [env]
+    bare = [name for name in names if not isinstance(env, Mapping) or env[name] is None]
+    return {name: os.environ[name] for name in bare if isinstance(name, str) and name in os.environ}

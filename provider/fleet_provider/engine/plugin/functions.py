@@ -1,0 +1,100 @@
+"""The provider's functions. None of them changes or reserves anything."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from fleet_provider.engine.plugin.config import ProviderConfig
+from fleet_provider.engine.plugin.importing import NO_URN, fields_of
+from fleet_provider.engine.plugin.wire import Values, revealed
+from fleet_provider.engine.request import CONTEXT
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import finding, fleet
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.shopping import Choices, shop
+from fleet_provider.lifecycle.jobs.looking import look
+from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
+from fleet_provider.lifecycle.outputs import instance, public_outputs
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.state import load_record
+from fleet_provider.lifecycle.waiting import every
+from fleet_provider.planning.record import Record
+from fleet_provider.planning.selection import Demand, choose
+from fleet_provider.planning.wish import wants_cloud
+from fleet_provider.spec import Spec
+from fleet_provider.spec.errors import suggestion
+
+_WHERE = ("reservation", "regions", "aws", "gcp")
+_WHAT = ("resources", "backends", "availability_zones", "instance_types", "spot_policy", "max_price")
+ARGUMENTS = {
+    "get_offers": (*_WHAT, "placement", "blocks", "prices", *_WHERE),
+    "get_reservation": _WHERE,
+    "get_fleet": ("fleet",),
+    "select_fleet": ("fleets", "nodes", "gpu"),
+}
+REQUIRED = {"get_reservation": ["reservation"], "get_fleet": ["fleet"], "select_fleet": ["fleets"]}
+
+
+@dataclass(frozen=True)
+class Call:
+    config: ProviderConfig
+    arguments: Values
+    reporter: Reporter
+
+    async def run(self, name: str) -> Values:
+        _check_names(name, [key for key, value in self.arguments.items() if value is not None])
+        result: Values = await getattr(self, name)()
+        return result
+
+    async def get_offers(self) -> Values:
+        choices = await self._shop()
+        return {
+            "offers": list(map(offer_entry, choices.shortlist.offers)),
+            "rejected": choices.shortlist.reasons,
+        }
+
+    async def get_reservation(self) -> Values:
+        return {"reservations": list(map(reservation_entry, (await self._shop()).reserved))}
+
+    async def get_fleet(self) -> Values:
+        record = await self._record(revealed(self.arguments["fleet"]))
+        return public_outputs((await fleet.observe(record, self.reporter)).record)
+
+    async def select_fleet(self) -> Values:
+        given = revealed(self.arguments)
+        nodes = given.get("nodes", 1)
+        demand = Demand.parse(
+            int(nodes) if isinstance(nodes, float) and nodes.is_integer() else nodes, given.get("gpu")
+        )
+        references = given["fleets"] if isinstance(given["fleets"], list) else [given["fleets"]]
+        found = await every(range(len(references)), lambda at: self._record(references[at]))
+        records = list({record.id: record for record in found.values()}.values())
+        choice = choose(await look(records, self.reporter), demand)
+        seated = [instance(choice.record, seat.node) for seat in choice.seats]
+        return {"fleet": choice.record.wish.name, "nodes": seated}
+
+    async def _shop(self) -> Choices:
+        wish = self.config.request(self.arguments | {"nodes": 1}, NO_URN).wish()
+        assert wants_cloud(wish)
+        choices = await shop(Clouds(wish.spec, wish.config), wish.spec)
+        for warning in choices.warnings:
+            self.reporter.warn(warning)
+        return choices
+
+    async def _record(self, reference: object) -> Record[Spec]:
+        if not isinstance(reference, str):
+            raise FleetError("Give each fleet as its `record` output, or as an import id.")
+        if reference.startswith("{"):
+            return load_record(reference)
+        context = {CONTEXT: self.arguments.get(CONTEXT)}
+        fields = await fields_of(reference, self.config.request(context))
+        return (await finding.find(self.config.request(fields | context, NO_URN).wish())).record
+
+
+def _check_names(function: str, given: Collection[str]) -> None:
+    known = ARGUMENTS[function]
+    for name in given:
+        if name not in (*known, CONTEXT):
+            raise FleetError(f"`{name}` is not an argument of {function}; {suggestion(name, known)}")
+    for name in REQUIRED.get(function, ()):
+        if name not in given:
+            raise FleetError(f"{function} needs `{name}`.")

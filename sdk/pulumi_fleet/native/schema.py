@@ -1,0 +1,179 @@
+"""The package schema, from which Pulumi generates SDKs. It is built from the models and the output types."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from importlib.metadata import metadata
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from fleet_provider.engine.plugin import PACKAGE, RESOURCE_TYPE, function_token, plugin_version
+from fleet_provider.engine.plugin.config import ProviderConfig
+from fleet_provider.engine.saved import SECRET_OUTPUTS
+from fleet_provider.spec import AssumeRole, CloudSpec, Gpu, SshSpec
+from fleet_provider.spec.base import Model
+from fleet_provider.spec.fields import input_fields, model_within
+from fleet_provider.spec.schema import fleet_file_schema
+from pulumi_fleet import fleet as dynamic
+from pulumi_fleet.native import functions, hints
+from pulumi_fleet.native.resources import PluginOutputs
+
+Json = dict[str, Any]
+
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_STRING = {"type": "string"}
+_REFERENCE = "A fleet's `record` output, or an import id."
+
+
+def package_schema() -> Json:
+    from fleet_provider.engine.plugin.functions import ARGUMENTS, REQUIRED
+
+    types, file = _Types(), fleet_file_schema()
+    inputs = types.inputs(SshSpec, file) | types.inputs(CloudSpec, file)
+    settings = {
+        name: (types.model(AssumeRole) if model_within(field.annotation) else _STRING)
+        | {"description": field.description}
+        for name, field in ProviderConfig.model_fields.items()
+    }
+    arguments = inputs | {
+        "fleet": _STRING | {"description": _REFERENCE},
+        "fleets": {"type": "array", "items": _STRING, "description": f"The candidates. {_REFERENCE}"},
+        "nodes": {"type": "integer", "description": "How many free nodes are needed. By default, 1."},
+        "gpu": types.model(Gpu) | {"description": "The GPUs needed on each node."},
+    }
+    calls = {
+        function_token(name): {
+            "description": inspect.getdoc(getattr(functions, name)),
+            "inputs": {
+                "properties": {key: arguments[key] for key in keys},
+                "required": REQUIRED.get(name, []),
+            },
+            "outputs": types.outputs(functions.RESULTS[name], without=SECRET_OUTPUTS),
+        }
+        for name, keys in ARGUMENTS.items()
+    }
+    resource = {
+        "description": inspect.getdoc(dynamic.Fleet),
+        "inputProperties": inputs,
+        **types.outputs(PluginOutputs),
+    }
+    return {
+        "name": PACKAGE,
+        "version": plugin_version(),
+        "description": metadata("pulumi-fleet")["Summary"],
+        "license": "Apache-2.0",
+        "config": {"variables": settings},
+        "provider": {"description": inspect.getdoc(ProviderConfig), "inputProperties": settings},
+        "resources": {RESOURCE_TYPE: resource},
+        "functions": calls,
+        "types": types.named,
+        # So that the code which `pulumi import` prints runs as it is.
+        "language": {"python": {"packageName": "pulumi_fleet.native", "inputTypes": "classes-and-dicts"}},
+    }
+
+
+class _Types:
+    def __init__(self) -> None:
+        self.named: Json = {}
+        self._definitions = fleet_file_schema()["$defs"]
+
+    def inputs(self, model: type[Model], described: Json) -> Json:
+        """`described` is the model's JSON Schema, which knows the shorthand of each field."""
+        found = {}
+        for name, field in input_fields(model).items():
+            kind = self._input(described["properties"][name], field.annotation)
+            found[name] = kind | {"description": field.description} | ({} if field.repr else {"secret": True})
+        return found
+
+    def model(self, model: type[Model]) -> Json:
+        name = model.__name__.partition("[")[0]
+        described = self._definitions[name]
+        shape = {"properties": self.inputs(model, described), "required": described.get("required", [])}
+        shorthand = [{"type": kind} for kind in _listed(described["type"]) if kind != "object"]
+        return _one_of([self._name(name, model, shape), *shorthand])
+
+    def outputs(self, shape: type, without: tuple[str, ...] = ()) -> Json:
+        texts = {
+            name: text
+            for one in (shape, *shape.__bases__)
+            if hints.is_shape(one)
+            for name, text in hints.descriptions(one)
+        }
+        found = {name: one for name, one in hints.members(shape).items() if name not in without}
+        properties = {
+            name: self._output(one.hint)
+            | ({"description": texts[name]} if name in texts else {})
+            | ({"secret": True} if name in SECRET_OUTPUTS else {})
+            for name, one in found.items()
+        }
+        required = [name for name, one in found.items() if not (one.may_be_none or one.may_be_absent)]
+        return {"type": "object", "properties": properties, "required": required}
+
+    def _input(self, described: Json, annotation: Any) -> Json:
+        choices = list(_choices(described))
+        # One value stands for a list of one, and a number for its text. Typed languages need neither.
+        if lists := [
+            one for one in choices if one["type"] == "array" and len(choices) > 1 and "items" in one
+        ]:
+            choices = [one for one in choices if one["type"] == "object" and "$ref" not in one] + lists
+        if _leaves(annotation) == {str}:
+            choices = [one for one in choices if one["type"] not in ("number", "boolean")]
+        if _leaves(annotation) == {bool}:
+            return {"type": "boolean"}
+        return _one_of([self._choice(one, annotation) for one in choices])
+
+    def _choice(self, one: Json, annotation: Any) -> Json:
+        if "$ref" in one:
+            model = model_within(annotation)
+            assert model
+            return self.model(model)
+        if one["type"] == "array":
+            return {"type": "array", "items": self._input(one.get("items", _STRING), annotation)}
+        if one["type"] == "object":
+            return {
+                "type": "object",
+                "additionalProperties": self._input(one["additionalProperties"], annotation),
+            }
+        return {"type": one["type"]}
+
+    def _output(self, hint: Any) -> Json:
+        if hints.is_shape(hint):
+            return self._name(hint.__name__, hint, self.outputs(hint))
+        if get_origin(hint) is list:
+            return {"type": "array", "items": self._output(get_args(hint)[0])}
+        if get_origin(hint) is dict:
+            return {"type": "object", "additionalProperties": self._output(get_args(hint)[1])}
+        return _STRING if get_origin(hint) is Literal else {"type": _SCALARS[hint]}
+
+    def _name(self, name: str, source: type, shape: Json) -> Json:
+        token = f"{PACKAGE}:index:{name}"
+        self.named[token] = {"type": "object", **shape} | (
+            {"description": source.__doc__} if source.__doc__ else {}
+        )
+        return {"$ref": f"#/types/{token}"}
+
+
+def _choices(described: Json) -> Iterator[Json]:
+    """The alternatives of a JSON Schema, each with one type that is not null."""
+    for alternative in described.get("anyOf", ()):
+        yield from _choices(alternative)
+    if "$ref" in described:
+        yield described | {"type": "object"}
+    yield from (described | {"type": kind} for kind in _listed(described.get("type", [])) if kind != "null")
+
+
+def _one_of(kinds: list[Json]) -> Json:
+    flat = [one for kind in kinds for one in kind.get("oneOf", [kind])]
+    distinct = list({json.dumps(one): one for one in flat}.values())
+    return distinct[0] if len(distinct) == 1 else {"oneOf": distinct}
+
+
+def _leaves(annotation: Any) -> set[Any]:
+    parts = get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]
+    if get_origin(annotation) is Literal:
+        return set(map(type, parts))
+    return set().union(*map(_leaves, parts)) if parts else {annotation} - {NoneType, ...}
+
+
+def _listed(kinds: str | list[str]) -> list[str]:
+    return [kinds] if isinstance(kinds, str) else kinds
