@@ -118,6 +118,17 @@ def test_a_release_removes_job_files_and_the_cordon_but_leaves_a_live_job_in_sig
     assert files(host.directory) == {}
 
 
+def test_a_job_that_outlives_its_fleet_clears_up_after_itself(host):
+    async def work(jobs):
+        await jobs.hosts.take(endpoint(host), CLAIM)
+        await jobs.launch(endpoint(host), "until [ -e done ]; do sleep 0.05; done")
+        await jobs.hosts.release(endpoint(host), CLAIM.stamp.id)
+        (host.home / "done").touch()
+        await until(lambda: not any(host.directory.iterdir()))
+
+    drive(work)
+
+
 def test_damaged_and_planted_files_are_reported_and_never_followed(host, tmp_path):
     shared, outside = host.directory / "shared", tmp_path / "outside"
     for folder in (shared / "jobs", shared / "leases", outside):

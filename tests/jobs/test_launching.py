@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import tarfile
+import threading
 from dataclasses import replace
 
 import pytest
@@ -143,6 +144,20 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
         choose([replace(seen, surveys={0: replace(seen.surveys[0], is_set_up=False)})], demand())
     fleet.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_launchers_that_grow_a_fleet_at_once_leave_it_within_its_maximum(sandbox):
+    fleet = deployed(nodes="0..1", backends=["aws"], regions=["us-east-1"], **PATIENT)
+    both = threading.Barrier(2)
+
+    def meet_at_the_launch(call, moment):
+        if (call.action, moment) == ("RunInstances", "before"):
+            both.wait(60)
+
+    with sandbox.faults.watch(meet_at_the_launch):
+        assert len(race(fleet.record, (), ())) == 1
+    (seen,) = asyncio.run(look([fleet.record], Silent()))
+    assert [node.status for node in seen.record.present] == ["busy"]
 
 
 def test_a_workdir_leaves_out_what_git_ignores(tmp_path):

@@ -80,7 +80,7 @@ def select(
 def run(
     command: Annotated[
         list[str],
-        typer.Argument(metavar="-- COMMAND", help="A program and its arguments, or one line for sh."),
+        typer.Argument(metavar="COMMAND", help="After --: a program and its arguments, or one line for sh."),
     ],
     nodes: Nodes = 1,
     gpu: GpuRequest = None,

@@ -1,6 +1,7 @@
 # What every login can see of the work on a host. All of it may have been written by anyone.
 #   $shared/leases/JOB/lease     "1 BLOCKS-IN-ALL ,BLOCK,BLOCK, PORT USER"; without it, the whole node is held
 #   $shared/leases/JOB/starting  until the command starts
+#   $shared/leases/JOB/released  once the job has outlived its fleet
 #   $shared/jobs/JOB             a line of JSON, then "started TIME" and "ended TIME OUTCOME [CODE]"
 #   $shared/cordon               a line of JSON
 #   $shared/set-up               on a cloud node whose `setup` has succeeded
@@ -99,7 +100,10 @@ forget_jobs() {
 # A job that is still alive keeps its files, so that the host's next fleet sees it and can cancel it.
 clear_ledger() {
     remove_cordon
-    if enter "$shared/leases" && lock_leases; then clear_dead_leases; fi
+    if enter "$shared/leases" && lock_leases; then
+        clear_dead_leases
+        for name in *; do (enter "$PWD/$name" && mkdir released); done
+    fi
     forget_jobs 0
     if enter_private; then rmdir jobs && cd / && rmdir -- "$private"; fi
     if enter "$shared"; then rmdir jobs leases; fi

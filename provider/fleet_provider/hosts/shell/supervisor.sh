@@ -57,26 +57,40 @@ conclude() {
     (echo "$1" >&5)
     if [ "$state" = running ]; then end_tree "$session"; else remove_workdir; fi
     echo "ended $(date +%s) $1" >&7
+    # With no fleet on the host, nobody could read our files, and nobody else would remove them.
+    if [ -d "$lease/released" ] && [ ! -e "$shared/claim" ]; then
+        remove_files
+        let_go
+        rmdir -- "${folder%/*}" "${folder%/*/*}" "$shared/jobs" "$shared/leases" "$shared"
+    else
+        let_go
+    fi
     leave
 }
 
 # Nothing has run, so nothing is kept.
 withdraw() {
     remove_workdir
-    enter "$shared/jobs" && rm -f "./$job"
-    rm -rf -- "$folder"
+    remove_files
+    let_go
     leave
 }
 
 remove_workdir() { if read -r copy <workdir; then rm -rf -- "$copy"; fi; }
 
-leave() {
+remove_files() {
+    enter "$shared/jobs" && rm -f "./$job"
+    rm -rf -- "$folder"
+}
+
+let_go() {
     enter "$folder" && rm -f run run-* events outcome link.py link.json supervisor.sh
     flock -u 9
     enter "$shared/leases" && rm -rf "./$job"
-    # Our own group: the ticker, and ourselves.
-    kill -s KILL 0
 }
+
+# Our own group: the ticker, and ourselves.
+leave() { kill -s KILL 0; }
 
 folder=$PWD
 supervise

@@ -4,16 +4,13 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.read import probe
-from fleet_provider.lifecycle.cloud.resizing import grow
+from fleet_provider.lifecycle.jobs.growing import grow_for
 from fleet_provider.lifecycle.jobs.looking import look
 from fleet_provider.lifecycle.jobs.site import open_site
 from fleet_provider.lifecycle.jobs.starting import Outrun, Request, Started, start
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.planning.fitting import offer_suits
 from fleet_provider.planning.record import Record, is_cloud
 from fleet_provider.planning.selection import Choice, NoRoom, Snapshot, choose, is_contested
 from fleet_provider.planning.wording import counted
@@ -99,13 +96,11 @@ class _Search:
         record, self._may_grow = choice.record, False
         assert is_cloud(record)
         self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.wish.name}.")
-        suits = partial(offer_suits, self._demand.gpu, record.wish.spec)
         try:
-            seen = await probe(await grow(record, choice.to_launch, self._reporter, suits))
+            return await grow_for(record, choice.to_launch, self._demand, self._reporter)
         except FleetError as error:
             self._growth_failure = error
             return None
-        return Snapshot(seen.record, seen.surveys)
 
     async def _sit_out(self, shortage: NoRoom) -> None:
         if failure := self._growth_failure:
