@@ -147,7 +147,7 @@ def _type_of(urn: str) -> str:
 
 
 def _is_fleet(urn: str) -> bool:
-    return _type_of(urn) in stacks._TYPES
+    return _type_of(urn) in stacks.FLEET_TYPES
 
 
 def _named(urn: str, text: str) -> str:

@@ -13,7 +13,7 @@ from fleet_provider.lifecycle.state import load_record
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import Spec
 
-_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
+FLEET_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
 _PATIENCE = 120
 
 
@@ -63,7 +63,9 @@ def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]
     """Each one's `id` is the id that its machines and claims carry."""
     options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
     resources = run_pulumi("stack", "export", *options).get("deployment", {}).get("resources") or []
-    return [one for one in resources if one.get("type") in _TYPES and one.get("outputs")]
+    fleets = [one for one in resources if one.get("type") in FLEET_TYPES and one.get("outputs")]
+    # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
+    return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
 
 
 def stack_names(*, every_project: bool = False) -> list[str]:
