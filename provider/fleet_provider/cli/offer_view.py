@@ -9,16 +9,17 @@ import typer
 
 from fleet_provider.cli.console import print_table
 from fleet_provider.lifecycle.cloud.shopping import Choices
-from fleet_provider.planning.capacity import Offer, Reservation
+from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
+from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.plan_text import rejections_text
 from fleet_provider.planning.wording import counted, moment
 
 
 def as_json(choices: Choices) -> dict[str, Any]:
     return {
-        "offers": [_entry(offer) for offer in choices.shortlist.offers],
-        "rejected": [_entry(offer) | {"reason": reason} for offer, reason in _nearest_first(choices)],
-        "reservations": [_reservation_entry(one) for one in choices.reserved],
+        "offers": [offer_entry(offer) for offer in choices.shortlist.offers],
+        "rejected": [{**offer_entry(offer), "reason": reason} for offer, reason in _nearest_first(choices)],
+        "reservations": [reservation_entry(one) for one in choices.reserved],
         "warnings": list(choices.warnings),
     }
 
@@ -83,34 +84,3 @@ def _price(offer: Offer) -> str:
     if offer.market == "reserved":
         return "paid"
     return "unknown" if offer.price is None else f"{offer.price:.{3 if offer.price < 10 else 2}f}"
-
-
-def _entry(offer: Offer) -> dict[str, Any]:
-    machine, gpus = offer.machine, offer.machine.gpus
-    return {
-        "backend": offer.backend,
-        "region": offer.region,
-        "zone": offer.zone,
-        "instance_type": machine.name,
-        "market": offer.market,
-        "price_per_hour": offer.price,
-        "cpus": machine.cpus,
-        "memory_gb": machine.memory_gb,
-        "gpu_name": gpus.name if gpus else None,
-        "gpu_count": gpus.count if gpus else 0,
-        "gpu_memory_gb": gpus.memory_gb if gpus else None,
-    }
-
-
-def _reservation_entry(one: Reservation) -> dict[str, Any]:
-    times = {"starts_at": one.starts_at, "ends_at": one.ends_at, "reclaimed_at": one.reclaimed_at}
-    return {
-        "id": one.id,
-        "kind": one.kind,
-        "state": one.state,
-        "zone": one.zone,
-        "instance_type": one.machine_type,
-        "total": one.total,
-        "available": one.available,
-        **{name: time.isoformat() if time else None for name, time in times.items()},
-    }

@@ -81,6 +81,17 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
                 yield f"{name} in `{field}` matches nothing in {some(regions, 4)}."
 
 
+def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
+    """Options such as `aws.public_ips` are easily taken to hold wherever the fleet lands."""
+    given = {name for name in ("aws", "gcp") if (options := getattr(spec, name)) != type(options)()}
+    if len(given) == 1 and not spec.backends:
+        for other in sorted({offer.backend for offer in offers} - given):
+            yield (
+                f"The fleet may launch on {other}, where its `{min(given)}` options do not apply. "
+                "Set `backends` to say which clouds will do."
+            )
+
+
 def offers_in(spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType]) -> Shortlist:
     """Before prices are known, so that only the offers that fit need pricing."""
     return _split(

@@ -8,6 +8,8 @@ from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.pricing import priced
+from fleet_provider.lifecycle.cloud.reserved import find_reservations, reserved_offers
 from fleet_provider.lifecycle.waiting import each, every, in_thread, now
 from fleet_provider.planning.capacity import Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Machine
@@ -16,12 +18,12 @@ from fleet_provider.planning.offers import (
     machine_fault,
     offers_in,
     ranked,
+    unbound,
     unmatched,
     wanted_regions,
-    with_table_price,
     within_budget,
 )
-from fleet_provider.planning.placement import contradiction, state_fault, usable
+from fleet_provider.planning.placement import state_fault, usable
 from fleet_provider.planning.plan_text import rejections_text
 from fleet_provider.planning.record import Scope
 from fleet_provider.planning.wording import bulleted, some
@@ -85,6 +87,7 @@ async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> 
     unasked += tuple(line for one in found.values() for line in one.unasked)
     searched = [region for scope in scopes for region in scope.regions]
     doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
+    doubts += () if saved else tuple(unbound(spec, shortlist.offers))
     return Choices(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
@@ -109,8 +112,8 @@ async def _open_market(
 
     async def offers(region: str) -> Shortlist:
         fitting = offers_in(spec, backend, region, await in_thread(cloud.catalog, region))
-        priced = within_budget(spec, await _priced(cloud, spec, fitting.offers))
-        return Shortlist((), fitting.rejected) + priced.without(clouds.limits.fault)
+        affordable = within_budget(spec, await priced(cloud, spec, fitting.offers))
+        return Shortlist((), fitting.rejected) + affordable.without(clouds.limits.fault)
 
     found, failures = await each(regions, offers)
     if not found:
@@ -134,57 +137,13 @@ async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[st
     return allowed
 
 
-async def _priced(cloud: Cloud, spec: CloudSpec, offers: Sequence[Offer]) -> list[Offer]:
-    listed = [with_table_price(spec, offer) for offer in offers]
-    unpriced = [offer for offer in listed if offer.price is None]
-    quoted = await in_thread(cloud.quote, unpriced) if unpriced else ()
-    return [*(offer for offer in listed if offer.price is not None), *quoted]
-
-
 async def _reserved(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
 ) -> Choices:
-    cloud, reference = clouds[backend], spec.reservation or ""
-    account = await in_thread(cloud.account)
-    if regions is None:
-        known = await in_thread(cloud.regions)
-        likely = wanted_regions(spec, known, clouds.default_region(backend))
-        regions = sorted(known, key=lambda region: region not in likely)
-    found = await in_thread(cloud.reservations, reference, regions)
-    if not found:
-        raise FleetError(
-            f"The reservation {reference} was not found in {account.id} (looked in {some(regions, 4)}). "
-            "Check its name, the credentials, and that it is shared with this account."
-        )
-    by_room = sorted(found, key=lambda one: -one.available)
-    offers, failures = await each(by_room, lambda one: _reserved_offer(clouds, spec, one))
-    for error in failures.values():
-        if not offers or could_not_ask(error):
-            raise error
+    account, found = await find_reservations(clouds, spec, backend, regions)
+    offers = await reserved_offers(clouds, spec, found)
     scope = Scope(backend, account.id, tuple(dict.fromkeys(one.region for one in offers)))
     return Choices((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
-
-
-async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservation) -> Offer:
-    cloud = clouds[reservation.backend]
-    catalog = await in_thread(cloud.catalog, reservation.region)
-    types = [one for one in catalog if one.name == reservation.machine_type]
-    if not types:
-        what = reservation.machine_type or "no machine type"
-        raise FleetError(
-            f"The reservation {reservation.id} is for {what}, which {reservation.region} does not offer."
-        )
-    machine = min(types, key=lambda one: one.gpus != reservation.attached_gpus)
-    if fault := contradiction(spec, reservation, machine):
-        raise FleetError(fault)
-    offer = Offer(reservation.backend, reservation.region, reservation.zone, machine, "on-demand")
-    # A block has a price of its own, paid up front, which the API does not give.
-    is_block = reservation.kind == "capacity-block"
-    (offer,) = (with_table_price(spec, offer),) if is_block else await _priced(cloud, spec, [offer])
-    offer = replace(offer, market="reserved")
-    if fault := clouds.limits.fault(offer):
-        raise FleetError(f"The reservation {reservation.id} ({machine.name} in {offer.region}) is {fault}.")
-    return offer
 
 
 async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:
@@ -208,5 +167,5 @@ async def _offer_of(cloud: Cloud, spec: CloudSpec, machine: Machine) -> Offer:
     offer = Offer(
         machine.backend, machine.region, machine.zone, kind, "spot" if machine.spot else "on-demand"
     )
-    (offer,) = await _priced(cloud, spec, [offer]) if types else (offer,)
+    (offer,) = await priced(cloud, spec, [offer]) if types else (offer,)
     return replace(offer, market="reserved") if spec.reservation and machine.reservation else offer
