@@ -9,10 +9,10 @@ from fleet_provider.lifecycle.cloud import delete as cloud_delete
 from fleet_provider.lifecycle.cloud import plan as cloud_plan
 from fleet_provider.lifecycle.cloud import read as cloud_read
 from fleet_provider.lifecycle.cloud import update as cloud_update
-from fleet_provider.lifecycle.failures import CreateFailed
+from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
 from fleet_provider.lifecycle.journal import record_change
 from fleet_provider.lifecycle.observation import Observation
-from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
@@ -57,6 +57,7 @@ async def plan_change(record: Record[Spec], wish: Wish[Spec], comparison: Compar
 async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | None = None) -> Record[Spec]:
     """`former` is the fleet that this one replaces, which is deleted by now."""
     _require_env(wish)
+    _warn_of_other_kind(wish, reporter)
     record: Record[Spec]
     try:
         if wants_ssh(wish):
@@ -66,7 +67,8 @@ async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | No
             record = await cloud_create.create(wish, former.id if former else None, reporter)
     except FleetError as error:
         failed = error.record if isinstance(error, CreateFailed) else Record(wish, "", "")
-        record_change("create", failed, None, error=str(error))
+        left = failed if isinstance(error, CreateFailed) and not error.rolled_back else None
+        record_change("create", failed, left, error=str(error))
         raise
     if former:
         Pending.of(former).end()
@@ -127,10 +129,8 @@ async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec]
     except FleetError as error:
         record_change("delete", record, None, error=str(error))
         raise
-    if successor:
-        Pending.of(record).begin(deleted=True)
-    else:
-        Pending.of(record).end()
+    # No call tells us when Pulumi has saved this, so the note stays.
+    Pending.of(record).begin(deleted=True)
     record_change("delete", before, None)
 
 
@@ -140,6 +140,13 @@ async def _check_create(plan: Plan, wish: Wish[Spec], former: Record[Spec] | Non
     assert wants_ssh(wish)
     await ssh_create.check_create(wish, former, checks)
     return plan
+
+
+def _warn_of_other_kind(wish: Wish[Spec], reporter: Reporter) -> None:
+    tried = Pending.of_create(wish).attempts() or Attempts()
+    clouds = [f"{scope.backend} {scope.account}" for scope in tried.scopes]
+    if places := clouds if wants_ssh(wish) else [host.label for host in tried.hosts]:
+        reporter.warn(left_elsewhere(dict.fromkeys(places)))
 
 
 def _require_env(wish: Wish[Spec]) -> None:

@@ -28,7 +28,9 @@ class Attempts:
     hosts: tuple[SshHost, ...] = ()
     scopes: tuple[Scope, ...] = ()
     deleted: bool = False
-    """A replace has deleted the fleet, which the state lists until its successor exists."""
+    """The fleet is gone. After a kill, or until a replace has made its successor, the state lists it."""
+    tags: tuple[str, ...] = ()
+    """The keys of the user's tags that they may have written."""
 
 
 def state_directory() -> Path:
@@ -65,6 +67,7 @@ class Pending:
         scopes: Iterable[Scope] = (),
         *,
         deleted: bool = False,
+        tags: Iterable[str] = (),
     ) -> None:
         before = self.attempts() or Attempts()
         merged = Attempts(
@@ -73,6 +76,7 @@ class Pending:
             tuple({host.key: _without_secrets(host) for host in [*before.hosts, *hosts]}.values()),
             tuple(dict.fromkeys([*before.scopes, *scopes])),
             deleted or before.deleted,
+            tuple(dict.fromkeys([*before.tags, *tags])),
         )
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

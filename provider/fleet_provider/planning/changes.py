@@ -32,7 +32,7 @@ def changes(
     if comparison.action == "replace":
         return comparison
     if deleted:
-        reason = "an earlier replace deleted the fleet and did not finish"
+        reason = "an earlier run deleted the fleet and did not finish"
         return Comparison("replace", (reason,), (Change("record", "", "replace", reason, False),))
     reasons = [*_outside_changes(saved, wish), *_repairs(record, now)]
     if interrupted or record.unfinished:
@@ -67,6 +67,8 @@ def _repairs(record: Record[Spec], now: datetime) -> Iterator[str]:
         if node.awaits_repair:
             yield f"repair {record.name_of(node)}: {node.reason or 'it missed an update'}"
     if isinstance(record.wish.spec, CloudSpec):
+        if record.refreshed and not record.firewalls and record.status != "expired":
+            yield "repair: the fleet's firewall is gone"
         yield from _launches(record, record.wish.spec, now)
 
 

@@ -12,6 +12,8 @@ def drift(before: Record[FleetSpec], after: Record[FleetSpec]) -> Iterator[str]:
         yield f"{after.wish.name} is {after.status} now"
     if after.overwritten and not before.overwritten:
         yield "another copy of the state has applied a different spec; the next `up` applies this one again"
+    if before.firewalls and not after.firewalls:
+        yield "its firewall is gone"
     saved = {(node.num, node.instance_id): node for node in before.nodes}
     for node in after.nodes:
         name, old = after.name_of(node), saved.get((node.num, node.instance_id))

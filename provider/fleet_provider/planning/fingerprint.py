@@ -10,12 +10,14 @@ from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
 _CLOUD_FIELDS = {
     *("nodes", "resources", "reservation", "backends", "regions", "availability_zones", "instance_types"),
     *("spot_policy", "max_price", "tags", "ports", "source_ranges", "aws", "gcp"),
+    *("retry", "idle_duration", "autostop"),
 }
 
 
 def fingerprint(spec: FleetSpec) -> str:
     """Leaves out settings and credentials, and secrets too: a short one could be guessed from a digest."""
     shape: dict[str, object] = {"placement": spec.placement, "blocks": spec.blocks, "env": sorted(spec.env)}
+    shape |= spec.model_dump(mode="json", include={"nccl"}, exclude_defaults=True)
     if isinstance(spec, SshSpec):
         shape["hosts"] = sorted(host.key for host in spec.hosts)
     elif isinstance(spec, CloudSpec):

@@ -37,3 +37,11 @@ def leavers(nodes: Sequence[Node], count: int, busy: Collection[int]) -> tuple[N
         return node.num in busy, is_gateway, node.status == "stopped", node.is_healthy, -node.num
 
     return tuple(sorted(nodes, key=reluctance)[:count])
+
+
+def strands(nodes: Sequence[Node], leaving: Collection[Node]) -> bool:
+    """Whether nodes without a public address would lose their way in."""
+    staying = [node for node in nodes if node not in leaving]
+    return (
+        bool(staying) and any(one.is_public for one in leaving) and not any(one.is_public for one in staying)
+    )

@@ -1,5 +1,6 @@
 """Brings the firewalls and tags of machines that stay in line with the spec."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.lifecycle.cloud.estate import Place, by_backend
@@ -11,7 +12,12 @@ from fleet_provider.spec import CloudSpec
 
 
 async def amend(
-    works: Works, record: Record[CloudSpec], before: Wish[CloudSpec] | None, *, again: bool = False
+    works: Works,
+    record: Record[CloudSpec],
+    before: Wish[CloudSpec] | None,
+    *,
+    again: bool = False,
+    tried_tags: Sequence[str] = (),
 ) -> None:
     """With no `before`, or `again`, we do not know what is in place, and write all of it."""
     estate, new = works.estate, works.spec
@@ -32,7 +38,8 @@ async def amend(
                 cloud.attach_firewalls, [replace(one, stamp=estate.stamp) for one in held.alive], new
             )
         if everything or old.tags != new.tags:
-            await in_thread(cloud.retag, held, new.tags, [key for key in old.tags if key not in new.tags])
+            dropped = [key for key in dict.fromkeys([*old.tags, *tried_tags]) if key not in new.tags]
+            await in_thread(cloud.retag, held, new.tags, dropped)
 
 
 def _homes(works: Works, record: Record[CloudSpec]) -> list[Place]:

@@ -1,7 +1,9 @@
 """Makes a cloud fleet whole, or leaves nothing."""
 
+import asyncio
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -27,7 +29,7 @@ from fleet_provider.planning.ownership import Earlier
 from fleet_provider.planning.placement import admission, room_fault, usable
 from fleet_provider.planning.record import Record, Scope
 from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.scopes import in_use, widened
+from fleet_provider.planning.scopes import in_use
 from fleet_provider.planning.sizing import Goal
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import bulleted, moment
@@ -47,7 +49,7 @@ async def create(wish: Wish[CloudSpec], former: str | None, reporter: Reporter) 
         estate = Estate(clouds, choices.scopes, record.stamp, spec.timeouts.settle)
         progress = Progress(False, 0, fingerprint(spec), launch_fingerprint(spec, record.keys.login))
         works = Works(wish, record.keys, estate, ssh, reporter, progress)
-        searched = widened(choices.scopes, tried.scopes if tried else ())
+        searched = await takeover.where_to_search(works, tried.scopes if tried else ())
         pending.begin(scopes=choices.scopes)
         record = await _Create(works, record, choices, searched, former).run()
     pending.end()
@@ -100,6 +102,8 @@ class _Create:
             await seal(works, record)
         except BaseException as error:
             left = await self._roll_back()
+            if left and isinstance(error, asyncio.CancelledError):
+                raise self._failure(FleetError("The create was stopped."), left) from None
             if not isinstance(error, FleetError) or (
                 isinstance(error, CloudError) and error.kind == "conflict" and not left
             ):
@@ -125,6 +129,8 @@ class _Create:
             await works.open_firewall((offer.backend, offer.region))
         await self._estate.look()
         ids = {node.instance_id for node in launcher.nodes}
+        if ids & self._estate.strangers.keys():
+            raise FleetError(f"This run was silent for so long that another took {works.wish.name} over.")
         await works.discard([machine.id for machine in self._estate.standing if machine.id not in ids])
         reservation = launcher.reservation or next(iter(usable(list(self._choices.reserved), now())), None)
         return replace(record, nodes=tuple(launcher.nodes), images=launcher.images, reservation=reservation)
@@ -173,6 +179,9 @@ class _Create:
     async def _roll_back(self) -> str:
         """Returns what is left, and why."""
         self._works.reporter.status("rolling back")
+        # There may be more than we know of, and another run may have taken some of it over.
+        with suppress(FleetError):
+            await self._estate.look()
         try:
             await teardown.clear(self._estate, self._spec.timeouts.delete, self._works.reporter)
         except FleetError as error:

@@ -28,8 +28,10 @@ async def check_delete(
     record = await with_machines(record, estate)
     if guard.is_forced(wish.spec) or record.unfinished:
         return estate, record
-    sightings = await sight(record, wish, [node for node in record.nodes if _is_up(node, estate)])
-    found = clearance(sightings)
+    running = [node for node in record.nodes if _is_up(node, estate)]
+    if running and record.wish.spec.readiness == "cloud":
+        checks.warnings.append('With readiness="cloud", nothing checks whether a node is in use.')
+    found = clearance(await sight(record, wish, running))
     if found.unseen and (await with_reservation(record, estate, Silent())).status == "expired":
         found = replace(found, unseen=(), dead=found.dead + found.unseen)
     guard.judge(found, checks)

@@ -4,6 +4,7 @@ A cloud's lists lag. So what we know of counts as gone only once it is listed as
 it has left the list after we asked for that, or once it has been absent for `timeouts.settle`.
 """
 
+import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -86,6 +87,12 @@ class Estate:
         if listed:
             self._listed |= {machine.id for machine in made.machines}
             self._leaving |= {machine.id for machine in made.machines if not machine.alive}
+        else:
+            # GCP uses names again, and what we knew of an earlier bearer does not hold for the new one.
+            for name in [*(one.id for one in made.machines), *(one.id for one in made.fixtures)]:
+                self._listed.discard(name)
+                self._leaving.discard(name)
+                self._absent_since.pop(name, None)
         self.machines |= {machine.id: machine for machine in made.machines}
         self.fixtures |= {fixture.id: fixture for fixture in made.fixtures}
         self._places |= {(one.backend, one.region) for one in made.machines if one.state != "ended"}
@@ -129,6 +136,9 @@ class Estate:
             await self.look(everywhere=True)
             if self.is_settled:
                 return
+        # One slow look can use up all the time, and only a look that begins late enough settles anything.
+        await asyncio.sleep(max(0.0, self._looked_at + self.settle - time.monotonic()))
+        await self.look(everywhere=True)
 
     def _has_left(self, name: str) -> bool:
         # An end is only begun, so a machine that was never listed may simply not be listed yet.

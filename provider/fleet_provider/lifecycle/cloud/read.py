@@ -14,6 +14,7 @@ from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each, in_thread, now
 from fleet_provider.planning.capacity import Backend
+from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.machines import missing, node_of, with_machine, with_reservations
 from fleet_provider.planning.nodes import Node, in_order, numbered, with_survey
 from fleet_provider.planning.record import Record
@@ -52,7 +53,7 @@ async def open_estate(record: Record[CloudSpec], wish: Wish[CloudSpec], *, patie
 async def with_machines(record: Record[CloudSpec], estate: Estate) -> Record[CloudSpec]:
     """By the cloud's API alone. Machines that carry our id join the record, whoever launched them."""
     nodes = [_as_listed(node, estate) for node in record.nodes]
-    known = {node.instance_id for node in nodes}
+    known = {node.instance_id for node in nodes if node.status != "missing"}
     found = [machine for machine in estate.standing if machine.alive and machine.id not in known]
     offers = await offers_of(estate.clouds, record.wish.spec, found)
     used = {node.num for node in nodes if node.status != "missing"}
@@ -113,10 +114,20 @@ def _as_listed(node: Node, estate: Estate) -> Node:
     if name in estate.unlisted:
         return replace(node, status="unreachable", reason="the cloud does not list it at present")
     if machine := estate.machines.get(name):
-        return with_machine(node, machine)
+        return (
+            missing(node, "it was launched anew")
+            if _is_namesake(node, machine)
+            else with_machine(node, machine)
+        )
     if adopter := estate.strangers.get(name):
         return missing(node, f"it now belongs to {adopter.owner or 'another stack'}")
     return missing(node, "the cloud no longer lists it")
+
+
+def _is_namesake(node: Node, machine: Machine) -> bool:
+    """A GCP machine's id is its name. A later one of that name has other host keys, and a blank disk."""
+    born, known = machine.launched_at, node.started_at
+    return machine.backend == "gcp" and born is not None and known is not None and born > known
 
 
 async def _with_host_keys(nodes: Sequence[Node], estate: Estate) -> list[Node]:

@@ -20,7 +20,7 @@ from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.identity import Progress
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.sizing import Goal, leavers
+from fleet_provider.planning.sizing import Goal, leavers, strands
 from fleet_provider.planning.usage import clearance
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import bulleted, counted
@@ -59,7 +59,7 @@ async def resize(
     # What is still ending holds a place in the reservation, and perhaps an address.
     await works.discard([*gone, *(machine.id for machine in estate.standing if not machine.alive)])
     launcher = Launcher(works, [node for node in record.nodes if node.instance_id not in gone], record.images)
-    before = set(estate.machines)
+    before = {machine.id for machine in estate.standing}
     try:
         if len(launcher.nodes) < wanted.aim:
             await launcher.reach(wanted, await shop(estate.clouds, works.spec, record.scopes), accept)
@@ -100,6 +100,10 @@ async def choose_leavers(
         for node in record.present
     ]
     chosen = leavers(nodes, count, [num for num, one in seen.items() if one.work or one.hidden])
+    if strands(nodes, chosen):
+        checks.problems.append(
+            "Cannot shrink: it would end the one node through which the others are reached."
+        )
     if guard.is_forced(wish.spec):
         return chosen
     verdict = clearance(

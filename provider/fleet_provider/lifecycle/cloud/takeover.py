@@ -9,14 +9,28 @@ from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.estate import Estate, by_backend, holdings_in
 from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.failures import left_elsewhere
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import every, in_thread
+from fleet_provider.lifecycle.waiting import each, every, in_thread
 from fleet_provider.planning.holdings import Holdings
 from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, judge_holdings, refusal, silence_needed
 from fleet_provider.planning.record import Scope
+from fleet_provider.planning.scopes import widened
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import CloudSpec
+
+
+async def where_to_search(works: Works, tried: Sequence[Scope]) -> tuple[Scope, ...]:
+    """The program may have moved on since the attempts that used `tried`, even to another cloud."""
+    scopes = widened(works.estate.scopes, tried)
+    accounts = {(scope.backend, scope.account) for scope in scopes}
+    others = [scope for scope in tried if (scope.backend, scope.account) not in accounts]
+    open_to_us, closed = await each(others, lambda one: works.estate.clouds.verify([one], works.wish.name))
+    if closed:
+        works.reporter.warn(left_elsewhere(f"{scope.backend} {scope.account}" for scope in closed))
+    firsts = {scope.backend: scope for scope in open_to_us}
+    return (*scopes, *widened(list(firsts.values()), tried))
 
 
 async def find_earlier(

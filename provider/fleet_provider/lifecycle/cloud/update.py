@@ -3,16 +3,18 @@
 from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.lifecycle.access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.amending import amend
+from fleet_provider.lifecycle.cloud.autostop import check_idle_rules
 from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
 from fleet_provider.lifecycle.cloud.takeover import restamp
-from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.works import Works, tagged
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter, Silent
@@ -53,6 +55,7 @@ async def examine(ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], ch
             "state. Run `pulumi refresh`, or remove the fleet from this program."
         )
     old = await with_reservation(await with_machines(record, estate), estate, Silent())
+    check_idle_rules(old, wish.spec, checks)
     same_login = wish.spec.login == record.wish.spec.login
     new = replace(
         old, wish=wish, keys=record.keys if same_login else keys_for(wish.spec, record.keys.generated)
@@ -77,7 +80,8 @@ async def update(
         found = await examine(ssh, record, wish, checks)
         checks.require(f"{wish.name} was not changed:")
         checks.flush(reporter)
-        pending.begin([fingerprint(wish.spec)])
+        tried = pending.attempts() or Attempts()
+        pending.begin([fingerprint(wish.spec)], tags=tagged(wish).tags)
         estate = found.estate
         works = Works(wish, found.new.keys, estate, ssh, reporter, Progress(True, 0, record.applied))
         estate.stamp = found.new.stamp
@@ -86,7 +90,7 @@ async def update(
             or record.stamp != estate.stamp
         ):
             await restamp(estate.clouds, estate.holdings, estate.stamp)
-        await amend(works, found.new, record.wish, again=found.again)
+        await amend(works, found.new, record.wish, again=found.again, tried_tags=tried.tags)
         nodes = await prepare_found(works, found.old.present, record.wish.spec, disposable=record.unfinished)
         old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
         await Rekeying(ssh, old, new, again=found.again).apply()
@@ -111,6 +115,9 @@ async def _repair(works: Works, record: Record[CloudSpec], *, everywhere: bool) 
         node.num for node in record.nodes if node.num in due and node.is_running and node.num in logins
     ]
     done, failures = await each(running, write)
+    # A node that answers and cannot write will not mend itself.
+    if refused := [one for one in failures.values() if isinstance(one, HostError) and one.kind == "script"]:
+        raise FleetError(bulleted("These nodes could not be updated:", map(str, refused)))
     if failures:
         works.reporter.warn(bulleted("These nodes miss this update for now:", map(str, failures.values())))
     nodes = (

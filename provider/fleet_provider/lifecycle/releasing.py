@@ -1,0 +1,43 @@
+"""Frees a host from a claim whose fleet can no longer do so."""
+
+import time
+from dataclasses import dataclass
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.access import host_endpoint, open_ssh
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.waiting import rounds
+from fleet_provider.planning.claims import Claim
+from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
+from fleet_provider.planning.usage import Clearance, clearance, sighting
+from fleet_provider.spec import SshSpec
+
+
+@dataclass(frozen=True)
+class Hold:
+    claim: Claim
+    use: Clearance
+    pins: dict[str, str]
+
+
+async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
+    """Of the spec's one host. Refuses a create that is still running. Changes nothing."""
+    (host,) = spec.hosts
+    async with open_ssh(spec, {}) as ssh:
+        survey = await ssh.hosts.look(host_endpoint(spec, host))
+        if (claim := survey.claim) is None:
+            return None
+        if not claim.progress.finished and (wait := silence_needed([claim.progress], time.time(), spec)):
+            reporter.status(f"its create did not finish; watching it for {wait:g} s")
+            async for _ in rounds(wait, first_pause=1):
+                if (await ssh.hosts.look(host_endpoint(spec, host))).claim not in (claim, None):
+                    raise FleetError(STILL_RUNNING.format(fleet=claim.stamp.fleet))
+        use = clearance([sighting(host.label, survey, ends_machine=False)])
+        return Hold(claim, use, dict(ssh.connections.pins))
+
+
+async def release(spec: SshSpec, hold: Hold) -> None:
+    (host,) = spec.hosts
+    async with open_ssh(spec, hold.pins) as ssh:
+        if not await ssh.hosts.release(host_endpoint(spec, host), hold.claim.stamp.id):
+            raise FleetError(f"Another fleet has claimed {host.label} meanwhile, and keeps it.")
