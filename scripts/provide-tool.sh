@@ -1,6 +1,6 @@
 #!/bin/sh
-# Put the Pulumi engine or OpenSSH's server into a virtual environment's bin folder.
-# Usage: provide-tool.sh VENV pulumi|sshd
+# Put the Pulumi engine, OpenSSH's server or actionlint into a virtual environment's bin folder.
+# Usage: provide-tool.sh VENV pulumi|sshd|actionlint
 set -eu
 
 venv=$(cd "$1" && pwd)
@@ -48,6 +48,17 @@ provide_sshd() {
         find_outside ssh >/dev/null || link "$prefix"/bin/ssh "$prefix"/bin/ssh-*
     else
         echo "The tests need OpenSSH's sshd. Install it (apt-get install openssh-server) or micromamba, then run make test again." >&2
+        exit 1
+    fi
+}
+
+provide_actionlint() {
+    if found=$(find_outside actionlint); then
+        link "$found"
+    elif from_conda_forge actionlint shellcheck; then
+        link "$prefix/bin/actionlint" "$prefix/bin/shellcheck"
+    else
+        echo "Checking the example workflow needs actionlint. Install it or micromamba, then run make lint-workflow again." >&2
         exit 1
     fi
 }

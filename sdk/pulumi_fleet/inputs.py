@@ -58,6 +58,12 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
     return {**marked, "context": context}
 
 
+def arguments_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """For a function, which has no owner and is under no policy."""
+    given = {name: value for name, value in _plain(arguments, lambda one: one).items() if value is not None}
+    return {**given, "context": {"config": _stack_config()}}
+
+
 def _secret_texts(value_and_mark: list[Any]) -> list[str]:
     value, is_secret = value_and_mark
     return texts_in(value) if is_secret else []

@@ -5,6 +5,7 @@ from typing import Any
 
 from fleet_provider.planning.capacity import Offer, Reservation
 from fleet_provider.planning.cost import HOURS_PER_MONTH, Cost
+from fleet_provider.planning.plan_text import unchecked_lines
 from fleet_provider.planning.review import Entry, Review, hourly_change
 
 VERSION = 1
@@ -48,7 +49,7 @@ def _fleet(entry: Entry) -> dict[str, Any]:
         "policy": plan.policy,
         "notes": plan.notes,
         "warnings": plan.warnings,
-        "unchecked": plan.unchecked,
+        "unchecked": unchecked_lines(plan),
         "problems": plan.problems,
     }
 

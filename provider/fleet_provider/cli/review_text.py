@@ -7,7 +7,7 @@ import typer
 
 from fleet_provider.planning.cost import HOURS_PER_MONTH
 from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.plan_text import plan_facts
+from fleet_provider.planning.plan_text import plan_facts, unchecked_lines
 from fleet_provider.planning.review import Entry, Review
 from fleet_provider.planning.wording import counted, dollars
 
@@ -35,7 +35,10 @@ def title(entry: Entry) -> str:
 def facts(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from (("because" if label == plan.action else label, fact) for label, fact in plan_facts(plan))
     yield from _first("warning", plan.warnings)
-    yield from _first("not checked", plan.unchecked)
+    if plan.unchecked:
+        first, *causes = unchecked_lines(plan)
+        yield "not checked", first
+        yield from _first("", tuple(causes))
     yield from _first("will fail", plan.problems)
 
 

@@ -47,6 +47,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a change updates or replaces. Exits with 0 for no change, 2 for changes, 1 on error."""
+    from fleet_provider.cli.review_text import printable
     from fleet_provider.spec import SpecError, compare
 
     before, after = _load(old), _load(new)
@@ -57,12 +58,12 @@ def diff(
         else:
             typer.echo("\n".join(str(error) for _, error in errors), err=True)
         raise typer.Exit(1)
-    comparison = compare(before, after)
+    comparison = compare(_as_if_beside(before, old, after, new), after)
     if as_json:
         print_json(asdict(comparison))
     else:
         lines = [f"{change.action}: {change.reason}" for change in comparison.changes]
-        typer.echo("\n".join(lines) or "no change")
+        typer.echo(printable("\n".join(lines)) or "no change")
     raise typer.Exit(2 if comparison.changes else 0)
 
 
@@ -80,6 +81,27 @@ def _load(file: Path) -> "Spec | SpecError":
         return load_spec(file)
     except SpecError as error:
         return error
+
+
+def _as_if_beside(spec: "Spec", file: Path, other: "Spec", other_file: Path) -> "Spec":
+    """A key path is relative to its file, and the old file is often a copy in some other folder."""
+    from fleet_provider.planning.hiding import texts_in
+    from fleet_provider.spec import dump_spec, load_spec
+
+    folder, other_folder = file.absolute().parent, other_file.absolute().parent
+    theirs = set(texts_in(dump_spec(other)))
+
+    def moved(value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {key: moved(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        if name == "identity_file" and value not in theirs and Path(value).is_relative_to(folder):
+            there = str(other_folder / Path(value).relative_to(folder))
+            return there if there in theirs else value
+        return value
+
+    return spec if folder == other_folder else load_spec(moved(dump_spec(spec)))
 
 
 def _report(file: Path, result: "Spec | SpecError") -> dict[str, Any]:

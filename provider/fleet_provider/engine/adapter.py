@@ -21,7 +21,7 @@ from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
 from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.plan_text import plan_lines
+from fleet_provider.planning.plan_text import plan_lines, unchecked_lines
 from fleet_provider.planning.policy_changes import policy_lines, with_policy
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Wish, wants_cloud
@@ -188,6 +188,6 @@ class Adapter:
             for warning in plan.warnings:
                 log.warn(warning)
             if plan.unchecked:
-                log.warn(bulleted("Not checked, so `up` may fail:", plan.unchecked, most=10))
+                log.warn(bulleted("Not checked, so `up` may fail:", unchecked_lines(plan), most=10))
         if plan.problems:
             raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems))

@@ -109,7 +109,8 @@ def replacing(delete: Plan, create: Plan) -> Plan:
 def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
     old, new, reasons = record.wish.spec, wish.spec, _reasons(comparison)
     if comparison.action == "replace":
-        return replacing(of_delete(record), replace(of_create(wish), reasons=reasons))
+        plan = replacing(of_delete(record), replace(of_create(wish), reasons=reasons))
+        return replace(plan, notes=(*_freed_room(plan, old, new), *plan.notes))
     plan = replace(of_keeping(record, reasons), fleet=wish.name)
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
@@ -152,6 +153,17 @@ def _unknown_note(fields: Mapping[str, Any]) -> str:
 def _known_hosts(config: object) -> tuple[str, ...]:
     hosts = listed(config.get("hosts")) if isinstance(config, Mapping) else ()
     return tuple(SshHost.model_validate(host).label for host in hosts if host and not has_unknowns(host))
+
+
+def _freed_room(plan: Plan, old: Spec, new: Spec) -> Iterator[str]:
+    freed = plan.cost_before.reserved_nodes
+    if (
+        freed
+        and isinstance(old, CloudSpec)
+        and isinstance(new, CloudSpec)
+        and old.reservation == new.reservation
+    ):
+        yield f"the old nodes end first, which makes room for {freed:,} more in the reservation"
 
 
 def _room_to_grow(spec: CloudSpec) -> Iterator[str]:

@@ -44,6 +44,23 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from (("note", note) for note in plan.notes)
 
 
+def unchecked_lines(plan: Plan) -> tuple[str, ...]:
+    """The causes, after a line that names the checks which they are sure to have stopped."""
+    if not plan.unchecked:
+        return ()
+    checks, causes = [], "\n".join(plan.unchecked)
+    has_not_shopped = plan.launches and not plan.offers
+    if has_not_shopped:
+        is_reserved = plan.cost_after.reserved_nodes
+        checks.append("the reservation and its room" if is_reserved else "offers and prices")
+        checks.append("the network and image")
+    if plan.lost and (has_not_shopped or plan.action == "delete"):
+        checks.append("whether the nodes that end are in use")
+    if any(host in causes for host in plan.hosts_added):
+        checks.append("the hardware and claims of new hosts")
+    return ("; ".join(checks), *plan.unchecked) if checks else plan.unchecked
+
+
 def _cost_change(plan: Plan) -> str:
     before, after = cost_text(plan.cost_before), cost_text(plan.cost_after)
     if plan.action == "update" and not (plan.launches or plan.lost or plan.may_resize) and before == after:
