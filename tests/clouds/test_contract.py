@@ -254,6 +254,17 @@ def test_holdings_are_of_exactly_that_name_or_of_any(driver, sandbox):
     assert not driver.held("trai")
 
 
+def test_a_whole_life_follows_every_page(driver, cloud, backend, sandbox):
+    sandbox.faults.add(effect="page")
+    machines = driver.run((0, 1))
+    heir = new_driver(backend)
+    heir.cloud.attach_firewalls(machines, spec_with())
+    assert heir.open()[0].id == driver.held().anchors[0].id
+    assert len(cloud.with_local_ssd(machines)) == (2 if backend == "aws" else 0)
+    driver.destroy()
+    assert sandbox.leftovers() == []
+
+
 def test_holdings_are_all_or_an_error(driver, sandbox):
     driver.run()
     before = len(sandbox.faults.calls)

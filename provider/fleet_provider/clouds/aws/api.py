@@ -176,13 +176,11 @@ class Api:
         self.forget(*resource.values())
 
     def pages(self, region: str, action: Action, key: str, **parameters: Any) -> list[Any]:
-        items: list[Any] = []
-        while True:
-            page = self.call(region, action, **parameters)
-            items += page.get(key, [])
-            if not page.get("NextToken"):
-                return items
-            parameters["NextToken"] = page["NextToken"]
+        return _all_pages(functools.partial(self.call, region, action), key, parameters)
+
+    def attempt_pages(self, region: str, action: Action, key: str, **parameters: Any) -> list[Any]:
+        """For a caller that does its own retrying. Even a list of one item may start with an empty page."""
+        return _all_pages(functools.partial(self.attempt, region, action), key, parameters)
 
     def attempt(self, region: str, action: Action, **parameters: Any) -> Record:
         """Send one request."""
@@ -246,6 +244,16 @@ class Api:
             "token": granted["SessionToken"],
             "expiry_time": granted["Expiration"].isoformat(),
         }
+
+
+def _all_pages(send: Callable[..., Record], key: str, parameters: Record) -> list[Any]:
+    items: list[Any] = []
+    while True:
+        page = send(**parameters)
+        items += page.get(key, [])
+        if not page.get("NextToken"):
+            return items
+        parameters["NextToken"] = page["NextToken"]
 
 
 def _core(profile: str | None = None) -> botocore.session.Session:

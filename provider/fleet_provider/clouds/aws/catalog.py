@@ -42,8 +42,8 @@ def network_of(api: Api, region: str, name: str) -> Record:
 
 def description_of(api: Api, region: str, name: str) -> Record:
     def fetch() -> Record:
-        reply = api.call(region, "ec2:DescribeInstanceTypes", InstanceTypes=[name])
-        return next(iter(reply["InstanceTypes"]), {})
+        found = api.pages(region, "ec2:DescribeInstanceTypes", "InstanceTypes", InstanceTypes=[name])
+        return next(iter(found), {})
 
     return api.once(("type", region, name), fetch)
 

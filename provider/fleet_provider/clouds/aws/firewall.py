@@ -48,15 +48,19 @@ class Firewalls:
         key = (region, stamp.fleet, stamp.id)
 
         def look() -> str:
-            reply = self._api.attempt(region, "ec2:DescribeSecurityGroups", Filters=tags.stamp_filters(stamp))
-            if not reply.get("SecurityGroups"):
+            if not (found := self._peek(region, tags.stamp_filters(stamp))):
                 message = f"The security group of fleet {stamp.fleet} is not listed in {region}."
                 raise CloudError("transient", _NOT_FOUND, message)
-            return str(reply["SecurityGroups"][0]["GroupId"])
+            return str(found[0]["GroupId"])
 
         if key not in self._ids:
             self._ids[key] = with_backoff(look)
         return self._ids[key]
+
+    def _peek(self, region: str, matching: list[Record]) -> list[Record]:
+        return self._api.attempt_pages(
+            region, "ec2:DescribeSecurityGroups", "SecurityGroups", Filters=matching
+        )
 
     def attach(self, held: Sequence[Machine], spec: CloudSpec) -> None:
         changes: list[tuple[str, str, list[str]]] = []
@@ -85,8 +89,7 @@ class Firewalls:
         stamped = tags.specifications(["security-group"], stamp, spec.tags, tags.of_progress(progress))
 
         def attempt() -> Record:
-            listed = self._api.attempt(region, "ec2:DescribeSecurityGroups", Filters=by_name)
-            if found := listed.get("SecurityGroups"):
+            if found := self._peek(region, by_name):
                 return dict(found[0])
             try:
                 made = self._api.attempt(

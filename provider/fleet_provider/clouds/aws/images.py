@@ -86,7 +86,7 @@ def _parameter(api: Api, region: str, path: str) -> str:
 
 def _describe(api: Api, region: str, image_id: str) -> Image:
     try:
-        found = api.call(region, "ec2:DescribeImages", ImageIds=[image_id]).get("Images", [])
+        found = api.pages(region, "ec2:DescribeImages", "Images", ImageIds=[image_id])
     except CloudError as error:
         if not error.code.startswith("InvalidAMIID."):
             raise

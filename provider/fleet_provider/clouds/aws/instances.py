@@ -72,8 +72,8 @@ def describe_all(api: Api, region: str, known: Sequence[Machine]) -> list[Record
     """Machines that are known to exist, though they may not be listed yet."""
 
     def look(ids: list[str]) -> list[Record]:
-        reply = api.attempt(region, "ec2:DescribeInstances", InstanceIds=ids)
-        found = [instance for launch in reply["Reservations"] for instance in launch["Instances"]]
+        launches = api.attempt_pages(region, "ec2:DescribeInstances", "Reservations", InstanceIds=ids)
+        found = [instance for launch in launches for instance in launch["Instances"]]
         if missing := set(ids) - {instance["InstanceId"] for instance in found}:
             raise CloudError("transient", NOT_FOUND, f"{', '.join(sorted(missing))} not listed in {region}.")
         return found

@@ -13,7 +13,7 @@ from fleet_provider.clouds.gcp.paths import name_of, path_of
 from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.holdings import Fixture
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Progress, Stamp, digest
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions
 
@@ -62,7 +62,8 @@ class Fixtures:
         return (anchor, *others)
 
     def make_group(self, stamp: Stamp, offer: Offer) -> Fixture:
-        name = f"{PREFIX}{stamp.fleet}-{offer.zone.rpartition('-')[2]}"
+        # It is the fixture's id, so it must differ between regions, and the zone's own name may not fit.
+        name = f"{PREFIX}{stamp.fleet}-{digest(offer.zone)[:8]}"
         policy = {
             "name": name,
             "description": describe(Mark(stamp, self._api.project)),
