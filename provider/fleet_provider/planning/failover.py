@@ -96,7 +96,7 @@ def _rules_out(attempt: Attempt, one: Try, at_least: int) -> bool:
         return True
     if kind in ("region", "permission", "transient"):
         return tried.region == offer.region
-    if (tried.machine, tried.market, attempt.reservation) != (offer.machine, offer.market, one.reservation):
+    if _goods(tried) != _goods(offer) or attempt.reservation != one.reservation:
         return False
     if kind == "not-offered":
         return tried.zone == offer.zone
@@ -183,4 +183,9 @@ def table(heading: str, attempts: Sequence[Attempt]) -> str:
 
 
 def _product(offer: Offer) -> tuple[object, ...]:
-    return offer.backend, offer.region, offer.machine, offer.market
+    return offer.backend, offer.region, _goods(offer)
+
+
+def _goods(offer: Offer) -> tuple[object, ...]:
+    """Not the whole `MachineType`, whose zones differ by region."""
+    return offer.machine.name, offer.machine.gpus, offer.market

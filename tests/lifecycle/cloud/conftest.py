@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.deployment import Deployment
+
+
+@pytest.fixture
+def train():
+    return Deployment()
