@@ -15,7 +15,7 @@ from fleet_provider.lifecycle.cloud.keys import keys_for
 from fleet_provider.lifecycle.cloud.read import probe
 from fleet_provider.lifecycle.cloud.shopping import offers_of, shop
 from fleet_provider.lifecycle.ssh.assessing import assess
-from fleet_provider.lifecycle.waiting import each, every, in_thread
+from fleet_provider.lifecycle.waiting import each, in_thread
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.holdings import Holdings
 from fleet_provider.planning.identity import Progress, Stamp
@@ -48,12 +48,12 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     """The fields that the machines of a cloud fleet show. Looks in every region."""
     anything = CloudSpec.model_validate({"name": name, "nodes": 0})
     clouds = Clouds(anything, config)
-    regions = await every(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
+    regions, unlisted = await each(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
     scopes = [Scope(backend, "", (region,)) for backend, listed in regions.items() for region in listed]
     seen, failures = await each(scopes, lambda scope: holdings_in(clouds, [scope], name), at_once=16)
     held = sum(seen.values(), Holdings())
     if not held:
-        for error in failures.values():
+        for error in (*unlisted.values(), *failures.values()):
             raise error
     _the_one(name, held, f"any region of {' or '.join(regions)}")
     if not (machines := held.alive):

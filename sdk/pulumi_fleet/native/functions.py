@@ -10,7 +10,7 @@ from pulumi import Input, InvokeOptions, Output
 from fleet_provider.engine.plugin import function_token
 from fleet_provider.lifecycle.offer_outputs import OfferEntry, ReservationEntry
 from pulumi_fleet.args import Arg, AwsOptionsArgs, FleetArgs, GcpOptionsArgs, GpuArgs, ListArg
-from pulumi_fleet.inputs import inputs_of
+from pulumi_fleet.inputs import arguments_of
 from pulumi_fleet.native.hints import restored
 from pulumi_fleet.native.resources import Fleet
 from pulumi_fleet.outputs import FleetOutputs, Instance
@@ -81,7 +81,7 @@ RESULTS: dict[str, type] = {
 
 
 def _call(name: str, arguments: Mapping[str, Any], opts: InvokeOptions | None) -> Output[Any]:
-    result = pulumi.runtime.invoke_output(function_token(name), inputs_of(arguments, {}), opts)
+    result = pulumi.runtime.invoke_output(function_token(name), arguments_of(arguments), opts)
     return result.apply(lambda sent: restored(sent, RESULTS[name]))
 
 

@@ -10,7 +10,8 @@ from fleet_provider.engine.request import CONTEXT
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import finding, fleet
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.shopping import Choices, shop
+from fleet_provider.lifecycle.cloud.reserved import find_reservations
+from fleet_provider.lifecycle.cloud.shopping import shop
 from fleet_provider.lifecycle.jobs.looking import look
 from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
 from fleet_provider.lifecycle.outputs import instance, public_outputs
@@ -20,7 +21,7 @@ from fleet_provider.lifecycle.waiting import every
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.selection import Demand, choose
 from fleet_provider.planning.wish import wants_cloud
-from fleet_provider.spec import Spec
+from fleet_provider.spec import CloudSpec, Spec
 from fleet_provider.spec.errors import suggestion
 
 _WHERE = ("reservation", "regions", "aws", "gcp")
@@ -46,14 +47,21 @@ class Call:
         return result
 
     async def get_offers(self) -> Values:
-        choices = await self._shop()
+        clouds, spec = self._asking()
+        choices = await shop(clouds, spec)
+        for warning in choices.warnings:
+            self.reporter.warn(warning)
         return {
             "offers": list(map(offer_entry, choices.shortlist.offers)),
             "rejected": choices.shortlist.reasons,
         }
 
     async def get_reservation(self) -> Values:
-        return {"reservations": list(map(reservation_entry, (await self._shop()).reserved))}
+        clouds, spec = self._asking()
+        _, found = await find_reservations(clouds, spec, clouds.backends()[0])
+        return {
+            "reservations": [reservation_entry(one) for one in sorted(found, key=lambda one: -one.available)]
+        }
 
     async def get_fleet(self) -> Values:
         record = await self._record(revealed(self.arguments["fleet"]))
@@ -72,13 +80,10 @@ class Call:
         seated = [instance(choice.record, seat.node) for seat in choice.seats]
         return {"fleet": choice.record.wish.name, "nodes": seated}
 
-    async def _shop(self) -> Choices:
+    def _asking(self) -> tuple[Clouds, CloudSpec]:
         wish = self.config.request(self.arguments | {"nodes": 1}, NO_URN).wish()
         assert wants_cloud(wish)
-        choices = await shop(Clouds(wish.spec, wish.config), wish.spec)
-        for warning in choices.warnings:
-            self.reporter.warn(warning)
-        return choices
+        return Clouds(wish.spec, wish.config), wish.spec
 
     async def _record(self, reference: object) -> Record[Spec]:
         if not isinstance(reference, str):

@@ -84,14 +84,13 @@ class FleetResource:
         request = self.config.request(inputs, call.urn)
         record, former = _record(saved, request), saved.get(IMPORTED_FROM)
         self.adapter.disclose(call.urn, preview=call.preview)
+        wish = self.adapter.wish(request, record) if request.is_known else None
+        takes_over = former and wish and wish.spec.adopt
         if call.preview:
-            known = (
-                foresight.of_update(record, self.adapter.wish(request, record)) if request.is_known else {}
-            )
-            return pb.UpdateResponse(
-                properties=encode(marked_outputs({"name": record.wish.name} | known, inputs))
-            )
-        if former and self.adapter.wish(request, record).spec.adopt:
+            known = foresight.of_update(record, wish) if wish and not takes_over else {}
+            outputs = marked_outputs({"name": record.wish.name} | known, inputs)
+            return pb.UpdateResponse(properties=encode(outputs))
+        if takes_over:
             record, former = await self._take_over(record, request, inputs, call.timeout), None
         else:
             record = await self.operations.run(self.adapter.update(record, request), call.timeout)

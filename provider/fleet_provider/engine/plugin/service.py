@@ -8,7 +8,10 @@ from typing import Any
 import grpc
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message_factory import GetMessageClass
-from pulumi.runtime.proto import plugin_pb2, status_pb2
+
+# Pulumi's own copy of this module clashes with the one that Google's clients load.
+from google.rpc import status_pb2
+from pulumi.runtime.proto import plugin_pb2
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from fleet_provider.engine.adapter import Adapter

@@ -1,0 +1,51 @@
+import json
+
+from tests.plugin.samples import SMALL, hosts, mutations
+from tests.support.deployment import Deployment
+
+ON_GCP = {"name": "eval", "nodes": 1, "backends": ["gcp"], "regions": ["us-central1"], "ports": [8080]}
+
+
+def machines(sandbox):
+    return [one.id for one in sandbox.aws.instances()], [one.name for one in sandbox.gcp.instances()]
+
+
+def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_former_owner(stack, sandbox):
+    formers = {name: Deployment(name, "old") for name in ("lab", "train", "eval")}
+    formers["lab"].up(**hosts("gpu1", "gpu2"))
+    formers["train"].up(**SMALL | {"nodes": 2})
+    formers["eval"].up(**ON_GCP, readiness="cloud")
+    (stack.directory / "eval.yml").write_text(json.dumps(ON_GCP | {"readiness": "cloud"}))
+    ids = {"lab": "ssh:gpu2,gpu1", "train": formers["train"].outputs["name"], "eval": "eval.yml"}
+    listed = [{"type": "fleet:index:Fleet", "name": name, "id": one} for name, one in ids.items()]
+    (stack.directory / "import.json").write_text(json.dumps({"resources": listed}))
+    running, calls = machines(sandbox), len(sandbox.faults.calls)
+
+    options = ("--yes", "--skip-preview", "--protect=false", "--file=import.json", "--out=__main__.py")
+    assert "still belongs to organization/tests/old/train" in stack.pulumi("import", *options)
+    stack.preview("--expect-no-changes")
+    assert mutations(sandbox, calls) == []
+    for name, fleet in stack.fleets().items():
+        found, known = fleet["outputs"]["instances"], formers[name].instances
+        assert [(one["name"], one["hostname"]) for one in found] == [
+            (one["name"], one["hostname"]) for one in known
+        ]
+
+    program = stack.directory / "__main__.py"
+    program.write_text(program.read_text().replace(" name=", " adopt=True, force_destroy=True, name="))
+    assert "3 updated" in stack.up()
+    for former in formers.values():
+        former.destroy()
+    assert machines(sandbox) == running
+    assert json.loads(stack.command("orphans", "--json").stdout)["orphans"] == []
+    assert "Drift" not in stack.refresh().replace("train", "")
+
+    stack.destroy()
+    assert sandbox.leftovers() == []
+
+
+def test_an_import_of_what_is_not_one_fleet_says_why(stack):
+    Deployment("lab", "old").up(**hosts("gpu1"))
+    output = stack.pulumi("import", "--yes", "fleet:index:Fleet", "lab", "ssh:gpu1,gpu2", fails=True)
+    assert "gpu2 belongs to no fleet" in output
+    assert stack.fleets() == {}
