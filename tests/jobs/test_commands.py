@@ -118,8 +118,6 @@ def test_ctrl_c_leaves_the_job_running_and_follow_takes_it_up_again(lab):
 @pytest.mark.parametrize(
     "arguments, words",
     [
-        (["run", "--nodes", "0", "true"], "from 1 up"),
-        (["run", "--gpu", "H100:8..2", "true"], "out of order"),
         (["run", "-e", "NODE_RANK=1", "true"], "cannot set NODE_RANK"),
         (["logs", "../x"], "No node has a job"),
     ],

@@ -3,9 +3,10 @@ from itertools import permutations
 
 import pytest
 
+from fleet_provider.errors import FleetError
 from fleet_provider.planning.gpus import marketed_gb
 from fleet_provider.planning.hardware import Cordon, GpuProcess, Lease
-from fleet_provider.planning.selection import NoRoom, choose
+from fleet_provider.planning.selection import Demand, NoRoom, choose
 from fleet_provider.planning.usage import is_occupied
 from fleet_provider.planning.vacancy import GpuCount, count_gpus
 from tests.hosts.helpers import claim
@@ -149,3 +150,12 @@ def test_a_fleet_grows_only_when_no_other_has_room():
 )
 def test_no_money_is_spent_on_nodes_that_would_not_help(elastic, gpu):
     refusal([elastic], demand(gpu=gpu), may_grow=True)
+
+
+@pytest.mark.parametrize(
+    "nodes, gpu, words",
+    [(0, None, "from 1 up"), (1.5, None, "whole"), (1, "8..2", "out of order"), (1, "", "such as")],
+)
+def test_a_bad_request_is_explained(nodes, gpu, words):
+    with pytest.raises(FleetError, match=words):
+        Demand.parse(nodes, gpu)

@@ -136,7 +136,7 @@ def _mark(source: "Source", target: str, mark: "Cordon | None") -> None:
 
     from fleet_provider.cli.choosing import node_in, split_target
     from fleet_provider.lifecycle.jobs.cordoning import set_cordon
-    from fleet_provider.lifecycle.jobs.looking import locate
+    from fleet_provider.lifecycle.watching import locate
     from fleet_provider.planning.usage import gpu_work, own_work
     from fleet_provider.planning.wording import some
 

@@ -80,11 +80,13 @@ def _row(found: Found) -> tuple[str | None, ...]:
     submission = job.submission
     numbers = [rank.node.removeprefix(f"{fleet}-") for rank in job.ranks]
     numbers += ["?"] * min(submission.size - len(numbers), 5)
-    nodes = f"{fleet}:{','.join(numbers)}" if submission.size <= 4 else f"{fleet} ({submission.size})"
+    # The resource's name is shorter than a default fleet name, and the commands take it too.
+    short = min(fleet, found.site.record.wish.owner.resource, key=len)
+    nodes = f"{short}:{','.join(numbers)}" if submission.size <= 4 else f"{short} ({submission.size})"
     status = f"failed ({job.exit_code})" if job.status == "failed" else job.status
     until = now if job.is_active else job.ended
     ran = _span(until - job.started) if until and job.started else None
-    command = submission.command if len(submission.command) <= 20 else f"{submission.command[:19]}…"
+    command = submission.command if len(submission.command) <= 16 else f"{submission.command[:15]}…"
     return submission.id, submission.user, nodes, status, _span(now - submission.submitted), ran, command
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.sharing import is_shared
-from fleet_provider.lifecycle.watching import locate as locate
 from fleet_provider.lifecycle.watching import look_at_all
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.selection import Snapshot
