@@ -9,7 +9,6 @@ from fleet_provider.lifecycle.cloud.amending import amend
 from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.read import probe, with_machines
 from fleet_provider.lifecycle.cloud.shopping import Choices
-from fleet_provider.lifecycle.cloud.takeover import restamp
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import each, now
 from fleet_provider.planning.fingerprint import fingerprint
@@ -56,12 +55,12 @@ async def adopt(
     works.reporter.status(f"adopting {record.wish.name}")
     works.progress = replace(works.progress, finished=True)
     try:
-        await restamp(estate.clouds, earlier.holdings, estate.stamp)
+        await estate.restamp(estate.stamp)
         await amend(works, record, None)
         await works.report(works.progress)
     except BaseException:
         with suppress(FleetError):
-            await restamp(estate.clouds, estate.holdings, earlier.stamp)
+            await estate.restamp(earlier.stamp)
         raise
     return await _let_in(works, (await probe(record)).record)
 

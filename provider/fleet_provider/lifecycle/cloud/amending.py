@@ -1,7 +1,6 @@
 """Brings the firewalls and tags of machines that stay in line with the spec."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleet_provider.lifecycle.cloud.estate import Place, by_backend
 from fleet_provider.lifecycle.cloud.works import Works, tagged
@@ -34,9 +33,7 @@ async def amend(
     for backend, held in by_backend(estate.holdings).items():
         cloud = estate.clouds[backend]
         if held.alive and (everything or groups_differ):
-            await in_thread(
-                cloud.attach_firewalls, [replace(one, stamp=estate.stamp) for one in held.alive], new
-            )
+            await in_thread(cloud.attach_firewalls, held.alive, new)
         if everything or old.tags != new.tags:
             dropped = [key for key in dict.fromkeys([*old.tags, *tried_tags]) if key not in new.tags]
             await in_thread(cloud.retag, held, new.tags, dropped)

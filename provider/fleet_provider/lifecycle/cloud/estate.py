@@ -106,6 +106,13 @@ class Estate:
         """The cloud has agreed to end or remove these."""
         self._leaving.update(ids)
 
+    async def restamp(self, stamp: Stamp) -> None:
+        """Gives all of it this id and owner. After a failure, doing so with the former stamp undoes it."""
+        held, parts = self.holdings, by_backend(self.holdings)
+        self.machines |= {one.id: replace(one, stamp=stamp) for one in held.machines}
+        self.fixtures |= {one.id: replace(one, stamp=stamp) for one in held.fixtures}
+        await every(parts, lambda backend: in_thread(self.clouds[backend].restamp, parts[backend], stamp))
+
     async def look(self, *, everywhere: bool = False) -> None:
         began = self._looked_at = time.monotonic()
         seen = await holdings_in(

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.estate import Estate, by_backend, holdings_in
+from fleet_provider.lifecycle.cloud.estate import Estate, holdings_in
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.failures import left_elsewhere
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each, every, in_thread
+from fleet_provider.lifecycle.waiting import each
 from fleet_provider.planning.holdings import Holdings
 from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, judge_holdings, refusal, silence_needed
@@ -76,7 +76,7 @@ async def take_over(works: Works, earlier: Earlier, scopes: Sequence[Scope]) -> 
         works.reporter.status("taking over the machines of an unfinished create")
         estate.ids |= ids
         estate.add(held, listed=True)
-        await restamp(estate.clouds, held, estate.stamp)
+        await estate.restamp(estate.stamp)
         await works.beat(int(time.time()))
         return
     await clear(estate.clouds, scopes, earlier.stamp, held, works.spec, works.reporter)
@@ -91,11 +91,6 @@ async def clear(
     leftovers.ids |= {one.id for one in held.stamps}
     leftovers.add(held, listed=True)
     await teardown.clear(leftovers, spec.timeouts.delete, reporter)
-
-
-async def restamp(clouds: Clouds, held: Holdings, stamp: Stamp) -> None:
-    parts = by_backend(held)
-    await every(parts, lambda backend: in_thread(clouds[backend].restamp, parts[backend], stamp))
 
 
 def _refuse(wish: Wish[CloudSpec], earlier: Sequence[Earlier]) -> None:

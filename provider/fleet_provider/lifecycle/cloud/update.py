@@ -13,7 +13,6 @@ from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
-from fleet_provider.lifecycle.cloud.takeover import restamp
 from fleet_provider.lifecycle.cloud.works import Works, tagged
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.pending import Attempts, Pending
@@ -89,7 +88,7 @@ async def update(
             any(stamp != estate.stamp for stamp in estate.holdings.stamps if found.again)
             or record.stamp != estate.stamp
         ):
-            await restamp(estate.clouds, estate.holdings, estate.stamp)
+            await estate.restamp(estate.stamp)
         await amend(works, found.new, record.wish, again=found.again, tried_tags=tried.tags)
         nodes = await prepare_found(works, found.old.present, record.wish.spec, disposable=record.unfinished)
         old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
