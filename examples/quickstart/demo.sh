@@ -24,6 +24,11 @@ step "Add a host: the SSH fleet changes in place"
 run pulumi config set hosts '["gpu1", "gpu2", "gpu3"]'
 run pulumi up --yes
 
+step "Run a job on two free nodes, and look at the fleets"
+run pulumi-fleet run --nodes 2 -- 'echo "rank $NODE_RANK of $NNODES has GPUs $CUDA_VISIBLE_DEVICES"'
+run pulumi-fleet queue
+run pulumi-fleet status
+
 step "Ask for a third cloud node: that would replace the cluster"
 run pulumi config set nodes 3
 run pulumi preview
