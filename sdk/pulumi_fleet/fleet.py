@@ -4,7 +4,8 @@ import os
 from typing import Any, Self, Unpack
 
 import pulumi
-from pulumi import ResourceOptions, dynamic
+from pulumi import Output, ResourceOptions, dynamic
+from pulumi.output import Unknown
 
 from fleet_provider.engine.dynamic import RESOURCE_TYPE, FleetProvider
 from pulumi_fleet.args import FleetArgs
@@ -33,6 +34,8 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
         urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future()
         context = {"urn": urn, "preview": pulumi.runtime.is_dry_run(), "secret_nodes": nodes_are_secret(args)}
         super().__init__(FleetProvider(), resource_name, blank_outputs() | inputs_of(args, context), opts)
+        for name in blank_outputs().keys() - {"name", "status"}:
+            setattr(self, name, _known_with(self.status, getattr(self, name)))
         self._type_outputs()
 
     @classmethod
@@ -45,3 +48,9 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
     ) -> Self:
         """From a fleet file, such as one of dstack's. Each keyword takes the place of that whole field."""
         return cls(resource_name, opts, **from_file(path, overrides))
+
+
+def _known_with(status: Output[Any], output: Output[Any]) -> Output[Any]:
+    """A preview would take a saved None for unknown, and the input `nccl` for the output of that name."""
+    saved = output.apply(lambda value: None if isinstance(value, Unknown) else value, run_with_unknowns=True)
+    return status.apply(lambda _: saved)

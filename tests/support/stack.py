@@ -34,6 +34,8 @@ class Stack:
     def start(self, *arguments, **options):
         command = ["pulumi", "--non-interactive", "--color=never", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
+        # Compiling our code anew in every process would take a third of a command's time.
+        options["env"] = {**options.get("env", os.environ), "PYTHONDONTWRITEBYTECODE": ""}
         return subprocess.Popen(command, cwd=self.directory, text=True, **pipes, **options)
 
     def pulumi(self, *arguments, fails=False):

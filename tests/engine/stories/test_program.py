@@ -9,7 +9,7 @@ OUTPUTS = ["name", "status", "price_per_hour", "starts_at", "addresses", "instan
 CLOUD = {"backends": ["aws"], "regions": ["us-east-1"], "instance_types": ["t3.large"]}
 
 
-def test_outputs_have_their_documented_types_and_a_second_up_changes_nothing(new_stack, lab):
+def test_outputs_have_their_documented_types_and_stay_known_in_an_unchanged_preview(new_stack, lab):
     stack = new_stack()
     a, _ = lab.several("ab")
     (stack.directory / "fleets").mkdir()
@@ -50,7 +50,7 @@ def test_outputs_have_their_documented_types_and_a_second_up_changes_nothing(new
     assert shown["train.price_per_hour"] == 2 * nodes[0]["price_per_hour"] > 0
     assert "PRIVATE KEY" not in stack.state_file.read_text()
 
-    stack.pulumi("up", "--yes", "--expect-no-changes")
+    assert "output<" not in stack.preview("--diff", "--expect-no-changes")
 
 
 def test_bad_input_is_a_message_that_names_every_problem(new_stack, sandbox):
@@ -63,7 +63,7 @@ def test_bad_input_is_a_message_that_names_every_problem(new_stack, sandbox):
 
     stack.declare(train=CLOUD | {"nodes": 2.5, "env": {"TOKEN": "marker-token"}, "region": "us-east-1"})
     refusal = stack.up(fails=True)
-    assert "nodes" in refusal and "2.5" in refusal and "regions" in refusal
+    assert "nodes: " in refusal and "did you mean `regions`" in refusal
     assert "marker-token" not in refusal
     assert list(sandbox.faults.calls) == []
 

@@ -3,7 +3,7 @@ PROGRAM = """
 
     class Echo(dynamic.ResourceProvider):
         def create(self, props):
-            return dynamic.CreateResult("inventory", props)
+            return dynamic.CreateResult("inventory", props | props["answers"])
 
         def diff(self, _id, olds, news):
             changed = olds["generation"] != news["generation"]
@@ -12,7 +12,8 @@ PROGRAM = """
     class Inventory(dynamic.Resource):
         pass
 
-    values = dict(generation={generation}, hosts={hosts}, count=1, placement="cluster")
+    answers = dict(hosts={hosts}, count=1, placement="cluster")
+    values = dict.fromkeys(answers) | dict(generation={generation}, answers=answers)
     inventory = Inventory(Echo(), "inventory", values)
     Fleet("lab", placement=inventory.placement, ssh_config={login} | dict(hosts=inventory.hosts))
     Fleet("train", nodes=inventory.count, backends=["aws"], regions="us-east-1", instance_types="t3.large")
