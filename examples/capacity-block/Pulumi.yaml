@@ -1,0 +1,3 @@
+name: capacity-block
+description: A training cluster in an AWS Capacity Block, which can be declared before the block starts.
+runtime: python

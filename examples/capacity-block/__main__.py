@@ -1,0 +1,22 @@
+"""A cluster in an AWS Capacity Block. The block fixes the region, the zone and the machine type."""
+
+import pulumi
+
+from pulumi_fleet import Fleet
+
+config = pulumi.Config()
+
+train = Fleet(
+    "train",
+    reservation=config.require("reservation"),
+    nodes=config.get_int("nodes") or 2,
+    placement="cluster",
+    # Before the block starts, `pulumi up` succeeds with no nodes. The first one after it launches them.
+    if_not_started="defer",
+    source_ranges=[config.require("sshFrom")],
+)
+
+pulumi.export("status", train.status)
+pulumi.export("addresses", train.addresses)
+pulumi.export("starts_at", train.starts_at)
+pulumi.export("reclaimed_at", train.reclaimed_at)

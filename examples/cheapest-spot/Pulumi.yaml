@@ -1,0 +1,3 @@
+name: cheapest-spot
+description: The cheapest spot GPUs of AWS and Google Cloud.
+runtime: python

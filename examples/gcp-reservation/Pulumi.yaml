@@ -1,0 +1,3 @@
+name: gcp-reservation
+description: A cluster in a Google Cloud reservation, on the RDMA network.
+runtime: python

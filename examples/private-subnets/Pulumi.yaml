@@ -1,0 +1,3 @@
+name: private-subnets
+description: GPU nodes with no public address, and a shared file system.
+runtime: python
