@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.planning import failover
-from fleet_provider.planning.failover import Attempt, DiedStarting, Fault, Try
+from fleet_provider.planning.bad_nodes import DiedStarting, Fault, deserves_relaunch, error_of
+from fleet_provider.planning.failover import Attempt, Try
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.planning.sizing import Goal
 from tests.planning.supply import H100, L4, NOW, node, offer, reservation, spec
@@ -123,8 +124,8 @@ def test_retry_follows_its_events(error, event):
 )
 def test_what_follows_bad_nodes(kinds, good, relaunches, then):
     faults = [Fault(kind, "why") for kind in kinds]
-    assert failover.deserves_relaunch(faults, good) == relaunches
-    assert failover.error_of(faults, A, good).kind == then
+    assert deserves_relaunch(faults, good) == relaunches
+    assert error_of(faults, A, good).kind == then
 
 
 def test_a_long_table_keeps_the_attempt_that_stopped_it():

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
-from typing import Literal
 
+from fleet_provider.planning.bad_nodes import DiedStarting
 from fleet_provider.planning.capacity import Offer, Reservation
 from fleet_provider.planning.nodes import Node, free_numbers
 from fleet_provider.planning.placement import usable
@@ -117,43 +117,6 @@ def _event(error: CloudError) -> str | None:
     if error.kind in _SHORTAGES:
         return "interruption" if isinstance(error, DiedStarting) and error.spot else "no-capacity"
     return "error" if error.kind == "transient" else None
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Why a machine that was launched did not become a node."""
-
-    kind: Literal["died", "unreserved", "unready", "setup"]
-    text: str
-
-
-class DiedStarting(CloudError):
-    """The cloud accepted a launch and then took machines back."""
-
-    def __init__(self, reason: str, *, spot: bool) -> None:
-        super().__init__("capacity", "DiedWhileStarting", reason)
-        self.spot = spot
-
-
-def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
-    """A fault that every node shares would only come back."""
-    kinds = {fault.kind for fault in faults}
-    if good:
-        return bool(kinds) and "unreserved" not in kinds
-    return len(faults) == 1 and kinds <= {"died", "unready"}
-
-
-def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
-    kinds = {fault.kind for fault in faults}
-    text = faults[0].text if len(faults) == 1 else bulleted("", (fault.text for fault in faults), most=5)
-    if "setup" in kinds:
-        return CloudError("request", "SetupFailed", text)
-    if "unreserved" in kinds:
-        return CloudError("reservation", "ReservationNotConsumed", text)
-    if "unready" in kinds:
-        # When no node comes up, the cause is likelier our route, key or image than the zone.
-        return CloudError("capacity" if good else "request", "NodeNotReady", text)
-    return DiedStarting(text, spot=offer.market == "spot")
 
 
 def image_key(offer: Offer) -> str:

@@ -44,8 +44,8 @@ def test_the_tables_keep_each_offer_on_one_line_of_80_columns(run):
     wanted = ("offers", "--gpu", "H100:8", "--region", "*", "--max-price", "60")
     _, out, _ = run(*wanted)
     assert (
-        out.splitlines()[1].split()
-        == "aws us-east-1a,b,c p5.48xlarge H100:8 192 2048 on-demand 55.04".split()
+        " ".join(out.splitlines()[1].split())
+        == "aws us-east-1a,b,c p5.48xlarge H100:8 192 2048 on-demand 55.04"
     )
     _, rejected, _ = run(*wanted, "--rejected", "--limit", "3")
     assert [line.endswith("over max_price") for line in rejected.splitlines()] == [
@@ -117,6 +117,19 @@ def test_check_names_what_is_missing(run, sandbox, monkeypatch):
     assert code == 1
     assert "UnauthorizedOperation" in out
     assert max(map(len, out.splitlines())) <= 80
+
+
+def test_check_tries_a_files_network_in_its_reservations_zone(run, tmp_path):
+    file = tmp_path / "fleet.yml"
+    for reservation, code in (
+        ("cr-0123456789abcdef0", 0),
+        ("cr-0aaaaaaaaaaaaaaa1", 1),
+        ("cr-00000000000000009", 1),
+    ):
+        file.write_text(
+            f"nodes: 1\nreservation: {reservation}\naws: {{subnet_ids: [subnet-0bbbbbbbbbbbbbbb1]}}\n"
+        )
+        assert run("check", file)[0] == code
 
 
 def test_check_fails_if_a_cloud_that_was_named_is_not_usable(run, sandbox):

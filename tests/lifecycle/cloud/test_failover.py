@@ -63,6 +63,14 @@ def test_fewer_nodes_than_the_target_are_accepted_with_a_warning(sandbox, train,
     assert SOLD_OUT[cloud] in str(train.log)
 
 
+@pytest.mark.parametrize("target", [0, 2])
+def test_a_fleet_that_may_be_empty_is_created_when_nothing_can_be_had(sandbox, train, target):
+    limit(sandbox, "aws", 0, 0, 0)
+    train.up(**small("aws", nodes={"min": 0, "target": target}, placement="cluster"))
+    assert (train.outputs["status"], train.instances, own_groups(sandbox)) == ("active", [], [])
+    assert ("has 0 of the 2 nodes" in str(train.log)) == bool(target)
+
+
 def test_a_cluster_would_rather_be_whole_elsewhere_than_short(sandbox, train):
     limit(sandbox, "aws", 3, 0, 4)
     train.up(**small("aws", nodes={"min": 2, "target": 4}, placement="cluster"))

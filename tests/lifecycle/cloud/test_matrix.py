@@ -19,6 +19,9 @@ GROUP_ARN = "arn:aws:resource-groups:us-east-1:111111111111:group/team"
 OWN = "a group of the fleet's own"
 AWS = {"id": CR, "instance_type": "m7i.large", "zone": "us-east-1b"}
 GCP = {"name": "held", "machine_type": "n2-standard-2", "zone": "us-central1-b"}
+BLOCK = AWS | {"kind": "capacity-block", "instance_type": "p5.4xlarge"}
+DENSE = GCP | {"dense": True, "machine_type": "a3-ultragpu-8g"}
+INTERRUPTIBLE = "interruptible-capacity-reservation"
 OTHER_ACCOUNT = {"owner": "222222222222", "shared_with": ["111111111111"]}
 OTHER_PROJECT = {"project": "central", "shared_with": ["team-a"]}
 
@@ -27,15 +30,15 @@ RESERVED = {
     "aws-targeted": ("aws", AWS, CR, "standard", None, OWN),
     "aws-open": ("aws", AWS | {"kind": "open"}, CR, "standard", None, OWN),
     "aws-future-dated": ("aws", AWS | {"kind": "future-dated"}, CR, "standard", None, OWN),
-    "aws-block": ("aws", AWS | {"kind": "capacity-block", "instance_type": "p5.4xlarge"}, CR, "capacity-block", None, None),
-    "aws-interruptible": ("aws", AWS | {"kind": "interruptible"}, CR, "interruptible-capacity-reservation", None, OWN),
+    "aws-block": ("aws", BLOCK, CR, "capacity-block", None, None),
+    "aws-interruptible": ("aws", AWS | {"kind": "interruptible"}, CR, INTERRUPTIBLE, None, OWN),
     "aws-in-a-group": ("aws", AWS | {"placement_group": "theirs"}, CR, "standard", "theirs", "theirs"),
     "aws-dedicated": ("aws", AWS | {"tenancy": "dedicated"}, CR, "standard", None, OWN),
     "aws-shared": ("aws", AWS | OTHER_ACCOUNT, CR, "standard", None, OWN),
     "aws-resource-group": ("aws", AWS | {"resource_group": "team"}, GROUP_ARN, "standard", None, OWN),
     "gcp-specific": ("gcp", GCP, "held", "standard", None, None),
     "gcp-with-a-policy": ("gcp", GCP | {"policy": "theirs"}, "held", "standard", "theirs", "theirs"),
-    "gcp-dense": ("gcp", GCP | {"dense": True, "machine_type": "a3-ultragpu-8g"}, "held", "reservation_bound", None, OWN),
+    "gcp-dense": ("gcp", DENSE, "held", "reservation_bound", None, OWN),
     "gcp-automatic": ("gcp", GCP | {"specific": False}, "held", "standard", None, None),
     "gcp-shared": ("gcp", GCP | OTHER_PROJECT, "projects/central/reservations/held", "standard", None, None),
 }  # fmt: skip

@@ -169,6 +169,18 @@ def test_a_node_that_started_outside_an_automatic_reservation_is_ended(sandbox, 
     assert sandbox.leftovers() == []
 
 
+def test_retry_outlasts_a_look_at_the_reservation_that_fails(sandbox, train):
+    def deny_the_next_look(call, moment):
+        if (call.action, moment, len(launches(sandbox))) == ("RunInstances", "after", 1):
+            sandbox.faults.add(effect="deny", action="DescribeCapacityReservations", times=1)
+
+    sandbox.faults.add(action="RunInstances", code="ReservationCapacityExceeded", times=2)
+    with sandbox.faults.watch(deny_the_next_look):
+        train.up(**reserve(sandbox), retry=True)
+    assert sandbox.faults.armed == []
+    assert [vm.reservation for vm in vms(sandbox)] == [OLD] * 2
+
+
 def test_with_retry_a_reservation_that_others_fill_is_waited_for(sandbox, train):
     fleet = reserve(sandbox, "gcp", count=2, used_by_others=1) | {"retry": True}
     train.preview(**fleet)

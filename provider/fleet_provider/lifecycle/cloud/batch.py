@@ -11,7 +11,8 @@ from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import in_thread, rounds
 from fleet_provider.planning import failover
 from fleet_provider.planning.addressing import needs_gateway
-from fleet_provider.planning.failover import Fault, Order
+from fleet_provider.planning.bad_nodes import Fault, deserves_relaunch, error_of
+from fleet_provider.planning.failover import Order
 from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.machines import node_of
 from fleet_provider.planning.nodes import Node
@@ -59,7 +60,7 @@ class Batch:
         )
         request, machines = await self._launch_placed(request)
         faults = await self._bring_up(machines)
-        if failover.deserves_relaunch(list(faults.values()), len(self._good)):
+        if deserves_relaunch(list(faults.values()), len(self._good)):
             faults = await self._relaunch(request, faults)
         shortfall = await self._give_up(faults) if faults else None
         if not shortfall and len(machines) < len(order.nums):
@@ -151,7 +152,7 @@ class Batch:
     async def _give_up(self, faults: Mapping[str, Fault]) -> CloudError:
         """Ends the bad machines. Raises if the rest will not do."""
         good = self._good
-        error = failover.error_of(list(faults.values()), self._order.offer, len(good))
+        error = error_of(list(faults.values()), self._order.offer, len(good))
         is_cut_off = self._one_address and not gateway_among([*self._peers, *good])
         if len(good) >= self._order.needed and not is_cut_off:
             await self._works.discard(faults)

@@ -1,5 +1,6 @@
 """Finds out, read-only, whether a cloud can be used, as whom, and what is missing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleet_provider.clouds.protocol import Cloud
@@ -43,6 +44,7 @@ def check_up(cloud: Cloud, spec: CloudSpec) -> Checkup:
         found.account, found.principal = account.id, account.principal
         found.default_region = cloud.default_region()
         known = cloud.regions()
+        spec = _in_reservation(cloud, spec, known)
     except FleetError as error:
         found.problems.append(str(error))
         return found
@@ -62,6 +64,16 @@ def check_up(cloud: Cloud, spec: CloudSpec) -> Checkup:
         except FleetError as error:
             found.problems.append(f"Cannot {what} in {region}: {error}")
     return found
+
+
+def _in_reservation(cloud: Cloud, spec: CloudSpec, regions: Sequence[str]) -> CloudSpec:
+    """Narrowed to the zone and type that its reservation fixes."""
+    if not spec.reservation:
+        return spec
+    if not (held := cloud.reservations(spec.reservation, regions)):
+        raise FleetError(f"The reservation {spec.reservation} was not found.")
+    fixed = {"availability_zones": (held[0].zone,), "instance_types": (held[0].machine_type,)}
+    return spec.model_copy(update=fixed)
 
 
 def _list(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:

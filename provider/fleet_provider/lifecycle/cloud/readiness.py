@@ -9,7 +9,7 @@ from fleet_provider.lifecycle.access import by_any, gateway_among, node_endpoint
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import every, in_thread, rounds
-from fleet_provider.planning.failover import Fault
+from fleet_provider.planning.bad_nodes import Fault
 from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.machines import has_public_ips, with_machine
 from fleet_provider.planning.masking import masked

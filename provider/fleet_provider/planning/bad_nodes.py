@@ -1,0 +1,46 @@
+"""What to do about machines that were launched and did not become nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet_provider.planning.capacity import Offer
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.planning.wording import bulleted
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a machine that was launched did not become a node."""
+
+    kind: Literal["died", "unreserved", "unready", "setup"]
+    text: str
+
+
+class DiedStarting(CloudError):
+    """The cloud accepted a launch and then took machines back."""
+
+    def __init__(self, reason: str, *, spot: bool) -> None:
+        super().__init__("capacity", "DiedWhileStarting", reason)
+        self.spot = spot
+
+
+def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
+    """A fault that every node shares would only come back."""
+    kinds = {fault.kind for fault in faults}
+    if good:
+        return bool(kinds) and "unreserved" not in kinds
+    return len(faults) == 1 and kinds <= {"died", "unready"}
+
+
+def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
+    kinds = {fault.kind for fault in faults}
+    text = faults[0].text if len(faults) == 1 else bulleted("", (fault.text for fault in faults), most=5)
+    if "setup" in kinds:
+        return CloudError("request", "SetupFailed", text)
+    if "unreserved" in kinds:
+        return CloudError("reservation", "ReservationNotConsumed", text)
+    if "unready" in kinds:
+        # When no node comes up, the cause is likelier our route, key or image than the zone.
+        return CloudError("capacity" if good else "request", "NodeNotReady", text)
+    return DiedStarting(text, spot=offer.market == "spot")
