@@ -1,5 +1,6 @@
 """Turns a program's arguments into a resource's inputs."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -41,6 +42,9 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
     if "context" in fields:
         raise pulumi.RunError("`context` is not a field of a fleet.")
     context = {**context, "organization": pulumi.get_organization()}
+    if asyncio.iscoroutine(context.get("urn")):
+        # Policy needs it too, and a coroutine can be awaited only once.
+        context["urn"] = asyncio.ensure_future(context["urn"])
     if "ssh_config" not in fields and (config := _stack_config()):
         context["config"] = config
     if "env" in fields:

@@ -7,10 +7,11 @@ from pathlib import PurePath
 from typing import Any
 
 from fleet_provider.errors import FleetError
+from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.wish import Amendment, Wish
 from fleet_provider.planning.wording import bulleted
-from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, load_spec
+from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.differences import differences
 
 PolicyFunction = Callable[[dict[str, Any], Owner], Mapping[str, Any] | None]
@@ -38,8 +39,10 @@ def amend(
     for name, function in functions:
         try:
             after = _call(name, function, _with_tags(spec, tags), owner)
+        except FleetError as error:
+            raise FleetError(_without_secrets(error, spec)) from None
         except PolicyError as error:
-            refusals.append(f"{name}: {error}")
+            refusals.append(f"{name}: {_without_secrets(error, spec)}")
             continue
         if isinstance(spec, CloudSpec) and isinstance(after, CloudSpec):
             tags = {key: value for key, value in after.tags.items() if key not in spec.tags}
@@ -99,6 +102,13 @@ def _call(name: str, function: PolicyFunction, values: dict[str, Any], owner: Ow
     except SpecError as error:
         heading = f"The policy function {name} made the spec invalid:"
         raise FleetError(bulleted(heading, map(str, error.problems))) from None
+
+
+def _without_secrets(error: Exception, spec: Spec) -> str:
+    """A function sees the secrets, and its message may quote one."""
+    secrets: list[str] = []
+    map_secrets(_with_tags(spec, {}), secrets.append)
+    return hidden(str(error), secrets)
 
 
 def _described(old: Spec, new: Spec) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.amendments import as_declared
+from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.limits import Limits
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Wish
@@ -48,11 +49,12 @@ def _require_program_asks(comparison: Comparison, saved: Wish[Spec], wish: Wish[
     if not outside or compare(saved.spec, wish.spec).action != "replace":
         return
     if compare(as_declared(saved), as_declared(wish)).action != "replace":
+        reasons = tuple(change.reason for change in comparison.changes if change.action == "replace")
         raise FleetError(
             bulleted(
                 f"The installed policy function {some(outside)} does not do now what it did at the last "
                 f"`up`, and that would replace {saved.name}:",
-                (change.reason for change in comparison.changes if change.action == "replace"),
+                hidden(reasons, (*saved.secrets, *wish.secrets)),
                 "Only the program may ask for a replace. Install the same policy package everywhere, write "
                 "the value in the program, or run `pulumi up --replace URN`.",
             )
