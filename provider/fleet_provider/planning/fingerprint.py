@@ -25,6 +25,8 @@ def fingerprint(spec: FleetSpec) -> str:
         shape |= spec.model_dump(
             mode="json", include=_CLOUD_FIELDS, exclude=credentials, exclude_defaults=True
         )
+        if not shape.get("aws"):
+            shape.pop("aws", None)  # It held only credentials.
     return digest(json.dumps(_in_any_order(shape), sort_keys=True))
 
 

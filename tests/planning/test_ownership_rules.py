@@ -1,0 +1,100 @@
+"""What earlier creates have left, and what no stack accounts for."""
+
+import pytest
+
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.claims import Claim
+from fleet_provider.planning.holdings import Fixture, Holdings, Machine
+from fleet_provider.planning.identity import Owner, Progress, Stamp
+from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
+from fleet_provider.planning.ownership import judge_claims, judge_holdings, peers_of, silence_needed
+from fleet_provider.planning.wish import Wish
+from fleet_provider.spec import load_spec
+
+US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train")
+NOW = 1_800_000_000
+
+
+def held(owner=US, name="train", finished=True, create="old", anchor=True, beat=NOW - 3600):
+    stamp = Stamp(name, create, owner.key, owner.label)
+    machine = Machine("aws", f"i-{create}", stamp, 0, "us-east-1", "us-east-1a", "g6.xlarge", "running")
+    firewall = Fixture("aws", "firewall", f"sg-{create}", stamp, "us-east-1", Progress(finished, beat, ""))
+    return Holdings((machine,), (firewall,) if anchor else ())
+
+
+def wish(**fields):
+    return Wish(US, "train", load_spec(fields))
+
+
+@pytest.mark.parametrize(
+    ("seen", "adopt", "former", "kinds"),
+    [
+        (held(), False, None, ["twin"]),
+        (held(), True, None, ["adopted"]),
+        (held(), False, "old", ["leftover"]),
+        (held(finished=False), False, None, ["unfinished"]),
+        (held(finished=False), True, None, ["unfinished"]),
+        (held(anchor=False), False, None, ["twin"]),
+        (held(THEM), False, None, ["foreign"]),
+        (held(THEM), True, None, ["adopted"]),
+        (held(THEM, finished=False), True, None, ["foreign"]),
+        (held(name="other"), True, None, []),
+        (held(name="other", finished=False), False, None, ["unfinished"]),
+        (held(THEM, name="other", finished=False), False, None, []),
+        (held() + held(create="half", anchor=False), False, "old", ["twin"]),
+    ],
+)
+def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds):
+    assert [one.kind for one in judge_holdings(wish(nodes=1, adopt=adopt), seen, former)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("owner", "finished", "kind"),
+    [
+        (US, [True, True, True], "twin"),
+        (US, [True, True, False], "unfinished"),
+        (US, [True, True], "twin"),
+        (US, [True], "leftover"),
+        (THEM, [True], "foreign"),
+        (THEM, [False, False, False], "foreign"),
+    ],
+)
+def test_what_a_create_does_about_claims_on_three_hosts(owner, finished, kind):
+    wanted = wish(ssh_config={"hosts": ["a", "b", "c"]})
+    hosts, stamp = wanted.spec.hosts, Stamp("train", "old", owner.key, owner.label)
+    claims = {
+        host: Claim(stamp, Progress(done, NOW, ""), 0, host.label, peers_of(hosts)[host])
+        for host, done in zip(hosts, finished, strict=False)
+    }
+    assert [one.kind for one in judge_claims(wanted, claims, hosts[len(finished) :], None)] == [kind]
+
+
+@pytest.mark.parametrize(("age", "wait"), [(-600, 60), (0, 60), (600, 60), (3600, 0)])
+def test_only_a_sign_of_life_older_than_any_clock_error_saves_the_wait(age, wait):
+    assert silence_needed([Progress(False, NOW - age, "")], NOW, load_spec({"nodes": 1})) == wait
+
+
+@pytest.mark.parametrize(
+    ("seen", "census", "statuses"),
+    [
+        (held(), Census({"old": "dev"}), []),
+        (held(), Census({"new": "dev"}), ["finished"]),
+        (held(beat=NOW), Census({}), ["finished"]),
+        (held(finished=False), Census({}), ["unfinished"]),
+        (held(finished=False, beat=NOW - 5), Census({}), ["creating"]),
+        (held(finished=False, beat=NOW + 500), Census({}), ["creating"]),
+        (held(), Census({}, {"org/ml/dev": "locked"}), ["unknown"]),
+        (held(), Census({}, {"prod": "locked"}), ["finished"]),
+        (held(), Census({}, {EVERY_STACK: "no login"}), ["unknown"]),
+    ],
+)
+def test_what_counts_as_an_orphan(seen, census, statuses):
+    assert [one.status for one in orphans_in(seen, census, NOW, 30)] == statuses
+
+
+def test_a_name_that_two_orphans_share_deletes_neither():
+    seen = held(create="one") + held(THEM, create="two")
+    found = orphans_in(seen, Census({}), NOW, 30)
+    with pytest.raises(FleetError, match="Give an id: one, two"):
+        named("train", found, seen, Census({}))
+    assert named("two", found, seen, Census({})).stamp.owner == THEM.label
