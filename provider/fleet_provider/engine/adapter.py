@@ -116,6 +116,10 @@ class Adapter:
         wish, record = self._policy.governed(request), record or self._replaced.get(request.owner.key)
         return carry_over(record, wish) if record else wish
 
+    def successor(self, record: Record[Spec]) -> Wish[Spec] | None:
+        """What the program says now of this fleet, if it has been checked in this process."""
+        return self._successors.get(record.id) or self._successors.get(record.wish.owner.key)
+
     async def create(self, request: Request) -> Record[Spec]:
         from fleet_provider.lifecycle import fleet
 
@@ -142,7 +146,7 @@ class Adapter:
     async def delete(self, record: Record[Spec]) -> None:
         from fleet_provider.lifecycle import fleet
 
-        successor = self._successors.get(record.id) or self._successors.get(record.wish.owner.key)
+        successor = self.successor(record)
         await fleet.delete(record, self._log_of(record), successor)
         if successor:
             # `up --replace` calls no diff.

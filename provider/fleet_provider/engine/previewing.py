@@ -151,4 +151,7 @@ def _is_fleet(urn: str) -> bool:
 
 
 def _named(urn: str, text: str) -> str:
-    return f"{urn.split('::', 3)[3]}: {text}" if _type_of(urn) not in ("", "pulumi:pulumi:Stack") else text
+    if _type_of(urn) in ("", "pulumi:pulumi:Stack"):
+        return text
+    name = urn.split("::", 3)[3]
+    return text if text.partition("\n")[0].endswith(f" {name}:") else f"{name}: {text}"
