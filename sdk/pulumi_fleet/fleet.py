@@ -20,6 +20,9 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
     the fleet, and a replace deletes first.
     """
 
+    record: Output[str]
+    """The saved state, for `RayCluster`. A secret, whose content is not for programs."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         """Pulumi would give a subclass another type, by which our commands could not find it."""
         super(dynamic.Resource, cls).__init_subclass__(**options)
@@ -33,7 +36,8 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
         # As an Output it would depend on the parent, and so on the parent's children: a cycle.
         urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future()
         context = {"urn": urn, "preview": pulumi.runtime.is_dry_run(), "secret_nodes": nodes_are_secret(args)}
-        super().__init__(FleetProvider(), resource_name, blank_outputs() | inputs_of(args, context), opts)
+        properties = {"record": None} | blank_outputs() | inputs_of(args, context)
+        super().__init__(FleetProvider(), resource_name, properties, opts)
         for name in blank_outputs().keys() - {"name", "status"}:
             setattr(self, name, _known_with(self.status, getattr(self, name)))
         self._type_outputs()

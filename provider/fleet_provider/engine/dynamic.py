@@ -34,14 +34,14 @@ class FleetProvider(dynamic.ResourceProvider):
 
         # A saved plan is held against the checked inputs, which must be the same in a preview and in `up`.
         preview = bool(_news[CONTEXT].pop("preview", False))
-        _run(lambda adapter: adapter.check(Request.of(_news), has_state=bool(_olds), preview=preview))
+        run(lambda adapter: adapter.check(Request.of(_news), has_state=bool(_olds), preview=preview))
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         from fleet_provider.engine.request import Request
         from fleet_provider.engine.saved import record_in
 
-        found = _run(lambda adapter: adapter.diff(record_in(_olds), Request.of(_news)))
+        found = run(lambda adapter: adapter.diff(record_in(_olds), Request.of(_news)))
         replaces = list(dict.fromkeys(change.field for change in found.changes if change.action == "replace"))
         return dynamic.DiffResult(found.action != "none", replaces, delete_before_replace=True)
 
@@ -49,26 +49,26 @@ class FleetProvider(dynamic.ResourceProvider):
         from fleet_provider.engine.request import Request
         from fleet_provider.engine.saved import outputs_of
 
-        record = _run(lambda adapter: adapter.create(Request.of(props)))
+        record = run(lambda adapter: adapter.create(Request.of(props)))
         return dynamic.CreateResult(record.id, _sealed(outputs_of(record), props))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         from fleet_provider.engine.saved import outputs_of, record_in
 
-        record = _run(lambda adapter: adapter.read(record_in(props)))
+        record = run(lambda adapter: adapter.read(record_in(props)))
         return dynamic.ReadResult(id_, outputs_of(record)) if record else dynamic.ReadResult("", {})
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
         from fleet_provider.engine.request import Request
         from fleet_provider.engine.saved import outputs_of, record_in
 
-        record = _run(lambda adapter: adapter.update(record_in(_olds), Request.of(_news)))
+        record = run(lambda adapter: adapter.update(record_in(_olds), Request.of(_news)))
         return dynamic.UpdateResult(_sealed(outputs_of(record), _news))
 
     def delete(self, _id: str, _props: Properties) -> None:
         from fleet_provider.engine.saved import record_in
 
-        _run(lambda adapter: adapter.delete(record_in(_props)))
+        run(lambda adapter: adapter.delete(record_in(_props)))
 
 
 def _sealed(outputs: Properties, inputs: Properties) -> Properties:
@@ -79,7 +79,7 @@ def _sealed(outputs: Properties, inputs: Properties) -> Properties:
     return outputs | {name: rpc.wrap_rpc_secret(outputs[name]) for name in names}
 
 
-def _run(call: "Callable[[Adapter], Coroutine[Any, Any, T]]") -> T:
+def run(call: "Callable[[Adapter], Coroutine[Any, Any, T]]") -> T:
     """Pulumi prints whatever we raise. An expected failure shows its message, and a bug its traceback."""
     from fleet_provider.errors import FleetError
     from fleet_provider.spec import SpecError

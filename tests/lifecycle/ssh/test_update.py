@@ -100,3 +100,12 @@ def test_a_fleet_of_which_no_host_answers_is_kept_unless_forced(lab, fleet, monk
     monkeypatch.setenv("PULUMI_FLEET_FORCE", "1")
     fleet.destroy()
     assert "cannot be reached" in str(fleet.log)
+
+
+def test_removing_the_old_name_of_a_host_whose_claim_had_aged_out_spares_its_new_claim(lab, fleet):
+    a = lab.add("a")
+    lab.alias("again", a)
+    fleet.up(ssh_config=lab.login("a"))
+    a.claim_file().unlink()
+    fleet.up(ssh_config=lab.login("again"))
+    assert lab.held("host") == {"a": "again"}

@@ -43,8 +43,12 @@ class Leavers:
             self._dead = {one.node: one.silent for one in sightings if one.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
 
-    async def release(self, checks: Checks) -> None:
-        _, failures = await each([name for name in self._logins if name not in self._dead], self._release)
+    async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
+        labels = {host.label for host in newcomers}
+        _, failures = await each(
+            [name for name in self._logins if name not in self._dead],
+            lambda name: _free(self._ssh, self._logins[name], self._record.id, labels),
+        )
         if not failures:
             return
         if self._forced and not self._record.unfinished:
@@ -54,9 +58,6 @@ class Leavers:
             checks.add(
                 error for error in failures.values() if not (self._record.unfinished and _never_in(error))
             )
-
-    async def _release(self, name: str) -> None:
-        await by_any(self._logins[name], lambda login: self._ssh.hosts.release(login, self._record.id))
 
 
 async def check_delete(record: Record[SshSpec], wish: Wish[FleetSpec], checks: Checks) -> None:
@@ -87,14 +88,18 @@ async def release_strays(
     keys, labels = {host.key for host in listed}, {host.label for host in listed}
     strays = [host for host in (attempts.hosts if attempts else ()) if host.key not in keys]
     logins = _logins(record.wish.spec, spec, strays)
+    await each(logins, lambda name: _free(ssh, logins[name], record.id, labels))
+
+
+async def _free(ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str]) -> None:
+    """The host may be one that stays in the fleet, under one of the `spared` names."""
 
     async def free(login: Endpoint) -> None:
-        claim = (await ssh.hosts.look(login)).claim
-        # It may be a listed host under another name.
-        if claim and claim.stamp.id == record.id and claim.host not in labels:
-            await ssh.hosts.release(login, record.id)
+        claim = (await ssh.hosts.look(login)).claim if spared else None
+        if not claim or claim.host not in spared:
+            await ssh.hosts.release(login, claim_id)
 
-    await each(logins, lambda name: by_any(logins[name], free))
+    await by_any(logins, free)
 
 
 def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[str, list[Endpoint]]:

@@ -88,7 +88,7 @@ class _Update:
             await self._claim(claiming, checks, reporter)
             if self._removed:
                 reporter.status(f"releasing {some(host.label for host in self._removed)}")
-            await leavers.release(checks)
+            await leavers.release(checks, self._match.added)
             checks.require(f"Cannot update {wish.name}:")
         except BaseException as error:
             left = await claiming.undo(keep={new for _, new in self._match.kept})
