@@ -38,7 +38,7 @@ def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_forme
         former.destroy()
     assert machines(sandbox) == running
     assert json.loads(stack.command("orphans", "--json").stdout)["orphans"] == []
-    assert "Drift" not in stack.refresh().replace("train", "")
+    assert "Drift" not in stack.refresh()
 
     stack.destroy()
     assert sandbox.leftovers() == []

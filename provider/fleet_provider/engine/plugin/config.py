@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 from fleet_provider.engine.plugin.wire import Values, as_sent, revealed, secret
 from fleet_provider.engine.request import CONTEXT, Request
 from fleet_provider.errors import FleetError
-from fleet_provider.spec import AssumeRole, has_unknowns
+from fleet_provider.spec import UNKNOWN, AssumeRole, has_unknowns
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.errors import dotted, suggestion
 
@@ -54,7 +54,7 @@ class ProviderConfig(Model):
             raise FleetError(f"The fleet provider's `{dotted(fault['loc'])}` is invalid: {cause}") from None
 
     def request(self, inputs: Values, urn: str = "") -> Request:
-        context = revealed(inputs.get(CONTEXT) or {})
+        context = revealed(context_in(inputs))
         context.setdefault("env", _inherited(revealed(inputs.get("env"))))
         settings = self.model_dump(exclude_none=True)
         if organization := settings.pop("organization", None):
@@ -64,6 +64,16 @@ class ProviderConfig(Model):
             # The stack's role on top of this provider's profile could lead to a third account.
             stack = {name: value for name, value in stack.items() if name not in _AWS_CREDENTIALS}
         return Request.of({**as_sent(inputs), CONTEXT: context | {"config": stack | settings}}, urn)
+
+
+def context_in(inputs: Values) -> Values:
+    context = inputs.get(CONTEXT) or {}
+    if context is UNKNOWN:
+        # Before it replaces a resource, the engine blanks each whole input that depends on it.
+        return {"env": UNKNOWN}
+    if not isinstance(context, dict):
+        raise FleetError(f"`{CONTEXT}` is not a field of a fleet.")
+    return context
 
 
 def with_secret_role(values: Values) -> Values:

@@ -6,7 +6,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 
 from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.plugin import foresight
-from fleet_provider.engine.plugin.config import ProviderConfig
+from fleet_provider.engine.plugin.config import ProviderConfig, context_in
 from fleet_provider.engine.plugin.diffing import diff_response
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.state import (
@@ -17,7 +17,7 @@ from fleet_provider.engine.plugin.state import (
     state_of,
 )
 from fleet_provider.engine.plugin.wire import Values, decode, encode, revealed
-from fleet_provider.engine.request import CONTEXT, Request
+from fleet_provider.engine.request import Request
 from fleet_provider.engine.saved import record_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.failures import CreateFailed
@@ -38,7 +38,7 @@ class FleetResource:
     async def check(self, call: pb.CheckRequest) -> pb.CheckResponse:
         inputs = decode(call.news)
         # Only our Python SDK sends it. A saved plan is held against the checked inputs, so it cannot stay.
-        preview = inputs.get(CONTEXT, {}).pop("preview", None)
+        preview = context_in(inputs).pop("preview", None)
         request = self.config.request(inputs, call.urn)
         await self.operations.run(
             self.adapter.check(request, has_state=bool(call.olds.fields), preview=preview)

@@ -1,5 +1,6 @@
 """The inputs and outputs that the plugin hands the engine to save, with their secrets marked."""
 
+from fleet_provider.engine.plugin.config import context_in
 from fleet_provider.engine.plugin.wire import Values, holds_secret, secret
 from fleet_provider.engine.request import CONTEXT
 from fleet_provider.engine.saved import SECRET_OUTPUTS, outputs_of
@@ -39,7 +40,7 @@ def marked_outputs(outputs: Values, inputs: Values) -> Values:
 
 def _nodes_are_secret(inputs: Values) -> bool:
     # On its way here, a credential makes all of an output that holds it secret. Our SDK looks before that.
-    if (told := inputs.get(CONTEXT, {}).get("secret_nodes")) is not None:
+    if (told := context_in(inputs).get("secret_nodes")) is not None:
         return bool(told)
     shown = {name: value for name, value in inputs.items() if name not in ("env", CONTEXT)}
     return holds_secret(map_secrets(shown, lambda _: None, lambda value, _: value))
