@@ -119,6 +119,19 @@ def test_a_node_that_dies_twice_moves_the_whole_cluster(sandbox, train, cloud):
     assert sandbox.leftovers() == []
 
 
+def test_a_new_gcp_machine_is_not_taken_for_the_ended_one_of_its_name_while_lists_lag(sandbox, train):
+    def lag(call, moment):
+        if (call.action, moment, len(launches(sandbox))) == (LAUNCH["gcp"], "after", 2):
+            sandbox.faults.add(effect="lag", action=LIST["gcp"], times=3)
+
+    # The first node to run it fails, and so is ended and launched again.
+    setup = f"if mkdir {sandbox.directory}/first; then exit 1; fi"
+    with sandbox.faults.watch(lag):
+        train.up(**small("gcp", nodes=2, setup=setup, timeouts=PATIENT))
+    assert sandbox.faults.armed == []
+    assert (len(launches(sandbox)), len(vms(sandbox)), train.statuses) == (2, 2, ["idle", "idle"])
+
+
 def test_a_node_that_dies_twice_is_given_up_if_the_rest_are_enough(sandbox, train):
     sandbox.faults.add(effect="kill-pending", action="RunInstances")
     train.up(**small("aws", nodes={"min": 2, "target": 3}, placement="cluster"))

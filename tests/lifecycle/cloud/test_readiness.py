@@ -78,6 +78,8 @@ def test_a_node_with_a_missing_gpu_is_replaced_and_the_others_stay(sandbox, trai
 
 def test_nodes_that_cannot_be_reached_are_rolled_back_with_the_remedy(sandbox, train):
     fleet = small("aws", nodes=2, readiness="ssh", aws={"public_ips": False}, timeouts={"ready": 2})
+    train.preview(**fleet)
+    assert "needs a route to them" in str(train.log)
     error = refusal(train.up, **fleet)
     assert "not ready after 2 s" in error
     assert len(launches(sandbox)) == 1

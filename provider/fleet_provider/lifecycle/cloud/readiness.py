@@ -52,7 +52,8 @@ class Readiness:
         by_console = self._spec.readiness == "cloud"
         limit = timeouts.ready + (timeouts.setup if by_console and self._spec.setup else 0)
         async for number in rounds(limit):
-            self._works.reporter.status(f"waiting for the nodes: {len(self.ready)} of {total} are up")
+            why = f" (last seen: {self._excuses[next(iter(self._waiting))]})" if number else ""
+            self._works.reporter.status(f"waiting for the nodes: {len(self.ready)} of {total} are up{why}")
             try:
                 await self._poll(number, self._read_console if by_console else self._log_in)
             except CloudError as error:

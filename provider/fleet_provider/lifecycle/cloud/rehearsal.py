@@ -10,10 +10,11 @@ from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.shopping import Choices
 from fleet_provider.lifecycle.waiting import in_thread, now
 from fleet_provider.planning import failover
-from fleet_provider.planning.addressing import GATEWAY_WARNING, needs_gateway
+from fleet_provider.planning.addressing import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
 from fleet_provider.planning.capacity import Offer, Reservation
 from fleet_provider.planning.cost import cost_of, running_offers
 from fleet_provider.planning.holdings import Holdings
+from fleet_provider.planning.machines import has_public_ips
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.placement import place, room_fault
 from fleet_provider.planning.plan import BEST_OFFERS, Plan
@@ -51,6 +52,8 @@ class Rehearsal:
         self._check_room([one for _, one in candidates if one], least, plan.launches)
         candidates = await self._from_first_that_works(candidates, plan.launches, images)
         best, reservation = candidates[0]
+        if spec.readiness == "ssh" and not (has_public_ips(spec, best.backend) or spec.login.proxy_jump):
+            self._checks.notes.append(PRIVATE_NOTE)
         dearest = max((offer for offer, _ in candidates), key=lambda offer: offer.price or math.inf)
         return replace(
             plan,
