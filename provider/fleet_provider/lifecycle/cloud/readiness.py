@@ -41,7 +41,7 @@ class Readiness:
         self._logins = [works.spec, *([former] if former else [])]
         self._one_address = one_address
         self._waiting = {node.instance_id or "": node for node in nodes}
-        self._excuses = dict.fromkeys(self._waiting, "it did not start running")
+        self._excuses = dict.fromkeys(self._waiting, "it is still starting")
         self._exposed: set[str] = set()
         self._has_booted = False
         self.ready: dict[str, Node] = {}
