@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start many Python processes, each of which would compile our source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint
 

@@ -1,15 +1,18 @@
-"""Writes the tables of docs/fields.md and docs/update-rule.md from the models and the rule.
+"""Writes the reference tables in docs/ from the models, the update rule and the commands.
 
-Run it after changing either: `python scripts/generate_docs.py`. With --check it only says what is stale.
+Run it after changing one: `python scripts/generate_docs.py`. With --check it only says what is stale.
 """
 
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import typer
 from pydantic.fields import FieldInfo
 
+from fleet_provider.cli.main import app
 from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, PortRange, Price, Range, SshHost, SshSpec
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.fields import input_fields, model_within
@@ -85,9 +88,40 @@ def rule_table() -> str:
     return "\n" + table(("Change", "Fields", "Action"), [*rows, rest])
 
 
+def commands_in(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    context = typer.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if hasattr(command, "list_commands"):
+            yield from commands_in(command, f"{prefix}{name} ")
+        elif not command.hidden:
+            yield prefix + name, command
+
+
+def parameter_row(parameter: Any) -> tuple[str, ...]:
+    is_option = parameter.param_type_name == "option"
+    names = [*parameter.opts, *parameter.secondary_opts] if is_option else [parameter.name.upper()]
+    default = parameter.default
+    is_shown = type(default) in (int, float, str) and default
+    meaning = (parameter.help or "") + (f" Default: `{default}`." if is_shown else "")
+    return ", ".join(f"`{name}`" for name in names), meaning.replace("|", "\\|")
+
+
+def command_tables() -> str:
+    sections = []
+    for name, command in commands_in(typer.main.get_command(app)):
+        rows = [parameter_row(one) for one in command.params if not getattr(one, "hidden", False)]
+        summary = " ".join((command.help or "").split())
+        sections.append(
+            f"\n## {name}\n\n{summary}\n" + (f"\n{table(('Argument', 'Meaning'), rows)}" if rows else "")
+        )
+    return "".join(sections)
+
+
 def main() -> None:
     stale = []
-    for name, tables in (("fields.md", field_tables()), ("update-rule.md", rule_table())):
+    pages = {"fields.md": field_tables(), "update-rule.md": rule_table(), "commands.md": command_tables()}
+    for name, tables in pages.items():
         page = DOCS / name
         current = page.read_text(encoding="utf-8")
         before, after = GENERATED.split(current)
