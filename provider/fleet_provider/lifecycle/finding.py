@@ -49,7 +49,9 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     anything = CloudSpec.model_validate({"name": name, "nodes": 0})
     clouds = Clouds(anything, config)
     regions, unlisted = await each(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
-    scopes = [Scope(backend, "", (region,)) for backend, listed in regions.items() for region in listed]
+    # An AWS account may be barred from some regions. GCP lists a whole project at once.
+    scopes = [Scope("aws", "", (region,)) for region in regions.get("aws", ())]
+    scopes += [Scope("gcp", "", tuple(regions["gcp"]))] if "gcp" in regions else []
     seen, failures = await each(scopes, lambda scope: holdings_in(clouds, [scope], name), at_once=16)
     held = sum(seen.values(), Holdings())
     if not held:
