@@ -79,8 +79,8 @@ def test_ssh_gives_a_terminal_that_follows_the_window_and_is_put_back(sandbox, t
         assert process.wait() == 5
 
 
-def test_ssh_gives_a_command_a_terminal_on_request_and_the_escape_hangs_up(sandbox, tmp_path):
-    file = share(tmp_path / "f.json", deployed("lab", ssh_config={"hosts": ["gpu1"]}))
+def test_ssh_gives_a_command_a_terminal_on_request_and_the_escape_hangs_up(rack):
+    file = lab_file(rack, rack.add("a"))
     command = "[ -t 0 ] && echo on-a-terminal && cat"
     with in_terminal("ssh", "-t", "lab", "--from", file, "--", command) as (process, _, answer):
         answer(b"", b"on-a-terminal")

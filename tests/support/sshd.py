@@ -270,8 +270,11 @@ class SshHost:
             return sshd
         passwd = self.root / "passwd"
         passwd.write_text(f"{self.user}:x:{_NAMESPACE_UID}:{_NAMESPACE_UID}::{self.home}:/bin/sh\n")
-        script = f'mount --bind "$0" /etc/passwd && exec {_AS_ORDINARY_USER} "$@"'
-        return [*_NEW_MOUNTS, "sh", "-c", script, str(passwd), *sshd]
+        # sshd would give each terminal to the group tty, which the namespace lacks, and hang up on failing.
+        (self.root / "group").write_text(f"{self.user}:x:{_NAMESPACE_UID}:\n")
+        mounts = 'mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/group" /etc/group'
+        script = f'{mounts} && exec {_AS_ORDINARY_USER} "$@"'
+        return [*_NEW_MOUNTS, "sh", "-c", script, str(self.root), *sshd]
 
 
 @functools.cache
