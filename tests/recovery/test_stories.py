@@ -20,7 +20,7 @@ IS_SOAK = os.environ.get("HYPOTHESIS_PROFILE") == "soak"
 STORIES = int(os.environ.get("STORIES", 40 if IS_SOAK else 2))
 SEED = int(os.environ.get("STORY_SEED", 1))
 
-stacks = st.sampled_from(["dev", "prod"])
+stacks = st.sampled_from(["dev", "dev", "prod"])
 edits = st.fixed_dictionaries(
     {
         "size": st.sampled_from([2, 1]),
@@ -60,11 +60,13 @@ class TwoStacks(RuleBasedStateMachine):
             for stack, first in (("dev", 1), ("prod", 4))
         }
 
-    @initialize(dev=edits, prod=edits)
-    def begin(self, dev, prod):
+    @initialize(dev=edits, prod=edits, is_busy=st.booleans())
+    def begin(self, dev, prod, is_busy):
         self.edit("dev", dev)
         self.edit("prod", prod)
         self.up("dev", None)
+        if is_busy:
+            self.work("dev", 1)
 
     @rule(stack=stacks, edit=edits)
     def edit(self, stack, edit):
@@ -154,6 +156,8 @@ class TwoStacks(RuleBasedStateMachine):
     def teardown(self):
         try:
             for stack, side in self.sides.items():
+                if side.busy:
+                    self.destroy(stack)
                 self._end_work(side)
                 if side.has_strays:
                     self.up(stack, None)

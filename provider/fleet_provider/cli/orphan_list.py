@@ -22,7 +22,7 @@ _REMEDIES = {
     "creating": "A fleet that is `creating` showed a sign of life just now. Leave it to its run.",
     "unknown": "A fleet that is `unknown` may be in a stack that could not be read.",
 }
-_ELSEWHERE = "A fleet whose state is in another backend, such as a colleague's, looks like an orphan too."
+_ELSEWHERE = "A fleet whose state is in another backend looks like an orphan too."
 
 
 def show(spec: CloudSpec, *, as_json: bool) -> None:

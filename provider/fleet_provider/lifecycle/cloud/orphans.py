@@ -118,4 +118,5 @@ async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequen
 
 def _is_changing_hands(orphan: Orphan, estate: Estate) -> bool:
     held = orphan.holdings
-    return any(one.id in estate.strangers for one in (*held.alive, *held.anchors))
+    ids = {one.id for one in held.alive} | {one.id for one in held.anchors}
+    return not ids.isdisjoint(estate.strangers)
