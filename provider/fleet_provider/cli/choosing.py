@@ -79,6 +79,12 @@ def split_target(target: str) -> tuple[str, int | None]:
     return name, int(num)
 
 
+def one_node(target: str) -> str:
+    if split_target(target)[1] is None:
+        raise FleetError(f"Name one node, as in {target}:0. `pulumi-fleet status` shows the numbers.")
+    return target
+
+
 def node_in(record: Record[Spec], num: int) -> Node:
     for node in record.nodes:
         if node.num == num:

@@ -1,24 +1,18 @@
-"""Commands for jobs that have started, and for keeping new ones off a node."""
+"""Commands for jobs that have started."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fleet_provider.cli.console import print_json, progress, warn
 from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User
-from fleet_provider.errors import FleetError
-
-if TYPE_CHECKING:
-    from fleet_provider.cli.choosing import Source
-    from fleet_provider.planning.hardware import Cordon
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of it.")]
 AllUsers = Annotated[bool, typer.Option("--all-users", help="Other people's jobs too.")]
-Target = Annotated[str, typer.Argument(metavar="FLEET:NUM")]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (queue, logs, cancel, cordon, uncordon):
+    for command in (queue, logs, cancel):
         app.command()(command)
 
 
@@ -100,53 +94,3 @@ def cancel(
         typer.echo(job_view.verdict(after))
     else:
         typer.echo(f"Nothing to cancel. {job_view.verdict(after)}")
-
-
-def cordon(
-    target: Target,
-    reason: Annotated[str, typer.Option(help="For the others to read.")] = "",
-    stack: StackName = None,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
-) -> None:
-    """Keep new jobs off a node. Those that are running go on."""
-    from fleet_provider.cli.choosing import Source
-    from fleet_provider.cli.job_view import person
-    from fleet_provider.planning.hardware import Cordon
-
-    _mark(Source(stack, False, from_file, user, identity_file), target, Cordon(person(user), reason))
-
-
-def uncordon(
-    target: Target,
-    stack: StackName = None,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
-) -> None:
-    """Let a node take jobs again."""
-    from fleet_provider.cli.choosing import Source
-
-    _mark(Source(stack, False, from_file, user, identity_file), target, None)
-
-
-def _mark(source: "Source", target: str, mark: "Cordon | None") -> None:
-    import asyncio
-
-    from fleet_provider.cli.choosing import node_in, split_target
-    from fleet_provider.lifecycle.jobs.cordoning import set_cordon
-    from fleet_provider.lifecycle.watching import locate
-    from fleet_provider.planning.usage import gpu_work, own_work
-    from fleet_provider.planning.wording import some
-
-    name, num = split_target(target)
-    if num is None:
-        raise FleetError(f"Name one node, such as {name}:0. `pulumi-fleet status` shows the numbers.")
-    with progress("Reaching the node") as reporter:
-        record = asyncio.run(locate(source.fleet(name).record, reporter))
-        node = node_in(record, num)
-        survey = asyncio.run(set_cordon(record, node, mark))
-    typer.echo(f"{record.name_of(node)} is {'cordoned' if mark else 'in service'}.")
-    if mark and (work := own_work(survey) or gpu_work(survey)):
-        typer.echo(f"Still running there: {some(work)}.")

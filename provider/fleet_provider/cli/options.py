@@ -7,6 +7,7 @@ import typer
 
 AnyFleet = Annotated[str | None, typer.Argument(help="A fleet's name, or its resource's. By default, all.")]
 Target = Annotated[str, typer.Argument(metavar="FLEET[:NUM]", help="A fleet, or one of its nodes.")]
+OneNode = Annotated[str, typer.Argument(metavar="FLEET:NUM", help="One node of a fleet.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 StackName = Annotated[str | None, typer.Option("--stack", "-s", help="A stack other than the current one.")]
 AllStacks = Annotated[bool, typer.Option("--all-stacks", help="Every stack of this project.")]

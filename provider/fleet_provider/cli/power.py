@@ -5,8 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from fleet_provider.cli import cordon
 from fleet_provider.cli.console import confirm, print_json, print_table, progress, warn
-from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User, Yes
+from fleet_provider.cli.options import (
+    AllStacks,
+    AsJson,
+    FromFile,
+    IdentityFile,
+    OneNode,
+    StackName,
+    Target,
+    User,
+    Yes,
+)
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
@@ -16,18 +27,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FleetOrNode = Annotated[str, typer.Argument(metavar="FLEET[:NUM]", show_default=False)]
-OneNode = Annotated[str, typer.Argument(metavar="FLEET:NUM", show_default=False)]
 Force = Annotated[bool, typer.Option("--force", help="Go ahead although a node is in use or out of sight.")]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (stop, start, reboot, remove):
+    for command in (stop, start, reboot, remove, cordon.cordon, cordon.uncordon):
         app.command()(command)
 
 
 def stop(
-    target: FleetOrNode,
+    target: Target,
     discard_local_ssd: Annotated[
         bool, typer.Option("--discard-local-ssd", help="Let the stop erase the local SSDs.")
     ] = False,
@@ -52,7 +61,7 @@ def stop(
 
 
 def start(
-    target: FleetOrNode,
+    target: Target,
     stack: StackName = None,
     all_stacks: AllStacks = False,
     from_file: FromFile = None,
@@ -84,9 +93,10 @@ def reboot(
     as_json: AsJson = False,
 ) -> None:
     """Restart one cloud node, unless it is in use."""
+    from fleet_provider.cli.choosing import one_node
     from fleet_provider.lifecycle.cloud import stopping
 
-    board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
+    board, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
     _run(board, lambda: stopping.reboot(board, node, force=force))
     _show(board, [node], [node], as_json, "rebooting")
 
@@ -103,25 +113,18 @@ def remove(
     as_json: AsJson = False,
 ) -> None:
     """End one cloud node and its disks, unless it is in use."""
+    from fleet_provider.cli.choosing import one_node
     from fleet_provider.lifecycle.cloud import stopping
     from fleet_provider.planning.sizing import goal
     from fleet_provider.planning.stopping import removal_terms
 
-    board, (node,) = _open(_one(target), stack, all_stacks, from_file, user, identity_file)
+    board, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
     _agree(removal_terms(board.record, node), f"Remove {target}?", yes)
     _run(board, lambda: stopping.remove(board, node, force=force))
     _show(board, [node], [node], as_json, "removed")
     left = len(board.estate.holdings.alive)
     if goal(board.record, board.record.wish.spec, left).aim > left:
         typer.echo("The fleet is now short of nodes. `pulumi up --refresh` launches another.", err=True)
-
-
-def _one(target: str) -> str:
-    from fleet_provider.cli.choosing import split_target
-
-    if split_target(target)[1] is None:
-        raise FleetError(f"Name one node, as in {target}:0. `pulumi-fleet status` shows the numbers.")
-    return target
 
 
 def _open(target: str, *source: Any) -> "tuple[Switchboard, list[Node]]":
