@@ -9,6 +9,7 @@ from pulumi_fleet.args import FleetArgs
 from pulumi_fleet.fleet import Fleet
 from pulumi_fleet.outputs import Instance
 from pulumi_fleet.policy import register_policy
+from pulumi_fleet.ray_cluster import RayCluster
 from pulumi_fleet.selection import Selection, select
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "NoRoom",
     "Owner",
     "PolicyError",
+    "RayCluster",
     "Selection",
     "SpecError",
     "compare",

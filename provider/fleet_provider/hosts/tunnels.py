@@ -23,7 +23,7 @@ async def open_tunnel(
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            far_reader, far_writer = await _reach(connections, endpoint, port)
+            far_reader, far_writer = await reach(connections, endpoint, port)
             try:
                 await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
             finally:
@@ -44,7 +44,7 @@ async def open_tunnel(
         raise FleetError(f"Cannot listen on {LOOPBACK}: {error.strerror}.") from None
 
 
-async def _reach(
+async def reach(
     connections: Connections, endpoint: Endpoint, port: int
 ) -> tuple[SSHReader[bytes], SSHWriter[bytes]]:
     async with connections.link(endpoint) as link:

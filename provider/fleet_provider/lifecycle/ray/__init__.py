@@ -1,0 +1,1 @@
+"""A Ray cluster on a fleet."""

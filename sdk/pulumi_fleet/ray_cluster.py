@@ -1,0 +1,97 @@
+"""The `RayCluster` resource."""
+
+import os
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import pulumi
+from pulumi import Output, ResourceOptions, dynamic
+
+from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE, RayProvider
+from pulumi_fleet.args import Arg, Duration, ListArg
+from pulumi_fleet.fleet import Fleet
+from pulumi_fleet.outputs import FleetOutputs
+
+if TYPE_CHECKING:
+    from pulumi_fleet import native
+
+
+class RayClusterArgs(TypedDict, total=False):
+    """docs/ray.md says what each field means."""
+
+    python: Arg[str]
+    packages: ListArg[str]
+    start_options: ListArg[str]
+    port: Arg[int]
+    dashboard_port: Arg[int]
+    force_destroy: Arg[bool]
+    timeout: Arg[Duration]
+
+
+class RayNode(TypedDict):
+    num: int
+    name: str
+    role: Literal["head", "worker"]
+    internal_ip: str
+    status: Literal["alive", "dead", "unreachable", "stopped"]
+    reason: str
+
+
+class RayCluster(dynamic.Resource, module="fleet", name="RayCluster"):
+    """Ray on every node of a fleet. Workers join and leave in place, as the fleet's nodes do."""
+
+    address: Output[str | None]
+    """The head's, on the fleet's internal network. None while the fleet has no nodes."""
+    version: Output[str | None]
+    """Of Ray."""
+    nodes: Output[list[RayNode]]
+    """Sorted by `num`."""
+    token: Output[str]
+    """For RAY_AUTH_TOKEN. A secret."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Pulumi would give a subclass another type, by which our commands could not find it."""
+        super(dynamic.Resource, cls).__init_subclass__(**options)
+
+    def __init__(
+        self,
+        resource_name: str,
+        opts: ResourceOptions | None = None,
+        *,
+        fleet: "Fleet | native.Fleet",
+        **args: Unpack[RayClusterArgs],
+    ) -> None:
+        if not isinstance(fleet, FleetOutputs):
+            raise pulumi.RunError(
+                f"`fleet` of the Ray cluster {resource_name} must be a Fleet of this program."
+            )
+        if taken := args.keys() & {*RayCluster.__annotations__, "context"}:
+            hint = ' To choose a version, give packages=["ray[default]==VERSION"].' * ("version" in taken)
+            raise pulumi.RunError(f"`{min(taken)}` is not an argument of a Ray cluster.{hint}")
+        ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=["token", "record"])
+        opts = ResourceOptions.merge(opts, ours)
+        inputs: dict[str, Any] = {name: _sendable(value) for name, value in args.items() if value is not None}
+        if "packages" in inputs:
+            # A package's address may hold a password.
+            inputs["packages"] = Output.secret(inputs["packages"])
+        inputs["fleet"] = Output.secret(fleet.record)
+        inputs["context"] = {
+            "urn": pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future(),
+            "organization": pulumi.get_organization(),
+            "preview": pulumi.runtime.is_dry_run(),
+            "secret_nodes": fleet.instances.is_secret(),
+        }
+        super().__init__(
+            RayProvider(), resource_name, dict.fromkeys(RayCluster.__annotations__) | inputs, opts
+        )
+        self.nodes = self.nodes.apply(lambda nodes: [_typed(node) for node in nodes])
+
+
+def _sendable(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_sendable(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _typed(node: RayNode) -> RayNode:
+    """Pulumi sends every number as a float."""
+    return {**node, "num": int(node["num"])}
