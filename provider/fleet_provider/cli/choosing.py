@@ -50,14 +50,20 @@ class Source:
 
     def nodes(self, target: str) -> tuple[Record[Spec], list[Node]]:
         """For `FLEET[:NUM]`, at the addresses that the cloud gives now. There is at least one."""
+        fleet, nodes = self.located(target)
+        return fleet.record, nodes
+
+    def located(self, target: str) -> tuple[SavedFleet, list[Node]]:
+        """Like `nodes`, with the whole of the saved fleet."""
         from fleet_provider.lifecycle.watching import locate
 
         name, num = split_target(target)
         with progress("finding the nodes") as reporter:
-            record = asyncio.run(locate(self.fleet(name).record, reporter))
+            fleet = self.fleet(name)
+            record = asyncio.run(locate(fleet.record, reporter))
         if num is None and not record.present:
             raise FleetError(f"{record.wish.name} has no nodes at present.")
-        return record, list(record.present) if num is None else [node_in(record, num)]
+        return replace(fleet, record=record), list(record.present) if num is None else [node_in(record, num)]
 
     def _load(self) -> tuple[list[SavedFleet], dict[str, str]]:
         if sum(map(bool, (self.stack, self.all_stacks, self.from_file))) > 1:

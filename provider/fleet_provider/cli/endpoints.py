@@ -39,19 +39,20 @@ def endpoints(
     identity_file: IdentityFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the address of each of a fleet's ports, or tunnel them."""
+    """Show the address of each of a fleet's ports and of Ray's dashboard, or tunnel them."""
     import asyncio
 
     from fleet_provider.cli.choosing import Source, absence
-    from fleet_provider.planning.listening import listeners
+    from fleet_provider.planning.listening import dashboards, listeners
 
-    record, nodes = Source(stack, all_stacks, from_file, user, identity_file).nodes(target)
+    fleet, nodes = Source(stack, all_stacks, from_file, user, identity_file).located(target)
+    record = fleet.record
     for node in nodes:
         if cause := absence(node):
             warn(f"{record.name_of(node)} is left out. {cause}")
     if not (running := [node for node in nodes if not absence(node)]):
         raise FleetError("No node is running.")
-    found = listeners(record, running, port or ())
+    found = listeners(record, running, port or ()) + ([] if port else dashboards(fleet.rays, running))
     if not found and (forward or not as_json):
         hint = f"{record.wish.name} has no `ports`. To tunnel any port, give --forward and --port."
         if forward:
@@ -77,6 +78,7 @@ def _entry(record: "Record[Spec]", listener: "Listener") -> dict[str, Any]:
         "last_port": listener.last,
         "address": listener.address,
         "reach": listener.reach,
+        "ray_cluster": listener.ray,
     }
 
 

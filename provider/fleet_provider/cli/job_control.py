@@ -30,21 +30,19 @@ def queue(
     """List your jobs, running and ended, the newest first."""
     import asyncio
 
-    from fleet_provider.cli import job_view
+    from fleet_provider.cli import job_finding, job_view
     from fleet_provider.cli.choosing import Source
-    from fleet_provider.lifecycle.jobs.listing import survey_jobs
 
-    records = [one.record for one in Source(stack, all_stacks, from_file, user, identity_file).fleets(fleet)]
+    fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
     with progress("Asking the nodes") as reporter:
-        listing = asyncio.run(survey_jobs(records, reporter))
-    listed = [one for one in listing.jobs if one.job.is_active or not active]
-    shown = [one for one in listed if all_users or one.job.submission.user == job_view.person(user)]
+        entries, unseen = asyncio.run(job_finding.entries(fleets, reporter))
+    listed = [one for one in entries if one.job.is_active or not active]
+    shown = [one for one in listed if all_users or one.job.submission.may_belong_to(job_view.person(user))]
     if as_json:
-        jobs = [job_view.described(one.site.record, one.job) for one in shown]
-        print_json({"jobs": jobs, "unseen": listing.unseen})
+        print_json({"jobs": list(map(job_view.described, shown)), "unseen": unseen})
         return
     job_view.print_queue(shown, hidden=len(listed) - len(shown))
-    for node, why in listing.unseen.items():
+    for node, why in unseen.items():
         warn(f"Jobs on {node} may be missing. {why}")
 
 
@@ -59,11 +57,16 @@ def logs(
     identity_file: IdentityFile = None,
 ) -> None:
     """Print a job's output. With --follow, exit with its code."""
-    from fleet_provider.cli import job_view
+    from fleet_provider.cli import job_finding, job_logs
     from fleet_provider.cli.choosing import Source
 
-    records = [one.record for one in Source(stack, all_stacks, from_file, user, identity_file).fleets()]
-    raise typer.Exit(job_view.show_logs(records, job, tail, follows=follow))
+    code = job_finding.with_job(
+        Source(stack, all_stacks, from_file, user, identity_file).fleets(),
+        job,
+        lambda records: job_logs.show_logs(records, job, tail, follows=follow),
+        lambda found: job_logs.show_ray_log(found, tail, follows=follow),
+    )
+    raise typer.Exit(code)
 
 
 def cancel(
@@ -77,20 +80,14 @@ def cancel(
     identity_file: IdentityFile = None,
 ) -> None:
     """End a job, with all its processes."""
-    import asyncio
-
-    from fleet_provider.cli import job_view
+    from fleet_provider.cli import job_finding, job_view
     from fleet_provider.cli.choosing import Source
-    from fleet_provider.lifecycle.jobs.listing import cancel_job
 
-    records = [one.record for one in Source(stack, all_stacks, from_file, user, identity_file).fleets()]
+    fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets()
     with progress("Cancelling") as reporter:
-        before, after = asyncio.run(
-            cancel_job(records, job, None if all_users else job_view.person(user), reporter)
-        )
+        only_of = None if all_users else job_view.person(user)
+        before, after = job_finding.cancel(fleets, job, only_of, reporter)
     if as_json:
-        print_json(job_view.described(before.site.record, after))
-    elif before.job.is_active:
-        typer.echo(job_view.verdict(after))
+        print_json(job_view.described(after))
     else:
-        typer.echo(f"Nothing to cancel. {job_view.verdict(after)}")
+        typer.echo(("" if before.is_active else "Nothing to cancel. ") + job_view.verdict(after.job))

@@ -104,7 +104,7 @@ def run(
     import asyncio
     import tempfile
 
-    from fleet_provider.cli import job_view
+    from fleet_provider.cli import job_logs, job_view
     from fleet_provider.cli.choosing import Source
     from fleet_provider.lifecycle.jobs.launching import launch
     from fleet_provider.lifecycle.jobs.starting import Request
@@ -125,14 +125,14 @@ def run(
     job = started.job
     job_view.note(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
     if not (detach or as_json):
-        raise typer.Exit(job_view.attend(started.record, job))
+        raise typer.Exit(job_logs.attend(started.record, job))
     if started.unlinked:
         warn(
             "If a rank fails, the others run on until your next `queue` or `logs`, "
             f"because they cannot tell each other ({started.unlinked})."
         )
     if as_json:
-        print_json(job_view.described(started.record, job))
+        print_json(job_view.described(job_view.Entry(started.record, job)))
     else:
         typer.echo(job.submission.id)
 

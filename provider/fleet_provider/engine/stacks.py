@@ -5,15 +5,18 @@ import os
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.ray.state import load_cluster
 from fleet_provider.lifecycle.state import load_record
+from fleet_provider.planning.ray import Cluster
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import Spec
 
 FLEET_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
+_RAY_TYPE = "pulumi-python:dynamic/fleet:RayCluster"
 _PATIENCE = 120
 
 
@@ -21,6 +24,12 @@ _PATIENCE = 120
 class SavedFleet:
     stack: str
     record: Record[Spec]
+    saved_rays: tuple[Cluster, ...] = ()
+
+    @property
+    def rays(self) -> list[Cluster]:
+        """Its Ray clusters, reached as `record` says: their own copy of the fleet may be older."""
+        return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
 
 
 def fleets_in(stack: str | None) -> list[SavedFleet]:
@@ -33,14 +42,21 @@ def fleets_in(stack: str | None) -> list[SavedFleet]:
 
 def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
     """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
-    fleets, damaged = [], {}
-    for one in fleet_resources(stack, secrets=True):
+    records, clusters, damaged = [], [], {}
+    for one in _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=True):
         head, _, _, resource = one["urn"].split("::", 3)
-        name = stack or head.removeprefix("urn:pulumi:")
+        name, text = stack or head.removeprefix("urn:pulumi:"), _revealed(one["outputs"].get("record"))
         try:
-            fleets.append(SavedFleet(name, load_record(_revealed(one["outputs"].get("record")))))
+            if one["type"] == _RAY_TYPE:
+                clusters.append(load_cluster(text))
+            else:
+                records.append((name, load_record(text)))
         except FleetError as error:
             damaged[f"{name}/{resource}"] = str(error)
+    fleets = [
+        SavedFleet(name, record, tuple(one for one in clusters if one.fleet.id == record.id))
+        for name, record in records
+    ]
     return fleets, damaged
 
 
@@ -61,9 +77,7 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
 
 def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
     """Each one's `id` is the id that its machines and claims carry."""
-    options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
-    resources = run_pulumi("stack", "export", *options).get("deployment", {}).get("resources") or []
-    fleets = [one for one in resources if one.get("type") in FLEET_TYPES and one.get("outputs")]
+    fleets = _resources(stack, FLEET_TYPES, secrets=secrets)
     # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
     return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
 
@@ -90,6 +104,12 @@ def run_pulumi(*arguments: str) -> Any:
         cause = done.stderr.strip().removeprefix("error: ")
         raise FleetError(f"Cannot read Pulumi's state. `pulumi {' '.join(arguments[:2])}` says: {cause}")
     return json.loads(done.stdout or "null") or {}
+
+
+def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> list[dict[str, Any]]:
+    options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
+    resources = run_pulumi("stack", "export", *options).get("deployment", {}).get("resources") or []
+    return [one for one in resources if one.get("type") in types and one.get("outputs")]
 
 
 def _revealed(value: object) -> object:

@@ -1,8 +1,11 @@
 """A job, as put together from what each of its nodes says of its own rank."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.wording import bulleted
 
 Phase = Literal["starting", "running", "exited", "cancelled", "stopped", "abandoned", "lost"]
 """`stopped`: because another rank failed. `abandoned`: never started. `lost`: died with no word."""
@@ -10,6 +13,15 @@ Phase = Literal["starting", "running", "exited", "cancelled", "stopped", "abando
 Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "unknown"]
 
 _INTERRUPTED = 130
+
+
+class NoSuchJob(FleetError):
+    def __init__(self, job_id: str, unseen: Mapping[str, str]) -> None:
+        """`unseen` says, by place, why its jobs could not be listed."""
+        problem = f"No node has a job {job_id!r}. `pulumi-fleet queue --all-users` lists them."
+        lines = [f"{place}: {why}" for place, why in unseen.items()]
+        super().__init__(bulleted(f"{problem} It may be on one of these:", lines) if lines else problem)
+        self.unseen = unseen
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,10 @@ class Submission:
     command: str
     size: int
     submitted: int
+
+    def may_belong_to(self, person: str) -> bool:
+        """Ray records no owner, unless the job's metadata has a `user`."""
+        return self.user in ("", person)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.ray import Cluster
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import CloudSpec, Spec
 
@@ -23,10 +24,12 @@ class Listener:
     first: int
     last: int
     reach: Reach
+    ray: str | None = None
+    """The Ray cluster whose dashboard this is."""
 
     @property
     def hostname(self) -> str:
-        return self.node.hostname
+        return "127.0.0.1" if self.ray else self.node.hostname
 
     @property
     def address(self) -> str:
@@ -35,7 +38,7 @@ class Listener:
 
     @property
     def audience(self) -> str:
-        return _AUDIENCES[self.reach]
+        return _AUDIENCES[self.reach] + (" (Ray's dashboard)" if self.ray else "")
 
     @property
     def each(self) -> list["Listener"]:
@@ -56,3 +59,12 @@ def listeners(record: Record[Spec], nodes: Sequence[Node], chosen: Sequence[int]
         return "public" if node.is_public else "private"
 
     return [Listener(node, first, last, reach(node, first)) for node in nodes for first, last in ranges]
+
+
+def dashboards(clusters: Sequence[Cluster], nodes: Sequence[Node]) -> list[Listener]:
+    return [
+        Listener(node, one.spec.dashboard_port, one.spec.dashboard_port, "tunnel", one.owner.resource)
+        for one in clusters
+        for node in nodes
+        if one.head and one.head.sits_on(node)
+    ]

@@ -29,10 +29,6 @@ class RayJob:
     def id(self) -> str:
         return self.job.submission.id
 
-    def may_belong_to(self, person: str) -> bool:
-        """Ray records no owner, unless the job's metadata has a `user`."""
-        return self.job.submission.user in ("", person)
-
 
 def read_job(cluster: Cluster, entry: Mapping[str, Any]) -> RayJob:
     """From an entry of the Jobs API. A job holds every node, as its tasks may land on any."""

@@ -9,7 +9,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.site import Site, open_sites
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.jobs import Job, Rank, assemble
+from fleet_provider.planning.jobs import Job, NoSuchJob, Rank, assemble
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wording import bulleted, counted, some
 from fleet_provider.spec import Spec
@@ -36,9 +36,7 @@ class Listing:
             raise FleetError(f"{job_id!r} begins the ids of several jobs: {ids}. Give more of it.")
         if matches:
             return matches[0]
-        problem = f"No node has a job {job_id!r}. `pulumi-fleet queue --all-users` lists them."
-        lines = [f"{node}: {why}" for node, why in self.unseen.items()]
-        raise FleetError(bulleted(f"{problem} It may be on one of these:", lines) if lines else problem)
+        raise NoSuchJob(job_id, self.unseen)
 
     def hiding(self, found: Found) -> dict[str, str]:
         """The nodes that may have the job's other ranks."""

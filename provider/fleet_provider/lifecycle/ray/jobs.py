@@ -28,7 +28,9 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
             return [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
 
     found, failures = await each(range(len(clusters)), ask)
-    unseen = {clusters[place].owner.resource: str(error) for place, error in failures.items()}
+    unseen = {
+        f"Ray cluster {clusters[place].owner.resource}": str(error) for place, error in failures.items()
+    }
     return [job for jobs in found.values() for job in jobs], unseen
 
 
@@ -56,7 +58,7 @@ async def print_log(
 async def cancel(found: RayJob, only_of: str | None) -> RayJob:
     if not found.job.is_active:
         return found
-    if only_of is not None and not found.may_belong_to(only_of):
+    if only_of is not None and not found.job.submission.may_belong_to(only_of):
         raise FleetError(
             f"Job {found.id} belongs to {found.job.submission.user}. To end it, add --all-users."
         )

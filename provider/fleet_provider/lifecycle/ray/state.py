@@ -31,7 +31,6 @@ def outputs_of(cluster: Cluster) -> dict[str, Any]:
         "version": cluster.version,
         "nodes": nodes,
         "token": cluster.token,
-        "fleet_id": cluster.fleet.id,
         "record": dump_cluster(cluster),
     }
 

@@ -1,0 +1,115 @@
+"""How the logs of jobs are shown."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+
+from fleet_provider.cli.console import warn
+from fleet_provider.cli.job_view import note, verdict
+from fleet_provider.lifecycle.jobs.following import follow, print_logs
+from fleet_provider.lifecycle.jobs.listing import list_jobs, without_stragglers
+from fleet_provider.lifecycle.jobs.site import Site, open_site, open_sites
+from fleet_provider.lifecycle.ray import jobs as ray
+from fleet_provider.planning.jobs import Job
+from fleet_provider.planning.ray_jobs import RayJob
+from fleet_provider.planning.record import Record
+from fleet_provider.spec import Spec
+
+_LONGEST_LINE = 65_536
+
+
+def attend(record: Record[Spec], job: Job) -> int:
+    """Follows a job that we have just started, and gives its exit code."""
+
+    async def main() -> int:
+        async with open_site(record) as site:
+            return await _follow(site, job, None)
+
+    return asyncio.run(main())
+
+
+def show_logs(records: Sequence[Record[Spec]], job_id: str, tail: int | None, *, follows: bool) -> int:
+    async def main() -> int:
+        async with open_sites(records, _Warnings()) as sites:
+            listing = await list_jobs(sites)
+            found = await without_stragglers(listing.find(job_id))
+            for node, why in listing.hiding(found).items():
+                warn(f"A log on {node} may be missing. {why}")
+            if follows:
+                return await _follow(found.site, found.job, tail)
+            output = _Output(found.job)
+            await print_logs(found.site, found.job, tail, output.write)
+            output.close()
+            return 0
+
+    return asyncio.run(main())
+
+
+def show_ray_log(found: RayJob, tail: int | None, *, follows: bool) -> int:
+    def write(text: str) -> None:
+        _write(text.encode(errors="replace"))
+
+    try:
+        job = asyncio.run(ray.print_log(found, tail, write, follows=follows)).job
+    except KeyboardInterrupt:
+        _say_that_it_goes_on(found.id)
+        raise
+    return _conclude(job) if follows else 0
+
+
+async def _follow(site: Site, job: Job, tail: int | None) -> int:
+    output = _Output(job)
+    try:
+        job = await follow(site, job, tail, output.write, _Warnings())
+    except asyncio.CancelledError:
+        _say_that_it_goes_on(job.submission.id)
+        raise
+    output.close()
+    return _conclude(job)
+
+
+def _conclude(job: Job) -> int:
+    note(verdict(job))
+    return 1 if job.exit_code is None else job.exit_code
+
+
+def _say_that_it_goes_on(name: str) -> None:
+    note(f"\nJob {name} goes on. Use `pulumi-fleet logs -f {name}` or `pulumi-fleet cancel {name}`.")
+
+
+def _write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+class _Output:
+    """One rank's log passes through as it is. With several, each line says whose it is."""
+
+    def __init__(self, job: Job) -> None:
+        self._is_labelled = job.submission.size > 1
+        self._unfinished: dict[str, bytes] = {}
+
+    def write(self, node: str, data: bytes) -> None:
+        if self._is_labelled:
+            lines = (self._unfinished.pop(node, b"") + data).splitlines(keepends=True)
+            if lines and not lines[-1].endswith((b"\n", b"\r")):
+                if len(lines[-1]) < _LONGEST_LINE:
+                    self._unfinished[node] = lines.pop()
+                else:
+                    lines[-1] += b"\n"
+            data = b"".join(f"[{node}] ".encode() + line for line in lines)
+        _write(data)
+
+    def close(self) -> None:
+        for node in list(self._unfinished):
+            self.write(node, b"\n")
+
+
+class _Warnings:
+    """A spinner would tear the logs."""
+
+    def status(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        warn(text)
