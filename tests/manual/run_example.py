@@ -13,7 +13,8 @@ class Recorder(pulumi.runtime.Mocks):
     def new_resource(self, args):
         if args.typ.endswith(":Fleet"):
             Request.of({name: value for name, value in args.inputs.items() if value is not None}).validate()
-            print(args.name)
+            # In one write, as several threads do this.
+            sys.stdout.write(f"{args.name}\n")
         return args.name, {}
 
     def call(self, args):

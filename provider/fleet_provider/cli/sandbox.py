@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from fleet_provider.cli.options import AsJson
+
 if TYPE_CHECKING:
     from fleet_sandbox import Sandbox
 
 control = typer.Typer(help="Change or inspect the sandbox that this runs in.", no_args_is_help=True)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Pairs = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="A value is read as JSON if it is JSON, else as text."),
 ]
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGHUP)
 
 
 def register(app: typer.Typer) -> None:
@@ -67,14 +70,20 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
     # A handler, unlike SIG_IGN, is not inherited.
     for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
+    # The command may be asked to end before Popen has returned.
+    early: list[int] = []
+    for number in _PASSED_ON:
+        signal.signal(number, lambda received, _: early.append(received))
     try:
         process = subprocess.Popen(command, env=environment)
     except FileNotFoundError:
         _fail(f"There is no command {command[0]}; check its spelling and your PATH.", 127)
     except OSError as error:
         _fail(f"Cannot run {command[0]}: {error.strerror}.", 126)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in _PASSED_ON:
         signal.signal(number, lambda received, _: process.send_signal(received))
+    for received in early:
+        process.send_signal(received)
     status = process.wait()
     return status if status >= 0 else 128 - status
 
