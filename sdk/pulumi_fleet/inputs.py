@@ -8,7 +8,9 @@ from typing import Any
 import pulumi
 from pulumi import Output
 
+from fleet_provider.errors import FleetError
 from fleet_provider.planning.hiding import texts_in
+from fleet_provider.planning.stack_config import settings_in
 from fleet_provider.spec import UNKNOWN, SpecError, map_secrets, read_fleet_file, validate_partial
 from pulumi_fleet.policy import verdict_on
 
@@ -81,31 +83,18 @@ def _bare_names(env: object) -> list[str]:
 
 
 def _stack_config() -> dict[str, Any]:
-    aws, gcp = pulumi.Config("aws"), pulumi.Config("gcp")
-    roles = aws.get_object("assumeRoles") or [role for role in [aws.get_object("assumeRole")] if role]
-    if len(roles) > 1:
-        raise pulumi.RunError(
-            "A fleet cannot follow a chain in `aws:assumeRoles`. Put the chain in an AWS profile."
-        )
-    values = {
-        "aws_region": aws.get("region"),
-        "aws_profile": aws.get("profile"),
-        "aws_assume_role": _role(roles[0]) if roles else None,
-        "gcp_region": gcp.get("region") or (gcp.get("zone") or "").rpartition("-")[0],
-        "gcp_project": gcp.get("project"),
-    }
-    return {name: value for name, value in values.items() if value}
+    def get(key: str) -> str | None:
+        namespace, _, name = key.partition(":")
+        return pulumi.Config(namespace).get(name)
 
-
-def _role(given: object) -> object:
-    if not isinstance(given, Mapping):
-        return given
-    external_id = given.get("externalId")
-    return {
-        "role_arn": given.get("roleArn", ""),
-        "session_name": given.get("sessionName"),
-        "external_id": Output.secret(str(external_id)) if external_id else None,
-    }
+    try:
+        settings = settings_in(get)
+    except FleetError as error:
+        raise pulumi.RunError(str(error)) from None
+    role = settings.get("aws_assume_role")
+    if isinstance(role, dict) and role["external_id"]:
+        role["external_id"] = Output.secret(role["external_id"])
+    return settings
 
 
 def _plain(value: Any, for_output: Callable[[Any], Any]) -> Any:

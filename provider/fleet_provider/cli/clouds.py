@@ -1,4 +1,4 @@
-"""Commands that ask the clouds what could be launched. They need no stack, and change nothing."""
+"""Commands that ask the clouds what could be launched. They change nothing, and need no stack."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleet_provider.cli.console import print_json, progress, warn
-from fleet_provider.cli.options import AsJson
+from fleet_provider.cli.options import AsJson, StackName
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
@@ -41,15 +41,16 @@ def offers(
     reservation: Annotated[str | None, typer.Option(help="Show what this reservation holds.")] = None,
     rejected: Annotated[bool, typer.Option("--rejected", help="List the rejected, with reasons.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The most rows of a table; 0 for all.")] = 20,
+    stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
     """List the machines that a fleet could launch, cheapest first. Exits with 1 if there are none."""
     import asyncio
 
     from fleet_provider.cli import offer_view
+    from fleet_provider.cli.stack_config import stack_config
     from fleet_provider.lifecycle.cloud.accounts import Clouds
     from fleet_provider.lifecycle.cloud.shopping import shop
-    from fleet_provider.planning.wish import StackConfig
 
     spec = _spec(
         file,
@@ -63,8 +64,9 @@ def offers(
         placement="cluster" if cluster else None,
         reservation=reservation,
     )
+    clouds = Clouds(spec, stack_config(stack))
     with progress("asking for offers"):
-        choices = asyncio.run(shop(Clouds(spec, StackConfig()), spec))
+        choices = asyncio.run(shop(clouds, spec))
     if as_json:
         print_json(offer_view.as_json(choices))
     elif rejected:
@@ -77,7 +79,11 @@ def offers(
 
 
 def check(
-    file: File = None, backends: Backends = None, regions: Regions = None, as_json: AsJson = False
+    file: File = None,
+    backends: Backends = None,
+    regions: Regions = None,
+    stack: StackName = None,
+    as_json: AsJson = False,
 ) -> None:
     """Say which clouds are usable, as whom, and what is missing.
 
@@ -85,15 +91,15 @@ def check(
     """
     from concurrent.futures import ThreadPoolExecutor
 
+    from fleet_provider.cli.stack_config import stack_config
     from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
     from fleet_provider.lifecycle.cloud.checkup import check_up
-    from fleet_provider.planning.wish import StackConfig
 
     spec = _spec(file, {}, backends=backends, regions=regions)
-    clouds = Clouds(spec, StackConfig())
+    clouds = Clouds(spec, stack_config(stack))
     names = clouds.backends() if spec.backends or spec.reservation else BACKENDS
     with progress("asking the clouds"), ThreadPoolExecutor() as pool:
-        found = list(pool.map(lambda cloud: check_up(cloud, spec), [clouds[name] for name in names]))
+        found = list(pool.map(lambda name: check_up(clouds, name, spec), names))
     usable = [not one.problems for one in found]
     if as_json:
         print_json({"clouds": [{**asdict(one), "usable": not one.problems} for one in found]})

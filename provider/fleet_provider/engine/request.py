@@ -7,13 +7,12 @@ from typing import Any
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
-from fleet_provider.errors import FleetError
 from fleet_provider.planning.hiding import texts_in
 from fleet_provider.planning.identity import Owner
-from fleet_provider.planning.wish import StackConfig, Wish
+from fleet_provider.planning.stack_config import config_of
+from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import (
     UNKNOWN,
-    AssumeRole,
     Spec,
     has_unknowns,
     load_spec,
@@ -74,17 +73,8 @@ class Request:
         spec, owner = load_spec(self.fields), self.owner
         inherited = {name: value for name, value in self.context.get("env", {}).items() if name in spec.env}
         name = spec.name or owner.default_fleet_name()
-        return Wish(owner, name, spec, inherited, self._config(), secrets=self.secrets)
-
-    def _config(self) -> StackConfig:
-        given = dict(self.context.get("config", {}))
-        try:
-            role = given.pop("aws_assume_role", None)
-            return StackConfig(**given, aws_assume_role=AssumeRole.model_validate(role) if role else None)
-        except ValueError:
-            raise FleetError(
-                "The stack's `aws:assumeRole` needs a `roleArn` such as arn:aws:iam::ACCOUNT:role/NAME."
-            ) from None
+        config = config_of(self.context.get("config", {}))
+        return Wish(owner, name, spec, inherited, config, secrets=self.secrets)
 
 
 def urn_of(owner: Owner, resource_type: str) -> str:

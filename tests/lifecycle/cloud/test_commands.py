@@ -10,9 +10,10 @@ from tests.lifecycle.cloud.seen import changes
 
 
 @pytest.fixture
-def run(sandbox, monkeypatch, capsys):
+def run(sandbox, monkeypatch, capsys, tmp_path):
     """Returns the exit code, stdout and stderr."""
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["pulumi-fleet", *map(str, arguments)])
@@ -100,6 +101,25 @@ def test_check_says_as_whom_each_cloud_is_used(run):
     code, out, _ = run("check", "--json")
     shown = [(one["usable"], one["account"], one["default_region"]) for one in json.loads(out)["clouds"]]
     assert (code, shown) == (0, [(True, "111111111111", "us-east-1"), (True, "team-a", "us-central1")])
+
+
+def test_in_a_project_the_stacks_settings_are_used(run, stack, monkeypatch):
+    role = "arn:aws:iam::222222222222:role/fleet"
+    stack.pulumi(
+        "config",
+        "set-all",
+        "--path",
+        "--plaintext=aws:region=eu-west-1",
+        f"--secret=aws:assumeRole.roleArn={role}",
+    )
+    monkeypatch.chdir(stack.directory)
+
+    (aws,) = json.loads(run("check", "-b", "aws", "--json")[1])["clouds"]
+    assert (aws["account"], aws["default_region"]) == ("222222222222", "eu-west-1")
+    offers = json.loads(run("offers", "-b", "aws", "--stack", "dev", "--json")[1])["offers"]
+    assert {offer["region"] for offer in offers} == {"eu-west-1"}
+    code, _, error = run("check", "--stack", "absent")
+    assert (code, "absent" in error) == (1, True)
 
 
 def test_check_names_what_is_missing(run, sandbox, monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.planning.capacity import Backend
 from fleet_provider.planning.offers import offers_in, ranked, wanted_regions
 from fleet_provider.planning.plan_text import rejections_text
@@ -33,8 +34,8 @@ class Checkup:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_up(cloud: Cloud, spec: CloudSpec) -> Checkup:
-    found = Checkup(cloud.backend)
+def check_up(clouds: Clouds, backend: Backend, spec: CloudSpec) -> Checkup:
+    cloud, found = clouds[backend], Checkup(backend)
     # Without a sign of credentials, Google's SDK would wait for a metadata server.
     if cloud.backend not in spec.backends and not cloud.configured():
         found.problems.append(_NO_CREDENTIALS[cloud.backend])
@@ -42,7 +43,7 @@ def check_up(cloud: Cloud, spec: CloudSpec) -> Checkup:
     try:
         account = cloud.account()
         found.account, found.principal = account.id, account.principal
-        found.default_region = cloud.default_region()
+        found.default_region = clouds.default_region(backend)
         known = cloud.regions()
         spec = _in_reservation(cloud, spec, known)
     except FleetError as error:

@@ -1,0 +1,39 @@
+"""A stack's cloud settings, so that a command asks as `pulumi up` would."""
+
+from pathlib import Path
+
+from fleet_provider.cli.console import warn
+from fleet_provider.engine.stacks import run_pulumi
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.stack_config import config_of, settings_in
+from fleet_provider.planning.wish import StackConfig
+
+
+def stack_config(stack: str | None) -> StackConfig:
+    """None is the current stack, or the SDKs' own settings where there is none."""
+    if stack is None and not _has_stacks():
+        return StackConfig()
+    try:
+        values = _values(stack)
+    except FleetError as error:
+        if stack:
+            raise
+        warn(f"No stack's region, profile or project is used. {error}")
+        return StackConfig()
+    return config_of(settings_in(values.get))
+
+
+def _has_stacks() -> bool:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if any((folder / name).exists() for name in ("Pulumi.yaml", "Pulumi.yml")):
+            return any(folder.glob("Pulumi.*.y*ml"))
+    return False
+
+
+def _values(stack: str | None) -> dict[str, str]:
+    command = ["config", "--json", *([f"--stack={stack}"] if stack else [])]
+    entries = run_pulumi(*command)
+    # The passphrase is needed only if a cloud's own setting is secret.
+    if any(entry.get("secret") for key, entry in entries.items() if key.startswith(("aws:", "gcp:"))):
+        entries = run_pulumi(*command, "--show-secrets")
+    return {key: entry.get("value") for key, entry in entries.items()}

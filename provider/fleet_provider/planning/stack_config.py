@@ -1,0 +1,58 @@
+"""Which of a stack's settings for Pulumi's own AWS and GCP providers hold for a fleet."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.wish import StackConfig
+from fleet_provider.spec import AssumeRole
+
+
+def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
+    """`get` gives the text of a key such as `aws:region`."""
+    roles = _structure(get, "aws:assumeRoles") or _structure(get, "aws:assumeRole") or []
+    roles = roles if isinstance(roles, list) else [roles]
+    if len(roles) > 1:
+        raise FleetError(
+            "A fleet cannot follow a chain in `aws:assumeRoles`. Put the chain in an AWS profile."
+        )
+    values = {
+        "aws_region": get("aws:region"),
+        "aws_profile": get("aws:profile"),
+        "aws_assume_role": _role(roles[0]) if roles else None,
+        "gcp_region": get("gcp:region") or (get("gcp:zone") or "").rpartition("-")[0],
+        "gcp_project": get("gcp:project"),
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def config_of(settings: Mapping[str, Any]) -> StackConfig:
+    given = dict(settings)
+    role = given.pop("aws_assume_role", None)
+    try:
+        return StackConfig(**given, aws_assume_role=AssumeRole.model_validate(role) if role else None)
+    except ValueError:
+        raise FleetError(
+            "The stack's `aws:assumeRole` needs a `roleArn` such as arn:aws:iam::ACCOUNT:role/NAME."
+        ) from None
+
+
+def _structure(get: Callable[[str], str | None], key: str) -> Any:
+    """Text that is no JSON is taken for a role's ARN."""
+    text = get(key)
+    try:
+        return json.loads(text or "null")
+    except ValueError:
+        return text
+
+
+def _role(given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    external_id = given.get("externalId")
+    return {
+        "role_arn": given.get("roleArn", ""),
+        "session_name": given.get("sessionName"),
+        "external_id": str(external_id) if external_id else None,
+    }
