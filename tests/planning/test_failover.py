@@ -119,6 +119,8 @@ def test_retry_follows_its_events(error, event):
         (["unready", "unready"], 0, False, "request"),
         (["setup"], 3, True, "request"),
         (["setup"], 0, False, "request"),
+        (["unready", "stranded", "stranded"], 0, True, "request"),
+        (["died", "stranded"], 0, True, "capacity"),
         (["unreserved"], 3, False, "reservation"),
     ],
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fleet_provider.planning.capacity import Offer
+from fleet_provider.planning.capacity import Offer, Reservation
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.planning.wording import bulleted
 
@@ -13,7 +13,8 @@ from fleet_provider.planning.wording import bulleted
 class Fault:
     """Why a machine that was launched did not become a node."""
 
-    kind: Literal["died", "unreserved", "unready", "setup"]
+    kind: Literal["died", "unreserved", "unready", "setup", "stranded"]
+    """Stranded is no fault of its own: the node that leads to it failed."""
     text: str
 
 
@@ -25,8 +26,21 @@ class DiedStarting(CloudError):
         self.spot = spot
 
 
+def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault | None:
+    """For a machine that was to be reserved. Without `wanted`, any reservation will do."""
+    if not consumed:
+        return Fault("unreserved", "started outside the reservation")
+    # By name alone: Google may give a shared one's project by its number.
+    if wanted and consumed.rpartition("/")[2] != wanted.id.rpartition("/")[2]:
+        remedy = " Google chooses among automatic reservations: name that one, or a specific one."
+        text = f"took a place in {consumed}, not in {wanted.id}."
+        return Fault("unreserved", text + (remedy if wanted.kind == "gcp-automatic" else ""))
+    return None
+
+
 def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
     """A fault that every node shares would only come back."""
+    faults = [fault for fault in faults if fault.kind != "stranded"]
     kinds = {fault.kind for fault in faults}
     if good:
         return bool(kinds) and "unreserved" not in kinds

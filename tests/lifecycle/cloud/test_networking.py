@@ -1,6 +1,6 @@
 """Firewalls, fast networks, the user's own networks, and scarce public addresses."""
 
-from tests.lifecycle.cloud.seen import changes, refusal, small
+from tests.lifecycle.cloud.seen import changes, launches, refusal, small
 from tests.support.deployment import Deployment
 
 PRIVATE_SUBNETS = [f"subnet-0aaaaaaaaaaaaaaa{n}" for n in (1, 2, 3)]
@@ -86,6 +86,22 @@ def test_a_jump_node_that_comes_up_bad_is_replaced(start_sandbox, train):
     train.refresh()
     assert broken[0].destroyed
     assert (train.statuses, len(sandbox.aws.addresses())) == (["idle"] * 2, 1)
+
+
+def test_a_jump_node_that_never_answers_is_replaced_and_those_behind_it_stay(start_sandbox, train):
+    sandbox = start_sandbox(_address_quota(1))
+    silent = []
+
+    def silence_the_first(call, moment):
+        if (call.action, moment) == ("AssociateAddress", "after") and not silent:
+            silent.extend(one.guest for one in sandbox.aws.instances() if one.public_ip)
+            sandbox.faults.add(service="ssh", action="login", effect="deny", host=silent[0].name)
+
+    with sandbox.faults.watch(silence_the_first):
+        train.up(**EFA, nodes=2, timeouts={"ready": 6})
+    assert silent[0].destroyed
+    assert (train.statuses, len(sandbox.aws.addresses()), len(launches(sandbox))) == (["idle"] * 2, 1, 2)
+    assert len([warning for warning in train.log.warnings if "Launching it again" in warning]) == 1
 
 
 def test_with_no_address_to_be_had_the_preview_fails_with_the_remedy(start_sandbox, train):

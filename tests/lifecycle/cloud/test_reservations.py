@@ -169,6 +169,32 @@ def test_a_node_that_started_outside_an_automatic_reservation_is_ended(sandbox, 
     assert sandbox.leftovers() == []
 
 
+def test_nodes_that_took_the_places_of_another_automatic_reservation_are_ended(sandbox, train):
+    reserve(sandbox, "gcp", specific=False)
+    error = refusal(train.up, **reserve(sandbox, "gcp", which=1, specific=False))
+    assert "reservations/old, not in projects/team-a/zones/us-central1-a/reservations/new" in error
+    assert sandbox.leftovers() == []
+
+
+def test_a_node_is_launched_again_once_the_reservation_shows_its_place(sandbox, train):
+    sandbox.faults.add(effect="kill-pending", action="RunInstances", times=1)
+
+    def fill_it_for_a_moment(call, moment):
+        if (call.action, moment, len(launches(sandbox))) == ("RunInstances", "after", 1):
+            sandbox.faults.add(action="RunInstances", code="ReservationCapacityExceeded", times=1)
+
+    with sandbox.faults.watch(fill_it_for_a_moment):
+        train.up(**reserve(sandbox, count=2), placement="cluster")
+    assert ([vm.reservation for vm in vms(sandbox)], len(launches(sandbox))) == ([OLD] * 2, 3)
+    assert "without one" not in str(train.log)
+
+
+def test_a_denied_region_does_not_hide_a_mistyped_id(sandbox, train):
+    sandbox.faults.add(effect="deny", region="eu-west-1")
+    error = refusal(train.up, nodes=1, reservation=OLD)
+    assert f"{OLD} is not in us-east-1, us-west-2, and eu-west-1 could not be asked" in error
+
+
 def test_retry_outlasts_a_look_at_the_reservation_that_fails(sandbox, train):
     def deny_the_next_look(call, moment):
         if (call.action, moment, len(launches(sandbox))) == ("RunInstances", "after", 1):

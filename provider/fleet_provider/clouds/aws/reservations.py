@@ -11,6 +11,7 @@ from fleet_provider.clouds.aws.concurrency import each
 from fleet_provider.clouds.aws.tags import read
 from fleet_provider.planning.capacity import Reservation, ReservationKind
 from fleet_provider.planning.refusals import CloudError
+from fleet_provider.planning.wording import some
 
 _State = Literal["active", "not-started", "ended", "unusable"]
 
@@ -103,16 +104,21 @@ def _search(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservati
         except CloudError as error:
             return error
 
-    errors: list[CloudError] = []
+    errors: dict[str, CloudError] = {}
     for likeliest_first in (regions[:1], regions[1:]):
-        for answer in each(look, likeliest_first):
+        for region, answer in zip(likeliest_first, each(look, likeliest_first), strict=True):
             if isinstance(answer, Reservation):
                 return (answer,)
             if answer is not None:
-                errors.append(answer)
-    if errors:
-        raise errors[0]
-    return ()
+                errors[region] = answer
+    if not errors:
+        return ()
+    first = next(iter(errors.values()))
+    if answered := [region for region in regions if region not in errors]:
+        # Many organisations deny the regions that they do not use, which must not hide a mistyped id.
+        places = f"is not in {some(answered, 4)}, and {some(errors, 4)} could not be asked"
+        raise CloudError(first.kind, first.code, f"{reference} {places}. {first.message}")
+    raise first
 
 
 def _get(api: Api, reference: str, reservation_id: str, region: str) -> Reservation | None:

@@ -59,7 +59,7 @@ class Batch:
             "",
         )
         request, machines = await self._launch_placed(request)
-        faults = await self._bring_up(machines)
+        faults = await self._bring_up([machine.id for machine in machines])
         if deserves_relaunch(list(faults.values()), len(self._good)):
             faults = await self._relaunch(request, faults)
         shortfall = await self._give_up(faults) if faults else None
@@ -122,9 +122,12 @@ class Batch:
         await self._works.discard([machine.id for machine in found])
         return ()
 
-    async def _bring_up(self, machines: Sequence[Machine]) -> dict[str, Fault]:
-        nodes = [self._launched[machine.id] for machine in machines]
-        readiness = Readiness(self._works, nodes, [*self._peers, *self._good], one_address=self._one_address)
+    async def _bring_up(self, ids: Sequence[str]) -> dict[str, Fault]:
+        nodes = [self._launched[name] for name in ids]
+        peers, reservation = [*self._peers, *self._good], self._order.reservation
+        readiness = Readiness(
+            self._works, nodes, peers, one_address=self._one_address, reservation=reservation
+        )
         try:
             await readiness.run()
         except CloudError as error:
@@ -137,17 +140,33 @@ class Batch:
         return readiness.faults
 
     async def _relaunch(self, request: Launch, faults: Mapping[str, Fault]) -> dict[str, Fault]:
-        for fault in faults.values():
+        bad = {name: fault for name, fault in faults.items() if fault.kind != "stranded"}
+        for fault in bad.values():
             self._works.reporter.warn(f"{fault.text}\nLaunching it again.")
-        await self._works.discard(faults)
-        nums = failover.one_request(sorted(self._launched[name].num for name in faults))
+        await self._works.discard(bad)
+        nums = failover.one_request(sorted(self._launched[name].num for name in bad))
         try:
-            machines = await self._launch(replace(request, nums=nums, at_least=1))
+            machines = await self._launch_in_freed_places(replace(request, nums=nums, at_least=1))
         except CloudError as error:
-            return {name: replace(one, text=f"{one.text}; then {error}") for name, one in faults.items()}
+            return {
+                **faults,
+                **{name: replace(one, text=f"{one.text}; then {error}") for name, one in bad.items()},
+            }
         relaunched = {machine.num for machine in machines}
-        lacking = {name: one for name, one in faults.items() if self._launched[name].num not in relaunched}
-        return lacking | await self._bring_up(machines)
+        lacking = {name: one for name, one in bad.items() if self._launched[name].num not in relaunched}
+        stranded = [name for name in faults if name not in bad]
+        return lacking | await self._bring_up([*(machine.id for machine in machines), *stranded])
+
+    async def _launch_in_freed_places(self, request: Launch) -> tuple[Machine, ...]:
+        """A full reservation has room again only a little after its machines have ended."""
+        async for _ in rounds(self._spec.timeouts.settle, longest_pause=10):
+            try:
+                return await self._launch(request)
+            except CloudError as error:
+                if error.kind != "reservation":
+                    raise
+                refusal = error
+        raise refusal
 
     async def _give_up(self, faults: Mapping[str, Fault]) -> CloudError:
         """Ends the bad machines. Raises if the rest will not do."""

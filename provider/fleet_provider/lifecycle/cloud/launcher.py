@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.batch import Batch
-from fleet_provider.lifecycle.cloud.shopping import Choices, shop
+from fleet_provider.lifecycle.cloud.shopping import Choices, shop_again
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import now, rounds
 from fleet_provider.planning import failover
@@ -41,7 +40,7 @@ class Launcher:
         began, retried = time.monotonic(), ""
         async for number in rounds(retry.duration if retry else 0, longest_pause=60, first_pause=2):
             if number:
-                choices = await self._shop_again(choices)
+                choices = await shop_again(works.estate.clouds, self._spec, works.estate.scopes, choices)
                 retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
             tries = failover.options(
                 choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
@@ -57,16 +56,6 @@ class Launcher:
                 f"{attempts[-1].error.code}; retrying ({time.monotonic() - began:.0f} s so far)"
             )
         self._conclude(goal, attempts, retried)
-
-    async def _shop_again(self, choices: Choices) -> Choices:
-        """An outage does not end the retries."""
-        try:
-            fresh = await shop(self._works.estate.clouds, self._spec, self._works.estate.scopes)
-        except FleetError as error:
-            if not could_not_ask(error):
-                raise
-            return choices
-        return fresh if fresh.shortlist.offers or not fresh.unasked else choices
 
     def _conclude(self, goal: Goal, attempts: Sequence[Attempt], retried: str) -> None:
         have, name, warn = len(self.nodes), self._works.wish.name, self._works.reporter.warn

@@ -9,7 +9,8 @@ from fleet_provider.lifecycle.access import by_any, gateway_among, node_endpoint
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import every, in_thread, rounds
-from fleet_provider.planning.bad_nodes import Fault
+from fleet_provider.planning.bad_nodes import Fault, reservation_fault
+from fleet_provider.planning.capacity import Reservation
 from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.machines import has_public_ips, with_machine
 from fleet_provider.planning.masking import masked
@@ -35,14 +36,16 @@ class Readiness:
         *,
         one_address: bool,
         former: CloudSpec | None = None,
+        reservation: Reservation | None = None,
     ) -> None:
         """`former` has another login to try. With `one_address`, one node is the jump host of the rest."""
         self._works, self._spec, self._peers = works, works.spec, peers
         self._logins = [works.spec, *([former] if former else [])]
-        self._one_address = one_address
+        self._one_address, self._reservation = one_address, reservation
         self._waiting = {node.instance_id or "": node for node in nodes}
         self._excuses = dict.fromkeys(self._waiting, "it is still starting")
         self._exposed: set[str] = set()
+        self._jump_node: str | None = None
         self._has_booted = False
         self.ready: dict[str, Node] = {}
         self.faults: dict[str, Fault] = {}
@@ -63,8 +66,10 @@ class Readiness:
                 self._excuses = dict.fromkeys(self._excuses, f"the cloud could not be asked: {error}")
             if not self._waiting:
                 break
-        for name in list(self._waiting):
-            self._fail(name, Fault("unready", f"was not ready after {limit:g} s: {self._excuses[name]}"))
+        # The jump node goes first, so that those behind it are not blamed.
+        for name in sorted(self._waiting, key=lambda name: name != self._jump_node):
+            if name in self._waiting:
+                self._fail(name, Fault("unready", f"was not ready after {limit:g} s: {self._excuses[name]}"))
         if not by_console:
             if self._spec.setup:
                 self._works.reporter.status("running `setup`")
@@ -81,27 +86,36 @@ class Readiness:
         running = []
         for name, node in list(self._waiting.items()):
             machine = self._machine(name)
-            if machine.state == "pending":
+            if machine.state == "pending" or name in self.faults:
                 continue
             if machine.state != "running":
                 self._fail(
                     name, Fault("died", f"ended while starting: {machine.state_reason or machine.state}")
                 )
-            elif node.offer and node.offer.market == "reserved" and not machine.reservation:
-                self._fail(name, Fault("unreserved", "started outside the reservation"))
+            elif fault := self._reservation_fault(node, machine):
+                self._fail(name, fault)
             else:
                 self._waiting[name] = with_machine(node, machine)
                 running.append(name)
-        return running
+        return [name for name in running if name not in self.faults]
+
+    def _reservation_fault(self, node: Node, machine: Machine) -> Fault | None:
+        is_reserved = node.offer and node.offer.market == "reserved"
+        return reservation_fault(machine.reservation, self._reservation) if is_reserved else None
 
     async def _addressed(self, running: list[str]) -> list[str]:
         """Those that have the address by which we will reach them."""
         private = [name for name in running if not self._waiting[name].is_public]
         owed = [name for name in private if has_public_ips(self._spec, self._waiting[name].backend)]
         if self._one_address:
-            first = [] if self._gateway() else list(self._waiting)[:1]
-            await every([name for name in owed if name in first and name not in self._exposed], self._expose)
-            return running if self._gateway() else []
+            if (
+                not self._gateway()
+                and not self._jump_node
+                and (first := next(iter(self._waiting), "")) in owed
+            ):
+                await self._expose(first)
+                self._jump_node = first
+            return running if self._gateway() or self._jump_node in self.faults else []
         await every([name for name in owed if name not in self._exposed], self._expose, at_once=8)
         return [name for name in running if name not in owed]
 
@@ -209,6 +223,9 @@ class Readiness:
     def _fail(self, name: str, fault: Fault) -> None:
         node = self._waiting.pop(name, None) or self.ready.pop(name)
         self.faults[name] = replace(fault, text=f"{self._works.wish.name}-{node.num} ({name}) {fault.text}")
+        if name == self._jump_node and self._spec.readiness == "ssh":
+            for other in list(self._waiting):
+                self._fail(other, Fault("stranded", "could not be checked without that jump node"))
 
     def _gateway(self) -> Node | None:
         return gateway_among([*self._peers, *self.ready.values(), *self._waiting.values()])

@@ -91,6 +91,17 @@ async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> 
     return Choices(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
+async def shop_again(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: Choices) -> Choices:
+    """While waiting, an outage is no reason to give up: the last answer stands."""
+    try:
+        fresh = await shop(clouds, spec, saved)
+    except FleetError as error:
+        if not could_not_ask(error):
+            raise
+        return last
+    return fresh if fresh.shortlist.offers or not fresh.unasked else last
+
+
 def _unasked(failures: Mapping[Place, FleetError]) -> tuple[str, ...]:
     """Raises the first that is a definite no."""
     for error in failures.values():
