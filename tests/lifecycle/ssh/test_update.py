@@ -33,6 +33,9 @@ def test_no_update_lists_a_machine_twice(lab, fleet):
     for hosts in (["a", "a1"], ["a1", "a2"], ["a", "b", "b1"]):
         assert "are the same machine" in refusal(fleet.up, ssh_config=lab.login(*hosts))
         assert lab.claims() == claims
+    a.claim_file().unlink()
+    assert "a and a1 are the same machine" in refusal(fleet.up, ssh_config=lab.login("a", "a1"))
+    assert lab.claims() == {}
 
 
 def test_a_failed_update_undoes_its_additions_and_removes_nothing(lab, fleet):

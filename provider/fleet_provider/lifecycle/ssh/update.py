@@ -1,6 +1,7 @@
 """Changes a fleet in place, contacting only the hosts that the change concerns."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -130,11 +131,29 @@ class _Update:
                 checks.problems.append(refusal(self._wish, Earlier("foreign", survey.claim.stamp, (host,))))
             elif survey.claim.host != host.label:
                 checks.problems.append(same_machine(survey.claim.host, host.label))
+        checks.problems += await self._second_names(claiming.surveys)
         checks.require(heading)
         await claiming.take_over(claims, self._earlier)
         final = {host: claiming.claim(host, self._nodes[host].num, finished=True) for host in self._surveys}
         checks.add((await claiming.settle(final)).values())
         checks.require(heading)
+
+    async def _second_names(self, taken: Mapping[SshHost, Survey]) -> list[str]:
+        """A staying host whose claim had aged out looks free under another name, but has its address."""
+        added = [host for host in self._match.added if host in taken]
+        ips = {address.ip for host in added for address in taken[host].inventory.addresses}
+        alike = [
+            host
+            for host, node in self._nodes.items()
+            if host not in self._surveys and node.internal_ip in ips
+        ]
+        spec, labels = self._wish.spec, {host.label for host in added}
+        surveys, _ = await each(alike, lambda host: self._ssh.hosts.look(host_endpoint(spec, host)))
+        return [
+            same_machine(host.label, claim.host)
+            for host, survey in surveys.items()
+            if (claim := survey.claim) and claim.stamp.id == self._record.id and claim.host in labels
+        ]
 
     def _rekeyed(self) -> set[SshHost]:
         old_spec, spec = self._record.wish.spec, self._wish.spec
