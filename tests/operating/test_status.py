@@ -35,6 +35,16 @@ def test_each_node_is_shown_with_its_state_and_the_reason(sandbox, tmp_path):
     assert "Node 3 is unreachable: Cannot reach gpu4" in shown
 
 
+def test_a_cordoned_host_is_named_and_is_neither_ready_nor_free(sandbox, tmp_path):
+    file = share(tmp_path / "f.json", deployed("lab", ssh_config={"hosts": ["gpu1", "gpu2"]}))
+    invoke("cordon", "lab:1", "--reason", "bad fan", "--from", file)
+
+    shown = invoke("status", "--from", file, code=NOT_READY).stdout
+
+    assert "NOT READY: 1 cordoned" in shown and ": bad fan" in shown
+    assert rows(invoke("gpus", "--from", file).stdout)[1] == ["H100", "lab", "16", "8", "0", "8"]
+
+
 def test_cached_asks_nobody_and_a_live_look_writes_nothing(sandbox, tmp_path):
     fleets = deployed("lab", ssh_config={"hosts": ["gpu1"]}), deployed("train", backends=["aws"], nodes=1)
     file = share(tmp_path / "f.json", *fleets)

@@ -5,7 +5,11 @@ import json
 import pytest
 
 from fleet_provider.cli.plugin import install_plugin
+from fleet_provider.engine.policy import Policy
+from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.sharing import shared_form
+from fleet_provider.planning.record import Record
 from fleet_provider.spec import UNKNOWN
 from tests.preview.goldens import assert_golden, under_fleets
 from tests.support.stack import Stack
@@ -56,6 +60,14 @@ def test_a_functions_message_does_not_quote_a_secret(policy, install, body):
     install(f"def rule(spec, owner): {body}")
     with pytest.raises(FleetError, match=r"'\[secret\]'"):
         preview(env={"TOKEN": "written-secret"})
+
+
+def test_a_shared_record_lacks_what_a_function_replaced(policy, install):
+    install('def rule(spec, owner): spec["env"]["SITE"] = "a"')
+    fields = {"nodes": 1, "env": {"TOKEN": "written-secret"}}
+    wish = Policy.find().governed(Request.of(fields, "urn:pulumi:dev::tests::fleet:index:Fleet::train"))
+    assert "written-secret" in str(wish.amendments[0].before)
+    assert "written-secret" not in json.dumps(shared_form(Record(wish, "", ""), private_keys=False))
 
 
 def test_a_misspelt_entry_point_group_stops_the_run(policy, install):

@@ -39,7 +39,7 @@ def test_a_fleet_is_stopped_started_rebooted_and_shrunk_and_its_history_outlives
     assert [(one["state"], one["changed"]) for one in started] == [("running", False), ("running", True)]
     assert started[1]["hostname"] == sandbox.aws.instances()[1].public_ip
     sandbox.aws.instances()[0].guest.start_gpu_process()
-    assert "rebooting" in run("reboot", "train:0", "--force").stdout
+    assert "rebooted" in run("reboot", "train:0", "--force").stdout
     assert "short of nodes" in run("remove", "train:1", "--yes").stderr
     assert states() == ["running"]
 

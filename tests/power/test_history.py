@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from fleet_provider.cli import cost_report
 from fleet_provider.lifecycle import journal
+from fleet_provider.lifecycle.sharing import shared_form
 from fleet_provider.planning.capacity import MachineType, Offer
 from fleet_provider.planning.history import without_repeats
 from fleet_provider.planning.identity import Owner
@@ -96,6 +98,29 @@ def test_hours_before_a_stop_of_unknown_time_are_marked():
 def test_reserved_and_unpriced_hours_are_counted_apart(offer, kind):
     spend = spent(at(0, "create", None, fleet(offer=offer)))
     assert (spend.hours, getattr(spend, kind), spend.compute) == (30, 30, 0)
+
+
+def test_reserved_hours_are_valued_apart_and_an_unpriced_block_is_unknown_not_free():
+    def figures(price):
+        entries = at(0, "create", None, fleet(offer=replace(OFFER, market="reserved", price=price)))
+        total = cost_report.as_json(spending(entries, hour(0), hour(15)), hour(0), hour(15))["total"]
+        return total["compute"], total["reserved"], total["unpriced_reserved_hours"]
+
+    assert [figures(4), figures(None)] == [(0, 120, 0), (0, None, 30)]
+
+
+def test_a_price_that_is_given_later_covers_a_start_that_had_none():
+    unpriced = fleet(offer=replace(OFFER, price=None))
+    priced = replace(unpriced, wish=replace(unpriced.wish, spec=load_spec({"nodes": 2, "prices": {"g6": 3}})))
+    assert spent(at(0, "create", None, unpriced), at(5, "delete", priced, None)).compute == 30
+
+
+def test_policys_tags_count_and_secret_text_reaches_neither_journal_nor_export():
+    record = fleet(tags={"payer": "secret-payer"})
+    record = replace(record, wish=replace(record.wish, added_tags={"site": "a"}, secrets=("secret-payer",)))
+    entries = at(0, "create", None, record) + at(1, "update", record, None, "cannot tag secret-payer")
+    assert set(by_tag(spending(entries, hour(0), hour(1)))) == {("payer", "[secret]"), ("site", "a")}
+    assert "secret-payer" not in f"{entries}{shared_form(record, private_keys=True)}"
 
 
 def test_adopted_machines_count_once_and_their_former_owner_cannot_end_them():

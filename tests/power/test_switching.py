@@ -6,8 +6,9 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.cloud import starting, stopping
+from fleet_provider.lifecycle.cloud import rebooting, starting, stopping
 from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+from fleet_provider.planning.drift import drift
 from fleet_provider.planning.history import without_repeats
 from tests.support.deployment import Deployment, Transcript
 
@@ -30,7 +31,7 @@ class Fleet(Deployment):
             board = await Switchboard.open(self.record, self.log)
             nodes = board.choose(num)
             return await act(
-                board, nodes[0] if act in (stopping.reboot, stopping.remove) else nodes, **options
+                board, nodes[0] if act in (rebooting.reboot, stopping.remove) else nodes, **options
             )
 
         return asyncio.run(main())
@@ -63,12 +64,15 @@ def test_stop_and_start_keep_disks_ids_and_numbers_and_up_undoes_neither(sandbox
     fleet = Fleet(fields)
     before = [(one["num"], one["instance_id"]) for one in fleet.instances]
     (fleet.guest(sandbox, 1).home / "checkpoint").touch()
+    running = fleet.record
     fleet.stop()
     assert fleet.seen() == ["stopped"] * 2
     assert fleet.up(**fields) == "none"
     fleet.start()
     assert fleet.up(**fields) == "none"
     assert fleet.seen() == ["idle"] * 2
+    assert [node.hostname for node in fleet.record.nodes] != [node.hostname for node in running.nodes]
+    assert list(drift(running, fleet.record)) == []
     assert fleet.up(**fields) == "none"
     assert [(one["num"], one["instance_id"]) for one in fleet.instances] == before
     assert (fleet.guest(sandbox, 1).home / "checkpoint").exists()
@@ -135,16 +139,27 @@ def test_a_node_in_use_or_out_of_sight_is_left_alone_unless_forced(sandbox):
     fleet.guest(sandbox, 0).start_gpu_process("trainer")
     fleet.guest(sandbox, 1).go_down()
     calls = len(sandbox.faults.calls)
-    for act in (stopping.reboot, stopping.remove):
+    for act in (rebooting.reboot, stopping.remove):
         for num, words in ((0, "in use.*trainer"), (1, "Cannot tell")):
             with pytest.raises(FleetError, match=f"(?s){words}.*--force"):
                 fleet.do(act, num, force=False)
     with pytest.raises(FleetError, match="in use"):
         fleet.stop()
     assert not any(call.mutating for call in sandbox.faults.calls[calls:])
-    fleet.do(stopping.reboot, 0, force=True)
-    fleet.guest(sandbox, 0).wait_until_booted()
+    assert fleet.do(rebooting.reboot, 0, force=True)
     assert fleet.seen()[0] == "idle"
+
+
+def test_a_reboot_fails_if_the_node_does_not_go_down_or_does_not_come_back(sandbox, monkeypatch):
+    fleet = Fleet(AWS, nodes=1)
+    fleet.up(**fleet.fields, timeouts={"ready": 1})
+    guest = fleet.guest(sandbox, 0)
+    for behaviour, words in ((lambda: None, "has not gone down"), (guest.stop, "not back in 1 s")):
+        monkeypatch.setattr(guest, "reboot", behaviour)
+        with pytest.raises(FleetError, match=words):
+            fleet.do(rebooting.reboot, 0, force=False)
+    monkeypatch.setattr(guest, "reboot", guest.start)
+    assert fleet.do(rebooting.reboot, 0, force=True)
 
 
 @pytest.mark.parametrize(("nodes", "action"), [(2, "update"), ({"min": 1, "target": 2}, "none")])

@@ -43,17 +43,32 @@ def print_table(
 
 def say(text: str) -> None:
     """Prose among the results, broken between words to fit a terminal."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
-    typer.echo("\n".join(wrapper.fill(line) for line in harmless(text).split("\n")))
+    typer.echo(fitted(text))
+
+
+def fitted(text: str, *, err: bool = False) -> str:
+    """No word is split, so that a path or an id can be copied."""
+    if not (sys.stderr if err else sys.stdout).isatty():
+        return harmless(text)
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns)
+    wrapper.break_on_hyphens = wrapper.break_long_words = False
+    lines = []
+    for line in harmless(text).split("\n"):
+        wrapper.subsequent_indent = " " * (len(line) - len(line.lstrip()) + 2)
+        lines.append(wrapper.fill(line))
+    return "\n".join(lines)
+
+
+def remark(text: str) -> None:
+    typer.echo(fitted(text, err=True), err=True)
 
 
 def warn(text: str) -> None:
-    typer.echo(f"warning: {harmless(text)}", err=True)
+    remark(f"warning: {text}")
 
 
 def fail(text: str) -> None:
-    typer.echo(f"error: {harmless(text)}", err=True)
+    remark(f"error: {text}")
 
 
 def confirm(question: str, *, yes: bool) -> None:

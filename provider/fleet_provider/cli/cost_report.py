@@ -2,17 +2,17 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime
 
 import typer
 
-from fleet_provider.cli.console import print_table
+from fleet_provider.cli.console import print_table, say
 from fleet_provider.planning.spending import FleetSpend, Spend, by_tag
 from fleet_provider.planning.wording import counted
 
-_AMOUNTS = ("HOURS", "COMPUTE", "DISKS")
+_DOLLARS = ("compute", "reserved", "disks")
 
 
 def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
@@ -22,14 +22,18 @@ def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
         return
     total = _total(fleets)
     several = len({one.stack for one in fleets}) > 1
-    rows = [(_label(one, several), *_cells(one.spend)) for one in fleets]
-    typer.echo(f"Estimate for the last {period}, in node-hours and US dollars. It is not a bill.\n")
-    print_table(("FLEET", *_AMOUNTS), [*rows, ("total", *_cells(total))], right=_AMOUNTS)
+    amounts = ["HOURS", "COMPUTE", *(["RESERVED"] if total.reserved_hours else []), "DISKS"]
+
+    def table(heading: str, spends: Iterable[tuple[str, Spend]]) -> None:
+        rows = ([label, *map(_cells(spend).get, amounts)] for label, spend in spends)
+        print_table([heading, *amounts], rows, right=amounts)
+
+    say(f"Estimate for the last {period}, in node-hours and US dollars. It is not a bill.\n")
+    table("FLEET", [*((_label(one, several), one.spend) for one in fleets), ("total", total)])
     if tags := by_tag(fleets):
         typer.echo()
-        rows = [(f"{key}={value}", *_cells(spend)) for (key, value), spend in tags.items()]
-        print_table(("TAG", *_AMOUNTS), rows, right=_AMOUNTS)
-    typer.echo("\n".join(["", *_notes(total)]))
+        table("TAG", ((f"{key}={value}", spend) for (key, value), spend in tags.items()))
+    say("\n".join(["", *_notes(total)]))
 
 
 def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> dict[str, object]:
@@ -52,9 +56,7 @@ def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> d
 def as_csv(fleets: Sequence[FleetSpend]) -> str:
     """A row for each fleet and a column for each tag, so that no sum counts a fleet twice."""
     keys = sorted({key for one in fleets for key in one.tags})
-    figures = [
-        f"estimated_{name}_usd" if name in ("compute", "disks") else name for name in _figures(Spend())
-    ]
+    figures = [f"estimated_{name}_usd" if name in _DOLLARS else name for name in _figures(Spend())]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["fleet", "stack", "deleted", *figures, *(_inert(f"tag:{key}") for key in keys)])
@@ -76,18 +78,23 @@ def _inert(text: str) -> str:
 
 def _figures(spend: Spend) -> dict[str, object]:
     figures: dict[str, object] = {name: round(value, 4) for name, value in asdict(spend).items()}
-    return figures | ({"compute": None} if _is_unknown(spend) else {})
+    unpriced = {"compute": spend.unpriced_hours, "reserved": spend.unpriced_reserved_hours}
+    return figures | {name: None for name, hours in unpriced.items() if hours and not getattr(spend, name)}
 
 
-def _is_unknown(spend: Spend) -> bool:
-    return spend.unpriced_hours > 0 and not spend.compute
+def _cells(spend: Spend) -> dict[str, str]:
+    return {
+        "HOURS": f"{spend.hours:,.1f}",
+        "COMPUTE": _amount(spend.compute, spend.unpriced_hours),
+        "RESERVED": _amount(spend.reserved, spend.unpriced_reserved_hours),
+        "DISKS": _amount(spend.disks),
+    }
 
 
-def _cells(spend: Spend) -> tuple[str, str, str]:
-    compute = f"{'>' if spend.unpriced_hours else ''}${spend.compute:,.2f}"
-    if not spend.compute and (spend.unpriced_hours or spend.reserved_hours):
-        compute = "unknown" if spend.unpriced_hours else "reserved"
-    return f"{spend.hours:,.1f}", compute, f"${spend.disks:,.2f}"
+def _amount(known: float, unpriced_hours: float = 0) -> str:
+    if not unpriced_hours:
+        return f"${known:,.2f}"
+    return f">${known:,.2f}" if known else "unknown"
 
 
 def _label(one: FleetSpend, several: bool) -> str:
@@ -102,8 +109,8 @@ def _total(fleets: Sequence[FleetSpend]) -> Spend:
 def _notes(total: Spend) -> Iterator[str]:
     yield "Disks are boot disks at list price. Addresses and traffic are left out."
     if total.reserved_hours:
-        yield f"{total.reserved_hours:,.1f} hours were in reservations, whose own cost is left out."
-    if total.unpriced_hours:
-        yield f"{total.unpriced_hours:,.1f} hours have no known price. Set `prices` to give one."
+        yield "RESERVED is the part of a reservation that nodes used. The rest is billed too."
+    if unpriced := total.unpriced_hours + total.unpriced_reserved_hours:
+        yield f"{unpriced:,.1f} hours have no known price. Set `prices` to give one."
     if total.doubtful_hours:
         yield f"{total.doubtful_hours:,.1f} hours may be too many: a node stopped at an unknown time in them."

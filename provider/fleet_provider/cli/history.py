@@ -49,7 +49,7 @@ def events(
         )
         return
     if not shown:
-        typer.echo(f"No events in the last {days} days.")
+        typer.echo(f"No events in the last {'day' if days == 1 else f'{days:,} days'}.")
         return
     several = len({entry.stack for entry in shown}) > 1
     print_table(

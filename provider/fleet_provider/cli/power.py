@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from fleet_provider.cli import cordon
-from fleet_provider.cli.console import confirm, print_json, print_table, progress, warn
+from fleet_provider.cli.console import confirm, print_json, print_table, progress, remark, warn
 from fleet_provider.cli.options import (
     AllStacks,
     AsJson,
@@ -77,9 +77,7 @@ def start(
         _run(board, lambda: starting.start(board, nodes))
     _show(board, chosen, nodes, as_json)
     if any(old.hostname != new.hostname for old, new in zip(nodes, board.current(nodes), strict=False)):
-        typer.echo(
-            "Public addresses change at a start. `pulumi refresh` updates the stack's outputs.", err=True
-        )
+        remark("Public addresses change at a start. `pulumi refresh` updates the stack's outputs.")
 
 
 def reboot(
@@ -92,13 +90,13 @@ def reboot(
     identity_file: IdentityFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Restart one cloud node, unless it is in use."""
+    """Restart one cloud node, unless it is in use, and wait for it."""
     from fleet_provider.cli.choosing import one_node
-    from fleet_provider.lifecycle.cloud import stopping
+    from fleet_provider.lifecycle.cloud import rebooting
 
     board, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
-    _run(board, lambda: stopping.reboot(board, node, force=force))
-    _show(board, [node], [node], as_json, "rebooting")
+    is_back = _run(board, lambda: rebooting.reboot(board, node, force=force))
+    _show(board, [node], [node], as_json, "rebooted" if is_back else "rebooting")
 
 
 def remove(
@@ -124,7 +122,7 @@ def remove(
     _show(board, [node], [node], as_json, "removed")
     left = len(board.estate.holdings.alive)
     if goal(board.record, board.record.wish.spec, left).aim > left:
-        typer.echo("The fleet is now short of nodes. `pulumi up --refresh` launches another.", err=True)
+        remark("The fleet is now short of nodes. `pulumi up --refresh` launches another.")
 
 
 def _open(target: str, *source: Any) -> "tuple[Switchboard, list[Node]]":
@@ -155,7 +153,7 @@ def _run(board: "Switchboard", work: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 def _agree(terms: "Terms", question: str, yes: bool) -> None:
     for note in terms.notes:
-        typer.echo(note, err=True)
+        remark(note)
     for loss in terms.losses:
         warn(loss)
     if terms.losses:

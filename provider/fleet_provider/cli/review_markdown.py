@@ -7,8 +7,8 @@ from GitHub's mentions, issue links and emoji, which no backslash turns off.
 import re
 from collections.abc import Iterable, Iterator
 
-from fleet_provider.cli.review_text import facts, printable, remarks, summary, title
-from fleet_provider.planning.cost import Cost
+from fleet_provider.cli.console import harmless
+from fleet_provider.cli.review_text import facts, remarks, summary, title
 from fleet_provider.planning.plan_text import cost_text
 from fleet_provider.planning.review import Entry, Review
 
@@ -24,7 +24,7 @@ _TABLE_HEAD = "| Fleet | Action | Cost before | Cost after |\n|---|---|---|---|"
 def page(review: Review) -> str:
     """What matters most comes first, and so is the last to be cut."""
     stack = f" of {_span(review.stack)}" if review.stack else ""
-    parts = [f"### Fleet preview{stack}: {_HEADLINES[review.outcome]}", summary(review)]
+    parts = [f"### Fleet preview{stack}: {_HEADLINES[review.outcome]}", _prose(summary(review))]
     gravest_first = sorted(remarks(review), key=lambda remark: remark[0] == "warning")
     if lines := _fitting(_lines(gravest_first), LONGEST_PAGE // 4):
         parts.append(_block(lines))
@@ -45,15 +45,15 @@ def _row(entry: Entry) -> str:
     cells = [
         _span(entry.resource).replace("|", "\\|"),
         action,
-        _cost(plan.cost_before),
-        _cost(plan.cost_after),
+        _prose(cost_text(plan.cost_before)),
+        _prose(cost_text(plan.cost_after)),
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def _cost(cost: Cost) -> str:
+def _prose(text: str) -> str:
     # Two dollar signs in a line would start a formula.
-    return cost_text(cost).replace("$", "\\$")
+    return text.replace("$", "\\$")
 
 
 def _section(entry: Entry) -> str:
@@ -65,7 +65,7 @@ def _section(entry: Entry) -> str:
 
 def _lines(labelled: Iterable[tuple[str, str]]) -> Iterator[str]:
     for label, text in labelled:
-        line = _cut(printable(text), _LONGEST_FACT).replace("\n", "\n  ")
+        line = _cut(harmless(text), _LONGEST_FACT).replace("\n", "\n  ")
         yield f"{label}: {line}" if label else f"  {line}"
 
 
@@ -76,7 +76,7 @@ def _block(lines: list[str]) -> str:
 
 
 def _span(text: str) -> str:
-    text = _cut(printable(text).replace("\n", " "), _LONGEST_NAME)
+    text = _cut(harmless(text).replace("\n", " "), _LONGEST_NAME)
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
 

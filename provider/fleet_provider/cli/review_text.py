@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import typer
 
+from fleet_provider.cli.console import fitted, harmless
 from fleet_provider.planning.cost import HOURS_PER_MONTH
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.plan_text import plan_facts, unchecked_lines
@@ -20,12 +21,12 @@ def text(review: Review) -> str:
     lines = []
     for entry in review.entries:
         action = entry.plan.action
-        heading = printable(f"{_SIGNS[action]} {action} {title(entry)}")
+        heading = harmless(f"{_SIGNS[action]} {action} {title(entry)}")
         lines.append(typer.style(heading, fg=_COLOURS[action], bold=True))
         lines += [_line(label, fact, "    ") for label, fact in facts(entry.plan)]
         lines.append("")
     lines += [_line(label, remark, "") for label, remark in remarks(review)]
-    return "\n".join([*lines, summary(review)])
+    return "\n".join([*lines, fitted(summary(review))])
 
 
 def title(entry: Entry) -> str:
@@ -63,11 +64,6 @@ def summary(review: Review) -> str:
     return " ".join(parts)
 
 
-def printable(value: str) -> str:
-    """Hosts, tags and errors supply some of the text, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in value)
-
-
 def _cost_sentence(review: Review) -> str:
     change = review.hourly_change
     if not change:
@@ -84,4 +80,4 @@ def _first(label: str, texts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
 
 def _line(label: str, fact: str, indent: str) -> str:
     line = f"{indent}{label}: {fact}" if label else f"{indent}  {fact}"
-    return printable(line).replace("\n", f"\n{indent}  ")
+    return fitted(line.replace("\n", f"\n{indent}  "))

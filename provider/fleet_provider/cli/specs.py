@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fleet_provider.cli.console import print_json
+from fleet_provider.cli.console import print_json, say
 from fleet_provider.cli.options import AsJson
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a change updates or replaces. Exits with 0 for no change, 2 for changes, 1 on error."""
-    from fleet_provider.cli.review_text import printable
     from fleet_provider.spec import SpecError, compare
 
     before, after = _load(old), _load(new)
@@ -63,7 +62,7 @@ def diff(
         print_json(asdict(comparison))
     else:
         lines = [f"{change.action}: {change.reason}" for change in comparison.changes]
-        typer.echo(printable("\n".join(lines)) or "no change")
+        say("\n".join(lines) or "no change")
     raise typer.Exit(2 if comparison.changes else 0)
 
 

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.state import check_format, dump_record, load_record
+from fleet_provider.planning.hiding import texts_in
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import Spec, SshSpec, dump_spec, load_spec, map_secrets
@@ -27,13 +28,19 @@ def is_shared(record: Record[Spec]) -> bool:
 
 
 def shared_form(record: Record[Spec], *, private_keys: bool) -> dict[str, Any]:
-    """The names in `env` stay, without their values. A passphrase never stays."""
+    """The names in `env` stay, without their values. A passphrase never stays, nor does a secret tag."""
     wish, hidden = record.wish, object()
     values = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
+    if "tags" in values:
+        values["tags"] = {key: text for key, text in values["tags"].items() if text not in wish.secrets}
     kept = _without(hidden, map_secrets(values, lambda _: hidden), values, private_keys)
     role = wish.config.aws_assume_role
     config = replace(wish.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
-    wish = replace(wish, spec=load_spec(kept), inherited_env={}, config=config)
+    secrets = tuple(sorted(set(wish.secrets).intersection(texts_in(kept))))
+    # An amendment holds whole fields as they were before a policy function, secrets included.
+    wish = replace(
+        wish, spec=load_spec(kept), inherited_env={}, config=config, amendments=(), secrets=secrets
+    )
     keys = record.keys if private_keys else replace(record.keys, generated="")
     return dict(json.loads(dump_record(replace(record, wish=wish, keys=keys, revision=_SHARED))))
 

@@ -23,7 +23,8 @@ def drift(before: Record[FleetSpec], after: Record[FleetSpec]) -> Iterator[str]:
             yield f"{name} is {_condition(node)}" + (f": {node.reason}" if node.reason else "")
         elif node.needs_repair and not old.needs_repair:
             yield f"{name} needs repair: {node.reason}"
-        elif node.is_running and node.hostname != old.hostname:
+        elif node.is_running and node.hostname != old.hostname and node.started_at == old.started_at:
+            # A stop and a start are bound to change it, and leave the fleet as it was declared.
             yield f"{name} has a new address, {node.hostname}"
 
 

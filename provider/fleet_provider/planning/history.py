@@ -66,8 +66,8 @@ def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
             elif at is not None and kept[at].fleet_id != entry.fleet_id:
                 continue  # A fleet's former owner has no say over what was adopted from it.
             if at is not None and at < len(kept) and kept[at].event in (entry.event, "ended"):
-                if entry.by and not kept[at].by and kept[at].event == entry.event:
-                    kept[at] = replace(kept[at], by=entry.by)
+                if kept[at].event == entry.event:
+                    kept[at] = _completed(kept[at], entry)
                 continue
             latest[entry.machine] = len(kept)
         kept.append(entry)
@@ -78,6 +78,14 @@ def still_open(ordered: Iterable[Entry]) -> list[Entry]:
     """The last start or stop of each machine that has not ended."""
     last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
     return [entry for entry in last.values() if entry.event != "ended"]
+
+
+def _completed(first: Entry, repeat: Entry) -> Entry:
+    """A repeat may know who did it, or have a price that `prices` has given since."""
+    gains_price = first.rate and first.rate.price is None and repeat.rate and repeat.rate.price
+    if gains_price:
+        first = replace(first, rate=repeat.rate)
+    return replace(first, by=repeat.by) if repeat.by and not first.by else first
 
 
 def _order(entry: Entry) -> tuple[datetime, int, datetime]:

@@ -115,7 +115,8 @@ def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) ->
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))
-        return replace(plan, hosts_added=tuple(added), hosts_removed=tuple(removed))
+        others = tuple(one.reason for one in comparison.changes if one.path != "ssh_config.hosts")
+        return replace(plan, reasons=others, hosts_added=tuple(added), hosts_removed=tuple(removed))
     assert isinstance(old, CloudSpec) and isinstance(new, CloudSpec), "a change of kind replaces"
     if (old.ports, old.source_ranges) != (new.ports, new.source_ranges):
         plan = replace(plan, warnings=tuple(_exposure(new)))
@@ -147,7 +148,7 @@ def _reasons(comparison: Comparison) -> tuple[str, ...]:
 
 def _unknown_note(fields: Mapping[str, Any]) -> str:
     unknown = some(f"`{field}`" for field, value in sorted(fields.items()) if has_unknowns(value))
-    return f"known only after apply, so `up` makes the checks: {unknown}"
+    return f"{unknown}: known only after apply, so `up` makes the checks"
 
 
 def _known_hosts(config: object) -> tuple[str, ...]:

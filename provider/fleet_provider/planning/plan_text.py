@@ -33,7 +33,8 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
         yield plan.action, f"and {len(plan.reasons) - _MOST_REASONS:,} more changes"
     if plan.kept:
         yield "keeps", counted(plan.kept, "node")
-    groups = (("loses", plan.lost), ("releases", plan.hosts_removed), ("claims", plan.hosts_added))
+    going, coming = ("hosts removed", "hosts added") if plan.action == "update" else ("releases", "claims")
+    groups = (("loses", plan.lost), (going, plan.hosts_removed), (coming, plan.hosts_added))
     yield from ((label, some(names)) for label, names in groups if names)
     yield from _launch_facts(plan)
     if Cost() != plan.cost_before or Cost() != plan.cost_after:
@@ -48,7 +49,9 @@ def unchecked_lines(plan: Plan) -> tuple[str, ...]:
     """The causes, after a line that names the checks which they are sure to have stopped."""
     if not plan.unchecked:
         return ()
-    checks, causes = [], "\n".join(plan.unchecked)
+    # A reviewer who lacks a key must not be told to turn the guard off. `up` still says how.
+    told = tuple(cause.partition("\nTo go ahead regardless")[0] for cause in plan.unchecked)
+    checks, causes = [], "\n".join(told)
     has_not_shopped = plan.launches and not plan.offers
     if has_not_shopped:
         is_reserved = plan.cost_after.reserved_nodes
@@ -58,7 +61,9 @@ def unchecked_lines(plan: Plan) -> tuple[str, ...]:
         checks.append("whether the nodes that end are in use")
     if any(host in causes for host in plan.hosts_added):
         checks.append("the hardware and claims of new hosts")
-    return ("; ".join(checks), *plan.unchecked) if checks else plan.unchecked
+    if any(host in causes for host in plan.hosts_removed):
+        checks.append("whether the hosts that leave are in use")
+    return ("; ".join(checks), *told) if checks else told
 
 
 def _cost_change(plan: Plan) -> str:

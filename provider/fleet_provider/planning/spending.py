@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
 from fleet_provider.planning.cost import HOURS_PER_MONTH
@@ -14,14 +14,17 @@ DISK_PRICES = {"aws": 0.08, "gcp": 0.10}
 
 @dataclass(frozen=True)
 class Spend:
-    """Hours are node-hours. The three kinds after `hours` are parts of it."""
+    """Hours are node-hours. The four kinds after `hours` are parts of it."""
 
     hours: float = 0.0
     reserved_hours: float = 0.0
     unpriced_hours: float = 0.0
     doubtful_hours: float = 0.0
     """The machine stopped at an unknown time within these."""
+    unpriced_reserved_hours: float = 0.0
     compute: float = 0.0
+    reserved: float = 0.0
+    """What the reserved hours are worth. It is billed with the reservation, so `compute` leaves it out."""
     disks: float = 0.0
 
     def __add__(self, other: "Spend") -> "Spend":
@@ -58,7 +61,10 @@ def spending(entries: Iterable[Entry], since: datetime, until: datetime) -> list
         for entry, spend in _stretches(life, since, until):
             totals[_fleet(entry)] += spend
     fleets = (FleetSpend(*key, tags[key], deleted[key], spend) for key, spend in totals.items())
-    return sorted(fleets, key=lambda one: (-one.spend.compute, -one.spend.hours, one.fleet, one.stack))
+    return sorted(
+        fleets,
+        key=lambda one: (-one.spend.compute - one.spend.reserved, -one.spend.hours, one.fleet, one.stack),
+    )
 
 
 def by_tag(fleets: Sequence[FleetSpend]) -> dict[tuple[str, str], Spend]:
@@ -93,11 +99,8 @@ def _disk(rate: Rate, hours: float) -> Spend:
 
 
 def _running(rate: Rate, hours: float, doubtful: bool) -> Spend:
-    reserved = rate.market == "reserved"
-    return Spend(
-        hours=hours,
-        reserved_hours=hours if reserved else 0.0,
-        unpriced_hours=hours if rate.price is None and not reserved else 0.0,
-        doubtful_hours=hours if doubtful else 0.0,
-        compute=0.0 if reserved else hours * (rate.price or 0),
-    )
+    spend = Spend(hours=hours, doubtful_hours=hours if doubtful else 0.0)
+    unpriced, amount = hours if rate.price is None else 0.0, hours * (rate.price or 0)
+    if rate.market == "reserved":
+        return replace(spend, reserved_hours=hours, unpriced_reserved_hours=unpriced, reserved=amount)
+    return replace(spend, unpriced_hours=unpriced, compute=amount)

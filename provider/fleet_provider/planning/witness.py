@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from fleet_provider.planning.hiding import MASK, hidden
 from fleet_provider.planning.history import Entry, Rate
 from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.offers import with_table_price
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import CloudSpec, FleetSpec
 
@@ -23,8 +25,8 @@ class Witness:
     def entry(
         self, record: Record[FleetSpec], event: str, node: Node | None = None, detail: str = ""
     ) -> Entry:
-        owner, spec = record.wish.owner, record.wish.spec
-        has_tags = isinstance(spec, CloudSpec) and event in ("created", "updated", "started")
+        owner, secrets = record.wish.owner, record.wish.secrets
+        has_tags = event in ("created", "updated", "started")
         return Entry(
             time=self.now,
             recorded=self.now,
@@ -37,9 +39,9 @@ class Witness:
             node=node.num if node else None,
             machine=_machine(record, node) if node else None,
             # Only the first line: the rest of an error may quote the output of a user's script.
-            detail=detail.strip().partition("\n")[0][:_LONGEST_DETAIL],
-            rate=_rate(node) if node and event == "started" else None,
-            tags=spec.tags if isinstance(spec, CloudSpec) and has_tags else {},
+            detail=hidden(detail, secrets).strip().partition("\n")[0][:_LONGEST_DETAIL],
+            rate=_rate(record, node) if node and event == "started" else None,
+            tags=_tags(record) if has_tags else {},
         )
 
     def power(self, record: Record[FleetSpec], node: Node, done: str | None = None) -> list[Entry]:
@@ -149,6 +151,15 @@ def _machine(record: Record[FleetSpec], node: Node) -> str | None:
     return f"{node.backend}/{account}/{node.offer.zone}/{node.instance_id}"
 
 
-def _rate(node: Node) -> Rate | None:
-    offer = node.offer
-    return Rate(offer.backend, offer.machine.name, offer.market, offer.price, node.disk_gb) if offer else None
+def _tags(record: Record[FleetSpec]) -> dict[str, str]:
+    wish = record.wish
+    tags = {**wish.added_tags, **wish.spec.tags} if isinstance(wish.spec, CloudSpec) else {}
+    return {key: MASK if text in wish.secrets else text for key, text in tags.items()}
+
+
+def _rate(record: Record[FleetSpec], node: Node) -> Rate | None:
+    spec, offer = record.wish.spec, node.offer
+    if offer is None or not isinstance(spec, CloudSpec):
+        return None
+    price = offer.price or with_table_price(spec, offer).price
+    return Rate(offer.backend, offer.machine.name, offer.market, price, node.disk_gb)

@@ -13,7 +13,7 @@ from fleet_provider.spec import CloudSpec
 
 
 async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Entry]:
-    """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
+    """Returns all that the cloud tells. What `known` lacks is written too, as clouds soon forget it."""
     estate = await open_estate(saved, saved.wish, patient=False)
     record, witness = await with_machines(saved, estate), Witness(now(), None)
     seen = [entry for node in record.nodes for entry in witness.power(record, node)]
@@ -29,7 +29,7 @@ async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Ent
     fresh = {id(entry) for entry in seen}
     news = [entry for entry in without_repeats([*known, *seen]) if id(entry) in fresh]
     journal.write(lambda _: news)
-    return news
+    return seen
 
 
 def _id_of(entry: Entry) -> str:

@@ -40,6 +40,7 @@ class _Start:
         self._board, self._nodes, self._spec = board, nodes, board.record.wish.spec
         self._last_starts = {node.instance_id: board.machine(node).started_at for node in nodes}
         self._refused: dict[int, str] = {}
+        self._failure = f"{board.record.wish.name} did not start:"
 
     async def run(self) -> None:
         board, limit = self._board, self._spec.timeouts.ready
@@ -56,7 +57,9 @@ class _Start:
         )
         if self._spec.readiness == "ssh":
             async with open_ssh(self._spec, board.record.pins) as ssh:
-                await self._repair(ssh, await self._await_logins(ssh))
+                await self._repair(
+                    ssh, await await_logins(board, ssh, board.current(self._nodes), self._failure)
+                )
 
     async def undo(self) -> str:
         board = self._board
@@ -78,28 +81,7 @@ class _Start:
 
     def _require(self, faults: dict[int, str]) -> None:
         if faults:
-            raise FleetError(self._board.listed(f"{self._board.record.wish.name} did not start:", faults))
-
-    async def _await_logins(self, ssh: Ssh) -> list[Node]:
-        """Returns those that let us in. One that answers and refuses this login has started all the same."""
-        board, timeouts = self._board, self._spec.timeouts
-        logins, nodes = endpoints(board.record), board.current(self._nodes)
-        waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
-        failures: dict[int, FleetError] = {}
-        async for _ in rounds(timeouts.ready):
-            board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
-            _, failures = await each(waiting, lambda num: ssh.hosts.look(logins[num]))
-            waiting = list(failures)
-            if not any(map(_is_silence, failures.values())):
-                # A node refuses logins for the last seconds of its boot.
-                patience = min(patience, time.monotonic() + timeouts.settle)
-            if not waiting or time.monotonic() > patience:
-                break
-        self._require({num: str(error) for num, error in failures.items() if _is_silence(error)})
-        if failures:
-            reasons = {num: str(error) for num, error in failures.items()}
-            board.reporter.warn(board.listed("These nodes run, but did not let us in:", reasons))
-        return [node for node in nodes if node.num not in failures]
+            raise FleetError(self._board.listed(self._failure, faults))
 
     async def _repair(self, ssh: Ssh, nodes: Sequence[Node]) -> None:
         """An update cannot reach a stopped node, whose former idle rule would end it against the spec."""
@@ -109,6 +91,28 @@ class _Start:
         if failures:
             board.reporter.warn(bulleted("These nodes keep their former idle rule:", failures.values()))
         await autostop.allow_ending(board.estate, board.record, stale, failures)
+
+
+async def await_logins(board: Switchboard, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
+    """Returns those that let us in. One that answers and refuses this login has started all the same."""
+    timeouts, logins = board.record.wish.spec.timeouts, endpoints(board.record)
+    waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
+    failures: dict[int, FleetError] = {}
+    async for _ in rounds(timeouts.ready):
+        board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
+        _, failures = await each(waiting, lambda num: ssh.hosts.look(logins[num]))
+        waiting = list(failures)
+        if not any(map(_is_silence, failures.values())):
+            # A node refuses logins for the last seconds of its boot.
+            patience = min(patience, time.monotonic() + timeouts.settle)
+        if not waiting or time.monotonic() > patience:
+            break
+    if silent := {num: str(error) for num, error in failures.items() if _is_silence(error)}:
+        raise FleetError(board.listed(failure, silent))
+    if failures:
+        reasons = {num: str(error) for num, error in failures.items()}
+        board.reporter.warn(board.listed("These nodes run, but did not let us in:", reasons))
+    return [node for node in nodes if node.num not in failures]
 
 
 def _is_silence(error: FleetError) -> bool:

@@ -1,4 +1,4 @@
-"""Stops, restarts and ends nodes at a user's word."""
+"""Stops and ends nodes at a user's word."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.read import with_machines
 from fleet_provider.lifecycle.cloud.switchboard import Switchboard
-from fleet_provider.lifecycle.journal import record_event, record_power
+from fleet_provider.lifecycle.journal import record_power
 from fleet_provider.lifecycle.waiting import in_thread
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.nodes import Node
@@ -51,18 +51,6 @@ async def switch_off(board: Switchboard, nodes: Sequence[Node], *, discard_local
 
 def is_off(machine: Machine) -> bool:
     return not machine.alive or (machine.state == "stopped" and not machine.is_stopping)
-
-
-async def reboot(board: Switchboard, node: Node, *, force: bool) -> None:
-    machine, name = board.machine(node), board.record.wish.name
-    if machine.state != "running":
-        remedy = (
-            f"Run `pulumi-fleet start {name}:{node.num}`" if node.status == "stopped" else "Try again soon"
-        )
-        raise FleetError(f"{name}-{node.num} is {machine.state}, so it cannot be rebooted. {remedy}.")
-    await board.require_unused([node], "reboot", force=force)
-    await in_thread(board.estate.clouds[machine.backend].reboot, machine)
-    record_event(board.record, "rebooted", node)
 
 
 async def remove(board: Switchboard, node: Node, *, force: bool) -> None:

@@ -1,0 +1,55 @@
+"""Restarts one node, and sees it come back.
+
+A cloud shows a machine as running all through a reboot, and its sshd may answer for minutes after the
+request. So we hold a connection open, and take its end as the sign that the node has gone down.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle.access import endpoints, open_ssh
+from fleet_provider.lifecycle.cloud.starting import await_logins
+from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+from fleet_provider.lifecycle.journal import record_event
+from fleet_provider.lifecycle.waiting import in_thread
+from fleet_provider.planning.nodes import Node
+
+
+async def reboot(board: Switchboard, node: Node, *, force: bool) -> bool:
+    """Returns whether we have logged in since."""
+    record, machine = board.record, board.machine(node)
+    spec, name = record.wish.spec, record.name_of(node)
+    if machine.state != "running":
+        start = f"Run `pulumi-fleet start {record.wish.name}:{node.num}`"
+        remedy = start if node.status == "stopped" else "Try again soon"
+        raise FleetError(f"{name} is {machine.state}, so it cannot be rebooted. {remedy}.")
+    await board.require_unused([node], "reboot", force=force)
+    if spec.readiness == "cloud":
+        await _ask(board, node)
+        return False
+    async with open_ssh(spec, record.pins) as ssh:
+        async with AsyncExitStack() as stack:
+            link = None
+            # A node that is hung is the usual reason for a reboot.
+            with suppress(HostError):
+                link = await stack.enter_async_context(ssh.connections.link(endpoints(record)[node.num]))
+            await _ask(board, node)
+            board.reporter.status(f"waiting for {name} to go down")
+            try:
+                if link:
+                    await asyncio.wait_for(link.connection.wait_closed(), spec.timeouts.ready)
+            except TimeoutError:
+                raise FleetError(
+                    f"The cloud accepted the reboot, but {name} has not gone down in "
+                    f"{spec.timeouts.ready:g} s (`timeouts.ready`)."
+                ) from None
+        failure = f"Rebooted, but not back in {spec.timeouts.ready:g} s (`timeouts.ready`):"
+        return bool(await await_logins(board, ssh, [node], failure))
+
+
+async def _ask(board: Switchboard, node: Node) -> None:
+    machine = board.machine(node)
+    await in_thread(board.estate.clouds[machine.backend].reboot, machine)
+    record_event(board.record, "rebooted", node)
