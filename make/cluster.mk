@@ -1,7 +1,7 @@
 # Tests on separate hosts, which are namespaces of this machine. They need root, iproute2 and 1.5 GB of packages.
 # PyTorch's default build for Linux brings CUDA, which is not used: to save gigabytes, point pip at a CPU build.
 CLUSTER_ENV := $(VENV)/tools/cluster
-CLUSTER_PACKAGES := torch==2.13.0 'ray[default]==2.61.0'
+CLUSTER_RAY := 'ray[default]==2.61.0'
 
 .PHONY: test-cluster
 
@@ -11,5 +11,7 @@ test-cluster: setup $(BIN)/sshd $(CLUSTER_ENV)/installed
 
 $(CLUSTER_ENV)/installed: make/cluster.mk | $(VENV)/installed
 	test -x $(CLUSTER_ENV)/bin/python || $(BIN)/python -m venv $(CLUSTER_ENV)
-	$(CLUSTER_ENV)/bin/python -m pip install --quiet --no-compile $(CLUSTER_PACKAGES)
+	$(CLUSTER_ENV)/bin/python -m pip install --quiet --no-compile torch==2.13.0 $(CLUSTER_RAY)
+	@# For the virtual environments that hosts make, as they can reach no index.
+	$(CLUSTER_ENV)/bin/python -m pip wheel --quiet --wheel-dir $(CLUSTER_ENV)/wheels six $(CLUSTER_RAY)
 	touch $@

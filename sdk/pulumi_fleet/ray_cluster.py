@@ -36,8 +36,8 @@ class RayNode(TypedDict):
     reason: str
 
 
-class RayCluster(dynamic.Resource, module="fleet", name="RayCluster"):
-    """Ray on every node of a fleet. Workers join and leave in place, as the fleet's nodes do."""
+class RayOutputs:
+    """Apart from the resource's class, whose annotations Pulumi would take for its own output types."""
 
     address: Output[str | None]
     """The head's, on the fleet's internal network. None while the fleet has no nodes."""
@@ -47,6 +47,10 @@ class RayCluster(dynamic.Resource, module="fleet", name="RayCluster"):
     """Sorted by `num`."""
     token: Output[str]
     """For RAY_AUTH_TOKEN. A secret."""
+
+
+class RayCluster(dynamic.Resource, RayOutputs, module="fleet", name="RayCluster"):
+    """Ray on every node of a fleet. Workers join and leave in place, as the fleet's nodes do."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Pulumi would give a subclass another type, by which our commands could not find it."""
@@ -64,7 +68,7 @@ class RayCluster(dynamic.Resource, module="fleet", name="RayCluster"):
             raise pulumi.RunError(
                 f"`fleet` of the Ray cluster {resource_name} must be a Fleet of this program."
             )
-        if taken := args.keys() & {*RayCluster.__annotations__, "context"}:
+        if taken := args.keys() & {*RayOutputs.__annotations__, "context"}:
             hint = ' To choose a version, give packages=["ray[default]==VERSION"].' * ("version" in taken)
             raise pulumi.RunError(f"`{min(taken)}` is not an argument of a Ray cluster.{hint}")
         ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=["token", "record"])
@@ -81,9 +85,9 @@ class RayCluster(dynamic.Resource, module="fleet", name="RayCluster"):
             "secret_nodes": fleet.instances.is_secret(),
         }
         super().__init__(
-            RayProvider(), resource_name, dict.fromkeys(RayCluster.__annotations__) | inputs, opts
+            RayProvider(), resource_name, dict.fromkeys(RayOutputs.__annotations__) | inputs, opts
         )
-        self.nodes = self.nodes.apply(lambda nodes: [_typed(node) for node in nodes])
+        self.nodes = self.nodes.apply(lambda nodes: [_typed(node) for node in nodes or ()])
 
 
 def _sendable(value: object) -> object:

@@ -22,13 +22,18 @@ def lab(tmp_path, monkeypatch, network_guard):
 
 
 @pytest.fixture
-def deploy(lab, tmp_path, monkeypatch):
-    """Runs `pulumi up` on a cluster named `lab`, and gives the stack."""
+def empty_stack(lab, tmp_path, monkeypatch):
     (tmp_path / "backend").mkdir()
     monkeypatch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path}/backend")
+    return Stack(tmp_path / "project")
+
+
+@pytest.fixture
+def deploy(empty_stack):
+    """Runs `pulumi up` on a cluster named `lab`, and gives the stack."""
 
     def up(*machines, **fields):
-        stack = Stack(tmp_path / "project")
+        stack = empty_stack
         hosts = {"hosts": [machine.name for machine in machines], "network": FABRIC_NETWORK}
         stack.declare(lab={"name": "lab", "placement": "cluster", "ssh_config": hosts, **fields})
         stack.up()

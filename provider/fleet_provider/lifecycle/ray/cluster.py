@@ -17,7 +17,7 @@ from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.ray import Cluster, Member
 from fleet_provider.planning.record import Record, is_cloud
 from fleet_provider.planning.usage import Sighting, clearance
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.planning.wording import bulleted, counted
 from fleet_provider.spec import Spec
 from fleet_provider.spec.ray import RaySpec
 
@@ -74,6 +74,7 @@ async def update(
         reporter.warn(bulleted("Ray runs without these nodes, until an `up` finds them running:", absent))
     if not new.members:
         reporter.warn(f"{fleet.wish.name} has no nodes, so Ray starts with the `up` that finds some.")
+    reporter.status(f"{counted(len(new.members) - len(absent), 'node')} alive")
     return new
 
 

@@ -112,10 +112,10 @@ async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
         Sighting(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
         for member, presence in seen.items()
     ]
-    for member, error in failures.items():
+    for member, why in failures.items():
         name = cluster.name_of(member)
         sightings.append(
-            Sighting(name, silent=str(error)) if is_silence(error) else Sighting(name, hidden=str(error))
+            Sighting(name, silent=str(why)) if is_silence(why) else Sighting(name, hidden=str(why))
         )
     return sightings
 

@@ -28,7 +28,8 @@ async def start(site: Site, members: Sequence[Member], version: str | None, repo
                 "version on both, or give `packages`."
             )
 
-    reporter.status(f"preparing Ray on {counted(len(workers), 'worker')}")
+    if workers:
+        reporter.status(f"preparing Ray on {counted(len(workers), 'worker')}")
     ready, failures = await each(workers, prepare)
     if problems := [str(error) for error in failures.values() if not is_silence(error)]:
         raise FleetError(bulleted("Ray cannot run on every node:", problems, most=5))

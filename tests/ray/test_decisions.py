@@ -1,0 +1,109 @@
+"""What needs no running Ray. The rest is in tests/hosts_apart."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.ray.state import dump_cluster, load_cluster, outputs_of
+from fleet_provider.planning import ray
+from fleet_provider.planning.ray_jobs import find_job, read_job
+from fleet_provider.spec import SpecError
+from fleet_provider.spec.ray import load_ray_spec
+from tests.jobs.snapshots import IDLE, fleet, node
+
+LAB = fleet("lab", IDLE, IDLE, IDLE).record
+
+
+def having(*nums, **fields):
+    return replace(LAB, nodes=tuple(node(num) for num in nums), **fields)
+
+
+def running_on(record):
+    seated = ray.seated(ray.Cluster(LAB.wish.owner, "ray-0a", load_ray_spec({}), record, "hush"), record)
+    return ray.with_members(seated, [replace(one, status="alive") for one in seated.members])
+
+
+@pytest.mark.parametrize(
+    ("after", "reasons"),
+    [
+        (having(1, 2), []),
+        (having(0, 1, 2), ["joining: lab-0"]),
+        (having(1), ["leaving: lab-2"]),
+        (having(2), ["leaving: lab-1", "the head moves to lab-2, so Ray restarts on every node"]),
+        (replace(LAB, nodes=(node(1, status="busy"), node(2))), []),
+    ],
+)
+def test_only_a_change_of_nodes_is_a_reason_and_the_head_stays_while_it_can(after, reasons):
+    assert list(ray.reasons_to_update(running_on(having(1, 2)), after)) == reasons
+
+
+def test_a_dead_worker_is_brought_back_unless_its_node_is_stopped():
+    cluster = running_on(LAB)
+    cluster = ray.with_members(cluster, [replace(cluster.members[1], status="dead")])
+    stopped = replace(LAB, nodes=(node(0), node(1, status="stopped"), node(2)))
+    assert list(ray.reasons_to_update(cluster, LAB)) == ["to bring back: lab-1"]
+    assert list(ray.reasons_to_update(cluster, stopped)) == []
+
+
+def test_a_new_fleet_at_the_same_addresses_shares_no_member_with_the_old():
+    before = running_on(LAB)
+    after = ray.seated(before, replace(LAB, id="f" * 16))
+    assert ray.leavers(before, after) == before.members and not ray.keeps_head(before, after)
+
+
+def test_several_nodes_need_internal_addresses():
+    with pytest.raises(FleetError, match=r'lab-1 has none.*placement="cluster"'):
+        ray.require_one_network(replace(LAB, nodes=(node(0), node(1, internal_ip=None))))
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"pakages": "torch"}, "packages"),
+        ({"start_options": "--dashboard-host=0.0.0.0"}, "sets itself"),
+        ({"start_options": ["--num-cpus 4"]}, "--OPTION=VALUE"),
+        ({"packages": ["a\n--index-url=b"]}, "one line"),
+        ({"port": 8264}, "must differ"),
+    ],
+)
+def test_bad_fields_are_named(fields, words):
+    with pytest.raises(SpecError, match=words):
+        load_ray_spec(fields)
+
+
+def test_the_state_reads_back_and_a_newer_one_is_refused():
+    cluster = running_on(LAB)
+    assert load_cluster(dump_cluster(cluster)) == cluster
+    assert {name for name, value in outputs_of(cluster).items() if "hush" in str(value)} == {
+        "token",
+        "record",
+    }
+    with pytest.raises(FleetError, match="Upgrade pulumi-fleet"):
+        load_cluster(json.dumps(json.loads(dump_cluster(cluster)) | {"format": 2}))
+
+
+@pytest.mark.parametrize(
+    ("entry", "status", "code"),
+    [
+        ({"status": "PENDING"}, "starting", None),
+        ({"status": "SUSPENDED"}, "running", None),
+        ({"status": "SUCCEEDED"}, "succeeded", 0),
+        ({"status": "FAILED", "driver_exit_code": -9}, "failed", 137),
+        ({"status": "FAILED"}, "failed", 1),
+        ({"status": "STOPPED"}, "cancelled", 130),
+    ],
+)
+def test_a_job_is_told_in_our_terms(entry, status, code):
+    job = read_job(running_on(LAB), {"submission_id": "a", **entry}).job
+    assert (job.status, job.exit_code) == (status, code)
+
+
+def test_a_job_is_found_by_the_start_of_its_id_unless_that_could_be_one_of_ours():
+    ids = ("train", "train-2", "abc-1")
+    jobs = [read_job(running_on(LAB), {"submission_id": name, "status": "RUNNING"}) for name in ids]
+    assert [find_job(jobs, name).id for name in ("train", "train-", "lab/a")] == list(ids)
+    assert find_job(jobs, "abc") is None
+    with pytest.raises(FleetError, match="lab/train, lab/train-2"):
+        find_job(jobs, "tr")
