@@ -108,7 +108,7 @@ def run_pulumi(*arguments: str) -> Any:
 
 def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> list[dict[str, Any]]:
     options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
-    resources = run_pulumi("stack", "export", *options).get("deployment", {}).get("resources") or []
+    resources = (run_pulumi("stack", "export", *options).get("deployment") or {}).get("resources") or []
     return [one for one in resources if one.get("type") in types and one.get("outputs")]
 
 
