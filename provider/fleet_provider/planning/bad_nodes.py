@@ -49,7 +49,8 @@ def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
 
 def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
     kinds = {fault.kind for fault in faults}
-    text = faults[0].text if len(faults) == 1 else bulleted("", (fault.text for fault in faults), most=5)
+    texts = [fault.text for fault in faults]
+    text = texts[0] if len(texts) == 1 else bulleted(f"{len(texts)} nodes failed:", texts, most=5)
     if "setup" in kinds:
         return CloudError("request", "SetupFailed", text)
     if "unreserved" in kinds:

@@ -47,7 +47,7 @@ def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None
 
 
 def backend_of(reference: str) -> Backend:
-    return "aws" if reference.startswith(("cr-", "arn:")) else "gcp"
+    return "aws" if reference.startswith(("cr-", "CR-", "arn:")) else "gcp"
 
 
 def contradiction(spec: CloudSpec, reservation: Reservation, machine: MachineType) -> str | None:

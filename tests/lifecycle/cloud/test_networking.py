@@ -156,6 +156,16 @@ def test_a_wrong_network_or_image_fails_in_preview(sandbox, train):
         assert "0ffffffffffffffff" in error or "missing" in error
 
 
+def test_what_a_launch_would_be_refused_for_shows_in_preview(start_sandbox, train):
+    regions = [{"name": "us-east-1", "zone_ids": ["use1-az1"]}]
+    regions.append({"name": "us-west-2", "zone_ids": ["usw2-az1"], "default_vpc": False})
+    start_sandbox({"aws": {"regions": regions, "reservations": [], "vpcs": []}})
+    assert "has no default VPC" in refusal(train.preview, **small("aws", regions=["us-west-2"]))
+    assert "65,536 at most" in refusal(train.preview, **small("aws", resources={"disk": "100TB"}))
+    train.preview(**small("aws", ports=list(range(8000, 8118, 2))))
+    assert "61 security group rules" in str(train.log)
+
+
 def test_the_plan_warns_that_one_clouds_options_do_not_hold_on_the_other(sandbox, train):
     train.preview(nodes=1, aws={"public_ips": False})
     assert any("may launch on gcp" in warning for warning in train.log.warnings)

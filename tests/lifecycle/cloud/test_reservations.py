@@ -53,15 +53,17 @@ def test_a_block_that_has_not_started_stops_preview_and_up_with_its_start_time(s
     assert changes(sandbox) == []
 
 
-def test_wait_launches_once_the_reservation_has_started(sandbox, train):
+def test_wait_outlasts_a_failed_look_and_launches_once_the_reservation_has_started(sandbox, train):
     fleet = reserve(sandbox, start="30m")
+    sandbox.faults.add(effect="deny", action="DescribeCapacityReservations", skip=1, times=1)
 
     def start_it(call, moment):
         if any("waiting for the reservation" in status for status in train.log.statuses):
             sandbox.aws.set_reservation_state(OLD, "active")
 
     with sandbox.faults.watch(start_it):
-        train.up(**fleet, if_not_started="wait")
+        train.up(**fleet, if_not_started="wait", preflight="off")
+    assert sandbox.faults.armed == []
     assert [vm.reservation for vm in vms(sandbox)] == [OLD] * 2
     assert len(launches(sandbox)) == 1
 

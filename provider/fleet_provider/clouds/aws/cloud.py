@@ -15,11 +15,13 @@ from fleet_provider.clouds.aws import (
     power,
     prices,
     reservations,
+    rules,
     tags,
 )
 from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.console import host_keys_in
+from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
@@ -69,8 +71,8 @@ class AwsCloud:
             self._api, offer.region, image or spec.aws.image or images.default_for(offer.machine)
         )
         images.check(chosen, offer.machine, reservation)
-        disk_gb = images.disk_gb(chosen, spec.resources.disk.size)
-        warnings = network.route_warnings(subnet, spec.aws)
+        disk_gb = boot_disk_gb(chosen.id, chosen.root_gb, spec.resources.disk.size)
+        warnings = network.route_warnings(subnet, spec.aws) + rules.quota_warnings(spec)
         has_ssd = bool(spec.autostop) and power.has_local_ssd(self._api, offer.region, offer.machine.name)
         warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
         if not spec.aws.image:

@@ -1,13 +1,11 @@
-"""The machine image, and the size of the disk that holds it."""
+"""The machine image."""
 
-import math
 from dataclasses import dataclass
 
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.catalog import ARCHITECTURES
 from fleet_provider.planning.capacity import MachineType, Reservation
 from fleet_provider.planning.refusals import CloudError
-from fleet_provider.spec import Range
 
 _WITH_DRIVERS = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 _PLAIN = "/aws/service/canonical/ubuntu/server/24.04/stable/current/{}/hvm/ebs-gp3/ami-id"
@@ -62,16 +60,6 @@ def check(image: Image, machine: MachineType, reservation: Reservation | None) -
                 f"{reservation.id} is for {wanted}, and {image.id} is {given}, so its machines could not "
                 f"use the reservation. Set `aws.image` to a {wanted} image."
             )
-
-
-def disk_gb(image: Image, wanted: Range) -> int:
-    size = max(math.ceil(wanted.min or 0), image.root_gb)
-    if size not in wanted:
-        raise _refuse(
-            f"The smallest disk that holds {image.id} and is a whole number of GB has {size} GB, and "
-            f"`resources.disk` allows {wanted}. Widen it."
-        )
-    return size
 
 
 def _parameter(api: Api, region: str, path: str) -> str:

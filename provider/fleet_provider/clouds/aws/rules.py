@@ -8,6 +8,7 @@ from fleet_provider.spec import CloudSpec
 
 _SSH = 22
 _ALL = "-1"
+_DEFAULT_QUOTA = 60
 # The lists of a permission, and the field that names the peer in each.
 _PEER_FIELDS = {
     "IpRanges": "CidrIp",
@@ -33,6 +34,16 @@ def ingress(spec: CloudSpec, group_id: str) -> set[Rule]:
     spans = [(_SSH, _SSH), *((span.first, span.last) for span in spec.ports)]
     opened = {Rule("tcp", span, "IpRanges", source) for span in spans for source in spec.source_ranges}
     return opened | {within(group_id)}
+
+
+def quota_warnings(spec: CloudSpec) -> tuple[str, ...]:
+    """The account's quota may be higher, so this is no refusal."""
+    if (count := len(ingress(spec, ""))) <= _DEFAULT_QUOTA:
+        return ()
+    return (
+        f"`ports` and `source_ranges` make {count} security group rules, and AWS allows {_DEFAULT_QUOTA} by "
+        "default. Write ports as ranges, or raise that quota first.",
+    )
 
 
 def parse(permissions: Iterable[Record]) -> set[Rule]:

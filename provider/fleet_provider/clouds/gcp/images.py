@@ -1,8 +1,8 @@
 """The boot disk: its image and its size."""
 
-import math
 from dataclasses import dataclass
 
+from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.planning.capacity import MachineType
@@ -48,9 +48,4 @@ def resolve(api: Api, link: str) -> Image:
 
 
 def disk_size(image: Image, wanted: Range) -> int:
-    least = max(image.size_gb, _SMALLEST_DISK_GB)
-    size = max(least, math.ceil(wanted.min or 0))
-    if size not in wanted:
-        why = f"{image.path} needs {least} or more whole GB. Widen `resources.disk` from {wanted} GB."
-        raise CloudError("request", "DiskTooSmall", why)
-    return size
+    return boot_disk_gb(image.path, max(image.size_gb, _SMALLEST_DISK_GB), wanted)

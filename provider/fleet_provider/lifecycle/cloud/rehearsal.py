@@ -106,7 +106,8 @@ class Rehearsal:
                     break
             else:
                 return candidates[at:]
-        if all(could_not_ask(attempt.error) for attempt in attempts):
+        # A region that has answered so far, and has no default VPC, is a definite no.
+        if all(could_not_ask(one.error) and one.error.kind != "region" for one in attempts):
             raise attempts[0].error
         raise FleetError(failover.table("No launch would work:", attempts))
 
