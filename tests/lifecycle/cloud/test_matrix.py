@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet_provider.spec import SpecError
 from tests.lifecycle.cloud.seen import (
     LAUNCH,
     Vm,
@@ -59,25 +60,27 @@ def _group(sandbox, expected):
     return made[0] if made else expected
 
 
-# A reservation with `spot` is invalid, and with `auto` must act as with `on-demand`.
-@pytest.mark.parametrize(("placement", "market"), [("any", "auto"), ("cluster", "on-demand")])
+@placements
 @pytest.mark.parametrize("kind", RESERVED)
-def test_reserved_nodes_consume_the_reservation(start_sandbox, train, kind, placement, market):
+def test_reserved_nodes_consume_the_reservation(start_sandbox, train, kind, placement):
     cloud, held, reference, sold_as, *groups = RESERVED[kind]
     sandbox = start_sandbox({"aws": {"instance_types": [P5_4XLARGE]}})
     getattr(sandbox, cloud).add_reservation(**held)
-
-    train.up(nodes=2, reservation=reference, placement=placement, spot_policy=market, readiness="cloud")
-
+    fleet = {"nodes": 2, "reservation": reference, "placement": placement, "readiness": "cloud"}
     group = groups[placement == "cluster"]
     machine, name = held.get("instance_type") or held["machine_type"], held.get("id") or held["name"]
-    assert vms(sandbox) == [Vm(held["zone"], machine, sold_as, name, _group(sandbox, group))] * 2
-    assert len(launches(sandbox)) == 1
-    assert {one.tenancy for one in sandbox.aws.instances()} <= {held.get("tenancy", "default")}
-    assert {one.project for one in sandbox.gcp.instances()} <= {"team-a"}
-    assert all(one["reservation"].endswith(name) and not one["spot"] for one in train.instances)
-    train.destroy()
-    assert sandbox.leftovers() == []
+
+    with pytest.raises(SpecError, match="does not go with `reservation`"):
+        train.up(**fleet, spot_policy="spot")
+    for count, market in enumerate(("on-demand", "auto"), start=1):
+        train.up(**fleet, spot_policy=market, preflight="on" if count == 1 else "off")
+        assert vms(sandbox) == [Vm(held["zone"], machine, sold_as, name, _group(sandbox, group))] * 2
+        assert len(launches(sandbox)) == count
+        assert {one.tenancy for one in sandbox.aws.instances()} <= {held.get("tenancy", "default")}
+        assert {one.project for one in sandbox.gcp.instances()} <= {"team-a"}
+        assert all(one["reservation"].endswith(name) and not one["spot"] for one in train.instances)
+        train.destroy()
+        assert sandbox.leftovers() == []
     theirs = [one.name for one in (*sandbox.aws.placement_groups(), *sandbox.gcp.policies())]
     assert ("theirs" in theirs) == (group == "theirs")
 
