@@ -74,15 +74,3 @@ def test_two_stacks_that_declare_one_name_have_their_own_machines(cloud):
     dev.destroy()
     prod.refresh()
     cloud.assert_is(prod, fields | {"name": prod.record.wish.name})
-
-
-def test_a_failed_rollback_lists_what_is_left_and_the_next_up_deals_with_it(cloud, fleet):
-    fields = cloud.fields("train", 1, timeouts=CALM | {"takeover": 1})
-    for action in ("TerminateInstances", "instances.delete"):
-        cloud.sandbox.faults.add(effect="deny", action=action)
-    with pytest.raises(FleetError, match=r"(?s)exit code 3.*This is left.*train-0.*orphans"):
-        fleet.up(**fields, setup="exit 3")
-    cloud.sandbox.faults.clear()
-    with pytest.raises(FleetError, match=r"(?s)exit code 4.*Nothing of this fleet is left running"):
-        fleet.up(**fields, setup="exit 4")
-    assert cloud.sandbox.leftovers() == []

@@ -1,5 +1,6 @@
 """Failures that leave something behind, and the refusal to work from a stale state."""
 
+import asyncio
 from collections.abc import Iterable
 
 from fleet_provider.errors import FleetError
@@ -21,10 +22,16 @@ def left_elsewhere(places: Iterable[str]) -> str:
     )
 
 
-class CreateFailed(FleetError):
-    """`record` has the nodes that were launched. Unless `rolled_back`, deleting it removes the rest."""
+def cause_of(error: BaseException) -> str | None:
+    """Why a create ended, unless that is a bug."""
+    if isinstance(error, asyncio.CancelledError):
+        return "The create was stopped."
+    return str(error) if isinstance(error, FleetError) else None
 
-    def __init__(self, message: str, record: Record[Spec], *, rolled_back: bool) -> None:
+
+class CreateFailed(FleetError):
+    """`made` has all the nodes that it had. Deleting `left` removes what its rollback could not."""
+
+    def __init__(self, message: str, made: Record[Spec], left: Record[Spec] | None) -> None:
         super().__init__(message)
-        self.record = record
-        self.rolled_back = rolled_back
+        self.made, self.left = made, left

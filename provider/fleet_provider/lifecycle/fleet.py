@@ -65,10 +65,11 @@ async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | No
         else:
             assert wants_cloud(wish)
             record = await cloud_create.create(wish, former.id if former else None, reporter)
+    except CreateFailed as error:
+        record_change("create", error.made, error.left, error=str(error))
+        raise
     except FleetError as error:
-        failed = error.record if isinstance(error, CreateFailed) else Record(wish, "", "")
-        left = failed if isinstance(error, CreateFailed) and not error.rolled_back else None
-        record_change("create", failed, left, error=str(error))
+        record_change("create", Record(wish, "", ""), None, error=str(error))
         raise
     if former:
         Pending.of(former).end()

@@ -63,10 +63,10 @@ class FleetResource:
         try:
             record = await self.operations.run(self.adapter.create(request), call.timeout)
         except CreateFailed as error:
-            if error.rolled_back:
+            if error.left is None:
                 raise
             note = "What is left is saved in the state, so `pulumi destroy` removes it."
-            raise PartialState(f"{error}\n{note}", error.record, inputs) from None
+            raise PartialState(f"{error}\n{note}", error.left, inputs) from None
         return pb.CreateResponse(id=record.id, properties=encode(state_of(record, inputs)))
 
     async def read(self, call: pb.ReadRequest) -> pb.ReadResponse:

@@ -1,6 +1,5 @@
 """Makes a cloud fleet whole, or leaves nothing."""
 
-import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,9 +15,9 @@ from fleet_provider.lifecycle.cloud.finishing import finish, prepare_found, seal
 from fleet_provider.lifecycle.cloud.keys import keys_for
 from fleet_provider.lifecycle.cloud.launcher import Launcher
 from fleet_provider.lifecycle.cloud.read import firewalls_of, with_machines
-from fleet_provider.lifecycle.cloud.shopping import Choices, shop
+from fleet_provider.lifecycle.cloud.shopping import Choices, shop, shop_again
 from fleet_provider.lifecycle.cloud.works import Works
-from fleet_provider.lifecycle.failures import CreateFailed
+from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import heartbeat, now, rounds
@@ -94,21 +93,18 @@ class _Create:
                 )
         self._choices.require_offers()
         admission(self._spec, list(self._choices.reserved), now(), loses_nodes=False)
+        keepable = await takeover.clear_unusable(works, earlier, self._searched)
         try:
             async with heartbeat(self._spec.timeouts.takeover, works.beat):
-                for one in earlier:
-                    await takeover.take_over(works, one, self._searched)
+                for one in keepable:
+                    await takeover.take_over(works, one)
                 record = await finish(works, None, await self._build(freed=bool(earlier or self._former)))
             await seal(works, record)
         except BaseException as error:
-            left = await self._roll_back()
-            if left and isinstance(error, asyncio.CancelledError):
-                raise self._failure(FleetError("The create was stopped."), left) from None
-            if not isinstance(error, FleetError) or (
-                isinstance(error, CloudError) and error.kind == "conflict" and not left
-            ):
+            left, cause = await self._roll_back(), cause_of(error)
+            if cause is None or (isinstance(error, CloudError) and error.kind == "conflict" and not left):
                 raise
-            raise self._failure(error, left) from None
+            raise self._failure(cause, left) from None
         return self._narrowed(record)
 
     async def _build(self, *, freed: bool) -> Record[CloudSpec]:
@@ -170,7 +166,7 @@ class _Create:
             await self._shop_again()
 
     async def _shop_again(self) -> None:
-        self._choices = await shop(self._estate.clouds, self._spec, self._choices.scopes)
+        self._choices = await shop_again(self._estate.clouds, self._spec, self._choices.scopes, self._choices)
 
     async def _find_earlier(self) -> tuple[Earlier, ...]:
         clouds, wish = self._estate.clouds, self._record.wish
@@ -193,16 +189,20 @@ class _Create:
         self._works.forget_firewalls()
         return ""
 
-    def _failure(self, error: FleetError, left: str) -> CreateFailed:
-        nodes = in_order(self._launcher.launched.values())
-        if left:
-            standing = {machine.id for machine in self._estate.standing}
-            nodes = tuple(replace(node, prepared=False) for node in nodes if node.instance_id in standing)
-        record = replace(self._record, nodes=nodes, firewalls=firewalls_of(self._estate), unfinished=True)
-        record = replace(record, applied=self._works.progress.applied)
-        return CreateFailed(
-            f"{error}\n{left or 'Nothing of this fleet is left running.'}", record, rolled_back=not left
+    def _failure(self, cause: str, left: str) -> CreateFailed:
+        had = {node.instance_id or "": node for node in self._launcher.nodes} | self._launcher.launched
+        made = replace(self._record, nodes=in_order(had.values()))
+        if not left:
+            return CreateFailed(f"{cause}\nNothing of this fleet is left running.", made, None)
+        standing = {machine.id for machine in self._estate.standing}
+        unfinished = replace(
+            made,
+            nodes=tuple(replace(node, prepared=False) for node in made.nodes if node.instance_id in standing),
+            firewalls=firewalls_of(self._estate),
+            applied=self._works.progress.applied,
+            unfinished=True,
         )
+        return CreateFailed(f"{cause}\n{left}", made, unfinished)
 
     def _narrowed(self, record: Record[CloudSpec]) -> Record[CloudSpec]:
         held = self._estate.holdings

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
@@ -10,12 +11,11 @@ from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.estate import Estate, holdings_in
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.failures import left_elsewhere
-from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.journal import record_event
 from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Progress
 from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, judge_holdings, refusal, silence_needed
-from fleet_provider.planning.record import Scope
+from fleet_provider.planning.record import Record, Scope
 from fleet_provider.planning.scopes import widened
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import CloudSpec
@@ -59,38 +59,62 @@ async def await_silence(
     return [*later, *(one for one in earlier if one.stamp.fleet not in names)]
 
 
-async def take_over(works: Works, earlier: Earlier, scopes: Sequence[Scope]) -> None:
-    """Keeps the machines if they were launched as we would launch them now, and ends them otherwise."""
-    held, estate, ours = earlier.holdings, works.estate, works.progress
-    ids = {stamp.id for stamp in held.stamps}
-    reachable = {(scope.backend, region) for scope in estate.scopes for region in scope.regions}
-    is_same = all((sign.applied, sign.login) == (ours.applied, ours.login) for sign in _signs([earlier]))
-    is_near = all((machine.backend, machine.region) in reachable for machine in held.alive)
-    if (
-        earlier.kind == "unfinished"
-        and earlier.stamp.fleet == works.wish.name
-        and held.alive
-        and is_same
-        and is_near
-    ):
-        works.reporter.status("taking over the machines of an unfinished create")
-        estate.ids |= ids
-        estate.add(held, listed=True)
-        await estate.restamp(estate.stamp)
-        await works.beat(int(time.time()))
-        return
-    await clear(estate.clouds, scopes, earlier.stamp, held, works.spec, works.reporter)
+async def clear_unusable(works: Works, earlier: Sequence[Earlier], scopes: Sequence[Scope]) -> list[Earlier]:
+    """Returns the rest. What this fails to end carries another id, so it is no part of our rollback."""
+    keepable = [one for one in earlier if _can_keep(works, one)]
+    for one in earlier:
+        if one not in keepable:
+            await _clear(works, one, scopes)
+    return keepable
+
+
+async def take_over(works: Works, earlier: Earlier) -> None:
+    estate = works.estate
+    works.reporter.status("taking over the machines of an unfinished create")
+    estate.ids |= _ids(earlier)
+    estate.add(earlier.holdings, listed=True)
+    await estate.restamp(estate.stamp)
+    _close_books(works, earlier, "a later create took it over")
+    await works.beat(int(time.time()))
+
+
+def _can_keep(works: Works, earlier: Earlier) -> bool:
+    """Whether its machines were launched as we would launch them now."""
+    machines, ours = earlier.holdings.alive, works.progress
+    reachable = {(scope.backend, region) for scope in works.estate.scopes for region in scope.regions}
+    return (
+        (earlier.kind, earlier.stamp.fleet) == ("unfinished", works.wish.name)
+        and bool(machines)
+        and all((sign.applied, sign.login) == (ours.applied, ours.login) for sign in _signs([earlier]))
+        and all((machine.backend, machine.region) in reachable for machine in machines)
+    )
+
+
+async def _clear(works: Works, earlier: Earlier, scopes: Sequence[Scope]) -> None:
+    timeouts = works.spec.timeouts
+    leftovers = Estate(works.estate.clouds, scopes, earlier.stamp, timeouts.settle)
+    leftovers.ids |= _ids(earlier)
+    leftovers.add(earlier.holdings, listed=True)
+    try:
+        await teardown.clear(leftovers, timeouts.delete, works.reporter)
+    except FleetError as error:
+        raise FleetError(
+            f"What an earlier create of {earlier.stamp.fleet} left must go first. {error}\n"
+            "Nothing new was launched. Run `pulumi up` again, or remove it with `pulumi-fleet orphans`."
+        ) from None
+    _close_books(works, earlier, "a later create ended what it had left")
     # A launch that its run had begun may still land.
-    estate.ids |= ids
+    works.estate.ids |= _ids(earlier)
 
 
-async def clear(
-    clouds: Clouds, scopes: Sequence[Scope], stamp: Stamp, held: Holdings, spec: CloudSpec, reporter: Reporter
-) -> None:
-    leftovers = Estate(clouds, scopes, stamp, spec.timeouts.settle)
-    leftovers.ids |= {one.id for one in held.stamps}
-    leftovers.add(held, listed=True)
-    await teardown.clear(leftovers, spec.timeouts.delete, reporter)
+def _close_books(works: Works, earlier: Earlier, how: str) -> None:
+    """Or the machines that a failed rollback left would count in `cost` for ever."""
+    for stamp in earlier.holdings.stamps:
+        record_event(Record(replace(works.wish, name=stamp.fleet), stamp.id, ""), "gone", detail=how)
+
+
+def _ids(earlier: Earlier) -> set[str]:
+    return {stamp.id for stamp in earlier.holdings.stamps}
 
 
 def _refuse(wish: Wish[CloudSpec], earlier: Sequence[Earlier]) -> None:

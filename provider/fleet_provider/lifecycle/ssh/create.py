@@ -4,10 +4,9 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.failures import CreateFailed
+from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh.assessing import assess, doubles, note_first_contacts
@@ -54,8 +53,8 @@ async def create(
             left = await claiming.undo()
             if not left and not tried:
                 pending.end()
-            if left and isinstance(error, FleetError):
-                raise _left_behind(replace(record, pins=ssh.connections.pins), error, left) from None
+            if left and (cause := cause_of(error)):
+                raise _left_behind(replace(record, pins=ssh.connections.pins), cause, left) from None
             raise
     pending.end()
     return record
@@ -121,11 +120,11 @@ async def _free_strays(ssh: Ssh, claiming: Claiming, wish: Wish[SshSpec], tried:
     await each(strays, lambda host: ssh.hosts.release(logins[host], strays[host].stamp.id))
 
 
-def _left_behind(record: Record[SshSpec], error: FleetError, left: list[str]) -> CreateFailed:
+def _left_behind(record: Record[SshSpec], cause: str, left: list[str]) -> CreateFailed:
     remedy = "The next `pulumi up` takes them over, or `pulumi-fleet release HOST` frees one."
     nodes = tuple(
         Node(num, "ssh", host.hostname, host.key[1], status="unreachable", needs_repair=True, host=host.label)
         for num, host in enumerate(record.wish.spec.hosts)
     )
-    message = f"{error}\n{bulleted('Some claims could not be given back:', left, remedy)}"
-    return CreateFailed(message, replace(record, nodes=nodes, unfinished=True), rolled_back=False)
+    message = f"{cause}\n{bulleted('Some claims could not be given back:', left, remedy)}"
+    return CreateFailed(message, record, replace(record, nodes=nodes, unfinished=True))

@@ -26,12 +26,12 @@ class Leavers:
         self, ssh: Ssh, record: Record[SshSpec], wish: Wish[FleetSpec], hosts: Sequence[SshHost]
     ) -> None:
         self._ssh, self._record = ssh, record
-        self._forced = guard.is_forced(wish.spec) or record.unfinished
+        self._forced = guard.is_forced(wish.spec)
         self._logins = _logins(record.wish.spec, wish.spec, hosts)
         self._dead: dict[str, str] = {}
 
     async def check(self, checks: Checks, staying: Sequence[Endpoint] = ()) -> None:
-        if self._forced or not self._logins:
+        if self._forced or self._record.unfinished or not self._logins:
             return
         sightings = await guard.sight(self._ssh, self._logins, self._record.id)
         others_answer = False
@@ -45,19 +45,18 @@ class Leavers:
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
         labels = {host.label for host in newcomers}
-        _, failures = await each(
+        freed, failures = await each(
             [name for name in self._logins if name not in self._dead],
             lambda name: _free(self._ssh, self._logins[name], self._record.id, labels),
         )
-        if not failures:
-            return
-        if self._forced and not self._record.unfinished:
-            checks.warnings.append(_not_cleaned([str(error) for error in failures.values()]))
-        else:
-            # An unfinished create never got into a host that refuses its login.
-            checks.add(
-                error for error in failures.values() if not (self._record.unfinished and _never_in(error))
-            )
+        errors, dead = list(failures.values()), []
+        if self._record.unfinished:
+            # It never got into a host that refuses its login, and no check has found its dead hosts.
+            errors = [error for error in errors if not _is_of(error, "login", "host-key")]
+            dead = [error for error in errors if freed and _is_of(error, "unreachable")]
+        if excused := errors if self._forced else dead:
+            checks.warnings.append(_not_cleaned(list(map(str, excused))))
+        checks.add(error for error in errors if error not in excused)
 
 
 async def check_delete(record: Record[SshSpec], wish: Wish[FleetSpec], checks: Checks) -> None:
@@ -114,8 +113,8 @@ def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[s
     return logins
 
 
-def _never_in(error: FleetError) -> bool:
-    return isinstance(error, HostError) and error.kind in ("login", "host-key")
+def _is_of(error: FleetError, *kinds: str) -> bool:
+    return isinstance(error, HostError) and error.kind in kinds
 
 
 def _not_cleaned(causes: Collection[str]) -> str:
