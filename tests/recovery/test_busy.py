@@ -74,3 +74,10 @@ def test_by_default_another_size_is_a_replace_whose_preview_names_the_option(aws
     fleet.up(**aws.fields("train", 1))
     assert fleet.preview(**aws.fields("train", 2)) == "replace"
     assert 'updates="extended"' in str(fleet.log)
+
+
+def test_a_preview_warns_when_nodes_would_go_unchecked(aws, fleet):
+    fleet.up(**aws.fields("train", 2))
+    for updates, action in ((None, "replace"), ("extended", "update")):
+        assert fleet.preview(**aws.fields("train", 1, readiness="cloud", updates=updates)) == action
+        assert "nothing checks whether a node is in use" in str(fleet.log)

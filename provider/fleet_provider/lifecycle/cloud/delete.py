@@ -14,7 +14,7 @@ from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import Sighting, clearance
+from fleet_provider.planning.usage import Clearance, Sighting, clearance
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import bulleted
 from fleet_provider.spec import CloudSpec, FleetSpec
@@ -29,16 +29,11 @@ async def check_delete(
     if guard.is_forced(wish.spec) or record.unfinished:
         return estate, record
     running = [node for node in record.nodes if _is_up(node, estate)]
-    if running and record.wish.spec.readiness == "cloud":
-        checks.warnings.append('With readiness="cloud", nothing checks whether a node is in use.')
+    warn_if_blind(record, wish, running, checks)
     found = clearance(await sight(record, wish, running))
     if found.unseen and (await with_reservation(record, estate, Silent())).status == "expired":
         found = replace(found, unseen=(), dead=found.dead + found.unseen)
-    guard.judge(found, checks)
-    if found.dead:
-        checks.warnings.append(
-            bulleted("These nodes do not answer, so they are ended unchecked:", found.dead)
-        )
+    judge(found, checks)
     return estate, record
 
 
@@ -60,13 +55,32 @@ async def delete(record: Record[CloudSpec], wish: Wish[FleetSpec], reporter: Rep
 
 
 async def sight(record: Record[CloudSpec], wish: Wish[FleetSpec], nodes: Sequence[Node]) -> list[Sighting]:
-    spec = wish.spec if isinstance(wish.spec, CloudSpec) else record.wish.spec
-    if not nodes or "cloud" in (spec.readiness, record.wish.spec.readiness):
+    if not nodes or _is_blind(record, wish):
         return []
+    spec = wish.spec if isinstance(wish.spec, CloudSpec) else record.wish.spec
     routes = endpoints(record), endpoints(replace(record, wish=replace(record.wish, spec=spec)))
     logins = {record.name_of(node): [route[node.num] for route in routes] for node in nodes if node.hostname}
     async with open_ssh(wish.spec, record.pins) as ssh:
         return await guard.sight(ssh, logins, None)
+
+
+def warn_if_blind(
+    record: Record[CloudSpec], wish: Wish[FleetSpec], leaving: Sequence[Node], checks: Checks
+) -> None:
+    if leaving and _is_blind(record, wish):
+        checks.warnings.append('With readiness="cloud", nothing checks whether a node is in use.')
+
+
+def judge(found: Clearance, checks: Checks) -> None:
+    guard.judge(found, checks)
+    if found.dead:
+        heading = "These nodes do not answer, so they are ended unchecked:"
+        checks.warnings.append(bulleted(heading, found.dead))
+
+
+def _is_blind(record: Record[CloudSpec], wish: Wish[FleetSpec]) -> bool:
+    specs = record.wish.spec, wish.spec
+    return any(isinstance(spec, CloudSpec) and spec.readiness == "cloud" for spec in specs)
 
 
 async def _open(record: Record[CloudSpec], wish: Wish[FleetSpec]) -> Estate:

@@ -8,7 +8,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.access import open_ssh
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.cloud.delete import sight
+from fleet_provider.lifecycle.cloud.delete import judge, sight, warn_if_blind
 from fleet_provider.lifecycle.cloud.finishing import finish
 from fleet_provider.lifecycle.cloud.launcher import Launcher
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
@@ -23,7 +23,7 @@ from fleet_provider.planning.record import Record
 from fleet_provider.planning.sizing import Goal, leavers, strands
 from fleet_provider.planning.usage import clearance
 from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted, counted
+from fleet_provider.planning.wording import counted
 from fleet_provider.spec import CloudSpec
 
 
@@ -113,9 +113,6 @@ async def choose_leavers(
     if verdict.in_use:
         checks.problems.append(f"Cannot shrink to {counted(len(nodes) - count, 'node')}: too few are idle.")
         verdict = replace(verdict, in_use=clearance(list(seen.values())).in_use)
-    guard.judge(verdict, checks)
-    if verdict.dead:
-        checks.warnings.append(
-            bulleted("These nodes do not answer, so they are ended unchecked:", verdict.dead)
-        )
+    judge(verdict, checks)
+    warn_if_blind(record, wish, chosen, checks)
     return chosen
