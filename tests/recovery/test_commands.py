@@ -13,6 +13,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.orphans import Search
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.orphans import Census, orphans_in
+from fleet_provider.planning.wish import StackConfig
 from fleet_provider.spec import load_spec
 from tests.recovery.grounds import refused
 from tests.recovery.interrupting import Blow, Step, strike
@@ -66,6 +67,8 @@ def test_orphans_lists_what_no_stack_has_and_deletes_only_what_is_named_and_conf
         run(*only_aws, "--delete", "kept", "--yes", "--force")
     with refused(sandbox, "lost-0", "trainer", "--force"):
         run(*only_aws, "--delete", "lost", "--yes")
+    with refused(sandbox, "Cannot tell", "stray-0", "--force"):
+        run("orphans", "--backend", "gcp", "--delete", "stray", "--yes")
     with refused(sandbox, "--yes"):
         run("orphans", "--backend", "gcp", "--delete", "stray", answer="n\n")
     done = run("orphans", "--delete", lost["id"], "--delete", "stray", answer="y\n")
@@ -83,6 +86,12 @@ def test_a_fleet_whose_stack_cannot_be_read_is_not_called_an_orphan(stack, aws, 
         run("orphans", "--backend", "aws", "--region", "us-east-1", "--delete", "train", "--yes")
 
 
+def test_orphans_searches_the_project_that_the_current_stack_names(stack, monkeypatch):
+    (stack.directory / "Pulumi.dev.yaml").write_text("config:\n  gcp:project: team-b\n")
+    monkeypatch.chdir(stack.directory)
+    assert run("orphans", "--backend", "gcp").stdout == "No orphans in gcp team-b.\n"
+
+
 def test_a_create_is_offered_only_once_it_has_shown_no_sign_of_life(aws, fleet):
     strike(aws.sandbox, Blow("kill", "after", Step("aws", 3)), fleet, "up", aws.fields("train", 1))
     fields = {
@@ -91,7 +100,7 @@ def test_a_create_is_offered_only_once_it_has_shown_no_sign_of_life(aws, fleet):
         "regions": ["us-east-1"],
         "timeouts": {"takeover": 1, "settle": 1},
     }
-    search = asyncio.run(Search.run(load_spec(fields)))
+    search = asyncio.run(Search.run(load_spec(fields), StackConfig()))
     (orphan,) = orphans_in(search.seen, Census({}), time.time(), 3600)
     assert orphan.status == "creating" and len(orphan.holdings.alive) == 1
 
@@ -101,7 +110,7 @@ def test_a_create_is_offered_only_once_it_has_shown_no_sign_of_life(aws, fleet):
     with refused(aws.sandbox, "Another run"):
         asyncio.run(search.delete(orphan, Silent()))
 
-    search = asyncio.run(Search.run(load_spec(fields)))
+    search = asyncio.run(Search.run(load_spec(fields), StackConfig()))
     (orphan,) = orphans_in(search.seen, Census({}), time.time() + 60, 1)
     asyncio.run(search.examine(orphan, Silent()))
     asyncio.run(search.delete(orphan, Silent()))

@@ -9,6 +9,7 @@ import typer
 
 from fleet_provider.cli.census import take_census, warn_of_unread
 from fleet_provider.cli.console import confirm, print_json, print_table, progress, warn
+from fleet_provider.cli.stack_config import stack_config
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.orphans import Search
 from fleet_provider.lifecycle.cloud.teardown import describe
@@ -48,7 +49,7 @@ def delete(spec: CloudSpec, names: Sequence[str], *, force: bool, yes: bool, as_
     search, census, found = _find(spec)
     chosen = list(dict.fromkeys(named(name, found, search.seen, census) for name in names))
     for orphan in chosen:
-        _check(search, census, orphan, force=force)
+        _check(search, census, orphan, force=force, asks=not yes)
     for orphan in chosen:
         heading = f"This deletes {orphan.stamp.fleet}, of {orphan.stamp.owner}, and its disks:"
         warn(bulleted(heading, describe(orphan.holdings)))
@@ -66,9 +67,10 @@ def delete(spec: CloudSpec, names: Sequence[str], *, force: bool, yes: bool, as_
 
 
 def _find(spec: CloudSpec) -> tuple[Search, Census, list[Orphan]]:
+    config = stack_config(None)
     # The clouds come first, so that a create which ends meanwhile is in its stack.
     with progress("searching the clouds") as reporter:
-        began, search = time.time(), asyncio.run(Search.run(spec))
+        began, search = time.time(), asyncio.run(Search.run(spec, config))
         reporter.status("reading the stacks")
         census = take_census()
     for place, why in search.unsearched.items():
@@ -77,7 +79,7 @@ def _find(spec: CloudSpec) -> tuple[Search, Census, list[Orphan]]:
     return search, census, orphans_in(search.seen, census, began, spec.timeouts.takeover)
 
 
-def _check(search: Search, census: Census, orphan: Orphan, *, force: bool) -> None:
+def _check(search: Search, census: Census, orphan: Orphan, *, force: bool, asks: bool) -> None:
     name, override = orphan.stamp.fleet, "Nothing was deleted. To go ahead regardless, add --force."
     if census.may_hide(orphan.stamp) and not force:
         raise FleetError(f"{name} may be in a stack that could not be read. {override}")
@@ -88,8 +90,12 @@ def _check(search: Search, census: Census, orphan: Orphan, *, force: bool) -> No
     if use.in_use:
         warn(bulleted("These nodes are in use:", use.in_use))
     if unchecked := use.unseen + use.dead:
+        heading = "Cannot tell whether these nodes are in use:"
         remedy = "To have them checked, give --identity-file, and perhaps --user."
-        warn(bulleted("Cannot tell whether these nodes are in use:", unchecked, remedy, most=5))
+        # It may be a live fleet from another backend, and under --yes nobody reads a warning in time.
+        if use.unseen and not (asks or force or orphan.status == "unfinished"):
+            raise FleetError(bulleted(heading, unchecked, f"{remedy}\n{override}", most=5))
+        warn(bulleted(heading, unchecked, remedy, most=5))
 
 
 def _row(orphan: Orphan, cost: Cost) -> tuple[object, ...]:

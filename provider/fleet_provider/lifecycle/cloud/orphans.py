@@ -42,8 +42,8 @@ class Search:
     """Why, by cloud or region."""
 
     @classmethod
-    async def run(cls, spec: CloudSpec) -> Self:
-        clouds = Clouds(spec, StackConfig())
+    async def run(cls, spec: CloudSpec, config: StackConfig) -> Self:
+        clouds = Clouds(spec, config)
         parts, closed = await each(clouds.backends(), lambda backend: _parts_of(clouds, spec, backend))
         listed = [scope for scopes in parts.values() for scope in scopes]
         found, failures = await each(listed, lambda scope: holdings_in(clouds, [scope], None), at_once=8)
