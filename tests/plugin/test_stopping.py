@@ -1,11 +1,11 @@
-import os
 import signal
 import threading
-import time
 from pathlib import Path
 
 from tests.plugin.samples import SMALL
+from tests.support.processes import family_of, kill_engine
 
+PLUGIN = "pulumi_fleet.native"
 # The nodes never answer, so a create lasts until something stops it.
 NEVER_READY = {"service": "ssh", "action": "login", "effect": "error"}
 
@@ -25,16 +25,6 @@ def start_launching(stack, sandbox):
     return process
 
 
-def plugin_of(engine):
-    children = (
-        pid for one in Path(f"/proc/{engine}/task").glob("*/children") for pid in one.read_text().split()
-    )
-    [plugin] = [
-        pid for pid in children if b"pulumi_fleet.native" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    ]
-    return Path(f"/proc/{plugin}")
-
-
 def listening_addresses(process):
     sockets = {str(one.readlink()) for one in (process / "fd").iterdir() if one.exists()}
     rows = [
@@ -43,13 +33,6 @@ def listening_addresses(process):
         for line in (process / "net" / table).read_text().splitlines()
     ]
     return [row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
-
-
-def is_running(process):
-    try:
-        return (process / "stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_one_ctrl_c_stops_a_create_and_rolls_it_back(stack, sandbox):
@@ -75,7 +58,9 @@ def test_a_resource_timeout_stops_a_create_and_rolls_it_back(stack, sandbox):
 
 def test_what_a_failed_rollback_leaves_is_saved_and_destroy_removes_it(stack, sandbox):
     sandbox.faults.add(service="aws", action="TerminateInstances", effect="deny")
-    stack.declare(train=SMALL | {"setup": "echo marker-setup >/dev/null; exit 3"})
+    # The state travels in a gRPC trailer, and a real fleet's is far past the usual limit for those.
+    large = {"env": {f"K{number}": "x" * 1000 for number in range(100)}}
+    stack.declare(train=SMALL | large | {"setup": "echo marker-setup >/dev/null; exit 3"})
     assert "`pulumi destroy` removes it" in stack.up(fails=True)
     [machine], saved = sandbox.aws.instances(), stack.fleets()["train"]
     assert saved["initErrors"]
@@ -109,24 +94,10 @@ def test_the_plugin_listens_on_loopback_only_and_ends_when_the_engine_is_killed(
     sandbox.faults.add(**NEVER_READY)
     stack.declare(train=SMALL)
     process = start_launching(stack, sandbox)
-    plugin = plugin_of(process.pid)
-    [address] = listening_addresses(plugin)
-    assert address in ("0100007F", "0000000000000000FFFF00000100007F")
-
-    others = [
-        int(pid)
-        for one in Path(f"/proc/{process.pid}/task").glob("*/children")
-        for pid in one.read_text().split()
-    ]
-    process.kill()
-    process.wait()
-    while is_running(plugin):
-        time.sleep(0.1)
-    # Pulumi's own language host does outlive it.
-    for pid in others:
-        if is_running(Path(f"/proc/{pid}")):
-            os.kill(pid, signal.SIGKILL)
-    process.stdout.close()
+    [plugin] = [pid for pid, command in family_of(process.pid).items() if PLUGIN in command]
+    addresses = listening_addresses(Path(f"/proc/{plugin}"))
+    kill_engine(process, PLUGIN)
+    assert addresses in (["0100007F"], ["0000000000000000FFFF00000100007F"])
 
 
 def test_more_than_four_fleets_are_created_at_once(stack, sandbox):

@@ -5,9 +5,9 @@ import signal
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 from tests.recovery.grounds import HASTY, ground_of, launches
+from tests.support.processes import kill_engine
 
 
 @contextmanager
@@ -30,45 +30,15 @@ def held_at(stack, sandbox, is_due, *arguments):
             resume.set()
 
 
-def descendants(pid):
-    files = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(word) for file in files for word in file.read_text().split()]
-    return [*children, *(one for child in children for one in descendants(child))]
-
-
-def command_of(pid):
-    """Empty once it has ended."""
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_text()
-    except OSError:
-        return ""
-
-
-def kill_engine(stack, process):
-    """The provider is waiting for a reply that we hold back, so only the engine's death can end it."""
-    family = {pid: command_of(pid) for pid in descendants(process.pid)}
-    providers = [pid for pid, command in family.items() if "pulumi.dynamic" in command]
-    assert providers, family
-    process.kill()
-    process.wait()
-    process.stdout.close()
-    deadline = time.monotonic() + 50
-    while any(map(command_of, providers)):
-        assert time.monotonic() < deadline, "the provider outlived the engine"
-        time.sleep(0.1)
-    for pid, command in family.items():
-        if command and command_of(pid) == command:
-            os.kill(pid, signal.SIGKILL)
-    stack.pulumi("cancel", "--yes")
-
-
 def test_after_kills_of_create_replace_and_destroy_the_next_up_gives_the_declared_fleet(stack, aws):
     sandbox = aws.sandbox
     fields = aws.fields("train", 1, timeouts=HASTY, login={"identity_file": str(sandbox.identity_file)})
 
     def kill_then_up(action, command):
         with held_at(stack, sandbox, lambda call: call.action == action, command) as process:
-            kill_engine(stack, process)
+            # The provider is waiting for the reply that we hold back, so only this can end it.
+            kill_engine(process, "pulumi.dynamic")
+            stack.pulumi("cancel", "--yes")
         stack.up()
         saved = stack.fleets()["train"]
         listed = [(one["instance_id"], saved["id"]) for one in saved["outputs"]["instances"]]

@@ -60,12 +60,12 @@ class TwoStacks(RuleBasedStateMachine):
             for stack, first in (("dev", 1), ("prod", 4))
         }
 
-    @initialize(dev=edits, prod=edits, is_busy=st.booleans())
-    def begin(self, dev, prod, is_busy):
-        self.edit("dev", dev)
-        self.edit("prod", prod)
-        self.up("dev", None)
-        if is_busy:
+    @initialize(dev=edits, prod=edits, is_alone=st.booleans(), is_idle=st.booleans())
+    def begin(self, dev, prod, is_alone, is_idle):
+        """The first story takes the simplest values, and must still have a neighbour and work to spare."""
+        self.up("dev", dev)
+        (self.edit if is_alone else self.up)("prod", prod)
+        if not is_idle:
             self.work("dev", 1)
 
     @rule(stack=stacks, edit=edits)
@@ -181,9 +181,11 @@ class TwoStacks(RuleBasedStateMachine):
     def _sparing(self, side):
         other = next(one for one in self.sides.values() if one is not side)
         before = self.ground.snapshot(other.name)
-        yield
-        assert self.ground.snapshot(other.name) == before, "another stack's fleet changed"
-        assert side.busy <= set(self._saved(side)), "a node that was in use is gone"
+        try:
+            yield
+        finally:
+            assert self.ground.snapshot(other.name) == before, "another stack's fleet changed"
+            assert side.busy <= set(self._saved(side)), "a node that was in use is gone"
 
     @contextmanager
     def _unless_busy(self, side):

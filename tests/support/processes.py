@@ -1,0 +1,46 @@
+"""Kills a `pulumi` command, and clears up what outlives it."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def family_of(pid):
+    """The command line of each descendant, by its id."""
+    family = {}
+    for file in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in map(int, file.read_text().split()):
+                family |= {child: _command_of(child), **family_of(child)}
+    return family
+
+
+def kill_engine(process, provider):
+    """Checks that the processes with `provider` in their command line end by themselves."""
+    family = family_of(process.pid)
+    providers = [pid for pid, command in family.items() if provider in command]
+    process.kill()
+    process.wait()
+    try:
+        assert providers, family
+        deadline = time.monotonic() + 50
+        while any(map(_command_of, providers)):
+            assert time.monotonic() < deadline, "the provider outlived the engine"
+            time.sleep(0.1)
+    finally:
+        process.stdout.close()
+        # Pulumi's language host and the program do outlive it.
+        for pid, command in family.items():
+            if command and _command_of(pid) == command:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
+def _command_of(pid):
+    """Empty once it has ended."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text()
+    except OSError:
+        return ""
