@@ -9,7 +9,9 @@ from fleet_provider.cli.options import AsJson, IdentityFile, User, Yes
 if TYPE_CHECKING:
     from fleet_provider.spec import Spec
 
-Force = Annotated[bool, typer.Option("--force", help="Go ahead although it may be in use, or in a stack.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Go ahead although it may be in use, or its stack cannot be read.")
+]
 
 # A running create shows a sign of life every 10 s.
 _TIMEOUTS = {"takeover": 30}
