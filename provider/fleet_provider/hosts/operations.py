@@ -10,7 +10,7 @@ from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, openi
 from fleet_provider.hosts.connections import Connections
 from fleet_provider.hosts.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ledger_format import encode_cordon
-from fleet_provider.hosts.scripts import Answer, compose
+from fleet_provider.hosts.scripts import Answer, Script, compose
 from fleet_provider.hosts.session import run_script
 from fleet_provider.hosts.survey import read_claim, read_survey
 from fleet_provider.hosts.text import printable, whole_number
@@ -95,10 +95,7 @@ class Hosts:
         await self._run(endpoint, ["authorized_keys"], ["edit_authorized_keys"], data)
 
     async def _survey(self, endpoint: Endpoint, writes: Sequence[str], data: Mapping[str, str]) -> Survey:
-        # We stop listening first; the host's own limit only clears away what hangs.
-        data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(self._timeout) + 1)}
-        steps = [*writes, "show_claim", "show_holds", "probe"]
-        script = compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
+        script = survey_script(writes, data, self._timeout)
         answer = await run_script(self._connections, endpoint, script, self._timeout, needs="asked")
         return read_survey(answer, endpoint.label)
 
@@ -112,6 +109,13 @@ class Hosts:
     ) -> Answer:
         script = compose(parts, steps, data, read_only=False)
         return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
+
+
+def survey_script(writes: Sequence[str], data: Mapping[str, str], timeout: float) -> Script:
+    # We stop listening first; the host's own limit only clears away what hangs.
+    data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(timeout) + 1)}
+    steps = [*writes, "show_claim", "show_holds", "probe"]
+    return compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
 
 
 def _holder(claim_id: str) -> dict[str, str]:

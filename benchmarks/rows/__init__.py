@@ -1,0 +1,1 @@
+"""Each row takes a `Bench`, and yields lines of the table."""

@@ -1,0 +1,74 @@
+"""Asking for offers."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.bench import PROGRAMS, Bench, slow_sandbox
+from benchmarks.table import Line, ratio
+from benchmarks.timing import Run, alternate, medians, require, timed
+from fleet_sandbox import Sandbox
+
+_REGIONS = [
+    *("us-east-1", "us-east-2", "us-west-1", "us-west-2", "ca-central-1", "sa-east-1", "eu-west-1"),
+    *("eu-west-2", "eu-west-3", "eu-central-1", "eu-north-1", "ap-south-1", "ap-northeast-1"),
+    *("ap-northeast-2", "ap-southeast-1", "ap-southeast-2"),
+]
+_WORLD = {
+    "regions": [
+        {"name": name, "zone_ids": [f"r{number}-az{zone}" for zone in (1, 2, 3)]}
+        for number, name in enumerate(_REGIONS)
+    ],
+    "reservations": [],
+    "vpcs": [],
+}
+
+
+def many_regions(bench: Bench) -> Iterator[Line]:
+    regions = _REGIONS[: bench.size(16)]
+    with slow_sandbox(_WORLD) as sandbox:
+        sides = {
+            "many": partial(_cold, regions),
+            "one": partial(_cold, regions[:1]),
+            "cached": partial(_cached, regions),
+            "ranking": partial(_ranking, sandbox, regions),
+        }
+        times = medians(alternate(bench.rounds, sides))
+    yield ratio(f"`offers` from {len(regions)} regions, cold", "one region", times["many"], times["one"], 2)
+    yield ratio("… from the cache: reading and ranking", "cold", times["ranking"], times["many"], 0.1)
+    yield ratio("… from the cache: the whole command", "cold", times["cached"], times["many"], 0.1)
+
+
+def _cold(regions: list[str]) -> Run:
+    shutil.rmtree(os.environ["PULUMI_FLEET_CACHE_DIR"])
+    return _offers(regions)
+
+
+def _cached(regions: list[str]) -> Run:
+    _offers(regions)
+    return _offers(regions)
+
+
+def _offers(regions: list[str]) -> Run:
+    places = [f"--region={name}" for name in regions]
+    run = timed(["pulumi-fleet", "offers", "--json", "--backend=aws", "--gpu=1..", *places])
+    priced = {one["region"] for one in json.loads(run.output)["offers"] if one["price_per_hour"]}
+    require(priced == set(regions), "some regions gave no prices")
+    return run
+
+
+def _ranking(sandbox: Sandbox, regions: list[str]) -> Run:
+    """From AWS's last reply, about the account and its regions, until the offers are in order."""
+    _offers(regions)
+    spec = {"nodes": 1, "backends": ["aws"], "regions": regions, "resources": {"gpu": "1.."}}
+    moments: dict[str, float] = {}
+    with sandbox.faults.watch(lambda call, _: moments.update({call.action: time.monotonic()})):
+        run = timed([sys.executable, PROGRAMS / "shopping.py", json.dumps(spec)])
+    require(moments.keys() <= {"GetCallerIdentity", "DescribeRegions"}, f"the cache missed: {[*moments]}")
+    found = json.loads(run.output)
+    require(found["offers"] > 0, "there are no offers")
+    return Run(found["ended"] - max([found["began"], *moments.values()]), run.output)
