@@ -12,7 +12,7 @@ import re
 import shlex
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -37,8 +37,33 @@ _KEYWORDS = {
 class _Line:
     keyword: str
     words: Sequence[str]
-    included: Sequence["_Line"] = ()
+    included: "_File | None" = None
     hosts: WildcardPatternList | None = None
+
+
+class _File:
+    """Blocks that only name hosts are found by name: a config may have one for each of 2,000 hosts."""
+
+    def __init__(self, lines: Iterable[_Line]) -> None:
+        self._blocks: list[list[_Line]] = [[]]
+        self._general = [0]
+        self._by_name: dict[str, list[int]] = {}
+        for line in lines:
+            if line.keyword in ("host", "match"):
+                self._begin_block(line)
+            self._blocks[-1].append(line)
+
+    def lines_for(self, alias: str) -> list[_Line]:
+        places = sorted({*self._general, *self._by_name.get(alias, ())})
+        return [line for place in places for line in self._blocks[place]]
+
+    def _begin_block(self, line: _Line) -> None:
+        if line.keyword == "host" and not re.search("[*?!,]", "".join(line.words)):
+            for name in line.words:
+                self._by_name.setdefault(name, []).append(len(self._blocks))
+        else:
+            self._general.append(len(self._blocks))
+        self._blocks.append([])
 
 
 @dataclass
@@ -92,12 +117,12 @@ class SshConfig:
     def __init__(self) -> None:
         named = os.environ.get("PULUMI_FLEET_SSH_CONFIG")
         path = Path(named or "~/.ssh/config").expanduser()
-        self._lines = list(_read(path, depth=0)) if named or os.access(path, os.F_OK) else []
+        self._file = _File(_read(path, depth=0) if named or os.access(path, os.F_OK) else ())
 
     def settings(self, endpoint: Endpoint) -> Settings:
         given = {"user": endpoint.user, "port": endpoint.port}
         settings = Settings(endpoint.hostname, {key: [str(value)] for key, value in given.items() if value})
-        _apply(self._lines, settings)
+        _apply(self._file, settings)
         return settings
 
 
@@ -125,7 +150,7 @@ def _read(path: Path, depth: int) -> Iterator[_Line]:
             raise HostError("login", f"Line {number} of the SSH config {path}: {error}.") from None
         if keyword == "include":
             files = [file for word in words for file in _included_files(word)]
-            yield from (_Line(keyword, words, list(_read(file, depth + 1))) for file in files)
+            yield from (_Line(keyword, words, _File(_read(file, depth + 1))) for file in files)
         elif keyword == "host":
             yield _Line(keyword, words, hosts=WildcardPatternList(",".join(words)))
         elif words:
@@ -143,16 +168,16 @@ def _included_files(pattern: str) -> list[Path]:
     return [Path(name) for name in sorted(glob.glob(str(absolute))) if Path(name).is_file()]  # noqa: PTH207
 
 
-def _apply(lines: Sequence[_Line], settings: Settings) -> None:
+def _apply(file: _File, settings: Settings) -> None:
     active = True
-    for line in lines:
+    for line in file.lines_for(settings.alias):
         if line.hosts:
             active = line.hosts.matches(settings.alias)
         elif line.keyword == "match":
             active = _matches(line.words, settings)
         elif not active:
             continue
-        elif line.keyword == "include":
+        elif line.included:
             _apply(line.included, settings)
         elif line.keyword in _CUMULATIVE:
             settings.values.setdefault(line.keyword, []).extend(line.words)
