@@ -1,21 +1,21 @@
 """Policy functions that a program registers. They run here, and the provider is handed the result."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import pulumi
 from pulumi import Output
 
-from fleet_provider.planning.amendments import Amended, PolicyFunction, amend
-from fleet_provider.spec import load_spec
+if TYPE_CHECKING:
+    from fleet_provider.planning.amendments import PolicyFunction
 
-F = TypeVar("F", bound=PolicyFunction)
+F = TypeVar("F", bound="PolicyFunction")
 
 # By the stack's root resource, because the Automation API runs many programs in one process.
-_registered: WeakKeyDictionary[pulumi.Resource, list[PolicyFunction]] = WeakKeyDictionary()
+_registered: "WeakKeyDictionary[pulumi.Resource, list[PolicyFunction]]" = WeakKeyDictionary()
 _has_fleets: WeakSet[pulumi.Resource] = WeakSet()
-_outside_any_program: list[PolicyFunction] = []
+_outside_any_program: "list[PolicyFunction]" = []
 
 
 def register_policy(function: F) -> F:
@@ -42,6 +42,8 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
         return None
     from fleet_provider.engine.policy import seal
     from fleet_provider.engine.request import Request
+    from fleet_provider.planning.amendments import Amended, amend
+    from fleet_provider.spec import load_spec
 
     named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]
 

@@ -23,12 +23,15 @@ from fleet_provider.cli import (
 from fleet_provider.cli.console import fail
 from fleet_provider.cli.usage import UsageFailsWithOne
 from fleet_provider.errors import FleetError
+from fleet_provider.startup import collect_garbage_rarely
 
 app = typer.Typer(
     cls=UsageFailsWithOne,
     help="GPU fleets as code.",
     no_args_is_help=True,
     add_completion=False,
+    # Rich would triple the time of --help.
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for group in (
@@ -50,7 +53,21 @@ for group in (
     group.register(app)
 
 
+def _summarise(group: typer.Typer) -> None:
+    """Typer would cut each command's first sentence off at the end of the line."""
+    for command in group.registered_commands:
+        sentence = " ".join((command.callback.__doc__ or "").split()).partition(". ")[0]
+        command.short_help = f"{sentence.removesuffix('.')}."
+    for inner in group.registered_groups:
+        if inner.typer_instance:
+            _summarise(inner.typer_instance)
+
+
+_summarise(app)
+
+
 def main() -> None:
+    collect_garbage_rarely()
     try:
         app()
     except FleetError as error:

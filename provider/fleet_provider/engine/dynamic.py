@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pulumi import dynamic
 from pulumi.runtime import rpc
 
+from fleet_provider.startup import collect_garbage_rarely
+
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
 
@@ -28,6 +30,9 @@ _adapters: "list[Adapter]" = []
 
 class FleetProvider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        collect_garbage_rarely()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
         from fleet_provider.engine.request import CONTEXT, Request

@@ -1,20 +1,45 @@
 """What the user asked for: the models, their shorthand, fleet files and the update rule."""
 
-from .autostop import Autostop
-from .cloud import CloudSpec
-from .cloud_options import AssumeRole, AwsOptions, GcpOptions
-from .cloud_values import Login, Nodes, PortRange, Price, Retry
-from .comparing import Change, Comparison, compare
+from typing import TYPE_CHECKING
+
+from fleet_provider import startup
+
 from .errors import Problem, SpecError
-from .fleet import FleetSpec, Timeouts
-from .host_matching import HostMatch, match_hosts
-from .loading import Spec, dump_spec, load_spec, spec_warnings, validate_partial
-from .partial import compare_partial
-from .resources import Cpu, Disk, Gpu, Range, Resources
 from .secrets import map_secrets
-from .ssh import JumpHost, SshConfig, SshHost, SshSpec
 from .unknown import UNKNOWN, has_unknowns
-from .yaml_file import read_fleet_file
+
+if TYPE_CHECKING:
+    from .autostop import Autostop
+    from .cloud import CloudSpec
+    from .cloud_options import AssumeRole, AwsOptions, GcpOptions
+    from .cloud_values import Login, Nodes, PortRange, Price, Retry
+    from .comparing import Change, Comparison, compare
+    from .fleet import FleetSpec, Timeouts
+    from .host_matching import HostMatch, match_hosts
+    from .loading import Spec, dump_spec, load_spec, spec_warnings, validate_partial
+    from .partial import compare_partial
+    from .resources import Cpu, Disk, Gpu, Range, Resources
+    from .ssh import JumpHost, SshConfig, SshHost, SshSpec
+    from .yaml_file import read_fleet_file
+else:
+    # A stack program marks its secrets, and needs neither the models nor pydantic for that.
+    __getattr__, __dir__ = startup.on_first_use(
+        __name__,
+        {
+            ".autostop": ["Autostop"],
+            ".cloud": ["CloudSpec"],
+            ".cloud_options": ["AssumeRole", "AwsOptions", "GcpOptions"],
+            ".cloud_values": ["Login", "Nodes", "PortRange", "Price", "Retry"],
+            ".comparing": ["Change", "Comparison", "compare"],
+            ".fleet": ["FleetSpec", "Timeouts"],
+            ".host_matching": ["HostMatch", "match_hosts"],
+            ".loading": ["Spec", "dump_spec", "load_spec", "spec_warnings", "validate_partial"],
+            ".partial": ["compare_partial"],
+            ".resources": ["Cpu", "Disk", "Gpu", "Range", "Resources"],
+            ".ssh": ["JumpHost", "SshConfig", "SshHost", "SshSpec"],
+            ".yaml_file": ["read_fleet_file"],
+        },
+    )
 
 __all__ = [
     "UNKNOWN",

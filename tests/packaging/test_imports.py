@@ -1,0 +1,46 @@
+"""What starts often imports little."""
+
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SLOW = {"pydantic", "rich", "asyncssh", "boto3", "botocore", "google.cloud", "google.auth"}
+
+
+def imported_by(code):
+    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
+    done = subprocess.run([sys.executable, "-c", report + code], capture_output=True, text=True, check=True)
+    return set(done.stderr.split()), done.stdout
+
+
+def test_help_imports_only_the_commands_and_cuts_no_summary_short():
+    modules, page = imported_by("from fleet_provider.cli.main import main; sys.argv[1:] = ['--help']; main()")
+    assert "fleet_provider.cli.status" in modules
+    assert not modules & {*SLOW, "pulumi", "asyncio", "yaml", "fleet_provider.lifecycle"}
+    assert "could launch, cheapest first. check " in " ".join(page.split())
+
+
+def test_a_program_with_only_fleets_imports_no_models_and_no_ray():
+    modules, _ = imported_by("from pulumi_fleet import Fleet, register_policy")
+    assert "pulumi_fleet.fleet" in modules
+    assert not modules & {*SLOW, "pulumi_fleet.ray_cluster", "fleet_provider.engine.dynamic_ray"}
+
+
+@pytest.mark.parametrize("name", ["pulumi_fleet", "fleet_provider.spec"])
+def test_names_imported_on_first_use_are_those_that_a_type_checker_sees(name):
+    package = importlib.import_module(name)
+    declared = {
+        alias.name: importlib.import_module("." * node.level + node.module, name)
+        for node in ast.walk(ast.parse(Path(package.__file__).read_text()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    assert set(package.__all__) <= set(dir(package))
+    for public in package.__all__:
+        assert getattr(package, public) is getattr(declared[public], public)
+    with pytest.raises(AttributeError, match="has no attribute 'Flete'"):
+        _ = package.Flete
