@@ -37,12 +37,14 @@ def test_each_node_is_shown_with_its_state_and_the_reason(sandbox, tmp_path):
 
 def test_a_cordoned_host_is_named_and_is_neither_ready_nor_free(sandbox, tmp_path):
     file = share(tmp_path / "f.json", deployed("lab", ssh_config={"hosts": ["gpu1", "gpu2"]}))
-    invoke("cordon", "lab:1", "--reason", "bad fan", "--from", file)
+    marked = invoke("cordon", "lab:1", "--reason", "bad fan", "--json", "--from", file).json
+    assert (marked["name"], marked["cordon"]["reason"]) == ("lab-1", "bad fan")
 
     shown = invoke("status", "--from", file, code=NOT_READY).stdout
 
     assert "NOT READY: 1 cordoned" in shown and ": bad fan" in shown
     assert rows(invoke("gpus", "--from", file).stdout)[1] == ["H100", "lab", "16", "8", "0", "8"]
+    assert invoke("uncordon", "lab:1", "--json", "--from", file).json["cordon"] is None
 
 
 def test_cached_asks_nobody_and_a_live_look_writes_nothing(sandbox, tmp_path):
@@ -84,7 +86,9 @@ def test_a_cloud_fleet_is_ready_with_its_minimum_but_not_with_a_stopped_node(san
     sandbox.aws.terminate_instance(second)
     invoke("status", "--from", file)
     sandbox.aws.stop_instance(first)
-    assert "NOT READY: 1 missing, 1 stopped" in invoke("status", "--from", file, code=NOT_READY).stdout
+    shown = invoke("status", "--from", file, code=NOT_READY).stdout
+    assert "NOT READY: 1 missing, 1 stopped" in shown
+    assert (rows(shown)[2][:5], "Node 0" in shown) == (["0", "-", "stopped", "-", "-"], False)
     assert "It is stopped" in invoke("ssh", "train", "--from", file, code=255).stderr
 
 

@@ -6,7 +6,8 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
     from fleet_provider.lifecycle.reporter import Reporter
 
+_NARROWEST_PROSE = 16
+
 
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=str))
@@ -25,20 +28,35 @@ def print_json(value: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
 ) -> None:
-    """Cells fold, so that a narrow terminal loses nothing."""
+    """Cells fold, so that a narrow terminal loses nothing. Sentences fold before names do."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold", justify="right" if heading in right else "left")
-    for row in rows:
-        table.add_row(*(Text(harmless("-" if cell is None else str(cell))) for cell in row))
-    console = Console()
+    console, table = Console(), Table(box=None, pad_edge=False)
+    cells = [[harmless("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    whole = _kept_whole(list(zip_longest(headings, *cells, fillvalue="")), console.width)
+    for at, heading in enumerate(headings):
+        side: Literal["right", "left"] = "right" if heading in right else "left"
+        table.add_column(heading, overflow="fold", justify=side, no_wrap=at in whole)
+    for row in cells:
+        table.add_row(*map(Text, row))
     with console.capture() as captured:
         console.print(table)
     typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _kept_whole(columns: Sequence[Sequence[str]], width: int) -> set[int]:
+    """All but the columns of sentences, if that leaves those some room."""
+    from rich.cells import cell_len
+
+    widths = {
+        at: max(map(cell_len, column))
+        for at, column in enumerate(columns)
+        if not any(" " in cell and len(cell) > _NARROWEST_PROSE for cell in column)
+    }
+    needed = sum(widths.values()) + _NARROWEST_PROSE * (len(columns) - len(widths)) + 2 * (len(columns) - 1)
+    return set(widths) if needed <= width else set()
 
 
 def say(text: str) -> None:

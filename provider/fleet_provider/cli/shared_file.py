@@ -31,7 +31,7 @@ def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> 
 def load_fleets(path: Path) -> list[SavedFleet]:
     document = _parse(path)
     if not isinstance(document, dict) or type(document.get("format")) is not int or document["format"] < 1:
-        raise FleetError(f"{path} is not an export of fleets: it has no `format`. {_REMEDY}")
+        raise FleetError(f"{path} is not an export of fleets: it has no `format`, a whole number. {_REMEDY}")
     if document["format"] > FORMAT:
         raise FleetError(
             f"{path} has format {document['format']}, and this pulumi-fleet knows formats up to {FORMAT}. "

@@ -12,7 +12,7 @@ from fleet_provider.planning.health import judged, last_moment, obstacles, span
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.vacancy import busy_blocks
-from fleet_provider.planning.wording import counted, dollars, moment, some
+from fleet_provider.planning.wording import counted, dollars, moment, plain_cause, some
 from fleet_provider.spec import Spec
 
 Report = dict[str, Any]
@@ -85,13 +85,9 @@ def _row(node: Report, cached: bool) -> list[object]:
         # Only the cloud was asked, and it does not know which.
         status = "running"
     gpus = f"{node['gpu_count']} {node['gpu_name'] or '?'}" if node["gpu_count"] else None
-    row = [
-        node["num"],
-        node["hostname"] or None,
-        status,
-        gpus,
-        f"{'?' if used is None else used}/{node['blocks']}",
-    ]
+    address, blocks = node["hostname"] or None, f"{'?' if used is None else used}/{node['blocks']}"
+    is_off = status in ("stopped", "missing") and "instance_type" in node
+    row = [node["num"], None if is_off else address, status, gpus, None if is_off else blocks]
     return [*row, node["instance_type"], _price(node)] if "instance_type" in node else row
 
 
@@ -107,7 +103,8 @@ def _price(node: Report) -> str | None:
 def _remarks(nodes: list[Report]) -> list[str]:
     nums: dict[str, list[str]] = {}
     for node in nodes:
-        remarks = [f"{node['status']}: {node['reason']}"] if node["reason"] else []
+        reason = plain_cause(node["reason"]) if node["status"] == "stopped" else node["reason"]
+        remarks = [f"{node['status']}: {reason}"] if reason else []
         if cordon := node["cordon"]:
             by = f"cordoned by {cordon['by']}" if cordon["by"] else "cordoned"
             remarks.append(f"{by}: {cordon['reason']}" if cordon["reason"] else by)
@@ -147,7 +144,7 @@ def _paths(network: Report | None) -> list[str]:
     if untried := network["paths"] - tried:
         lines[0] += f" {untried:,} more were not tried."
     if network["ssh_port_only"]:
-        lines[0] += f" On {network['ssh_port_only']:,}, sshd would try only the SSH port."
+        lines[0] += f" On {network['ssh_port_only']:,}, only the SSH port could be tried."
     lines += [f"From {one['from']} to {one['to']}: {one['reason']}" for one in failed[:_MOST_PATHS_SHOWN]]
     if len(failed) > _MOST_PATHS_SHOWN:
         lines.append(f"--json lists all {len(failed):,} failures.")

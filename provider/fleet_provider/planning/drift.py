@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
+from fleet_provider.planning.wording import plain_cause
 from fleet_provider.spec import FleetSpec
 
 
@@ -20,7 +21,8 @@ def drift(before: Record[FleetSpec], after: Record[FleetSpec]) -> Iterator[str]:
         if old is None:
             yield f"{name} ({node.instance_id}) was launched outside this stack's state"
         elif _condition(node) != _condition(old):
-            yield f"{name} is {_condition(node)}" + (f": {node.reason}" if node.reason else "")
+            reason = plain_cause(node.reason) if node.status == "stopped" else node.reason
+            yield f"{name} is {_condition(node)}" + (f": {reason}" if reason else "")
         elif node.needs_repair and not old.needs_repair:
             yield f"{name} needs repair: {node.reason}"
         elif node.is_running and node.hostname != old.hostname and node.started_at == old.started_at:

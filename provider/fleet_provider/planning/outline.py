@@ -116,7 +116,8 @@ def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) ->
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))
         others = tuple(one.reason for one in comparison.changes if one.path != "ssh_config.hosts")
-        return replace(plan, reasons=others, hosts_added=tuple(added), hosts_removed=tuple(removed))
+        plan = replace(plan, reasons=others, kept=max(plan.kept - len(removed), 0))
+        return replace(plan, hosts_added=tuple(added), hosts_removed=tuple(removed))
     assert isinstance(old, CloudSpec) and isinstance(new, CloudSpec), "a change of kind replaces"
     if (old.ports, old.source_ranges) != (new.ports, new.source_ranges):
         plan = replace(plan, warnings=tuple(_exposure(new)))
@@ -125,7 +126,7 @@ def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) ->
     count = len(record.present)
     growth = goal(record, new, count).aim - count
     if growth < 0:
-        return replace(plan, cost_after=cost_of(running_offers(record.present[:growth])))
+        return replace(plan, kept=count + growth, cost_after=cost_of(running_offers(record.present[:growth])))
     return with_launches(plan, new, growth if record.status == "active" else 0)
 
 

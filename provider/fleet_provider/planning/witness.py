@@ -10,6 +10,7 @@ from fleet_provider.planning.history import Entry, Rate
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.offers import with_table_price
 from fleet_provider.planning.record import Record
+from fleet_provider.planning.wording import plain_cause
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 Action = Literal["create", "read", "update", "delete"]
@@ -70,7 +71,9 @@ class Witness:
     def _fact(self, record: Record[FleetSpec], node: Node, event: str, time: datetime | None) -> Entry:
         offer = node.offer
         where = f"{offer.machine.name} in {offer.zone}" if offer and event == "started" else node.host
-        entry = self.entry(record, event, node, _cause(node) if node.status == _STATUS.get(event) else where)
+        entry = self.entry(
+            record, event, node, plain_cause(node.reason) if node.status == _STATUS.get(event) else where
+        )
         return replace(entry, time=time) if time else replace(entry, late=self.by is None)
 
 
@@ -130,14 +133,6 @@ def _health_change(old: Node | None, new: Node) -> str | None:
     if new.status in troubles:
         return None if old and old.status == new.status else new.status
     return "recovered" if old and old.status in troubles and new.is_healthy else None
-
-
-def _cause(node: Node) -> str:
-    """Without AWS's code, and without what only repeats the event, such as GCP's TERMINATED for a stop."""
-    if "InstanceInitiated" in node.reason:
-        return "it powered itself off"
-    says_nothing = node.reason.isupper() or "UserInitiated" in node.reason
-    return "" if says_nothing else node.reason.partition(": ")[2] or node.reason
 
 
 def _identity(node: Node) -> tuple[int, str | None]:

@@ -22,6 +22,14 @@ def bulleted(heading: str, lines: Iterable[str], closing: str = "", most: int = 
     return "\n".join(filter(None, [heading, *rows, closing]))
 
 
+def plain_cause(reason: str) -> str:
+    """Why a machine is off: without AWS's code, or what says no more, such as GCP's TERMINATED for a stop."""
+    if "InstanceInitiated" in reason:
+        return "it powered itself off"
+    says_nothing = reason.isupper() or "UserInitiated" in reason
+    return "" if says_nothing else reason.partition(": ")[2] or reason
+
+
 def moment(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
 

@@ -75,6 +75,9 @@ async def check_update(plan: Plan, record: Record[CloudSpec], wish: Wish[CloudSp
         plan = replace(
             plan,
             lost=tuple(f"{record.name_of(node)} ({node.instance_id})" for node in found.leaving),
+            kept=len(staying),
+            # Nodes may have been stopped or started since the state was saved, which is not this change.
+            cost_before=cost_of(running_offers(found.old.present)),
             cost_after=cost_of(running_offers(staying)),
         )
         plan = with_launches(plan, spec, found.goal.aim - len(staying))
