@@ -11,7 +11,7 @@ from pulumi import Output
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.hiding import texts_in
 from fleet_provider.planning.stack_config import settings_in
-from fleet_provider.spec import UNKNOWN, SpecError, map_secrets, read_fleet_file, validate_partial
+from fleet_provider.spec import UNKNOWN, SpecError, map_secrets
 from pulumi_fleet.policy import verdict_on
 
 
@@ -21,6 +21,8 @@ class _StopsProgram(SpecError, pulumi.RunError):
 
 def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Validates here, where the file's line numbers are still known."""
+    from fleet_provider.spec import read_fleet_file, validate_partial
+
     given = {name: value for name, value in overrides.items() if value is not None}
     try:
         validate_partial(path, _plain(given, for_output=lambda _: UNKNOWN))

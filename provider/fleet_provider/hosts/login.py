@@ -19,6 +19,8 @@ from fleet_provider.hosts.trust import Expectation, Trust, refusal
 # A busy sshd hangs up on new connections at random (MaxStartups).
 _PAUSES_AFTER_HANG_UP = (0.1, 0.3, 0.9)
 _KEEPALIVE_SECONDS = 15
+# Ahead of the defaults. asyncssh's first choice, ChaCha20, costs it three new ciphers for each packet.
+_CIPHERS = "^aes256-gcm@openssh.com"
 
 
 class _Witness(asyncssh.SSHClient):
@@ -140,6 +142,7 @@ async def _connect(
         known_hosts=([], witness.expected.authorities, witness.expected.revoked),
         host_key_alias=route.host_key_alias,
         server_host_key_algs=witness.expected.algorithms(certificates),
+        encryption_algs=_CIPHERS,
         client_keys=offer.keys,
         preferred_auth="publickey",
         agent_path=None,

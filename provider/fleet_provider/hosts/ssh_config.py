@@ -159,6 +159,8 @@ def _read(path: Path, depth: int) -> Iterator[_Line]:
 
 def _split(text: str) -> list[str]:
     """A `#` begins a comment only at the start of a word."""
+    if re.fullmatch(r"[\w.:@%*?!,/~ -]*", text):
+        return text.split()
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|\S)+""", text)
     return shlex.split(" ".join(takewhile(lambda word: not word.startswith("#"), words)))
 

@@ -30,7 +30,7 @@ def is_shared(record: Record[Spec]) -> bool:
 def shared_form(record: Record[Spec], *, private_keys: bool) -> dict[str, Any]:
     """The names in `env` stay, without their values. A passphrase never stays, nor does a secret tag."""
     wish, hidden = record.wish, object()
-    values = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
+    values: dict[str, Any] = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
     if "tags" in values:
         values["tags"] = {key: text for key, text in values["tags"].items() if text not in wish.secrets}
     kept = _without(hidden, map_secrets(values, lambda _: hidden), values, private_keys)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import fleet
-from fleet_provider.lifecycle.cloud.read import open_estate, probe, with_machines
 from fleet_provider.lifecycle.observation import Observation
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.planning.record import Record, is_cloud
+from fleet_provider.lifecycle.ssh import read as ssh_read
+from fleet_provider.planning.record import Record, is_cloud, is_ssh
 from fleet_provider.spec import Spec
 
 
@@ -17,6 +16,8 @@ async def locate(record: Record[Spec], reporter: Reporter) -> Record[Spec]:
     """With the addresses that the cloud gives now, or else the saved ones. It logs in to no node."""
     if not is_cloud(record):
         return record
+    from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
+
     try:
         return await with_machines(record, await open_estate(record, record.wish, patient=False))
     except FleetError as error:
@@ -26,11 +27,15 @@ async def locate(record: Record[Spec], reporter: Reporter) -> Record[Spec]:
 
 async def look(record: Record[Spec], reporter: Reporter) -> Observation[Spec]:
     """Like `fleet.observe`, but goes on from the saved addresses if the cloud cannot be asked."""
+    if is_ssh(record):
+        return await ssh_read.observe(record, touch=False)
+    assert is_cloud(record)
+    # Imported here, so that a look at SSH hosts does not wait for it.
+    from fleet_provider.lifecycle.cloud.read import observe, probe
+
     try:
-        return await fleet.observe(record, reporter)
+        return await observe(record, reporter, patient=False)
     except FleetError as error:
-        if not is_cloud(record):
-            raise
         _warn_unasked(record, error, reporter)
         return replace(await probe(record), unasked=str(error))
 

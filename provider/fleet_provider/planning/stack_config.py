@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.wish import StackConfig
-from fleet_provider.spec import AssumeRole
+
+if TYPE_CHECKING:
+    from fleet_provider.planning.wish import StackConfig
 
 
 def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
@@ -27,7 +28,11 @@ def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value}
 
 
-def config_of(settings: Mapping[str, Any]) -> StackConfig:
+def config_of(settings: Mapping[str, Any]) -> "StackConfig":
+    # Every stack program imports this module, and should not wait for the models.
+    from fleet_provider.planning.wish import StackConfig
+    from fleet_provider.spec import AssumeRole
+
     given = dict(settings)
     role = given.pop("aws_assume_role", None)
     try:
