@@ -52,6 +52,14 @@ def test_idle_duration_ends_the_spare_node_and_up_does_not_bring_it_back(sandbox
     assert sandbox.leftovers() == []
 
 
+def test_a_price_for_a_block_reaches_the_journal_once(sandbox):
+    fleet = Fleet({"nodes": 1, "reservation": "cr-0123456789abcdef0"})
+    fleet.up(**fleet.fields, prices={"p5.48xlarge": 30})
+    for expected in ([30], []):
+        news = asyncio.run(catch_up(fleet.record, journal.read().entries))
+        assert [entry.rate.price for entry in news] == expected
+
+
 def test_a_vm_that_vanished_is_charged_until_that_is_seen_but_lag_ends_nothing(sandbox):
     fleet = Fleet(GCP)
     eventually(lambda: (now() - fleet.record.nodes[1].started_at).total_seconds() > QUICK["settle"])

@@ -113,6 +113,8 @@ def test_a_price_that_is_given_later_covers_a_start_that_had_none():
     unpriced = fleet(offer=replace(OFFER, price=None))
     priced = replace(unpriced, wish=replace(unpriced.wish, spec=load_spec({"nodes": 2, "prices": {"g6": 3}})))
     assert spent(at(0, "create", None, unpriced), at(5, "delete", priced, None)).compute == 30
+    restarted = replace(priced, nodes=fleet(offer=replace(OFFER, price=None), started_at=hour(2)).nodes)
+    assert spent(at(0, "create", None, unpriced), at(5, "delete", restarted, None)).compute == 30
 
 
 def test_policys_tags_count_and_secret_text_reaches_neither_journal_nor_export():

@@ -108,6 +108,17 @@ def test_a_start_whose_node_never_answers_is_undone_and_a_failed_undo_says_what_
         fleet.start()
 
 
+def test_a_plan_does_not_count_an_earlier_stop_or_removal_as_its_own_saving(sandbox):
+    fleet = Fleet(AWS, nodes="2..3", prices={"m7i.large": 5})
+    fleet.stop(0)
+    fleet.do(stopping.remove, 1, force=True)
+    assert fleet.preview(**fleet.fields, force_destroy=True) == "update"
+    assert "keeps: 1 node\n" in str(fleet.log)
+    assert "cost: nothing -> $5.00/h" in str(fleet.log)
+    assert fleet.preview(**fleet.fields, blocks=2) == "replace"
+    assert "cost: nothing -> $10.00/h" in str(fleet.log)
+
+
 def test_a_list_that_lags_does_not_make_a_stop_pass_over_a_node(sandbox):
     fleet = Fleet(AWS, timeouts={"settle": 30})
     sandbox.faults.add(effect="lag", action="DescribeInstances", times=2)

@@ -172,8 +172,7 @@ class Adapter:
         if kept and wants_cloud(wish) and isinstance(old, CloudSpec):
             self._policy.check_growth(record, old, wish)
         plan = await fleet.plan_change(record, wish, comparison)
-        staying = len(kept.present) - len(plan.lost) - len(plan.hosts_removed) if kept else 0
-        return replace(plan, kept=max(staying, 0), policy=tuple(policy_lines(wish, kept)))
+        return replace(plan, policy=tuple(policy_lines(wish, kept)))
 
     def _present(self, request: Request, plan: Plan, record: Record[Spec] | None = None) -> None:
         """`up` previews first, so its own run of the checks shows only what is wrong."""

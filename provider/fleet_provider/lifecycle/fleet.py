@@ -42,10 +42,8 @@ async def plan_change(record: Record[Spec], wish: Wish[Spec], comparison: Compar
             if is_ssh(record):
                 await ssh_delete.check_delete(record, wish, checks)
             elif is_cloud(record):
-                plan = replace(
-                    plan,
-                    lost=outline.of_delete((await cloud_delete.check_delete(record, wish, checks))[1]).lost,
-                )
+                _, seen = await cloud_delete.check_delete(record, wish, checks)
+                plan = outline.replacing(outline.of_delete(seen), plan)
         plan = await _check_create(plan, wish, record, checks)
     elif is_ssh(record) and wants_ssh(wish):
         await ssh_update.check_update(record, wish, checks)

@@ -82,6 +82,7 @@ def _fleet(entry: Entry) -> tuple[str, str]:
 def _stretches(life: Sequence[Entry], since: datetime, until: datetime) -> Iterator[tuple[Entry, Spend]]:
     """Each stretch between two entries, with the start that says whose it is and what it costs."""
     start: Entry | None = None
+    latest_price = next((one.rate.price for one in reversed(life) if one.rate and one.rate.price), None)
     for entry, following in zip(life, [*life[1:], None], strict=True):
         if entry.event != "stopped":
             start = entry if entry.event == "started" else None
@@ -91,7 +92,10 @@ def _stretches(life: Sequence[Entry], since: datetime, until: datetime) -> Itera
             yield start, _disk(start.rate, hours)
             if entry is start:
                 doubtful = following is not None and (following.late or following.event == "started")
-                yield start, _running(start.rate, hours, doubtful)
+                yield (
+                    start,
+                    _running(replace(start.rate, price=start.rate.price or latest_price), hours, doubtful),
+                )
 
 
 def _disk(rate: Rate, hours: float) -> Spend:

@@ -13,7 +13,7 @@ from fleet_provider.spec import CloudSpec
 
 
 async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Entry]:
-    """Returns all that the cloud tells. What `known` lacks is written too, as clouds soon forget it."""
+    """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
     estate = await open_estate(saved, saved.wish, patient=False)
     record, witness = await with_machines(saved, estate), Witness(now(), None)
     seen = [entry for node in record.nodes for entry in witness.power(record, node)]
@@ -28,8 +28,10 @@ async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Ent
         ]
     fresh = {id(entry) for entry in seen}
     news = [entry for entry in without_repeats([*known, *seen]) if id(entry) in fresh]
+    unpriced = {(one.machine, one.time) for one in without_repeats(known) if one.rate and not one.rate.price}
+    news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
     journal.write(lambda _: news)
-    return seen
+    return news
 
 
 def _id_of(entry: Entry) -> str:
