@@ -50,8 +50,6 @@ class Cloud(Protocol):
     """Built from a spec's options for that cloud, without any call."""
 
     backend: Backend
-    reads_lag: bool
-    """Whether something can exist and yet be missing from `holdings`."""
 
     def configured(self) -> bool:
         """Whether there is any sign of credentials. Makes no call."""
@@ -105,7 +103,10 @@ class Cloud(Protocol):
         """Give a running machine a public address, reusing one allocated for it. None if it has one."""
 
     def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
-        """All that carries our tags and that fleet's name (or any name), whatever its id. Never cached."""
+        """All that carries our tags and that fleet's name (or any name), whatever its id.
+
+        Never cached, but neither cloud promises that a list shows what was just made.
+        """
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
         """Its public host keys, from the cloud's API. Empty until the machine has published them."""

@@ -34,7 +34,6 @@ class AwsCloud:
     """Takes its credentials from `options`, and all else from the spec of each call."""
 
     backend: Backend = "aws"
-    reads_lag: bool = True
 
     def __init__(self, options: AwsOptions) -> None:
         self._api = Api(options)

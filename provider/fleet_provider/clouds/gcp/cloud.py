@@ -28,7 +28,6 @@ from fleet_provider.spec import CloudSpec, GcpOptions
 
 class GcpCloud:
     backend: Backend = "gcp"
-    reads_lag = True  # Google does not promise that a list shows what was just made.
 
     def __init__(self, options: GcpOptions) -> None:
         self._api = Api(options.project)
