@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support.processes import family_of
+
 _PAUSE = 0.1
 
 
@@ -32,7 +34,8 @@ def watch_memory() -> Iterator[Peaks]:
 
     def watch() -> None:
         while not done.wait(_PAUSE):
-            _look([pid for top in set(children.read_text().split()) - earlier for pid in _family(top)], peaks)
+            started = map(int, set(children.read_text().split()) - earlier)
+            _look([pid for top in started for pid in (top, *family_of(top))], peaks)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -43,9 +46,9 @@ def watch_memory() -> Iterator[Peaks]:
         watcher.join()
 
 
-def _look(pids: list[str], peaks: Peaks) -> None:
+def _look(pids: list[int], peaks: Peaks) -> None:
     together = 0.0
-    for process in (Path("/proc", pid) for pid in pids):
+    for process in (Path(f"/proc/{pid}") for pid in pids):
         with suppress(OSError):
             command = (process / "cmdline").read_text().replace("\0", " ")
             peak = _megabytes("VmHWM", process / "status")
@@ -57,11 +60,3 @@ def _look(pids: list[str], peaks: Peaks) -> None:
 def _megabytes(name: str, file: Path) -> float:
     found = re.search(rf"^{name}:\s+(\d+) kB", file.read_text(), re.MULTILINE)
     return int(found[1]) * 1024 / 1e6 if found else 0
-
-
-def _family(pid: str) -> Iterator[str]:
-    yield pid
-    with suppress(OSError):
-        for listing in Path("/proc", pid, "task").glob("*/children"):
-            for child in listing.read_text().split():
-                yield from _family(child)

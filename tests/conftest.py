@@ -1,6 +1,7 @@
 """What every test gets: no real credentials, no network beyond loopback, and sandboxes on request."""
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +17,11 @@ settings.register_profile(
 )
 settings.register_profile("soak", settings.get_profile("ci"), derandomize=False, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "ci"))
+
+# Under `nohup` or `&` these are ignored, which every process that a test signals would inherit.
+for ignored, usual in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
+    if signal.getsignal(ignored) is signal.SIG_IGN:
+        signal.signal(ignored, usual)
 
 
 def _replace_environment(monkeypatch, variables):

@@ -1,4 +1,4 @@
-"""Kills a `pulumi` command, and clears up what outlives it."""
+"""Finds what a process has started, and clears up what outlives a killed `pulumi`."""
 
 import os
 import signal
@@ -10,10 +10,12 @@ from pathlib import Path
 def family_of(pid):
     """The command line of each descendant, by its id."""
     family = {}
-    for file in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            for child in map(int, file.read_text().split()):
-                family |= {child: _command_of(child), **family_of(child)}
+    # A process, or one of its threads, may end at any moment.
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                for child in map(int, (thread / "children").read_text().split()):
+                    family |= {child: _command_of(child), **family_of(child)}
     return family
 
 

@@ -19,6 +19,8 @@ from pathlib import Path
 
 import asyncssh
 
+from tests.support.processes import family_of
+
 _KEY_TYPES = {"ed25519": "ssh-ed25519", "ecdsa": "ecdsa-sha2-nistp256", "rsa": "ssh-rsa"}
 _NAMESPACE_UID = 4000
 _AS_ORDINARY_USER = f"unshare --user --map-user={_NAMESPACE_UID} --map-group={_NAMESPACE_UID}"
@@ -60,23 +62,14 @@ def write_key(path, kind, passphrase=None):
     return path
 
 
-def _family(pid):
-    """A process that we started, and all below it."""
-    children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            children += map(int, listing.read_text().split())
-    return [pid, *(member for child in children for member in _family(child))]
-
-
 def processes_of(directory):
     """What the logins of the host with that state folder have started."""
     mark = os.fsencode(f"PULUMI_FLEET_HOST_DIR={directory}")
     found = []
-    for environ in Path("/proc").glob("[0-9]*/environ"):
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if mark in environ.read_bytes().split(b"\0"):
-                found.append(int(environ.parent.name))
+            if mark in (process / "environ").read_bytes().split(b"\0"):
+                found.append(int(process.name))
     return found
 
 
@@ -205,7 +198,7 @@ class SshHost:
     def send_signal(self, number):
         """SIGSTOP makes a host that answers nothing and refuses nothing."""
         if self._server.poll() is None:
-            for pid in _family(self._server.pid):
+            for pid in (self._server.pid, *family_of(self._server.pid)):
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
 
