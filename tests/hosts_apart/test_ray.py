@@ -107,7 +107,8 @@ def test_a_job_lands_on_both_nodes_and_keeps_them_in_use(lab, empty_stack, tmp_p
     shutil.copy(Path(__file__).with_name("where.py"), tmp_path / "work")
     submit(stack, lab, "--submission-id=where", f"--working-dir={tmp_path}/work", "--", "python", "where.py")
     assert "ran on one=a b two=a b" in output(stack, "logs", "where", "--follow").splitlines()
-    assert output(stack, "logs", "where", "--tail=1") == "ran on one=a b two=a b\n"
+    last = json.loads(output(stack, "logs", "where", "--tail=1", "--json"))
+    assert last == {"node": None, "text": "ran on one=a b two=a b"}
 
     submit(stack, lab, '--metadata-json={"user": "ada"}', "--", "sleep", "1000")
     assert jobs(stack).keys() == {"where"}
@@ -141,6 +142,8 @@ def test_workers_join_come_back_and_leave_in_place_and_another_ray_is_left_alone
 
     two.stop()
     two.start()
+    assert "1 of 2 nodes alive; worker 1 is dead" in output(stack, "status")
+    assert "2 of 2 nodes alive" in output(stack, "status", "--cached")
     assert "lab-1 is dead" in stack.refresh()
     assert "to bring back: lab-1" in stack.preview()
     stack.up()

@@ -112,7 +112,8 @@ def test_ctrl_c_leaves_the_job_running_and_follow_takes_it_up_again(lab):
         assert f"Job {job} goes on" in attached.communicate()[1]
     assert attached.returncode == 130
     (lab.hosts[0].home / "go").touch()
-    assert command(lab, "logs", job, "--follow").stdout == f"{job}\nend\n"
+    lines = command(lab, "logs", job, "--follow", "--json").stdout.splitlines()
+    assert list(map(json.loads, lines)) == [{"node": "big-0", "text": text} for text in (job, "end")]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ import pytest
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.ray.state import dump_cluster, load_cluster, outputs_of
 from fleet_provider.planning import ray
+from fleet_provider.planning.hardware import Lease
 from fleet_provider.planning.ray_jobs import find_job, read_job
+from fleet_provider.planning.usage import own_work
 from fleet_provider.spec import SpecError
 from fleet_provider.spec.ray import load_ray_spec
-from tests.jobs.snapshots import IDLE, fleet, node
+from tests.jobs.snapshots import IDLE, fleet, node, survey
 
 LAB = fleet("lab", IDLE, IDLE, IDLE).record
 
@@ -45,6 +47,22 @@ def test_a_dead_worker_is_brought_back_unless_its_node_is_stopped():
     stopped = replace(LAB, nodes=(node(0), node(1, status="stopped"), node(2)))
     assert list(ray.reasons_to_update(cluster, LAB)) == ["to bring back: lab-1"]
     assert list(ray.reasons_to_update(cluster, stopped)) == []
+
+
+def test_no_worker_is_due_while_the_heads_node_is_stopped():
+    cluster = running_on(LAB)
+    cluster = ray.with_members(cluster, [replace(one, status="dead") for one in cluster.members])
+    assert not list(
+        ray.reasons_to_update(cluster, replace(LAB, nodes=(node(0, status="stopped"), *LAB.nodes[1:])))
+    )
+
+
+def test_a_preview_says_that_a_change_of_the_fleet_may_restart_ray():
+    assert not list(ray.reasons_to_follow(running_on(LAB), LAB.wish))
+    for wish in (None, fleet("lab", ssh_config={"hosts": ["other"]}).record.wish):
+        assert "lab-0, leaves or is dead, Ray restarts" in " ".join(
+            ray.reasons_to_follow(running_on(LAB), wish)
+        )
 
 
 def test_a_new_fleet_at_the_same_addresses_shares_no_member_with_the_old():
@@ -98,6 +116,11 @@ def test_the_state_reads_back_and_a_newer_one_is_refused():
 def test_a_job_is_told_in_our_terms(entry, status, code):
     job = read_job(running_on(LAB), {"submission_id": "a", **entry}).job
     assert (job.status, job.exit_code) == (status, code)
+
+
+def test_a_clusters_lease_is_not_shown_as_the_id_of_a_job():
+    leases = (Lease(ray.cluster_id(LAB.wish.owner, load_ray_spec({}))), Lease("benchmark"))
+    assert own_work(survey(leases=leases)) == ("a Ray job", "job benchmark")
 
 
 def test_a_job_is_found_by_the_start_of_its_id_unless_that_could_be_one_of_ours():

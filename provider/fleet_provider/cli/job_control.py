@@ -50,6 +50,7 @@ def logs(
     job: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, max=10**9, help="Only each rank's last lines.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON, with its node.")] = False,
     stack: StackName = None,
     all_stacks: AllStacks = False,
     from_file: FromFile = None,
@@ -63,8 +64,8 @@ def logs(
     code = job_finding.with_job(
         Source(stack, all_stacks, from_file, user, identity_file).fleets(),
         job,
-        lambda records: job_logs.show_logs(records, job, tail, follows=follow),
-        lambda found: job_logs.show_ray_log(found, tail, follows=follow),
+        lambda records: job_logs.show_logs(records, job, tail, follows=follow, as_json=as_json),
+        lambda found: job_logs.show_ray_log(found, tail, follows=follow, as_json=as_json),
     )
     raise typer.Exit(code)
 

@@ -1,6 +1,7 @@
 """How the logs of jobs are shown."""
 
 import asyncio
+import json
 import sys
 from collections.abc import Sequence
 
@@ -23,21 +24,23 @@ def attend(record: Record[Spec], job: Job) -> int:
 
     async def main() -> int:
         async with open_site(record) as site:
-            return await _follow(site, job, None)
+            return await _follow(site, job, None, _Output(job.submission.size))
 
     return asyncio.run(main())
 
 
-def show_logs(records: Sequence[Record[Spec]], job_id: str, tail: int | None, *, follows: bool) -> int:
+def show_logs(
+    records: Sequence[Record[Spec]], job_id: str, tail: int | None, *, follows: bool, as_json: bool
+) -> int:
     async def main() -> int:
         async with open_sites(records, _Warnings()) as sites:
             listing = await list_jobs(sites)
             found = await without_stragglers(listing.find(job_id))
             for node, why in listing.hiding(found).items():
                 warn(f"A log on {node} may be missing. {why}")
+            output = _Output(found.job.submission.size, as_json=as_json)
             if follows:
-                return await _follow(found.site, found.job, tail)
-            output = _Output(found.job)
+                return await _follow(found.site, found.job, tail, output)
             await print_logs(found.site, found.job, tail, output.write)
             output.close()
             return 0
@@ -45,20 +48,23 @@ def show_logs(records: Sequence[Record[Spec]], job_id: str, tail: int | None, *,
     return asyncio.run(main())
 
 
-def show_ray_log(found: RayJob, tail: int | None, *, follows: bool) -> int:
+def show_ray_log(found: RayJob, tail: int | None, *, follows: bool, as_json: bool) -> int:
+    output = _Output(1, as_json=as_json)
+
     def write(text: str) -> None:
-        _write(text.encode(errors="replace"))
+        # Ray keeps one log for all nodes.
+        output.write(None, text.encode(errors="replace"))
 
     try:
         job = asyncio.run(ray.print_log(found, tail, write, follows=follows)).job
     except KeyboardInterrupt:
         _say_that_it_goes_on(found.id)
         raise
+    output.close()
     return _conclude(job) if follows else 0
 
 
-async def _follow(site: Site, job: Job, tail: int | None) -> int:
-    output = _Output(job)
+async def _follow(site: Site, job: Job, tail: int | None, output: "_Output") -> int:
     try:
         job = await follow(site, job, tail, output.write, _Warnings())
     except asyncio.CancelledError:
@@ -77,19 +83,14 @@ def _say_that_it_goes_on(name: str) -> None:
     note(f"\nJob {name} goes on. Use `pulumi-fleet logs -f {name}` or `pulumi-fleet cancel {name}`.")
 
 
-def _write(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-
-
 class _Output:
-    """One rank's log passes through as it is. With several, each line says whose it is."""
+    """One rank's log passes through as it is. With several, or as JSON, each line says whose it is."""
 
-    def __init__(self, job: Job) -> None:
-        self._is_labelled = job.submission.size > 1
-        self._unfinished: dict[str, bytes] = {}
+    def __init__(self, ranks: int, *, as_json: bool = False) -> None:
+        self._is_labelled, self._as_json = ranks > 1 or as_json, as_json
+        self._unfinished: dict[str | None, bytes] = {}
 
-    def write(self, node: str, data: bytes) -> None:
+    def write(self, node: str | None, data: bytes) -> None:
         if self._is_labelled:
             lines = (self._unfinished.pop(node, b"") + data).splitlines(keepends=True)
             if lines and not lines[-1].endswith((b"\n", b"\r")):
@@ -97,12 +98,19 @@ class _Output:
                     self._unfinished[node] = lines.pop()
                 else:
                     lines[-1] += b"\n"
-            data = b"".join(f"[{node}] ".encode() + line for line in lines)
-        _write(data)
+            data = b"".join(self._labelled(node, line) for line in lines)
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
     def close(self) -> None:
         for node in list(self._unfinished):
             self.write(node, b"\n")
+
+    def _labelled(self, node: str | None, line: bytes) -> bytes:
+        if not self._as_json:
+            return f"[{node}] ".encode() + line
+        text = line.rstrip(b"\r\n").decode(errors="replace")
+        return json.dumps({"node": node, "text": text}).encode() + b"\n"
 
 
 class _Warnings:

@@ -72,6 +72,7 @@ def status(
 def _gather(source: "Source", name: str | None, cached: bool, with_network: bool) -> dict[str, Any]:
     import asyncio
 
+    from fleet_provider.cli import ray_status
     from fleet_provider.cli.status_report import report
     from fleet_provider.lifecycle.network_check import check_network
     from fleet_provider.lifecycle.observation import Observation
@@ -92,9 +93,14 @@ def _gather(source: "Source", name: str | None, cached: bool, with_network: bool
         if with_network:
             reporter.status("trying the paths between the nodes")
             networks = asyncio.run(every(clusters, lambda at: check_network(seen[at])))
+        # Another login cannot see Ray's processes, and would call them dead.
+        rays = [
+            ray_status.reports(() if source.user else fleet.rays, look.record, cached=cached)
+            for fleet, look in zip(fleets, seen, strict=True)
+        ]
     moment = now()
     reports = [
-        report(fleet.stack, seen[at], networks.get(at), moment, cached=cached)
+        report(fleet.stack, seen[at], networks.get(at), moment, cached=cached) | {"ray_clusters": rays[at]}
         for at, fleet in enumerate(fleets)
     ]
     return {

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from fleet_provider.cli import ray_status
 from fleet_provider.cli.console import print_table, say
 from fleet_provider.lifecycle.network_check import NetworkCheck
 from fleet_provider.lifecycle.observation import Observation
@@ -76,6 +77,8 @@ def show(fleet: Report, now: datetime, *, cached: bool) -> None:
             headings += ["TYPE", "PER HOUR"]
         print_table(headings, rows, right=["PER HOUR"])
     for line in [*_remarks(nodes), *_costs(fleet), *_times(fleet, now), *_paths(fleet["network"])]:
+        say(line)
+    for line in ray_status.lines(fleet["ray_clusters"]):
         say(line)
 
 

@@ -33,6 +33,8 @@ class RayAdapter:
     """By URN, for each cluster that has been checked."""
     _successors: dict[str, RaySpec] = field(default_factory=dict)
     """What the program says now, by owner's key."""
+    _records: dict[str, Record[Spec]] = field(default_factory=dict)
+    """The fleets as they are now, by id."""
 
     async def check(self, request: Request, *, has_state: bool, preview: bool) -> None:
         is_second = request.urn in self._previewing
@@ -40,13 +42,14 @@ class RayAdapter:
         spec = self._successors[request.owner.key] = _spec(request)
         if (fleet := _fleet(request)) is None:
             return
+        self._records[fleet.id] = fleet
         ray.require_one_network(fleet)
         if request.is_known and not (has_state or is_second) and fleet.wish.spec.preflight != "off":
             from fleet_provider.lifecycle.ray import cluster as lifecycle
 
             checks, owner = Checks(), request.owner
             empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, "")
-            await lifecycle.check_start(ray.seated(empty, fleet), checks)
+            await lifecycle.check_start(ray.seated(empty, fleet), checks, self.fleets.log(request.urn))
             self._require(request, checks, "Cannot start Ray:", fleet)
 
     async def diff(self, cluster: Cluster, request: Request) -> Verdict:
@@ -57,17 +60,17 @@ class RayAdapter:
         unknown = [name for name, value in request.fields.items() if has_unknowns(value)]
         if fields := ray.replacing_fields(cluster.spec, spec, unknown):
             self._tell(request, cluster, [f"it is stopped and started afresh, for {some(fields)}"])
-            await self._check_replace(cluster, request)
+            await self._check_restart(cluster, request, "Cannot replace the Ray cluster:")
             return Verdict("replace", tuple(fields))
-        if fleet is not None:
-            reasons = list(ray.reasons_to_update(cluster, fleet))
-        elif (wish := self.fleets.successor(cluster.fleet)) and ray.is_sure_to_stay(cluster, wish):
-            reasons = []
+        if fleet is None:
+            reasons = list(ray.reasons_to_follow(cluster, self.fleets.successor(cluster.fleet)))
         else:
-            reasons = ["it follows the fleet's update, and goes on undisturbed on the nodes that stay"]
+            reasons = list(ray.reasons_to_update(cluster, fleet))
         if spec != cluster.spec or request.owner != cluster.owner:
             reasons.append("it saves its new settings")
         self._tell(request, cluster, reasons)
+        if fleet and cluster.head and not ray.is_same_fleet(cluster.fleet, fleet):
+            await self._check_restart(cluster, request, f"Cannot move Ray to {fleet.wish.name}:")
         return Verdict("update" if reasons else "none")
 
     async def create(self, request: Request) -> Cluster:
@@ -97,19 +100,24 @@ class RayAdapter:
     async def delete(self, cluster: Cluster) -> None:
         from fleet_provider.lifecycle.ray import cluster as lifecycle
 
-        await lifecycle.delete(cluster, self._log_of(cluster), forced=self._is_forced(cluster))
+        await lifecycle.delete(self._current(cluster), self._log_of(cluster), forced=self._is_forced(cluster))
 
-    async def _check_replace(self, cluster: Cluster, request: Request) -> None:
+    async def _check_restart(self, cluster: Cluster, request: Request, heading: str) -> None:
         from fleet_provider.lifecycle.ray import cluster as lifecycle
 
-        checks, fleet = Checks(), _fleet(request)
+        checks, fleet, log = Checks(), _fleet(request), self.fleets.log(request.urn)
         if (fleet or cluster.fleet).wish.spec.preflight == "off":
             return
         if not self._is_forced(cluster):
-            await lifecycle.check_stop(cluster, checks, self.fleets.log(request.urn))
+            await lifecycle.check_stop(self._current(cluster), checks, log)
         if fleet and request.is_known:
-            await lifecycle.check_start(replace(ray.seated(cluster, fleet), spec=_spec(request)), checks)
-        self._require(request, checks, "Cannot replace the Ray cluster:", fleet or cluster.fleet)
+            await lifecycle.check_start(replace(ray.seated(cluster, fleet), spec=_spec(request)), checks, log)
+        self._require(request, checks, heading, fleet or cluster.fleet)
+
+    def _current(self, cluster: Cluster) -> Cluster:
+        """With the fleet's present credentials, unless those would miss a host that has left it."""
+        current = replace(cluster, fleet=self._records.get(cluster.fleet.id, cluster.fleet))
+        return current if all(map(current.node_of, cluster.members)) else cluster
 
     def _is_forced(self, cluster: Cluster) -> bool:
         """By what the program says now, as a delete is given only the old outputs."""

@@ -14,6 +14,7 @@ from fleet_provider.hosts.session import run_script
 from fleet_provider.hosts.text import printable
 from fleet_provider.planning import nccl
 from fleet_provider.planning.hiding import hidden
+from fleet_provider.planning.masking import masked
 from fleet_provider.planning.ray import Cluster, Member
 
 # The first with token authentication. An older one would ignore the token, and run open to all.
@@ -87,8 +88,10 @@ class RayHosts:
 
     def _log(self, answer: Answer) -> str:
         text = "\n".join(re.sub(r"\x1b\[[0-9;]*m", "", line) for line in answer.get("log", ()))
-        passwords = re.findall(r"://([^/\s]+)@", " ".join([*self._cluster.spec.packages, text]))
-        return "\n".join(map(printable, hidden(text, [self._cluster.token, *passwords]).split("\n")))
+        cluster, wish = self._cluster, self._cluster.fleet.wish
+        passwords = re.findall(r"://([^/\s]+)@", " ".join([*cluster.spec.packages, text]))
+        text = masked(hidden(text, [cluster.token, *passwords, *wish.secrets]), "", wish.env.values())
+        return "\n".join(map(printable, text.split("\n")))
 
     async def _run(
         self,

@@ -122,7 +122,15 @@ def leavers(before: Cluster, after: Cluster) -> tuple[Member, ...]:
 
 
 def keeps_head(before: Cluster, after: Cluster) -> bool:
-    return is_same_fleet(before.fleet, after.fleet) and before.head == after.head
+    """Whatever was last seen of it: a new head restarts Ray, which ends its jobs."""
+    old, new = (head and (head.num, head.machine, head.ip) for head in (before.head, after.head))
+    return is_same_fleet(before.fleet, after.fleet) and old == new
+
+
+def readdressed(fleet: Record[Spec], located: Record[Spec]) -> Record[Spec]:
+    """The same nodes, as the cloud lists them now. Which nodes there are is for the fleet to say."""
+    listed = {node.instance_id: node for node in located.present if node.instance_id}
+    return replace(fleet, nodes=tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes))
 
 
 def with_members(cluster: Cluster, changed: Sequence[Member]) -> Cluster:
@@ -146,16 +154,24 @@ def reasons_to_update(cluster: Cluster, fleet: Record[Spec]) -> Iterator[str]:
         yield f"joining: {some(map(after.name_of, new))}"
     if cluster.head and after.head and not keeps_head(cluster, after):
         yield f"the head moves to {after.name_of(after.head)}, so Ray restarts on every node"
-    elif ailing := [
-        one for one in after.members if one in before and one.status != "alive" and one.num in running
-    ]:
-        yield f"to bring back: {some(map(after.name_of, ailing))}"
+    elif after.head and after.head.num in running:
+        ailing = [one for one in after.members if one in before and one.status != "alive"]
+        if names := [after.name_of(one) for one in ailing if one.num in running]:
+            yield f"to bring back: {some(names)}"
     if _bearing(cluster.fleet.wish) != _bearing(fleet.wish) and not (gone or new):
         yield "it saves the fleet's new settings, and Ray goes on"
 
 
-def is_sure_to_stay(cluster: Cluster, wish: Wish[Spec]) -> bool:
-    """Whether the cluster needs nothing once its fleet has been updated to `wish`."""
+def reasons_to_follow(cluster: Cluster, wish: Wish[Spec] | None) -> Iterator[str]:
+    """For a preview, in which the fleet's update has no result yet. `wish` is what it aims at, if known."""
+    if wish and _is_sure_to_stay(cluster, wish):
+        return
+    yield "it follows the fleet's update"
+    if cluster.head:
+        yield f"if its head, {cluster.name_of(cluster.head)}, leaves or is dead, Ray restarts on every node"
+
+
+def _is_sure_to_stay(cluster: Cluster, wish: Wish[Spec]) -> bool:
     fleet = cluster.fleet
     if _bearing(fleet.wish) != _bearing(wish) or any(one.status != "alive" for one in cluster.members):
         return False

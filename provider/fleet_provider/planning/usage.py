@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet_provider.planning.hardware import GpuProcess, Survey
+from fleet_provider.planning.hardware import GpuProcess, Lease, Survey
 
 # An idle card shows a few hundred MiB of driver memory, or of a desktop's.
 _IDLE_MIB = 1024
@@ -39,8 +39,14 @@ def gpu_work(survey: Survey) -> tuple[str, ...]:
 
 def own_work(survey: Survey) -> tuple[str, ...]:
     """Our jobs, and the containers that carry our label."""
-    jobs = (f"job {one.job} of {one.user}" if one.user else f"job {one.job}" for one in survey.leases)
-    return (*jobs, *(f"container {name}" for _, name in survey.containers))
+    return (*map(_holder, survey.leases), *(f"container {name}" for _, name in survey.containers))
+
+
+def _holder(lease: Lease) -> str:
+    if lease.user:
+        return f"job {lease.job} of {lease.user}"
+    # That name is the cluster's, which `logs` and `cancel` would not know.
+    return "a Ray job" if re.fullmatch("ray-[0-9a-f]{8}", lease.job) else f"job {lease.job}"
 
 
 def is_occupied(survey: Survey) -> bool:

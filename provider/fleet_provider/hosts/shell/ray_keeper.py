@@ -5,6 +5,7 @@ dashboard, so it passes on what it hears: a connection to its beacon gets one by
 Whoever gets no answer goes by the last one.
 """
 
+import errno
 import fcntl
 import http.client
 import json
@@ -98,7 +99,9 @@ class Keeper:
         try:
             server = socket.create_server(self._beacon, family=family, backlog=2048)
         except OSError as error:
-            sys.exit(f"Cannot listen on port {self._beacon[1]}: {error.strerror}. Choose another `port`.")
+            address, port = self._beacon
+            remedy = " Choose another `port`." * (error.errno == errno.EADDRINUSE)
+            sys.exit(f"Cannot listen on port {port} of {address}: {os.strerror(error.errno or 0)}.{remedy}")
 
         def serve() -> None:
             while True:

@@ -26,9 +26,9 @@ def is_forced(spec: RaySpec, fleet: Spec) -> bool:
     return spec.force_destroy or guard.is_forced(fleet)
 
 
-async def check_start(cluster: Cluster, checks: Checks) -> None:
+async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
-    async with open_site(cluster) as site:
+    async with open_site(await _readdressed(cluster, reporter)) as site:
         _, failures = await each(site.logins.values(), site.hosts.check_python)
     checks.add(error for error in failures.values() if not is_silence(error))
 
@@ -57,23 +57,34 @@ async def update(
     # A cloud node that has left its fleet has been ended, with all that ran on it.
     if leaving and not (same_fleet and is_cloud(fleet)):
         await _remove(old, leaving, reporter, guarded=old.head in leaving and not forced, strict=False)
-    async with open_site(new) as site:
+    # With no version, whatever runs there was started by a run that saved nothing.
+    is_new_head = not (ray.keeps_head(old, new) and old.version)
+    async with open_site(await _readdressed(new, reporter)) as site:
         new = replace(new, members=await observe(site))
-        if due := await _due(site, new, forced=forced, is_new_head=not ray.keeps_head(old, new)):
+        due = await _due(site, new, forced=forced, is_new_head=is_new_head)
+        if begun := {member.num for member in due}:
             try:
-                new = await start(site, due, old.version, reporter)
+                new = await start(site, new, due, reporter)
             except FleetError as error:
                 # The state will not list these, so no delete would find them.
                 known = {member.num for member in old.members if member not in leaving}
                 raise await _rolled_back(site, [one for one in due if one.num not in known], error) from None
-    if same_fleet and old.fleet.wish.env != fleet.wish.env:
+    before, wish = old.fleet.wish, fleet.wish
+    if (
+        (before.env, before.spec.nccl) != (wish.env, wish.spec.nccl)
+        and new.head
+        and new.head.num not in begun
+    ):
         reporter.warn(
-            "A running Ray keeps the `env` that it started with. `pulumi up --replace` restarts it."
+            "A running Ray keeps the `env` and `nccl` that it started with. To restart it, give its URN to "
+            "`pulumi up --replace`."
         )
     if absent := [f"{new.name_of(one)}: {one.reason}" for one in new.members if one.status != "alive"]:
-        reporter.warn(bulleted("Ray runs without these nodes, until an `up` finds them running:", absent))
+        reporter.warn(
+            bulleted("Ray lacks these nodes, until `pulumi up --refresh` finds them running:", absent)
+        )
     if not new.members:
-        reporter.warn(f"{fleet.wish.name} has no nodes, so Ray starts with the `up` that finds some.")
+        reporter.warn(f"{fleet.wish.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
     reporter.status(f"{counted(len(new.members) - len(absent), 'node')} alive")
     return new
 
@@ -123,7 +134,9 @@ async def _remove(
         _, failures = await each(logins, site.hosts.remove)
     if strict:
         checks.add(error for error in failures.values() if not is_silence(error))
-        checks.require("Ray could not be stopped everywhere. Run the command again:")
+        checks.require(
+            "Ray could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
+        )
     if failures:
         heading = f"Ray may still run on these hosts, and its folder {cluster.id} stays there:"
         reporter.warn(bulleted(heading, map(str, failures.values())))
@@ -134,6 +147,11 @@ async def _rolled_back(site: Site, members: Sequence[Member], cause: FleetError)
     left = [str(error) for error in failures.values() if str(error) not in str(cause)]
     heading = f"{cause}\nRay may be left on these hosts, until the next `up` takes it over:"
     return FleetError(bulleted(heading, left)) if left else cause
+
+
+async def _readdressed(cluster: Cluster, reporter: Reporter) -> Cluster:
+    """A stop and a start change the addresses that the fleet saved."""
+    return replace(cluster, fleet=ray.readdressed(cluster.fleet, await locate(cluster.fleet, reporter)))
 
 
 async def _located(cluster: Cluster, reporter: Reporter) -> Cluster:

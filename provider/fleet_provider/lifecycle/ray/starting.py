@@ -11,9 +11,9 @@ from fleet_provider.planning.ray import Cluster, Member, with_members
 from fleet_provider.planning.wording import bulleted, counted, some
 
 
-async def start(site: Site, members: Sequence[Member], version: str | None, reporter: Reporter) -> Cluster:
-    """`version` is the head's, if it has one already. A worker that is silent only warns."""
-    cluster, head = site.cluster, site.cluster.members[0]
+async def start(site: Site, cluster: Cluster, members: Sequence[Member], reporter: Reporter) -> Cluster:
+    """Gives `cluster` with those members as they are afterwards. A worker that is silent only warns."""
+    head, version = cluster.members[0], cluster.version
     workers = [member for member in members if member.num != head.num]
     with_head = len(workers) < len(members)
     if with_head:

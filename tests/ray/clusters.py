@@ -1,0 +1,52 @@
+"""One Ray cluster in this process, as tests/support/deployment.py has it for a fleet."""
+
+import asyncio
+
+from fleet_provider.engine.adapter import Adapter
+from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
+from fleet_provider.engine.ray_adapter import RayAdapter
+from fleet_provider.engine.request import Request
+from fleet_provider.lifecycle.ray.state import dump_cluster, load_cluster
+from fleet_provider.lifecycle.state import dump_record
+from tests.support.deployment import Transcript
+
+
+class RayDeployment:
+    def __init__(self, **fields):
+        self.fields, self.cluster, self.log = fields, None, Transcript()
+
+    @property
+    def statuses(self):
+        return [member.status for member in self.cluster.members]
+
+    def up(self, fleet, **fields):
+        """Returns "create", "update", "replace" or "none"."""
+        context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"}
+        request = Request.of({**self.fields, **fields, "fleet": dump_record(fleet), "context": context})
+        return asyncio.run(self._up(self._adapter(), request))
+
+    def refresh(self):
+        self._save(asyncio.run(self._adapter().read(self.cluster)))
+        return self.statuses
+
+    def destroy(self):
+        asyncio.run(self._adapter().delete(self.cluster))
+        self.cluster = None
+
+    async def _up(self, adapter, request):
+        await adapter.check(request, has_state=bool(self.cluster), preview=False)
+        action = (await adapter.diff(self.cluster, request)).action if self.cluster else "create"
+        if action == "replace":
+            await adapter.delete(self.cluster)
+        if action in ("create", "replace"):
+            self._save(await adapter.create(request))
+        elif action == "update":
+            self._save(await adapter.update(self.cluster, request))
+        return action
+
+    def _save(self, cluster):
+        self.cluster = load_cluster(dump_cluster(cluster))
+
+    def _adapter(self):
+        self.log = Transcript()
+        return RayAdapter(Adapter(lambda _: self.log, "fleet"))

@@ -1,0 +1,50 @@
+"""Stands in for `ray start --block`, as far as the provider sees it. Real Ray runs in tests/hosts_apart."""
+
+import json
+import os
+import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+OPTIONS = dict(word.partition("=")[::2] for word in sys.argv[2:])
+OWN = OPTIONS["--node-ip-address"]
+FOLDER = Path(os.environ["STAND_IN"])
+nodes = {os.urandom(4).hex(): OWN}
+
+
+class Dashboard(BaseHTTPRequestHandler):
+    def do_GET(self):
+        token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+        listed = [{"node_id": name, "node_ip": ip} for name, ip in dict(nodes).items()]
+        if self.headers["Authorization"] != f"Bearer {token}" or (FOLDER / "overloaded").exists():
+            self.send_error(503)
+            return
+        self.send_response(200)
+        self.end_headers()
+        if self.path == "/api/jobs/":
+            self.wfile.write((FOLDER / "jobs").read_bytes())
+        else:
+            self.wfile.write(json.dumps({"data": {"result": {"result": listed}}}).encode())
+
+
+def count_in(worker):
+    name = os.urandom(4).hex()
+    nodes[name] = worker.recv(64).decode()
+    worker.recv(1)
+    del nodes[name]
+
+
+if (FOLDER / f"broken-{OWN}").exists():
+    sys.exit(f"Cannot use {os.environ['API_KEY']}")
+if "--head" in OPTIONS:
+    server = socket.create_server((OWN, int(OPTIONS["--port"])))
+    dashboard = ThreadingHTTPServer(("127.0.0.1", int(OPTIONS["--dashboard-port"])), Dashboard)
+    threading.Thread(target=dashboard.serve_forever).start()
+    while True:
+        threading.Thread(target=count_in, args=server.accept()[:1]).start()
+address, port = OPTIONS["--address"].split(":")
+head = socket.create_connection((address, int(port)))
+head.send(OWN.encode())
+head.recv(1)

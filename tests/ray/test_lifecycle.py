@@ -1,0 +1,161 @@
+"""Failures and awkward orders of events, on OpenSSH and our own scripts, with a stand-in for Ray."""
+
+import json
+import os
+import shutil
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from fleet_provider.cli import ray_status
+from fleet_provider.errors import FleetError
+from tests.jobs.fleets import cluster, deployed
+from tests.power.test_switching import AWS, Fleet
+from tests.ray.clusters import RayDeployment
+from tests.support.sshd import SshRack, processes_of
+
+
+class Lab:
+    def __init__(self, rack, folder):
+        self.rack, self.folder = rack, folder
+        self.hosts = [rack.add(name) for name in "ab"]
+        for host in self.hosts:
+            (host.root / "bin/mktemp").symlink_to(shutil.which("mktemp"))
+        for name in ("ray/scripts", "ray-2.61.0.dist-info"):
+            (folder / name).mkdir(parents=True)
+        for name in ("ray", "ray/scripts"):
+            (folder / name / "__init__.py").touch()
+        shutil.copy(Path(__file__).with_name("stand_in.py"), folder / "ray/scripts/scripts.py")
+        (folder / "ray-2.61.0.dist-info/METADATA").write_text("Name: ray\nVersion: 2.61.0\n")
+        self.set_jobs()
+        env = dict.fromkeys(("PYTHONPATH", "STAND_IN", "RAY_TMPDIR"), str(folder)) | {"API_KEY": "hush-hush"}
+        self.fields = cluster(rack, *self.hosts, name="lab", env=env)
+        self.fleet = deployed(**self.fields)
+        port = _three_free_ports()
+        self.ray = RayDeployment(python=sys.executable, port=port, dashboard_port=port + 2)
+
+    def having(self, *nums):
+        """On addresses of loopback, since the hosts only pretend to have theirs."""
+        record = self.fleet.record
+        nodes = (replace(record.nodes[num], internal_ip=f"127.0.0.{num + 2}") for num in nums)
+        return replace(record, nodes=tuple(nodes))
+
+    def set_jobs(self, *names):
+        jobs = [{"submission_id": name, "status": "RUNNING"} for name in names]
+        (self.folder / "jobs").write_text(json.dumps(jobs))
+
+    def rays(self):
+        """For each host, its processes of Ray."""
+        return [list(filter(_is_ray, processes_of(host.directory))) for host in self.hosts]
+
+
+def _is_ray(pid):
+    with suppress(OSError):
+        return b"\0ray.scripts.scripts\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
+
+
+def _three_free_ports():
+    """Below those of jobs and those that the kernel hands out, and apart from another test process's."""
+    ports = count(10000 + os.getpid() % 3000 * 3, 3)
+    while True:
+        port = next(ports)
+        with suppress(OSError):
+            for step in range(3):
+                socket.create_server(("", port + step)).close()
+            return port
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with SshRack(tmp_path / "rack") as rack:
+        yield Lab(rack, tmp_path / "packages")
+
+
+def test_trouble_with_the_head_or_a_new_worker_never_ends_a_job(lab):
+    ray, overloaded, broken = lab.ray, lab.folder / "overloaded", lab.folder / "broken-127.0.0.3"
+    ray.up(lab.having(0))
+    alone = lab.rays()
+    lab.set_jobs("train")
+
+    overloaded.touch()
+    with pytest.raises(FleetError, match="Cannot ask Ray's head"):
+        ray.up(lab.having(0, 1))
+    assert ray.refresh() == ["unreachable"]
+    overloaded.unlink()
+
+    broken.touch()
+    with pytest.raises(FleetError, match=r"did not start on lab-1. It said:\nCannot use \[secret\]"):
+        ray.up(lab.having(0, 1))
+    assert lab.rays() == alone and not list(lab.hosts[1].directory.glob("user-*/ray-*"))
+    broken.unlink()
+
+    ray.up(lab.having(0, 1))
+    assert ray.statuses == ["alive", "alive"] and lab.rays()[0] == alone[0]
+    assert ray.up(lab.having(0, 1)) == "none"
+    for step in (
+        ray.destroy,
+        lambda: ray.up(lab.having(1)),
+        lambda: ray.up(lab.having(0), start_options="-v"),
+    ):
+        with pytest.raises(FleetError, match="Ray job train"):
+            step()
+
+    lab.hosts[1].reboot()
+    assert ray_status.lines(ray_status.reports([ray.cluster], lab.having(0, 1), cached=False)) == [
+        "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. `pulumi up --refresh` brings back the dead."
+    ]
+
+
+def test_a_rerun_takes_over_what_an_interrupted_run_started(lab):
+    ray = lab.ray
+    ray.up(lab.having())
+    empty = ray.cluster
+    ray.up(lab.having(0))
+    # As if the engine had been killed before it saved that.
+    ray.cluster, lost = None, lab.rays()
+    ray.up(lab.having(0))
+    assert ray.statuses == ["alive"] and len(lab.rays()[0]) == 1 and lab.rays() != lost
+
+    ray.cluster = replace(ray.cluster, version=empty.version)
+    ray.up(lab.having(0, 1))
+    assert (ray.statuses, ray.cluster.version) == (["alive", "alive"], "2.61.0")
+
+
+def test_a_move_is_checked_first_and_a_replace_logs_in_with_the_new_key(lab):
+    ray = lab.ray
+    ray.up(lab.having(0))
+    running = lab.rays()
+    other = lab.having(1)
+    other = replace(
+        other, id="f" * 16, wish=replace(other.wish, spec=other.wish.spec.model_copy(update={"env": {}}))
+    )
+    with pytest.raises(FleetError, match=r"(?s)Cannot move Ray.*has no Ray"):
+        ray.up(other)
+    assert lab.rays() == running
+
+    moved = lab.rack.identity_file.rename(lab.folder / "key")
+    lab.fleet.up(**lab.fields | {"ssh_config": lab.fields["ssh_config"] | {"identity_file": str(moved)}})
+    assert ray.up(lab.having(0), start_options="-v") == "replace"
+    ray.destroy()
+    assert lab.rays() == [[], []] and not list(lab.folder.glob("ray-????????"))
+
+
+def test_a_cloud_fleet_is_reached_where_it_is_now_and_a_stopped_one_blocks_nothing(sandbox):
+    fleet, ray = Fleet(AWS, nodes=1), RayDeployment(python="/none")
+    fleet.stop()
+    ray.up(fleet.record)
+    assert ray.statuses == ["stopped"] and "its node is stopped" in str(ray.log)
+    stopped = ray.cluster
+    ray.destroy()
+
+    fleet.start()
+    with pytest.raises(FleetError, match="there is no program /none"):
+        ray.up(fleet.record)
+    ray.cluster = stopped
+    assert ray.refresh() == ["dead"]
+    ray.destroy()
