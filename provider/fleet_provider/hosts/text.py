@@ -5,7 +5,8 @@ import re
 
 def printable(text: str, longest: int = 300) -> str:
     """Without the control characters that could drive a terminal."""
-    return "".join(char if char.isprintable() else "?" for char in text[:longest])
+    text = text[:longest]
+    return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
 
 
 def whole_number(text: str) -> int | None:

@@ -134,8 +134,9 @@ class Api:
         return Account(id=identity["Account"], principal=identity["Arn"])
 
     def cache_key(self, region: str, service: str, *parts: str) -> tuple[str, ...]:
-        endpoint = self._client(region, service, assumed=True).meta.endpoint_url
-        return ("aws", endpoint, self.account().id, region, *parts)
+        # An endpoint is configured for all regions at once, and each EC2 client takes 20 ms to build.
+        client = self._client(self.home if service == "ec2" else region, service, assumed=True)
+        return ("aws", client.meta.endpoint_url, self.account().id, region, *parts)
 
     def just_made(self, resource: str, not_found: str) -> None:
         """For a while, take this code from a call that names the resource for lag, and retry."""
