@@ -7,6 +7,8 @@ import pytest
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.cloud.metering import catch_up
+from fleet_provider.lifecycle.cloud.resizing import grow
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.waiting import now
 from tests.clouds import eventually
 from tests.power.test_idle_rules import ACCOUNT
@@ -50,6 +52,15 @@ def test_idle_duration_ends_the_spare_node_and_up_does_not_bring_it_back(sandbox
     assert fleet.up(**fleet.fields) == "none"
     fleet.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_the_journal_learns_when_a_node_that_a_job_added_has_ended_itself(sandbox):
+    fleet = Fleet(AWS, nodes="1..2", idle_duration=2)
+    asyncio.run(grow(fleet.record, 1, Silent(), lambda _: True))
+    eventually(lambda: [one.state for one in sandbox.aws.instances()].count("running") == 1)
+    for expected in ([(1, "ended", False)], []):
+        news = asyncio.run(catch_up(fleet.record, journal.read().entries))
+        assert [(entry.node, entry.event, entry.late) for entry in news] == expected
 
 
 def test_a_price_for_a_block_reaches_the_journal_once(sandbox):

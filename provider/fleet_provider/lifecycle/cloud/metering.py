@@ -1,12 +1,14 @@
 """Brings the journal up to date with what nodes did by themselves, such as stopping when idle."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
 from fleet_provider.lifecycle.waiting import now
 from fleet_provider.planning.history import Entry, still_open, without_repeats
+from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.witness import Witness
 from fleet_provider.spec import CloudSpec
@@ -17,6 +19,12 @@ async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Ent
     estate = await open_estate(saved, saved.wish, patient=False)
     record, witness = await with_machines(saved, estate), Witness(now(), None)
     seen = [entry for node in record.nodes for entry in witness.power(record, node)]
+    # A node that a job added is in no saved state, and does not join the record once it has ended.
+    seen += [
+        _end_of(last, machine, witness.now)
+        for last in still_open(without_repeats([*known, *seen]))
+        if last.fleet_id == record.id and (machine := estate.machines.get(_id_of(last))) and not machine.alive
+    ]
     if estate.holdings.anchors:
         # The lists show this fleet, so they would show a machine that started a while ago.
         settled = witness.now - timedelta(seconds=estate.settle)
@@ -32,6 +40,13 @@ async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Ent
     news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
     journal.write(lambda _: news)
     return news
+
+
+def _end_of(last: Entry, machine: Machine, noticed: datetime) -> Entry:
+    end = last.ended_by(noticed)
+    if machine.stopped_at and machine.stopped_at >= last.time:
+        return replace(end, time=machine.stopped_at, late=False)
+    return end
 
 
 def _id_of(entry: Entry) -> str:
