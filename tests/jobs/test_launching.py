@@ -77,8 +77,10 @@ def test_a_waiting_launcher_starts_when_there_is_room_and_a_job_blocks_destroy(r
     first = launched(fleet.record, UNTIL_TOLD).job.submission.id
     with pytest.raises(FleetError, match=f"job {first} of ada"):
         fleet.destroy()
+    refusal = Transcript()
     with pytest.raises(NoRoom):
-        launched(fleet.record, "true", 2, wait=True)
+        launched(fleet.record, "true", 2, wait=True, log=refusal)
+    assert refusal.infos == ["Not waiting: no fleet could hold this job, even with all its nodes free."]
 
     async def main():
         waiting = asyncio.create_task(launching(fleet.record, "true", wait=True, log=log))

@@ -107,6 +107,8 @@ class _Search:
             self._reporter.warn(str(failure))
             self._growth_failure = None
         if not (self._wait and shortage.may_pass):
+            if self._wait:
+                self._announce("Not waiting: no fleet could hold this job, even with all its nodes free.")
             raise shortage
         if not self._waits:
             self._announce(f"{shortage}\nWaiting for room.")
