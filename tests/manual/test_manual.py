@@ -11,6 +11,7 @@ import pytest
 import typer
 
 from fleet_provider.cli.main import app
+from tests.support.stack import Stack
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
@@ -78,6 +79,15 @@ def test_a_program_declares_valid_fleets(page, program, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert sorted(done.stdout.split()) == sorted(re.findall(r'\bFleet\(\s*"([\w-]+)"', program))
+
+
+def test_the_program_that_selects_nodes_finds_some(sandbox, tmp_path):
+    (program,) = [text for _, text in blocks("python") if "select(" in text]
+    stack = Stack(tmp_path / "project")
+    stack.declare(lab={"name": "lab", "placement": "cluster", "ssh_config": {"hosts": ["gpu1", "gpu2"]}})
+    stack.up()
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=stack.directory, text=True)
+    assert printed == "lab ['gpu1', 'gpu2']\n"
 
 
 def test_the_readme_takes_a_newcomer_to_a_fleet_of_their_own_hosts(sandbox, tmp_path):
