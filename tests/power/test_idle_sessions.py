@@ -12,7 +12,8 @@ from fleet_provider.hosts.scripts import compose
 from fleet_provider.hosts.session import run_script
 from tests.clouds import eventually
 from tests.hosts.helpers import endpoint
-from tests.support.sshd import SshRack, _family
+from tests.support.processes import family_of
+from tests.support.sshd import SshRack
 
 FUNCTIONS = files("fleet_provider.planning").joinpath("idle_watch.sh").read_text().partition("\nnewest=\n")[0]
 
@@ -24,7 +25,7 @@ def host(tmp_path):
 
 
 def is_logged_in(host):
-    ours = "|".join(map(str, _family(host._server.pid)))
+    ours = "|".join(map(str, [host._server.pid, *family_of(host._server.pid)]))
     script = f"""{FUNCTIONS}\nps() {{ command ps "$@" | grep -E '^ *({ours}) '; }}\nsomeone_is_logged_in"""
     return subprocess.run(["sh", "-c", script]).returncode == 0
 

@@ -30,7 +30,8 @@ _ACTIONS: dict[str, Action] = {
     **dict.fromkeys(("replace", "create-replacement", "delete-replaced", "import-replacement"), "replace"),
     "delete": "delete",
 }
-_OURS = re.compile(r"\A(.*?Exception calling application: )?pulumi-fleet: ", re.DOTALL)
+# Older SDKs of Pulumi print an exception without its name.
+_OURS = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
 _NO_PLAN = "the provider's plan did not arrive; see `pulumi preview`"
 
 
