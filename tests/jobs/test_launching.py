@@ -131,6 +131,8 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
         "setup": "touch made",
     }
     fleet, log = deployed(nodes="0..1", **fields, **PATIENT), Transcript()
+    with pytest.raises(FleetError, match=r"has the job's GPUs\. Rejected: \d+ "):
+        launched(fleet.record, "true", gpu="H100:64")
     started = launched(fleet.record, "test -e made", gpu="H100", log=log)
     (node,) = started.record.nodes
     assert (node.gpu_name, fleet.record.nodes) == ("H100", ())

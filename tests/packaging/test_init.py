@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -38,6 +39,14 @@ def test_a_project_made_from_a_dstack_file_deploys_with_its_relative_key(sandbox
     assert run("pulumi-fleet", "init", "infra", "--from", 'old/it\'s "ours".dstack.yml', cwd=tmp_path)[0] == 0
     deploy(tmp_path / "infra")
     assert claimed(sandbox) == ["gpu3"]
+
+
+def test_the_hints_in_the_fleet_file_are_valid(tmp_path):
+    assert run("pulumi-fleet", "init", cwd=tmp_path)[0] == 0
+    file = tmp_path / "fleet.yml"
+    file.write_text(re.sub(r"# (\w+: )", r"\1", file.read_text()))
+    spec = load_spec(file)
+    assert (spec.name, spec.placement) == ("lab", "cluster")
 
 
 def test_hosts_stay_text_in_the_fleet_file(tmp_path):

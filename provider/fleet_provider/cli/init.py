@@ -22,6 +22,9 @@ pulumi.export("addresses", fleet.addresses)
 """
 _HOSTS = """\
 type: fleet
+# Settle these before the first `up`, as changing them replaces the fleet.
+# name: lab
+# placement: cluster  # for jobs that span hosts, which must share a private network
 ssh_config:
   # Your SSH config and agent supply what is left out here.
   # user: ubuntu

@@ -36,7 +36,7 @@ class Demand:
             raise FleetError(f"The GPU request {gpu!r} is invalid: {' '.join(words)}.") from None
 
     def __str__(self) -> str:
-        return counted(self.nodes, "free node") + (f" with the GPUs {self.gpu}" if self.gpu else "")
+        return counted(self.nodes, "free node") + (f" for the GPU request {self.gpu}" if self.gpu else "")
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Launcher:
             tries = failover.options(
                 choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
             )
+            if tries and not number and not any(accept(one.offer) for one in tries):
+                raise choices.nothing_for_job(works.wish.name)
             tries = [one for one in tries if accept(one.offer)]
             # In a later round, spot prices may be over `max_price` for the moment.
             if not tries and len(self.nodes) < goal.least and (not number or choices.reserved):

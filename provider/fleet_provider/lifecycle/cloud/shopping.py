@@ -62,6 +62,10 @@ class Choices:
         home = ", in the zone and of the type of its other nodes" if spec.placement == "cluster" else ""
         return FleetError(f"No offer that the spec allows suits the nodes that {fleet} lacks{home}.")
 
+    def nothing_for_job(self, fleet: str) -> FleetError:
+        rejected = rejections_text(self.shortlist.reasons) or "none"
+        return FleetError(f"No offer that {fleet} may use has the job's GPUs. Rejected: {rejected}.")
+
     def _no_offer(self) -> FleetError:
         places = some(region for scope in self.scopes for region in scope.regions)
         rejected = rejections_text(self.shortlist.reasons) or "none"
