@@ -79,8 +79,14 @@ class Readiness:
         await self._works.estate.look()
         running = await self._addressed(self._running())
         if running and not self._has_booted:
-            running = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
-        await every(dict.fromkeys(running), examine, at_once=64)
+            scouts = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
+            await every(dict.fromkeys(scouts), examine)
+            if not self._has_booted:
+                return
+        # The jump node goes first, or those behind it would wait for another round.
+        for is_jump in (True, False):
+            due = [one for one in running if one in self._waiting and (one == self._jump_node) == is_jump]
+            await every(due, examine, at_once=64)
 
     def _running(self) -> list[str]:
         running = []
