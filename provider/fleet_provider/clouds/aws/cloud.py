@@ -19,6 +19,7 @@ from fleet_provider.clouds.aws import (
     tags,
 )
 from fleet_provider.clouds.aws.api import Api
+from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
@@ -64,11 +65,17 @@ class AwsCloud:
     def inspect(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
     ) -> Site:
-        subnet = network.subnet(self._api, spec.aws, offer.region, offer.zone)
-        network.check_groups(self._api, spec.aws, offer.region)
-        chosen = images.resolve(
-            self._api, offer.region, image or spec.aws.image or images.default_for(offer.machine)
-        )
+        def checked_subnet() -> network.Subnet:
+            found = network.subnet(self._api, spec.aws, offer.region, offer.zone)
+            network.check_groups(self._api, spec.aws, offer.region)
+            return found
+
+        def wanted_image() -> images.Image:
+            name = image or spec.aws.image or images.default_for(offer.machine)
+            return images.resolve(self._api, offer.region, name)
+
+        # Pulumi checks one fleet at a time, so each round trip here delays all the fleets after it.
+        subnet, chosen = both(checked_subnet, wanted_image)
         images.check(chosen, offer.machine, reservation)
         disk_gb = boot_disk_gb(chosen.id, chosen.root_gb, spec.resources.disk.size)
         warnings = network.route_warnings(subnet, spec.aws) + rules.quota_warnings(spec)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet_provider.clouds.aws.api import Action, Api, Record, filters
+from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import AwsOptions
 
@@ -78,16 +79,21 @@ def check_groups(api: Api, options: AwsOptions, region: str) -> None:
 
 def _subnets(api: Api, options: AwsOptions, region: str) -> list[Subnet]:
     in_vpc = filters({"vpc-id": vpc(api, options, region)})
-    if options.subnet_ids:
-        found = _named_subnets(api, options, region)
-    else:
-        found = api.pages(region, "ec2:DescribeSubnets", "Subnets", Filters=in_vpc)
-    try:
-        tables = api.pages(region, "ec2:DescribeRouteTables", "RouteTables", Filters=in_vpc)
-    except CloudError as error:
-        if error.kind != "permission":
-            raise
-        tables = []
+
+    def candidates() -> list[Record]:
+        if options.subnet_ids:
+            return _named_subnets(api, options, region)
+        return api.pages(region, "ec2:DescribeSubnets", "Subnets", Filters=in_vpc)
+
+    def route_tables() -> list[Record]:
+        try:
+            return api.pages(region, "ec2:DescribeRouteTables", "RouteTables", Filters=in_vpc)
+        except CloudError as error:
+            if error.kind != "permission":
+                raise
+            return []
+
+    found, tables = both(candidates, route_tables)
     return [
         Subnet(
             id=subnet["SubnetId"],
