@@ -65,7 +65,8 @@ def doubles(surveys: Mapping[SshHost, Survey]) -> Iterator[str]:
 
 
 def same_machine(one: str, other: str) -> str:
-    return f"{one} and {other} are the same machine. List it once."
+    """In a fixed order, whichever name reached it first."""
+    return f"{' and '.join(sorted((one, other)))} are the same machine. List it once."
 
 
 def note_first_contacts(ssh: Ssh, checks: Checks) -> None:
