@@ -9,6 +9,10 @@ GATEWAY_WARNING = (
     "The Elastic IP quota has no room for every node, so only the first gets a public address, and is the "
     "jump host of the rest. Without a NAT gateway, those cannot reach the internet."
 )
+RAN_OUT_WARNING = (
+    "The Elastic IP quota ran out during the launch, so some nodes have no public address, and another is "
+    "their jump host. Without a NAT gateway, they cannot reach the internet."
+)
 PRIVATE_NOTE = (
     "the nodes get no public address and there is no `login.proxy_jump`: `up` needs a route to them, or "
     'readiness="cloud"'

@@ -1,5 +1,7 @@
 """Firewalls, fast networks, the user's own networks, and scarce public addresses."""
 
+import boto3
+
 from tests.lifecycle.cloud.seen import changes, launches, refusal, small
 from tests.support.deployment import Deployment
 
@@ -69,6 +71,26 @@ def test_past_the_address_quota_the_first_node_is_the_jump_host(start_sandbox, t
     assert train.statuses == ["idle"] * 3
     assert all((one.guest.home / "ran").exists() for one in sandbox.aws.instances())
     train.destroy()
+    assert sandbox.leftovers() == []
+
+
+def test_addresses_that_run_out_during_the_launch_cost_no_machine(start_sandbox, train):
+    sandbox = start_sandbox(_address_quota(3))
+    ec2, taken = boto3.client("ec2", "us-east-1"), []
+
+    def take_one(call, moment):
+        if (call.action, moment) == ("RunInstances", "after"):
+            taken.append(ec2.allocate_address()["AllocationId"])
+
+    with sandbox.faults.watch(take_one):
+        train.up(**EFA, nodes=3, setup="true")
+    assert any("ran out during the launch" in warning for warning in train.log.warnings)
+    addresses = train.outputs["addresses"]
+    train.refresh()
+    assert (train.statuses, train.outputs["addresses"]) == (["idle"] * 3, addresses)
+    assert (len(launches(sandbox)), sum(bool(one.public_ip) for one in sandbox.aws.instances())) == (1, 2)
+    train.destroy()
+    ec2.release_address(AllocationId=taken[0])
     assert sandbox.leftovers() == []
 
 

@@ -136,6 +136,7 @@ class Batch:
                 raise CloudError("request", error.code, error.message) from None
             await self._works.discard(_ids([*nodes, *self._good]))
             raise
+        self._one_address = readiness.one_address
         self._good += readiness.ready.values()
         return readiness.faults
 

@@ -9,6 +9,7 @@ from fleet_provider.lifecycle.access import by_any, gateway_among, node_endpoint
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import every, in_thread, rounds
+from fleet_provider.planning.addressing import RAN_OUT_WARNING
 from fleet_provider.planning.bad_nodes import Fault, reservation_fault
 from fleet_provider.planning.capacity import Reservation
 from fleet_provider.planning.holdings import Holdings, Machine
@@ -41,7 +42,7 @@ class Readiness:
         """`former` has another login to try. With `one_address`, one node is the jump host of the rest."""
         self._works, self._spec, self._peers = works, works.spec, peers
         self._logins = [works.spec, *([former] if former else [])]
-        self._one_address, self._reservation = one_address, reservation
+        self.one_address, self._reservation = one_address, reservation
         self._waiting = {node.instance_id or "": node for node in nodes}
         self._excuses = dict.fromkeys(self._waiting, "it is still starting")
         self._exposed: set[str] = set()
@@ -113,7 +114,7 @@ class Readiness:
         """Those that have the address by which we will reach them."""
         private = [name for name in running if not self._waiting[name].is_public]
         owed = [name for name in private if has_public_ips(self._spec, self._waiting[name].backend)]
-        if self._one_address:
+        if self.one_address:
             if (
                 not self._gateway()
                 and not self._jump_node
@@ -122,7 +123,16 @@ class Readiness:
                 await self._expose(first)
                 self._jump_node = first
             return running if self._gateway() or self._jump_node in self.faults else []
-        await every([name for name in owed if name not in self._exposed], self._expose, at_once=8)
+        try:
+            await every([name for name in owed if name not in self._exposed], self._expose, at_once=8)
+        except CloudError as error:
+            # Another fleet has taken the room since we looked, which is no reason to give up the machines.
+            exposed = next((name for name in self._waiting if name in self._exposed), None)
+            if error.kind != "quota" or not (exposed or self._gateway()):
+                raise
+            self.one_address, self._jump_node = True, exposed
+            self._works.reporter.warn(RAN_OUT_WARNING)
+            return []
         return [name for name in running if name not in owed]
 
     async def _expose(self, name: str) -> None:
