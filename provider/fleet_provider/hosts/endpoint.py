@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_provider.errors import FleetError
+from fleet_provider.spec.host_port import host_port
 
 FailureKind = Literal["unreachable", "jump", "login", "host-key", "script", "format"]
 
@@ -40,4 +41,4 @@ class Endpoint:
     def label(self) -> str:
         if self.port in (None, 22):
             return self.hostname
-        return f"[{self.hostname}]:{self.port}" if ":" in self.hostname else f"{self.hostname}:{self.port}"
+        return host_port(self.hostname, self.port)

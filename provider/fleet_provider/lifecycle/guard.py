@@ -22,7 +22,7 @@ def is_forced(spec: FleetSpec) -> bool:
 async def sight(ssh: Ssh, logins: Mapping[str, Sequence[Endpoint]], claim_id: str | None) -> list[Sighting]:
     """`logins` is by node name. `claim_id` is None for cloud nodes, which end with all that runs on them."""
     surveys, failures = await each(logins, lambda name: by_any(logins[name], ssh.hosts.look))
-    sightings = [_failed(name, error) for name, error in failures.items()]
+    sightings = [failed_sighting(name, error) for name, error in failures.items()]
     for name, survey in surveys.items():
         is_anothers = claim_id is not None and survey.claim is not None and survey.claim.stamp.id != claim_id
         sightings.append(Sighting(name) if is_anothers else sighting(name, survey, ends_machine=not claim_id))
@@ -37,7 +37,9 @@ def judge(found: Clearance, checks: Checks) -> None:
         checks.unchecked.append(bulleted(heading, found.unseen, _OVERRIDE))
 
 
-def _failed(name: str, error: FleetError) -> Sighting:
-    if isinstance(error, HostError) and error.kind == "unreachable":
-        return Sighting(name, silent=str(error))
-    return Sighting(name, hidden=str(error))
+def is_silence(error: FleetError) -> bool:
+    return isinstance(error, HostError) and error.kind == "unreachable"
+
+
+def failed_sighting(name: str, error: FleetError) -> Sighting:
+    return Sighting(name, silent=str(error)) if is_silence(error) else Sighting(name, hidden=str(error))

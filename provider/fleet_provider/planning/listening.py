@@ -8,6 +8,7 @@ from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.ray import Cluster
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import CloudSpec, Spec
+from fleet_provider.spec.host_port import host_port
 
 Reach = Literal["public", "private", "tunnel", "unknown"]
 _AUDIENCES: dict[Reach, str] = {
@@ -33,8 +34,7 @@ class Listener:
 
     @property
     def address(self) -> str:
-        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
-        return f"{host}:{self.first}" + (f"-{self.last}" if self.last > self.first else "")
+        return host_port(self.hostname, self.first) + (f"-{self.last}" if self.last > self.first else "")
 
     @property
     def audience(self) -> str:

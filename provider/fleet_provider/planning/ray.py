@@ -12,6 +12,7 @@ from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import some
 from fleet_provider.spec import CloudSpec, Spec, dump_spec
+from fleet_provider.spec.host_port import host_port
 from fleet_provider.spec.ray import RaySpec
 
 Status = Literal["alive", "dead", "unreachable", "stopped"]
@@ -64,13 +65,7 @@ class Cluster:
 
     @property
     def address(self) -> str | None:
-        if not self.head:
-            return None
-        return (
-            f"[{self.head.ip}]:{self.spec.port}"
-            if ":" in self.head.ip
-            else f"{self.head.ip}:{self.spec.port}"
-        )
+        return host_port(self.head.ip, self.spec.port) if self.head else None
 
     def name_of(self, member: Member) -> str:
         return f"{self.fleet.wish.name}-{member.num}"

@@ -10,6 +10,7 @@ from .addresses import Hostname, KeyPath, PrivateIp, PrivateNetwork, PublicKey, 
 from .base import Model, earlier, refuse_all
 from .errors import Location
 from .fleet import FleetSpec
+from .host_port import host_port
 from .limits import MAX_NODES
 from .scalars import Blocks, Port, Text, listed
 
@@ -46,7 +47,7 @@ class Destination(Model):
     def label(self) -> str:
         if self.port is None:
             return self.hostname
-        return f"[{self.hostname}]:{self.port}" if ":" in self.hostname else f"{self.hostname}:{self.port}"
+        return host_port(self.hostname, self.port)
 
     @property
     def key(self) -> tuple[str, int]:

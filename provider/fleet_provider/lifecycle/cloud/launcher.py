@@ -42,12 +42,12 @@ class Launcher:
             if number:
                 choices = await shop_again(works.estate.clouds, self._spec, works.estate.scopes, choices)
                 retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
-            tries = failover.options(
+            options = failover.options(
                 choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
             )
-            if tries and not number and not any(accept(one.offer) for one in tries):
+            tries = [one for one in options if accept(one.offer)]
+            if options and not tries and not number:
                 raise choices.nothing_for_job(works.wish.name)
-            tries = [one for one in tries if accept(one.offer)]
             # In a later round, spot prices may be over `max_price` for the moment.
             if not tries and len(self.nodes) < goal.least and (not number or choices.reserved):
                 raise choices.nothing_left(self._spec, works.wish.name)

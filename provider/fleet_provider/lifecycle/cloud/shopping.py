@@ -63,13 +63,15 @@ class Choices:
         return FleetError(f"No offer that the spec allows suits the nodes that {fleet} lacks{home}.")
 
     def nothing_for_job(self, fleet: str) -> FleetError:
-        rejected = rejections_text(self.shortlist.reasons) or "none"
-        return FleetError(f"No offer that {fleet} may use has the job's GPUs. Rejected: {rejected}.")
+        return FleetError(f"No offer that {fleet} may use has the job's GPUs. {self._rejected}")
+
+    @property
+    def _rejected(self) -> str:
+        return f"Rejected: {rejections_text(self.shortlist.reasons) or 'none'}."
 
     def _no_offer(self) -> FleetError:
         places = some(region for scope in self.scopes for region in scope.regions)
-        rejected = rejections_text(self.shortlist.reasons) or "none"
-        lines = [f"No offer in {places} fits the spec. Rejected: {rejected}.", *self.warnings]
+        lines = [f"No offer in {places} fits the spec. {self._rejected}", *self.warnings]
         return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
 
 

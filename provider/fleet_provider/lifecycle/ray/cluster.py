@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.ray.site import Site, is_silence, observe, open_site, sight
+from fleet_provider.lifecycle.ray.site import Site, observe, open_site, sight
 from fleet_provider.lifecycle.ray.starting import start
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each
@@ -30,7 +30,7 @@ async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> N
     """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
     async with open_site(await _readdressed(cluster, reporter)) as site:
         _, failures = await each(site.logins.values(), site.hosts.check_python)
-    checks.add(error for error in failures.values() if not is_silence(error))
+    checks.add(error for error in failures.values() if not guard.is_silence(error))
 
 
 async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
@@ -133,7 +133,7 @@ async def _remove(
         logins = [site.logins[member.num] for member in members if member.num in site.logins]
         _, failures = await each(logins, site.hosts.remove)
     if strict:
-        checks.add(error for error in failures.values() if not is_silence(error))
+        checks.add(error for error in failures.values() if not guard.is_silence(error))
         checks.require(
             "Ray could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
         )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fleet_provider.errors import CouldNotAsk, FleetError
-from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.endpoint import Endpoint
 from fleet_provider.lifecycle.access import endpoints, open_ssh
+from fleet_provider.lifecycle.guard import failed_sighting
 from fleet_provider.lifecycle.waiting import each
 from fleet_provider.planning.ray import Cluster, Member
 from fleet_provider.planning.ray_jobs import read_job
@@ -112,13 +113,4 @@ async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
         Sighting(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
         for member, presence in seen.items()
     ]
-    for member, why in failures.items():
-        name = cluster.name_of(member)
-        sightings.append(
-            Sighting(name, silent=str(why)) if is_silence(why) else Sighting(name, hidden=str(why))
-        )
-    return sightings
-
-
-def is_silence(error: FleetError) -> bool:
-    return isinstance(error, HostError) and error.kind == "unreachable"
+    return sightings + [failed_sighting(cluster.name_of(member), why) for member, why in failures.items()]

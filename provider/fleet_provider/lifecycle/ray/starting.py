@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import CouldNotAsk, FleetError
-from fleet_provider.lifecycle.ray.site import Site, is_silence
+from fleet_provider.lifecycle.guard import is_silence
+from fleet_provider.lifecycle.ray.site import Site
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each, every, rounds
 from fleet_provider.planning.ray import Cluster, Member, with_members
