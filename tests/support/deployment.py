@@ -25,8 +25,9 @@ class Transcript:
 
 
 class Deployment:
-    def __init__(self, resource="train", stack="dev", config=None):
+    def __init__(self, resource="train", stack="dev", config=None, protect=False):
         self.resource, self.stack, self.config = resource, stack, config or {}
+        self.protect = protect
         self.outputs = None
         self.log = Transcript()
         """Of the last command."""
@@ -89,4 +90,5 @@ class Deployment:
         urn = f"urn:pulumi:{self.stack}::tests::{RESOURCE_TYPE}::{self.resource}"
         bare = [name for name in fields.get("env", ()) if isinstance(name, str) and name in os.environ]
         context = {"urn": urn, "config": self.config, "env": {name: os.environ[name] for name in bare}}
+        context["protect"] = self.protect
         return Request.of({**fields, "timeouts": QUICK | fields.get("timeouts", {}), "context": context})

@@ -16,6 +16,7 @@ from fleet_provider.engine.request import Request, urn_of
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.planning import outline
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
@@ -50,6 +51,7 @@ class Adapter:
     _replaced: dict[str, Record[Spec]] = field(default_factory=dict)
     """By the new owner's key."""
     _drifted: set[str] = field(default_factory=set)
+    _stack: StackPlans = field(default_factory=StackPlans)
     _logs: dict[str, Log] = field(default_factory=dict)
 
     async def check(self, request: Request, *, has_state: bool, preview: bool | None) -> None:
@@ -72,7 +74,8 @@ class Adapter:
             from fleet_provider.lifecycle import fleet
 
             self._present(
-                request, replace(await fleet.plan_create(wish), policy=tuple(policy_lines(wish, None)))
+                request,
+                replace(await fleet.plan_create(wish, self._stack), policy=tuple(policy_lines(wish, None))),
             )
 
     async def diff(self, record: Record[Spec], request: Request) -> Comparison:
@@ -171,7 +174,7 @@ class Adapter:
         kept, old = record if comparison.action == "update" else None, record.wish.spec
         if kept and wants_cloud(wish) and isinstance(old, CloudSpec):
             self._policy.check_growth(record, old, wish)
-        plan = await fleet.plan_change(record, wish, comparison)
+        plan = await fleet.plan_change(record, wish, comparison, self._stack)
         return replace(plan, policy=tuple(policy_lines(wish, kept)))
 
     def _present(self, request: Request, plan: Plan, record: Record[Spec] | None = None) -> None:

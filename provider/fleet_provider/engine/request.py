@@ -74,7 +74,8 @@ class Request:
         inherited = {name: value for name, value in self.context.get("env", {}).items() if name in spec.env}
         name = spec.name or owner.default_fleet_name()
         config = config_of(self.context.get("config", {}))
-        return Wish(owner, name, spec, inherited, config, secrets=self.secrets)
+        protected = self.context.get("protect")
+        return Wish(owner, name, spec, inherited, config, secrets=self.secrets, protected=protected)
 
 
 def urn_of(owner: Owner, resource_type: str) -> str:

@@ -18,6 +18,7 @@ from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
 from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
+from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.planning import outline
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.record import Record, is_cloud, is_ssh
@@ -26,14 +27,16 @@ from fleet_provider.planning.wording import counted, some
 from fleet_provider.spec import Comparison, Spec
 
 
-async def plan_create(wish: Wish[Spec]) -> Plan:
+async def plan_create(wish: Wish[Spec], stack: StackPlans) -> Plan:
     plan, checks = outline.of_create(wish), Checks()
     if wish.spec.preflight != "off":
         plan = await _check_create(plan, wish, None, checks)
     return _concluded(plan, wish, checks)
 
 
-async def plan_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
+async def plan_change(
+    record: Record[Spec], wish: Wish[Spec], comparison: Comparison, stack: StackPlans
+) -> Plan:
     plan, checks = outline.of_change(record, wish, comparison), Checks()
     if wish.spec.preflight == "off":
         return _concluded(plan, wish, checks)

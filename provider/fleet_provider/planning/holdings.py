@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class Machine:
     """When it last ceased to run, by a stop or its end. AWS forgets this at the next start."""
     is_stopping: bool = False
     """It counts as stopped, but cannot be started yet."""
+    launch: str = ""
+    """The token of the request that launched it. Empty if version 0.1 launched it without this mark."""
+    prepared: bool = False
+    """Whether its launcher has marked it as ready for jobs."""
+    uid: str = ""
+    """The cloud's own id, where `id` is a name that a later machine may have too."""
 
     @property
     def alive(self) -> bool:
@@ -45,7 +51,7 @@ class Fixture:
     """Anything of ours that is not a machine."""
 
     backend: Backend
-    kind: Literal["address", "placement", "firewall"]
+    kind: Literal["address", "placement", "firewall", "lock"]
     id: str
     """For a placement group or policy, its name."""
     stamp: Stamp
@@ -56,6 +62,10 @@ class Fixture:
     machine_id: str | None = None
     """The machine that an address was allocated for."""
     created_at: datetime | None = None
+    network: str = ""
+    """The network that a firewall or a lock is in."""
+    holder: Holder | None = None
+    """Only on a lock."""
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,8 @@ class Stamp:
     owner_key: str
     owner: str
     """For people to read; any text. Empty where the cloud has no room for it."""
+    protected: bool = False
+    """Whether the owner has the resource option `protect`. In a cloud, only the anchors are sure to say."""
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,21 @@ class Progress:
     """The digest of the spec that was last applied."""
     login: str = ""
     """The digest of the key that cloud nodes were launched with."""
+    secondary: bool = False
+    """True on an anchor that was made after the create. The fleet's lock is never placed beside it."""
+    launches: tuple[tuple[str, int], ...] = ()
+    """The last writer's launches, at most 8: the first 8 digits of each token, and how many machines stay."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The writer that has a fleet's lock."""
+
+    token: str
+    """16 hex digits, new each time the lock is taken."""
+    who: str
+    """For people to read, such as "dev1@laptop"; any text, of at most 80 characters."""
+    doing: str
+    """One lower-case word, such as "update" or "destroy"."""
+    beat: int
+    """Unix time of its last renewal. It rises with every renewal."""

@@ -49,6 +49,8 @@ class Wish(Generic[S_co]):
     """In order. `spec` has them already."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Text that the program marked secret, in whatever field. A later plan must hide it too."""
+    protected: bool | None = None
+    """Whether the resource has the option `protect`. None if the program or the state does not say."""
 
     @property
     def env(self) -> dict[str, str]:
@@ -61,7 +63,7 @@ class Wish(Generic[S_co]):
         return tuple(name for name in self.spec.env if name not in self.env)
 
     def stamp(self, create_id: str) -> Stamp:
-        return Stamp(self.name, create_id, self.owner.key, self.owner.label)
+        return Stamp(self.name, create_id, self.owner.key, self.owner.label, bool(self.protected))
 
 
 def wants_ssh(wish: Wish[FleetSpec]) -> TypeGuard[Wish[SshSpec]]:
