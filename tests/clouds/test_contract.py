@@ -426,3 +426,22 @@ def test_terminate_names_the_one_that_it_could_not_end_and_ends_the_rest(driver,
     assert list(failures) == [stubborn.id]
     assert failures[stubborn.id]
     eventually(lambda: [machine.id for machine in driver.held().alive] == [stubborn.id])
+
+
+def test_a_machine_keeps_the_marks_of_its_launch_and_of_being_prepared(driver, cloud):
+    first, second = (driver.request(nums, spec=most_tags()) for nums in ((0, 1), (2,)))
+    machines = (*cloud.launch(first), *cloud.launch(second))
+    assert [(m.launch, m.prepared) for m in machines] == [(first.token, False)] * 2 + [(second.token, False)]
+    cloud.mark_prepared(machines[1:])
+    cloud.retag(driver.held(), {"team": "speech"}, ["tag0"])
+    cloud.restamp(driver.held(), OTHER)
+    marks = [(machine.launch, machine.prepared) for machine in driver.held().machines]
+    assert marks == [(first.token, False), (first.token, True), (second.token, True)]
+
+
+def test_a_machine_that_is_gone_does_not_keep_others_from_being_marked(driver, cloud):
+    gone, other = driver.run((0, 1))
+    cloud.terminate([gone])
+    eventually(lambda: all(m.state == "ended" for m in driver.held().machines if m.id == gone.id))
+    cloud.mark_prepared([gone, other])
+    assert [machine.prepared for machine in driver.held().alive] == [True]

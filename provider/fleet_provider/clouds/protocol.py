@@ -43,7 +43,10 @@ class Launch:
     """Launch this many, or none."""
     user_data: str
     token: str
-    """32 hex digits, new for each attempt. Sending the request again launches nothing more."""
+    """32 hex digits, new for each attempt. Sending the request again launches nothing more.
+
+    The request marks each machine with it.
+    """
 
 
 class Cloud(Protocol):
@@ -98,6 +101,9 @@ class Cloud(Protocol):
         A call with no clear answer is settled by replaying its token. Only after a "transient" error
         may machines exist that were not returned.
         """
+
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        """Mark them as ready for jobs. One that is gone is passed over."""
 
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         """Give a running machine a public address, reusing one allocated for it. None if it has one."""

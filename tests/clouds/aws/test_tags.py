@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from fleet_provider.clouds.aws import tags
 from fleet_provider.errors import FleetError
 from tests.clouds import OTHER, STAMP, spec_with
-from tests.clouds.aws.conftest import sent
+from tests.clouds.aws.conftest import new_driver, sent
 
 STORED = {
     "Name": "train",
@@ -22,8 +24,12 @@ def overwrite(ec2, resource, key, value):
 
 
 def test_the_stored_format_does_not_change(driver, sandbox):
-    driver.run((0, 1, 2, 7))
-    assert sandbox.aws.instances()[0].tags == STORED | {"pulumi-fleet:nums": "0-2,7"}
+    driver.cloud.mark_prepared(driver.run((0, 1, 2, 7), token="e" * 32))
+    assert sandbox.aws.instances()[0].tags == STORED | {
+        "pulumi-fleet:nums": "0-2,7",
+        "pulumi-fleet:launch": "e" * 32,
+        "pulumi-fleet:prepared": "true",
+    }
     assert sandbox.aws.security_groups()[0].tags == STORED | {
         "pulumi-fleet:state": "unfinished",
         "pulumi-fleet:beat": "1700000000",
@@ -104,3 +110,17 @@ def test_the_users_name_tag_wins_until_it_is_dropped(driver, cloud, sandbox):
     assert sandbox.aws.instances()[0].tags["Name"] == "mine"
     cloud.retag(driver.held(), {"pulumi-fleet:id": "x"}, ["Name", "pulumi-fleet:name"])
     assert sandbox.aws.instances()[0].tags.items() >= STORED.items()
+
+
+def test_a_machine_without_launch_marks_has_none(driver, ec2):
+    (machine,) = driver.run()
+    ec2.delete_tags(Resources=[machine.id], Tags=[{"Key": "pulumi-fleet:launch"}])
+    assert [(found.launch, found.prepared) for found in driver.held().machines] == [("", False)]
+
+
+def test_machines_are_marked_prepared_in_one_call_and_a_forgotten_one_is_passed_over(driver, cloud, sandbox):
+    machines = driver.run((0, 1, 2))
+    cloud.mark_prepared(machines[:2])
+    assert len(sent(sandbox, "CreateTags")) == 1
+    new_driver().cloud.mark_prepared([replace(machines[0], id="i-0fffffffffffffff0"), machines[2]])
+    assert all(machine.prepared for machine in driver.held().machines)

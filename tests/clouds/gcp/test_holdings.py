@@ -126,8 +126,9 @@ def test_tags_change_on_machines_and_disks_despite_a_stale_fingerprint(sandbox, 
     stale = "Labels fingerprint either invalid or resource labels have changed"
     sandbox.faults.add(action="*.setLabels", code="conditionNotMet", message=stale, times=2)
     fleet.cloud.retag(made, {"team": "b"}, ["old"])
+    ours = marks.labels_of(STAMP) | {"pulumi-fleet-launch": made.machines[0].launch}
     for vm in sandbox.gcp.instances():
-        assert vm.labels == vm.disks[0].labels == {"team": "b", **marks.labels_of(STAMP)}
+        assert vm.labels == vm.disks[0].labels == {"team": "b", **ours}
 
 
 def test_a_machine_that_is_being_deleted_is_not_taken_for_stopped(start_gcp):

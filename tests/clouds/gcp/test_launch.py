@@ -161,8 +161,12 @@ def test_machines_that_googles_rollback_left_make_the_error_transient(fleet, ser
     assert "No room." in error.message
 
 
-def test_taken_names_are_success_only_for_the_create_that_holds_them(sandbox, fleet):
-    assert fleet.launch() == fleet.launch()
+def test_taken_names_are_success_only_for_the_launch_that_made_them(sandbox, fleet):
+    request = fleet.request()
+    first = fleet.cloud.launch(request)
+    sandbox.faults.add(action=BULK, code="alreadyExists", times=1)
+    assert fleet.cloud.launch(request) == first
+    assert refusal(fleet.launch).kind == "conflict"
     assert refusal(Driver(HEIR).launch).kind == "conflict"
     assert len(sandbox.gcp.instances()) == 2
 

@@ -1,6 +1,7 @@
 """The Cloud protocol on AWS. Its methods are described there."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fleet_provider.clouds.aws import (
     addresses,
@@ -105,7 +106,12 @@ class AwsCloud:
             )
             for instance in instances.run(self._api, region, parameters)
         ]
-        return tuple(sorted(launched, key=lambda machine: machine.num))
+        # The reply need not show the tags yet.
+        marked = (replace(machine, launch=request.token) for machine in launched)
+        return tuple(sorted(marked, key=lambda machine: machine.num))
+
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        inventory.mark_prepared(self._api, machines)
 
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         if machine.public_ip or not spec.aws.public_ips:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal, TypeVar
 
+from fleet_provider.clouds.aws import tags
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.concurrency import batches, each
 from fleet_provider.clouds.aws.errors import may_have_acted
@@ -28,7 +29,7 @@ _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] 
 
 
 def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
-    reason = instance.get("StateReason", {})
+    reason, values = instance.get("StateReason", {}), tags.read(instance)
     return Machine(
         backend="aws",
         id=instance["InstanceId"],
@@ -48,6 +49,8 @@ def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
         started_at=instance.get("LaunchTime"),  # AWS moves it at every start.
         stopped_at=_left_running_at(instance),
         is_stopping=instance["State"]["Name"] == "stopping",
+        launch=values.get(tags.LAUNCH, ""),
+        prepared=values.get(tags.PREPARED) == "true",
     )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from fleet_provider.clouds.aws import addresses, firewall, groups, instances, power, tags
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.concurrency import batches, each
-from fleet_provider.planning.holdings import Fixture, Holdings
+from fleet_provider.planning.holdings import Fixture, Holdings, Machine
 from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.refusals import CloudError
 
@@ -43,6 +43,12 @@ def retag(api: Api, held: Holdings, wanted: Mapping[str, str], dropped: Sequence
 
     if written or unwanted:
         _change_all(api, held, change)
+
+
+def mark_prepared(api: Api, machines: Sequence[Machine]) -> None:
+    for region, found in instances.by_region(machines).items():
+        for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
+            _change_what_is_left(partial(write, api, {tags.PREPARED: "true"}), region, ids)
 
 
 def write(api: Api, values: Mapping[str, str], region: str, ids: list[str]) -> None:
@@ -109,11 +115,12 @@ def _change_all(api: Api, held: Holdings, change: _Change) -> None:
 
 
 def _change_what_is_left(change: _Change, region: str, ids: list[str]) -> None:
-    """The parts of a machine vanish as it ends, and one missing id fails a whole call."""
+    """A machine and its parts vanish after its end, and one missing id fails a whole call."""
     try:
         change(region, ids)
     except CloudError as error:
-        if not error.code.endswith(".NotFound"):
+        # One that we have just launched is not gone, only not seen: that error is transient.
+        if not error.code.endswith(".NotFound") or (error.kind == "transient" and len(ids) == 1):
             raise
         if len(ids) > 1:
             for half in batches(ids, (len(ids) + 1) // 2):

@@ -47,7 +47,7 @@ def parameters(launch: Launch, found: Surroundings) -> Record:
             "HttpPutResponseHopLimit": 2,
         },
         "TagSpecifications": tags.specifications(
-            tagged, launch.stamp, launch.spec.tags, tags.of_nums(launch.nums)
+            tagged, launch.stamp, launch.spec.tags, tags.of_nums(launch.nums) | {tags.LAUNCH: launch.token}
         ),
         **_capacity(launch),
     }

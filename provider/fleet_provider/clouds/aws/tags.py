@@ -12,6 +12,7 @@ PREFIX = "pulumi-fleet:"
 FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))
 STATE, BEAT, APPLIED, LOGIN = (PREFIX + key for key in ("state", "beat", "applied", "login"))
 NUMS = (PREFIX + "nums", PREFIX + "nums-2")
+LAUNCH, PREPARED = PREFIX + "launch", PREFIX + "prepared"
 MACHINE = PREFIX + "machine"
 ZONE = PREFIX + "zone"
 

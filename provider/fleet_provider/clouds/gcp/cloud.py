@@ -107,6 +107,9 @@ class GcpCloud:
         wiring = self._networks.wiring(request.spec, request.offer)
         return launching.launch(self._api, self._machines, request, wiring)
 
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        each(self._machines.mark_prepared, machines)
+
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         """The launch itself gives the address, however many interfaces there are."""
         return None

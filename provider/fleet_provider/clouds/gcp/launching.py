@@ -24,7 +24,7 @@ def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tup
         if error.kind not in ("conflict", "reservation"):
             raise
         # Names outlive a request's id: these may be the machines of an earlier send.
-        earlier = machines.named(request.stamp, request.offer.zone, request.nums)
+        earlier = machines.named(request, request.nums)
         earlier = tuple(machine for machine in earlier if machine.state in ("pending", "running"))
         if len(earlier) < request.at_least:
             raise
@@ -33,7 +33,7 @@ def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tup
         if made == len(nums):
             return _all(machines, request, nums)
         # Google does not say which ones it made, and a list may lag, so ask for each by name.
-        return machines.named(request.stamp, request.offer.zone, nums)
+        return machines.named(request, nums)
     except CloudError as error:
         why = f"{made} machines were launched, but could not be listed. {error.message}"
         raise CloudError("transient", error.code, why) from None
@@ -89,7 +89,7 @@ def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
 def _all(machines: Machines, request: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
     """Google says that it made each one, so one that its list does not show yet is pending."""
     stamp, offer, reservation = request.stamp, request.offer, request.reservation
-    seen = {machine.num: machine for machine in machines.in_zone(stamp, offer.zone)}
+    seen = {machine.num: machine for machine in machines.listed(request)}
     return tuple(
         seen.get(num)
         or Machine(
@@ -104,6 +104,7 @@ def _all(machines: Machines, request: Launch, nums: Sequence[int]) -> tuple[Mach
             spot=offer.market == "spot",
             reservation=reservation.id if reservation and reservation.kind != "gcp-automatic" else None,
             placement_group=request.placement_group,
+            launch=request.token,
         )
         for num in nums
     )

@@ -5,16 +5,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, read_labels
+from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
 from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.clouds.protocol import Launch
 from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.refusals import CloudError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _STATES: dict[str, Literal["running", "stopped"]] = {
     "RUNNING": "running",
     **dict.fromkeys((*_STOPPING, "STOPPED", "SUSPENDED", "TERMINATED"), "stopped"),
 }
+_LABELS_FIELD = "instances_set_labels_request_resource"
 _RUNNING_DELETIONS = '(operationType = "delete") AND (status != "DONE")'
 
 
@@ -39,16 +41,19 @@ class Machines:
             self._api.everywhere("Instances.aggregated_list", "instances", filter=marked), fleet
         )
 
-    def in_zone(self, stamp: Stamp, zone: str) -> tuple[Machine, ...]:
-        listed = self._api.items("Instances.list", zone=zone, filter=f'labels.{ID_LABEL} = "{stamp.id}"')
-        return self._read(listed, stamp.fleet)
+    def listed(self, launch: Launch) -> tuple[Machine, ...]:
+        marked = f'labels.{LAUNCH_LABEL} = "{launch.token}"'
+        listed = self._api.items("Instances.list", zone=launch.offer.zone, filter=marked)
+        return self._read(listed, launch.stamp.fleet)
 
-    def named(self, stamp: Stamp, zone: str, nums: Sequence[int]) -> tuple[Machine, ...]:
+    def named(self, launch: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
+        """Those of these numbers that this launch made."""
+        stamp, zone = launch.stamp, launch.offer.zone
         found = each(
             lambda num: self._api.find("Instances.get", zone=zone, instance=f"{stamp.fleet}-{num}"), nums
         )
         machines = self._read(filter(None, found), stamp.fleet)
-        return tuple(machine for machine in machines if machine.stamp.id == stamp.id)
+        return tuple(machine for machine in machines if machine.launch == launch.token)
 
     def terminate(self, machine: Machine) -> str | None:
         """Why not, if it could not. Names are used again, so it first looks at whose the name is now."""
@@ -67,13 +72,7 @@ class Machines:
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
         """The disk goes first, so that a machine with the new labels has no work left."""
-
-        def changed(resource: "compute_v1.Instance | compute_v1.Disk") -> Request | None:
-            wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(
-                labels
-            )
-            body = {"labels": wanted, "label_fingerprint": resource.label_fingerprint}
-            return None if wanted == dict(resource.labels) else body
+        changed = partial(_relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
             body = changed(self._api.peek("Disks.get", zone=machine.zone, disk=name))
@@ -87,7 +86,11 @@ class Machines:
             # Any other disk was attached by someone else.
             if boot := next((name_of(disk.source) for disk in instance.disks if disk.boot), ""):
                 self._api.edit("Disks.set_labels", lambda: prepare_disk(boot))
-        self._edit(machine, ids, "Instances.set_labels", "instances_set_labels_request_resource", changed)
+        self._edit(machine, ids, "Instances.set_labels", _LABELS_FIELD, changed)
+
+    def mark_prepared(self, machine: Machine) -> None:
+        changed = partial(_relabelled, {PREPARED_LABEL: "true"}, ())
+        self._edit(machine, {machine.stamp.id}, "Instances.set_labels", _LABELS_FIELD, changed)
 
     def set_network_tags(self, machine: Machine, tags: Sequence[str]) -> None:
         def changed(instance: "compute_v1.Instance") -> Request | None:
@@ -140,6 +143,14 @@ class Machines:
         }
 
 
+def _relabelled(
+    labels: Mapping[str, str], dropped: Sequence[str], resource: "compute_v1.Instance | compute_v1.Disk"
+) -> Request | None:
+    wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(labels)
+    body = {"labels": wanted, "label_fingerprint": resource.label_fingerprint}
+    return None if wanted == dict(resource.labels) else body
+
+
 def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
     stamp = read_labels(instance.labels, fleet)
     # The console copies labels into a clone, which is its maker's.
@@ -166,6 +177,8 @@ def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -
         started_at=_time(instance.last_start_timestamp),
         stopped_at=_time(instance.last_stop_timestamp),
         is_stopping=instance.status in _STOPPING,
+        launch=instance.labels.get(LAUNCH_LABEL, ""),
+        prepared=instance.labels.get(PREPARED_LABEL) == "true",
     )
 
 

@@ -14,6 +14,8 @@ from fleet_provider.planning.refusals import CloudError
 PREFIX = "pulumi-fleet-"
 FLEET_LABEL = f"{PREFIX}name"
 ID_LABEL = f"{PREFIX}id"
+LAUNCH_LABEL = f"{PREFIX}launch"
+PREPARED_LABEL = f"{PREFIX}prepared"
 FLEET_NAME = re.compile(r"[a-z][a-z0-9-]{1,40}")
 
 _DESCRIPTION_KEY = "pulumi-fleet"

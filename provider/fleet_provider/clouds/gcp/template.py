@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleet_provider.clouds.gcp import series
 from fleet_provider.clouds.gcp.fixtures import network_tag
-from fleet_provider.clouds.gcp.marks import labels_of
+from fleet_provider.clouds.gcp.marks import LAUNCH_LABEL, labels_of
 from fleet_provider.clouds.gcp.network import Subnet, Wiring
 from fleet_provider.clouds.gcp.paths import name_of
 from fleet_provider.clouds.gcp.reservations import affinity_value
@@ -31,7 +31,7 @@ def instance_properties(
 ) -> Fields:
     """Types and policies go by bare name: a bulk insert answers a URL with what looks like an outage."""
     spec, machine = launch.spec, launch.offer.machine
-    labels = {**spec.tags, **labels_of(launch.stamp)}
+    labels = {**spec.tags, **labels_of(launch.stamp), LAUNCH_LABEL: launch.token}
     boot = {
         "source_image": launch.site.image,
         "disk_size_gb": launch.site.disk_gb,
