@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from fleet_sandbox.faults import Call, DropConnection, Fault, Faults
@@ -94,6 +95,7 @@ def _compute(
     with state.lock:
         _end_reservations(state)
         operations.advance(state, context.project)
+        context = replace(context, path=state.named_path(context.path))
         try:
             result = _change_once(context, route) if route.mutating else route.handler(context)
         finally:

@@ -22,8 +22,9 @@ def insert(context: Context) -> Operation:
     rule = _read(context, context.body)
     if rule.path in context.state.firewalls:
         raise already_exists(rule.path)
+    rule.id = next(context.state.ids)
     context.state.firewalls[rule.path] = rule
-    return begin(context, "insert", rule.path)
+    return begin(context, "insert", rule.path, targetId=rule.id)
 
 
 def patch(context: Context) -> Operation:
@@ -31,18 +32,19 @@ def patch(context: Context) -> Operation:
     rule = _read(context, _describe(old) | context.body)
     if (rule.name, rule.network) != (old.name, old.network):
         raise invalid("resource", rule.name, "The name and network of a firewall rule cannot be changed.")
-    rule.created = old.created
+    rule.id, rule.created = old.id, old.created
     context.state.firewalls[rule.path] = rule
-    return begin(context, "patch", rule.path)
+    return begin(context, "patch", rule.path, targetId=rule.id)
 
 
 def delete(context: Context) -> Operation:
     rule = context.find(context.state.firewalls)
 
     def finish() -> None:
-        context.state.firewalls.pop(rule.path, None)
+        if (present := context.state.firewalls.get(rule.path)) and present.id == rule.id:
+            del context.state.firewalls[rule.path]
 
-    return begin(context, "delete", rule.path, finish)
+    return begin(context, "delete", rule.path, finish, targetId=rule.id)
 
 
 def rules_admitting_ssh(state: State, vm: Instance) -> list[Firewall]:
@@ -131,6 +133,7 @@ def _check_allowed(allowed: list[Json]) -> list[Json]:
 def _describe(rule: Firewall) -> Json:
     return {
         **identity("firewall", rule.path),
+        "id": rule.id,
         "creationTimestamp": rule.created,
         "description": rule.description,
         "network": link(rule.network),

@@ -100,6 +100,7 @@ class Firewall:
     priority: int
     disabled: bool
     description: str
+    id: int = 0
     created: str = field(default_factory=timestamp)
 
     @property
@@ -151,6 +152,15 @@ class State:
     node_callers: dict[str, Caller] = field(default_factory=dict)
     """The service accounts of VMs, by bearer token."""
     ids: Iterator[int] = field(default_factory=lambda: count(4_100_000_000_000_000_001))
+
+    def named_path(self, path: str) -> str:
+        """A VM or a firewall rule may be addressed by its numeric id, which is never used again."""
+        collection, _, last = path.rpartition("/")
+        if not last.isdecimal():
+            return path
+        resources: list[Instance | Firewall] = [*self.instances.values(), *self.firewalls.values()]
+        paths = (resource.path for resource in resources if str(resource.id) == last)
+        return next((found for found in paths if found.startswith(f"{collection}/")), path)
 
     def made_by_clients(self) -> set[str]:
         policies = (path for path, policy in self.policies.items() if policy.made_by_client)

@@ -151,3 +151,33 @@ def test_every_write_has_a_request_id(sandbox, fleet, made):
     assert len({call.action for call in writes}) == 10
     assert len({call.parameters["requestId"] for call in writes}) == len(writes)
     assert sandbox.gcp.leftovers() == []
+
+
+LATE_CALLS = {
+    "delete": lambda cloud, machine: cloud.terminate([machine]),
+    "stop": lambda cloud, machine: cloud.stop([machine], discard_local_ssd=False),
+    "start": lambda cloud, machine: cloud.start([machine]),
+    "reset": lambda cloud, machine: refusal(cloud.reboot, machine),
+    "setLabels": lambda cloud, machine: cloud.mark_prepared([machine]),
+}
+
+
+@pytest.mark.parametrize("verb", LATE_CALLS)
+def test_a_late_call_never_reaches_a_later_machine_of_the_same_name(sandbox, fleet, verb):
+    (machine,) = fleet.launch(nums=(0,))
+    assert machine.uid == str(sandbox.gcp.instances()[0].id)
+    later = []
+
+    def replace_it(call, moment):
+        if (call.action, moment) == (f"instances.{verb}", "before"):
+            sandbox.gcp.delete_instance(machine.id)
+            fleet.launch(nums=(0,))
+            if verb == "start":
+                sandbox.gcp.stop_instance(machine.id)
+            later.append(fleet.holdings())
+
+    with sandbox.faults.watch(replace_it):
+        LATE_CALLS[verb](fleet.cloud, machine)
+    for stale in (machine, replace(machine, uid="")):
+        LATE_CALLS[verb](fleet.cloud, stale)
+    assert later == [fleet.holdings()]

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
@@ -56,14 +57,9 @@ class Machines:
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
     def terminate(self, machine: Machine) -> str | None:
-        """Why not, if it could not. Names are used again, so it first looks at whose the name is now."""
-        where = {"zone": machine.zone, "instance": machine.id}
+        """Why not, if it could not."""
         try:
-            instance = self._api.get("Instances.get", **where)
-            if instance.labels.get(ID_LABEL) == machine.stamp.id:
-                self._api.start("Instances.delete", **where)
-            elif machine.launched_at in (None, _launched_at(instance)):
-                return str(not_ours(machine))
+            self._api.start("Instances.delete", **by_id(own(self._api, machine)))
         except NotFound:
             return None
         except CloudError as error:
@@ -75,14 +71,14 @@ class Machines:
         changed = partial(_relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
-            body = changed(self._api.peek("Disks.get", zone=machine.zone, disk=name))
+            disk = self._api.peek("Disks.get", zone=machine.zone, disk=name)
+            # A later machine's disk has the same name.
+            body = changed(disk) if disk.labels.get(LAUNCH_LABEL, "") in ("", machine.launch) else None
             return body and {"zone": machine.zone, "resource": name, "zone_set_labels_request_resource": body}
 
         ids = {machine.stamp.id, labels.get(ID_LABEL, machine.stamp.id)}
         with contextlib.suppress(NotFound):
-            instance = self._api.get("Instances.get", zone=machine.zone, instance=machine.id)
-            if instance.labels.get(ID_LABEL) not in ids:
-                raise not_ours(machine)
+            instance = with_backoff(lambda: _peek(self._api, machine, ids))
             # Any other disk was attached by someone else.
             if boot := next((name_of(disk.source) for disk in instance.disks if disk.boot), ""):
                 self._api.edit("Disks.set_labels", lambda: prepare_disk(boot))
@@ -107,14 +103,10 @@ class Machines:
         field: str,
         changed: Callable[["compute_v1.Instance"], Request | None],
     ) -> None:
-        where = {"zone": machine.zone, "instance": machine.id}
-
         def prepare() -> Request | None:
-            instance = self._api.peek("Instances.get", **where)
-            if instance.labels.get(ID_LABEL) not in ids:
-                raise not_ours(machine)
+            instance = _peek(self._api, machine, ids)
             body = changed(instance)
-            return body and {**where, field: body}
+            return body and {**by_id(instance), field: body}
 
         with contextlib.suppress(NotFound):
             self._api.edit(method, prepare)
@@ -135,7 +127,7 @@ class Machines:
         }
 
         def gone_meanwhile(vm: "compute_v1.Instance") -> bool:
-            return self._api.find("Instances.get", zone=name_of(vm.zone), instance=vm.name) is None
+            return self._api.find("Instances.get", **by_id(vm)) is None
 
         others = [vm for vm in stopping if vm.id not in deleting]
         return deleting | {
@@ -173,12 +165,13 @@ def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -
         spot=instance.scheduling.provisioning_model == "SPOT",
         reservation=consumed_by(instance, project),
         placement_group=next(map(name_of, instance.resource_policies), None),
-        launched_at=_launched_at(instance),
+        launched_at=_time(instance.creation_timestamp),
         started_at=_time(instance.last_start_timestamp),
         stopped_at=_time(instance.last_stop_timestamp),
         is_stopping=instance.status in _STOPPING,
         launch=instance.labels.get(LAUNCH_LABEL, ""),
         prepared=instance.labels.get(PREPARED_LABEL) == "true",
+        uid=str(instance.id),
     )
 
 
@@ -186,10 +179,24 @@ def _time(text: str) -> datetime | None:
     return datetime.fromisoformat(text).astimezone(UTC) if text else None
 
 
-def _launched_at(instance: "compute_v1.Instance") -> datetime:
-    return datetime.fromisoformat(instance.creation_timestamp).astimezone(UTC)
+def by_id(instance: "compute_v1.Instance") -> Request:
+    """Names are used again and ids are not, so a call that comes late reaches no later machine."""
+    return {"zone": name_of(instance.zone), "instance": str(instance.id)}
 
 
-def not_ours(machine: Machine) -> CloudError:
-    why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
-    return CloudError("conflict", "ForeignMachine", why)
+def own(api: Api, machine: Machine) -> "compute_v1.Instance":
+    """`NotFound` if it is gone, and a "conflict" error if another run has taken it over."""
+    return with_backoff(lambda: _peek(api, machine, {machine.stamp.id}))
+
+
+def _peek(api: Api, machine: Machine, ids: set[str]) -> "compute_v1.Instance":
+    instance: compute_v1.Instance = api.peek(
+        "Instances.get", zone=machine.zone, instance=machine.uid or machine.id
+    )
+    # A machine that no list has shown yet has no id, and is known by its launch.
+    if not machine.uid and instance.labels.get(LAUNCH_LABEL, "") != machine.launch:
+        raise NotFound("request", "notFound", f"{machine.id} is gone, and a later machine has its name.")
+    if instance.labels.get(ID_LABEL) not in ids:
+        why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
+        raise CloudError("conflict", "ForeignMachine", why)
+    return instance

@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.gcp.api import Api
-from fleet_provider.clouds.gcp.machines import not_ours
-from fleet_provider.clouds.gcp.marks import ID_LABEL
+from fleet_provider.clouds.gcp.machines import by_id, own
 from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.refusals import CloudError
-
-if TYPE_CHECKING:
-    from google.cloud import compute_v1
 
 _AT_ONCE = 64  # Each thread mostly waits, for minutes.
 
@@ -30,7 +25,7 @@ def reboot(api: Api, machine: Machine) -> None:
 
 
 def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]:
-    found = each(lambda machine: any(disk.type_ == "SCRATCH" for disk in _own(api, machine).disks), machines)
+    found = each(lambda machine: any(disk.type_ == "SCRATCH" for disk in own(api, machine).disks), machines)
     return tuple(machine for machine, has_some in zip(machines, found, strict=True) if has_some)
 
 
@@ -48,13 +43,4 @@ def _on_each(api: Api, method: str, machines: Sequence[Machine], **options: bool
 
 
 def _change(api: Api, method: str, machine: Machine, **options: bool) -> None:
-    _own(api, machine)
-    api.write(method, {"zone": machine.zone, "instance": machine.id, **options})
-
-
-def _own(api: Api, machine: Machine) -> "compute_v1.Instance":
-    """Names are used again, so the name alone does not make it ours."""
-    instance: compute_v1.Instance = api.get("Instances.get", zone=machine.zone, instance=machine.id)
-    if instance.labels.get(ID_LABEL) != machine.stamp.id:
-        raise not_ours(machine)
-    return instance
+    api.write(method, {**by_id(own(api, machine)), **options})
