@@ -8,13 +8,15 @@ import pytest
 
 from fleet_provider.clouds.protocol import Cloud, Launch
 from fleet_provider.planning.capacity import Offer
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import load_spec
 
 STAMP = Stamp("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/dev/train")
 OTHER = Stamp("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/prod/train")
 STARTED = Progress(finished=False, beat=1_700_000_000, applied="cccccccccccccccc", login="dddddddddddddddd")
+HOLDER = Holder("1111111111111111", "dev1@laptop", "update", 1_700_000_000)
+RIVAL = Holder("2222222222222222", "dev2@desk", "destroy", 1_700_000_005)
 
 
 def spec_with(**fields):
@@ -53,6 +55,9 @@ class Driver:
 
     def open(self, spec=None, stamp=STAMP, progress=STARTED):
         return self.cloud.open_firewall(stamp, progress, spec or spec_with(), self.region)
+
+    def lock(self, holder=HOLDER, stamp=STAMP, spec=None, network=""):
+        return self.cloud.take_lock(stamp, holder, spec or spec_with(), self.region, network)
 
     def request(self, nums=(0,), *, spec=None, offer=None, stamp=STAMP, reservation=None, **changes):
         """Opens the firewall, and returns a launch that is ready to send."""

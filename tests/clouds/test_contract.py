@@ -9,7 +9,7 @@ import pytest
 from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import AwsOptions, GcpOptions
-from tests.clouds import OTHER, STAMP, STARTED, Driver, eventually, refusal, spec_with
+from tests.clouds import HOLDER, OTHER, RIVAL, STAMP, STARTED, Driver, eventually, refusal, spec_with
 
 NEIGHBOUR = Stamp("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
 FINISHED = Progress(finished=True, beat=1_700_000_900, applied="ffffffffffffffff", login=STARTED.login)
@@ -445,3 +445,98 @@ def test_a_machine_that_is_gone_does_not_keep_others_from_being_marked(driver, c
     eventually(lambda: all(m.state == "ended" for m in driver.held().machines if m.id == gone.id))
     cloud.mark_prepared([gone, other])
     assert [machine.prepared for machine in driver.held().alive] == [True]
+
+
+def locks(driver):
+    return [(found.id, found.holder) for found in driver.held().fixtures if found.kind == "lock"]
+
+
+def test_a_lock_is_taken_seen_renewed_and_released_without_a_trace(driver, cloud, backend, sandbox):
+    lock = driver.lock(spec=most_tags())
+    assert (lock.kind, lock.stamp, lock.holder, lock.progress) == ("lock", STAMP, HOLDER, None)
+    assert len(sandbox.leftovers()) == 1 and "lock" in sandbox.leftovers()[0]
+
+    renewed = replace(HOLDER, beat=HOLDER.beat + 1)
+    assert cloud.renew_lock(lock, renewed)
+    seen = new_driver(backend).lock(RIVAL, OTHER)
+    assert replace(seen, created_at=None) == replace(lock, holder=renewed)
+    assert driver.held().fixtures == (seen,)
+
+    cloud.remove(lock)
+    assert sandbox.leftovers() == []
+
+
+def test_of_writers_that_race_for_a_lock_all_see_the_same_holder(backend, sandbox):
+    holders = [replace(HOLDER, token=f"{n:016x}") for n in range(3)]
+    with ThreadPoolExecutor() as pool:
+        seen = {(lock.id, lock.holder) for lock in pool.map(new_driver(backend).lock, holders)}
+    assert list(seen) == locks(new_driver(backend))
+
+
+def test_a_broken_locks_holder_cannot_touch_its_successors(driver, cloud, backend):
+    broken, rival = driver.lock(), new_driver(backend)
+    assert cloud.renew_lock(broken, HOLDER)
+    rival.cloud.remove(rival.lock(RIVAL))
+    successor = rival.lock(RIVAL)
+    assert not cloud.renew_lock(broken, replace(HOLDER, beat=HOLDER.beat + 60))
+    cloud.remove(broken)
+    assert locks(driver) == [(successor.id, RIVAL)]
+
+
+@pytest.mark.parametrize("effect", ["lose-reply", "error-after", "throttle"])
+def test_a_lock_with_no_clear_answer_is_still_ours(driver, cloud, sandbox, effect):
+    def once(write, *arguments):
+        sandbox.faults.add(effect=effect, mutating=True, times=1)
+        return write(*arguments)
+
+    lock = once(driver.lock)
+    assert locks(driver) == [(lock.id, lock.holder)] == [(lock.id, HOLDER)]
+    assert once(cloud.renew_lock, lock, HOLDER)
+    once(cloud.remove, lock)
+    assert sandbox.leftovers() == []
+
+
+def test_a_lock_that_cannot_be_read_is_nobodys_yet_and_a_denial_is_not_a_loss(driver, cloud, sandbox):
+    lock = driver.lock()
+    sandbox.faults.add(service="aws", effect="lag")
+    sandbox.faults.add(action="firewalls.get", code="notFound")
+    assert driver.lock(RIVAL) is None
+    sandbox.faults.add(effect="deny")
+    assert refusal(cloud.renew_lock, lock, HOLDER).could_not_ask
+
+
+def test_any_holder_text_fits_a_lock(driver):
+    holder = replace(HOLDER, who='"$(x)" <&>' + "😀" * 70)
+    lock = driver.lock(holder, replace(STAMP, fleet="t" * 41, owner="😀" * 2000))
+    assert [found.holder for found in driver.held(lock.stamp.fleet).fixtures] == [holder]
+
+
+def test_a_lock_is_no_firewall_of_its_own_fleet_or_another(driver, cloud, backend, simulated):
+    lock = driver.lock()
+    driver.open(stamp=replace(NEIGHBOUR, fleet="train-lock"))
+    request = driver.request()
+    heir = new_driver(backend).cloud
+    heir.attach_firewalls(heir.launch(request), spec_with())
+    if backend == "aws":
+        assert simulated.instances()[0].security_groups == (driver.held().anchors[0].id,)
+    else:
+        assert [rule.disabled for rule in simulated.firewalls() if str(rule.id) == lock.id] == [True]
+
+    held = driver.held()
+    cloud.restamp(held, OTHER)
+    assert [found.stamp for found in driver.held().fixtures if found.holder] == [STAMP]
+    cloud.remove(lock)
+    cloud.retag(replace(held, machines=()), {"team": "speech"}, [])
+
+
+def test_a_lock_lies_in_the_network_that_is_named_or_else_in_the_specs(driver, cloud, backend):
+    subnets = {
+        "aws": {"subnet_ids": ["subnet-0bbbbbbbbbbbbbbb1"]},
+        "gcp": {"subnetworks": ["private-us-central1"]},
+    }
+    spec = spec_with(**{backend: subnets[backend]})
+    network = {"aws": "vpc-0aaaaaaaaaaaaaaa1", "gcp": "projects/team-a/global/networks/private"}[backend]
+    opened = driver.open(spec)
+    lock = cloud.take_lock(STAMP, HOLDER, spec, opened[0].region, "")
+    assert driver.lock(RIVAL, network=network).id == lock.id
+    assert {found.network for found in (*opened, lock, *driver.held().fixtures)} == {network}

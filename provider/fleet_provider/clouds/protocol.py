@@ -11,7 +11,7 @@ from typing import Protocol
 
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.spec import CloudSpec
 
 
@@ -92,6 +92,18 @@ class Cloud(Protocol):
         creates that race, one gets a "conflict" error.
         """
 
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        """Try to make the fleet's lock in that network, or with "" in the spec's.
+
+        Returns the lock as it now is, ours or another writer's: its holder's token tells. None if its name
+        is taken but it cannot be read yet. A "conflict" error if something else has that name.
+        """
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        """Write the holder's beat on that very lock. False if it is gone."""
+
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         """The fleet's own placement group for the offer's zone, made if it is not there."""
 
@@ -124,10 +136,10 @@ class Cloud(Protocol):
         """Write the progress on an anchor, in one step."""
 
     def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
-        """Move everything to another id or owner, the anchors last."""
+        """Move everything to another id or owner, the anchors last. A lock keeps its taker's stamp."""
 
     def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
-        """Set and remove the user's own tags."""
+        """Set and remove the user's own tags, on all but a lock."""
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         """Give machines the fleet's firewall and exactly the spec's extra groups or network tags."""
@@ -157,4 +169,4 @@ class Cloud(Protocol):
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 
     def remove(self, fixture: Fixture) -> None:
-        """Gone already is success. Still needed is an "in-use" error."""
+        """Gone already is success. Still needed is an "in-use" error. A later lock is left alone."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleet_provider.clouds.aws import tags
 from fleet_provider.errors import FleetError
-from tests.clouds import OTHER, STAMP, spec_with
+from tests.clouds import HOLDER, OTHER, RIVAL, STAMP, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
 
 STORED = {
@@ -124,3 +124,35 @@ def test_machines_are_marked_prepared_in_one_call_and_a_forgotten_one_is_passed_
     assert len(sent(sandbox, "CreateTags")) == 1
     new_driver().cloud.mark_prepared([replace(machines[0], id="i-0fffffffffffffff0"), machines[2]])
     assert all(machine.prepared for machine in driver.held().machines)
+
+
+def test_a_locks_stored_format_does_not_change(driver, sandbox):
+    driver.lock(spec=spec_with(tags={"team": "vision"}))
+    (group,) = sandbox.aws.security_groups()
+    assert group.name == "pulumi-fleet-train.lock"
+    assert group.tags == STORED | {
+        "team": "vision",
+        "pulumi-fleet:holder": "1111111111111111",
+        "pulumi-fleet:who": "dev1@laptop",
+        "pulumi-fleet:doing": "update",
+        "pulumi-fleet:beat": "1700000000",
+    }
+
+
+def test_a_new_lock_that_ec2_does_not_know_yet_is_not_gone(driver, cloud, sandbox):
+    lock = driver.lock()
+    sandbox.faults.add(code="InvalidGroup.NotFound", times=2)
+    cloud.remove(lock)
+    lock = driver.lock(RIVAL)
+    sandbox.faults.add(code="InvalidGroup.NotFound", times=2)
+    assert (lock.holder, cloud.renew_lock(lock, RIVAL)) == (RIVAL, True)
+    sandbox.faults.add(code="InvalidGroup.NotFound", times=1)
+    assert not cloud.renew_lock(lock, RIVAL)
+
+
+def test_a_damaged_lock_can_be_broken_but_a_group_without_our_stamp_is_not_ours(driver, ec2):
+    lock = driver.lock()
+    overwrite(ec2, lock.id, "beat", "soon")
+    assert driver.lock(RIVAL).holder == replace(HOLDER, beat=0)
+    ec2.delete_tags(Resources=[lock.id])
+    assert refusal(driver.lock, RIVAL).kind == "conflict"

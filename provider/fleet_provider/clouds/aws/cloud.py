@@ -22,12 +22,13 @@ from fleet_provider.clouds.aws import (
 from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.clouds.aws.firewall import Firewalls
+from fleet_provider.clouds.aws.locks import Locks
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.spec import AwsOptions, CloudSpec
 
@@ -40,6 +41,7 @@ class AwsCloud:
     def __init__(self, options: AwsOptions) -> None:
         self._api = Api(options)
         self._firewalls = Firewalls(self._api)
+        self._locks = Locks(self._api)
 
     def configured(self) -> bool:
         """Whether there are any credentials, working or not. No AWS API is called."""
@@ -93,6 +95,14 @@ class AwsCloud:
         self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
     ) -> tuple[Fixture, ...]:
         return (self._firewalls.open(stamp, progress, spec, region),)
+
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        return self._locks.take(stamp, holder, spec, region, network or self._vpc(spec, region))
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        return self._locks.renew(lock, holder)
 
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return groups.make(self._api, stamp, spec.tags, offer.region, offer.zone)
@@ -160,10 +170,15 @@ class AwsCloud:
     def remove(self, fixture: Fixture) -> None:
         if fixture.kind == "firewall":
             self._firewalls.remove(fixture)
+        elif fixture.kind == "lock":
+            self._locks.remove(fixture)
         elif fixture.kind == "placement":
             groups.remove(self._api, fixture)
         else:
             addresses.remove(self._api, fixture)
+
+    def _vpc(self, spec: CloudSpec, region: str) -> str:
+        return network.vpc(self._api, spec.aws, region)
 
     def _interfaces(self, spec: CloudSpec, offer: Offer) -> tuple[interfaces.Interface, ...]:
         if spec.placement != "cluster":

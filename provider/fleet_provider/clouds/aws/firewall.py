@@ -11,14 +11,26 @@ from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec
 
-_NOT_FOUND = "InvalidGroup.NotFound"
-_DUPLICATE = "InvalidGroup.Duplicate"
+NOT_FOUND = "InvalidGroup.NotFound"
+DUPLICATE = "InvalidGroup.Duplicate"
 
 
 def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
     return api.pages(
         region, "ec2:DescribeSecurityGroups", "SecurityGroups", Filters=matching, MaxResults=1000
     )
+
+
+def lock_name(fleet: str) -> str:
+    """No fleet's name has a dot, so no firewall has this name."""
+    return f"pulumi-fleet-{fleet}.lock"
+
+
+def fixture(group: Record, stamp: Stamp, region: str) -> Fixture:
+    group_id, values, vpc = group["GroupId"], tags.read(group), group.get("VpcId", "")
+    if group["GroupName"] == lock_name(stamp.fleet):
+        return Fixture("aws", "lock", group_id, stamp, region, network=vpc, holder=tags.holder_in(values))
+    return Fixture("aws", "firewall", group_id, stamp, region, tags.progress_in(values), network=vpc)
 
 
 class Firewalls:
@@ -30,27 +42,28 @@ class Firewalls:
 
     def open(self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str) -> Fixture:
         group = self._find_or_make(stamp, progress, spec, region)
-        group_id, values = group["GroupId"], tags.read(group)
-        found = tags.stamp_in(values, stamp.fleet)
+        group_id = group["GroupId"]
+        found = tags.stamp_in(tags.read(group), stamp.fleet)
         if found is None or found.id != stamp.id:
             holder = f"another create, of {found.owner or found.owner_key}" if found else "someone else"
             raise CloudError(
                 "conflict",
-                _DUPLICATE,
+                DUPLICATE,
                 f"Security group {_name(stamp)} ({group_id}) in {region} belongs to {holder}. "
                 "Give the fleet another `name`.",
             )
         self._ids[region, stamp.fleet, stamp.id] = group_id
         self._align_rules(region, group, spec)
-        return Fixture("aws", "firewall", group_id, found, region, progress=tags.progress_in(values))
+        return fixture(group, found, region)
 
     def id_of(self, stamp: Stamp, region: str) -> str:
         key = (region, stamp.fleet, stamp.id)
 
         def look() -> str:
-            if not (found := self._peek(region, tags.stamp_filters(stamp))):
+            matching = tags.stamp_filters(stamp) + filters({"group-name": _name(stamp)})
+            if not (found := self._peek(region, matching)):
                 message = f"The security group of fleet {stamp.fleet} is not listed in {region}."
-                raise CloudError("transient", _NOT_FOUND, message)
+                raise CloudError("transient", NOT_FOUND, message)
             return str(found[0]["GroupId"])
 
         if key not in self._ids:
@@ -75,7 +88,7 @@ class Firewalls:
         each(lambda change: self._set_groups(*change), changes)
 
     def remove(self, anchor: Fixture) -> None:
-        self._api.delete(_NOT_FOUND, anchor.region, "ec2:DeleteSecurityGroup", GroupId=anchor.id)
+        self._api.delete(NOT_FOUND, anchor.region, "ec2:DeleteSecurityGroup", GroupId=anchor.id)
         self._ids.pop((anchor.region, anchor.stamp.fleet, anchor.stamp.id), None)
 
     def _set_groups(self, region: str, interface: str, groups: list[str]) -> None:
@@ -101,12 +114,17 @@ class Firewalls:
                     TagSpecifications=stamped,
                 )
             except CloudError as error:
-                if error.code != _DUPLICATE:
+                if error.code != DUPLICATE:
                     raise
                 # Ours, after a lost reply, or a rival's: its tags will tell once it is listed.
                 raise CloudError("transient", error.code, error.message) from None
-            self._api.just_made(made["GroupId"], _NOT_FOUND)
-            return {"GroupId": made["GroupId"], "Tags": stamped[0]["Tags"]}
+            self._api.just_made(made["GroupId"], NOT_FOUND)
+            return {
+                "GroupId": made["GroupId"],
+                "GroupName": _name(stamp),
+                "VpcId": vpc,
+                "Tags": stamped[0]["Tags"],
+            }
 
         return with_backoff(attempt)
 

@@ -83,10 +83,11 @@ def _groups(api: Api, region: str, fleet: str | None) -> Holdings:
 
 
 def _firewalls(api: Api, region: str, fleet: str | None) -> Holdings:
-    found = _stamped(firewall.describe(api, region, tags.fleet_filters(fleet)), "GroupId", fleet)
+    found = {group["GroupId"]: group for group in firewall.describe(api, region, tags.fleet_filters(fleet))}
     fixtures = (
-        Fixture("aws", "firewall", name, stamp, region, progress=tags.progress_in(values))
-        for name, stamp, values in found
+        firewall.fixture(group, stamp, region)
+        for group in found.values()
+        if (stamp := tags.stamp_in(tags.read(group), fleet))
     )
     return Holdings(fixtures=tuple(fixtures))
 
@@ -107,8 +108,8 @@ def _change_all(api: Api, held: Holdings, change: _Change) -> None:
             _change_what_is_left(change, region, ids)
         for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
             change(region, ids)
-    for anchors in (False, True):
-        chosen = (fixture for fixture in held.fixtures if (fixture.kind == "firewall") == anchors)
+    for kinds in (("address", "placement"), ("firewall",)):
+        chosen = (fixture for fixture in held.fixtures if fixture.kind in kinds)
         for region, fixtures in instances.by_region(chosen).items():
             for ids in batches([_resource_id(api, fixture) for fixture in fixtures], _RESOURCES_PER_CALL):
                 change(region, ids)

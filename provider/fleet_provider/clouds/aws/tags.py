@@ -6,13 +6,14 @@ from itertools import groupby
 
 from fleet_provider.clouds.aws.api import Record, filters
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import MARK_FORMAT, Progress, Stamp
+from fleet_provider.planning.identity import MARK_FORMAT, Holder, Progress, Stamp
 
 PREFIX = "pulumi-fleet:"
 FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))
 STATE, BEAT, APPLIED, LOGIN = (PREFIX + key for key in ("state", "beat", "applied", "login"))
 NUMS = (PREFIX + "nums", PREFIX + "nums-2")
 LAUNCH, PREPARED = PREFIX + "launch", PREFIX + "prepared"
+HOLDER, WHO, DOING = (PREFIX + key for key in ("holder", "who", "doing"))
 MACHINE = PREFIX + "machine"
 ZONE = PREFIX + "zone"
 
@@ -52,6 +53,10 @@ def of_progress(progress: Progress) -> dict[str, str]:
         APPLIED: " ".join([progress.applied, *words]),
         LOGIN: progress.login,
     }
+
+
+def of_holder(holder: Holder) -> dict[str, str]:
+    return {HOLDER: holder.token, WHO: fit(holder.who), DOING: holder.doing, BEAT: str(holder.beat)}
 
 
 def of_nums(nums: Sequence[int]) -> dict[str, str]:
@@ -120,6 +125,12 @@ def progress_in(tags: Mapping[str, str]) -> Progress | None:
         secondary=_SECONDARY in words,
         launches=tuple((token, int(count)) for token, _, count in pairs if _number(count) is not None),
     )
+
+
+def holder_in(tags: Mapping[str, str]) -> Holder:
+    """Damaged tags give a holder that never renews, so that its lock can be broken."""
+    beat = _number(tags.get(BEAT, "")) or 0
+    return Holder(tags.get(HOLDER, ""), tags.get(WHO, ""), tags.get(DOING, ""), beat)
 
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fleet_provider.clouds.gcp import guest, images, launching, marks, power, reservations, settings
+from fleet_provider.clouds.gcp import guest, images, launching, locks, marks, power, reservations, settings
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
@@ -20,7 +20,7 @@ from fleet_provider.clouds.gcp.threads import Memo, each
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions
@@ -100,6 +100,15 @@ class GcpCloud:
         first, extra = self._networks.first(spec.gcp, region), self._networks.extra(spec, region)
         return self._fixtures.open_firewall(stamp, progress, list(rules_for(stamp.fleet, spec, first, extra)))
 
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        """Firewall rules are global, so the region plays no part."""
+        return locks.take(self._api, stamp, holder, network or self._networks.path(spec.gcp))
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        return locks.renew(self._api, lock, holder)
+
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return self._fixtures.make_group(stamp, offer)
 
@@ -173,7 +182,10 @@ class GcpCloud:
         return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
     def remove(self, fixture: Fixture) -> None:
-        self._fixtures.remove(fixture)
+        if fixture.kind == "lock":
+            locks.remove(self._api, fixture)
+        else:
+            self._fixtures.remove(fixture)
 
 
 def _check_network_tags(options: GcpOptions) -> None:

@@ -13,7 +13,7 @@ from fleet_provider.clouds.gcp.paths import name_of, path_of
 from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.holdings import Fixture
-from fleet_provider.planning.identity import Progress, Stamp, digest
+from fleet_provider.planning.identity import Holder, Progress, Stamp, digest
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions
 
@@ -29,6 +29,10 @@ def network_tag(fleet: str) -> str:
 
 def anchor_name(fleet: str) -> str:
     return f"{PREFIX}{fleet}-internal"
+
+
+def lock_name(fleet: str) -> str:
+    return f"{PREFIX}{fleet}-lock"
 
 
 def rules_for(fleet: str, spec: CloudSpec, first: Subnet, extra: tuple[Subnet, ...]) -> Iterator[Rule]:
@@ -80,7 +84,7 @@ class Fixtures:
 
     def rules(self, fleet: str | None) -> tuple[Fixture, ...]:
         listed = self._api.items("Firewalls.list", project=self._host, filter=f"name eq {PREFIX}.*")
-        return tuple(_rule_fixture(rule, mark) for rule in listed if (mark := self._mark(rule, fleet)))
+        return tuple(rule_fixture(rule, mark) for rule in listed if (mark := self._mark(rule, fleet)))
 
     def policies(self, fleet: str | None) -> tuple[Fixture, ...]:
         """Each with the stamp that it was made with."""
@@ -129,7 +133,9 @@ class Fixtures:
         if found is None:
             body = rule | {"description": describe(mark)}
             if self._insert("Firewalls.insert", {"project": self._host, "firewall_resource": body}):
-                return Fixture("gcp", "firewall", rule["name"], mark.stamp, "", mark.progress)
+                return Fixture(
+                    "gcp", "firewall", rule["name"], mark.stamp, "", mark.progress, network=rule["network"]
+                )
             found = self._api.get("Firewalls.get", **where)
         present = self._mark(found, mark.stamp.fleet)
         if present is None or present.stamp.id != mark.stamp.id:
@@ -142,7 +148,7 @@ class Fixtures:
                 key: value for key, value in rule.items() if key not in ("name", "network", "direction")
             }
             self._api.write("Firewalls.patch", where | {"firewall_resource": fields})
-        return _rule_fixture(found, present)
+        return rule_fixture(found, present)
 
     def _insert(self, method: str, request: Request) -> bool:
         """False if the name is taken."""
@@ -205,8 +211,16 @@ def _in_line(found: "compute_v1.Firewall", rule: Rule) -> bool:
     )
 
 
-def _rule_fixture(rule: "compute_v1.Firewall", mark: Mark) -> Fixture:
-    return Fixture("gcp", "firewall", rule.name, mark.stamp, "", mark.progress, created_at=_made(rule))
+def rule_fixture(rule: "compute_v1.Firewall", mark: Mark) -> Fixture:
+    found = Fixture(
+        "gcp", "firewall", rule.name, mark.stamp, "", created_at=_made(rule), network=path_of(rule.network)
+    )
+    if rule.name != lock_name(mark.stamp.fleet):
+        return dataclasses.replace(found, progress=mark.progress)
+    # A damaged holder never renews, so that its lock can be broken.
+    return dataclasses.replace(
+        found, kind="lock", id=str(rule.id), holder=mark.holder or Holder("", "", "", 0)
+    )
 
 
 def _made(described: "compute_v1.Firewall | compute_v1.ResourcePolicy") -> datetime:

@@ -1,15 +1,19 @@
 """The stored form of a stamp: labels on machines and disks, JSON in the description of the rest."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import MARK_FORMAT, Progress, Stamp
+from fleet_provider.planning.identity import MARK_FORMAT, Holder, Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
+
+T = TypeVar("T")
 
 PREFIX = "pulumi-fleet-"
 FLEET_LABEL = f"{PREFIX}name"
@@ -24,6 +28,7 @@ _LONGEST_LABEL = 63
 _WORD = re.compile(r"[a-z0-9_-]{1,63}")
 _LABEL_KEY = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 _PROGRESS = TypeAdapter(Progress)
+_HOLDER = TypeAdapter(Holder)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Mark:
     project: str
     """Where the machines are. The rules of a shared VPC lie in another project."""
     progress: Progress | None = None
+    holder: Holder | None = None
 
 
 def labels_of(stamp: Stamp) -> dict[str, str]:
@@ -53,6 +59,8 @@ def describe(mark: Mark) -> str:
         fields["protected"] = True
     if mark.progress:
         fields["progress"] = _PROGRESS.dump_python(mark.progress, exclude_defaults=True)
+    if mark.holder:
+        fields["holder"] = dataclasses.asdict(mark.holder)
     owner = mark.stamp.owner
     while True:
         text = json.dumps({_DESCRIPTION_KEY: fields | {"owner": owner}}, separators=(",", ":"))
@@ -69,11 +77,9 @@ def read_description(text: str, fleet: str | None) -> Mark | None:
     stamp, project = _stamp(fields, fleet), fields.get("project")
     if stamp is None or not isinstance(project, str):
         return None
-    try:
-        progress = _PROGRESS.validate_python(fields["progress"])
-    except (KeyError, ValidationError):
-        progress = None  # The stamp alone still says whose it is to remove.
-    return Mark(stamp, project, progress)
+    return Mark(
+        stamp, project, _part(_PROGRESS, fields.get("progress")), _part(_HOLDER, fields.get("holder"))
+    )
 
 
 def check_tags(tags: Mapping[str, str]) -> None:
@@ -87,6 +93,13 @@ def check_tags(tags: Mapping[str, str]) -> None:
                 "letters, digits, `_` and `-` for key and value, and start the key with a letter."
             )
             raise CloudError("request", "InvalidLabel", why)
+
+
+def _part(shape: TypeAdapter[T], stored: object) -> T | None:
+    try:
+        return shape.validate_python(stored)
+    except ValidationError:
+        return None  # The stamp alone still says whose it is to remove.
 
 
 def _fields(stamp: Stamp) -> dict[str, object]:

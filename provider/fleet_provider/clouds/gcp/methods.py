@@ -48,6 +48,7 @@ PERMISSIONS: dict[str, tuple[str, ...]] = {
     "ResourcePolicies.delete": ("resourcePolicies.delete",),
     "ResourcePolicies.get": ("resourcePolicies.get",),
     "ResourcePolicies.insert": ("resourcePolicies.create",),
+    "Subnetworks.aggregated_list": ("subnetworks.list",),
     "Subnetworks.get": ("subnetworks.get",),
     "Subnetworks.list": ("subnetworks.list",),
     "ZoneOperations.get": ("zoneOperations.get",),

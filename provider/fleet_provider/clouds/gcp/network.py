@@ -73,6 +73,25 @@ class Networks:
     def first(self, options: GcpOptions, region: str) -> Subnet:
         return self._memo.get((options, region), lambda: self._first(options, region))
 
+    def path(self, options: GcpOptions) -> str:
+        """The network of the first interface, in whatever region."""
+        host = host_project(options, self._api.project)
+        if options.network or not options.subnetworks:
+            return self._network_path(options.network or "default", host)
+        listed = self._memo.get(
+            ("subnets", host),
+            lambda: self._api.everywhere("Subnetworks.aggregated_list", "subnetworks", project=host),
+        )
+        for link in options.subnetworks:
+            for subnet in listed:
+                if subnet.name == name_of(link) and part_of(link, "regions") in (
+                    None,
+                    name_of(subnet.region),
+                ):
+                    return path_of(subnet.network)
+        why = f"None of `gcp.subnetworks` ({', '.join(options.subnetworks)}) exists in project {host}."
+        raise CloudError("request", "NoSubnetwork", why)
+
     def extra(self, spec: CloudSpec, region: str) -> tuple[Subnet, ...]:
         names = spec.gcp.extra_networks if spec.placement == "cluster" else ()
         host = host_project(spec.gcp, self._api.project)

@@ -1,0 +1,73 @@
+"""The fleet's lock: a security group that nothing uses. Its name is unique in a VPC, and its id for good."""
+
+import time
+from typing import Any
+
+from fleet_provider.clouds.aws import firewall, tags
+from fleet_provider.clouds.aws.api import Action, Api, filters
+from fleet_provider.planning.holdings import Fixture
+from fleet_provider.planning.identity import Holder, Stamp
+from fleet_provider.planning.refusals import CloudError
+from fleet_provider.spec import CloudSpec
+
+# EC2 may deny knowing a new group. The wait is short, as a destroy may really have broken the lock.
+_NEW_SECONDS = 60
+_LAG_PAUSES = (0.1, 0.2, 0.5, 1.0, 1.0)
+
+
+class Locks:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._new_until: dict[str, float] = {}
+        """The locks that we have taken, and that no write has found yet."""
+
+    def take(self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, vpc: str) -> Fixture | None:
+        made = self._api.call_unless(
+            firewall.DUPLICATE,
+            region,
+            "ec2:CreateSecurityGroup",
+            GroupName=firewall.lock_name(stamp.fleet),
+            Description=f"Held while a run changes fleet {stamp.fleet}",
+            VpcId=vpc,
+            TagSpecifications=tags.specifications(
+                ["security-group"], stamp, spec.tags, tags.of_holder(holder)
+            ),
+        )
+        lock = (
+            Fixture("aws", "lock", made["GroupId"], stamp, region, network=vpc, holder=holder)
+            if made
+            else self._read(stamp.fleet, region, vpc)
+        )
+        if lock and lock.holder and lock.holder.token == holder.token:
+            self._new_until[lock.id] = time.monotonic() + _NEW_SECONDS
+        return lock
+
+    def renew(self, lock: Fixture, holder: Holder) -> bool:
+        beat = tags.listed({tags.BEAT: str(holder.beat)})
+        return self._write(lock, "ec2:CreateTags", Resources=[lock.id], Tags=beat)
+
+    def remove(self, lock: Fixture) -> None:
+        self._write(lock, "ec2:DeleteSecurityGroup", GroupId=lock.id)
+
+    def _read(self, fleet: str, region: str, vpc: str) -> Fixture | None:
+        name = firewall.lock_name(fleet)
+        if not (found := firewall.describe(self._api, region, filters({"vpc-id": vpc, "group-name": name}))):
+            return None
+        if stamp := tags.stamp_in(tags.read(found[0]), fleet):
+            return firewall.fixture(found[0], stamp, region)
+        raise CloudError(
+            "conflict",
+            firewall.DUPLICATE,
+            f"Security group {name} ({found[0]['GroupId']}) in {region} has the name of the fleet's lock, "
+            "but not its tags. Delete that group.",
+        )
+
+    def _write(self, lock: Fixture, action: Action, **parameters: Any) -> bool:
+        """False if the lock is gone."""
+        pauses = list(_LAG_PAUSES) if time.monotonic() < self._new_until.get(lock.id, 0) else []
+        while (reply := self._api.call_unless(firewall.NOT_FOUND, lock.region, action, **parameters)) is None:
+            if not pauses:
+                break
+            time.sleep(pauses.pop(0))
+        self._new_until.pop(lock.id, None)
+        return reply is not None

@@ -1,0 +1,69 @@
+"""The fleet's lock: a disabled firewall rule. Its name is unique in a project, and its id for good."""
+
+import contextlib
+
+from fleet_provider.clouds.gcp.api import Api, Request
+from fleet_provider.clouds.gcp.errors import NotFound
+from fleet_provider.clouds.gcp.fixtures import lock_name, rule_fixture
+from fleet_provider.clouds.gcp.marks import Mark, describe, read_description
+from fleet_provider.clouds.gcp.paths import part_of
+from fleet_provider.planning.holdings import Fixture
+from fleet_provider.planning.identity import Holder, Stamp
+from fleet_provider.planning.refusals import CloudError
+
+
+def take(api: Api, stamp: Stamp, holder: Holder, network: str) -> Fixture | None:
+    name = lock_name(stamp.fleet)
+    rule = {
+        "name": name,
+        "network": network,
+        "description": describe(Mark(stamp, api.project, holder=holder)),
+        "direction": "INGRESS",
+        "disabled": True,
+        # A rule must allow or deny something. No machine has this tag, should anyone enable it.
+        "allowed": [{"I_p_protocol": "icmp"}],
+        "source_tags": [name],
+        "target_tags": [name],
+    }
+    try:
+        made = api.write(
+            "Firewalls.insert", {"project": part_of(network, "projects"), "firewall_resource": rule}
+        )
+    except CloudError as error:
+        if error.kind != "conflict":
+            raise
+        return _read(api, stamp.fleet, network)
+    return Fixture("gcp", "lock", str(made.target_id), stamp, "", network=network, holder=holder)
+
+
+def renew(api: Api, lock: Fixture, holder: Holder) -> bool:
+    description = describe(Mark(lock.stamp, api.project, holder=holder))
+    try:
+        api.write("Firewalls.patch", {**_by_id(lock), "firewall_resource": {"description": description}})
+    except NotFound:
+        return False
+    return True
+
+
+def remove(api: Api, lock: Fixture) -> None:
+    with contextlib.suppress(NotFound):
+        api.write("Firewalls.delete", _by_id(lock))
+
+
+def _read(api: Api, fleet: str, network: str) -> Fixture | None:
+    name, host = lock_name(fleet), part_of(network, "projects")
+    if (found := api.find("Firewalls.get", project=host, firewall=name)) is None:
+        return None
+    mark = read_description(found.description, fleet)
+    if mark and mark.project == api.project:
+        return rule_fixture(found, mark)
+    why = (
+        f"is the lock of a fleet in project {mark.project}. Give this fleet another `name`."
+        if mark
+        else "has the name of the fleet's lock, but not its description. Delete that rule."
+    )
+    raise CloudError("conflict", "alreadyExists", f"The firewall rule {name} in project {host} {why}")
+
+
+def _by_id(lock: Fixture) -> Request:
+    return {"project": part_of(lock.network, "projects"), "firewall": lock.id}
