@@ -7,3 +7,7 @@ class FleetError(Exception):
 
 class CouldNotAsk(FleetError):
     """A host or a cloud gave no answer, so we know neither yes nor no."""
+
+
+class LockLost(FleetError):
+    """Another writer has broken our lock on a fleet, so we may change it no further."""

@@ -3,9 +3,11 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from fleet_provider.errors import LockLost
 from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import AwsOptions, GcpOptions
@@ -540,3 +542,35 @@ def test_a_lock_lies_in_the_network_that_is_named_or_else_in_the_specs(driver, c
     lock = cloud.take_lock(STAMP, HOLDER, spec, opened[0].region, "")
     assert driver.lock(RIVAL, network=network).id == lock.id
     assert {found.network for found in (*opened, lock, *driver.held().fixtures)} == {network}
+
+
+def writes(sandbox):
+    return sum(call.mutating for call in sandbox.faults.calls)
+
+
+@pytest.mark.parametrize("method", ["launch", "terminate", "stop", "start", "reboot"])
+def test_every_repeat_of_a_change_is_fenced_and_a_lost_lock_ends_it(driver, cloud, sandbox, method):
+    (machine,) = driver.run()
+    subject = {"launch": driver.request((1,)), "reboot": machine}.get(method, [machine])
+    change = partial(
+        getattr(cloud, method), subject, **({"discard_local_ssd": False} if method == "stop" else {})
+    )
+    for effect in ("throttle", "error", "lose-reply"):
+        sandbox.faults.add(effect=effect, mutating=True, times=1)
+    before, sent_at_fence = writes(sandbox), []
+
+    def fence():
+        sent_at_fence.append(writes(sandbox) - before)
+        if len(sent_at_fence) == 3:
+            raise LockLost("broken")
+
+    with pytest.raises(LockLost):
+        change(fence=fence)
+    assert (sent_at_fence, writes(sandbox) - before) == ([1, 2, 3], 3)
+
+
+def test_a_fence_that_is_refused_leaves_a_lost_launch_in_doubt(driver, cloud, sandbox):
+    request, lock = driver.request(), driver.lock()
+    sandbox.faults.add(effect="lose-reply", mutating=True, times=1)
+    sandbox.faults.add(effect="deny", mutating=True)
+    assert refusal(cloud.launch, request, fence=lambda: cloud.renew_lock(lock, HOLDER)).kind == "transient"

@@ -3,12 +3,16 @@
 Methods block, are safe to call from several threads, and follow every page. They retry throttled and
 transient calls in place for a bounded time, and raise `CloudError` and nothing of the SDK's own. Tags in a
 format newer than we know raise `FleetError`.
+
+A method that takes a `fence` calls it, from any thread, before each repeat of its changing call. The caller
+fences the first attempt. `LockLost` passes through, also where refusals are returned by id.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
 from fleet_provider.planning.identity import Holder, Progress, Stamp
@@ -107,7 +111,7 @@ class Cloud(Protocol):
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         """The fleet's own placement group for the offer's zone, made if it is not there."""
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         """Send one request. The machines may still be pending, and may yet die.
 
         A call with no clear answer is settled by replaying its token. Only after a "transient" error
@@ -147,25 +151,27 @@ class Cloud(Protocol):
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         """Those that have disks which a stop can erase."""
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
         """Start to stop each running one. Returns why, by id, for those it could not.
 
         Stopped already is success. AWS erases local SSDs whatever is asked, and refuses spot machines.
         """
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start each stopped one. Returns why, by id, for those it may not have.
 
         Running already is success. Even after a refusal, only `holdings` tells which ones run.
         """
 
-    def reboot(self, machine: Machine) -> None:
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
         """Ask for a running machine's restart. It keeps its addresses and all its disks."""
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 
     def remove(self, fixture: Fixture) -> None:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.clouds.console import host_keys_in
+from fleet_provider.errors import LockLost
 from tests.clouds import STAMP, eventually, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
 
@@ -129,3 +130,16 @@ def test_host_keys_are_read_from_the_last_whole_block():
     new = f"{begin}[ 9.1] eth0: up\r\n<14>ec2: ssh-ed25519 AAAAnew= root@a\r\nssh-rsa AAAArsa\r\n{end}"
     assert host_keys_in(f"{old}ssh-rsa AAAAuser me\n{new}") == ("ssh-ed25519 AAAAnew=", "ssh-rsa AAAArsa")
     assert host_keys_in(f"{begin}ssh-ed25519 AAAAcut") == ()
+
+
+@pytest.mark.parametrize("method", ["terminate", "start"])
+def test_a_call_that_is_sent_again_for_each_machine_is_fenced(driver, cloud, sandbox, method):
+    machines = driver.run((0, 1))
+    sandbox.faults.add(code="IncorrectInstanceState", mutating=True, times=1)
+
+    def fence():
+        raise LockLost("broken")
+
+    with pytest.raises(LockLost):
+        getattr(cloud, method)(machines, fence=fence)
+    assert sum(call.action == f"{method.title()}Instances" for call in sandbox.faults.calls) == 1

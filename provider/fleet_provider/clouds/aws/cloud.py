@@ -23,6 +23,7 @@ from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.locks import Locks
+from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import Launch, Site
@@ -107,14 +108,14 @@ class AwsCloud:
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return groups.make(self._api, stamp, spec.tags, offer.region, offer.zone)
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         region = request.offer.region
         parameters = launch_request.parameters(request, self._surroundings(request))
         launched = [
             instances.machine(
                 instance, request.stamp, request.nums[instance.get("AmiLaunchIndex", 0)], region
             )
-            for instance in instances.run(self._api, region, parameters)
+            for instance in instances.run(self._api, region, parameters, fence)
         ]
         # The reply need not show the tags yet.
         marked = (replace(machine, launch=request.token) for machine in launched)
@@ -152,20 +153,22 @@ class AwsCloud:
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         return tuple(one for one in machines if power.has_local_ssd(self._api, one.region, one.machine_type))
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
-        return power.stop(self._api, machines)
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
+        return power.stop(self._api, machines, fence)
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return power.start(self._api, machines)
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return power.start(self._api, machines, fence)
 
-    def reboot(self, machine: Machine) -> None:
-        power.reboot(self._api, machine)
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
+        power.reboot(self._api, machine, fence)
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         power.end_on_poweroff(self._api, machines, ends)
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return instances.terminate(self._api, machines)
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return instances.terminate(self._api, machines, fence)
 
     def remove(self, fixture: Fixture) -> None:
         if fixture.kind == "firewall":

@@ -10,7 +10,7 @@ from fleet_provider.clouds.aws import tags
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.concurrency import batches, each
 from fleet_provider.clouds.aws.errors import may_have_acted
-from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.planning.holdings import Fixture, Machine
 from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.refusals import CloudError
@@ -97,7 +97,7 @@ def launched_interfaces(instance: Record) -> list[Record]:
     return [interface for interface in found if interface.get("Attachment", {}).get("DeleteOnTermination")]
 
 
-def run(api: Api, region: str, request: Record) -> list[Record]:
+def run(api: Api, region: str, request: Record, fence: Fence) -> list[Record]:
     """Send a launch until it has a clear answer. Its token makes that safe."""
     in_doubt = False
 
@@ -110,7 +110,7 @@ def run(api: Api, region: str, request: Record) -> list[Record]:
             raise
 
     try:
-        instances = with_backoff(send)
+        instances = with_backoff(send, fence)
     except CloudError as error:
         if error.code == "IdempotentInstanceTerminated":
             if found := describe(api, region, filters({"client-token": request["ClientToken"]})):
@@ -124,13 +124,13 @@ def run(api: Api, region: str, request: Record) -> list[Record]:
     return instances
 
 
-def terminate(api: Api, doomed: Sequence[Machine]) -> dict[str, str]:
+def terminate(api: Api, doomed: Sequence[Machine], fence: Fence) -> dict[str, str]:
     chunks = [
         (region, ids)
         for region, held in by_region(doomed).items()
         for ids in batches([machine.id for machine in held], _IDS_PER_CALL)
     ]
-    results = each(lambda chunk: _terminate(api, *chunk), chunks)
+    results = each(lambda chunk: _terminate(api, *chunk, fence), chunks)
     return {instance: why for result in results for instance, why in result.items()}
 
 
@@ -152,7 +152,9 @@ def console(api: Api, of: Machine) -> str:
         return read()  # Only Nitro machines serve their latest output.
 
 
-def _terminate(api: Api, region: str, ids: list[str]) -> dict[str, str]:
+def _terminate(
+    api: Api, region: str, ids: list[str], fence: Fence, *, is_repeat: bool = False
+) -> dict[str, str]:
     def send() -> None:
         try:
             api.attempt(region, "ec2:TerminateInstances", InstanceIds=ids)
@@ -163,11 +165,13 @@ def _terminate(api: Api, region: str, ids: list[str]) -> dict[str, str]:
             raise
 
     try:
-        with_backoff(send)
+        if is_repeat:
+            fence()
+        with_backoff(send, fence)
     except CloudError as error:
         if len(ids) > 1 and error.kind not in ("credentials", "region", "transient"):
             # One bad id fails the whole call.
-            results = each(lambda one: _terminate(api, region, [one]), ids)
+            results = each(lambda instance: _terminate(api, region, [instance], fence, is_repeat=True), ids)
             return {instance: why for result in results for instance, why in result.items()}
         # One that we have just launched is not gone, only not seen: that error is transient.
         if error.code != NOT_FOUND or error.kind == "transient":

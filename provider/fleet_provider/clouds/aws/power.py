@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from fleet_provider.clouds.aws import catalog, instances
 from fleet_provider.clouds.aws.api import Action, Api
 from fleet_provider.clouds.aws.concurrency import batches, each
+from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.console import idle_time_in
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.refusals import CloudError
@@ -14,16 +15,16 @@ from fleet_provider.planning.refusals import CloudError
 _IDS_PER_CALL = 200
 
 
-def stop(api: Api, machines: Sequence[Machine]) -> dict[str, str]:
-    return _in_batches(api, "ec2:StopInstances", machines)
+def stop(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+    return _in_batches(api, "ec2:StopInstances", machines, fence)
 
 
-def start(api: Api, machines: Sequence[Machine]) -> dict[str, str]:
-    return _in_batches(api, "ec2:StartInstances", machines)
+def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+    return _in_batches(api, "ec2:StartInstances", machines, fence)
 
 
-def reboot(api: Api, machine: Machine) -> None:
-    api.call(machine.region, "ec2:RebootInstances", InstanceIds=[machine.id])
+def reboot(api: Api, machine: Machine, fence: Fence) -> None:
+    with_backoff(lambda: api.attempt(machine.region, "ec2:RebootInstances", InstanceIds=[machine.id]), fence)
 
 
 def end_on_poweroff(api: Api, machines: Sequence[Machine], ends: bool) -> None:
@@ -53,15 +54,17 @@ def with_own_stop_time(api: Api, machine: Machine) -> Machine:
     return replace(machine, stopped_at=time) if is_plausible else machine
 
 
-def _in_batches(api: Api, action: Action, machines: Sequence[Machine]) -> dict[str, str]:
-    def send(region: str, ids: list[str]) -> dict[str, str]:
+def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+    def send(region: str, ids: list[str], *, is_repeat: bool = False) -> dict[str, str]:
         try:
-            api.call(region, action, InstanceIds=ids)
+            if is_repeat:
+                fence()
+            with_backoff(lambda: api.attempt(region, action, InstanceIds=ids), fence)
         except CloudError as error:
             if len(ids) == 1 or error.kind != "request":
                 return dict.fromkeys(ids, str(error))
             # One machine in the wrong state fails the whole call.
-            return _merged(each(lambda one: send(region, [one]), ids))
+            return _merged(each(lambda instance: send(region, [instance], is_repeat=True), ids))
         return {}
 
     chunks = [

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.clouds.backoff import Fence, no_fence, with_backoff
 from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
@@ -66,13 +66,20 @@ class Api:
         scopes = (scope for page in self._pages(method, request) for scope in page.items.values())
         return [item for scope in scopes for item in getattr(scope, field)]
 
-    def start(self, method: str, **request: Any) -> None:
+    def start(self, method: str, request: Request, fence: Fence) -> None:
         """Send a write without waiting for its end."""
-        request["request_id"] = str(uuid.uuid4())
-        if failure := failure_of(with_backoff(lambda: self._send(method, request))):
+        request = {**request, "request_id": str(uuid.uuid4())}
+        if failure := failure_of(with_backoff(lambda: self._send(method, request), fence)):
             raise failure
 
-    def write(self, method: str, request: Request, token: str = "", judge: Judge = failure_of) -> "Operation":
+    def write(
+        self,
+        method: str,
+        request: Request,
+        token: str = "",
+        judge: Judge = failure_of,
+        fence: Fence = no_fence,
+    ) -> "Operation":
         """Send a write and see it through. Only after a "transient" error is its outcome unknown."""
         seed = uuid.UUID(token) if token else uuid.uuid4()
         deadline = time.monotonic() + _OPERATION_SECONDS
@@ -94,8 +101,18 @@ class Api:
                 raise failure
             return finished
 
+        def fence_a_send() -> None:
+            nonlocal unanswered
+            # An operation that Google has accepted is seen through, whoever has the lock.
+            if accepted is None:
+                try:
+                    fence()
+                except CloudError:
+                    unanswered += 1  # As with a replay that is turned away, the doubt remains.
+                    raise
+
         try:
-            return with_backoff(attempt)
+            return with_backoff(attempt, fence_a_send)
         except CloudError as error:
             # A replay that is turned away at the door says nothing about the send before it.
             if accepted is None and not (unanswered > 1 and error.could_not_ask):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.gcp import guest, images, launching, locks, marks, power, reservations, settings
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
@@ -112,9 +113,9 @@ class GcpCloud:
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return self._fixtures.make_group(stamp, offer)
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         wiring = self._networks.wiring(request.spec, request.offer)
-        return launching.launch(self._api, self._machines, request, wiring)
+        return launching.launch(self._api, self._machines, request, wiring, fence)
 
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         each(self._machines.mark_prepared, machines)
@@ -165,20 +166,22 @@ class GcpCloud:
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         return power.with_local_ssd(self._api, machines)
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
-        return power.stop(self._api, machines, discard_local_ssd)
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
+        return power.stop(self._api, machines, discard_local_ssd, fence)
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return power.start(self._api, machines)
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return power.start(self._api, machines, fence)
 
-    def reboot(self, machine: Machine) -> None:
-        power.reboot(self._api, machine)
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
+        power.reboot(self._api, machine, fence)
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """There is no such setting: a VM deletes itself through the API."""
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        reasons = each(self._machines.terminate, machines)
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        reasons = each(lambda machine: self._machines.terminate(machine, fence), machines)
         return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
     def remove(self, fixture: Fixture) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp import reservations
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import GANG_MISSED, failure_of
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
     from google.cloud.compute_v1 import Operation
 
 
-def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tuple[Machine, ...]:
+def launch(
+    api: Api, machines: Machines, request: Launch, wiring: Wiring, fence: Fence
+) -> tuple[Machine, ...]:
     try:
-        nums, made = _insert(api, request, wiring)
+        nums, made = _insert(api, request, wiring, fence)
     except CloudError as error:
         if error.kind not in ("conflict", "reservation"):
             raise
@@ -39,7 +42,7 @@ def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tup
         raise CloudError("transient", error.code, why) from None
 
 
-def _insert(api: Api, request: Launch, wiring: Wiring) -> tuple[Sequence[int], int]:
+def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Sequence[int], int]:
     """The numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
     reserved = reservations.reread(api, request.reservation) if request.reservation else None
@@ -63,7 +66,7 @@ def _insert(api: Api, request: Launch, wiring: Wiring) -> tuple[Sequence[int], i
         return _cause(api, operation, zone) or failure if failure.code == GANG_MISSED else failure
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
-    finished = api.write("Instances.bulk_insert", insert, request.token, judge)
+    finished = api.write("Instances.bulk_insert", insert, request.token, judge, fence)
     made = _made(finished) or request.at_least
     if made < request.at_least:
         why = f"Google left {made} machines of a launch that failed. {failure_of(finished) or ''}"

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
@@ -56,10 +56,10 @@ class Machines:
         machines = self._read(filter(None, found), stamp.fleet)
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
-    def terminate(self, machine: Machine) -> str | None:
+    def terminate(self, machine: Machine, fence: Fence) -> str | None:
         """Why not, if it could not."""
         try:
-            self._api.start("Instances.delete", **by_id(own(self._api, machine)))
+            self._api.start("Instances.delete", by_id(own(self._api, machine)), fence)
         except NotFound:
             return None
         except CloudError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.machines import by_id, own
 from fleet_provider.clouds.gcp.threads import each
@@ -12,16 +13,16 @@ from fleet_provider.planning.refusals import CloudError
 _AT_ONCE = 64  # Each thread mostly waits, for minutes.
 
 
-def stop(api: Api, machines: Sequence[Machine], discard_local_ssd: bool) -> dict[str, str]:
-    return _on_each(api, "Instances.stop", machines, discard_local_ssd=discard_local_ssd)
+def stop(api: Api, machines: Sequence[Machine], discard_local_ssd: bool, fence: Fence) -> dict[str, str]:
+    return _on_each(api, "Instances.stop", machines, fence, discard_local_ssd=discard_local_ssd)
 
 
-def start(api: Api, machines: Sequence[Machine]) -> dict[str, str]:
-    return _on_each(api, "Instances.start", machines)
+def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+    return _on_each(api, "Instances.start", machines, fence)
 
 
-def reboot(api: Api, machine: Machine) -> None:
-    _change(api, "Instances.reset", machine)
+def reboot(api: Api, machine: Machine, fence: Fence) -> None:
+    _change(api, "Instances.reset", machine, fence)
 
 
 def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]:
@@ -29,10 +30,12 @@ def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]
     return tuple(machine for machine, has_some in zip(machines, found, strict=True) if has_some)
 
 
-def _on_each(api: Api, method: str, machines: Sequence[Machine], **options: bool) -> dict[str, str]:
+def _on_each(
+    api: Api, method: str, machines: Sequence[Machine], fence: Fence, **options: bool
+) -> dict[str, str]:
     def attempt(machine: Machine) -> str | None:
         try:
-            _change(api, method, machine, **options)
+            _change(api, method, machine, fence, **options)
         except CloudError as error:
             return str(error)
         return None
@@ -42,5 +45,5 @@ def _on_each(api: Api, method: str, machines: Sequence[Machine], **options: bool
     return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
 
-def _change(api: Api, method: str, machine: Machine, **options: bool) -> None:
-    api.write(method, {**by_id(own(api, machine)), **options})
+def _change(api: Api, method: str, machine: Machine, fence: Fence, **options: bool) -> None:
+    api.write(method, {**by_id(own(api, machine)), **options}, fence=fence)
