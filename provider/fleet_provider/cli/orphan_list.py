@@ -60,7 +60,7 @@ def delete(spec: CloudSpec, names: Sequence[str], *, force: bool, yes: bool, as_
         raise FleetError("\n".join(saved))
     for orphan in chosen:
         with progress(f"deleting {orphan.stamp.fleet}") as reporter:
-            asyncio.run(search.delete(orphan, reporter))
+            asyncio.run(search.delete(orphan, reporter, force=force))
         typer.echo(f"Deleted {orphan.stamp.fleet}.", err=as_json)
     if as_json:
         print_json({"deleted": [{"fleet": one.stamp.fleet, "id": one.stamp.id} for one in chosen]})

@@ -31,7 +31,7 @@ def release(spec: SshSpec, *, force: bool, yes: bool, as_json: bool) -> None:
             raise FleetError(bulleted(heading, objections, override))
         warn(bulleted(heading, objections))
         confirm("Remove that claim and its env file?", yes=yes)
-        asyncio.run(releasing.release(spec, hold))
+        asyncio.run(releasing.release(spec, hold, force=force))
     if as_json:
         released = stamp and {"fleet": stamp.fleet, "id": stamp.id, "owner": stamp.owner}
         print_json({"host": host, "released": released})

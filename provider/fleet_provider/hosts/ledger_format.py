@@ -11,6 +11,7 @@ from fleet_provider.planning.hardware import Cordon, Lease
 from fleet_provider.planning.jobs import Phase, Rank, Submission
 
 _FORMAT = 1
+_CLOSING = "closing-"
 _JOB_ID = re.compile(r"[0-9a-f]{8}")
 _LEASE = re.compile(r"1 ([0-9]{1,9}) ,((?:[0-9]{1,9},)+) ([0-9]{1,5}) ?(.*)")
 _RECORD = re.compile(r"(\S+) ([^{]*) (\{.*)")
@@ -32,11 +33,17 @@ def read_leases(answer: Answer) -> tuple[Lease, ...]:
     """One that we cannot read, as in a newer format, holds the whole node."""
     leases = []
     for line in answer.get("lease", ()):
+        if line.startswith(_CLOSING):
+            continue
         name, _, text = line.partition(" ")
         match = _LEASE.fullmatch(text)
         held = (_blocks(match), int(match[1]), printable(match[4], 64)) if match else ((), 1, "")
         leases.append(Lease(printable(name, 64), *held, starting=name in answer.get("starting", ())))
     return tuple(leases)
+
+
+def is_closing(answer: Answer) -> bool:
+    return any(line.startswith(_CLOSING) for line in answer.get("lease", ()))
 
 
 def read_grant(text: str) -> tuple[tuple[int, ...], int] | None:

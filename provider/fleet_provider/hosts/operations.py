@@ -16,8 +16,9 @@ from fleet_provider.hosts.survey import read_claim, read_survey
 from fleet_provider.hosts.text import printable, whole_number
 from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.hardware import Cordon, Survey
+from fleet_provider.planning.usage import CLOSED_FOR
 
-_CLAIM_PARTS = ("env", "held", "ledger", "claim")
+_CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ class Hosts:
         """Looks, and keeps that id's files from ageing out of /var/tmp."""
         return await self._survey(endpoint, ["touch_claim"], _holder(claim_id))
 
+    async def close(self, endpoint: Endpoint, closer: str, claim_id: str | None) -> Survey:
+        """Closes the node to new jobs, then looks. With `claim_id`, it closes only a host of that id."""
+        data = (_holder(claim_id) if claim_id else {"id": ""}) | {"closer": closer, "lapse": str(CLOSED_FOR)}
+        return await self._survey(endpoint, ["close_node"], data)
+
+    async def reopen(self, endpoint: Endpoint, closer: str = "") -> None:
+        """Undoes that closer's `close`, or with none everyone's."""
+        await self._run(endpoint, ["ledger"], ['reopen_node "$closer"'], {"closer": closer})
+
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
         """Rewrites the claim, and `env` unless that is None. False if its id does not hold the host."""
         data = _holder(claim.stamp.id) | {"claim": encode_claim(claim)}
@@ -54,9 +64,10 @@ class Hosts:
         read_claim(answer, endpoint.label)  # Raises for a claim that we must leave alone.
         return "settled" in answer
 
-    async def release(self, endpoint: Endpoint, claim_id: str) -> bool:
+    async def release(self, endpoint: Endpoint, claim_id: str, *, uncordon: bool = False) -> bool:
         """False if another id holds the host, which is then left as it is."""
-        answer = await self._run(endpoint, _CLAIM_PARTS, ["release_claim"], _holder(claim_id))
+        data = _holder(claim_id) | {"uncordon": "yes" if uncordon else ""}
+        answer = await self._run(endpoint, _CLAIM_PARTS, ["release_claim"], data)
         return read_claim(answer, endpoint.label) is None
 
     async def write_env(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from ipaddress import IPv4Interface
 from fleet_provider.hosts.amd import read_amd_smi, read_rocm_smi
 from fleet_provider.hosts.claim_format import decode_claim, unreadable
 from fleet_provider.hosts.gpu_report import GpuReport, ToolOutput
-from fleet_provider.hosts.ledger_format import read_cordon, read_leases
+from fleet_provider.hosts.ledger_format import is_closing, read_cordon, read_leases
 from fleet_provider.hosts.nvidia import read_nvidia
 from fleet_provider.hosts.rdma import read_rdma
 from fleet_provider.hosts.scripts import Answer
@@ -42,6 +42,7 @@ def read_survey(answer: Answer, label: str) -> Survey:
         read_leases(answer),
         read_cordon(answer),
         is_set_up="set-up" in answer,
+        is_closing=is_closing(answer),
     )
 
 

@@ -45,7 +45,7 @@ async def plan_change(
             if is_ssh(record):
                 await ssh_delete.check_delete(record, wish, checks)
             elif is_cloud(record):
-                _, seen = await cloud_delete.check_delete(record, wish, checks)
+                _, seen, _ = await cloud_delete.check_delete(record, wish, checks)
                 plan = outline.replacing(outline.of_delete(seen), plan)
         plan = await _check_create(plan, wish, record, checks)
     elif is_ssh(record) and wants_ssh(wish):

@@ -1,27 +1,50 @@
 """Keeps a node that is in use, or that we cannot look at, from being removed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.access import Ssh, by_any
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.usage import Clearance, Sighting, sighting
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.planning.hardware import Survey
+from fleet_provider.planning.usage import Clearance, Sighting, refusal, sighting
 from fleet_provider.spec import FleetSpec
 
-_OVERRIDE = "To go ahead regardless, set force_destroy=True or PULUMI_FLEET_FORCE=1."
+OVERRIDE = (
+    "To go ahead regardless, run the command with PULUMI_FLEET_FORCE=1. Or set force_destroy=True, which a "
+    "destroy follows only once `pulumi up` has saved it."
+)
+
+Logins = Mapping[str, Sequence[Endpoint]]
+"""The logins to try, by node name."""
 
 
 def is_forced(spec: FleetSpec) -> bool:
     return spec.force_destroy or os.environ.get("PULUMI_FLEET_FORCE", "").lower() in ("1", "true", "yes")
 
 
-async def sight(ssh: Ssh, logins: Mapping[str, Sequence[Endpoint]], claim_id: str | None) -> list[Sighting]:
-    """`logins` is by node name. `claim_id` is None for cloud nodes, which end with all that runs on them."""
-    surveys, failures = await each(logins, lambda name: by_any(logins[name], ssh.hosts.look))
+async def sight(ssh: Ssh, logins: Logins, claim_id: str | None) -> list[Sighting]:
+    """`claim_id` is None for cloud nodes, which end with all that runs on them."""
+    return await _sight(logins, claim_id, ssh.hosts.look)
+
+
+async def close(ssh: Ssh, logins: Logins, claim_id: str | None, closer: str) -> list[Sighting]:
+    """Like `sight`, but closes each node to new jobs first, so that what it finds stays true."""
+    return await _sight(logins, claim_id, lambda login: ssh.hosts.close(login, closer, claim_id))
+
+
+async def reopen(ssh: Ssh, logins: Sequence[Sequence[Endpoint]], closer: str) -> None:
+    """A node that cannot be reached opens by itself after a while."""
+    await each(map(tuple, logins), lambda tried: by_any(tried, lambda login: ssh.hosts.reopen(login, closer)))
+
+
+async def _sight(
+    logins: Logins, claim_id: str | None, look: Callable[[Endpoint], Awaitable[Survey]]
+) -> list[Sighting]:
+    surveys, failures = await each(logins, lambda name: by_any(logins[name], look))
     sightings = [failed_sighting(name, error) for name, error in failures.items()]
     for name, survey in surveys.items():
         is_anothers = claim_id is not None and survey.claim is not None and survey.claim.stamp.id != claim_id
@@ -31,10 +54,9 @@ async def sight(ssh: Ssh, logins: Mapping[str, Sequence[Endpoint]], claim_id: st
 
 def judge(found: Clearance, checks: Checks) -> None:
     if found.in_use:
-        checks.problems.append(bulleted("These nodes are in use:", found.in_use, _OVERRIDE))
+        checks.problems.append(refusal(found, OVERRIDE))
     if found.unseen:
-        heading = "Cannot tell whether these nodes are in use:"
-        checks.unchecked.append(bulleted(heading, found.unseen, _OVERRIDE))
+        checks.unchecked.append(refusal(replace(found, in_use=()), OVERRIDE))
 
 
 def is_silence(error: FleetError) -> bool:

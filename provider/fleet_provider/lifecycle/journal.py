@@ -60,7 +60,7 @@ def record_power(record: Record[FleetSpec], nodes: Sequence[Node], done: str | N
 def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
     def attempt() -> None:
         try:
-            witness = Witness(datetime.now(UTC), _who())
+            witness = Witness(datetime.now(UTC), who())
             if entries := entries_of(witness):
                 _append(_own_file(witness), entries)
         except Exception as error:
@@ -122,7 +122,7 @@ def _checked(entry: Entry) -> Entry:
     return entry
 
 
-def _who() -> str:
+def who() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):

@@ -1,15 +1,17 @@
 """Frees a host from a claim whose fleet can no longer do so."""
 
+import secrets
 import time
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.access import host_endpoint, open_ssh
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import rounds
 from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
-from fleet_provider.planning.usage import Clearance, clearance, sighting
+from fleet_provider.planning.usage import Clearance, clearance, refusal, sighting
 from fleet_provider.spec import SshSpec
 
 
@@ -36,8 +38,14 @@ async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
         return Hold(claim, use, dict(ssh.connections.pins))
 
 
-async def release(spec: SshSpec, hold: Hold) -> None:
+async def release(spec: SshSpec, hold: Hold, *, force: bool) -> None:
     (host,) = spec.hosts
+    login, claim_id, closer = host_endpoint(spec, host), hold.claim.stamp.id, secrets.token_hex(8)
     async with open_ssh(spec, hold.pins) as ssh:
-        if not await ssh.hosts.release(host_endpoint(spec, host), hold.claim.stamp.id):
+        # A job may have started while the user made up their mind.
+        seen = [] if force else await guard.close(ssh, {host.label: [login]}, claim_id, closer)
+        if text := refusal(clearance(seen), "Nothing was changed. To go ahead regardless, add --force."):
+            await guard.reopen(ssh, [[login]], closer)
+            raise FleetError(text)
+        if not await ssh.hosts.release(login, claim_id, uncordon=True):
             raise FleetError(f"Another fleet has claimed {host.label} meanwhile, and keeps it.")

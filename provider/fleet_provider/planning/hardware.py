@@ -97,3 +97,5 @@ class Survey:
     cordon: Cordon | None = None
     is_set_up: bool = False
     """A `setup` script has run to a good end here."""
+    is_closing: bool = False
+    """It takes no job, because someone is about to stop, end or release it."""

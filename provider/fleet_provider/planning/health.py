@@ -9,7 +9,7 @@ from fleet_provider.planning.hardware import Survey
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.usage import gpu_work, own_work
-from fleet_provider.planning.vacancy import fault
+from fleet_provider.planning.vacancy import fault, is_unprepared
 from fleet_provider.planning.wording import counted, some
 from fleet_provider.spec import CloudSpec, Spec
 
@@ -25,8 +25,10 @@ def _judged(spec: Spec, node: Node, survey: Survey | None) -> Node:
         return node
     if cause := fault(node, survey):
         return replace(node, status="degraded", reason=cause)
-    if isinstance(spec, CloudSpec) and spec.setup and not (node.prepared or survey.is_set_up):
-        return replace(node, status="degraded", reason="its `setup` has not run to a good end")
+    if is_unprepared(spec, node, survey):
+        return replace(node, status="degraded", reason="its launch or its `setup` has not finished")
+    if survey.is_closing:
+        return replace(node, reason="takes no new job, as it is about to be stopped or removed")
     return replace(node, reason=some([*own_work(survey), *gpu_work(survey)], most=4))
 
 

@@ -88,6 +88,13 @@ class Holdings:
         return tuple(fixture for fixture in self.fixtures if fixture.progress)
 
     @property
+    def locks(self) -> tuple[Fixture, ...]:
+        return tuple(fixture for fixture in self.fixtures if fixture.kind == "lock")
+
+    def without_locks(self) -> "Holdings":
+        return Holdings(self.machines, tuple(fixture for fixture in self.fixtures if fixture.kind != "lock"))
+
+    @property
     def stamps(self) -> tuple[Stamp, ...]:
         """One for each create that still has something, preferring the anchor's."""
         present = [machine.stamp for machine in self.machines if machine.state != "ended"]

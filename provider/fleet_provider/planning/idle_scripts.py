@@ -41,6 +41,7 @@ def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> 
 def _installing(folder: str, settings: str, backend: Backend) -> str:
     parts = [
         "hosts/shell/held",
+        "hosts/shell/closing",
         *(["planning/idle_metadata"] if backend == "gcp" else []),
         "planning/idle_watch",
     ]

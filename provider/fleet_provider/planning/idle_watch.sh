@@ -71,12 +71,19 @@ may_power_off() {
     case $disks in *LOCAL-SSD*) return 1 ;; esac
 }
 
+# The look comes after the mark, so no job can start between the look and the power-off.
+close_if_unused() {
+    leases=$(shared_folder)/leases
+    (umask 0 && mkdir -p "$leases" && cd "$leases" && exec 4<. && flock 4 && hold_closed idle 1200)
+    ! is_in_use
+}
+
 rest() {
     note "idle at $(date +%s)"
     if [ "$cloud" = gcp ]; then
         if [ "$down" = true ]; then ask_google DELETE ''; else ask_google POST "/stop?discardLocalSsd=$discard"; fi
-        if is_in_use; then return; fi
-        may_power_off || { note "cannot stop without erasing the local SSDs; will try again"; return; }
+        if is_in_use; then return 1; fi
+        may_power_off || { note "cannot stop without erasing the local SSDs; will try again"; return 1; }
     fi
     poweroff
 }
@@ -89,5 +96,7 @@ while sleep "$pause"; do
         continue
     fi
     clock
-    if [ $((now - ${idle_since:=$now})) -ge "$limit" ]; then rest; fi
+    [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
+    close_if_unused || idle_since=
+    [ -n "$idle_since" ] && rest || rmdir "$leases/closing-idle"
 done

@@ -13,28 +13,44 @@ from fleet_provider.planning.placement import usable
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import CloudSpec
 
+_STARTING = "it is starting"
+_UNLISTED = "the cloud does not list it at present"
+
 
 def has_public_ips(spec: CloudSpec, backend: str) -> bool:
     return spec.aws.public_ips if backend == "aws" else spec.gcp.public_ips
 
 
+def bare_node(machine: Machine) -> Node:
+    """Returns the node of a machine with what a login needs, and nothing about its hardware."""
+    node = Node(
+        machine.num, machine.backend, "", 22, instance_id=machine.id, launch=machine.launch, prepared=False
+    )
+    return with_machine(node, machine)
+
+
 def node_of(machine: Machine, offer: Offer, spec: CloudSpec) -> Node:
     kind = offer.machine
     gpu_count = kind.gpus.count if kind.gpus else 0
-    node = Node(
-        machine.num,
-        machine.backend,
-        hostname="",
-        port=22,
+    return replace(
+        bare_node(machine),
         cpus=kind.cpus,
         memory_gb=kind.memory_gb,
         gpu_name=kind.gpus.name if kind.gpus else None,
         gpu_count=gpu_count,
         blocks=count_blocks(spec.blocks, kind.cpus, gpu_count) or 1,
-        instance_id=machine.id,
         offer=offer,
     )
-    return with_machine(node, machine)
+
+
+def is_machine_of(node: Node, machine: Machine) -> bool:
+    """Where the id is a name, a later machine can have it too, with other host keys and a blank disk."""
+    if node.instance_id != machine.id or not machine.uid:
+        return node.instance_id == machine.id
+    if node.launch or machine.launch:
+        return node.launch == machine.launch
+    born, known = machine.launched_at, node.started_at
+    return not (born and known and born > known)
 
 
 def with_machine(node: Node, machine: Machine) -> Node:
@@ -50,13 +66,20 @@ def with_machine(node: Node, machine: Machine) -> Node:
         hostname=machine.public_ip or machine.private_ip or "",
         internal_ip=machine.private_ip or node.internal_ip,
         placement_group=machine.placement_group,
+        prepared=node.prepared or machine.prepared,
     )
     if machine.state == "stopped":
         return replace(node, status="stopped", reason=machine.state_reason)
     if machine.state == "pending":
-        return replace(node, status="unreachable", reason="it is starting")
+        return replace(node, status="unreachable", reason=_STARTING)
     node = replace(node, is_public=machine.public_ip is not None, reservation=machine.reservation)
-    return node if node.is_healthy else replace(node, status="idle", reason="")
+    # What a login found stands until the next login.
+    was_off = not node.is_running or node.reason in (_STARTING, _UNLISTED)
+    return replace(node, status="idle", reason="") if was_off else node
+
+
+def unlisted(node: Node) -> Node:
+    return replace(node, status="unreachable", reason=_UNLISTED)
 
 
 def missing(node: Node, reason: str) -> Node:

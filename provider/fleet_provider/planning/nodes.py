@@ -52,7 +52,9 @@ class Node:
     host_keys: tuple[str, ...] = ()
     is_public: bool = False
     prepared: bool = True
-    """False for one that we found by its tags, as its `setup` may not have run."""
+    """False until its `setup` has run and it has its `env` and its idle rule."""
+    launch: str = ""
+    """The token of the request that launched it, if the machine carries that mark."""
     started_at: datetime | None = None
     stopped_at: datetime | None = None
 
@@ -63,6 +65,11 @@ class Node:
     @property
     def is_running(self) -> bool:
         return self.status not in ("stopped", "missing")
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its marks show that its launch has not finished, so that no job was ever offered it."""
+        return bool(self.launch) and not self.prepared and self.is_running
 
     @property
     def awaits_repair(self) -> bool:

@@ -11,7 +11,7 @@ from fleet_provider.planning.fitting import may_suit, may_supply, suitable_block
 from fleet_provider.planning.hardware import Survey
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.vacancy import busy_blocks, fault, free_blocks
+from fleet_provider.planning.vacancy import busy_blocks, fault, free_blocks, is_unprepared
 from fleet_provider.planning.wording import bulleted, counted
 from fleet_provider.spec import CloudSpec, Gpu, Spec
 
@@ -141,8 +141,7 @@ def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Deman
         return silent if may_suit(demand.gpu, node) else _UNSUITED
     if node.backend == "ssh" and not (survey.claim and survey.claim.stamp.id == record.id):
         return "not claimed by it"
-    spec = record.wish.spec
-    if isinstance(spec, CloudSpec) and spec.setup and not (node.prepared or survey.is_set_up):
+    if is_unprepared(record.wish.spec, node, survey):
         return "not set up yet"
     if fault(node, survey):
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
@@ -151,6 +150,8 @@ def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Deman
         return _UNSUITED
     if survey.cordon:
         return "cordoned"
+    if survey.is_closing:
+        return "about to be stopped or removed"
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
     candidates = tuple(block for block in free_blocks(node, survey) if block in suitable)
@@ -163,10 +164,12 @@ def _headroom(snapshot: Snapshot, demand: Demand) -> int:
     record, spec = snapshot.record, snapshot.record.wish.spec
     if not isinstance(spec, CloudSpec) or record.status != "active" or not snapshot.may_grow:
         return 0
+    # Growing waits for the writer that is preparing a node, or else finishes that node.
+    finished = [node for node in record.present if not node.is_unfinished]
     # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
-    if (record.present and not snapshot.surveys) or not may_supply(demand.gpu, spec, record.present):
+    if (finished and not snapshot.surveys) or not may_supply(demand.gpu, spec, record.present):
         return 0
-    return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(record.present), 0)
+    return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(finished), 0)
 
 
 def _label(record: Record[Spec], snapshots: Sequence[Snapshot]) -> str:

@@ -34,7 +34,8 @@ def leavers(nodes: Sequence[Node], count: int, busy: Collection[int]) -> tuple[N
 
     def reluctance(node: Node) -> tuple[bool, bool, bool, bool, int]:
         is_gateway = node.is_public and any(not other.is_public for other in nodes)
-        return node.num in busy, is_gateway, node.status == "stopped", node.is_healthy, -node.num
+        is_sound = node.is_healthy and not node.is_unfinished
+        return node.num in busy, is_gateway, node.status == "stopped", is_sound, -node.num
 
     return tuple(sorted(nodes, key=reluctance)[:count])
 

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleet_provider.planning.hardware import GpuProcess, Lease, Survey
+from fleet_provider.planning.wording import bulleted
+
+CLOSED_FOR = 600
+"""Seconds after which a closed node takes jobs again, if it is still running."""
 
 # An idle card shows a few hundred MiB of driver memory, or of a desktop's.
 _IDLE_MIB = 1024
@@ -63,6 +67,7 @@ class Sighting:
     """Why we could not look, although the node may well be running."""
     silent: str = ""
     """How it failed to answer at all."""
+    survey: Survey | None = field(default=None, compare=False)
 
 
 def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
@@ -73,7 +78,7 @@ def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
         work += gpu_work(survey)
     else:
         spots = tuple(spot for spot in spots if spot.startswith("containers"))
-    return Sighting(node, work=work, hidden="; ".join(spots))
+    return Sighting(node, work=work, hidden="; ".join(spots), survey=survey)
 
 
 @dataclass(frozen=True)
@@ -94,3 +99,12 @@ def clearance(sightings: Sequence[Sighting], *, others_answer: bool = False) -> 
         unseen=hidden if believable else hidden + silent,
         dead=silent if believable else (),
     )
+
+
+def refusal(found: Clearance, remedy: str) -> str:
+    """Returns why the nodes must stay, or nothing if they may go."""
+    if found.in_use:
+        return bulleted("These nodes are in use:", found.in_use, remedy)
+    if found.unseen:
+        return bulleted("Cannot tell whether these nodes are in use:", found.unseen, remedy)
+    return ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fleet_provider.planning.hardware import Gpu, Survey
 from fleet_provider.planning.nodes import Node, gpu_fault
 from fleet_provider.planning.usage import gpu_holders
+from fleet_provider.spec import CloudSpec, FleetSpec
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,12 @@ def count_gpus(node: Node, survey: Survey | None) -> GpuCount:
         return GpuCount(node.gpu_count, 0, 0 if node.status in ("stopped", "missing") else node.gpu_count)
     cards = survey.inventory.gpus
     total = max(node.gpu_count, len(cards))
-    if survey.cordon or survey.containers or len(leased_blocks(node, survey)) == node.blocks:
+    if (
+        survey.cordon
+        or survey.is_closing
+        or survey.containers
+        or len(leased_blocks(node, survey)) == node.blocks
+    ):
         return GpuCount(total)
     leased = {gpu for block in leased_blocks(node, survey) for gpu in gpus_of_block(node, survey, block)}
     untaken = set(cards) - leased - _held(survey)
@@ -35,6 +41,12 @@ def count_gpus(node: Node, survey: Survey | None) -> GpuCount:
 def fault(node: Node, survey: Survey) -> str | None:
     """Why no work should start on a node that answers."""
     return gpu_fault(node, survey.inventory) or next((f"unseen {spot}" for spot in survey.blind_spots), None)
+
+
+def is_unprepared(spec: FleetSpec, node: Node, survey: Survey) -> bool:
+    """A machine with no launch mark has no mark of being prepared either, so we ask the node itself."""
+    has_setup = isinstance(spec, CloudSpec) and bool(spec.setup)
+    return not node.prepared and (bool(node.launch) or (has_setup and not survey.is_set_up))
 
 
 def leased_blocks(node: Node, survey: Survey) -> frozenset[int]:
@@ -55,7 +67,7 @@ def busy_blocks(node: Node, survey: Survey) -> frozenset[int]:
 
 
 def free_blocks(node: Node, survey: Survey | None) -> tuple[int, ...]:
-    if survey is None or survey.cordon or fault(node, survey):
+    if survey is None or survey.cordon or survey.is_closing or fault(node, survey):
         return ()
     busy = busy_blocks(node, survey)
     return tuple(

@@ -92,6 +92,8 @@ settle_claim() {
     holds "$id" "$opening" || return 0
     # The env goes first, so that a claim which says "finished" has it in place.
     [ -n "$keep_env" ] || write_env
+    # A release that was cut short may have closed the host, which now stays in the fleet.
+    reopen_node
     stage_claim
     enter "$shared/claim/$id" && mv -f "$shared/$stage/claim/$id/claim.json" ./
     moved=$?
@@ -127,6 +129,7 @@ release_claim() {
         clear_ledger
         remove_own_env
     fi
+    reopen_node
     tidy 2>/dev/null
 }
 
@@ -136,6 +139,6 @@ tidy() {
     enter "$shared" || return 0
     rm -rf "tmp-$id-"*
     find . ! -name . -prune -name 'tmp-*' -mtime +0 -exec rm -rf {} +
-    rmdir claim
+    rmdir claim leases
     cd / && rmdir -- "$shared"
 }

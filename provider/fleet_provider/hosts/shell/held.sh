@@ -9,9 +9,10 @@ is_locked() {
     [ $? -eq 99 ]
 }
 
-# Takes the shared folder.
+# Takes the shared folder. A mark that closes the node is no work.
 any_lease_is_held() {
     for lease in "$1"/leases/*; do
+        case ${lease##*/} in closing-*) continue ;; esac
         if is_locked "$lease"; then return 0; fi
     done
     return 1

@@ -25,6 +25,7 @@ refuse() {
 
 make_lease() {
     if is_cordoned; then refuse "it is cordoned"; fi
+    (is_ours) || refuse "it is no longer claimed by this fleet"
     clear_dead_leases
     read_leases
     choose_blocks
@@ -41,6 +42,7 @@ read_leases() {
     ports=
     for name in *; do
         [ -e "$name" ] || continue
+        case $name in closing-*) refuse "it is about to be stopped, ended or released" ;; esac
         first_line "$name/lease" || is_locked "$name" || continue
         case $line in "1 $out_of ,"*) ;; *) refuse "job $name has it" ;; esac
         line=${line#* * }

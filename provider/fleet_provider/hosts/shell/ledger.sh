@@ -2,6 +2,7 @@
 #   $shared/leases/JOB/lease     "1 BLOCKS-IN-ALL ,BLOCK,BLOCK, PORT USER"; without it, the whole node is held
 #   $shared/leases/JOB/starting  until the command starts
 #   $shared/leases/JOB/released  once the job has outlived its fleet
+#   $shared/leases/closing-NAME  while the node is about to be stopped, ended or released: see closing.sh
 #   $shared/jobs/JOB             a line of JSON, then "started TIME" and "ended TIME OUTCOME [CODE]"
 #   $shared/cordon               a line of JSON
 #   $shared/set-up               on a cloud node whose `setup` has succeeded
@@ -78,6 +79,13 @@ remove_cordon() {
 # Leases are made and cleared by one script at a time: the one that has their folder locked, as file 4.
 lock_leases() { exec 4<. && flock 4; }
 
+close_node() { (is_ours && make_shared leases && lock_leases && hold_closed "$closer" "$lapse") >/dev/null 2>&1; }
+
+# Takes a name, or none for the marks of all but the idle watcher.
+reopen_node() {
+    (enter "$shared/leases" && lock_leases && rmdir closing-${1:-[0-9a-f]*})
+} 2>/dev/null
+
 clear_dead_leases() {
     for name in *; do
         if [ -e "$name" ] && ! is_locked "$name"; then rm -rf "./$name"; fi
@@ -99,10 +107,12 @@ forget_jobs() {
 
 # A job that is still alive keeps its files, so that the host's next fleet sees it and can cancel it.
 clear_ledger() {
-    remove_cordon
+    [ -z "$uncordon" ] || remove_cordon
     if enter "$shared/leases" && lock_leases; then
         clear_dead_leases
-        for name in *; do (enter "$PWD/$name" && mkdir released); done
+        for name in *; do
+            case $name in closing-*) ;; *) (enter "$PWD/$name" && mkdir released) ;; esac
+        done
     fi
     forget_jobs 0
     if enter_private; then rmdir jobs && cd / && rmdir -- "$private"; fi

@@ -7,11 +7,13 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.access import endpoints
 from fleet_provider.lifecycle.cloud.amending import amend
 from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.finishing import finish
 from fleet_provider.lifecycle.cloud.read import probe, with_machines
 from fleet_provider.lifecycle.cloud.shopping import Choices
 from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.waiting import each, now
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.machines import mismatches, with_reservations
 from fleet_provider.planning.ownership import Earlier
 from fleet_provider.planning.record import Record
@@ -35,7 +37,9 @@ async def as_found(
     if faults:
         heading = f"Cannot adopt {record.wish.name}, which does not match the spec:"
         raise FleetError(bulleted(heading, faults, "Describe the fleet as it is, adopt it, then change it."))
-    record = replace(record, nodes=tuple(replace(node, prepared=True) for node in record.nodes))
+    record = replace(
+        record, nodes=tuple(replace(node, prepared=not node.is_unfinished) for node in record.nodes)
+    )
     if not spec.reservation:
         return record
     record = with_reservations(record, list(choices.reserved), now())
@@ -47,22 +51,34 @@ async def as_found(
     return record
 
 
-async def adopt(
-    works: Works, record: Record[CloudSpec], earlier: Earlier, choices: Choices
-) -> Record[CloudSpec]:
+async def adopt(works: Works, earlier: Earlier, choices: Choices) -> Record[CloudSpec]:
     estate = works.estate
-    record = await as_found(record, estate, earlier, choices)
-    works.reporter.status(f"adopting {record.wish.name}")
+    await as_found(works.record, estate, earlier, choices)
     works.progress = replace(works.progress, finished=True)
-    try:
-        await estate.restamp(estate.stamp)
-        await amend(works, record, None)
-        await works.report(works.progress)
-    except BaseException:
-        with suppress(FleetError):
-            await estate.restamp(earlier.stamp)
-        raise
-    return await _let_in(works, (await probe(record)).record)
+    async with works.locked("adopt"):
+        works.reporter.status(f"adopting {works.wish.name}")
+        # A writer that we waited for may have changed the fleet.
+        record = await as_found(works.record, estate, replace(earlier, holdings=estate.holdings), choices)
+        try:
+            await works.fence()
+            await estate.restamp(estate.stamp)
+            await amend(works, record, None)
+            await works.report(works.progress)
+            await works.fence()
+        except BaseException:
+            with suppress(FleetError):
+                await _give_back(works, earlier.stamp)
+            raise
+        return await finish(works, None, await _let_in(works, (await probe(record)).record))
+
+
+async def _give_back(works: Works, former: Stamp) -> None:
+    estate = works.estate
+    if await works.regain_lock():
+        await estate.look_until_settled()
+        # The writer that overtook us may be another adopter, or the owner under a new name.
+        former = estate.rival or former
+    await estate.restamp(former)
 
 
 async def _let_in(works: Works, record: Record[CloudSpec]) -> Record[CloudSpec]:

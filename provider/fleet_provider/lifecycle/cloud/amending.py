@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from fleet_provider.lifecycle.cloud.estate import Place, by_backend
-from fleet_provider.lifecycle.cloud.works import Works, tagged
+from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.waiting import in_thread
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Wish

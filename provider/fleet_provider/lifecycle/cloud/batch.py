@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fleet_provider.clouds.protocol import Launch
 from fleet_provider.lifecycle.access import gateway_among
@@ -93,28 +94,26 @@ class Batch:
         data = user_data(self._spec, works.keys.login, offer.backend, request.nums)
         request = replace(request, user_data=data, token=secrets.token_hex(16))
         cloud = works.estate.clouds[offer.backend]
-        # Not those that have ended: on GCP, a new machine takes the id of the one that it follows.
-        before = {machine.id for machine in works.estate.standing}
+        works.launches.add(request.token)
+        launch = partial(cloud.launch, request, fence=works.fence_in_thread)
         try:
-            machines = await works.make(
-                (offer.backend, offer.region), lambda: in_thread(cloud.launch, request)
-            )
+            machines = await works.make((offer.backend, offer.region), lambda: in_thread(launch))
         except CloudError as error:
-            if error.kind != "transient" or not (machines := await self._sweep(request, before)):
+            if error.kind != "transient" or not (machines := await self._sweep(request)):
                 raise
         works.estate.add(Holdings(machines))
         self._launched |= {machine.id: node_of(machine, offer, self._spec) for machine in machines}
+        await works.fence()
         return machines
 
-    async def _sweep(self, request: Launch, before: set[str]) -> tuple[Machine, ...]:
+    async def _sweep(self, request: Launch) -> tuple[Machine, ...]:
         """After a launch with no clear answer, nothing else is tried until we know what it made."""
         estate = self._works.estate
         self._works.reporter.status("the launch got no clear answer; looking for its machines")
         found: list[Machine] = []
         async for _ in rounds(2 * estate.settle):
             await estate.look()
-            new = (machine for machine in estate.standing if machine.alive and machine.id not in before)
-            found = [one for one in new if one.zone == request.offer.zone and one.num in request.nums]
+            found = [machine for machine in estate.holdings.alive if machine.launch == request.token]
             if len(found) >= len(request.nums) or not estate.is_in_doubt:
                 break
         if len(found) >= request.at_least:

@@ -47,7 +47,7 @@ async def create(wish: Wish[CloudSpec], former: str | None, reporter: Reporter) 
         )
         estate = Estate(clouds, choices.scopes, record.stamp, spec.timeouts.settle)
         progress = Progress(False, 0, fingerprint(spec), launch_fingerprint(spec, record.keys.login))
-        works = Works(wish, record.keys, estate, ssh, reporter, progress)
+        works = Works(record, estate, reporter, wish, record.keys, ssh, progress)
         searched = await takeover.where_to_search(works, tried.scopes if tried else ())
         pending.begin(scopes=choices.scopes)
         record = await _Create(works, record, choices, searched, former).run()
@@ -88,9 +88,7 @@ class _Create:
         earlier = await takeover.await_silence(works, earlier, self._searched, self._former)
         for one in earlier:
             if one.kind == "adopted":
-                return self._narrowed(
-                    await finish(works, None, await adopt(works, self._record, one, self._choices))
-                )
+                return self._narrowed(await adopt(works, one, self._choices))
         self._choices.require_offers()
         admission(self._spec, list(self._choices.reserved), now(), loses_nodes=False)
         keepable = await takeover.clear_unusable(works, earlier, self._searched)
@@ -99,7 +97,7 @@ class _Create:
                 for one in keepable:
                     await takeover.take_over(works, one)
                 record = await finish(works, None, await self._build(freed=bool(earlier or self._former)))
-            await seal(works, record)
+            await seal(works, record.applied)
         except BaseException as error:
             left, cause = await self._roll_back(), cause_of(error)
             if cause is None or (isinstance(error, CloudError) and error.kind == "conflict" and not left):
@@ -125,22 +123,25 @@ class _Create:
             await works.open_firewall((offer.backend, offer.region))
         await self._estate.look()
         ids = {node.instance_id for node in launcher.nodes}
-        if ids & self._estate.strangers.keys():
+        if ids & self._estate.strangers.keys() or not self._estate.holdings.anchors:
             raise FleetError(f"This run was silent for so long that another took {works.wish.name} over.")
-        await works.discard([machine.id for machine in self._estate.standing if machine.id not in ids])
+        await self._discard_all_but(launcher.nodes)
         reservation = launcher.reservation or next(iter(usable(list(self._choices.reserved), now())), None)
         return replace(record, nodes=tuple(launcher.nodes), images=launcher.images, reservation=reservation)
 
     async def _keep_found(self) -> list[Node]:
         found = (await with_machines(self._record, self._estate)).nodes
-        nodes = await prepare_found(self._works, found, None, disposable=True)
+        nodes = await prepare_found(self._works, found, None)
         kept = [node for node in in_order(nodes) if node.is_running][: self._spec.nodes.target]
         # A cluster that is short may have to move, which it cannot do in part.
         if self._spec.placement == "cluster" and len(kept) < self._spec.nodes.min:
             kept = []
-        ids = {node.instance_id for node in kept}
-        await self._works.discard([machine.id for machine in self._estate.standing if machine.id not in ids])
+        await self._discard_all_but(kept)
         return kept
+
+    async def _discard_all_but(self, nodes: Sequence[Node]) -> None:
+        others = {machine.id for machine in self._estate.standing} - {node.instance_id for node in nodes}
+        await self._works.discard(others, takeover.unsaved(self._spec))
 
     async def _await_start(self) -> str:
         async for number in rounds(self._spec.timeouts.reservation, longest_pause=15):
@@ -179,14 +180,14 @@ class _Create:
         with suppress(FleetError):
             await self._estate.look()
         try:
-            await teardown.clear(self._estate, self._spec.timeouts.delete, self._works.reporter)
+            await teardown.clear(self._works, takeover.unsaved(self._spec))
         except FleetError as error:
             remedy = (
                 "The next `pulumi up` takes it over or ends it. `pulumi-fleet orphans` can remove it too."
             )
             left = teardown.describe(self._estate.holdings) or ["perhaps something that we could not see"]
             return f"The rollback failed too. {error}\n{bulleted('This is left:', left, remedy)}"
-        self._works.forget_firewalls()
+        self._works.opened.clear()
         return ""
 
     def _failure(self, cause: str, left: str) -> CreateFailed:

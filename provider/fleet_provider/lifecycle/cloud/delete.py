@@ -1,52 +1,62 @@
 """Ends all that carries a fleet's id, unless it is in use."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.access import endpoints, open_ssh
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import teardown
-from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.estate import Estate, by_backend
+from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.in_use import judge, sight, warn_if_blind
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
+from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.waiting import every, in_thread
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import Clearance, Sighting, clearance
+from fleet_provider.planning.usage import clearance
 from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 
 async def check_delete(
     record: Record[CloudSpec], wish: Wish[FleetSpec], checks: Checks
-) -> tuple[Estate, Record[CloudSpec]]:
+) -> tuple[Estate, Record[CloudSpec], Reason]:
     """`wish` is what the program says now. Its settings hold, and its credentials are tried too."""
     estate = await _open(record, wish)
     record = await with_machines(record, estate)
-    if guard.is_forced(wish.spec) or record.unfinished:
-        return estate, record
+    if wish is not record.wish:
+        checks.problems += await _blockers(estate)
+    if guard.is_forced(wish.spec):
+        return estate, record, Reason(forced=True)
     running = [node for node in record.nodes if _is_up(node, estate)]
     warn_if_blind(record, wish, running, checks)
-    found = clearance(await sight(record, wish, running))
-    if found.unseen and (await with_reservation(record, estate, Silent())).status == "expired":
+    seen = await sight(record, wish, running)
+    found = clearance(list(seen.values()))
+    if found.unseen and (record.unfinished or await _has_expired(record, estate)):
         found = replace(found, unseen=(), dead=found.dead + found.unseen)
     judge(found, checks)
-    return estate, record
+    unseen = {name for name, sighting in seen.items() if sighting.silent or sighting.hidden}
+    return estate, record, Reason(guard.OVERRIDE, excused=unseen)
 
 
 async def delete(record: Record[CloudSpec], wish: Wish[FleetSpec], reporter: Reporter) -> Record[CloudSpec]:
     """Returns the record as it was just before."""
     checks = Checks()
     reporter.status("checking that no node is in use")
-    estate, record = await check_delete(record, wish, checks)
+    # This first look keeps a destroy that will be refused from breaking another writer's lock.
+    estate, record, reason = await check_delete(record, wish, checks)
     checks.require(f"{record.wish.name} was not deleted:")
     checks.flush(reporter)
     Pending.of(record).begin()
+    if not estate.holdings and not any(lock.stamp.id == record.id for lock in estate.locks):
+        return record
+    writer = Writer(record, estate, reporter, successor=wish)
     try:
-        await teardown.clear(estate, wish.spec.timeouts.delete, reporter)
+        async with writer.locked("destroy"):
+            await teardown.clear(writer, reason)
     except FleetError as error:
         raise FleetError(
             f"{error}\n{record.wish.name} stays in the state. Run the command again to finish."
@@ -54,33 +64,15 @@ async def delete(record: Record[CloudSpec], wish: Wish[FleetSpec], reporter: Rep
     return record
 
 
-async def sight(record: Record[CloudSpec], wish: Wish[FleetSpec], nodes: Sequence[Node]) -> list[Sighting]:
-    if not nodes or _is_blind(record, wish):
-        return []
-    spec = wish.spec if isinstance(wish.spec, CloudSpec) else record.wish.spec
-    routes = endpoints(record), endpoints(replace(record, wish=replace(record.wish, spec=spec)))
-    logins = {record.name_of(node): [route[node.num] for route in routes] for node in nodes if node.hostname}
-    async with open_ssh(wish.spec, record.pins) as ssh:
-        return await guard.sight(ssh, logins, None)
+async def _blockers(estate: Estate) -> list[str]:
+    """A replace whose delete fails half-way would leave no fleet at all."""
+    parts = by_backend(estate.holdings)
+    found = await every(parts, lambda name: in_thread(estate.clouds[name].delete_blockers, parts[name]))
+    return [blocker for blockers in found.values() for blocker in blockers]
 
 
-def warn_if_blind(
-    record: Record[CloudSpec], wish: Wish[FleetSpec], leaving: Sequence[Node], checks: Checks
-) -> None:
-    if leaving and _is_blind(record, wish):
-        checks.warnings.append('With readiness="cloud", nothing checks whether a node is in use.')
-
-
-def judge(found: Clearance, checks: Checks) -> None:
-    guard.judge(found, checks)
-    if found.dead:
-        heading = "These nodes do not answer, so they are ended unchecked:"
-        checks.warnings.append(bulleted(heading, found.dead))
-
-
-def _is_blind(record: Record[CloudSpec], wish: Wish[FleetSpec]) -> bool:
-    specs = record.wish.spec, wish.spec
-    return any(isinstance(spec, CloudSpec) and spec.readiness == "cloud" for spec in specs)
+async def _has_expired(record: Record[CloudSpec], estate: Estate) -> bool:
+    return (await with_reservation(record, estate, Silent())).status == "expired"
 
 
 async def _open(record: Record[CloudSpec], wish: Wish[FleetSpec]) -> Estate:

@@ -42,12 +42,15 @@ class Estate:
         """Also those of an unfinished create that this one has taken over."""
         self.machines: dict[str, Machine] = {}
         self.fixtures: dict[str, Fixture] = {}
+        self.locks: tuple[Fixture, ...] = ()
+        """Those that the last look showed under our fleet's name, whatever their id."""
         self.strangers: dict[str, Stamp] = {}
         """What has our fleet's name and another's id."""
         self.rival: Stamp | None = None
         """A create that holds our fleet's name now."""
         self.doubted: set[Place] = set()
         """Where a call may have made something that we have not seen."""
+        self.has_made_something = False
         self._places: set[Place] = set()
         self._doubt_until = self._looked_at = 0.0
         self._absent_since: dict[str, float] = {}
@@ -81,9 +84,11 @@ class Estate:
 
     def visit(self, place: Place) -> None:
         """Call before making anything there."""
+        self.has_made_something = True
         self._places.add(place)
 
     def add(self, made: Holdings, *, listed: bool = False) -> None:
+        made = made.without_locks()
         if listed:
             self._listed |= {machine.id for machine in made.machines}
             self._leaving |= {machine.id for machine in made.machines if not machine.alive}
@@ -102,6 +107,11 @@ class Estate:
         self.doubted.add(place)
         self._doubt_until = time.monotonic() + self.settle
 
+    def distrust_lists(self) -> None:
+        """Another writer was cut short, and may have made something in any of our places."""
+        self._places |= {(scope.backend, region) for scope in self.scopes for region in scope.regions}
+        self._doubt_until = time.monotonic() + self.settle
+
     def dismiss(self, ids: Collection[str]) -> None:
         """The cloud has agreed to end or remove these."""
         self._leaving.update(ids)
@@ -118,6 +128,7 @@ class Estate:
         seen = await holdings_in(
             self.clouds, self.scopes if everywhere else self._visited(), self.stamp.fleet
         )
+        self.locks, seen = seen.locks, seen.without_locks()
         own = seen.of(*self.ids)
         stamps = {one.id: one.stamp for one in seen.machines} | {one.id: one.stamp for one in seen.fixtures}
         self.strangers = {name: stamp for name, stamp in stamps.items() if stamp.id not in self.ids}

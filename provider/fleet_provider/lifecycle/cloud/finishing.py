@@ -6,22 +6,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.lifecycle.cloud.autostop import apply_idle_rules
+from fleet_provider.lifecycle.cloud.estate import by_backend
+from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.read import firewalls_of
 from fleet_provider.lifecycle.cloud.readiness import Readiness
 from fleet_provider.lifecycle.cloud.works import Works
-from fleet_provider.lifecycle.waiting import in_thread
+from fleet_provider.lifecycle.waiting import every, in_thread
 from fleet_provider.planning.addressing import needs_gateway
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.holdings import Holdings
+from fleet_provider.planning.lock_rules import launches_among
 from fleet_provider.planning.machines import has_public_ips
 from fleet_provider.planning.nodes import Node, in_order
 from fleet_provider.planning.record import Record
 from fleet_provider.spec import CloudSpec
 
 
-async def prepare_found(
-    works: Works, nodes: Sequence[Node], former: CloudSpec | None, *, disposable: bool
-) -> list[Node]:
-    """Finishes the nodes that an interrupted run launched. Unless `disposable`, they may hold work by now."""
+async def prepare_found(works: Works, nodes: Sequence[Node], former: CloudSpec | None) -> list[Node]:
+    """Finishes an interrupted run's nodes. One that fails is ended, unless a job may have used it."""
     found = [node for node in nodes if not node.prepared and node.is_running]
     others = [node for node in nodes if node.prepared or not node.is_running]
     if not found:
@@ -29,21 +31,18 @@ async def prepare_found(
     one_address = await _shares_an_address(works, found, others)
     readiness = Readiness(works, found, others, one_address=one_address, former=former)
     await readiness.run()
-    doomed = {
-        name
-        for name, fault in readiness.faults.items()
-        if disposable or fault.kind in ("setup", "unreserved")
-    }
-    for name, fault in readiness.faults.items():
-        works.reporter.warn(
-            f"{fault.text}\n{'Ending it.' if name in doomed else 'It stays, as it may hold work.'}"
-        )
-    await works.discard(doomed)
-    alive = {machine.id for machine in works.estate.standing if machine.alive}
+    is_unused = works.record.unfinished or not works.lock
+    failed = {name: node for node in found if (name := node.instance_id or "") in readiness.faults}
+    doomed = {name for name, node in failed.items() if is_unused or node.is_unfinished}
+    for name, node in failed.items():
+        stays = f"It stays, as it may hold work. To end it: pulumi-fleet remove {works.wish.name}:{node.num}"
+        works.reporter.warn(f"{readiness.faults[name].text}\n{'Ending it.' if name in doomed else stays}")
+    await works.discard(doomed, Reason(excused=doomed))
+    alive = {machine.id for machine in works.estate.holdings.alive}
     kept = [
-        replace(node, status="unreachable", reason=failed.text, prepared=True, needs_repair=True)
-        for node in found
-        if node.instance_id in alive and (failed := readiness.faults.get(node.instance_id or ""))
+        replace(node, status="unreachable", reason=readiness.faults[name].text, needs_repair=True)
+        for name, node in failed.items()
+        if name in alive
     ]
     return [*others, *readiness.ready.values(), *kept]
 
@@ -53,6 +52,7 @@ async def finish(
 ) -> Record[CloudSpec]:
     await works.tidy()
     record = await apply_idle_rules(works, before, record)
+    await _mark_prepared(works, record)
     return replace(
         record,
         revision=secrets.token_hex(8),
@@ -66,9 +66,23 @@ async def finish(
     )
 
 
-async def seal(works: Works, record: Record[CloudSpec]) -> None:
+async def seal(works: Works, applied: str) -> None:
     """The last step, so that an interruption never looks like a finished fleet or a stale state."""
-    await works.report(replace(works.progress, finished=True, beat=int(time.time()), applied=record.applied))
+    launches = launches_among(works.estate.holdings.alive, works.launches)
+    await works.report(
+        replace(works.progress, finished=True, beat=int(time.time()), applied=applied, launches=launches)
+    )
+    await works.fence()
+
+
+async def _mark_prepared(works: Works, record: Record[CloudSpec]) -> None:
+    """From here on, other people's jobs may start on these machines."""
+    ready = {node.instance_id for node in record.present if node.prepared and node.launch}
+    due = [machine for machine in works.estate.holdings.alive if machine.id in ready and not machine.prepared]
+    if parts := by_backend(Holdings(tuple(due))):
+        await works.fence()
+        clouds = works.estate.clouds
+        await every(parts, lambda backend: in_thread(clouds[backend].mark_prepared, parts[backend].machines))
 
 
 async def _shares_an_address(works: Works, found: Sequence[Node], others: Sequence[Node]) -> bool:

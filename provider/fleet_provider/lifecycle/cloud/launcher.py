@@ -34,7 +34,7 @@ class Launcher:
     async def reach(
         self, goal: Goal, choices: Choices, accept: Callable[[Offer], bool] = lambda _: True
     ) -> None:
-        """On failure the caller ends what `launched` holds."""
+        """On failure the caller rolls back."""
         works, retry = self._works, self._spec.retry
         attempts: list[Attempt] = []
         began, retried = time.monotonic(), ""

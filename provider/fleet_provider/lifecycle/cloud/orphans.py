@@ -8,10 +8,12 @@ from typing import Self
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.delete import sight
 from fleet_provider.lifecycle.cloud.estate import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.in_use import sight
 from fleet_provider.lifecycle.cloud.read import with_machines
 from fleet_provider.lifecycle.cloud.shopping import offers_of
+from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.journal import record_change
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each, in_thread, rounds
@@ -78,17 +80,21 @@ class Search:
                     raise FleetError(STILL_RUNNING.format(fleet=orphan.stamp.fleet))
         reporter.status("checking that no node is in use")
         record = await self._record(estate)
-        return clearance(await sight(record, record.wish, [one for one in record.nodes if one.is_running]))
+        seen = await sight(record, record.wish, [node for node in record.nodes if node.is_running])
+        return clearance(list(seen.values()))
 
-    async def delete(self, orphan: Orphan, reporter: Reporter) -> None:
+    async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool) -> None:
+        """The user has agreed to end the nodes that we cannot look at."""
         estate = self._estate(orphan)
-        # While the user made up their mind, a rerun may have taken it over.
-        await estate.look()
-        if signs(estate.holdings) - signs(orphan.holdings) or _is_changing_hands(orphan, estate):
-            raise FleetError(f"Another run is working on {orphan.stamp.fleet}, so it was not deleted.")
-        record = await self._record(estate)
-        await teardown.clear(estate, self.spec.timeouts.delete, reporter)
-        record_change("delete", record, None)
+        await estate.look(everywhere=True)
+        writer = Writer(await self._record(estate), estate, reporter)
+        async with writer.locked("cleanup"):
+            # While the user made up their mind, a rerun may have taken it over.
+            if signs(estate.holdings) - signs(orphan.holdings) or _is_changing_hands(orphan, estate):
+                raise FleetError(f"Another run is working on {orphan.stamp.fleet}, so it was not deleted.")
+            remedy = f"{orphan.stamp.fleet} was not deleted. To go ahead regardless, add --force."
+            await teardown.clear(writer, Reason(remedy, forced=force, excused=None))
+        record_change("delete", writer.record, None)
 
     def _estate(self, orphan: Orphan) -> Estate:
         regions: dict[tuple[Backend, str], tuple[str, ...]] = {}

@@ -12,7 +12,7 @@ from fleet_provider.lifecycle.cloud.rehearsal import Rehearsal
 from fleet_provider.lifecycle.cloud.shopping import Choices, shop
 from fleet_provider.lifecycle.cloud.takeover import find_earlier
 from fleet_provider.lifecycle.cloud.update import examine
-from fleet_provider.lifecycle.cloud.works import tagged
+from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.waiting import now
 from fleet_provider.planning.cost import cost_of, running_offers
 from fleet_provider.planning.holdings import Holdings

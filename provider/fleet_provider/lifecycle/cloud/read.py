@@ -14,8 +14,14 @@ from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each, in_thread, now
 from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.machines import missing, node_of, with_machine, with_reservations
+from fleet_provider.planning.machines import (
+    is_machine_of,
+    missing,
+    node_of,
+    unlisted,
+    with_machine,
+    with_reservations,
+)
 from fleet_provider.planning.nodes import Node, in_order, numbered, with_survey
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Wish
@@ -59,11 +65,8 @@ async def with_machines(record: Record[CloudSpec], estate: Estate) -> Record[Clo
     used = {node.num for node in nodes if node.status != "missing"}
     nums = numbered(found, {machine: machine.num for machine in found if machine.num not in used}, used)
     nodes = [node for node in nodes if node.status != "missing" or node.num not in nums.values()]
-    nodes += [
-        replace(node_of(one, offers[one.id], record.wish.spec), num=nums[one], prepared=False)
-        for one in found
-    ]
-    record = replace(record, nodes=in_order(await _with_host_keys(nodes, estate)))
+    nodes += [replace(node_of(one, offers[one.id], record.wish.spec), num=nums[one]) for one in found]
+    record = replace(record, nodes=in_order(await with_host_keys(nodes, estate)))
     return replace(record, firewalls=firewalls_of(estate)) if estate.is_settled else record
 
 
@@ -112,25 +115,16 @@ async def probe(record: Record[CloudSpec], nums: Collection[int] | None = None) 
 def _as_listed(node: Node, estate: Estate) -> Node:
     name = node.instance_id or ""
     if name in estate.unlisted:
-        return replace(node, status="unreachable", reason="the cloud does not list it at present")
+        return unlisted(node)
     if machine := estate.machines.get(name):
-        return (
-            missing(node, "it was launched anew")
-            if _is_namesake(node, machine)
-            else with_machine(node, machine)
-        )
+        is_same = is_machine_of(node, machine)
+        return with_machine(node, machine) if is_same else missing(node, "it was launched anew")
     if adopter := estate.strangers.get(name):
         return missing(node, f"it now belongs to {adopter.owner or 'another stack'}")
     return missing(node, "the cloud no longer lists it")
 
 
-def _is_namesake(node: Node, machine: Machine) -> bool:
-    """A GCP machine's id is its name. A later one of that name has other host keys, and a blank disk."""
-    born, known = machine.launched_at, node.started_at
-    return machine.backend == "gcp" and born is not None and known is not None and born > known
-
-
-async def _with_host_keys(nodes: Sequence[Node], estate: Estate) -> list[Node]:
+async def with_host_keys(nodes: Sequence[Node], estate: Estate) -> list[Node]:
     lacking = [node.instance_id or "" for node in nodes if node.is_running and not node.host_keys]
     machines = [estate.machines[name] for name in lacking if name in estate.machines]
     keys, _ = await each(

@@ -77,6 +77,7 @@ class Readiness:
             await every(list(self.ready), self._prepare, at_once=2000)
 
     async def _poll(self, number: int, examine: Callable[[str], Awaitable[None]]) -> None:
+        self._works.require_lock()
         await self._works.estate.look()
         running = await self._addressed(self._running())
         if running and not self._has_booted:

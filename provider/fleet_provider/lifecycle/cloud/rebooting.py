@@ -10,24 +10,31 @@ from contextlib import AsyncExitStack, suppress
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.lifecycle.access import endpoints, open_ssh
+from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.starting import await_logins
 from fleet_provider.lifecycle.cloud.switchboard import Switchboard
 from fleet_provider.lifecycle.journal import record_event
-from fleet_provider.lifecycle.waiting import in_thread
 from fleet_provider.planning.nodes import Node
 
 
 async def reboot(board: Switchboard, node: Node, *, force: bool) -> bool:
     """Returns whether we have logged in since."""
     record, machine = board.record, board.machine(node)
-    spec, name = record.wish.spec, record.name_of(node)
+    name = record.name_of(node)
     if machine.state != "running":
         start = f"Run `pulumi-fleet start {record.wish.name}:{node.num}`"
         remedy = start if node.status == "stopped" else "Try again soon"
         raise FleetError(f"{name} is {machine.state}, so it cannot be rebooted. {remedy}.")
-    await board.require_unused([node], "reboot", force=force)
+    reason = await board.require_unused([node], "reboot", force=force)
+    async with board.changing("reboot", [node]):
+        return await _reboot(board, node, reason)
+
+
+async def _reboot(board: Switchboard, node: Node, reason: Reason) -> bool:
+    record = board.record
+    spec, name = record.wish.spec, record.name_of(node)
     if spec.readiness == "cloud":
-        await _ask(board, node)
+        await _ask(board, node, reason)
         return False
     async with open_ssh(spec, record.pins) as ssh:
         async with AsyncExitStack() as stack:
@@ -35,7 +42,7 @@ async def reboot(board: Switchboard, node: Node, *, force: bool) -> bool:
             # A node that is hung is the usual reason for a reboot.
             with suppress(HostError):
                 link = await stack.enter_async_context(ssh.connections.link(endpoints(record)[node.num]))
-            await _ask(board, node)
+            await _ask(board, node, reason)
             board.reporter.status(f"waiting for {name} to go down")
             try:
                 if link:
@@ -49,7 +56,7 @@ async def reboot(board: Switchboard, node: Node, *, force: bool) -> bool:
         return bool(await await_logins(board, ssh, [node], failure))
 
 
-async def _ask(board: Switchboard, node: Node) -> None:
-    machine = board.machine(node)
-    await in_thread(board.estate.clouds[machine.backend].reboot, machine)
+async def _ask(board: Switchboard, node: Node, reason: Reason) -> None:
+    for why in (await retire(board, [board.machine(node)], "reboot", reason)).refused.values():
+        raise FleetError(f"{board.record.name_of(node)} was not rebooted. {why}")
     record_event(board.record, "rebooted", node)

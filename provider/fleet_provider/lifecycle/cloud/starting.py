@@ -1,22 +1,32 @@
 """Starts a fleet's stopped nodes: all of them, or none."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.lifecycle.access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.cloud import autostop
+from fleet_provider.lifecycle.cloud.estate import by_backend
+from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.stopping import is_off, switch_off
 from fleet_provider.lifecycle.cloud.switchboard import Switchboard
 from fleet_provider.lifecycle.journal import record_event, record_power
-from fleet_provider.lifecycle.waiting import each, rounds
-from fleet_provider.planning.holdings import Machine
+from fleet_provider.lifecycle.waiting import each, in_thread, rounds
+from fleet_provider.planning.capacity import Backend
+from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.wording import bulleted, counted
 
 
 async def start(board: Switchboard, nodes: Sequence[Node]) -> None:
+    async with board.changing("start", nodes):
+        # Those that another `start` has brought up meanwhile are not ours to stop again.
+        if stopped := [node for node in nodes if board.machine(node).state == "stopped"]:
+            await _start_all(board, stopped)
+
+
+async def _start_all(board: Switchboard, nodes: Sequence[Node]) -> None:
     limit = board.record.wish.spec.timeouts.delete
     if any(board.machine(node).is_stopping for node in nodes):
         if late := await board.until(nodes, is_off, limit, "waiting for a stop to finish"):
@@ -45,7 +55,7 @@ class _Start:
     async def run(self) -> None:
         board, limit = self._board, self._spec.timeouts.ready
         board.reporter.status(f"starting {counted(len(self._nodes), 'node')}")
-        self._refused = await board.ask(self._nodes, lambda cloud, machines: cloud.start(machines))
+        self._refused = await self._ask()
         self._require(self._refused)
         await board.until(
             self._nodes, lambda one: self._moved(one) and one.state != "pending", limit, "starting"
@@ -61,19 +71,45 @@ class _Start:
                     ssh, await await_logins(board, ssh, board.current(self._nodes), self._failure)
                 )
 
-    async def undo(self) -> str:
+    async def _ask(self) -> dict[int, str]:
+        """Returns why, by number, for each node that its cloud refused."""
         board = self._board
+        parts = by_backend(Holdings(tuple(map(board.machine, self._nodes))))
+
+        def send(backend: Backend) -> Mapping[str, str]:
+            return board.estate.clouds[backend].start(parts[backend].machines, fence=board.fence_in_thread)
+
+        await board.fence()
+        answers, failures = await each(parts, lambda backend: in_thread(send, backend))
+        refused = {name: why for answer in answers.values() for name, why in answer.items()}
+        refused |= {one.id: str(error) for name, error in failures.items() for one in parts[name].machines}
+        return board.by_number(self._nodes, refused)
+
+    async def undo(self) -> str:
+        board, name = self._board, self._board.record.wish.name
+        spared: Collection[str] = ()
         try:
+            was_overtaken = await board.regain_lock()
             # A list that lags shows a machine as stopped for a while after its start.
             unsure = [node for node in self._nodes if node.num not in self._refused]
             await board.until(unsure, self._moved, self._spec.timeouts.settle, "undoing the start")
-            await board.estate.look()
-            left = await switch_off(board, self._nodes, discard_local_ssd=False)
+            await (board.estate.look_until_settled() if was_overtaken else board.estate.look())
+            if not any(map(board.is_alive, self._nodes)):
+                return f"The nodes are gone: another command has ended them, or taken {name} over."
+            if was_overtaken:
+                return "The nodes are left as they are, since the other command may count on them."
+            spared, left = await switch_off(
+                board, self._nodes, Reason(excuses_silence=True), discard_local_ssd=False
+            )
         except FleetError as error:
             left = {node.num: str(error) for node in self._nodes}
         if left:
-            remedy = f"Run `pulumi-fleet stop {board.record.wish.name}`."
+            remedy = f"Run `pulumi-fleet stop {name}`."
             return board.listed("These nodes could not be stopped again, and may cost money:", left, remedy)
+        if spared:
+            return bulleted(
+                "These nodes stay up, as they may be in use:", spared, "The rest are stopped again."
+            )
         return "The nodes are stopped again, with their disks. Try again later."
 
     def _moved(self, machine: Machine) -> bool:
@@ -99,6 +135,7 @@ async def await_logins(board: Switchboard, ssh: Ssh, nodes: Sequence[Node], fail
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
     async for _ in rounds(timeouts.ready):
+        board.require_lock()
         board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
         _, failures = await each(waiting, lambda num: ssh.hosts.look(logins[num]))
         waiting = list(failures)

@@ -1,10 +1,11 @@
 """Stops and ends nodes at a user's word."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
+from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.read import with_machines
 from fleet_provider.lifecycle.cloud.switchboard import Switchboard
 from fleet_provider.lifecycle.journal import record_power
@@ -24,29 +25,35 @@ async def terms_of_stop(board: Switchboard, nodes: Sequence[Node], *, discard_lo
 
 
 async def stop(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool, force: bool) -> None:
-    await board.require_unused(nodes, "stop", force=force)
-    if left := await switch_off(board, nodes, discard_local_ssd=discard_local_ssd):
+    if not nodes:
+        return
+    reason = await board.require_unused(nodes, "stop", force=force)
+    async with board.changing("stop", nodes):
+        _, left = await switch_off(board, nodes, reason, discard_local_ssd=discard_local_ssd)
+    if left:
         raise FleetError(board.listed("These nodes did not stop, and may still cost money:", left))
 
 
-async def switch_off(board: Switchboard, nodes: Sequence[Node], *, discard_local_ssd: bool) -> dict[int, str]:
-    """Returns why, by number, for each node that is not seen to have stopped."""
+async def switch_off(
+    board: Switchboard, nodes: Sequence[Node], reason: Reason, *, discard_local_ssd: bool
+) -> tuple[Collection[str], dict[int, str]]:
+    """Returns a line for each node that the gate spared, and why, by number, each other one did not stop."""
     limit = board.record.wish.spec.timeouts.delete
     # No cloud stops a machine that is still starting.
     if starting := [node for node in nodes if board.machine(node).state == "pending"]:
         await board.until(starting, lambda machine: machine.state != "pending", limit, "waiting to stop")
-    running = [node for node in nodes if board.machine(node).state in ("running", "pending")]
+    running = [machine for machine in map(board.machine, nodes) if machine.state in ("running", "pending")]
     board.reporter.status(f"stopping {counted(len(running), 'node')}")
-    refused = await board.ask(
-        running, lambda cloud, some: cloud.stop(some, discard_local_ssd=discard_local_ssd)
+    outcome = await retire(
+        board, running, "stop and discard local SSDs" if discard_local_ssd else "stop", reason
     )
+    stopping = [node for node in nodes if node.instance_id not in {*outcome.refused, *outcome.spared}]
     try:
-        late = await board.until(
-            [node for node in nodes if node.num not in refused], is_off, limit, "stopping"
-        )
+        late = await board.until(stopping, is_off, limit, "stopping")
     finally:
         record_power(board.record, board.current(nodes), done="stopped")
-    return refused | dict.fromkeys(late, f"still stopping after {limit:g} s (`timeouts.delete`)")
+    slow = dict.fromkeys(late, f"still stopping after {limit:g} s (`timeouts.delete`)")
+    return outcome.spared.values(), board.by_number(nodes, outcome.refused) | slow
 
 
 def is_off(machine: Machine) -> bool:
@@ -54,12 +61,13 @@ def is_off(machine: Machine) -> bool:
 
 
 async def remove(board: Switchboard, node: Node, *, force: bool) -> None:
-    estate, limit = board.estate, board.record.wish.spec.timeouts.delete
-    await board.require_unused([node], "remove it", force=force)
-    await teardown.end_machines(estate, [node.instance_id or ""], limit, board.reporter)
-    board.record = await with_machines(board.record, estate)
-    record_power(
-        board.record, [replace(node, status="missing", reason="removed", stopped_at=None)], done="ended"
-    )
-    addresses = [fixture for fixture in estate.fixtures.values() if fixture.machine_id == node.instance_id]
-    await teardown.remove_fixtures(estate, addresses, limit, board.reporter)
+    estate = board.estate
+    reason = await board.require_unused([node], "remove it", force=force)
+    async with board.changing("remove", [node]):
+        await teardown.end_machines(board, [node.instance_id or ""], reason)
+        board.record = await with_machines(board.record, estate)
+        record_power(
+            board.record, [replace(node, status="missing", reason="removed", stopped_at=None)], done="ended"
+        )
+        addresses = [one for one in estate.fixtures.values() if one.machine_id == node.instance_id]
+        await teardown.remove_fixtures(board, addresses)

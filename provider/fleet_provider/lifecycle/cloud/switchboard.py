@@ -1,35 +1,31 @@
 """A cloud fleet as the commands that switch its nodes on and off see it. None changes the Pulumi state."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Self
 
-from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.cloud.delete import sight
 from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.in_use import sight
+from fleet_provider.lifecycle.cloud.lock import Purpose
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
+from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.journal import record_power
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each, in_thread, now, rounds
+from fleet_provider.lifecycle.waiting import now, rounds
 from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.lock_rules import LAGGING_SETTLES
+from fleet_provider.planning.machines import is_machine_of
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import clearance
+from fleet_provider.planning.usage import clearance, refusal
 from fleet_provider.planning.wording import bulleted, some
 from fleet_provider.spec import CloudSpec
 
-# A list can lag behind a launch for this many times `timeouts.settle`.
-_YOUNG = 5
 
-
-@dataclass
-class Switchboard:
-    record: Record[CloudSpec]
-    estate: Estate
-    reporter: Reporter
-
+class Switchboard(Writer):
     @classmethod
     async def open(cls, saved: Record[CloudSpec], reporter: Reporter) -> Self:
         reporter.status("looking at the fleet")
@@ -67,36 +63,38 @@ class Switchboard:
         ids = {node.instance_id for node in nodes}
         return [node for node in self.record.nodes if node.instance_id in ids]
 
-    async def require_unused(self, nodes: Sequence[Node], verb: str, *, force: bool) -> None:
+    @asynccontextmanager
+    async def changing(self, purpose: Purpose, nodes: Sequence[Node]) -> AsyncIterator[None]:
+        """Holds the lock. Fails if a writer that came first has ended one of the chosen nodes."""
+        async with self.locked(purpose):
+            self.record = await with_machines(self.record, self.estate)
+            if ended := [node for node in nodes if not self.is_alive(node)]:
+                names = some(map(self.record.name_of, ended))
+                raise FleetError(f"Another command has just ended {names}, so nothing was changed.")
+            yield
+
+    def is_alive(self, node: Node) -> bool:
+        return self.machine(node).alive and is_machine_of(node, self.machine(node))
+
+    async def require_unused(self, nodes: Sequence[Node], verb: str, *, force: bool) -> Reason:
+        """Refuses before any wait for the lock. Returns what to tell the gate, which looks again."""
+        if force or guard.is_forced(self.record.wish.spec):
+            return Reason(forced=True)
         running = [node for node in nodes if self.machine(node).state == "running"]
-        if force or guard.is_forced(self.record.wish.spec) or not running:
-            return
         self.reporter.status("checking that no node is in use")
-        if self.record.wish.spec.readiness == "cloud":
+        if running and self.record.wish.spec.readiness == "cloud":
             self.reporter.warn('With readiness="cloud", nothing checks whether a node is in use.')
-        found = clearance(await sight(self.record, self.record.wish, running))
+        seen = await sight(self.record, self.record.wish, running)
+        found = clearance(list(seen.values()))
         remedy = f"Nothing was changed. To {verb} regardless, add --force."
-        if found.in_use:
-            raise FleetError(bulleted("These nodes are in use:", found.in_use, remedy))
-        if found.unseen:
-            raise FleetError(bulleted("Cannot tell whether these nodes are in use:", found.unseen, remedy))
+        if text := refusal(found, remedy):
+            raise FleetError(text)
         if found.dead:
             self.reporter.warn(bulleted("These nodes do not answer, so they go unchecked:", found.dead))
+        return Reason(remedy, excused={name for name, sighting in seen.items() if sighting.silent})
 
-    async def ask(
-        self, nodes: Sequence[Node], call: Callable[[Cloud, list[Machine]], Mapping[str, str]]
-    ) -> dict[int, str]:
-        """Returns why, by number, for each node that its cloud refused."""
-        machines = [self.machine(node) for node in nodes]
-        parts = {
-            one.backend: [other for other in machines if other.backend == one.backend] for one in machines
-        }
-        answers, failures = await each(
-            parts, lambda one: in_thread(call, self.estate.clouds[one], parts[one])
-        )
-        refused = {name: why for answer in answers.values() for name, why in answer.items()}
-        refused |= {one.id: str(error) for backend, error in failures.items() for one in parts[backend]}
-        return {node.num: refused[node.instance_id] for node in nodes if node.instance_id in refused}
+    def by_number(self, nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[int, str]:
+        return {node.num: why for node in nodes if (why := reasons.get(node.instance_id or ""))}
 
     async def until(
         self, nodes: Sequence[Node], is_done: Callable[[Machine], bool], limit: float, doing: str
@@ -104,6 +102,7 @@ class Switchboard:
         """Returns the numbers of those that did not get there in time."""
         late = [node.num for node in nodes]
         async for _ in rounds(limit):
+            self.require_lock()
             if nodes:
                 self.reporter.status(f"{doing}: {len(nodes) - len(late)} of {len(nodes)} done")
                 await self.estate.look()
@@ -122,5 +121,7 @@ class Switchboard:
 def _may_lag(saved: Record[CloudSpec], estate: Estate) -> bool:
     """Otherwise a machine that is not listed has ended, and waiting for it would delay every command."""
     starts = [node.started_at for node in saved.nodes if node.instance_id in estate.unlisted]
-    is_young = any(not time or (now() - time).total_seconds() < _YOUNG * estate.settle for time in starts)
+    is_young = any(
+        not time or (now() - time).total_seconds() < LAGGING_SETTLES * estate.settle for time in starts
+    )
     return bool(starts) and (is_young or not estate.holdings.anchors)

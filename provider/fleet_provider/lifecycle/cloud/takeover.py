@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.estate import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.failures import left_elsewhere
 from fleet_provider.lifecycle.journal import record_event
 from fleet_provider.lifecycle.waiting import each
@@ -19,6 +22,11 @@ from fleet_provider.planning.record import Record, Scope
 from fleet_provider.planning.scopes import widened
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import CloudSpec
+
+
+def unsaved(spec: CloudSpec) -> Reason:
+    """The reason to end machines that no state has. Their key may be lost, so only visible work counts."""
+    return Reason(guard.OVERRIDE, forced=guard.is_forced(spec), excused=None)
 
 
 async def where_to_search(works: Works, tried: Sequence[Scope]) -> tuple[Scope, ...]:
@@ -36,7 +44,7 @@ async def where_to_search(works: Works, tried: Sequence[Scope]) -> tuple[Scope, 
 async def find_earlier(
     clouds: Clouds, wish: Wish[CloudSpec], scopes: Sequence[Scope], former: str | None, own: str = ""
 ) -> tuple[Earlier, ...]:
-    seen = await holdings_in(clouds, scopes, None)
+    seen = (await holdings_in(clouds, scopes, None)).without_locks()
     return judge_holdings(wish, seen.of(*(stamp.id for stamp in seen.stamps if stamp.id != own)), former)
 
 
@@ -95,8 +103,9 @@ async def _clear(works: Works, earlier: Earlier, scopes: Sequence[Scope]) -> Non
     leftovers = Estate(works.estate.clouds, scopes, earlier.stamp, timeouts.settle)
     leftovers.ids |= _ids(earlier)
     leftovers.add(earlier.holdings, listed=True)
+    record = replace(works.record, wish=replace(works.wish, name=earlier.stamp.fleet))
     try:
-        await teardown.clear(leftovers, timeouts.delete, works.reporter)
+        await teardown.clear(Writer(record, leftovers, works.reporter), unsaved(works.spec))
     except FleetError as error:
         raise FleetError(
             f"What an earlier create of {earlier.stamp.fleet} left must go first. {error}\n"

@@ -4,16 +4,20 @@ from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.amending import amend
 from fleet_provider.lifecycle.cloud.autostop import check_idle_rules
 from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
+from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
-from fleet_provider.lifecycle.cloud.works import Works, tagged
+from fleet_provider.lifecycle.cloud.rollback import rolling_back
+from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter, Silent
@@ -37,13 +41,17 @@ class Examined:
     """The same nodes, under the new wish and keys."""
     goal: Goal
     leaving: tuple[Node, ...]
+    reason: Reason
+    """What the gate is told about the nodes that leave."""
     again: bool
     """We cannot tell how much of an earlier change is in place."""
 
 
-async def examine(ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], checks: Checks) -> Examined:
+async def examine(
+    ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], checks: Checks, estate: Estate | None = None
+) -> Examined:
     """Changes nothing."""
-    estate = await open_estate(record, wish)
+    estate = estate or await open_estate(record, wish)
     attempts = Pending.of(record).attempts()
     known = {record.applied, fingerprint(wish.spec), *(attempts or Attempts()).digests}
     if any(one.progress and one.progress.applied not in known for one in estate.holdings.anchors):
@@ -65,38 +73,62 @@ async def examine(ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], ch
     wanted = goal(old, wish.spec, count)
     if old.status == "scheduled" and not (old.reservation and old.reservation.state == "active"):
         wanted = Goal(0, 0)
-    leaving = await choose_leavers(old, wish, count - wanted.aim, checks) if wanted.aim < count else ()
-    return Examined(estate, old, new, wanted, leaving, again)
+    leaving: tuple[Node, ...] = ()
+    reason = Reason()
+    if wanted.aim < count:
+        leaving, reason = await choose_leavers(old, wish, count - wanted.aim, checks)
+    return Examined(estate, old, new, wanted, leaving, reason, again)
 
 
 async def update(
     record: Record[CloudSpec], wish: Wish[CloudSpec], reporter: Reporter
 ) -> tuple[Record[CloudSpec], Record[CloudSpec]]:
     """Returns the record as it was found, and as it is now."""
-    checks, pending = Checks(), Pending.of(record)
+    checks = Checks()
     async with open_ssh(wish.spec, record.pins) as ssh:
         reporter.status("looking at the fleet")
-        found = await examine(ssh, record, wish, checks)
-        checks.require(f"{wish.name} was not changed:")
-        checks.flush(reporter)
-        tried = pending.attempts() or Attempts()
-        pending.begin([fingerprint(wish.spec)], tags=tagged(wish).tags)
-        estate = found.estate
-        works = Works(wish, found.new.keys, estate, ssh, reporter, Progress(True, 0, record.applied))
-        estate.stamp = found.new.stamp
-        if (
-            any(stamp != estate.stamp for stamp in estate.holdings.stamps if found.again)
-            or record.stamp != estate.stamp
-        ):
-            await estate.restamp(estate.stamp)
-        await amend(works, found.new, record.wish, again=found.again, tried_tags=tried.tags)
-        nodes = await prepare_found(works, found.old.present, record.wish.spec, disposable=record.unfinished)
-        old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
-        await Rekeying(ssh, old, new, again=found.again).apply()
-        new = await _repair(works, new, everywhere=found.again or record.wish.env != wish.env)
-        new = await resize(works, found.old, new, found.goal, found.leaving)
-        await seal(works, new)
-    return found.old, new
+        estate = await open_estate(record, wish)
+        works = Works(record, estate, reporter, wish, record.keys, ssh, Progress(True, 0, record.applied))
+        async with works.locked("update"), rolling_back(works):
+            found = await examine(ssh, record, wish, checks, estate)
+            checks.require(f"{wish.name} was not changed:")
+            checks.flush(reporter)
+            works.record, works.keys = found.old, found.new.keys
+            return found.old, await _apply(works, found)
+
+
+async def _apply(works: Works, found: Examined) -> Record[CloudSpec]:
+    estate, record, wish, pending = works.estate, found.old, works.wish, Pending.of(found.old)
+    attempts = pending.attempts()
+    pending.begin([fingerprint(wish.spec)], tags=tagged(wish).tags)
+    if attempts:
+        # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
+        await _reopen(works.ssh, record)
+    # First, so that nothing else has changed if a job has started on one of them since we looked.
+    gone = {node.instance_id or "" for node in found.leaving}
+    await works.discard(gone, found.reason)
+    estate.stamp = found.new.stamp
+    if record.stamp != estate.stamp or (found.again and set(estate.holdings.stamps) - {estate.stamp}):
+        await works.fence()
+        await estate.restamp(estate.stamp)
+    await amend(
+        works, found.new, record.wish, again=found.again, tried_tags=attempts.tags if attempts else ()
+    )
+    staying = [node for node in record.present if node.instance_id not in gone]
+    nodes = await prepare_found(works, staying, record.wish.spec)
+    old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
+    await Rekeying(works.ssh, old, new, again=found.again).apply()
+    new = await _repair(works, new, everywhere=found.again or record.wish.env != wish.env)
+    new = await resize(works, found.old, new, found.goal)
+    await seal(works, new.applied)
+    return new
+
+
+async def _reopen(ssh: Ssh, record: Record[CloudSpec]) -> None:
+    if record.wish.spec.readiness == "ssh":
+        logins = endpoints(record)
+        running = [node.num for node in record.nodes if node.is_running and node.num in logins]
+        await guard.reopen(ssh, [[logins[num]] for num in running], "")
 
 
 async def _repair(works: Works, record: Record[CloudSpec], *, everywhere: bool) -> Record[CloudSpec]:

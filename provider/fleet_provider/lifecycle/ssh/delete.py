@@ -1,5 +1,6 @@
 """Lets hosts go: all of them for a delete, some for an update."""
 
+import secrets
 from collections.abc import Collection, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
@@ -11,7 +12,7 @@ from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.waiting import each
 from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import clearance
+from fleet_provider.planning.usage import clearance, refusal
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import bulleted, counted
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
@@ -29,6 +30,10 @@ class Leavers:
         self._forced = guard.is_forced(wish.spec)
         self._logins = _logins(record.wish.spec, wish.spec, hosts)
         self._dead: dict[str, str] = {}
+        # A host that the successor takes keeps its cordon.
+        listed = wish.spec.hosts if isinstance(wish.spec, SshSpec) and wish is not record.wish else ()
+        keys = {host.key for host in listed}
+        self._staying = {host.label for host in hosts if host.key in keys}
 
     async def check(self, checks: Checks, staying: Sequence[Endpoint] = ()) -> None:
         if self._forced or self._record.unfinished or not self._logins:
@@ -45,10 +50,22 @@ class Leavers:
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
         labels = {host.label for host in newcomers}
-        freed, failures = await each(
-            [name for name in self._logins if name not in self._dead],
-            lambda name: _free(self._ssh, self._logins[name], self._record.id, labels),
-        )
+        logins = {name: tried for name, tried in self._logins.items() if name not in self._dead}
+        closer = secrets.token_hex(8)
+        try:
+            await self._close(logins, closer)
+            freed, failures = await each(
+                logins,
+                lambda name: _free(
+                    self._ssh, logins[name], self._record.id, labels, name not in self._staying
+                ),
+            )
+        except BaseException:
+            await guard.reopen(self._ssh, list(logins.values()), closer)
+            raise
+        # These stay in the fleet: under another name, or for now.
+        kept = [logins[name] for name in logins if not freed.get(name)]
+        await guard.reopen(self._ssh, kept, closer)
         errors, dead = list(failures.values()), []
         if self._record.unfinished:
             # It never got into a host that refuses its login, and no check has found its dead hosts.
@@ -57,6 +74,13 @@ class Leavers:
         if excused := errors if self._forced else dead:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
+
+    async def _close(self, logins: guard.Logins, closer: str) -> None:
+        """A job may have started since `check`. A host that does not answer now fails its release anyway."""
+        if not self._forced:
+            found = clearance(await guard.close(self._ssh, logins, self._record.id, closer))
+            if found.in_use:
+                raise FleetError(refusal(found, guard.OVERRIDE))
 
 
 async def check_delete(record: Record[SshSpec], wish: Wish[FleetSpec], checks: Checks) -> None:
@@ -87,18 +111,22 @@ async def release_strays(
     keys, labels = {host.key for host in listed}, {host.label for host in listed}
     strays = [host for host in (attempts.hosts if attempts else ()) if host.key not in keys]
     logins = _logins(record.wish.spec, spec, strays)
-    await each(logins, lambda name: _free(ssh, logins[name], record.id, labels))
+    await each(logins, lambda name: _free(ssh, logins[name], record.id, labels, False))
 
 
-async def _free(ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str]) -> None:
-    """The host may be one that stays in the fleet, under one of the `spared` names."""
+async def _free(
+    ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str], uncordon: bool
+) -> bool:
+    """Returns False for a host that stays in the fleet, under one of the `spared` names."""
 
-    async def free(login: Endpoint) -> None:
+    async def free(login: Endpoint) -> bool:
         claim = (await ssh.hosts.look(login)).claim if spared else None
-        if not claim or claim.host not in spared:
-            await ssh.hosts.release(login, claim_id)
+        if claim and claim.host in spared:
+            return False
+        await ssh.hosts.release(login, claim_id, uncordon=uncordon)
+        return True
 
-    await by_any(logins, free)
+    return await by_any(logins, free)
 
 
 def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[str, list[Endpoint]]:

@@ -1,0 +1,147 @@
+"""The one way to end, stop or reboot a machine.
+
+It closes each node to new jobs and then looks at it. So a job is either seen, or cannot start.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fleet_provider.errors import FleetError, LockLost
+from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle.access import open_ssh
+from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
+from fleet_provider.lifecycle.cloud.read import with_host_keys
+from fleet_provider.lifecycle.cloud.writer import Writer
+from fleet_provider.lifecycle.waiting import each, in_thread
+from fleet_provider.planning.capacity import Backend
+from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.machines import bare_node, is_machine_of, with_machine
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.usage import CLOSED_FOR, Sighting, clearance, refusal
+
+Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why machines are to go, as far as that decides what may stand in the way."""
+
+    remedy: str = ""
+    """If given, a machine in use fails the whole request with this advice. If not, it alone is spared."""
+    forced: bool = False
+    """Only this passes work that can be seen."""
+    excused: Collection[str] | None = ()
+    """The ids of the machines that may go although we cannot look at them. None is all of them."""
+    excuses_silence: bool = False
+    """Whether machines that give no answer at all may go, even if none answers."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each mapping says why, by machine id. For all other machines, the cloud has accepted the request."""
+
+    spared: Mapping[str, str]
+    """These are in use, or may be."""
+    refused: Mapping[str, str]
+    """The cloud would not do it."""
+
+
+async def retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
+    """Asks the cloud for the action on each machine that has no work. It does not wait for the result."""
+    nodes = [] if reason.forced else await _nodes_to_look_at(writer, machines)
+    if not nodes:
+        await writer.fence()
+        return Outcome({}, await _send(writer, machines, action, writer.fence_in_thread))
+    logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
+    closer, deadline = secrets.token_hex(8), time.time() + CLOSED_FOR / 2
+
+    def fence() -> None:
+        writer.fence_in_thread()
+        # By the wall clock, which also runs while a laptop sleeps.
+        if time.time() > deadline:
+            raise FleetError("It is too long since the nodes were checked for work. Run the command again.")
+
+    async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
+        to_reopen = set(logins)
+        try:
+            seen = await guard.close(ssh, logins, None, closer)
+            to_reopen -= {sighting.node for sighting in seen if sighting.silent}
+            spared = _spared(writer, nodes, seen, reason)
+            free = [machine for machine in machines if machine.id not in spared]
+            await in_thread(fence)
+            # Unless the cloud refuses, these may be going down even if the call fails.
+            going = to_reopen & {machine.id for machine in free}
+            to_reopen -= going
+            refused = await _send(writer, free, action, fence)
+            to_reopen |= going & refused.keys()
+        finally:
+            await guard.reopen(ssh, [logins[name] for name in to_reopen], closer)
+    return Outcome(spared, refused)
+
+
+def _spared(
+    writer: Writer, nodes: Sequence[Node], seen: Sequence[Sighting], reason: Reason
+) -> dict[str, str]:
+    by_id = {node.instance_id or "": node for node in nodes}
+    excused = set(by_id if reason.excused is None else reason.excused)
+    excused |= {name for name, node in by_id.items() if node.is_unfinished}
+    others_answer = reason.excuses_silence or any(not sighting.silent for sighting in seen)
+    judged = {
+        sighting.node: replace(sighting, node=writer.record.name_of(by_id[sighting.node]))
+        for sighting in seen
+        if sighting.work or sighting.node not in excused
+    }
+    found = clearance(list(judged.values()), others_answer=others_answer)
+    if reason.remedy and (text := refusal(found, reason.remedy)):
+        raise FleetError(text)
+    verdicts = {name: clearance([sighting], others_answer=others_answer) for name, sighting in judged.items()}
+    return {name: why[0] for name, verdict in verdicts.items() if (why := verdict.in_use + verdict.unseen)}
+
+
+async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list[Node]:
+    if is_blind(writer.record, writer.latest):
+        return []
+    running = [_node_of(writer, machine) for machine in machines if machine.state == "running"]
+    # Nobody has logged in to a new machine that has not shown its host keys yet.
+    nodes = await with_host_keys(running, writer.estate)
+    return [node for node in nodes if node.host_keys or not node.is_unfinished]
+
+
+def _running_nodes(writer: Writer, chosen: Sequence[Node]) -> list[Node]:
+    """One of these may be the jump host of the chosen ones."""
+    known = {node.instance_id: node for node in chosen}
+    running = (machine for machine in writer.estate.standing if machine.state == "running")
+    return [known.get(machine.id) or _node_of(writer, machine) for machine in running]
+
+
+def _node_of(writer: Writer, machine: Machine) -> Node:
+    saved = next((node for node in writer.record.nodes if is_machine_of(node, machine)), None)
+    return with_machine(saved, machine) if saved else bare_node(machine)
+
+
+async def _send(
+    writer: Writer, machines: Sequence[Machine], action: Action, fence: Callable[[], None]
+) -> dict[str, str]:
+    def send(backend: Backend) -> Mapping[str, str]:
+        cloud, own = writer.estate.clouds[backend], parts[backend]
+        if action == "end":
+            return cloud.terminate(own, fence=fence)
+        if action != "reboot":
+            return cloud.stop(own, discard_local_ssd=action != "stop", fence=fence)
+        for machine in own:
+            cloud.reboot(machine, fence=fence)
+        return {}
+
+    parts: dict[Backend, list[Machine]] = {}
+    for machine in machines:
+        parts.setdefault(machine.backend, []).append(machine)
+    answers, failures = await each(parts, lambda backend: in_thread(send, backend))
+    refused = {name: why for answer in answers.values() for name, why in answer.items()}
+    for backend, error in failures.items():
+        if isinstance(error, LockLost):
+            raise error
+        refused |= dict.fromkeys((machine.id for machine in parts[backend]), str(error))
+    return refused

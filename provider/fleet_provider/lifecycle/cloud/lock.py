@@ -1,0 +1,111 @@
+"""The lock that lets one writer at a time change a cloud fleet.
+
+It is a cloud resource with a unique name. It is renewed and released by the id that the cloud gave it, so a
+writer that has lost it finds out at its next renewal, and can never remove its successor's.
+"""
+
+import secrets
+import threading
+import time
+from dataclasses import replace
+from typing import Literal
+
+from fleet_provider.clouds.protocol import Cloud
+from fleet_provider.errors import FleetError, LockLost
+from fleet_provider.lifecycle.journal import who
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.waiting import in_thread, rounds
+from fleet_provider.planning.holdings import Fixture
+from fleet_provider.planning.identity import Holder, Stamp
+from fleet_provider.planning.lock_rules import Home
+from fleet_provider.spec import CloudSpec
+
+Purpose = Literal["update", "grow", "adopt", "start", "stop", "reboot", "remove", "destroy", "cleanup"]
+
+
+class Lock:
+    def __init__(self, cloud: Cloud, home: Home, stamp: Stamp, spec: CloudSpec, purpose: Purpose) -> None:
+        self._cloud, self._home, self._stamp, self._spec = cloud, home, stamp, spec
+        self._holder = Holder("", who()[:80], purpose, 0)
+        self._held: Fixture | None = None
+        self._renewal = threading.Lock()
+        self._renewed_at = 0.0
+
+    @property
+    def id(self) -> str | None:
+        return self._held.id if self._held else None
+
+    async def acquire(self, reporter: Reporter) -> Fixture | None:
+        """Waits for the lock. Returns the lock that it broke, whose holder may have left work half done."""
+        timeouts, name = self._spec.timeouts, self._stamp.fleet
+        self._holder = replace(self._holder, token=secrets.token_hex(8))
+        limit = timeouts.takeover + timeouts.ready + timeouts.setup
+        rival = broken = None
+        unchanged_since = 0.0
+        async for _ in rounds(limit, longest_pause=min(5.0, timeouts.takeover / 2)):
+            found = await in_thread(self._take)
+            if self._held:
+                return broken
+            if found is None:
+                continue
+            if not rival or rival.id != found.id:
+                reporter.warn(f"Waiting for {_holder_of(found)}, which holds the lock on {name}.")
+            if found != rival:
+                # Only our own clock counts, as the holder's may be wrong.
+                rival, unchanged_since = found, time.monotonic()
+            if self._overrules(found) or time.monotonic() - unchanged_since >= timeouts.takeover:
+                why = "a destroy goes first" if self._overrules(found) else "it has stopped responding"
+                reporter.warn(f"Taking the lock on {name} from {_holder_of(found)}, because {why}.")
+                await in_thread(self._cloud.remove, found)
+                broken = found
+        raise FleetError(
+            f"{name} is still locked by {_holder_of(rival)} after {limit:g} s. "
+            "Run this again once that has ended."
+        )
+
+    def renew(self) -> None:
+        """Raises LockLost if the lock was broken. Threads that call together share one renewal."""
+        asked_at = time.monotonic()
+        with self._renewal:
+            if self._held and self._renewed_at < asked_at:
+                began = time.monotonic()
+                if self._cloud.renew_lock(self._held, self._with_new_beat()):
+                    self._renewed_at = began
+                else:
+                    self._held = None
+            self.require()
+
+    def require(self) -> None:
+        """Raises LockLost if a renewal has found the lock broken. It makes no call."""
+        if not self._held:
+            raise LockLost(
+                f"Another command took the lock on {self._stamp.fleet}, to destroy it or because this one "
+                "had stopped responding. See `pulumi-fleet status`, and run this again if need be."
+            )
+
+    async def release(self) -> None:
+        if held := self._held:
+            await in_thread(self._cloud.remove, held)
+            self._held = None
+
+    def _take(self) -> Fixture | None:
+        """Keeps the lock here, in the thread, so that a caller that is cancelled still releases it."""
+        home, holder = self._home, self._with_new_beat()
+        found = self._cloud.take_lock(self._stamp, holder, self._spec, home.region, home.network)
+        if found and found.holder and found.holder.token == holder.token:
+            self._held = found
+        return found
+
+    def _with_new_beat(self) -> Holder:
+        self._holder = replace(self._holder, beat=max(int(time.time()), self._holder.beat + 1))
+        return self._holder
+
+    def _overrules(self, lock: Fixture) -> bool:
+        """A destroy does not wait for a writer of the same fleet, unless that is a destroy too."""
+        is_rival_destroy = lock.holder is not None and lock.holder.doing == "destroy"
+        return self._holder.doing == "destroy" and lock.stamp.id == self._stamp.id and not is_rival_destroy
+
+
+def _holder_of(lock: Fixture | None) -> str:
+    holder = lock.holder if lock else None
+    return f"the {holder.doing} by {holder.who}" if holder else "another command"
