@@ -574,3 +574,13 @@ def test_a_fence_that_is_refused_leaves_a_lost_launch_in_doubt(driver, cloud, sa
     sandbox.faults.add(effect="lose-reply", mutating=True, times=1)
     sandbox.faults.add(effect="deny", mutating=True)
     assert refusal(cloud.launch, request, fence=lambda: cloud.renew_lock(lock, HOLDER)).kind == "transient"
+
+
+def test_a_launch_that_has_answered_is_over(driver, cloud, backend, sandbox):
+    driver.run()
+    assert not cloud.is_launching(STAMP.fleet, [driver.region])
+    sandbox.faults.add(effect="deny")
+    if backend == "aws":
+        assert not cloud.is_launching(STAMP.fleet, [driver.region])
+    else:
+        assert refusal(cloud.is_launching, STAMP.fleet, [driver.region]).kind == "permission"

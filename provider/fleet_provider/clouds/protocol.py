@@ -118,6 +118,9 @@ class Cloud(Protocol):
         may machines exist that were not returned.
         """
 
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        """Whether the cloud is still at work on a launch of that fleet, which may yet make machines."""
+
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         """Mark them as ready for jobs. One that is gone is passed over."""
 

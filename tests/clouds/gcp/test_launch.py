@@ -2,7 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from fleet_provider.clouds.backoff import no_fence
+from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import classify
+from fleet_provider.clouds.gcp.network import Networks
+from fleet_provider.clouds.gcp.template import instance_properties
 from tests.clouds.gcp.driver import HEIR, REGION, ZONE, Driver, calls, refusal
 
 BULK = "instances.bulkInsert"
@@ -194,3 +198,34 @@ def test_the_console_of_a_stopped_machine_is_not_waited_for(sandbox, fleet):
     sandbox.gcp.stop_instance(machine.id)
     assert fleet.cloud.console(machine) == ""
     assert len(calls(sandbox, "instances.getSerialPortOutput")) == 1
+
+
+def test_a_running_launch_shows_for_its_own_fleet_alone(start_gcp):
+    sandbox = start_gcp(operation_polls=8)
+    fleet, seen = Driver(), []
+    sandbox.faults.add(action=BULK, effect="no-capacity")  # It then has no operations of single machines.
+
+    def look(call, moment):
+        if (call.action, moment) == (BULK, "after"):
+            seen.extend(fleet.cloud.is_launching(name, ["us-central1"]) for name in ("trai", "train"))
+            seen.append(fleet.cloud.is_launching("train", []))
+
+    with sandbox.faults.watch(look):
+        refusal(fleet.launch)
+    assert seen == [False, True, False]
+
+
+def test_a_running_launch_with_another_request_id_shows_by_its_machines(start_gcp):
+    start_gcp(operation_polls=16)
+    fleet = Driver()
+    request = fleet.request()
+    api = Api("team-a")
+    properties = instance_properties(
+        request, "team-a", Networks(api).wiring(request.spec, request.offer), None
+    )
+    body = {"count": 1, "per_instance_properties": {"train-0": {}}, "instance_properties": properties}
+    api.start(
+        "Instances.bulk_insert", {"zone": ZONE, "bulk_insert_instance_resource_resource": body}, no_fence
+    )
+    seen = [fleet.cloud.is_launching(name, ["us-central1"]) for name in ("train", "train-0", "trai")]
+    assert seen == [True, False, False]

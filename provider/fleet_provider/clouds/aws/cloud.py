@@ -121,6 +121,10 @@ class AwsCloud:
         marked = (replace(machine, launch=request.token) for machine in launched)
         return tuple(sorted(marked, key=lambda machine: machine.num))
 
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        """RunInstances has made all its machines by the time that it answers."""
+        return False
+
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         inventory.mark_prepared(self._api, machines)
 

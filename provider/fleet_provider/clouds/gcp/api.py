@@ -79,8 +79,12 @@ class Api:
         token: str = "",
         judge: Judge = failure_of,
         fence: Fence = no_fence,
+        prefix: str = "",
     ) -> "Operation":
-        """Send a write and see it through. Only after a "transient" error is its outcome unknown."""
+        """Send a write and see it through. Only after a "transient" error is its outcome unknown.
+
+        Its request ids begin with the hex digits of `prefix`, at most 8.
+        """
         seed = uuid.UUID(token) if token else uuid.uuid4()
         deadline = time.monotonic() + _OPERATION_SECONDS
         failures = unanswered = 0
@@ -89,7 +93,7 @@ class Api:
         def attempt() -> "Operation":
             nonlocal failures, unanswered, accepted
             # An id is replayed until Google says that it failed; only then would a replay be ignored.
-            request_id = str(uuid.uuid5(seed, str(failures)))
+            request_id = prefix + str(uuid.uuid5(seed, str(failures)))[len(prefix) :]
             if accepted is None:
                 unanswered += 1
                 accepted = self._send(method, {**request, "request_id": request_id})

@@ -117,6 +117,10 @@ class GcpCloud:
         wiring = self._networks.wiring(request.spec, request.offer)
         return launching.launch(self._api, self._machines, request, wiring, fence)
 
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        zones = {zone for region in regions for zone in self._catalog.zones().get(region, ())}
+        return any(each(lambda zone: launching.is_running(self._api, fleet, zone), zones))
+
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         each(self._machines.mark_prepared, machines)
 

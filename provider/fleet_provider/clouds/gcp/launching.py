@@ -1,5 +1,6 @@
 """One bulk insert, and what came of it."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from fleet_provider.clouds.gcp.network import Wiring
 from fleet_provider.clouds.gcp.template import instance_properties
 from fleet_provider.clouds.protocol import Launch
 from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.identity import digest
 from fleet_provider.planning.refusals import CloudError
 
 if TYPE_CHECKING:
@@ -42,6 +44,26 @@ def launch(
         raise CloudError("transient", error.code, why) from None
 
 
+def is_running(api: Api, fleet: str, zone: str) -> bool:
+    """Version 0.1 sent no prefix. Its launches show only once Google has begun on a single machine."""
+    return any(
+        (
+            operation.operation_type == "bulkInsert"
+            and operation.client_operation_id.startswith(_id_prefix(fleet))
+        )
+        or (
+            operation.operation_type == "insert"
+            and re.search(rf"/instances/{re.escape(fleet)}-[0-9]+$", operation.target_link)
+        )
+        for operation in api.items("ZoneOperations.list", zone=zone, filter='status != "DONE"')
+    )
+
+
+def _id_prefix(fleet: str) -> str:
+    """The operation of a bulk insert names no machine, but it repeats the id of its request."""
+    return digest(fleet)[:8]
+
+
 def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Sequence[int], int]:
     """The numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
@@ -66,7 +88,9 @@ def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Se
         return _cause(api, operation, zone) or failure if failure.code == GANG_MISSED else failure
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
-    finished = api.write("Instances.bulk_insert", insert, request.token, judge, fence)
+    finished = api.write(
+        "Instances.bulk_insert", insert, request.token, judge, fence, _id_prefix(request.stamp.fleet)
+    )
     made = _made(finished) or request.at_least
     if made < request.at_least:
         why = f"Google left {made} machines of a launch that failed. {failure_of(finished) or ''}"
