@@ -73,9 +73,11 @@ def test_a_job_that_starts_after_the_first_look_is_seen_and_its_node_opens_again
     fields = aws.fields("train", 1, updates="extended")
     fleet.up(**fields)
     record = fleet.record
-    with meanwhile(aws.sandbox, takes_the_lock, lambda: launched(record, "sleep 100")) as job:
-        with pytest.raises(FleetError, match=r"(?s)in use.*train-0: job \w+ of ada"):
-            COMMANDS[command](fleet, fields)
+    with (
+        meanwhile(aws.sandbox, takes_the_lock, lambda: launched(record, "sleep 100")) as job,
+        pytest.raises(FleetError, match=r"(?s)in use.*train-0: job \w+ of ada"),
+    ):
+        COMMANDS[command](fleet, fields)
     assert job_states(record) == ["running"]
     asyncio.run(cancel_job([record], job.result().job.submission.id, "ada", Silent()))
     launched(record, "true")
@@ -135,9 +137,11 @@ def test_a_job_that_starts_before_a_hosts_release_keeps_every_host_in_the_fleet(
     def closes(call):
         return call.mutating and call.host == "gpu2"
 
-    with meanwhile(rack.sandbox, closes, lambda: guest.start_container("late", {"pulumi-fleet": "train"})):
-        with pytest.raises(FleetError, match=r"(?s)in use.*gpu2: container late"):
-            fleet.destroy()
+    with (
+        meanwhile(rack.sandbox, closes, lambda: guest.start_container("late", {"pulumi-fleet": "train"})),
+        pytest.raises(FleetError, match=r"(?s)in use.*gpu2: container late"),
+    ):
+        fleet.destroy()
     assert len(rack.held("train")) == 2
     launched(record, "true")
 
@@ -182,9 +186,11 @@ def test_a_rollback_spares_its_own_machine_if_it_shows_work(aws, fleet):
         (machine,) = aws.held("train")
         aws.guest(machine.name).start_gpu_process("trainer")
 
-    with meanwhile(aws.sandbox, lambda call: call.service == "ssh" and call.mutating, start_work):
-        with pytest.raises(FleetError, match="exit code 3"):
-            fleet.up(**aws.fields("train", 1, updates="extended", setup="exit 3"))
+    with (
+        meanwhile(aws.sandbox, lambda call: call.service == "ssh" and call.mutating, start_work),
+        pytest.raises(FleetError, match="exit code 3"),
+    ):
+        fleet.up(**aws.fields("train", 1, updates="extended", setup="exit 3"))
     assert "trainer" in str(fleet.log) and len(aws.held("train")) == 1
 
 
@@ -198,9 +204,11 @@ def test_a_failed_start_leaves_a_node_up_that_has_taken_a_job(cloud, fleet):
     def logs_in(call):
         return call.service == "ssh" and call.host == cloud.guest(first).name
 
-    with meanwhile(cloud.sandbox, logs_in, lambda: cloud.guest(first).start_gpu_process("trainer")):
-        with pytest.raises(FleetError, match=r"(?s)did not start.*stay up.*train-0: trainer"):
-            power(fleet.record, starting.start)
+    with (
+        meanwhile(cloud.sandbox, logs_in, lambda: cloud.guest(first).start_gpu_process("trainer")),
+        pytest.raises(FleetError, match=r"(?s)did not start.*stay up.*train-0: trainer"),
+    ):
+        power(fleet.record, starting.start)
     assert (cloud.runs(first), cloud.runs(second)) == (True, False)
 
 

@@ -100,9 +100,11 @@ def test_a_destroy_wins_over_a_slow_grower_and_nothing_is_left(cloud, fleet, mom
         looks_up = locked.is_set() and call.action.startswith(("DescribeImages", "GetParameter", "images."))
         return looks_up if moment == "look-up" else call.action in LAUNCHES
 
-    with meanwhile(cloud.sandbox, is_due, fleet.destroy) as destroy:
-        with pytest.raises(FleetError, match="Another command took the lock"):
-            launched(record, "sleep 100")
+    with (
+        meanwhile(cloud.sandbox, is_due, fleet.destroy) as destroy,
+        pytest.raises(FleetError, match="Another command took the lock"),
+    ):
+        launched(record, "sleep 100")
     destroy.result()
     assert "a destroy goes first" in str(fleet.log)
     assert cloud.sandbox.leftovers() == []
@@ -112,9 +114,11 @@ def test_a_start_that_a_destroy_overtakes_says_that_the_nodes_are_gone(cloud, fl
     fleet.up(**cloud.fields("train", 1))
     record = fleet.record
     power(record, stopping.stop, discard_local_ssd=False, force=False)
-    with meanwhile(cloud.sandbox, ("StartInstances", "instances.start"), fleet.destroy) as destroy:
-        with pytest.raises(FleetError, match="The nodes are gone"):
-            power(record, starting.start)
+    with (
+        meanwhile(cloud.sandbox, ("StartInstances", "instances.start"), fleet.destroy) as destroy,
+        pytest.raises(FleetError, match="The nodes are gone"),
+    ):
+        power(record, starting.start)
     destroy.result()
     assert cloud.sandbox.leftovers() == []
 

@@ -13,7 +13,7 @@ from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
-from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
+from fleet_provider.lifecycle.cloud.read import open_estate, probe, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
 from fleet_provider.lifecycle.cloud.rollback import rolling_back
 from fleet_provider.lifecycle.cloud.works import Works
@@ -94,10 +94,10 @@ async def update(
             checks.require(f"{wish.name} was not changed:")
             checks.flush(reporter)
             works.record, works.keys = found.old, found.new.keys
-            return found.old, await _apply(works, found)
+            return found.old, await _apply(works, found, record)
 
 
-async def _apply(works: Works, found: Examined) -> Record[CloudSpec]:
+async def _apply(works: Works, found: Examined, saved: Record[CloudSpec]) -> Record[CloudSpec]:
     estate, record, wish, pending = works.estate, found.old, works.wish, Pending.of(found.old)
     attempts = pending.attempts()
     pending.begin([fingerprint(wish.spec)], tags=tagged(wish).tags)
@@ -119,6 +119,10 @@ async def _apply(works: Works, found: Examined) -> Record[CloudSpec]:
     old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
     await Rekeying(works.ssh, old, new, again=found.again).apply()
     new = await _repair(works, new, everywhere=found.again or record.wish.env != wish.env)
+    # Another writer's nodes are not set up again, but the state needs what only a login shows.
+    known = {(node.instance_id, node.launch) for node in saved.nodes}
+    theirs = [node.num for node in staying if node.prepared and (node.instance_id, node.launch) not in known]
+    new = (await probe(new, theirs)).record
     new = await resize(works, found.old, new, found.goal)
     await seal(works, new.applied)
     return new
