@@ -41,9 +41,11 @@ def takes_the_lock(call):
 
 def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
     """Any mention counts, so that no alias hides one. The other objects with such methods are listed."""
-    not_clouds = {"self._jobs", "site.jobs", "server", "stopping", "rebooting"}
+    not_clouds = {"self._jobs", "site.jobs", "site.dashboard", "server", "stopping", "rebooting"}
     users, senders = set(), set()
     for file in [*SOURCE.rglob("*.py"), *(SOURCE.parents[1] / "sdk").rglob("*.py")]:
+        if "hosts" in file.relative_to(SOURCE.parents[1]).parts:
+            continue  # import-linter keeps that layer away from the clouds.
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Attribute) and node.attr in POWER_METHODS:
                 if ast.unparse(node.value) not in not_clouds:

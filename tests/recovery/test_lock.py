@@ -63,11 +63,13 @@ def test_two_copies_of_a_state_that_grow_to_two_at_once_make_two_and_the_second_
 def test_a_grower_that_waited_does_not_grow_past_a_maximum_that_was_lowered_meanwhile(aws, fleet):
     fleet.up(**aws.fields("train", "0..2", updates="extended"))
     record = fleet.record
-    with meanwhile(
-        aws.sandbox, takes_the_lock, lambda: fleet.up(**aws.fields("train", 0, updates="extended"))
+    with (
+        meanwhile(
+            aws.sandbox, takes_the_lock, lambda: fleet.up(**aws.fields("train", 0, updates="extended"))
+        ),
+        pytest.raises(FleetError, match="has been changed since"),
     ):
-        with pytest.raises(FleetError, match="has been changed since"):
-            grown(record)
+        grown(record)
     assert aws.held("train") == []
 
 
