@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import subprocess
 import tarfile
 import threading
@@ -144,8 +145,11 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
     asyncio.run(until(has_succeeded))
     (seen,) = asyncio.run(look([fleet.record], Silent()))
     assert choose([seen], demand()).seats
+    # A machine with no marks, as version 0.1 launched it, is asked whether its `setup` has run.
+    unmarked = replace(seen, record=replace(seen.record, nodes=(replace(node, launch="", prepared=False),)))
+    assert choose([unmarked], demand()).seats
     with pytest.raises(NoRoom, match="not set up yet"):
-        choose([replace(seen, surveys={0: replace(seen.surveys[0], is_set_up=False)})], demand())
+        choose([replace(unmarked, surveys={0: replace(seen.surveys[0], is_set_up=False)})], demand())
     fleet.destroy()
     assert sandbox.leftovers() == []
 
@@ -154,11 +158,13 @@ def test_launchers_that_grow_a_fleet_at_once_leave_it_within_its_maximum(sandbox
     fleet = deployed(nodes="0..1", backends=["aws"], regions=["us-east-1"], **PATIENT)
     both = threading.Barrier(2)
 
-    def meet_at_the_launch(call, moment):
-        if (call.action, moment) == ("RunInstances", "before"):
+    arrived = itertools.count()
+
+    def meet_at_the_lock(call, moment):
+        if (call.action, moment) == ("CreateSecurityGroup", "before") and next(arrived) < 2:
             both.wait(60)
 
-    with sandbox.faults.watch(meet_at_the_launch):
+    with sandbox.faults.watch(meet_at_the_lock):
         assert len(race(fleet.record, (), ())) == 1
     (seen,) = asyncio.run(look([fleet.record], Silent()))
     assert [node.status for node in seen.record.present] == ["busy"]

@@ -104,7 +104,7 @@ def test_a_destroy_wins_over_a_slow_grower_and_nothing_is_left(cloud, fleet, mom
 
     with (
         meanwhile(cloud.sandbox, is_due, fleet.destroy) as destroy,
-        pytest.raises(FleetError, match="Another command took the lock"),
+        pytest.raises(FleetError, match=r"took the lock on train, to destroy it|was destroyed"),
     ):
         launched(record, "sleep 100")
     destroy.result()
@@ -196,7 +196,7 @@ def test_without_room_for_a_lock_only_a_destroy_goes_on(aws, fleet):
 
 def test_the_lock_stays_in_its_home_when_the_nodes_move_to_another_region(aws, fleet):
     fleet.up(**aws.fields("train", "0..1", regions=["us-east-1", "us-west-2"]))
-    (home,) = [group.region for group in aws.sandbox.aws.security_groups() if "pulumi-fleet:id" in group.tags]
+    (home,) = {call.region for call in aws.sandbox.faults.calls if call.action == "CreateSecurityGroup"}
     record = asyncio.run(grow(fleet.record, 1, Silent(), lambda offer: offer.region != home))
     start = len(aws.sandbox.faults.calls)
     power(record, stopping.remove, 0, force=False)
