@@ -584,3 +584,34 @@ def test_a_launch_that_has_answered_is_over(driver, cloud, backend, sandbox):
         assert not cloud.is_launching(STAMP.fleet, [driver.region])
     else:
         assert refusal(cloud.is_launching, STAMP.fleet, [driver.region]).kind == "permission"
+
+
+def test_nothing_of_a_fleets_own_blocks_its_delete_not_even_a_late_machine(driver, cloud, sandbox):
+    spec = spec_with(placement="cluster")
+    group = cloud.make_group(STAMP, spec, driver.offer())
+    driver.run((0, 1), spec=spec, placement_group=group.id)
+    driver.lock()
+    held = driver.held()
+    driver.run((2,), spec=spec, placement_group=group.id)
+    before = writes(sandbox)
+    assert cloud.delete_blockers(held) == ()
+    assert (writes(sandbox), len(driver.held().alive)) == (before, 3)
+
+
+def test_protection_and_a_stranger_in_the_group_block_a_delete(driver, cloud, simulated, sandbox):
+    spec = spec_with(placement="cluster")
+    group = cloud.make_group(STAMP, spec, driver.offer())
+    _, stubborn = driver.run((0, 1), spec=spec, placement_group=group.id)
+    (stranger,) = driver.run(spec=spec, stamp=NEIGHBOUR, placement_group=group.id)
+    simulated.protect_instance(stubborn.id)
+    simulated.protect_instance(stranger.id)
+    held = driver.held()
+    sandbox.faults.add(effect="page")
+    member, protection = sorted(cloud.delete_blockers(held), key=lambda sentence: "protection" in sentence)
+    assert stubborn.id in protection and "protection" in protection
+    assert stranger.id in member and group.id in member
+
+    sandbox.faults.clear()
+    sandbox.faults.add(effect="deny", service="gcp")
+    sandbox.faults.add(effect="deny", action="Describe*")
+    assert cloud.delete_blockers(held) == ()

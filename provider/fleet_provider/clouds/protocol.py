@@ -174,6 +174,13 @@ class Cloud(Protocol):
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
 
+    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
+        """A sentence for each thing that would make their delete fail half-way. Changes nothing.
+
+        What we have no right to look at is passed over. So is a machine with one of their ids that
+        came after they were listed, as the delete ends it too.
+        """
+
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 

@@ -65,7 +65,10 @@ class Aws:
             ]
 
     def leftovers(self) -> list[str]:
+        with self._current() as state:
+            spares = [name for scope in state.scopes.values() for name in scope.spare_interfaces]
         return [
+            *(f"network interface {name}" for name in spares),
             *(f"instance {instance.id} ({instance.state})" for instance in self.instances()),
             *(f"address {address.id} ({address.public_ip})" for address in self.addresses()),
             *(f"security group {group.id} ({group.name})" for group in self.security_groups()),

@@ -68,7 +68,8 @@ class Gateway:
                     zone = scope.zones.get(fixed_zone(scope, parameters) or "")
                 elif len({instance.zone for instance in named}) == 1:
                     zone = named[0].zone
-        call = Call("aws", name, is_mutating(name), signature.region, zone, parameters=parameters)
+        mutating = is_mutating(name) and not parameters.get("DryRun")
+        call = Call("aws", name, mutating, signature.region, zone, parameters=parameters)
         return self._faults.on_call(call)
 
     def _run(self, signature: Signature, name: str, parameters: Document, fault: Fault | None) -> Document:

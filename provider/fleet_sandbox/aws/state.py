@@ -12,6 +12,7 @@ from fleet_sandbox.aws.resources import (
     Address,
     Booking,
     Instance,
+    Interface,
     PlacementGroup,
     Rule,
     SecurityGroup,
@@ -44,6 +45,8 @@ class Scope:
     security_groups: dict[str, SecurityGroup] = field(default_factory=dict)
     placement_groups: dict[str, PlacementGroup] = field(default_factory=dict)
     addresses: dict[str, Address] = field(default_factory=dict)
+    spare_interfaces: dict[str, Interface] = field(default_factory=dict)
+    """Those that are attached to nothing."""
     instances: dict[str, Instance] = field(default_factory=dict)
     # (token, zone id if the request fixed one): the request, and what it launched
     tokens: dict[tuple[str, str | None], tuple[dict[str, Any], list[Instance]]] = field(default_factory=dict)
@@ -63,6 +66,12 @@ class Scope:
     def free_address_count(self, subnet: Subnet) -> int:
         taken = sum(1 for i in self.live() for n in i.interfaces if n.subnet == subnet.id and n.private_ip)
         return max(0, subnet.cidr.num_addresses - 5 - taken)
+
+    def interfaces(self) -> list[Interface]:
+        return [
+            *(n for instance in self.live() for n in instance.interfaces),
+            *self.spare_interfaces.values(),
+        ]
 
     def add_vpc(self, vpc: Vpc) -> None:
         self.vpcs[vpc.id] = vpc

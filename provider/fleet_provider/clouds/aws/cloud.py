@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleet_provider.clouds.aws import (
     addresses,
+    blockers,
     catalog,
     groups,
     images,
@@ -170,6 +171,9 @@ class AwsCloud:
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         power.end_on_poweroff(self._api, machines, ends)
+
+    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
+        return blockers.find(self._api, holdings)
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         return instances.terminate(self._api, machines, fence)

@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.clouds.gcp import guest, images, launching, locks, marks, power, reservations, settings
+from fleet_provider.clouds.gcp import (
+    blockers,
+    guest,
+    images,
+    launching,
+    locks,
+    marks,
+    power,
+    reservations,
+    settings,
+)
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
@@ -183,6 +193,9 @@ class GcpCloud:
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """There is no such setting: a VM deletes itself through the API."""
+
+    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
+        return blockers.find(self._api, holdings)
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         reasons = each(lambda machine: self._machines.terminate(machine, fence), machines)

@@ -113,7 +113,7 @@ class Machines:
 
     def _read(self, instances: Iterable["compute_v1.Instance"], fleet: str | None) -> tuple[Machine, ...]:
         project = self._api.project
-        ours = [(vm, machine) for vm in instances if (machine := _machine(vm, fleet, project))]
+        ours = [(vm, machine) for vm in instances if (machine := machine_of(vm, fleet, project))]
         ending = self._being_deleted([vm for vm, _ in ours if vm.status == "STOPPING"])
         machines = (replace(machine, state="ending") if vm.id in ending else machine for vm, machine in ours)
         return tuple(sorted(machines, key=lambda machine: (machine.stamp.fleet, machine.num)))
@@ -143,7 +143,7 @@ def _relabelled(
     return None if wanted == dict(resource.labels) else body
 
 
-def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
+def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
     stamp = read_labels(instance.labels, fleet)
     # The console copies labels into a clone, which is its maker's.
     if stamp is None or not (numbered := re.fullmatch(rf"{stamp.fleet}-([0-9]+)", instance.name)):

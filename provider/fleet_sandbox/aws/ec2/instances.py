@@ -6,9 +6,9 @@ from fleet_sandbox.aws import machines
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.security_groups import groups_in
 from fleet_sandbox.aws.ec2.tags import tag_list
-from fleet_sandbox.aws.errors import AwsError, conflict, invalid
+from fleet_sandbox.aws.errors import AwsError, conflict, invalid, unmodelled
 from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
-from fleet_sandbox.aws.resources import Instance, Interface, now
+from fleet_sandbox.aws.resources import Instance, Interface, fixed_id, new_id, now
 from fleet_sandbox.aws.state import Scope
 
 _STATE_CODES = {
@@ -25,6 +25,7 @@ _FILTERS = {
     "instance-state-name": "State.Name",
     "instance-lifecycle": "InstanceLifecycle",
     "instance.group-id": "SecurityGroups.GroupId",
+    "network-interface.group-id": "NetworkInterfaces.Groups.GroupId",
     "client-token": "ClientToken",
     "availability-zone": "Placement.AvailabilityZone",
     "placement-group-name": "Placement.GroupName",
@@ -148,6 +149,53 @@ def describe(context: Context, request: Document) -> Document:
         for key, each in launches.items()
     ]
     return {"Reservations": found, "NextToken": token}
+
+
+@action("DescribeInstanceAttribute", "InstanceId Attribute")
+def describe_attribute(context: Context, request: Document) -> Document:
+    if request["Attribute"] != "disableApiTermination":
+        raise unmodelled(f"the attribute {request['Attribute']}")
+    instance = find(context.visible(context.scope.instances), "i", request["InstanceId"])
+    return {"InstanceId": instance.id, "DisableApiTermination": {"Value": instance.protected}}
+
+
+@action("DescribeNetworkInterfaces", FILTERS, PAGES)
+def describe_interfaces(context: Context, request: Document) -> Document:
+    scope = context.scope
+    views = []
+    for instance in scope.live():
+        for interface in instance.interfaces:
+            view = _interface_view(scope, instance, interface)
+            view["Attachment"]["InstanceId"] = instance.id
+            views.append(view | {"TagSet": tag_list(interface)})
+    views += [
+        {"NetworkInterfaceId": spare.id, "Status": "available", "Groups": _groups_view(scope, spare)}
+        for spare in scope.spare_interfaces.values()
+    ]
+    views = filtered([] if context.suffers("lag") else views, request, {"group-id": "Groups.GroupId"})
+    views, token = page(context, request, views, "NetworkInterfaceId")
+    return {"NetworkInterfaces": views, "NextToken": token}
+
+
+@action("CreateNetworkInterface", "SubnetId Groups ClientToken")
+def create_interface(context: Context, request: Document) -> Document:
+    scope = context.scope
+    subnet = find(scope.subnets, "subnet", request["SubnetId"])
+    groups = groups_in(scope, subnet.vpc, request.get("Groups"))
+    token = request.get("ClientToken")
+    name = fixed_id("eni", token) if token else new_id("eni")  # A replay makes no second one.
+    spare = Interface(id=name, card=0, device=0, type="interface", subnet=subnet.id, groups=groups)
+    scope.spare_interfaces[spare.id] = spare
+    return {"NetworkInterface": {"NetworkInterfaceId": spare.id, "Status": "available"}}
+
+
+@action("DeleteNetworkInterface", "NetworkInterfaceId")
+def delete_interface(context: Context, request: Document) -> Document:
+    scope = context.scope
+    interface = find({n.id: n for n in scope.interfaces()}, "eni", request["NetworkInterfaceId"])
+    if scope.spare_interfaces.pop(interface.id, None) is None:
+        raise AwsError("InvalidNetworkInterface.InUse", f"Interface {interface.id} is currently in use.")
+    return {}
 
 
 @action("GetConsoleOutput", "InstanceId Latest")

@@ -21,6 +21,7 @@ _FILTERS = {
     "owner-id": "OwnerId",
     "description": "Description",
     "ip-permission.group-id": "IpPermissions.UserIdGroupPairs.GroupId",
+    "egress.ip-permission.group-id": "IpPermissionsEgress.UserIdGroupPairs.GroupId",
     **TAGS,
 }
 _PEERS: dict[Literal["ipv4", "ipv6", "group"], tuple[str, str]] = {
@@ -125,7 +126,7 @@ def delete(context: Context, request: Document) -> Document:
     group = _target(scope, request)
     if group.name == "default":
         raise AwsError("CannotDelete", f"The default group {group.id} cannot be deleted by a user")
-    attached = any(group.id in interface.groups for i in scope.live() for interface in i.interfaces)
+    attached = any(group.id in interface.groups for interface in scope.interfaces())
     others = [other for other in scope.security_groups.values() if other is not group]
     if attached or any(rule.peer == group.id for other in others for rule in other.ingress + other.egress):
         raise AwsError("DependencyViolation", f"resource {group.id} has a dependent object")

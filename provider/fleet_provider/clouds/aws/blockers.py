@@ -1,0 +1,127 @@
+"""What would make a fleet's delete fail half-way, found without changing anything."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from fleet_provider.clouds.aws import firewall, instances, tags
+from fleet_provider.clouds.aws.api import Api, Record, filters
+from fleet_provider.clouds.aws.concurrency import each
+from fleet_provider.planning.holdings import Holdings, Machine
+from fleet_provider.planning.refusals import CloudError
+
+_ALIVE = ["pending", "running", "stopping", "stopped"]
+_Check = Callable[[], Iterator[str]]
+
+
+def find(api: Api, held: Holdings) -> tuple[str, ...]:
+    checks: list[_Check] = []
+    for region, machines in instances.by_region(held.alive).items():
+        checks += [partial(_right_to_terminate, api, region, machines), partial(_protected, api, machines)]
+    for fixture in held.fixtures:
+        if fixture.kind == "placement":
+            checks.append(partial(_members, api, held, fixture.region, fixture.id))
+        elif fixture.kind == "firewall":
+            checks += [partial(check, api, held, fixture.region, fixture.id) for check in (_rules, _users)]
+    return tuple(dict.fromkeys(sentence for found in each(_run, checks) for sentence in found))
+
+
+def _run(check: _Check) -> list[str]:
+    """What a check has found before it lacks a right still counts."""
+    found: list[str] = []
+    try:
+        found.extend(check())
+    except CloudError as error:
+        if error.kind != "permission":
+            raise
+    return found
+
+
+def _right_to_terminate(api: Api, region: str, machines: list[Machine]) -> Iterator[str]:
+    """All of a fleet's machines have the same tags, so a policy that allows one allows all."""
+    try:
+        api.call(region, "ec2:TerminateInstances", InstanceIds=[machines[0].id], DryRun=True)
+    except CloudError as error:
+        if error.code == "UnauthorizedOperation":
+            yield (
+                f"These credentials may not terminate {machines[0].id} in {region}. "
+                "Allow ec2:TerminateInstances."
+            )
+        elif error.code not in ("DryRunOperation", instances.NOT_FOUND):
+            raise
+
+
+def _protected(api: Api, machines: list[Machine]) -> Iterator[str]:
+    def check(machine: Machine) -> Iterator[str]:
+        reply = api.call_unless(
+            instances.NOT_FOUND,
+            machine.region,
+            "ec2:DescribeInstanceAttribute",
+            InstanceId=machine.id,
+            Attribute="disableApiTermination",
+        )
+        if reply and reply.get("DisableApiTermination", {}).get("Value"):
+            yield (
+                f"Instance {machine.id} has termination protection. Turn it off with `aws ec2 "
+                f"modify-instance-attribute --region {machine.region} --instance-id {machine.id} "
+                "--no-disable-api-termination`."
+            )
+
+    # It takes a call for each machine. The first goes alone, so that a missing right costs only one.
+    yield from check(machines[0])
+    for found in each(_run, [partial(check, machine) for machine in machines[1:]]):
+        yield from found
+
+
+def _rules(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
+    ours = {fixture.id for fixture in held.fixtures}
+    for field in ("ip-permission.group-id", "egress.ip-permission.group-id"):
+        for other in firewall.describe(api, region, filters({field: group})):
+            if other["GroupId"] not in ours:
+                yield (
+                    f"Security group {other['GroupName']} ({other['GroupId']}) has a rule that refers to the "
+                    f"fleet's security group {group}. Remove that rule."
+                )
+
+
+def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
+    """Instances come first, as listing interfaces takes a right that is optional."""
+    users = instances.describe(api, region, filters({"network-interface.group-id": group}))
+    known = {machine.id for machine in held.machines} | {user["InstanceId"] for user in users}
+    for user in users:
+        if _stays(held, user):
+            yield (
+                f"Instance {user['InstanceId']} uses the fleet's security group {group}. "
+                "Give it another group, or terminate it."
+            )
+    matching = filters({"group-id": group})
+    for interface in api.pages(
+        region, "ec2:DescribeNetworkInterfaces", "NetworkInterfaces", Filters=matching, MaxResults=1000
+    ):
+        attachment = interface.get("Attachment", {})
+        goes_with_machine = attachment.get("DeleteOnTermination") and (
+            attachment.get("InstanceId") in known or _is_stamped(held, {"Tags": interface.get("TagSet", [])})
+        )
+        if not goes_with_machine:
+            yield (
+                f"Network interface {interface['NetworkInterfaceId']} uses the fleet's security group "
+                f"{group}. Give it another group, or delete it."
+            )
+
+
+def _members(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
+    for member in instances.describe(api, region, filters({"placement-group-name": group})):
+        if _stays(held, member):
+            yield (
+                f"Instance {member['InstanceId']} is in the fleet's placement group {group}. "
+                "Move it out, or terminate it."
+            )
+
+
+def _stays(held: Holdings, instance: Record) -> bool:
+    is_held = any(machine.id == instance["InstanceId"] for machine in held.machines)
+    return instance["State"]["Name"] in _ALIVE and not is_held and not _is_stamped(held, instance)
+
+
+def _is_stamped(held: Holdings, resource: Record) -> bool:
+    stamp = tags.stamp_in(tags.read(resource), None)
+    return stamp is not None and any(stamp.id == ours.id for ours in held.stamps)

@@ -1,0 +1,49 @@
+"""What would make a fleet's delete fail half-way, found without changing anything."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.machines import machine_of
+from fleet_provider.clouds.gcp.marks import FLEET_LABEL
+from fleet_provider.clouds.gcp.paths import name_of, part_of
+from fleet_provider.planning.holdings import Holdings
+from fleet_provider.planning.refusals import CloudError
+
+if TYPE_CHECKING:
+    from google.cloud import compute_v1
+
+
+def find(api: Api, held: Holdings) -> tuple[str, ...]:
+    """One list tells all. Only a placement policy makes other people's machines matter."""
+    policies = {(fixture.region, fixture.id) for fixture in held.fixtures if fixture.kind == "placement"}
+    if not policies and not held.alive:
+        return ()
+    matching = {} if policies else {"filter": f"labels.{FLEET_LABEL}:*"}
+    try:
+        listed = api.everywhere("Instances.aggregated_list", "instances", **matching)
+    except CloudError as error:
+        if error.kind != "permission":
+            raise
+        return ()
+    ids = {stamp.id for stamp in held.stamps}
+    return tuple(sentence for vm in listed for sentence in _blockers(vm, api.project, ids, policies))
+
+
+def _blockers(
+    vm: "compute_v1.Instance", project: str, ids: set[str], policies: set[tuple[str, str]]
+) -> Iterator[str]:
+    zone, machine = name_of(vm.zone), machine_of(vm, None, project)
+    if machine and machine.stamp.id in ids:
+        if vm.deletion_protection:
+            yield (
+                f"VM {vm.name} has deletion protection. Turn it off with `gcloud compute instances update "
+                f"{vm.name} --project {project} --zone {zone} --no-deletion-protection`."
+            )
+        return
+    for link in vm.resource_policies:
+        if (part_of(link, "regions"), name_of(link)) in policies:
+            yield (
+                f"VM {vm.name} in {zone} uses the fleet's placement policy {name_of(link)}. "
+                "Remove the policy from it, or delete it."
+            )
