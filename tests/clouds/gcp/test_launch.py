@@ -30,6 +30,7 @@ def test_a_machine_is_labelled_locked_down_and_as_the_options_say(sandbox):
     assert (machine.id, machine.num, machine.spot, machine.public_ip) == ("train-7", 7, True, None)
     assert vm.labels == vm.disks[0].labels
     assert vm.labels == {
+        "pulumi-fleet-launch": machine.launch,
         "team": "vision",
         "empty": "",
         "pulumi-fleet-format": "1",
