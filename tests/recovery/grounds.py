@@ -13,6 +13,7 @@ BACKENDS = ("ssh", "aws", "gcp")
 # Signs of life come at a quarter of `takeover`, so with this they add few calls.
 CALM = {"takeover": 3600, "connect": 30, "probe": 60, "ready": 120, "delete": 120, "settle": 0.3}
 HASTY = CALM | {"takeover": 1.5}
+_HOLDER = "pulumi-fleet:holder"
 
 
 @dataclass(frozen=True)
@@ -144,8 +145,17 @@ class Aws(Cloud):
         return [Held(one.id, one.tags["pulumi-fleet:id"]) for one in _of(fleet, self.sandbox.aws.instances())]
 
     def is_finished(self, fleet):
+        return {group.tags["pulumi-fleet:state"] for group in self._anchors(fleet)} == {"finished"}
+
+    def applied(self, fleet):
+        return {group.tags["pulumi-fleet:applied"] for group in self._anchors(fleet)}
+
+    def locks(self, fleet):
+        return [group for group in _of(fleet, self.sandbox.aws.security_groups()) if _HOLDER in group.tags]
+
+    def _anchors(self, fleet):
         groups = _of(fleet, self.sandbox.aws.security_groups())
-        return {group.tags["pulumi-fleet:state"] for group in groups} == {"finished"}
+        return [group for group in groups if _HOLDER not in group.tags]
 
     def snapshot(self, fleet):
         aws = self.sandbox.aws
@@ -206,8 +216,16 @@ class Gcp(Cloud):
         return [Held(vm.name, vm.labels["pulumi-fleet-id"], vm.id) for vm in self._machines(fleet)]
 
     def is_finished(self, fleet):
-        marks = [json.loads(rule.description)["pulumi-fleet"] for rule in self._rules(fleet)]
-        return {mark["progress"]["finished"] for mark in marks if "progress" in mark} == {True}
+        return {mark["progress"]["finished"] for mark in self._marks(fleet) if "progress" in mark} == {True}
+
+    def applied(self, fleet):
+        return {mark["progress"]["applied"] for mark in self._marks(fleet) if "progress" in mark}
+
+    def locks(self, fleet):
+        return [mark for mark in self._marks(fleet) if "holder" in mark]
+
+    def _marks(self, fleet):
+        return [json.loads(rule.description)["pulumi-fleet"] for rule in self._rules(fleet)]
 
     def snapshot(self, fleet):
         machines = [(vm.id, vm.status, dict(vm.labels)) for vm in self._machines(fleet)]

@@ -11,8 +11,8 @@ from fleet_provider.errors import FleetError
 # Errors that nothing retries, so that they reach the lifecycle.
 _CODES = {"aws": "UnauthorizedOperation", "gcp": "forbidden", "ssh": "1"}
 
-_CHILDREN = multiprocessing.get_context("forkserver")
-_CHILDREN.set_forkserver_preload(["tests.recovery.preloaded"])
+CHILDREN = multiprocessing.get_context("forkserver")
+CHILDREN.set_forkserver_preload(["tests.recovery.preloaded"])
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def strike(sandbox, blow, deployment, command, fields):
 
 
 def _run_in_child(sandbox, blow, deployment, command, fields):
-    results, sender = _CHILDREN.Pipe(duplex=False)
+    results, sender = CHILDREN.Pipe(duplex=False)
     arguments = dict(os.environ), deployment, command, fields, sender
-    child = _CHILDREN.Process(target=_run, args=arguments)
+    child = CHILDREN.Process(target=_run, args=arguments)
 
     def kill(call, moment):
         changing = [
