@@ -1,6 +1,12 @@
-# What `make test` samples, in full: every point of the fault sweep, and many more stories of the state machine.
-.PHONY: soak
+# What `make test` samples, in full: every point of both fault sweeps, and many more stories of the state machine.
+.PHONY: soak soak-pairs
 
-soak: setup
-	SWEEP=all HYPOTHESIS_PROFILE=soak $(BIN)/pytest --numprocesses 3 --dist worksteal \
+SWEEP ?= all
+
+soak: soak-pairs
+	SWEEP="$(SWEEP)" HYPOTHESIS_PROFILE=soak $(BIN)/pytest --numprocesses 3 --dist worksteal \
 		tests/recovery/test_sweep.py tests/recovery/test_stories.py
+
+# More processes than cores, because a second writer spends most of its time waiting for the first one's lock.
+soak-pairs: setup
+	SWEEP="$(SWEEP)" $(BIN)/pytest --numprocesses 8 --dist worksteal tests/recovery/test_pairs.py

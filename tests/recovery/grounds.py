@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import pytest
 
 from fleet_provider.errors import FleetError
+from tests.recovery.traces import changing_nothing, is_lock
 
 BACKENDS = ("ssh", "aws", "gcp")
 # Signs of life come at a quarter of `takeover`, so with this they add few calls.
 CALM = {"takeover": 3600, "connect": 30, "probe": 60, "ready": 120, "delete": 120, "settle": 0.3}
 HASTY = CALM | {"takeover": 1.5}
-_HOLDER = "pulumi-fleet:holder"
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,8 @@ class Aws(Cloud):
     def applied(self, fleet):
         return {group.tags["pulumi-fleet:applied"] for group in self._anchors(fleet)}
 
-    def locks(self, fleet):
-        return [group for group in _of(fleet, self.sandbox.aws.security_groups()) if _HOLDER in group.tags]
-
     def _anchors(self, fleet):
-        groups = _of(fleet, self.sandbox.aws.security_groups())
-        return [group for group in groups if _HOLDER not in group.tags]
+        return [group for group in _of(fleet, self.sandbox.aws.security_groups()) if not is_lock(group)]
 
     def snapshot(self, fleet):
         aws = self.sandbox.aws
@@ -221,9 +217,6 @@ class Gcp(Cloud):
     def applied(self, fleet):
         return {mark["progress"]["applied"] for mark in self._marks(fleet) if "progress" in mark}
 
-    def locks(self, fleet):
-        return [mark for mark in self._marks(fleet) if "holder" in mark]
-
     def _marks(self, fleet):
         return [json.loads(rule.description)["pulumi-fleet"] for rule in self._rules(fleet)]
 
@@ -279,12 +272,10 @@ def _of(fleet, resources):
 
 @contextmanager
 def refused(sandbox, *words):
-    """The block fails with all those words, and has asked for no change."""
-    start = len(sandbox.faults.calls)
-    with pytest.raises(FleetError) as caught:
+    """The block fails with all those words, and has changed nothing."""
+    with changing_nothing(sandbox), pytest.raises(FleetError) as caught:
         yield
     assert all(word in str(caught.value) for word in words), caught.value
-    assert [call.action for call in sandbox.faults.calls[start:] if call.mutating] == []
 
 
 def launches(sandbox):

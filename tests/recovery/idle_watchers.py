@@ -17,13 +17,13 @@ from tests.recovery.pausing import PATIENCE
 # So short that the first look finds the period over. The watcher then sleeps 0.2 s between looks.
 IDLE_DURATION = 0.001
 _WRAPPER = """#!/bin/sh
-[ -z "${{FLEET_SANDBOX_UNIT-}}" ] || case "$*" in {quiet}) ;; {reported})
+[ -z "${{FLEET_SANDBOX_UNIT-}}" ] || case "$*" in {arguments})
     read -r pid <"$FLEET_SANDBOX_UNIT.pid" && curl -sf --noproxy '*' "{url}/$pid/{name}" || exit ;;
 esac
 exec {program} "$@"
 """
-# By program: the arguments with which it does not report, and those with which it does.
-_PROGRAMS = {"sleep": ("''", "0.2 | 600"), "flock": ("*-s* | *-u*", "*"), "poweroff": ("--help", "*")}
+# The arguments with which each reports. File 4 is the folder of leases, which is locked only for an instant.
+_PROGRAMS = {"sleep": "0.2 | 600", "flock": "*4", "poweroff": "*"}
 
 
 class IdleWatchers:
@@ -31,11 +31,11 @@ class IdleWatchers:
         self._faults, self._server = sandbox.faults, Server(self, sandbox.faults)
         self._asleep, self._powering_off = {}, set()
         folder = sandbox.directory / "guests/bin"
-        for name, (quiet, reported) in _PROGRAMS.items():
+        for name, arguments in _PROGRAMS.items():
             wrapper = folder / name
             program = wrapper.rename(folder / f"plain-{name}") if wrapper.exists() else shutil.which(name)
             words = {"url": self._server.url, "name": name, "program": shlex.quote(str(program))}
-            wrapper.write_text(_WRAPPER.format(quiet=quiet, reported=reported, **words))
+            wrapper.write_text(_WRAPPER.format(arguments=arguments, **words))
             wrapper.chmod(0o755)
 
     def close(self):

@@ -3,10 +3,9 @@
 import asyncio
 import fcntl
 import itertools
-import os
 import shlex
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
@@ -17,6 +16,7 @@ from fleet_provider.spec import load_spec
 from tests.recovery.grounds import CALM, ground_of
 from tests.recovery.idle_watchers import IDLE_DURATION, IdleWatchers
 from tests.recovery.pausing import PATIENCE, Pause, paused, pauses_in
+from tests.recovery.traces import closings, locks, running_jobs
 from tests.recovery.writers import UPS, Writer, copy_of, start_job
 from tests.support.deployment import Deployment
 
@@ -177,14 +177,9 @@ class Site:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
         deadline = time.monotonic() + PATIENCE
-        while self._running_jobs():
+        while running_jobs(self._sandbox):
             assert time.monotonic() < deadline, "a job does not end"
             time.sleep(0.05)
-
-    def _running_jobs(self):
-        guests = [guest for guest in self._sandbox.guests if guest.sshd.answering]
-        leases = (lease for guest in guests for lease in guest.host_dir.glob("shared/leases/*"))
-        return {lease.name for lease in leases if _is_locked(lease)}
 
     def _occupy(self, writers):
         """Starts a job on every node that will take one."""
@@ -192,7 +187,7 @@ class Site:
         records = {record.id: record for record in (self._fleet.record, *_records(writers))}
         ids = {held.id for held in self._ground.held("train")}
         records, jobs = [records[each] for each in ids & records.keys()], []
-        free = sum(guest.sshd.answering for guest in self._sandbox.guests) - len(self._running_jobs())
+        free = sum(guest.sshd.answering for guest in self._sandbox.guests) - len(running_jobs(self._sandbox))
         with suppress(FleetError):
             while records and len(jobs) < free:
                 jobs.append(start_job(records, self._job_command, may_grow=False))
@@ -200,8 +195,9 @@ class Site:
 
     def _judge(self, writers, jobs):
         assert not any(writer.crash for writer in writers), "a writer crashed"
-        assert set(jobs) <= self._running_jobs(), "a job was ended"
-        assert not self._ground.locks("train"), "the lock was left behind"
+        assert set(jobs) <= running_jobs(self._sandbox), "a job was ended"
+        assert not locks(self._sandbox), "the lock was left behind"
+        assert not closings(self._sandbox), "a node was left closed to jobs"
         held = self._ground.held("train")
         assert len({machine.id for machine in held}) <= 1, "two fleets have one name"
         owners = [writer for writer in writers if writer.kind in UPS and writer.succeeded]
@@ -239,14 +235,3 @@ class Site:
 
 def _records(writers):
     return [writer.state.record for writer in writers if writer.state.outputs]
-
-
-def _is_locked(folder):
-    with suppress(FileNotFoundError), ExitStack() as stack:
-        descriptor = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False

@@ -1,5 +1,6 @@
 """Freezes a writer at an exact call, and lets it go on later."""
 
+import gc
 import os
 import signal
 import threading
@@ -128,8 +129,19 @@ class Computer:
         self._pipe.close()
 
 
+@contextmanager
+def rare_collections():
+    """Otherwise a quarter of the time goes to the garbage collector's walks through the SDKs' models."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def _serve(pipe):
-    with suppress(EOFError):
+    with suppress(EOFError), rare_collections():
         while True:
             environment, writer = pipe.recv()
             os.environ.clear()

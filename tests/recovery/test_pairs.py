@@ -21,7 +21,7 @@ import pytest
 from fleet_provider.errors import FleetError
 from fleet_sandbox import Sandbox
 from tests.recovery.pairs import WORLD, Point, Scene, Site
-from tests.recovery.pausing import Computer
+from tests.recovery.pausing import Computer, rare_collections
 from tests.recovery.writers import WRITERS
 
 SWEEP = os.environ.get("SWEEP")
@@ -70,7 +70,7 @@ class Stage:
 
 @pytest.fixture(scope="module")
 def stage():
-    with closing(Stage()) as opened:
+    with closing(Stage()) as opened, rare_collections():
         yield opened
 
 

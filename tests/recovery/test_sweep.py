@@ -21,7 +21,7 @@ from tests.support.deployment import Deployment
 
 SWEEP = os.environ.get("SWEEP")
 HOWS = ("kill", "fail")
-OPERATIONS = ("create", "update", "replace", "delete", *(["shrink", "adopt"] if SWEEP else []))
+OPERATIONS = ("create", "update", "replace", "delete", "shrink", "adopt")
 
 
 @dataclass
