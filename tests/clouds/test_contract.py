@@ -3,13 +3,15 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from fleet_provider.errors import LockLost
 from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import AwsOptions, GcpOptions
-from tests.clouds import OTHER, STAMP, STARTED, Driver, eventually, refusal, spec_with
+from tests.clouds import HOLDER, OTHER, RIVAL, STAMP, STARTED, Driver, eventually, refusal, spec_with
 
 NEIGHBOUR = Stamp("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
 FINISHED = Progress(finished=True, beat=1_700_000_900, applied="ffffffffffffffff", login=STARTED.login)
@@ -140,6 +142,29 @@ def test_progress_is_written_on_a_new_anchor_and_then_only_by_report(driver, clo
 
     cloud.report(anchor, FINISHED)
     assert [(found.id, found.progress) for found in driver.held().anchors] == [(anchor.id, FINISHED)]
+
+
+def most_tags():
+    return spec_with(tags={f"tag{n}": "x" for n in range(40)})
+
+
+def test_an_anchor_keeps_its_protection_until_a_restamp_changes_it(driver, cloud):
+    protected = replace(STAMP, protected=True)
+    anchor = driver.open(most_tags(), protected)[0]
+    cloud.report(anchor, FINISHED)
+    assert (anchor.stamp, driver.held().stamps) == (protected, (protected,))
+    for stamp in (STAMP, protected, OTHER):
+        cloud.restamp(driver.held(), stamp)
+        assert [(found.stamp, found.progress) for found in driver.held().anchors] == [(stamp, FINISHED)]
+
+
+def test_an_anchor_holds_the_launches_that_were_last_reported(driver, cloud):
+    full = replace(STARTED, secondary=True, launches=tuple((f"{n:08x}", 2000 * n) for n in range(8)))
+    anchor = driver.open(most_tags(), replace(STAMP, owner="😀" * 2000), full)[0]
+    assert anchor.progress == driver.held().anchors[0].progress == full
+    for progress in (STARTED, replace(full, applied="", secondary=False), replace(full, launches=())):
+        cloud.report(anchor, progress)
+        assert driver.held().anchors[0].progress == progress
 
 
 def test_of_two_creates_that_race_for_a_name_one_gets_a_conflict(backend, sandbox):
@@ -403,3 +428,159 @@ def test_terminate_names_the_one_that_it_could_not_end_and_ends_the_rest(driver,
     assert list(failures) == [stubborn.id]
     assert failures[stubborn.id]
     eventually(lambda: [machine.id for machine in driver.held().alive] == [stubborn.id])
+
+
+def test_a_machine_keeps_the_marks_of_its_launch_and_of_being_prepared(driver, cloud):
+    first, second = (driver.request(nums, spec=most_tags()) for nums in ((0, 1), (2,)))
+    machines = (*cloud.launch(first), *cloud.launch(second))
+    assert [(m.launch, m.prepared) for m in machines] == [(first.token, False)] * 2 + [(second.token, False)]
+    cloud.mark_prepared(machines[1:])
+    cloud.retag(driver.held(), {"team": "speech"}, ["tag0"])
+    cloud.restamp(driver.held(), OTHER)
+    marks = [(machine.launch, machine.prepared) for machine in driver.held().machines]
+    assert marks == [(first.token, False), (first.token, True), (second.token, True)]
+
+
+def test_a_machine_that_is_gone_does_not_keep_others_from_being_marked(driver, cloud):
+    gone, other = driver.run((0, 1))
+    cloud.terminate([gone])
+    eventually(lambda: all(m.state == "ended" for m in driver.held().machines if m.id == gone.id))
+    cloud.mark_prepared([gone, other])
+    assert [machine.prepared for machine in driver.held().alive] == [True]
+
+
+def locks(driver):
+    return [(found.id, found.holder) for found in driver.held().fixtures if found.kind == "lock"]
+
+
+def test_a_lock_is_taken_seen_renewed_and_released_without_a_trace(driver, cloud, backend, sandbox):
+    lock = driver.lock(spec=most_tags())
+    assert (lock.kind, lock.stamp, lock.holder, lock.progress) == ("lock", STAMP, HOLDER, None)
+    assert len(sandbox.leftovers()) == 1 and "lock" in sandbox.leftovers()[0]
+
+    renewed = replace(HOLDER, beat=HOLDER.beat + 1)
+    assert cloud.renew_lock(lock, renewed)
+    seen = new_driver(backend).lock(RIVAL, OTHER)
+    assert replace(seen, created_at=None) == replace(lock, holder=renewed)
+    assert driver.held().fixtures == (seen,)
+
+    cloud.remove(lock)
+    assert sandbox.leftovers() == []
+
+
+def test_of_writers_that_race_for_a_lock_all_see_the_same_holder(backend, sandbox):
+    holders = [replace(HOLDER, token=f"{n:016x}") for n in range(3)]
+    with ThreadPoolExecutor() as pool:
+        seen = {(lock.id, lock.holder) for lock in pool.map(new_driver(backend).lock, holders)}
+    assert list(seen) == locks(new_driver(backend))
+
+
+def test_a_broken_locks_holder_cannot_touch_its_successors(driver, cloud, backend):
+    broken, rival = driver.lock(), new_driver(backend)
+    assert cloud.renew_lock(broken, HOLDER)
+    rival.cloud.remove(rival.lock(RIVAL))
+    successor = rival.lock(RIVAL)
+    assert not cloud.renew_lock(broken, replace(HOLDER, beat=HOLDER.beat + 60))
+    cloud.remove(broken)
+    assert locks(driver) == [(successor.id, RIVAL)]
+
+
+@pytest.mark.parametrize("effect", ["lose-reply", "error-after", "throttle"])
+def test_a_lock_with_no_clear_answer_is_still_ours(driver, cloud, sandbox, effect):
+    def once(write, *arguments):
+        sandbox.faults.add(effect=effect, mutating=True, times=1)
+        return write(*arguments)
+
+    lock = once(driver.lock)
+    assert locks(driver) == [(lock.id, lock.holder)] == [(lock.id, HOLDER)]
+    assert once(cloud.renew_lock, lock, HOLDER)
+    once(cloud.remove, lock)
+    assert sandbox.leftovers() == []
+
+
+def test_a_lock_that_cannot_be_read_is_nobodys_yet_and_a_denial_is_not_a_loss(driver, cloud, sandbox):
+    lock = driver.lock()
+    sandbox.faults.add(service="aws", effect="lag")
+    sandbox.faults.add(action="firewalls.get", code="notFound")
+    assert driver.lock(RIVAL) is None
+    sandbox.faults.add(effect="deny")
+    assert refusal(cloud.renew_lock, lock, HOLDER).could_not_ask
+
+
+def test_any_holder_text_fits_a_lock(driver):
+    holder = replace(HOLDER, who='"$(x)" <&>' + "😀" * 70)
+    lock = driver.lock(holder, replace(STAMP, fleet="t" * 41, owner="😀" * 2000))
+    assert [found.holder for found in driver.held(lock.stamp.fleet).fixtures] == [holder]
+
+
+def test_a_lock_is_no_firewall_of_its_own_fleet_or_another(driver, cloud, backend, simulated):
+    lock = driver.lock()
+    driver.open(stamp=replace(NEIGHBOUR, fleet="train-lock"))
+    request = driver.request()
+    heir = new_driver(backend).cloud
+    heir.attach_firewalls(heir.launch(request), spec_with())
+    if backend == "aws":
+        assert simulated.instances()[0].security_groups == (driver.held().anchors[0].id,)
+    else:
+        assert [rule.disabled for rule in simulated.firewalls() if str(rule.id) == lock.id] == [True]
+
+    held = driver.held()
+    cloud.restamp(held, OTHER)
+    assert [found.stamp for found in driver.held().fixtures if found.holder] == [STAMP]
+    cloud.remove(lock)
+    cloud.retag(replace(held, machines=()), {"team": "speech"}, [])
+
+
+def test_a_lock_lies_in_the_network_that_is_named_or_else_in_the_specs(driver, cloud, backend):
+    subnets = {
+        "aws": {"subnet_ids": ["subnet-0bbbbbbbbbbbbbbb1"]},
+        "gcp": {"subnetworks": ["private-us-central1"]},
+    }
+    spec = spec_with(**{backend: subnets[backend]})
+    network = {"aws": "vpc-0aaaaaaaaaaaaaaa1", "gcp": "projects/team-a/global/networks/private"}[backend]
+    opened = driver.open(spec)
+    lock = cloud.take_lock(STAMP, HOLDER, spec, opened[0].region, "")
+    assert driver.lock(RIVAL, network=network).id == lock.id
+    assert {found.network for found in (*opened, lock, *driver.held().fixtures)} == {network}
+
+
+def writes(sandbox):
+    return sum(call.mutating for call in sandbox.faults.calls)
+
+
+@pytest.mark.parametrize("method", ["launch", "terminate", "stop", "start", "reboot"])
+def test_every_repeat_of_a_change_is_fenced_and_a_lost_lock_ends_it(driver, cloud, sandbox, method):
+    (machine,) = driver.run()
+    subject = {"launch": driver.request((1,)), "reboot": machine}.get(method, [machine])
+    change = partial(
+        getattr(cloud, method), subject, **({"discard_local_ssd": False} if method == "stop" else {})
+    )
+    for effect in ("throttle", "error", "lose-reply"):
+        sandbox.faults.add(effect=effect, mutating=True, times=1)
+    before, sent_at_fence = writes(sandbox), []
+
+    def fence():
+        sent_at_fence.append(writes(sandbox) - before)
+        if len(sent_at_fence) == 3:
+            raise LockLost("broken")
+
+    with pytest.raises(LockLost):
+        change(fence=fence)
+    assert (sent_at_fence, writes(sandbox) - before) == ([1, 2, 3], 3)
+
+
+def test_a_fence_that_is_refused_leaves_a_lost_launch_in_doubt(driver, cloud, sandbox):
+    request, lock = driver.request(), driver.lock()
+    sandbox.faults.add(effect="lose-reply", mutating=True, times=1)
+    sandbox.faults.add(effect="deny", mutating=True)
+    assert refusal(cloud.launch, request, fence=lambda: cloud.renew_lock(lock, HOLDER)).kind == "transient"
+
+
+def test_a_launch_that_has_answered_is_over(driver, cloud, backend, sandbox):
+    driver.run()
+    assert not cloud.is_launching(STAMP.fleet, [driver.region])
+    sandbox.faults.add(effect="deny")
+    if backend == "aws":
+        assert not cloud.is_launching(STAMP.fleet, [driver.region])
+    else:
+        assert refusal(cloud.is_launching, STAMP.fleet, [driver.region]).kind == "permission"

@@ -3,15 +3,19 @@
 Methods block, are safe to call from several threads, and follow every page. They retry throttled and
 transient calls in place for a bounded time, and raise `CloudError` and nothing of the SDK's own. Tags in a
 format newer than we know raise `FleetError`.
+
+A method that takes a `fence` calls it, from any thread, before each repeat of its changing call. The caller
+fences the first attempt. `LockLost` passes through, also where refusals are returned by id.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.spec import CloudSpec
 
 
@@ -43,7 +47,10 @@ class Launch:
     """Launch this many, or none."""
     user_data: str
     token: str
-    """32 hex digits, new for each attempt. Sending the request again launches nothing more."""
+    """32 hex digits, new for each attempt. Sending the request again launches nothing more.
+
+    The request marks each machine with it.
+    """
 
 
 class Cloud(Protocol):
@@ -89,15 +96,33 @@ class Cloud(Protocol):
         creates that race, one gets a "conflict" error.
         """
 
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        """Try to make the fleet's lock in that network, or with "" in the spec's.
+
+        Returns the lock as it now is, ours or another writer's: its holder's token tells. None if its name
+        is taken but it cannot be read yet. A "conflict" error if something else has that name.
+        """
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        """Write the holder's beat on that very lock. False if it is gone."""
+
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         """The fleet's own placement group for the offer's zone, made if it is not there."""
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         """Send one request. The machines may still be pending, and may yet die.
 
         A call with no clear answer is settled by replaying its token. Only after a "transient" error
         may machines exist that were not returned.
         """
+
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        """Whether the cloud is still at work on a launch of that fleet, which may yet make machines."""
+
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        """Mark them as ready for jobs. One that is gone is passed over."""
 
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         """Give a running machine a public address, reusing one allocated for it. None if it has one."""
@@ -118,10 +143,10 @@ class Cloud(Protocol):
         """Write the progress on an anchor, in one step."""
 
     def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
-        """Move everything to another id or owner, the anchors last."""
+        """Move everything to another id or owner, the anchors last. A lock keeps its taker's stamp."""
 
     def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
-        """Set and remove the user's own tags."""
+        """Set and remove the user's own tags, on all but a lock."""
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         """Give machines the fleet's firewall and exactly the spec's extra groups or network tags."""
@@ -129,26 +154,28 @@ class Cloud(Protocol):
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         """Those that have disks which a stop can erase."""
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
         """Start to stop each running one. Returns why, by id, for those it could not.
 
         Stopped already is success. AWS erases local SSDs whatever is asked, and refuses spot machines.
         """
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start each stopped one. Returns why, by id, for those it may not have.
 
         Running already is success. Even after a refusal, only `holdings` tells which ones run.
         """
 
-    def reboot(self, machine: Machine) -> None:
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
         """Ask for a running machine's restart. It keeps its addresses and all its disks."""
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 
     def remove(self, fixture: Fixture) -> None:
-        """Gone already is success. Still needed is an "in-use" error."""
+        """Gone already is success. Still needed is an "in-use" error. A later lock is left alone."""

@@ -2,7 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from fleet_provider.clouds.backoff import no_fence
+from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import classify
+from fleet_provider.clouds.gcp.network import Networks
+from fleet_provider.clouds.gcp.template import instance_properties
 from tests.clouds.gcp.driver import HEIR, REGION, ZONE, Driver, calls, refusal
 
 BULK = "instances.bulkInsert"
@@ -161,8 +165,12 @@ def test_machines_that_googles_rollback_left_make_the_error_transient(fleet, ser
     assert "No room." in error.message
 
 
-def test_taken_names_are_success_only_for_the_create_that_holds_them(sandbox, fleet):
-    assert fleet.launch() == fleet.launch()
+def test_taken_names_are_success_only_for_the_launch_that_made_them(sandbox, fleet):
+    request = fleet.request()
+    first = fleet.cloud.launch(request)
+    sandbox.faults.add(action=BULK, code="alreadyExists", times=1)
+    assert fleet.cloud.launch(request) == first
+    assert refusal(fleet.launch).kind == "conflict"
     assert refusal(Driver(HEIR).launch).kind == "conflict"
     assert len(sandbox.gcp.instances()) == 2
 
@@ -190,3 +198,34 @@ def test_the_console_of_a_stopped_machine_is_not_waited_for(sandbox, fleet):
     sandbox.gcp.stop_instance(machine.id)
     assert fleet.cloud.console(machine) == ""
     assert len(calls(sandbox, "instances.getSerialPortOutput")) == 1
+
+
+def test_a_running_launch_shows_for_its_own_fleet_alone(start_gcp):
+    sandbox = start_gcp(operation_polls=8)
+    fleet, seen = Driver(), []
+    sandbox.faults.add(action=BULK, effect="no-capacity")  # It then has no operations of single machines.
+
+    def look(call, moment):
+        if (call.action, moment) == (BULK, "after"):
+            seen.extend(fleet.cloud.is_launching(name, ["us-central1"]) for name in ("trai", "train"))
+            seen.append(fleet.cloud.is_launching("train", []))
+
+    with sandbox.faults.watch(look):
+        refusal(fleet.launch)
+    assert seen == [False, True, False]
+
+
+def test_a_running_launch_with_another_request_id_shows_by_its_machines(start_gcp):
+    start_gcp(operation_polls=16)
+    fleet = Driver()
+    request = fleet.request()
+    api = Api("team-a")
+    properties = instance_properties(
+        request, "team-a", Networks(api).wiring(request.spec, request.offer), None
+    )
+    body = {"count": 1, "per_instance_properties": {"train-0": {}}, "instance_properties": properties}
+    api.start(
+        "Instances.bulk_insert", {"zone": ZONE, "bulk_insert_instance_resource_resource": body}, no_fence
+    )
+    seen = [fleet.cloud.is_launching(name, ["us-central1"]) for name in ("train", "train-0", "trai")]
+    assert seen == [True, False, False]

@@ -1,6 +1,7 @@
 """The Cloud protocol on AWS. Its methods are described there."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fleet_provider.clouds.aws import (
     addresses,
@@ -21,12 +22,14 @@ from fleet_provider.clouds.aws import (
 from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.clouds.aws.firewall import Firewalls
+from fleet_provider.clouds.aws.locks import Locks
+from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.spec import AwsOptions, CloudSpec
 
@@ -39,6 +42,7 @@ class AwsCloud:
     def __init__(self, options: AwsOptions) -> None:
         self._api = Api(options)
         self._firewalls = Firewalls(self._api)
+        self._locks = Locks(self._api)
 
     def configured(self) -> bool:
         """Whether there are any credentials, working or not. No AWS API is called."""
@@ -93,19 +97,36 @@ class AwsCloud:
     ) -> tuple[Fixture, ...]:
         return (self._firewalls.open(stamp, progress, spec, region),)
 
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        return self._locks.take(stamp, holder, spec, region, network or self._vpc(spec, region))
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        return self._locks.renew(lock, holder)
+
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return groups.make(self._api, stamp, spec.tags, offer.region, offer.zone)
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         region = request.offer.region
         parameters = launch_request.parameters(request, self._surroundings(request))
         launched = [
             instances.machine(
                 instance, request.stamp, request.nums[instance.get("AmiLaunchIndex", 0)], region
             )
-            for instance in instances.run(self._api, region, parameters)
+            for instance in instances.run(self._api, region, parameters, fence)
         ]
-        return tuple(sorted(launched, key=lambda machine: machine.num))
+        # The reply need not show the tags yet.
+        marked = (replace(machine, launch=request.token) for machine in launched)
+        return tuple(sorted(marked, key=lambda machine: machine.num))
+
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        """RunInstances has made all its machines by the time that it answers."""
+        return False
+
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        inventory.mark_prepared(self._api, machines)
 
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         if machine.public_ip or not spec.aws.public_ips:
@@ -136,28 +157,35 @@ class AwsCloud:
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         return tuple(one for one in machines if power.has_local_ssd(self._api, one.region, one.machine_type))
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
-        return power.stop(self._api, machines)
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
+        return power.stop(self._api, machines, fence)
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return power.start(self._api, machines)
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return power.start(self._api, machines, fence)
 
-    def reboot(self, machine: Machine) -> None:
-        power.reboot(self._api, machine)
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
+        power.reboot(self._api, machine, fence)
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         power.end_on_poweroff(self._api, machines, ends)
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return instances.terminate(self._api, machines)
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return instances.terminate(self._api, machines, fence)
 
     def remove(self, fixture: Fixture) -> None:
         if fixture.kind == "firewall":
             self._firewalls.remove(fixture)
+        elif fixture.kind == "lock":
+            self._locks.remove(fixture)
         elif fixture.kind == "placement":
             groups.remove(self._api, fixture)
         else:
             addresses.remove(self._api, fixture)
+
+    def _vpc(self, spec: CloudSpec, region: str) -> str:
+        return network.vpc(self._api, spec.aws, region)
 
     def _interfaces(self, spec: CloudSpec, offer: Offer) -> tuple[interfaces.Interface, ...]:
         if spec.placement != "cluster":

@@ -6,15 +6,19 @@ from itertools import groupby
 
 from fleet_provider.clouds.aws.api import Record, filters
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import MARK_FORMAT, Progress, Stamp
+from fleet_provider.planning.identity import MARK_FORMAT, Holder, Progress, Stamp
 
 PREFIX = "pulumi-fleet:"
 FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))
 STATE, BEAT, APPLIED, LOGIN = (PREFIX + key for key in ("state", "beat", "applied", "login"))
 NUMS = (PREFIX + "nums", PREFIX + "nums-2")
+LAUNCH, PREPARED = PREFIX + "launch", PREFIX + "prepared"
+HOLDER, WHO, DOING = (PREFIX + key for key in ("holder", "who", "doing"))
 MACHINE = PREFIX + "machine"
 ZONE = PREFIX + "zone"
 
+# An anchor's ten tags and the user's forty are all that EC2 allows, so these words share a tag's value.
+_PROTECTED, _SECONDARY = " protected", "secondary"
 _LONGEST_KEY = 128
 _LONGEST_VALUE = 256
 _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
@@ -35,18 +39,24 @@ def of_stamp(stamp: Stamp) -> dict[str, str]:
         FORMAT: str(MARK_FORMAT),
         NAME: stamp.fleet,
         ID: stamp.id,
-        OWNER_KEY: stamp.owner_key,
+        OWNER_KEY: stamp.owner_key + (_PROTECTED if stamp.protected else ""),
         OWNER: fit(stamp.owner),
     }
 
 
 def of_progress(progress: Progress) -> dict[str, str]:
+    words = [_SECONDARY] if progress.secondary else []
+    words += [f"{token}:{count}" for token, count in progress.launches]
     return {
         STATE: "finished" if progress.finished else "unfinished",
         BEAT: str(progress.beat),
-        APPLIED: progress.applied,
+        APPLIED: " ".join([progress.applied, *words]),
         LOGIN: progress.login,
     }
+
+
+def of_holder(holder: Holder) -> dict[str, str]:
+    return {HOLDER: holder.token, WHO: fit(holder.who), DOING: holder.doing, BEAT: str(holder.beat)}
 
 
 def of_nums(nums: Sequence[int]) -> dict[str, str]:
@@ -97,14 +107,30 @@ def stamp_in(tags: Mapping[str, str], fleet: str | None) -> Stamp | None:
         return None
     if not re.fullmatch(r"[0-9a-f]{16}", tags.get(ID, "")) or not tags.get(OWNER_KEY):
         return None
-    return Stamp(fleet=name, id=tags[ID], owner_key=tags[OWNER_KEY], owner=tags.get(OWNER, ""))
+    key = tags[OWNER_KEY].removesuffix(_PROTECTED)
+    return Stamp(name, tags[ID], key, tags.get(OWNER, ""), protected=key != tags[OWNER_KEY])
 
 
 def progress_in(tags: Mapping[str, str]) -> Progress | None:
     beat = _number(tags.get(BEAT, ""))
     if beat is None or tags.get(STATE) not in ("finished", "unfinished"):
         return None
-    return Progress(tags[STATE] == "finished", beat, tags.get(APPLIED, ""), tags.get(LOGIN, ""))
+    applied, *words = tags.get(APPLIED, "").split(" ")
+    pairs = (word.partition(":") for word in words)
+    return Progress(
+        finished=tags[STATE] == "finished",
+        beat=beat,
+        applied=applied,
+        login=tags.get(LOGIN, ""),
+        secondary=_SECONDARY in words,
+        launches=tuple((token, int(count)) for token, _, count in pairs if _number(count) is not None),
+    )
+
+
+def holder_in(tags: Mapping[str, str]) -> Holder:
+    """Damaged tags give a holder that never renews, so that its lock can be broken."""
+    beat = _number(tags.get(BEAT, "")) or 0
+    return Holder(tags.get(HOLDER, ""), tags.get(WHO, ""), tags.get(DOING, ""), beat)
 
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fleet_provider.clouds.gcp import guest, images, launching, marks, power, reservations, settings
+from fleet_provider.clouds.backoff import Fence, no_fence
+from fleet_provider.clouds.gcp import guest, images, launching, locks, marks, power, reservations, settings
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
@@ -20,7 +21,7 @@ from fleet_provider.clouds.gcp.threads import Memo, each
 from fleet_provider.clouds.protocol import Launch, Site
 from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Progress, Stamp
+from fleet_provider.planning.identity import Holder, Progress, Stamp
 from fleet_provider.planning.idling import idle_warnings
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions
@@ -100,12 +101,28 @@ class GcpCloud:
         first, extra = self._networks.first(spec.gcp, region), self._networks.extra(spec, region)
         return self._fixtures.open_firewall(stamp, progress, list(rules_for(stamp.fleet, spec, first, extra)))
 
+    def take_lock(
+        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> Fixture | None:
+        """Firewall rules are global, so the region plays no part."""
+        return locks.take(self._api, stamp, holder, network or self._networks.path(spec.gcp))
+
+    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+        return locks.renew(self._api, lock, holder)
+
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
         return self._fixtures.make_group(stamp, offer)
 
-    def launch(self, request: Launch) -> tuple[Machine, ...]:
+    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         wiring = self._networks.wiring(request.spec, request.offer)
-        return launching.launch(self._api, self._machines, request, wiring)
+        return launching.launch(self._api, self._machines, request, wiring, fence)
+
+    def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
+        zones = {zone for region in regions for zone in self._catalog.zones().get(region, ())}
+        return any(each(lambda zone: launching.is_running(self._api, fleet, zone), zones))
+
+    def mark_prepared(self, machines: Sequence[Machine]) -> None:
+        each(self._machines.mark_prepared, machines)
 
     def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
         """The launch itself gives the address, however many interfaces there are."""
@@ -153,24 +170,29 @@ class GcpCloud:
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         return power.with_local_ssd(self._api, machines)
 
-    def stop(self, machines: Sequence[Machine], *, discard_local_ssd: bool) -> Mapping[str, str]:
-        return power.stop(self._api, machines, discard_local_ssd)
+    def stop(
+        self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
+    ) -> Mapping[str, str]:
+        return power.stop(self._api, machines, discard_local_ssd, fence)
 
-    def start(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        return power.start(self._api, machines)
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        return power.start(self._api, machines, fence)
 
-    def reboot(self, machine: Machine) -> None:
-        power.reboot(self._api, machine)
+    def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
+        power.reboot(self._api, machine, fence)
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """There is no such setting: a VM deletes itself through the API."""
 
-    def terminate(self, machines: Sequence[Machine]) -> Mapping[str, str]:
-        reasons = each(self._machines.terminate, machines)
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+        reasons = each(lambda machine: self._machines.terminate(machine, fence), machines)
         return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
     def remove(self, fixture: Fixture) -> None:
-        self._fixtures.remove(fixture)
+        if fixture.kind == "lock":
+            locks.remove(self._api, fixture)
+        else:
+            self._fixtures.remove(fixture)
 
 
 def _check_network_tags(options: GcpOptions) -> None:

@@ -1,8 +1,10 @@
 """One bulk insert, and what came of it."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp import reservations
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import GANG_MISSED, failure_of
@@ -11,20 +13,23 @@ from fleet_provider.clouds.gcp.network import Wiring
 from fleet_provider.clouds.gcp.template import instance_properties
 from fleet_provider.clouds.protocol import Launch
 from fleet_provider.planning.holdings import Machine
+from fleet_provider.planning.identity import digest
 from fleet_provider.planning.refusals import CloudError
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Operation
 
 
-def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tuple[Machine, ...]:
+def launch(
+    api: Api, machines: Machines, request: Launch, wiring: Wiring, fence: Fence
+) -> tuple[Machine, ...]:
     try:
-        nums, made = _insert(api, request, wiring)
+        nums, made = _insert(api, request, wiring, fence)
     except CloudError as error:
         if error.kind not in ("conflict", "reservation"):
             raise
         # Names outlive a request's id: these may be the machines of an earlier send.
-        earlier = machines.named(request.stamp, request.offer.zone, request.nums)
+        earlier = machines.named(request, request.nums)
         earlier = tuple(machine for machine in earlier if machine.state in ("pending", "running"))
         if len(earlier) < request.at_least:
             raise
@@ -33,13 +38,33 @@ def launch(api: Api, machines: Machines, request: Launch, wiring: Wiring) -> tup
         if made == len(nums):
             return _all(machines, request, nums)
         # Google does not say which ones it made, and a list may lag, so ask for each by name.
-        return machines.named(request.stamp, request.offer.zone, nums)
+        return machines.named(request, nums)
     except CloudError as error:
         why = f"{made} machines were launched, but could not be listed. {error.message}"
         raise CloudError("transient", error.code, why) from None
 
 
-def _insert(api: Api, request: Launch, wiring: Wiring) -> tuple[Sequence[int], int]:
+def is_running(api: Api, fleet: str, zone: str) -> bool:
+    """Version 0.1 sent no prefix. Its launches show only once Google has begun on a single machine."""
+    return any(
+        (
+            operation.operation_type == "bulkInsert"
+            and operation.client_operation_id.startswith(_id_prefix(fleet))
+        )
+        or (
+            operation.operation_type == "insert"
+            and re.search(rf"/instances/{re.escape(fleet)}-[0-9]+$", operation.target_link)
+        )
+        for operation in api.items("ZoneOperations.list", zone=zone, filter='status != "DONE"')
+    )
+
+
+def _id_prefix(fleet: str) -> str:
+    """The operation of a bulk insert names no machine, but it repeats the id of its request."""
+    return digest(fleet)[:8]
+
+
+def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Sequence[int], int]:
     """The numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
     reserved = reservations.reread(api, request.reservation) if request.reservation else None
@@ -63,7 +88,9 @@ def _insert(api: Api, request: Launch, wiring: Wiring) -> tuple[Sequence[int], i
         return _cause(api, operation, zone) or failure if failure.code == GANG_MISSED else failure
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
-    finished = api.write("Instances.bulk_insert", insert, request.token, judge)
+    finished = api.write(
+        "Instances.bulk_insert", insert, request.token, judge, fence, _id_prefix(request.stamp.fleet)
+    )
     made = _made(finished) or request.at_least
     if made < request.at_least:
         why = f"Google left {made} machines of a launch that failed. {failure_of(finished) or ''}"
@@ -89,7 +116,7 @@ def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
 def _all(machines: Machines, request: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
     """Google says that it made each one, so one that its list does not show yet is pending."""
     stamp, offer, reservation = request.stamp, request.offer, request.reservation
-    seen = {machine.num: machine for machine in machines.in_zone(stamp, offer.zone)}
+    seen = {machine.num: machine for machine in machines.listed(request)}
     return tuple(
         seen.get(num)
         or Machine(
@@ -104,6 +131,7 @@ def _all(machines: Machines, request: Launch, nums: Sequence[int]) -> tuple[Mach
             spot=offer.market == "spot",
             reservation=reservation.id if reservation and reservation.kind != "gcp-automatic" else None,
             placement_group=request.placement_group,
+            launch=request.token,
         )
         for num in nums
     )

@@ -5,16 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, read_labels
+from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
 from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.clouds.protocol import Launch
 from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.identity import Stamp
 from fleet_provider.planning.refusals import CloudError
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ _STATES: dict[str, Literal["running", "stopped"]] = {
     "RUNNING": "running",
     **dict.fromkeys((*_STOPPING, "STOPPED", "SUSPENDED", "TERMINATED"), "stopped"),
 }
+_LABELS_FIELD = "instances_set_labels_request_resource"
 _RUNNING_DELETIONS = '(operationType = "delete") AND (status != "DONE")'
 
 
@@ -39,26 +42,24 @@ class Machines:
             self._api.everywhere("Instances.aggregated_list", "instances", filter=marked), fleet
         )
 
-    def in_zone(self, stamp: Stamp, zone: str) -> tuple[Machine, ...]:
-        listed = self._api.items("Instances.list", zone=zone, filter=f'labels.{ID_LABEL} = "{stamp.id}"')
-        return self._read(listed, stamp.fleet)
+    def listed(self, launch: Launch) -> tuple[Machine, ...]:
+        marked = f'labels.{LAUNCH_LABEL} = "{launch.token}"'
+        listed = self._api.items("Instances.list", zone=launch.offer.zone, filter=marked)
+        return self._read(listed, launch.stamp.fleet)
 
-    def named(self, stamp: Stamp, zone: str, nums: Sequence[int]) -> tuple[Machine, ...]:
+    def named(self, launch: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
+        """Those of these numbers that this launch made."""
+        stamp, zone = launch.stamp, launch.offer.zone
         found = each(
             lambda num: self._api.find("Instances.get", zone=zone, instance=f"{stamp.fleet}-{num}"), nums
         )
         machines = self._read(filter(None, found), stamp.fleet)
-        return tuple(machine for machine in machines if machine.stamp.id == stamp.id)
+        return tuple(machine for machine in machines if machine.launch == launch.token)
 
-    def terminate(self, machine: Machine) -> str | None:
-        """Why not, if it could not. Names are used again, so it first looks at whose the name is now."""
-        where = {"zone": machine.zone, "instance": machine.id}
+    def terminate(self, machine: Machine, fence: Fence) -> str | None:
+        """Why not, if it could not."""
         try:
-            instance = self._api.get("Instances.get", **where)
-            if instance.labels.get(ID_LABEL) == machine.stamp.id:
-                self._api.start("Instances.delete", **where)
-            elif machine.launched_at in (None, _launched_at(instance)):
-                return str(not_ours(machine))
+            self._api.start("Instances.delete", by_id(own(self._api, machine)), fence)
         except NotFound:
             return None
         except CloudError as error:
@@ -67,27 +68,25 @@ class Machines:
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
         """The disk goes first, so that a machine with the new labels has no work left."""
-
-        def changed(resource: "compute_v1.Instance | compute_v1.Disk") -> Request | None:
-            wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(
-                labels
-            )
-            body = {"labels": wanted, "label_fingerprint": resource.label_fingerprint}
-            return None if wanted == dict(resource.labels) else body
+        changed = partial(_relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
-            body = changed(self._api.peek("Disks.get", zone=machine.zone, disk=name))
+            disk = self._api.peek("Disks.get", zone=machine.zone, disk=name)
+            # A later machine's disk has the same name.
+            body = changed(disk) if disk.labels.get(LAUNCH_LABEL, "") in ("", machine.launch) else None
             return body and {"zone": machine.zone, "resource": name, "zone_set_labels_request_resource": body}
 
         ids = {machine.stamp.id, labels.get(ID_LABEL, machine.stamp.id)}
         with contextlib.suppress(NotFound):
-            instance = self._api.get("Instances.get", zone=machine.zone, instance=machine.id)
-            if instance.labels.get(ID_LABEL) not in ids:
-                raise not_ours(machine)
+            instance = with_backoff(lambda: _peek(self._api, machine, ids))
             # Any other disk was attached by someone else.
             if boot := next((name_of(disk.source) for disk in instance.disks if disk.boot), ""):
                 self._api.edit("Disks.set_labels", lambda: prepare_disk(boot))
-        self._edit(machine, ids, "Instances.set_labels", "instances_set_labels_request_resource", changed)
+        self._edit(machine, ids, "Instances.set_labels", _LABELS_FIELD, changed)
+
+    def mark_prepared(self, machine: Machine) -> None:
+        changed = partial(_relabelled, {PREPARED_LABEL: "true"}, ())
+        self._edit(machine, {machine.stamp.id}, "Instances.set_labels", _LABELS_FIELD, changed)
 
     def set_network_tags(self, machine: Machine, tags: Sequence[str]) -> None:
         def changed(instance: "compute_v1.Instance") -> Request | None:
@@ -104,14 +103,10 @@ class Machines:
         field: str,
         changed: Callable[["compute_v1.Instance"], Request | None],
     ) -> None:
-        where = {"zone": machine.zone, "instance": machine.id}
-
         def prepare() -> Request | None:
-            instance = self._api.peek("Instances.get", **where)
-            if instance.labels.get(ID_LABEL) not in ids:
-                raise not_ours(machine)
+            instance = _peek(self._api, machine, ids)
             body = changed(instance)
-            return body and {**where, field: body}
+            return body and {**by_id(instance), field: body}
 
         with contextlib.suppress(NotFound):
             self._api.edit(method, prepare)
@@ -132,12 +127,20 @@ class Machines:
         }
 
         def gone_meanwhile(vm: "compute_v1.Instance") -> bool:
-            return self._api.find("Instances.get", zone=name_of(vm.zone), instance=vm.name) is None
+            return self._api.find("Instances.get", **by_id(vm)) is None
 
         others = [vm for vm in stopping if vm.id not in deleting]
         return deleting | {
             vm.id for vm, gone in zip(others, each(gone_meanwhile, others), strict=True) if gone
         }
+
+
+def _relabelled(
+    labels: Mapping[str, str], dropped: Sequence[str], resource: "compute_v1.Instance | compute_v1.Disk"
+) -> Request | None:
+    wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(labels)
+    body = {"labels": wanted, "label_fingerprint": resource.label_fingerprint}
+    return None if wanted == dict(resource.labels) else body
 
 
 def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
@@ -162,10 +165,13 @@ def _machine(instance: "compute_v1.Instance", fleet: str | None, project: str) -
         spot=instance.scheduling.provisioning_model == "SPOT",
         reservation=consumed_by(instance, project),
         placement_group=next(map(name_of, instance.resource_policies), None),
-        launched_at=_launched_at(instance),
+        launched_at=_time(instance.creation_timestamp),
         started_at=_time(instance.last_start_timestamp),
         stopped_at=_time(instance.last_stop_timestamp),
         is_stopping=instance.status in _STOPPING,
+        launch=instance.labels.get(LAUNCH_LABEL, ""),
+        prepared=instance.labels.get(PREPARED_LABEL) == "true",
+        uid=str(instance.id),
     )
 
 
@@ -173,10 +179,24 @@ def _time(text: str) -> datetime | None:
     return datetime.fromisoformat(text).astimezone(UTC) if text else None
 
 
-def _launched_at(instance: "compute_v1.Instance") -> datetime:
-    return datetime.fromisoformat(instance.creation_timestamp).astimezone(UTC)
+def by_id(instance: "compute_v1.Instance") -> Request:
+    """Names are used again and ids are not, so a call that comes late reaches no later machine."""
+    return {"zone": name_of(instance.zone), "instance": str(instance.id)}
 
 
-def not_ours(machine: Machine) -> CloudError:
-    why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
-    return CloudError("conflict", "ForeignMachine", why)
+def own(api: Api, machine: Machine) -> "compute_v1.Instance":
+    """`NotFound` if it is gone, and a "conflict" error if another run has taken it over."""
+    return with_backoff(lambda: _peek(api, machine, {machine.stamp.id}))
+
+
+def _peek(api: Api, machine: Machine, ids: set[str]) -> "compute_v1.Instance":
+    instance: compute_v1.Instance = api.peek(
+        "Instances.get", zone=machine.zone, instance=machine.uid or machine.id
+    )
+    # A machine that no list has shown yet has no id, and is known by its launch.
+    if not machine.uid and instance.labels.get(LAUNCH_LABEL, "") != machine.launch:
+        raise NotFound("request", "notFound", f"{machine.id} is gone, and a later machine has its name.")
+    if instance.labels.get(ID_LABEL) not in ids:
+        why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
+        raise CloudError("conflict", "ForeignMachine", why)
+    return instance
