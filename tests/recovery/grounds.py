@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from fleet_provider.errors import FleetError
+from tests.recovery.traces import changing_nothing, is_lock
 
 BACKENDS = ("ssh", "aws", "gcp")
 # Signs of life come at a quarter of `takeover`, so with this they add few calls.
@@ -144,8 +145,13 @@ class Aws(Cloud):
         return [Held(one.id, one.tags["pulumi-fleet:id"]) for one in _of(fleet, self.sandbox.aws.instances())]
 
     def is_finished(self, fleet):
-        groups = _of(fleet, self.sandbox.aws.security_groups())
-        return {group.tags["pulumi-fleet:state"] for group in groups} == {"finished"}
+        return {group.tags["pulumi-fleet:state"] for group in self._anchors(fleet)} == {"finished"}
+
+    def applied(self, fleet):
+        return {group.tags["pulumi-fleet:applied"] for group in self._anchors(fleet)}
+
+    def _anchors(self, fleet):
+        return [group for group in _of(fleet, self.sandbox.aws.security_groups()) if not is_lock(group)]
 
     def snapshot(self, fleet):
         aws = self.sandbox.aws
@@ -206,8 +212,13 @@ class Gcp(Cloud):
         return [Held(vm.name, vm.labels["pulumi-fleet-id"], vm.id) for vm in self._machines(fleet)]
 
     def is_finished(self, fleet):
-        marks = [json.loads(rule.description)["pulumi-fleet"] for rule in self._rules(fleet)]
-        return {mark["progress"]["finished"] for mark in marks if "progress" in mark} == {True}
+        return {mark["progress"]["finished"] for mark in self._marks(fleet) if "progress" in mark} == {True}
+
+    def applied(self, fleet):
+        return {mark["progress"]["applied"] for mark in self._marks(fleet) if "progress" in mark}
+
+    def _marks(self, fleet):
+        return [json.loads(rule.description)["pulumi-fleet"] for rule in self._rules(fleet)]
 
     def snapshot(self, fleet):
         machines = [(vm.id, vm.status, dict(vm.labels)) for vm in self._machines(fleet)]
@@ -261,12 +272,10 @@ def _of(fleet, resources):
 
 @contextmanager
 def refused(sandbox, *words):
-    """The block fails with all those words, and has asked for no change."""
-    start = len(sandbox.faults.calls)
-    with pytest.raises(FleetError) as caught:
+    """The block fails with all those words, and has changed nothing."""
+    with changing_nothing(sandbox), pytest.raises(FleetError) as caught:
         yield
     assert all(word in str(caught.value) for word in words), caught.value
-    assert [call.action for call in sandbox.faults.calls[start:] if call.mutating] == []
 
 
 def launches(sandbox):
