@@ -142,6 +142,29 @@ def test_progress_is_written_on_a_new_anchor_and_then_only_by_report(driver, clo
     assert [(found.id, found.progress) for found in driver.held().anchors] == [(anchor.id, FINISHED)]
 
 
+def most_tags():
+    return spec_with(tags={f"tag{n}": "x" for n in range(40)})
+
+
+def test_an_anchor_keeps_its_protection_until_a_restamp_changes_it(driver, cloud):
+    protected = replace(STAMP, protected=True)
+    anchor = driver.open(most_tags(), protected)[0]
+    cloud.report(anchor, FINISHED)
+    assert (anchor.stamp, driver.held().stamps) == (protected, (protected,))
+    for stamp in (STAMP, protected, OTHER):
+        cloud.restamp(driver.held(), stamp)
+        assert [(found.stamp, found.progress) for found in driver.held().anchors] == [(stamp, FINISHED)]
+
+
+def test_an_anchor_holds_the_launches_that_were_last_reported(driver, cloud):
+    full = replace(STARTED, secondary=True, launches=tuple((f"{n:08x}", 2000 * n) for n in range(8)))
+    anchor = driver.open(most_tags(), replace(STAMP, owner="😀" * 2000), full)[0]
+    assert anchor.progress == driver.held().anchors[0].progress == full
+    for progress in (STARTED, replace(full, applied="", secondary=False), replace(full, launches=())):
+        cloud.report(anchor, progress)
+        assert driver.held().anchors[0].progress == progress
+
+
 def test_of_two_creates_that_race_for_a_name_one_gets_a_conflict(backend, sandbox):
     def open_as(stamp):
         try:

@@ -15,6 +15,8 @@ NUMS = (PREFIX + "nums", PREFIX + "nums-2")
 MACHINE = PREFIX + "machine"
 ZONE = PREFIX + "zone"
 
+# An anchor's ten tags and the user's forty are all that EC2 allows, so these words share a tag's value.
+_PROTECTED, _SECONDARY = " protected", "secondary"
 _LONGEST_KEY = 128
 _LONGEST_VALUE = 256
 _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
@@ -35,16 +37,18 @@ def of_stamp(stamp: Stamp) -> dict[str, str]:
         FORMAT: str(MARK_FORMAT),
         NAME: stamp.fleet,
         ID: stamp.id,
-        OWNER_KEY: stamp.owner_key,
+        OWNER_KEY: stamp.owner_key + (_PROTECTED if stamp.protected else ""),
         OWNER: fit(stamp.owner),
     }
 
 
 def of_progress(progress: Progress) -> dict[str, str]:
+    words = [_SECONDARY] if progress.secondary else []
+    words += [f"{token}:{count}" for token, count in progress.launches]
     return {
         STATE: "finished" if progress.finished else "unfinished",
         BEAT: str(progress.beat),
-        APPLIED: progress.applied,
+        APPLIED: " ".join([progress.applied, *words]),
         LOGIN: progress.login,
     }
 
@@ -97,14 +101,24 @@ def stamp_in(tags: Mapping[str, str], fleet: str | None) -> Stamp | None:
         return None
     if not re.fullmatch(r"[0-9a-f]{16}", tags.get(ID, "")) or not tags.get(OWNER_KEY):
         return None
-    return Stamp(fleet=name, id=tags[ID], owner_key=tags[OWNER_KEY], owner=tags.get(OWNER, ""))
+    key = tags[OWNER_KEY].removesuffix(_PROTECTED)
+    return Stamp(name, tags[ID], key, tags.get(OWNER, ""), protected=key != tags[OWNER_KEY])
 
 
 def progress_in(tags: Mapping[str, str]) -> Progress | None:
     beat = _number(tags.get(BEAT, ""))
     if beat is None or tags.get(STATE) not in ("finished", "unfinished"):
         return None
-    return Progress(tags[STATE] == "finished", beat, tags.get(APPLIED, ""), tags.get(LOGIN, ""))
+    applied, *words = tags.get(APPLIED, "").split(" ")
+    pairs = (word.partition(":") for word in words)
+    return Progress(
+        finished=tags[STATE] == "finished",
+        beat=beat,
+        applied=applied,
+        login=tags.get(LOGIN, ""),
+        secondary=_SECONDARY in words,
+        launches=tuple((token, int(count)) for token, _, count in pairs if _number(count) is not None),
+    )
 
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:

@@ -1,6 +1,5 @@
 """The stored form of a stamp: labels on machines and disks, JSON in the description of the rest."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Mapping
@@ -48,8 +47,10 @@ def read_labels(labels: Mapping[str, str], fleet: str | None) -> Stamp | None:
 
 def describe(mark: Mark) -> str:
     fields = _fields(mark.stamp) | {"project": mark.project}
+    if mark.stamp.protected:
+        fields["protected"] = True
     if mark.progress:
-        fields["progress"] = dataclasses.asdict(mark.progress)
+        fields["progress"] = _PROGRESS.dump_python(mark.progress, exclude_defaults=True)
     owner = mark.stamp.owner
     while True:
         text = json.dumps({_DESCRIPTION_KEY: fields | {"owner": owner}}, separators=(",", ":"))
@@ -101,7 +102,6 @@ def _stamp(fields: Mapping[str, object], fleet: str | None) -> Stamp | None:
         )
     match fields:
         case {"id": str(create), "owner-key": str(key), "owner": str(owner)} if version == str(MARK_FORMAT):
-            return (
-                Stamp(name, create, key, owner) if _WORD.fullmatch(create) and _WORD.fullmatch(key) else None
-            )
+            if _WORD.fullmatch(create) and _WORD.fullmatch(key):
+                return Stamp(name, create, key, owner, protected=fields.get("protected") is True)
     return None
