@@ -1,5 +1,7 @@
 """What earlier creates have left, and what no stack accounts for."""
 
+from dataclasses import replace
+
 import pytest
 
 from fleet_provider.errors import FleetError
@@ -7,7 +9,7 @@ from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.holdings import Fixture, Holdings, Machine
 from fleet_provider.planning.identity import Owner, Progress, Stamp
 from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
-from fleet_provider.planning.ownership import judge_claims, judge_holdings, peers_of, silence_needed
+from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_holdings, silence_needed
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import load_spec
 
@@ -15,11 +17,24 @@ US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train
 NOW = 1_800_000_000
 
 
-def held(owner=US, name="train", finished=True, create="old", anchor=True, beat=NOW - 3600):
+def held(owner=US, name="train", finished=True, create="old", anchor=True, beat=NOW - 3600, protected=False):
     stamp = Stamp(name, create, owner.key, owner.label)
     machine = Machine("aws", f"i-{create}", stamp, 0, "us-east-1", "us-east-1a", "g6.xlarge", "running")
-    firewall = Fixture("aws", "firewall", f"sg-{create}", stamp, "us-east-1", Progress(finished, beat, ""))
+    firewall = Fixture(
+        "aws",
+        "firewall",
+        f"sg-{create}",
+        replace(stamp, protected=protected),
+        "us-east-1",
+        Progress(finished, beat, ""),
+    )
     return Holdings((machine,), (firewall,) if anchor else ())
+
+
+def lock(owner):
+    return Holdings(
+        (), (Fixture("aws", "lock", "sg-lock", Stamp("train", "lock", owner.key, ""), "us-east-1"),)
+    )
 
 
 def wish(**fields):
@@ -42,6 +57,25 @@ def wish(**fields):
         (held(name="other", finished=False), False, None, ["unfinished"]),
         (held(THEM, name="other", finished=False), False, None, []),
         (held() + held(create="half", anchor=False), False, "old", ["twin"]),
+        (held(name="other"), False, "old", []),
+        (held(name="other", finished=False), False, "old", ["leftover"]),
+        (held(finished=False) + held(THEM, finished=False, create="theirs"), False, None, ["foreign"]),
+        (held(finished=False) + held(THEM, create="theirs", anchor=False), False, None, ["foreign"]),
+        (lock(THEM), False, None, []),
+        (lock(US), False, None, []),
+        (lock(THEM) + held(), False, "old", ["leftover"]),
+        (lock(THEM) + held(finished=False), False, None, ["unfinished"]),
+        (held(protected=True), True, None, ["adopted"]),
+        (held(THEM, protected=True), True, None, ["foreign"]),
+        (held(THEM, protected=True), THEM.label, None, ["adopted"]),
+        (held(THEM, protected=True, finished=False), THEM.label, None, ["foreign"]),
+        (held(THEM), THEM.label, None, ["adopted"]),
+        (held(THEM), US.label, None, ["foreign"]),
+        (held(THEM), "ml/prod/train", None, ["foreign"]),
+        (held(), THEM.label, None, ["twin"]),
+        (held(create="half") + held(THEM, protected=True), True, None, ["foreign"]),
+        (held(create="half") + held(THEM, protected=True), US.label, None, ["foreign"]),
+        (held(create="half") + held(THEM, protected=True), THEM.label, None, ["adopted"]),
     ],
 )
 def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds):
@@ -49,24 +83,26 @@ def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds
 
 
 @pytest.mark.parametrize(
-    ("owner", "finished", "kind"),
+    ("owner", "finished", "gone", "in_create", "in_update"),
     [
-        (US, [True, True, True], "twin"),
-        (US, [True, True, False], "unfinished"),
-        (US, [True, True], "twin"),
-        (US, [True], "leftover"),
-        (THEM, [True], "foreign"),
-        (THEM, [False, False, False], "foreign"),
+        (US, [True, True, True], (), "twin", "foreign"),
+        (US, [True, True, False], (), "unfinished", "unfinished"),
+        (US, [True], (), "twin", "foreign"),
+        (US, [True], {"other"}, "twin", "foreign"),
+        (US, [True], {"old"}, "leftover", "leftover"),
+        (THEM, [True], (), "foreign", "foreign"),
+        (THEM, [False, False, False], (), "foreign", "foreign"),
     ],
 )
-def test_what_a_create_does_about_claims_on_three_hosts(owner, finished, kind):
+def test_what_is_done_about_claims_on_three_hosts(owner, finished, gone, in_create, in_update):
     wanted = wish(ssh_config={"hosts": ["a", "b", "c"]})
     hosts, stamp = wanted.spec.hosts, Stamp("train", "old", owner.key, owner.label)
     claims = {
-        host: Claim(stamp, Progress(done, NOW, ""), 0, host.label, peers_of(hosts)[host])
+        host: Claim(stamp, Progress(done, NOW, ""), 0, host.label)
         for host, done in zip(hosts, finished, strict=False)
     }
-    assert [one.kind for one in judge_claims(wanted, claims, hosts[len(finished) :], None)] == [kind]
+    assert [found.kind for found in judge_claims(wanted, claims, gone)] == [in_create]
+    assert [found.kind for found in judge_additions(wanted, claims, gone)] == [in_update]
 
 
 @pytest.mark.parametrize(("age", "wait"), [(-600, 60), (0, 60), (600, 60), (3600, 0)])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fleet_provider.errors import FleetError
+from fleet_provider.hosts.keys import public_key
 from tests.recovery.grounds import HASTY, launches, refused
 from tests.recovery.interrupting import Blow, Step, strike
 from tests.support.deployment import Deployment
@@ -38,6 +39,69 @@ def test_adoption_launches_nothing_and_the_former_owners_destroy_leaves_the_node
     assert launches(ground.sandbox) == launched
     heir.destroy()
     assert ground.sandbox.leftovers() == []
+
+
+def test_a_protected_fleet_passes_only_to_one_who_names_its_owner(ground):
+    fields, owner = ground.fields("pretrain", 1, **with_own_key(ground)), "organization/tests/dev/train"
+    fleet, heir = Deployment(protect=True), Deployment(stack="prod")
+    fleet.up(**fields, adopt=True)
+    before = ground.snapshot("pretrain")
+    for adopt, words in ((True, "protects it"), ("tests/other/train", "not its owner")):
+        for command, settings in ((heir.preview, {}), (heir.up, {"preflight": "off"})):
+            with pytest.raises(FleetError, match=f'{words}.*adopt="{owner}"'):
+                command(**fields, adopt=adopt, **settings)
+    assert ground.snapshot("pretrain") == before
+
+    heir.preview(**fields, adopt=owner)
+    assert f"adopts the fleet pretrain from {owner}" in str(heir.log)
+    assert "log in" not in str(heir.log)
+    heir.up(**fields, adopt="tests/dev/train")
+    assert heir.preview(**fields, adopt="tests/dev/train") == "none"
+    fleet.destroy()
+    ground.assert_is(heir, fields)
+
+
+def test_protection_changes_in_place_and_silence_about_it_changes_nothing(ground):
+    fields = ground.fields("train", 1, **with_own_key(ground, updates="extended"))
+    fleet, heir = Deployment(protect=None), Deployment(stack="prod")
+    fleet.up(**fields)
+    before, unaware = ground.held("train"), Deployment(protect=None)
+    unaware.outputs, fleet.protect = fleet.outputs, False
+    assert fleet.preview(**fields) == "none"
+
+    fleet.protect = True
+    assert fleet.up(**fields) == "update"
+    fleet.protect = None
+    assert fleet.preview(**fields) == "none"
+    for silent in (fleet, unaware):
+        assert silent.up(**fields, env={"A": "1"}) == "update"
+        with pytest.raises(FleetError, match="protects it"):
+            heir.preview(**fields, adopt=True)
+
+    fleet.protect = False
+    assert fleet.up(**fields, env={"A": "1"}) == "update"
+    assert heir.preview(**fields, adopt=True) == "create"
+    assert ground.held("train") == before
+
+
+def test_the_plan_warns_of_an_adoption_whose_generated_key_is_lost(cloud, fleet, monkeypatch):
+    key = cloud.sandbox.identity_file
+    monkeypatch.delenv("PULUMI_FLEET_IDENTITY_FILE", raising=False)
+    fields, heir = cloud.fields("train", 1), Deployment()
+    fleet.up(**fields)
+    for login, words in (
+        ({}, "Nobody may be able to log in"),
+        ({"identity_file": str(key)}, "cannot log in"),
+    ):
+        heir.preview(**fields, login=login, adopt=True)
+        (warning,) = [text for text in heir.log.warnings if words in text]
+        assert "PULUMI_FLEET_IDENTITY_FILE" in warning and "orphans --delete train" in warning
+
+    fields["authorized_keys"] = [public_key(None, str(key), None)]
+    fleet.up(**fields)
+    monkeypatch.setenv("PULUMI_FLEET_IDENTITY_FILE", str(key))
+    heir.preview(**fields, adopt=True)
+    assert "log in" not in str(heir.log)
 
 
 def test_a_fleet_that_does_not_match_the_spec_is_not_adopted(cloud, fleet):

@@ -39,6 +39,8 @@ def encode_claim(claim: Claim) -> str:
         "host": claim.host,
         "peers": claim.peers,
     }
+    if stamp.protected:
+        fields["protected"] = True
     text = opening(stamp.id) + json.dumps(fields, separators=(",", ":")).removeprefix("{")
     if len(text) >= LARGEST_CLAIM:
         raise HostError(
@@ -67,8 +69,11 @@ def unreadable(place: str) -> HostError:
 
 
 def _claim(fields: dict[str, Any]) -> Claim:
+    fleet, create_id, owner_key, owner = (
+        _text(fields[name]) for name in ("fleet", "id", "owner_key", "owner")
+    )
     return Claim(
-        Stamp(*(_text(fields[name]) for name in ("fleet", "id", "owner_key", "owner"))),
+        Stamp(fleet, create_id, owner_key, owner, _typed(fields.get("protected", False), bool)),
         Progress(
             _typed(fields["finished"], bool),
             _count(fields["beat"]),

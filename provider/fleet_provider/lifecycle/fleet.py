@@ -18,6 +18,7 @@ from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
 from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
+from fleet_provider.lifecycle.ssh.deleted import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.planning import outline
 from fleet_provider.planning.plan import Plan
@@ -30,8 +31,8 @@ from fleet_provider.spec import Comparison, Spec
 async def plan_create(wish: Wish[Spec], stack: StackPlans) -> Plan:
     plan, checks = outline.of_create(wish), Checks()
     if wish.spec.preflight != "off":
-        plan = await _check_create(plan, wish, None, checks)
-    return _concluded(plan, wish, checks)
+        plan = await _check_create(plan, wish, None, stack, checks)
+    return _concluded(plan, wish, stack, checks)
 
 
 async def plan_change(
@@ -39,7 +40,7 @@ async def plan_change(
 ) -> Plan:
     plan, checks = outline.of_change(record, wish, comparison), Checks()
     if wish.spec.preflight == "off":
-        return _concluded(plan, wish, checks)
+        return _concluded(plan, wish, stack, checks)
     if comparison.action == "replace":
         with checks.asking():
             if is_ssh(record):
@@ -47,12 +48,12 @@ async def plan_change(
             elif is_cloud(record):
                 _, seen = await cloud_delete.check_delete(record, wish, checks)
                 plan = outline.replacing(outline.of_delete(seen), plan)
-        plan = await _check_create(plan, wish, record, checks)
+        plan = await _check_create(plan, wish, record, stack, checks)
     elif is_ssh(record) and wants_ssh(wish):
-        await ssh_update.check_update(record, wish, checks)
+        await ssh_update.check_update(record, wish, stack, checks)
     elif is_cloud(record) and wants_cloud(wish):
-        plan = await cloud_plan.check_update(plan, record, wish, checks)
-    return _concluded(plan, wish, checks)
+        plan = await cloud_plan.check_update(plan, record, wish, stack, checks)
+    return _concluded(plan, wish, stack, checks)
 
 
 async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | None = None) -> Record[Spec]:
@@ -125,6 +126,7 @@ async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec]
     try:
         if is_ssh(record):
             await ssh_delete.delete(record, wish, reporter)
+            note_deleted(record)
         else:
             assert is_cloud(record)
             before = await cloud_delete.delete(record, wish, reporter)
@@ -136,11 +138,13 @@ async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec]
     record_change("delete", before, None)
 
 
-async def _check_create(plan: Plan, wish: Wish[Spec], former: Record[Spec] | None, checks: Checks) -> Plan:
+async def _check_create(
+    plan: Plan, wish: Wish[Spec], former: Record[Spec] | None, stack: StackPlans, checks: Checks
+) -> Plan:
     if wants_cloud(wish):
-        return await cloud_plan.check_create(plan, wish, former, checks)
+        return await cloud_plan.check_create(plan, wish, former, stack, checks)
     assert wants_ssh(wish)
-    await ssh_create.check_create(wish, former, checks)
+    await ssh_create.check_create(wish, former, stack, checks)
     return plan
 
 
@@ -158,9 +162,11 @@ def _require_env(wish: Wish[Spec]) -> None:
         )
 
 
-def _concluded(plan: Plan, wish: Wish[Spec], checks: Checks) -> Plan:
+def _concluded(plan: Plan, wish: Wish[Spec], stack: StackPlans, checks: Checks) -> Plan:
     with checks.asking():
         _require_env(wish)
+    if checks.problems:
+        stack.cancel(wish)
     if wish.spec.preflight == "off":
         checks.notes.append('preflight="off": nothing was checked')
     return replace(

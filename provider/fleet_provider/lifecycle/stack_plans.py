@@ -1,5 +1,99 @@
-"""What the plans of one `pulumi` command have counted on so far."""
+"""What the plans of one `pulumi` command have counted on so far.
+
+Pulumi starts on a fleet as soon as it is planned, so a later plan may see an earlier one half carried out:
+its old nodes gone, or its new ones there. Room is therefore counted from the first plan's look, which came
+before any of that. What a fleet frees is never counted for another, as Pulumi does not wait for it.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from fleet_provider.planning.hiding import hidden
+from fleet_provider.planning.wish import Wish
+from fleet_provider.spec import FleetSpec
+
+Key = tuple[object, ...]
+"""Names a thing that fleets share, such as a reservation or a host."""
+
+
+@dataclass(frozen=True)
+class Supply:
+    """One look at the room in a shared thing."""
+
+    free: int
+    freed: int = 0
+    """What the fleet itself gives back before it takes any."""
+
+
+@dataclass(frozen=True)
+class _Booking:
+    fleet: str
+    taken: int
+    freed: int = 0
+
+    @property
+    def growth(self) -> int:
+        return max(self.taken - self.freed, 0)
 
 
 class StackPlans:
-    """One for each provider process. Every plan of a create, update or replace is given it."""
+    """One for each provider process, and safe in any thread. A fleet's later plan replaces its earlier."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free_at_first: dict[Key, int] = {}
+        self._bookings: dict[Key, dict[str, _Booking]] = defaultdict(dict)
+
+    def book(
+        self,
+        wish: Wish[FleetSpec],
+        supplies: Mapping[Key, Supply],
+        choose: Callable[[Mapping[Key, int]], Mapping[Key, int]],
+    ) -> dict[Key, int]:
+        """Returns the room that the fleet has in each, and books what `choose` takes of that."""
+        with self._lock:
+            freed, rooms = {}, {}
+            for key, supply in supplies.items():
+                earlier = self._bookings[key].get(wish.owner.key)
+                freed[key] = max(earlier.freed if earlier else 0, supply.freed)
+                spent = sum(booking.growth for booking in self._others(wish, key))
+                left = self._free_at_first.setdefault(key, supply.free) - spent + freed[key]
+                # Someone outside the stack may have taken room since the first look.
+                rooms[key] = max(min(left, supply.free + supply.freed), 0)
+            taken = choose(rooms)
+            for key in supplies:
+                self._bookings[key][wish.owner.key] = _Booking(_name(wish), taken.get(key, 0), freed[key])
+            return rooms
+
+    def book_whole(self, wish: Wish[FleetSpec], keys: Iterable[Key]) -> dict[Key, str]:
+        """For what only one fleet can have. Returns those that are booked already, each with that fleet."""
+        with self._lock:
+            rivals = {}
+            for key in keys:
+                if others := self._others(wish, key):
+                    rivals[key] = others[0].fleet
+                else:
+                    self._bookings[key][wish.owner.key] = _Booking(_name(wish), 1)
+            return rivals
+
+    def taken_by_others(self, wish: Wish[FleetSpec], key: Key) -> dict[str, int]:
+        """By fleet."""
+        with self._lock:
+            return {booking.fleet: booking.taken for booking in self._others(wish, key) if booking.taken}
+
+    def cancel(self, wish: Wish[FleetSpec]) -> None:
+        """For a plan that is refused."""
+        with self._lock:
+            for bookings in self._bookings.values():
+                bookings.pop(wish.owner.key, None)
+
+    def _others(self, wish: Wish[FleetSpec], key: Key) -> list[_Booking]:
+        return [booking for owner, booking in self._bookings[key].items() if owner != wish.owner.key]
+
+
+def _name(wish: Wish[FleetSpec]) -> str:
+    """By its resource too, where the name does not tell that: two fleets may ask for one name."""
+    name, resource = hidden(wish.name, wish.secrets), wish.owner.resource
+    return name if wish.spec.name in (None, resource) else f"{name} (the resource {resource})"

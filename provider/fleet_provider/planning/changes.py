@@ -13,12 +13,13 @@ from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, co
 
 
 def carry_over(record: Record[Spec], wish: Wish[Spec]) -> Wish[Spec]:
-    """Keeps the saved name, and the saved value of each bare `env` name that is unset here."""
+    """Keeps what the program does not say: the name, protection, and the values of bare `env` names."""
     saved = record.wish
     name = saved.name if wish.spec.name is None and saved.spec.name is None else wish.name
     known = {**saved.inherited_env, **wish.inherited_env}
     bare = {key: known[key] for key, value in wish.spec.env.items() if value is None and key in known}
-    return replace(wish, name=name, inherited_env=bare)
+    protected = saved.protected if wish.protected is None else wish.protected
+    return replace(wish, name=name, inherited_env=bare, protected=protected, predecessors=saved.predecessors)
 
 
 def changes(
@@ -50,6 +51,8 @@ def changes_with_unknowns(record: Record[Spec], fields: dict[str, Any]) -> Compa
 def _outside_changes(saved: Wish[Spec], wish: Wish[Spec]) -> Iterator[str]:
     if saved.owner != wish.owner:
         yield f"the owner is now {wish.owner.label}"
+    if wish.protected not in (None, bool(saved.protected)):
+        yield f"`protect` is now {'on' if wish.protected else 'off'}, which the fleet's marks record"
     if names := [key for key, value in wish.inherited_env.items() if saved.env.get(key, value) != value]:
         yield f"the value of {some(names)} in `env` changed"
     if saved.added_tags != wish.added_tags:

@@ -13,4 +13,4 @@ class Claim:
     host: str
     """The name under which the fleet reaches this host."""
     peers: tuple[str, ...] = ()
-    """Digests of a few hosts claimed with this one. When they are free, the fleet was destroyed."""
+    """Only version 0.1 fills and uses this. It cannot read a claim without it."""

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.identity import Progress, Stamp, digest
+from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import some
 from fleet_provider.spec import FleetSpec, SshHost
 
-_PEERS = 8
 _CLOCK_SKEW = 15 * 60
 
 STILL_RUNNING = (
@@ -42,64 +41,60 @@ class Earlier:
     def is_refused(self) -> bool:
         return self.kind in ("twin", "foreign")
 
-
-def peers_of(hosts: Sequence[SshHost]) -> dict[SshHost, tuple[str, ...]]:
-    ring = sorted(hosts, key=lambda host: host.key)
-    marks = [_mark(host) for host in ring]
-    reach = min(_PEERS, len(ring) - 1)
-    return {
-        host: tuple(marks[(at + step) % len(ring)] for step in range(1, reach + 1))
-        for at, host in enumerate(ring)
-    }
+    @property
+    def owner(self) -> str:
+        return self.stamp.owner or "another stack"
 
 
 def judge_claims(
-    wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim], free: Collection[SshHost], former: str | None
+    wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
 ) -> tuple[Earlier, ...]:
-    """`free` hosts had no claim. `former` is the id of the fleet that this one replaces."""
+    """`gone` has the ids of the fleets that are known to be deleted, or that this one replaces.
+
+    Nothing on a host shows that. Another stack may have our owner's name, and a fleet lives on when some of
+    its hosts are free.
+    """
     by_create: dict[str, dict[SshHost, Claim]] = defaultdict(dict)
     for host, claim in claims.items():
         by_create[claim.stamp.id][host] = claim
-    vacated = {_mark(host) for host in free}
     verdicts = []
-    for held in by_create.values():
-        stamp = next(iter(held.values())).stamp
+    for create_id, held in by_create.items():
+        stamps = [claim.stamp for claim in held.values()]
         finished = all(claim.progress.finished for claim in held.values())
-        # Destroy leaves the claim of a host that is down. Its peers, being free, show that the fleet is gone.
-        freed_peers = vacated & {peer for claim in held.values() for peer in claim.peers}
-        abandoned = stamp.owner_key == wish.owner.key and len(freed_peers) >= len(held)
-        kind = "leftover" if stamp.id == former or (finished and abandoned) else _kind(wish, stamp, finished)
-        verdicts.append(Earlier(kind, stamp, hosts=tuple(held)))
+        kind = "leftover" if create_id in gone else _kind(wish, stamps, finished)
+        verdicts.append(Earlier(kind, _deciding(wish, stamps), hosts=tuple(held)))
     return tuple(verdicts)
 
 
-def judge_additions(wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim]) -> tuple[Earlier, ...]:
-    """For a fleet that is in the state, another id of its owner is a fleet that it has replaced."""
-    by_create: dict[Stamp, list[SshHost]] = defaultdict(list)
-    for host, claim in claims.items():
-        by_create[claim.stamp].append(host)
+def judge_additions(
+    wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
+) -> tuple[Earlier, ...]:
+    """A fleet that is in the state adopts nothing, so it has no twin either."""
     return tuple(
-        Earlier("leftover" if stamp.owner_key == wish.owner.key else "foreign", stamp, tuple(hosts))
-        for stamp, hosts in by_create.items()
+        earlier if earlier.kind in ("leftover", "unfinished") else replace(earlier, kind="foreign")
+        for earlier in judge_claims(wish, claims, gone)
     )
 
 
 def judge_holdings(wish: Wish[FleetSpec], seen: Holdings, former: str | None) -> tuple[Earlier, ...]:
     """By fleet name, not id: an adoption that was cut short leaves one fleet under two ids."""
+    unlocked = replace(seen, fixtures=tuple(fixture for fixture in seen.fixtures if fixture.kind != "lock"))
     ids: dict[str, list[str]] = defaultdict(list)
-    for stamp in seen.stamps:
+    for stamp in unlocked.stamps:
         ids[stamp.fleet].append(stamp.id)
     verdicts = []
     for name, own_ids in ids.items():
-        held = seen.of(*own_ids)
-        stamp = held.anchors[0].stamp if held.anchors else held.stamps[0]
+        held = unlocked.of(*own_ids)
         # Machines without an anchor are not a create's first steps, so they are never ended unasked.
-        finished = any(one.progress and one.progress.finished for one in held.anchors) or (
+        finished = any(anchor.progress and anchor.progress.finished for anchor in held.anchors) or (
             bool(held.alive) and not held.anchors
         )
-        kind = "leftover" if own_ids == [former] else _kind(wish, stamp, finished)
-        if name == wish.name or kind in ("leftover", "unfinished"):
-            verdicts.append(Earlier(kind, stamp, holdings=held))
+        # Only a finished fleet's anchors are sure to say who owns it.
+        stamps = [anchor.stamp for anchor in held.anchors if finished] or held.stamps
+        kind = "leftover" if own_ids == [former] else _kind(wish, stamps, finished)
+        # A finished fleet of another name is not in our way. Pulumi may have retained the former one.
+        if name == wish.name or (kind in ("leftover", "unfinished") and not finished):
+            verdicts.append(Earlier(kind, _deciding(wish, stamps), holdings=held))
     return tuple(verdicts)
 
 
@@ -118,49 +113,90 @@ class Findings:
 
 def judge_in_preview(wish: Wish[FleetSpec], earlier: Sequence[Earlier], *, is_replace: bool) -> Findings:
     """`up --replace` looks like a first create, so there a twin can only warn. Create itself refuses it."""
-    doubted = [one for one in earlier if one.kind == "twin" and not is_replace]
+    doubted = [found for found in earlier if found.kind == "twin" and not is_replace]
     notes = {
-        "adopted": "adopts the fleet {} as it is, and launches nothing",
-        "unfinished": "takes over what an unfinished create of {} left",
+        "adopted": "adopts the fleet {0.stamp.fleet} from {0.owner} as it is, and launches nothing",
+        "unfinished": "takes over what an unfinished create of {0.stamp.fleet} left",
     }
     return Findings(
-        tuple(refusal(wish, one) for one in earlier if one.is_refused and one not in doubted),
-        tuple(f"Unless this is a `--replace`, `up` will stop here. {refusal(wish, one)}" for one in doubted),
-        tuple(notes[one.kind].format(one.stamp.fleet) for one in earlier if one.kind in notes),
+        tuple(refusal(wish, found) for found in earlier if found.is_refused and found not in doubted),
+        tuple(
+            f"Unless this is a `--replace`, `up` will stop here. {refusal(wish, found)}" for found in doubted
+        ),
+        tuple(notes[found.kind].format(found) for found in earlier if found.kind in notes),
     )
 
 
 def refusal(wish: Wish[FleetSpec], earlier: Earlier) -> str:
-    stamp, owner = earlier.stamp, wish.owner
-    holder = f"the fleet {stamp.fleet} of {stamp.owner or 'another stack'}"
-    if earlier.hosts:
-        verb = "belongs" if len(earlier.hosts) == 1 else "belong"
-        fact = f"{some(host.label for host in earlier.hosts)} {verb} to {holder}."
-    else:
+    holder = f"the fleet {earlier.stamp.fleet} of {earlier.owner}"
+    if not earlier.hosts:
         fact = f"The name is taken by {holder}, which has {len(earlier.holdings.alive)} machines."
+        return f"{fact} {_remedy(wish, earlier)}"
+    verb = "belongs" if len(earlier.hosts) == 1 else "belong"
+    return (
+        f"{some(host.label for host in earlier.hosts)} {verb} to {holder}. {_remedy(wish, earlier)} "
+        "If that fleet is gone, `pulumi-fleet release HOST` frees a host."
+    )
+
+
+def _remedy(wish: Wish[FleetSpec], earlier: Earlier) -> str:
+    stamp, owner, adopt = earlier.stamp, wish.owner, wish.spec.adopt
+    is_guarded = _is_guarded(wish, stamp)
+    by_owner = f'adopt="{stamp.owner}"' if "/" in stamp.owner else "adopt=True"
+    if stamp.fleet == wish.name and isinstance(adopt, str) and not _is_owner(adopt, stamp):
+        return f"`adopt` names {adopt}, which is not its owner. To take it over, set {by_owner}."
+    if stamp.fleet == wish.name and adopt is True and is_guarded:
+        return f"Its stack protects it, so adopt=True is not enough. To take it over, set {by_owner}."
     if stamp.fleet == wish.name and earlier.kind == "twin":
-        remedy = (
+        return (
             "This stack's state does not have that fleet, so it may be a colleague's, from another state "
             "file. If it is yours, set adopt=True to take it over."
         )
-    elif stamp.owner.startswith(f"{owner.organization}/{owner.project}/{owner.stack}/"):
-        remedy = "If you renamed the resource, give the old name in the resource option `aliases`."
-    else:
-        remedy = (
-            f'To take that whole fleet over once it is finished, set name="{stamp.fleet}" and adopt=True.'
+    if stamp.owner_key == owner.key:
+        return (
+            "That is another fleet than this state has. It may be in a stack that had this name before, or "
+            "in another backend."
         )
-    if earlier.hosts:
-        remedy += " If that fleet is gone, `pulumi-fleet release HOST` frees a host."
-    return f"{fact} {remedy}"
+    if stamp.owner.startswith(owner_prefix(wish)):
+        renaming = "If you renamed the resource, give the old name in the resource option `aliases`."
+        moving = " To move a host between two fleets, remove it in one `up` and add it in the next."
+        return renaming + moving if earlier.hosts else renaming
+    setting = by_owner if is_guarded else "adopt=True"
+    return f'To take that whole fleet over once it is finished, set name="{stamp.fleet}" and {setting}.'
 
 
-def _kind(wish: Wish[FleetSpec], stamp: Stamp, finished: bool) -> Kind:
-    if finished and wish.spec.adopt and stamp.fleet == wish.name:
+def owner_prefix(wish: Wish[FleetSpec]) -> str:
+    """How the owner of every fleet of this stack begins."""
+    return wish.owner.label.removesuffix(wish.owner.resource)
+
+
+def _kind(wish: Wish[FleetSpec], stamps: Sequence[Stamp], finished: bool) -> Kind:
+    if finished and _may_adopt(wish, stamps):
         return "adopted"
-    if stamp.owner_key != wish.owner.key:
+    if any(stamp.owner_key != wish.owner.key for stamp in stamps):
         return "foreign"
     return "twin" if finished else "unfinished"
 
 
-def _mark(host: SshHost) -> str:
-    return digest(host.key[0], str(host.key[1]))
+def _may_adopt(wish: Wish[FleetSpec], stamps: Sequence[Stamp]) -> bool:
+    adopt, guarded = wish.spec.adopt, [stamp for stamp in stamps if _is_guarded(wish, stamp)]
+    if any(stamp.fleet != wish.name for stamp in stamps):
+        return False
+    if isinstance(adopt, bool):
+        return adopt and not guarded
+    named = [stamp for stamp in stamps if _is_owner(adopt, stamp)]
+    return bool(named) and all(stamp in named for stamp in guarded)
+
+
+def _deciding(wish: Wish[FleetSpec], stamps: Sequence[Stamp]) -> Stamp:
+    """After a change of owner or of protection that was cut short, a fleet's marks differ."""
+    return max(stamps, key=lambda stamp: (stamp.owner_key != wish.owner.key, stamp.protected))
+
+
+def _is_guarded(wish: Wish[FleetSpec], stamp: Stamp) -> bool:
+    return stamp.protected and stamp.owner_key != wish.owner.key
+
+
+def _is_owner(name: str, stamp: Stamp) -> bool:
+    """`orphans` leaves out the organization of a backend that has none."""
+    return stamp.owner.strip() in (name, f"organization/{name}")

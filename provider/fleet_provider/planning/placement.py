@@ -1,16 +1,20 @@
 """Where nodes go inside a reservation, and whether they can."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.capacity import Backend, MachineType, Reservation
+from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.offers import machine_fault, region_allowed
 from fleet_provider.planning.refusals import Kind
 from fleet_provider.planning.wording import counted, moment
 from fleet_provider.spec import CloudSpec
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -109,10 +113,32 @@ def state_fault(reservation: Reservation, now: datetime) -> str:
     return f"{name} cannot be used (state: {state}). Name another one."
 
 
-def room_fault(spec: CloudSpec, reservations: Sequence[Reservation], needed: int) -> str | None:
+def free_places(reservation: Reservation) -> int:
+    return reservation.total if reservation.state == "not-started" else reservation.available
+
+
+def places_held(machines: Iterable[Machine]) -> Counter[str | None]:
+    """By reservation. A stopped machine has given its place back."""
+    return Counter(machine.reservation for machine in machines if machine.state not in ("stopped", "ended"))
+
+
+def spread(rooms: Mapping[K, int], least: int, aim: int, *, cluster: bool) -> dict[K, int]:
+    """How many places a launch takes of each reservation. One that lacks room may wait for its `least`."""
+    roomiest_first = sorted(rooms, key=lambda key: -rooms[key])
+    taken: dict[K, int] = {}
+    for key in roomiest_first[:1] if cluster else roomiest_first:
+        taken[key] = min(rooms[key], aim - sum(taken.values()))
+    taken[roomiest_first[0]] += max(least - sum(taken.values()), 0)
+    return taken
+
+
+def room_fault(
+    spec: CloudSpec, reservations: Sequence[Reservation], needed: int, rooms: Sequence[int] = ()
+) -> str | None:
+    """`rooms` is what the fleet can have of each, where that is not what the cloud shows as free."""
     if any(one.state == "not-started" and not one.total for one in reservations):
         return None  # The cloud may not tell its size until it starts.
-    rooms = [one.total if one.state == "not-started" else one.available for one in reservations]
+    rooms = rooms or [free_places(reservation) for reservation in reservations]
     room = max(rooms) if spec.placement == "cluster" else sum(rooms)
     if room >= needed:
         return None

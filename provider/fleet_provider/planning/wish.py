@@ -51,6 +51,8 @@ class Wish(Generic[S_co]):
     """Text that the program marked secret, in whatever field. A later plan must hide it too."""
     protected: bool | None = None
     """Whether the resource has the option `protect`. None if the program or the state does not say."""
+    predecessors: tuple[str, ...] = ()
+    """The ids of the creates that an SSH fleet has succeeded. A host that was down may still carry one."""
 
     @property
     def env(self) -> dict[str, str]:

@@ -9,7 +9,19 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from .base import Model, refuse_all
 from .errors import Location
 from .nccl import Nccl
-from .scalars import Blocks, Flag, OneOf, TimeLimit, Word, free_text, listed, matching
+from .scalars import (
+    Blocks,
+    Flag,
+    OneOf,
+    TimeLimit,
+    Word,
+    as_flag,
+    free_text,
+    listed,
+    matching,
+    text,
+    written_as,
+)
 from .unknown import UNKNOWN
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -62,6 +74,14 @@ Env = Annotated[
 _name = matching(r"[a-z][a-z0-9-]{1,40}", "2 to 41 lower-case letters, digits and dashes, a letter first")
 
 
+def _adopt(value: object) -> bool | str:
+    if (flag := as_flag(value)) is not None:
+        return flag
+    if not isinstance(value, str) or value.count("/") < 2:
+        raise ValueError("must be true, false, or the fleet's present owner, as in PROJECT/STACK/RESOURCE")
+    return text(value).strip()
+
+
 class Timeouts(Model):
     """Every limit is in seconds."""
 
@@ -109,5 +129,9 @@ class FleetSpec(Model):
         "strict", description="`extended` lets more fields change in place than `strict` does."
     )
     force_destroy: Flag = Field(False, description="Delete or shrink the fleet even while it is in use.")
-    adopt: Flag = Field(False, description="Take over a finished fleet of this name that the state lacks.")
+    adopt: Annotated[bool | str, BeforeValidator(_adopt), written_as("boolean", "string")] = Field(
+        False,
+        description="Take over a finished fleet of this name that the state lacks: `true`, or its present "
+        "owner. A fleet that another owner protects needs the owner.",
+    )
     timeouts: Timeouts = Field(Timeouts(), description="Time limits, each a duration above zero.")

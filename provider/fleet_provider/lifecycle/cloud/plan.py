@@ -1,18 +1,23 @@
 """Finds out, read-only, whether a cloud fleet's create or update will work, and what it will cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.lifecycle.access import open_ssh
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.adoption import as_found
-from fleet_provider.lifecycle.cloud.estate import Estate
+from fleet_provider.lifecycle.cloud.estate import Estate, holdings_in
 from fleet_provider.lifecycle.cloud.keys import keys_for
+from fleet_provider.lifecycle.cloud.login_check import check_login
+from fleet_provider.lifecycle.cloud.read import probe
 from fleet_provider.lifecycle.cloud.rehearsal import Rehearsal
+from fleet_provider.lifecycle.cloud.room import Room
 from fleet_provider.lifecycle.cloud.shopping import Choices, shop
 from fleet_provider.lifecycle.cloud.takeover import find_earlier
 from fleet_provider.lifecycle.cloud.update import examine
 from fleet_provider.lifecycle.cloud.works import tagged
+from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.waiting import now
 from fleet_provider.planning.cost import cost_of, running_offers
 from fleet_provider.planning.holdings import Holdings
@@ -20,24 +25,37 @@ from fleet_provider.planning.outline import with_launches
 from fleet_provider.planning.ownership import judge_in_preview
 from fleet_provider.planning.placement import admission, usable
 from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.record import Record
+from fleet_provider.planning.record import Keys, Record, Scope, is_cloud
 from fleet_provider.planning.user_data import user_data
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import CloudSpec, FleetSpec
 
+_NO_KEY = (
+    "Nobody may be able to log in to the adopted nodes: `login` names no key, and a generated key is only in "
+    "the state that made the fleet."
+)
+_WAY_BACK = (
+    "To get in, restore that state, or name a key that the nodes accept, such as one of `authorized_keys`, "
+    "in `login.identity_file` or PULUMI_FLEET_IDENTITY_FILE. With no such key, only new nodes help: end "
+    "these, with their disks, by `pulumi-fleet orphans --delete {fleet}`, then run `pulumi up`."
+)
+
 
 async def check_create(
-    plan: Plan, wish: Wish[CloudSpec], former: Record[FleetSpec] | None, checks: Checks
+    plan: Plan, wish: Wish[CloudSpec], former: Record[FleetSpec] | None, stack: StackPlans, checks: Checks
 ) -> Plan:
-    spec, clouds = tagged(wish), Clouds(wish.spec, wish.config)
+    spec, clouds, keys = tagged(wish), Clouds(wish.spec, wish.config), Keys()
     with checks.asking():
         async with open_ssh(spec, {}):
-            key = keys_for(spec).login
-        user_data(spec, key, "gcp" if spec.backends == ("gcp",) else "aws", range(spec.nodes.target or 1))
+            keys = keys_for(spec)
+        user_data(
+            spec, keys.login, "gcp" if spec.backends == ("gcp",) else "aws", range(spec.nodes.target or 1)
+        )
     with checks.asking():
         choices = await shop(clouds, spec)
         checks.warnings += choices.warnings
         plan = _with_choices(plan, choices)
+        _book_name(wish, choices.scopes, stack, checks)
         earlier = await find_earlier(clouds, wish, choices.scopes, former.id if former else None)
         found = judge_in_preview(wish, earlier, is_replace=former is not None)
         checks.problems += found.problems
@@ -46,10 +64,13 @@ async def check_create(
         for one in earlier:
             if one.kind == "adopted":
                 estate = Estate(clouds, choices.scopes, one.stamp, spec.timeouts.settle)
-                nodes = (await as_found(Record(wish, one.stamp.id, ""), estate, one, choices)).nodes
-                return replace(plan, launches=0, offers=(), cost_after=cost_of(running_offers(nodes)))
+                adopted = await as_found(Record(wish, one.stamp.id, "", keys=keys), estate, one, choices)
+                checks.warnings += await _lockout(adopted)
+                return replace(plan, launches=0, offers=(), cost_after=cost_of(running_offers(adopted.nodes)))
         choices.require_offers()
         freed = sum((one.holdings for one in earlier if one.kind != "foreign"), Holdings())
+        if former and is_cloud(former) and not freed.of(former.id):
+            freed += (await holdings_in(clouds, choices.scopes, former.wish.name)).of(former.id)
         loses_nodes = bool(former and former.present and former.status == "active")
         loses_nodes |= any(one.kind == "twin" and one.holdings.alive for one in earlier)
         verdict = admission(spec, list(choices.reserved), now(), loses_nodes=loses_nodes)
@@ -60,13 +81,21 @@ async def check_create(
                 else "the first `up` after its start launches them"
             )
             checks.notes.append(f"the reservation has not started, so there are no nodes yet: {waits}")
-        plan = await Rehearsal(clouds, spec, choices, [], freed, checks).check(plan, spec.nodes.min, {})
+        # The machines of most reservations outlive them.
+        loses_nodes |= bool(plan.lost)
+        room = Room(wish, stack, clouds, choices.scopes, freed, loses_nodes)
+        plan = await Rehearsal(room, choices, [], checks).check(plan, spec.nodes.min, {}, keys.login)
         if verdict == "defer":
             return replace(plan, launches=0, cost_after=cost_of([]))
+        # A create that loses nothing can wait for a jump host that is still booting.
+        if loses_nodes and plan.launches and keys.login and spec.readiness == "ssh":
+            await check_login(spec, keys)
     return plan
 
 
-async def check_update(plan: Plan, record: Record[CloudSpec], wish: Wish[CloudSpec], checks: Checks) -> Plan:
+async def check_update(
+    plan: Plan, record: Record[CloudSpec], wish: Wish[CloudSpec], stack: StackPlans, checks: Checks
+) -> Plan:
     with checks.asking():
         async with open_ssh(wish.spec, record.pins) as ssh:
             found = await examine(ssh, record, wish, checks)
@@ -89,9 +118,35 @@ async def check_update(plan: Plan, record: Record[CloudSpec], wish: Wish[CloudSp
             alive = {machine.id for machine in held.alive}
             ending = tuple(machine for machine in held.machines if not machine.alive)
             freed = Holdings(ending, tuple(one for one in held.fixtures if one.machine_id not in alive))
-            launches = Rehearsal(clouds, spec, choices, staying, freed, checks)
-            return await launches.check(plan, found.goal.least - len(staying), record.images)
+            launches = Rehearsal(Room(wish, stack, clouds, choices.scopes, freed), choices, staying, checks)
+            least = found.goal.least - len(staying)
+            return await launches.check(plan, least, record.images, found.new.keys.login)
     return plan
+
+
+def _book_name(wish: Wish[CloudSpec], scopes: Sequence[Scope], stack: StackPlans, checks: Checks) -> None:
+    """A name is taken in a region of AWS, and in a whole project of GCP."""
+    keys = [
+        ("name", wish.name, scope.account, region)
+        for scope in scopes
+        for region in (scope.regions if scope.backend == "aws" else [""])
+    ]
+    checks.problems += [
+        f"The name is taken by {rival}, in this stack. Give each fleet a `name` of its own."
+        for rival in stack.book_whole(wish, keys).values()
+    ]
+
+
+async def _lockout(adopted: Record[CloudSpec]) -> list[str]:
+    """The warning for an adoption whose nodes may not let us in."""
+    login, way_back = adopted.wish.spec.login, _WAY_BACK.format(fleet=adopted.wish.name)
+    seen = await probe(adopted)
+    if seen.surveys or not adopted.nodes:
+        return []
+    if not (login.identity_file or login.private_key):
+        return [f"{_NO_KEY} {way_back}"]
+    reasons = [node.reason for node in seen.record.nodes if node.status == "unreachable"]
+    return [f"We cannot log in to the adopted nodes. {reasons[0]} {way_back}"] if reasons else []
 
 
 def _with_choices(plan: Plan, choices: Choices) -> Plan:

@@ -1,17 +1,26 @@
 """Whether hosts that we have looked at can join a fleet, and as what nodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
+from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.lifecycle.access import Ssh, host_endpoint
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.stack_plans import Key, StackPlans
 from fleet_provider.planning.blocks import count_blocks
 from fleet_provider.planning.hardware import Survey
 from fleet_provider.planning.networks import choose_addresses
 from fleet_provider.planning.nodes import Node, with_survey
+from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import counted, some
 from fleet_provider.spec import SshHost, SshSpec
+
+if TYPE_CHECKING:
+    from fleet_provider.hosts.routes import Route
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,34 @@ def doubles(surveys: Mapping[SshHost, Survey]) -> Iterator[str]:
             other = first.setdefault((claim.stamp.id, claim.num, claim.host), host)
             if other != host:
                 yield same_machine(other.label, host.label)
+
+
+def book_hosts(wish: Wish[SshSpec], hosts: Iterable[SshHost], stack: StackPlans, checks: Checks) -> None:
+    """Books the hosts for this fleet, and refuses those that another fleet's plan has."""
+    from fleet_provider.hosts.routes import find_route
+    from fleet_provider.hosts.ssh_config import SshConfig
+
+    config = cache(SshConfig)
+    labels: dict[Key, str] = {}
+    for host in hosts:
+        # The look at the host has reported a fault in the SSH config already.
+        with suppress(HostError):
+            labels[_address(find_route(config(), host_endpoint(wish.spec, host)))] = host.label
+    checks.problems += [
+        f"{labels[key]} is also listed by {rival}, in this stack. A host can be in one fleet only."
+        for key, rival in stack.book_whole(wish, labels).items()
+    ]
+
+
+def _address(route: "Route") -> Key:
+    """Behind different jump hosts, one private address is two machines."""
+    return (
+        "host",
+        route.hostname.lower(),
+        route.port,
+        route.proxy_command,
+        route.jump and _address(route.jump),
+    )
 
 
 def same_machine(one: str, other: str) -> str:

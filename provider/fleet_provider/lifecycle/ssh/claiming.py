@@ -15,7 +15,7 @@ from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.hardware import Survey
 from fleet_provider.planning.identity import Progress
-from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, peers_of, refusal, silence_needed
+from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, refusal, silence_needed
 from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import some
 from fleet_provider.spec import SshHost, SshSpec
@@ -27,7 +27,6 @@ class Claiming:
     def __init__(self, ssh: Ssh, wish: Wish[SshSpec], create_id: str, reporter: Reporter) -> None:
         self._ssh, self._wish, self._reporter = ssh, wish, reporter
         self._stamp = wish.stamp(create_id)
-        self._peers = peers_of(wish.spec.hosts)
         self._taken: dict[SshHost, Claim] = {}
         self._in_doubt: set[SshHost] = set()
         self._displaced: dict[SshHost, Claim] = {}
@@ -35,7 +34,7 @@ class Claiming:
 
     def claim(self, host: SshHost, num: int, *, finished: bool, applied: str = "") -> Claim:
         progress = Progress(finished, int(time.time()), applied or fingerprint(self._wish.spec))
-        return Claim(self._stamp, progress, num, host.label, self._peers[host])
+        return Claim(self._stamp, progress, num, host.label)
 
     async def take(self, claims: Mapping[SshHost, Claim], checks: Checks) -> None:
         """Claims those that are free. `others` has the rest."""
@@ -60,9 +59,12 @@ class Claiming:
     async def take_over(self, claims: Mapping[SshHost, Claim], earlier: Iterable[Earlier]) -> None:
         others, checks = self.others, Checks()
         verdicts = list(earlier)
-        await self.await_silence(
-            {host: others[host] for one in verdicts if one.kind == "unfinished" for host in one.hosts}
-        )
+        watched = {host: others[host] for one in verdicts if one.kind == "unfinished" for host in one.hosts}
+        if unseen := watched.keys() - await self.await_silence(watched):
+            raise FleetError(
+                f"Cannot tell whether another run is still claiming {some(host.label for host in unseen)}: "
+                "a second look failed. Run this again."
+            )
         self._displaced |= {
             host: others[host] for one in verdicts if one.kind == "adopted" for host in one.hosts
         }
@@ -72,15 +74,17 @@ class Claiming:
         ]
         checks.require(f"Cannot take over the hosts of {self._wish.name}:")
 
-    async def await_silence(self, unfinished: Mapping[SshHost, Claim]) -> None:
+    async def await_silence(self, unfinished: Mapping[SshHost, Claim]) -> set[SshHost]:
+        """Returns the hosts that were seen to stay silent. Raises if a claim shows a sign of life."""
         wait = silence_needed((one.progress for one in unfinished.values()), time.time(), self._wish.spec)
         if not wait:
-            return
+            return set(unfinished)
         self._reporter.status(f"an earlier create did not finish; watching it for {wait:g} s")
         await asyncio.sleep(wait)
         surveys, _ = await each(unfinished, lambda host: self._ssh.hosts.look(self._endpoint(host)))
         if any(survey.claim not in (None, unfinished[host]) for host, survey in surveys.items()):
             raise FleetError(STILL_RUNNING.format(fleet=self._wish.name))
+        return unfinished.keys() & surveys.keys()
 
     async def beat(self, beat: int) -> None:
         async def send(host: SshHost) -> None:

@@ -9,8 +9,10 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import assess, doubles, note_first_contacts
+from fleet_provider.lifecycle.ssh.assessing import assess, book_hosts, doubles, note_first_contacts
 from fleet_provider.lifecycle.ssh.claiming import Claiming
+from fleet_provider.lifecycle.ssh.deleted import gone_fleets
+from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.waiting import each, heartbeat
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.hardware import Survey
@@ -21,8 +23,12 @@ from fleet_provider.planning.wish import Wish
 from fleet_provider.planning.wording import bulleted, counted
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
+_MOST_PREDECESSORS = 20
 
-async def check_create(wish: Wish[SshSpec], former: Record[FleetSpec] | None, checks: Checks) -> None:
+
+async def check_create(
+    wish: Wish[SshSpec], former: Record[FleetSpec] | None, stack: StackPlans, checks: Checks
+) -> None:
     async with open_ssh(wish.spec, former.pins if former else {}) as ssh:
         surveys, failures = await each(
             wish.spec.hosts, lambda host: ssh.hosts.look(host_endpoint(wish.spec, host))
@@ -31,6 +37,7 @@ async def check_create(wish: Wish[SshSpec], former: Record[FleetSpec] | None, ch
         checks.problems += doubles(surveys)
         assess(ssh, wish.spec, surveys, checks)
         note_first_contacts(ssh, checks)
+    book_hosts(wish, wish.spec.hosts, stack, checks)
     found = judge_in_preview(wish, _earlier(wish, surveys, "", former), is_replace=former is not None)
     checks.problems += found.problems
     checks.warnings += found.warnings
@@ -95,14 +102,22 @@ async def _claim_all(
     checks.flush(reporter)
     applied = fingerprint(wish.spec)
     nodes = (replace(node, num=nums[host], applied=applied) for host, node in newcomers.nodes.items())
-    return replace(record, nodes=in_order(nodes), network=newcomers.network, pins=ssh.connections.pins)
+    succeeded = [former.id] if former else []
+    succeeded += [found.stamp.id for found in earlier if found.kind == "unfinished"]
+    return replace(
+        record,
+        wish=replace(wish, predecessors=(*wish.predecessors, *succeeded)[-_MOST_PREDECESSORS:]),
+        nodes=in_order(nodes),
+        network=newcomers.network,
+        pins=ssh.connections.pins,
+    )
 
 
 def _earlier(
     wish: Wish[SshSpec], surveys: Mapping[SshHost, Survey], own_id: str, former: Record[FleetSpec] | None
 ) -> tuple[Earlier, ...]:
     claims = {host: one.claim for host, one in surveys.items() if one.claim and one.claim.stamp.id != own_id}
-    return judge_claims(wish, claims, surveys.keys() - claims.keys(), former.id if former else None)
+    return judge_claims(wish, claims, gone_fleets(wish, claims) | ({former.id} if former else set()))
 
 
 async def _free_strays(ssh: Ssh, claiming: Claiming, wish: Wish[SshSpec], tried: tuple[SshHost, ...]) -> None:
@@ -116,8 +131,10 @@ async def _free_strays(ssh: Ssh, claiming: Claiming, wish: Wish[SshSpec], tried:
         for host, claim in claims.items()
         if claim.stamp.owner_key == wish.owner.key and not claim.progress.finished and not wish.spec.adopt
     }
-    await claiming.await_silence(strays)
-    await each(strays, lambda host: ssh.hosts.release(logins[host], strays[host].stamp.id))
+    await each(
+        await claiming.await_silence(strays),
+        lambda host: ssh.hosts.release(logins[host], strays[host].stamp.id),
+    )
 
 
 def _left_behind(record: Record[SshSpec], cause: str, left: list[str]) -> CreateFailed:

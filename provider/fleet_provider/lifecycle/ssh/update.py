@@ -11,10 +11,18 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import assess, doubles, note_first_contacts, same_machine
+from fleet_provider.lifecycle.ssh.assessing import (
+    assess,
+    book_hosts,
+    doubles,
+    note_first_contacts,
+    same_machine,
+)
 from fleet_provider.lifecycle.ssh.claiming import Claiming
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
+from fleet_provider.lifecycle.ssh.deleted import gone_fleets
 from fleet_provider.lifecycle.ssh.read import seen, unseen
+from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.waiting import each
 from fleet_provider.planning.claims import Claim
 from fleet_provider.planning.fingerprint import fingerprint
@@ -27,10 +35,13 @@ from fleet_provider.planning.wording import bulleted, some
 from fleet_provider.spec import SshHost, SshSpec, match_hosts
 
 
-async def check_update(record: Record[SshSpec], wish: Wish[SshSpec], checks: Checks) -> None:
+async def check_update(
+    record: Record[SshSpec], wish: Wish[SshSpec], stack: StackPlans, checks: Checks
+) -> None:
     async with open_ssh(wish.spec, record.pins) as ssh:
         await _Update(ssh, record, wish).examine(checks)
         note_first_contacts(ssh, checks)
+    book_hosts(wish, match_hosts(record.wish.spec.hosts, wish.spec.hosts).added, stack, checks)
 
 
 async def update(record: Record[SshSpec], wish: Wish[SshSpec], reporter: Reporter) -> Record[SshSpec]:
@@ -83,7 +94,7 @@ class _Update:
 
     async def apply(self, leavers: Leavers, checks: Checks, reporter: Reporter) -> Record[SshSpec]:
         record, wish, applied = self._record, self._wish, fingerprint(self._wish.spec)
-        claiming = Claiming(self._ssh, wish, record.id, reporter)
+        claiming = Claiming(self._ssh, replace(wish, protected=self._is_protected()), record.id, reporter)
         Pending.of(record).begin([applied], self._match.added)
         try:
             await self._claim(claiming, checks, reporter)
@@ -155,6 +166,12 @@ class _Update:
             if (claim := survey.claim) and claim.stamp.id == self._record.id and claim.host in labels
         ]
 
+    def _is_protected(self) -> bool:
+        """Where neither the program nor the state says, the claims keep what they have."""
+        if self._wish.protected is not None:
+            return self._wish.protected
+        return any(claim.stamp.protected for host in self._surveys if (claim := self._own_claim(host)))
+
     def _rekeyed(self) -> set[SshHost]:
         old_spec, spec = self._record.wish.spec, self._wish.spec
         return {
@@ -212,7 +229,7 @@ class _Update:
                         f"{host.label} is {former.label} under a new name, and keeps its number"
                     )
         claims = {host: one.claim for host, one in surveys.items() if one.claim and not self._own_claim(host)}
-        self._earlier = judge_additions(self._wish, claims)
+        self._earlier = judge_additions(self._wish, claims, gone_fleets(self._wish, claims))
         checks.problems += [refusal(self._wish, one) for one in self._earlier if one.is_refused]
         newcomers = assess(self._ssh, self._wish.spec, surveys, checks, self._network, self._nodes)
         nums = numbered(list(surveys), renamed, (node.num for node in self._record.nodes))

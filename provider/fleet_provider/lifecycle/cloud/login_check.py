@@ -1,0 +1,25 @@
+"""Whether we could log in to nodes that do not exist yet."""
+
+from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.lifecycle.access import node_endpoint, open_ssh
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Keys
+from fleet_provider.spec import CloudSpec
+
+
+async def check_login(spec: CloudSpec, keys: Keys) -> None:
+    """Raises if the key's private half is out of reach, or the jump host does not let us in."""
+    login = node_endpoint(spec, keys.generated, Node(0, "aws", "new-nodes", 22), None)
+    async with open_ssh(spec, {}) as ssh:
+        from fleet_provider.hosts.keyring import Keyring
+        from fleet_provider.hosts.routes import find_route
+        from fleet_provider.hosts.ssh_config import SshConfig
+
+        async with Keyring().offer(find_route(SshConfig(), login), spec.timeouts.connect):
+            pass
+        if login.jump:
+            try:
+                async with ssh.connections.link(login.jump):
+                    pass
+            except HostError as error:
+                raise HostError(error.kind, f"The new nodes' jump host cannot be used. {error}") from None

@@ -1,0 +1,24 @@
+"""Several fleets in one `pulumi` command, in this process. The test chooses the order of the steps."""
+
+import asyncio
+
+from fleet_provider.engine.adapter import Adapter
+from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from tests.support.deployment import Transcript
+
+
+class Command:
+    def __init__(self, preview=False):
+        self.log, self._preview, self._planned = Transcript(), preview, {}
+        self._adapter = Adapter(lambda _: self.log, RESOURCE_TYPE)
+
+    def plan(self, fleet, **fields):
+        request = fleet._request(fields)
+        self._planned[fleet] = request
+        return asyncio.run(fleet._plan(self._adapter, request, self._preview))
+
+    def delete(self, fleet):
+        asyncio.run(self._adapter.delete(fleet.record))
+
+    def create(self, fleet):
+        fleet._save(asyncio.run(self._adapter.create(self._planned[fleet])))
