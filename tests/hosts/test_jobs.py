@@ -125,6 +125,20 @@ def test_what_a_command_leaves_running_ends_with_it(host, ending, code):
     drive(work)
 
 
+def test_no_shell_of_a_cancelled_job_reports_the_end_of_its_child(host):
+    (host.home / "nest").write_text('if [ "$1" = 60 ]; then echo deep; sleep 100; fi; sh nest $(($1 + 1)); :')
+
+    async def work(jobs):
+        place = endpoint(host)
+        job = await jobs.launch(place, "sh nest 0")
+        await jobs.printed(place, job, b"deep")
+        await jobs.stop(place, job, "cancelled")
+        await jobs.ended(place, job)
+        return await jobs.log(place, job)
+
+    assert drive(work) == b"deep\n"
+
+
 def test_a_long_log_comes_in_pieces(host):
     content = random.Random(1).randbytes(700_000)
     (host.home / "big").write_bytes(content)

@@ -23,6 +23,7 @@ signal_members() {
 }
 
 # Sets `members` to words of PID:START-TIME, by which the next search knows them whatever became of their parents.
+# Parents come first, as a shell that outlived its child for an instant would write "Terminated" in the log.
 find_members() {
     marked=$(LC_ALL=C grep -lsF "PULUMI_FLEET_LEASE=$lease" /proc/[0-9]*/environ)
     for file in /proc/[0-9]*/fd/9; do
@@ -49,8 +50,14 @@ END {
             if (index(marked, "/proc/" pid "/") || index(known, " " word[pid] " ") ||
                 parent[pid] in member || session[pid] in sessions) {
                 member[pid]; sessions[session[pid]]; grew = 1
-                printf "%s ", word[pid]
             }
         }
     } while (grew)
+    for (pid in member) list(pid)
+}
+function list(pid) {
+    if (!(pid in member) || pid in listed) return
+    listed[pid]
+    list(parent[pid])
+    printf "%s ", word[pid]
 }'
