@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from fleet_provider.planning.idling import idle_changes
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.sizing import goal
 from fleet_provider.planning.wish import Wish
@@ -54,6 +55,8 @@ def _outside_changes(saved: Wish[Spec], wish: Wish[Spec]) -> Iterator[str]:
         yield f"the value of {some(names)} in `env` changed"
     if saved.added_tags != wish.added_tags:
         yield "the tags that policy adds changed"
+    if isinstance(saved.spec, CloudSpec) and isinstance(wish.spec, CloudSpec):
+        yield from idle_changes(saved.spec, wish.spec)
     old, new = saved.config, wish.config
     uses_aws = isinstance(wish.spec, CloudSpec) and wish.spec.backends != ("gcp",)
     if uses_aws and (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):

@@ -1,11 +1,13 @@
 """What each cloud node does when it is idle, and what stands in the way of that."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet_provider.planning.capacity import Offer
 from fleet_provider.planning.refusals import CloudError
 from fleet_provider.spec import CloudSpec
 from fleet_provider.spec.autostop import WaitFor
+from fleet_provider.spec.scalars import duration_text
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,40 @@ def rule_for(spec: CloudSpec, num: int) -> IdleRule | None:
     own = IdleRule(stop.idle, stop.wait_for, stop.down, stop.discard_local_ssd) if stop else None
     # A fleet of fixed size has no spare node, even where shrinking has left it a high number.
     is_spare = num >= spec.nodes.min and spec.nodes.max != spec.nodes.min
-    if not is_spare or spec.idle_duration is None:
+    if not is_spare or spec.idle_duration is None or spec.keeps_reserved_nodes:
         return own
     if own and (own.wait_for == "none" or own.seconds < spec.idle_duration):
         return own
     return IdleRule(spec.idle_duration, own.wait_for if own else "jobs_and_ssh", down=True)
+
+
+def idle_notes(spec: CloudSpec) -> Iterator[str]:
+    """Each rule that a node of the fleet can have, in words."""
+    least = spec.nodes.min
+    lower, upper = rule_for(spec, 0), rule_for(spec, least)
+    if lower == upper:
+        groups = {"each node": lower}
+    else:
+        groups = {f"each node below number {least}": lower, f"each node from number {least} up": upper}
+    for nodes, rule in groups.items():
+        if rule:
+            act = "ends itself, with its disk," if rule.down else "stops itself"
+            when = "after its start" if rule.wait_for == "none" else "after its last work"
+            stop = spec.autostop
+            is_autostop = stop and (stop.idle, stop.down) == (rule.seconds, rule.down)
+            field = "autostop" if is_autostop else "idle_duration"
+            yield f"{nodes} {act} {duration_text(rule.seconds)} {when} (`{field}`)"
+
+
+def idle_changes(old: CloudSpec, new: CloudSpec) -> Iterator[str]:
+    """What a comparison of fields misses: the same `idle_duration` holds only if the program gives it."""
+    spare = new.nodes.min
+    is_alike = (old.idle_duration, old.autostop, old.nodes) == (new.idle_duration, new.autostop, new.nodes)
+    if is_alike and rule_for(old, spare) != rule_for(new, spare):
+        if new.keeps_reserved_nodes:
+            yield "idle nodes in the reservation no longer end themselves, as `idle_duration` is not set"
+        else:
+            yield "idle nodes in the reservation now end themselves, as `idle_duration` is set"
 
 
 def idle_warnings(spec: CloudSpec, offer: Offer, *, has_local_ssd: bool) -> tuple[str, ...]:

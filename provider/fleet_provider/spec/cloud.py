@@ -99,7 +99,11 @@ class CloudSpec(FleetSpec):
     retry: Retry | None = Field(None, description="Try a failed launch again. Shorthand: `true`.")
     idle_duration: Annotated[
         float | None, BeforeValidator(_idle_duration), written_as("string", "number", "boolean")
-    ] = Field(259200.0, description="How long a node above `nodes.min` may idle: a duration or `off`.")
+    ] = Field(
+        259200.0,
+        description="How long a node above `nodes.min` may idle: a duration or `off`. "
+        "The default does not hold in a `reservation`.",
+    )
     autostop: Autostop | None = Field(
         None, description="Each node stops itself when idle. Shorthand: a duration, `true` or `off`."
     )
@@ -124,6 +128,12 @@ class CloudSpec(FleetSpec):
     prices: Annotated[dict[MachineType, Price], BeforeValidator(given_entries)] = Field(
         default_factory=dict, description="Your own prices by machine type. A bare number is `on_demand`."
     )
+
+    @property
+    def keeps_reserved_nodes(self) -> bool:
+        """Whether the default `idle_duration` gives way, as to end a node that is paid for saves nothing."""
+        has_spare_nodes = self.nodes.min != self.nodes.max
+        return has_spare_nodes and bool(self.reservation) and "idle_duration" not in self.model_fields_set
 
     @field_validator("retry", "autostop", mode="before")
     @classmethod

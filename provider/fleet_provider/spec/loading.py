@@ -45,6 +45,8 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
     if isinstance(spec, CloudSpec):
         values["backends"] += spec.lacking_backends
         values.setdefault("idle_duration", "off")
+        if spec.keeps_reserved_nodes:
+            del values["idle_duration"]  # Written out, the default would load as the user's choice.
     return values
 
 
