@@ -130,3 +130,35 @@ def test_the_preview_says_what_a_node_needs_and_auto_passes_over_spot_that_canno
     planned.preview(**GCP, autostop={"down": True})
     assert "compute.instances.delete" in str(planned.log)
     assert [one["spot"] for one in Fleet(AWS, spot_policy="auto", autostop="1h").instances] == [False] * 2
+
+
+PREPAID = {"nodes": {"min": 1, "target": 2, "max": 2}, "reservation": "cr-0123456789abcdef0"}
+DEFAULT_RULE = [("stop", None), ("terminate", "down=true limit=25920000")]
+
+
+def test_a_prepaid_node_ends_itself_only_if_the_program_says_so(sandbox):
+    fleet = Fleet(PREPAID)
+    assert (rules(sandbox), fleet.up(**PREPAID)) == ([("stop", None)] * 2, "none")
+    assert fleet.preview(**PREPAID, idle_duration="3d") == "update"
+    assert "each node from number 1 up ends itself, with its disk, 3d after" in str(fleet.log)
+    fleet.up(**PREPAID, idle_duration="3d")
+    assert (rules(sandbox), fleet.up(**PREPAID, idle_duration="3d")) == (DEFAULT_RULE, "none")
+
+
+def test_a_prepaid_node_whose_state_has_the_default_written_out_loses_that_rule_in_place(sandbox):
+    fleet = Fleet(PREPAID, idle_duration=259200)
+    before = fleet.record
+    assert fleet.preview(**PREPAID) == "update"
+    assert "no longer end themselves" in str(fleet.log)
+    fleet.up(**PREPAID)
+    assert (rules(sandbox), fleet.up(**PREPAID)) == ([("stop", None)] * 2, "none")
+    assert (fleet.record.id, fleet.record.applied) == (before.id, before.applied)
+
+
+def test_without_ssh_the_update_says_how_a_prepaid_node_loses_the_default_rule(sandbox):
+    fleet = Fleet(PREPAID, idle_duration=259200, readiness="cloud")
+    assert fleet.preview(**PREPAID, readiness="cloud") == "update"
+    assert 'readiness="ssh"' in fleet.log.warnings[0]
+    assert rules(sandbox) == DEFAULT_RULE
+    fleet.up(**PREPAID, readiness="ssh")
+    assert rules(sandbox) == [("stop", None)] * 2

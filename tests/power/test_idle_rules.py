@@ -2,8 +2,10 @@
 
 import pytest
 
-from fleet_provider.planning.idling import IdleRule, rule_for
+from fleet_provider.planning import outline
+from fleet_provider.planning.idling import IdleRule, idle_notes, rule_for
 from fleet_provider.planning.user_data import user_data
+from fleet_provider.spec import UNKNOWN, dump_spec, load_spec
 from tests.clouds import refusal, spec_with
 from tests.clouds.test_contract import new_driver
 
@@ -18,6 +20,12 @@ STOP, END = IdleRule(1800, "jobs_and_ssh", down=False), IdleRule(3 * DAY, "jobs_
         ({"nodes": 2}, [None, None, None]),
         ({"nodes": "2..4"}, [None, None, END]),
         ({"nodes": "0.."}, [END, END, END]),
+        ({"nodes": "0..", "reservation": "block"}, [None, None, None]),
+        ({"nodes": "2..4", "reservation": "block", "idle_duration": "3d"}, [None, None, END]),
+        (
+            {"nodes": "2..4", "reservation": "block", "autostop": "4d"},
+            [IdleRule(4 * DAY, "jobs_and_ssh", down=False)] * 3,
+        ),
         ({"nodes": "1..4", "idle_duration": "off"}, [None, None, None]),
         ({"nodes": "1..4", "autostop": "30m"}, [STOP, STOP, STOP]),
         (
@@ -31,7 +39,23 @@ STOP, END = IdleRule(1800, "jobs_and_ssh", down=False), IdleRule(3 * DAY, "jobs_
     ],
 )
 def test_only_spare_nodes_end_by_idle_duration_and_the_shorter_rule_wins(fields, rules):
-    assert [rule_for(spec_with(**fields), num) for num in range(3)] == rules
+    for spec in (spec_with(**fields), load_spec(dump_spec(spec_with(**fields)))):
+        assert [rule_for(spec, num) for num in range(3)] == rules
+
+
+def test_a_plan_shows_each_rule_also_while_other_fields_are_unknown():
+    assert list(idle_notes(spec_with(nodes="2..4", autostop="4d"))) == [
+        "each node below number 2 stops itself 4d after its last work (`autostop`)",
+        "each node from number 2 up ends itself, with its disk, 3d after its last work (`idle_duration`)",
+    ]
+
+    def notes(**fields):
+        return outline.of_unknown_create("train", fields).notes[1:]
+
+    assert notes(nodes="0..2", reservation=UNKNOWN) == notes(nodes=UNKNOWN) == ()
+    assert notes(nodes=1, tags=UNKNOWN, autostop={"wait_for": "none"}) == (
+        "each node stops itself 30m after its start (`autostop`)",
+    )
 
 
 @pytest.mark.parametrize("backend", ["aws", "gcp"])

@@ -1,12 +1,14 @@
 """As much of a plan as needs no network."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fleet_provider.planning.amendments import as_written
 from fleet_provider.planning.changes import changes_with_unknowns
 from fleet_provider.planning.cost import Cost, cost_of, running_offers
+from fleet_provider.planning.idling import idle_notes
 from fleet_provider.planning.machines import has_public_ips
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.record import Record
@@ -18,9 +20,11 @@ from fleet_provider.spec import (
     Comparison,
     Nodes,
     Spec,
+    SpecError,
     SshHost,
     SshSpec,
     has_unknowns,
+    load_spec,
     match_hosts,
     spec_warnings,
 )
@@ -46,7 +50,7 @@ def compare_unknown(record: Record[Spec], fields: Mapping[str, Any]) -> Comparis
 
 def of_unknown_create(name: str, fields: Mapping[str, Any]) -> Plan:
     """For a preview in which some of the fields are not known yet."""
-    plan = Plan(name, "create", notes=(_unknown_note(fields),))
+    plan = Plan(name, "create", notes=(_unknown_note(fields), *_known_idle_notes(fields)))
     nodes = fields.get("nodes")
     if nodes is None:
         return replace(plan, hosts_added=_known_hosts(fields.get("ssh_config")))
@@ -65,7 +69,7 @@ def of_unknown_change(record: Record[Spec], fields: Mapping[str, Any], compariso
         return replacing(
             of_delete(record), replace(of_unknown_create(record.wish.name, fields), reasons=reasons)
         )
-    plan = replace(of_keeping(record, reasons), notes=(_unknown_note(fields),))
+    plan = replace(of_keeping(record, reasons), notes=(_unknown_note(fields), *_known_idle_notes(fields)))
     changed = {change.path for change in comparison.changes}
     if "nodes" in changed:
         return replace(plan, kept=0, may_resize=True, cost_after=Cost(None))
@@ -123,6 +127,7 @@ def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) ->
         plan = replace(plan, warnings=tuple(_exposure(new)))
     if old.nodes != new.nodes:
         plan = replace(plan, notes=tuple(_room_to_grow(new)))
+    plan = replace(plan, notes=(*plan.notes, *idle_notes(new)))
     count = len(record.present)
     growth = goal(record, new, count).aim - count
     if growth < 0:
@@ -150,6 +155,15 @@ def _reasons(comparison: Comparison) -> tuple[str, ...]:
 def _unknown_note(fields: Mapping[str, Any]) -> str:
     unknown = some(f"`{field}`" for field, value in sorted(fields.items()) if has_unknowns(value))
     return f"{unknown}: known only after apply, so `up` makes the checks"
+
+
+def _known_idle_notes(fields: Mapping[str, Any]) -> Iterator[str]:
+    deciding = {name: fields.get(name) for name in ("nodes", "autostop", "idle_duration")}
+    # It matters only whether there is a reservation, whose id is often unknown yet.
+    with suppress(SpecError):
+        spec = load_spec(deciding | {"reservation": None if fields.get("reservation") is None else "any"})
+        assert isinstance(spec, CloudSpec)
+        yield from idle_notes(spec)
 
 
 def _known_hosts(config: object) -> tuple[str, ...]:
@@ -186,6 +200,7 @@ def is_public(spec: CloudSpec) -> bool:
 
 def _notes(spec: CloudSpec) -> Iterator[str]:
     yield from _room_to_grow(spec)
+    yield from idle_notes(spec)
     if spec.readiness == "cloud":
         yield 'readiness="cloud": we never log in, so the check for busy nodes is off'
         if spec.setup:

@@ -17,7 +17,7 @@ from fleet_provider.lifecycle.cloud.works import Works
 from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.waiting import each, in_thread
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.idling import IdleRule, rule_for
+from fleet_provider.planning.idling import IdleRule, idle_changes, rule_for
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wording import bulleted, some
@@ -26,9 +26,19 @@ from fleet_provider.spec import CloudSpec
 
 def check_idle_rules(old: Record[CloudSpec], spec: CloudSpec, checks: Checks) -> None:
     changed = [node for node in old.present if _rule(old, node) != rule_for(spec, node.num)]
-    if changed and spec.readiness == "cloud":
+    if not changed or spec.readiness != "cloud":
+        return
+    names = some(map(old.name_of, changed))
+    if spec.keeps_reserved_nodes and any(idle_changes(old.wish.spec, spec)):
+        # The program may be unchanged, and a refusal would block each of its updates.
+        checks.warnings.append(
+            f'With readiness="cloud" we cannot log in to change the idle rule of {names}, by which a node '
+            'ends itself, with its disk. To remove it, run this update with readiness="ssh". Or run '
+            "`sudo systemctl disable --now pulumi-fleet-idle` on each of these nodes."
+        )
+    else:
         checks.problems.append(
-            f"This changes when {some(map(old.name_of, changed))} stop or end themselves, which takes a "
+            f"This changes when {names} stop or end themselves, which takes a "
             'login. Run it with readiness="ssh" from where SSH reaches them, or replace the fleet.'
         )
 
