@@ -1,8 +1,11 @@
 """The journal, and the cost that follows from it."""
 
+import asyncio
 import json
+import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -177,3 +180,58 @@ def test_a_journal_that_cannot_be_written_only_warns(folder, caplog):
     folder.write_text("a file in the folder's place")
     journal.record_change("create", None, RUNNING)
     assert "journal was not written" in caplog.text
+
+
+@pytest.fixture
+def full_pipe(folder):
+    """This login's file, as a pipe that takes a long line only while the test reads from it."""
+    journal.record_event(RUNNING, "first")
+    (file,) = folder.iterdir()
+    file.unlink()
+    os.mkfifo(file)
+    with os.fdopen(os.open(file, os.O_RDWR), "rb") as pipe:
+        yield pipe
+
+
+def test_the_loop_goes_on_while_the_folder_hangs(full_pipe, caplog):
+    async def main():
+        journal.record_event(RUNNING, "x" * 2**20)
+        waiting = asyncio.create_task(journal.written())
+        await asyncio.sleep(0.05)
+        assert not waiting.done()
+        line = await asyncio.to_thread(full_pipe.readline)
+        await waiting
+        return json.loads(line)["event"]
+
+    assert (len(asyncio.run(main())), caplog.text) == (2**20, "")
+
+
+def test_a_command_does_not_end_before_a_slow_folder_has_its_last_line(full_pipe):
+    reading = threading.Event()
+    reader = threading.Timer(0.1, lambda: (reading.set(), full_pipe.readline()))
+
+    async def main():
+        journal.record_event(RUNNING, "x" * 2**20)
+        reader.start()
+
+    asyncio.run(main())
+    assert reading.is_set()
+    reader.join()
+
+
+def secret(record, *secrets):
+    return replace(record, wish=replace(record.wish, secrets=secrets))
+
+
+def test_a_fleet_whose_name_became_secret_is_counted_once_under_its_resources_name():
+    plain = replace(RUNNING, wish=replace(RUNNING.wish, name="moonshot"))
+    later = at(5, "delete", secret(plain, "moonshot", "us-east-1"), None)
+    assert "moonshot" not in str(later) and "us-east-1" not in str(later)
+    (found,) = spending(at(0, "create", None, plain) + later, hour(0), hour(15))
+    assert (found.fleet, found.deleted, found.spend.hours) == ("train", True, 10)
+
+
+def test_a_secret_host_is_hidden_also_as_it_leaves():
+    holding = replace(RUNNING, nodes=(Node(0, "ssh", "vault", 22, host="vault"),))
+    entries = at(1, "update", secret(holding, "ml@vault:22"), replace(holding, nodes=()))
+    assert [(entry.event, entry.detail) for entry in entries] == [("updated", ""), ("removed", "[secret]")]

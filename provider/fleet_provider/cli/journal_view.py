@@ -37,8 +37,15 @@ def gather(source: Source, name: str | None, *, all_projects: bool, cached: bool
         entries = [entry for entry in without_repeats(entries) if all_projects or is_chosen(entry.stack)]
     if name is None:
         return entries
-    named = [entry for entry in entries if name in _names(entry.fleet, entry.resource, entry.stack)]
-    if not named and not any(_is(record, name) for record in records):
+    # Only the state knows a name that is secret.
+    meant = {(_stack_of(record), record.wish.owner.resource) for record in records if _is(record, name)}
+    named = [
+        entry
+        for entry in entries
+        if name in _names(entry.fleet, entry.resource, entry.stack)
+        or (entry.fleet == entry.resource and (entry.stack, entry.resource) in meant)
+    ]
+    if not named and not meant:
         known = some(dict.fromkeys(entry.fleet for entry in entries)) or "none"
         raise FleetError(f"The journal in {journal.folder()} has no fleet named {name}. It has: {known}.")
     return named

@@ -1,9 +1,10 @@
 """The journal on disk: a folder of append-only files of JSON lines.
 
 Each login on each computer has a file of its own, because appends over NFS or through a file-syncing
-service are not atomic. Writing never raises and never waits for long.
+service are not atomic. Writing never raises, and never holds up the event loop.
 """
 
+import asyncio
 import getpass
 import json
 import logging
@@ -11,7 +12,9 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +30,7 @@ from fleet_provider.spec import FleetSpec
 FORMAT = 1
 _PATIENCE = 5.0  # A shared folder can hang for ever.
 _log = logging.getLogger(__name__)
+_waits: set[asyncio.Task[None]] = set()
 
 
 @dataclass(frozen=True)
@@ -58,17 +62,52 @@ def record_power(record: Record[FleetSpec], nodes: Sequence[Node], done: str | N
 
 
 def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
+    """On an event loop it returns at once, and `asyncio.run` waits for the lines before it returns."""
+    try:
+        witness = Witness(datetime.now(UTC), _who())
+        entries, path = entries_of(witness), _own_file(witness)
+    except Exception as error:
+        _warn_of_loss(error)
+        return
+    if not entries:
+        return
+
     def attempt() -> None:
         try:
-            witness = Witness(datetime.now(UTC), _who())
-            if entries := entries_of(witness):
-                _append(_own_file(witness), entries)
+            _append(path, entries)
         except Exception as error:
-            _log.warning("The journal was not written, so `events` and `cost` will lack this: %s", error)
+            _warn_of_loss(error)
 
     writer = threading.Thread(target=attempt, daemon=True)
     writer.start()
-    writer.join(_PATIENCE)
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        asyncio.run(_wait_for(writer))
+    else:
+        wait = loop.create_task(_wait_for(writer))
+        _waits.add(wait)
+        wait.add_done_callback(_waits.discard)
+
+
+async def written() -> None:
+    """Waits for the lines on their way, for a process that may be killed while its loop still runs."""
+    if waits := [wait for wait in _waits.copy() if wait.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(waits)
+
+
+async def _wait_for(writer: threading.Thread) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while writer.is_alive() and time.monotonic() < deadline:
+        # `asyncio.run` ends by cancelling each task and waiting for it, and the process may exit next.
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0.005)
+    if writer.is_alive():
+        _warn_of_loss(f"its folder gave no answer in {_PATIENCE:g} s. Check PULUMI_FLEET_JOURNAL_DIR.")
+
+
+def _warn_of_loss(cause: object) -> None:
+    _log.warning("The journal was not written, so `events` and `cost` may lack this: %s", cause)
 
 
 def folder() -> Path:

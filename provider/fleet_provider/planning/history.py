@@ -4,9 +4,12 @@ Starts and stops are facts with the cloud's own times. Several people may record
 `without_repeats` is applied on reading, and a writer never needs to read.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+
+from fleet_provider.planning.hiding import MASK
+from fleet_provider.planning.identity import digest
 
 POWER_EVENTS = ("started", "stopped", "ended")
 
@@ -48,12 +51,23 @@ class Entry:
         )
 
 
+def hidden_machine(machine: str) -> str:
+    """Stands for a machine whose account, zone or id holds a secret, as a GCP id holds the fleet's name."""
+    place, _, name = machine.rpartition("/")
+    return machine if machine.startswith(MASK) else f"{MASK}/{digest(place)}/{digest(name)}"
+
+
+def machine_key(machine: str) -> str:
+    """The same for a machine's id, for its name in the journal, and for what stands for that."""
+    return hidden_machine(machine).rpartition("/")[2]
+
+
 def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
     """In order of time, with each start, stop and end of a machine once."""
     kept: list[Entry] = []
     latest: dict[str, int] = {}
     starts: dict[tuple[str, str, datetime], int] = {}
-    for entry in sorted(entries, key=_order):
+    for entry in sorted(_hidden_alike(list(entries)), key=_order):
         if entry.event in ("deleted", "gone"):
             # Such as a node that a job added and that ended itself, which no state ever held.
             for last in still_open(kept[at] for at in latest.values() if kept[at].fleet_id == entry.fleet_id):
@@ -78,6 +92,19 @@ def still_open(ordered: Iterable[Entry]) -> list[Entry]:
     """The last start or stop of each machine that has not ended."""
     last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
     return [entry for entry in last.values() if entry.event != "ended"]
+
+
+def _hidden_alike(entries: list[Entry]) -> Iterator[Entry]:
+    """Earlier lines may name in clear a fleet or a machine that later lines hide. It is still the same."""
+    fleets = {entry.fleet_id: entry.fleet for entry in entries if entry.fleet == entry.resource}
+    machines = {entry.machine for entry in entries if entry.machine and entry.machine.startswith(MASK)}
+    for entry in entries:
+        fleet = fleets.get(entry.fleet_id, entry.fleet) if entry.fleet_id else entry.fleet
+        machine = entry.machine
+        if machine and machines and hidden_machine(machine) in machines:
+            machine = hidden_machine(machine)
+        is_alike = (fleet, machine) == (entry.fleet, entry.machine)
+        yield entry if is_alike else replace(entry, fleet=fleet, machine=machine)
 
 
 def _completed(first: Entry, repeat: Entry) -> Entry:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from fleet_provider.planning.hiding import MASK, hidden
-from fleet_provider.planning.history import Entry, Rate
+from fleet_provider.planning.hiding import MASK, hidden, holds_secret
+from fleet_provider.planning.history import Entry, Rate, hidden_machine
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.offers import with_table_price
 from fleet_provider.planning.record import Record
@@ -32,7 +32,7 @@ class Witness:
             time=self.now,
             recorded=self.now,
             event=event,
-            fleet=record.wish.name,
+            fleet=owner.resource if holds_secret(record.wish.name, secrets) else record.wish.name,
             fleet_id=record.id,
             stack=f"{owner.organization}/{owner.project}/{owner.stack}",
             resource=owner.resource,
@@ -86,6 +86,9 @@ def changes(
 ) -> list[Entry]:
     if (record := after or before) is None:
         return []
+    if before and after:
+        # A host that leaves is a secret of the former program alone.
+        record = replace(after, wish=replace(after.wish, secrets=(*before.wish.secrets, *after.wish.secrets)))
     if action == "read":
         witness = replace(witness, by=None)
     if error is not None and action == "read":
@@ -143,13 +146,16 @@ def _machine(record: Record[FleetSpec], node: Node) -> str | None:
     if not node.instance_id or not node.offer:
         return None
     account = next((scope.account for scope in record.scopes if scope.backend == node.backend), "")
-    return f"{node.backend}/{account}/{node.offer.zone}/{node.instance_id}"
+    parts = (account, node.offer.zone, node.instance_id)
+    machine, secrets = "/".join([node.backend, *parts]), record.wish.secrets
+    is_secret = any(holds_secret(part, secrets) for part in (*parts, record.wish.name))
+    return hidden_machine(machine) if is_secret else machine
 
 
 def _tags(record: Record[FleetSpec]) -> dict[str, str]:
     wish = record.wish
     tags = {**wish.added_tags, **wish.spec.tags} if isinstance(wish.spec, CloudSpec) else {}
-    return {key: MASK if text in wish.secrets else text for key, text in tags.items()}
+    return {key: MASK if holds_secret(text, wish.secrets) else text for key, text in tags.items()}
 
 
 def _rate(record: Record[FleetSpec], node: Node) -> Rate | None:
@@ -157,4 +163,5 @@ def _rate(record: Record[FleetSpec], node: Node) -> Rate | None:
     if offer is None or not isinstance(spec, CloudSpec):
         return None
     price = offer.price or with_table_price(spec, offer).price
-    return Rate(offer.backend, offer.machine.name, offer.market, price, node.disk_gb)
+    machine_type = hidden(offer.machine.name, record.wish.secrets)
+    return Rate(offer.backend, machine_type, offer.market, price, node.disk_gb)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
 from fleet_provider.lifecycle.waiting import now
-from fleet_provider.planning.history import Entry, still_open, without_repeats
+from fleet_provider.planning.history import Entry, machine_key, still_open, without_repeats
 from fleet_provider.planning.holdings import Machine
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.witness import Witness
@@ -19,23 +19,24 @@ async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Ent
     estate = await open_estate(saved, saved.wish, patient=False)
     record, witness = await with_machines(saved, estate), Witness(now(), None)
     seen = [entry for node in record.nodes for entry in witness.power(record, node)]
+    machines = {machine_key(name): machine for name, machine in estate.machines.items()}
     # A node that a job added is in no saved state, and does not join the record once it has ended.
     seen += [
         _end_of(last, machine, witness.now)
         for last in still_open(without_repeats([*known, *seen]))
-        if last.fleet_id == record.id and (machine := estate.machines.get(_id_of(last))) and not machine.alive
+        if last.fleet_id == record.id and (machine := machines.get(_key_of(last))) and not machine.alive
     ]
     if estate.holdings.anchors:
         # The lists show this fleet, so they would show a machine that started a while ago.
         settled = witness.now - timedelta(seconds=estate.settle)
-        listed = {*estate.strangers, *(machine.id for machine in estate.machines.values())}
+        listed = {*map(machine_key, estate.strangers), *machines}
         seen += [
             last.ended_by(witness.now)
             for last in still_open(without_repeats([*known, *seen]))
-            if last.fleet_id == record.id and last.time < settled and _id_of(last) not in listed
+            if last.fleet_id == record.id and last.time < settled and _key_of(last) not in listed
         ]
-    fresh = {id(entry) for entry in seen}
-    news = [entry for entry in without_repeats([*known, *seen]) if id(entry) in fresh]
+    # By their time of writing, as `without_repeats` may return a copy of an entry.
+    news = [entry for entry in without_repeats([*known, *seen]) if entry.recorded == witness.now]
     unpriced = {(one.machine, one.time) for one in without_repeats(known) if one.rate and not one.rate.price}
     news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
     journal.write(lambda _: news)
@@ -49,5 +50,5 @@ def _end_of(last: Entry, machine: Machine, noticed: datetime) -> Entry:
     return end
 
 
-def _id_of(entry: Entry) -> str:
-    return (entry.machine or "").rpartition("/")[2]
+def _key_of(entry: Entry) -> str:
+    return machine_key(entry.machine or "")
