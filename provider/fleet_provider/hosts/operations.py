@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
@@ -71,11 +71,17 @@ class Hosts:
             endpoint, ["require_claim", "put_cordon" if cordon else "remove_cordon"], data
         )
 
-    async def run_setup(self, endpoint: Endpoint, script: str, timeout: float) -> SetupResult:
-        """Runs the script as root, once in the node's life. A later call gets the first run's result."""
+    async def run_setup(
+        self, endpoint: Endpoint, script: str, timeout: float, mask: Callable[[str], str] = str
+    ) -> SetupResult:
+        """Runs the script as root, once in the node's life. A later call gets the first run's result.
+
+        `mask` sees the output before it is cut or changed.
+        """
         data = {"script": script, "limit": str(math.ceil(timeout))}
         answer = await self._run(endpoint, ["ledger", "setup"], ["run_setup"], data, extra_time=timeout)
-        tail = "\n".join(printable(line.rstrip("\r").expandtabs(), 1000) for line in answer.get("log", ()))
+        lines = mask("\n".join(answer.get("log", ()))).split("\n")
+        tail = "\n".join(printable(line.expandtabs(), 1000) for line in lines)[-4000:]
         code = whole_number("".join(answer.get("code", ())))
         if code is not None:
             return SetupResult(code, tail)

@@ -1,22 +1,73 @@
-"""Keeps secrets out of what a failed `setup` shows."""
+"""Keeps secrets out of what a failed `setup` shows.
+
+All of the script is secret, and nothing says which of its words matter. So whatever a shell or a tool may
+repeat of it is masked, except for its plain words and its own messages.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from fleet_provider.planning.hiding import MASK
 
 _SHORTEST_VALUE = 4
 # Shorter lines are the shell's own words, such as `done` and `exit 1`, which any output may hold.
 _SHORTEST_LINE = 8
-_ASSIGNMENT = re.compile(r"""\b([A-Za-z_]\w*)=(?:"([^"\n]+)"|'([^'\n]+)'|([^\s;"']+))""")
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
+_WORD = rf"""(?:{_QUOTED}|[^\s;&|()<>"'])++"""
+_ASSIGNMENT = re.compile(rf"\b([A-Za-z_]\w*)=({_WORD})")
+_CREDENTIAL = re.compile(rf"(?i)(?:token|key|pass\w*|secret|auth\w*|bearer|login|\s-p)[=: \t]+({_WORD})")
+_URL_LOGIN = re.compile(r"://([^/\s]+)@")
+_RANDOM_WORD = re.compile(r"[\w+-]{16,}")
+# An `echo` into a pipe or a file is no message.
+_MESSAGE = re.compile(rf"\b(?:echo|printf)(?: +{_WORD})++(?= *(?:>&2|;|&&|$))", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_EXPANSION = re.compile(r"\$(?:\w+|\{[^}]*\}|\([^)]*\))")
+# What `set -x` shows after a command's name is expanded, so it may be in no line of the script.
+_TRACE = re.compile(r"^(\++ [^\s=]+[ =]).+", re.MULTILINE)
 
 
 def masked(output: str, script: str, values: Iterable[str]) -> str:
-    """A shell that traces or complains repeats the script's lines, and its assignments in its own quotes."""
-    secrets = [value for value in values if len(value) >= _SHORTEST_VALUE]
-    secrets += [line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE]
-    for name, *spellings in _ASSIGNMENT.findall(script):
-        value = "".join(spellings)
-        if len(value) >= _SHORTEST_VALUE:
-            secrets += [f"{name}={value}", f"{name}='{value}'"]
-    for secret in sorted(secrets, key=len, reverse=True):
-        output = output.replace(secret, "[secret]")
-    return output
+    """`output` must be whole lines, as the host printed them: a secret that is cut is not found."""
+    spans = [(found.end(1), found.end()) for found in _TRACE.finditer(output)] if script else []
+    for secret in {form for text in (*values, *_secrets_in(script)) for form in _forms(text)}:
+        spans += (
+            [found.span() for found in re.finditer(re.escape(secret), output)] if secret in output else []
+        )
+    # Secrets may overlap, and to replace one would leave a part of the other.
+    pieces: list[str] = []
+    shown = 0
+    for start, end in sorted(spans):
+        if start > shown or not pieces:
+            pieces += [output[shown:start], MASK]
+        shown = max(shown, end)
+    return "".join([*pieces, output[shown:]])
+
+
+def _secrets_in(script: str) -> Iterator[str]:
+    yield from (line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE)
+    yield from (word for word in _RANDOM_WORD.findall(script) if re.search(r"[0-9]|[a-z][A-Z]", word))
+    for login in _URL_LOGIN.findall(script):
+        yield from (login, login.partition(":")[2])
+    for name, word in _ASSIGNMENT.findall(script):
+        if len(value := _unquoted(word)) >= _SHORTEST_VALUE:
+            yield from (f"{name}={value}", f"{name}='{value}'")
+        if len(value) >= _SHORTEST_LINE:
+            yield value
+    commands = _MESSAGE.sub("", _COMMENT.sub("", script))
+    for word in (*_CREDENTIAL.findall(commands), *re.findall(_QUOTED, commands)):
+        yield from _EXPANSION.split(_unquoted(word))
+
+
+def _unquoted(word: str) -> str:
+    def inside(quoted: re.Match[str]) -> str:
+        return quoted[0][1:-1] if quoted[0][0] == "'" else re.sub(r'\\(["$`\\])', r"\1", quoted[0][1:-1])
+
+    return re.sub(_QUOTED, inside, word)
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """Each line as it is, as a shell quotes it, and as it is read from a console."""
+    for line in map(str.strip, secret.splitlines()):
+        if len(line) >= _SHORTEST_VALUE:
+            forms = (line, line.replace("'", "'\\''"), "".join(filter(str.isprintable, line)))
+            yield from filter(None, forms)

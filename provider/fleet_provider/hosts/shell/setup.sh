@@ -29,10 +29,15 @@ run_setup() {
     make_private
     [ -d setup ] || launch_setup
     await_setup
-    if [ -f setup/log ]; then tail -c 4000 setup/log | tail -n 40 | say_lines log; fi
+    if [ -f setup/log ]; then last_lines | say_lines log; fi
     if [ -f setup/code ]; then say_lines code <setup/code; fi
     # For launchers that find this node by its tags, and must not use it half made.
     if first_line setup/code && [ "$line" = 0 ]; then make_shared set-up; fi
+}
+
+# Only whole lines, since a part of a secret could not be masked. The first of these may be cut, so it goes.
+last_lines() {
+    { echo; tail -c 200001 setup/log; } | tail -c 200001 | tr '\r' '\n' | tail -n +2 | grep -av '^$' | tail -n 40
 }
 
 launch_setup() {

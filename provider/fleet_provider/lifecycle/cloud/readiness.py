@@ -177,7 +177,7 @@ class Readiness:
 
     def _boot_fault(self, node: Node, report: BootReport) -> Fault | None:
         if report.setup_exit_code:
-            return self._setup_fault(report.setup_exit_code, report.setup_output)
+            return self._setup_fault(report.setup_exit_code, self._masked(report.setup_output))
         is_short = report.gpus < checkable_gpus(node)
         return Fault("unready", f"shows {report.gpus} of {node.gpu_count} GPUs") if is_short else None
 
@@ -205,7 +205,7 @@ class Readiness:
         if env := self._works.wish.env:
             await hosts.write_env(login, env)
         if spec.setup:
-            result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup)
+            result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked)
             if result.exit_code:
                 return self._setup_fault(result.exit_code, result.output_tail)
         if spec.setup or node.status == "degraded":
@@ -229,12 +229,11 @@ class Readiness:
         return self._waiting[name]
 
     def _setup_fault(self, code: int, output: str) -> Fault:
-        return Fault(
-            "setup", f"failed `setup` with exit code {code}. Its last output:\n{self._masked(output)}"
-        )
+        return Fault("setup", f"failed `setup` with exit code {code}. Its last output:\n{output}")
 
     def _masked(self, text: str) -> str:
-        return masked(text, self._spec.setup or "", self._works.wish.env.values())
+        wish = self._works.wish
+        return masked(text, self._spec.setup or "", [*wish.env.values(), *wish.secrets])
 
     def _fail(self, name: str, fault: Fault) -> None:
         node = self._waiting.pop(name, None) or self.ready.pop(name)
