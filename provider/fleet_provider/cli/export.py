@@ -44,6 +44,10 @@ def export(
         bool,
         typer.Option("--with-private-key", help="Add the state's private keys: in JSON, or as OUTPUT.key."),
     ] = False,
+    show_secrets: Annotated[
+        bool,
+        typer.Option("--show-secrets", help="Allow secret text that the export needs, such as the name."),
+    ] = False,
     cached: Annotated[bool, typer.Option("--cached", help="Use the saved addresses; ask no cloud.")] = False,
     stack: StackName = None,
     all_stacks: AllStacks = False,
@@ -77,6 +81,8 @@ def export(
         if not cached:
             found = asyncio.run(every(range(len(fleets)), lambda at: locate(fleets[at].record, reporter)))
             fleets = [replace(one, record=found[at]) for at, one in enumerate(fleets)]
+    for found_fleet in fleets:
+        _check_secrets(found_fleet, form, allowed=show_secrets)
     output = output and output.expanduser()
     if form == Format.JSON:
         text = dump_fleets(fleets, private_keys=with_key)
@@ -86,6 +92,27 @@ def export(
         _write(output, text)
     else:
         typer.echo(text, nl=False)
+
+
+def _check_secrets(fleet: "SavedFleet", form: Format, *, allowed: bool) -> None:
+    from fleet_provider.lifecycle.sharing import marked_fields, without_marked
+    from fleet_provider.planning.wording import some
+
+    record, resource = fleet.record, fleet.record.wish.owner.resource
+    if form == Format.JSON and without_marked(record).wish.spec.nccl != record.wish.spec.nccl:
+        warn(f"The secret values in `nccl` of {resource} are left out, so jobs run from this file lack them.")
+    if allowed:
+        return
+    marked = set(marked_fields(record))
+    logins = marked & {"ssh_config", "login"}
+    shown = {Format.JSON: marked - logins, Format.HOSTFILE: set()}.get(form, marked & {"name"})
+    if shown:
+        raise FleetError(
+            f"The program marked {some(f'`{name}`' for name in sorted(shown))} of {resource} secret, and "
+            "this export cannot do without it. To write it all the same, add --show-secrets."
+        )
+    if logins:
+        warn(f"The export says how to reach the nodes of {resource}, which the program marked secret.")
 
 
 def _for_tool(form: Format, fleets: "list[SavedFleet]", keys_beside: Path | None) -> str:

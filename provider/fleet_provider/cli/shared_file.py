@@ -8,7 +8,7 @@ from typing import Any
 from fleet_provider.engine.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import public_outputs
-from fleet_provider.lifecycle.sharing import read_shared, shared_form
+from fleet_provider.lifecycle.sharing import read_shared, shared_form, without_marked
 
 FORMAT = 1
 _LARGEST = 64_000_000
@@ -20,7 +20,7 @@ def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> 
     entries = [
         {
             "stack": fleet.stack,
-            **public_outputs(fleet.record),
+            **public_outputs(without_marked(fleet.record)),
             "record": shared_form(fleet.record, private_keys=private_keys),
         }
         for fleet in fleets

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.state import check_format, dump_record, load_record
-from fleet_provider.planning.hiding import texts_in
+from fleet_provider.planning.hiding import hidden, holds_secret, texts_in
 from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
+from fleet_provider.planning.record import Keys, Record
 from fleet_provider.spec import Spec, SshSpec, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.addresses import Hostname, PublicKey
 from fleet_provider.spec.limits import MAX_NODES
@@ -20,6 +20,8 @@ from fleet_provider.spec.limits import MAX_NODES
 # In the place of a revision, which only the state has.
 _SHARED = "shared"
 _MOST_PARTS = 4096
+# The nodes can be found and used without these fields, or any entry of them.
+_DISPENSABLE = ("nccl", "tags", "aws", "gcp", "prices", "authorized_keys", "source_ranges")
 
 
 def is_shared(record: Record[Spec]) -> bool:
@@ -27,13 +29,47 @@ def is_shared(record: Record[Spec]) -> bool:
     return record.revision == _SHARED
 
 
+def without_marked(record: Record[Spec]) -> Record[Spec]:
+    """Leaves out the text that the program marked secret, wherever the nodes can be used without it."""
+    wish, values = record.wish, dump_spec(record.wish.spec)
+    for name in values.keys() & _DISPENSABLE:
+        value = values.pop(name)
+        is_mapping = isinstance(value, dict)
+        values |= (
+            {name: _unmarked(value, wish.secrets)} if is_mapping else _unmarked({name: value}, wish.secrets)
+        )
+    wish = replace(wish, spec=load_spec(values), added_tags=_unmarked(wish.added_tags, wish.secrets))
+    nodes = tuple(replace(node, reason=hidden(node.reason, wish.secrets)) for node in record.nodes)
+    images = _unmarked(record.images, wish.secrets)
+    return replace(record, wish=wish, nodes=nodes, images=images)
+
+
+def marked_fields(record: Record[Spec]) -> list[str]:
+    """The fields whose secret text is in the shared form all the same."""
+    kept = without_marked(record)
+    secrets = {secret.strip().lower() for secret in record.wish.secrets}
+    facts = json.loads(dump_record(replace(kept, keys=Keys())))
+    facts["nodes"] = [node | {"nccl": {}} for node in facts["nodes"]]  # These come from the hardware.
+    left = map_secrets(facts.pop("wish")["spec"], lambda _: None)
+    shown = secrets.intersection(text.lower() for text in texts_in([left, facts]))
+    written = map_secrets(dump_spec(record.wish.spec), lambda _: None)
+    return [name for name, value in written.items() if shown.intersection(map(str.lower, texts_in(value)))]
+
+
+def _unmarked(entries: Mapping[str, Any], secrets: Collection[str]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in entries.items()
+        if not any(holds_secret(text, secrets) for text in texts_in(value))
+    }
+
+
 def shared_form(record: Record[Spec], *, private_keys: bool) -> dict[str, Any]:
-    """The names in `env` stay, without their values. A passphrase never stays, nor does a secret tag."""
-    wish, hidden = record.wish, object()
+    """The names in `env` stay, without their values. A passphrase never stays."""
+    record, dropped = without_marked(record), object()
+    wish = record.wish
     values: dict[str, Any] = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
-    if "tags" in values:
-        values["tags"] = {key: text for key, text in values["tags"].items() if text not in wish.secrets}
-    kept = _without(hidden, map_secrets(values, lambda _: hidden), values, private_keys)
+    kept = _without(dropped, map_secrets(values, lambda _: dropped), values, private_keys)
     role = wish.config.aws_assume_role
     config = replace(wish.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
     secrets = tuple(sorted(set(wish.secrets).intersection(texts_in(kept))))
@@ -58,14 +94,14 @@ def read_shared(values: object) -> Record[Spec]:
     return replace(record, revision=_SHARED)
 
 
-def _without(hidden: object, marked: Any, plain: Any, private_keys: bool) -> Any:
+def _without(dropped: object, marked: Any, plain: Any, private_keys: bool) -> Any:
     if isinstance(marked, list):
-        return [_without(hidden, *pair, private_keys) for pair in zip(marked, plain, strict=True)]
+        return [_without(dropped, *pair, private_keys) for pair in zip(marked, plain, strict=True)]
     if isinstance(marked, dict):
         return {
-            name: _without(hidden, item, plain[name], private_keys)
+            name: _without(dropped, item, plain[name], private_keys)
             for name, item in marked.items()
-            if item is not hidden or (private_keys and name == "private_key")
+            if item is not dropped or (private_keys and name == "private_key")
         }
     return plain
 
