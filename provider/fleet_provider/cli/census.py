@@ -1,6 +1,7 @@
 """Which fleets the stacks of Pulumi's backend have. Ids are no secret, so this needs no passphrase."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from fleet_provider.cli.console import warn
 from fleet_provider.engine import stacks
@@ -10,20 +11,33 @@ from fleet_provider.planning.orphans import EVERY_STACK, Census
 
 def take_census() -> Census:
     try:
-        names = stacks.stack_names(every_project=True)
+        names, reach = stacks.stack_names(every_project=True), _reach()
     except FleetError as error:
         return Census({}, {EVERY_STACK: str(error)})
     with ThreadPoolExecutor(4) as pool:
         found = dict(zip(names, pool.map(_ids_in, names), strict=True))
-    return Census(
-        {one: name for name, ids in found.items() if isinstance(ids, list) for one in ids},
-        {name: str(error) for name, error in found.items() if isinstance(error, FleetError)},
+    return replace(
+        reach,
+        stacks={fleet: name for name, ids in found.items() if isinstance(ids, list) for fleet in ids},
+        unread={name: str(error) for name, error in found.items() if isinstance(error, FleetError)},
     )
 
 
 def warn_of_unread(census: Census) -> None:
     for name, why in census.unread.items():
         warn(f"Could not read {'any stack' if name == EVERY_STACK else f'the stack {name}'}. {why}")
+
+
+def _reach() -> Census:
+    """Pulumi Cloud lists only the stacks that you may read, so one that it leaves out may well exist."""
+    login = stacks.run_pulumi("whoami", "--json")
+    # A self-hosted Pulumi Cloud may give no URL, and a self-managed backend gives its bucket or folder.
+    if login.get("url", "").partition(":")[0] not in ("", "http", "https"):
+        return Census({})
+    listed = stacks.run_pulumi("stack", "ls", "--json", "--all", "--fully-qualify-stack-names")
+    # For a team's or an organization's token, `user` is the organization.
+    own = () if login.get("tokenInformation") else (login["user"],)
+    return Census({}, listed={stack["name"] for stack in listed}, complete=own)
 
 
 def _ids_in(stack: str) -> list[str] | FleetError:

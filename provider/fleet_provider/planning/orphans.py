@@ -1,6 +1,6 @@
 """Which marked resources no stack accounts for."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
@@ -11,12 +11,14 @@ from fleet_provider.planning.identity import Progress, Stamp
 from fleet_provider.planning.wording import some
 
 EVERY_STACK = "*"
+SELF_MANAGED = "organization"
+"""The organization of every stack outside Pulumi Cloud."""
 
 Status = Literal[
     "finished",
     "unfinished",
     "creating",  # Its run showed a sign of life just now.
-    "unknown",  # It may be in a stack that could not be read.
+    "unknown",  # It may be in a stack that could not be read, or that is not listed to us.
 ]
 
 
@@ -28,10 +30,17 @@ class Census:
     """The name of the stack that has each fleet, by the fleet's id."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """Why, by stack. `EVERY_STACK` if they could not even be listed."""
+    listed: Collection[str] = ()
+    """Each stack, as organization/project/stack, of a backend that lists only those that we may read."""
+    complete: Collection[str] = (SELF_MANAGED,)
+    """The organizations of which we see every stack."""
 
     def may_hide(self, stamp: Stamp) -> bool:
         # Without its anchor, a GCP fleet has only a label for its owner, which cannot be taken apart.
         parts = stamp.owner.split("/")
+        organization = parts[0] if len(parts) >= 4 else SELF_MANAGED
+        if organization not in self.complete and "/".join(parts[:3]) not in self.listed:
+            return True
         return any(
             name == EVERY_STACK or len(parts) < 4 or name.rpartition("/")[2] == parts[2]
             for name in self.unread
