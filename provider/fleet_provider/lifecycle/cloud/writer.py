@@ -120,7 +120,7 @@ class Writer:
             if not lacks_a_launch(estate.holdings, estate.machines.values(), time.time(), estate.settle):
                 break
         anchor = home_anchor(estate.holdings)
-        if anchor and any(stamp.id != anchor.stamp.id for stamp in estate.strangers.values()) and broken:
+        if anchor and broken and any(stamp.id == broken.stamp.id for stamp in estate.strangers.values()):
             # An adoption moves the anchor last, so it was cut short, and the machines are still this fleet's.
             estate.ids.add(broken.stamp.id)
             await estate.look(everywhere=True)
