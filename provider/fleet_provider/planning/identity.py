@@ -83,3 +83,5 @@ class Holder:
     """One lower-case word, such as "update" or "destroy"."""
     beat: int
     """Unix time of its last renewal. It rises with every renewal."""
+    retiring: bool = False
+    """It is about to ask the cloud to end, stop or reboot machines, and has no answer yet."""
