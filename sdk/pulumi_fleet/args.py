@@ -167,7 +167,7 @@ class FleetArgs(TypedDict, total=False):
     preflight: Arg[Literal["on", "strict", "off"]]
     updates: Arg[Literal["strict", "extended"]]
     force_destroy: Arg[bool]
-    adopt: Arg[bool]
+    adopt: Arg[bool | str]
     timeouts: Arg[TimeoutsArgs]
     ssh_config: Arg[SshConfigArgs]
     nodes: Arg[int | str | NodesArgs]

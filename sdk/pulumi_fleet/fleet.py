@@ -3,14 +3,14 @@
 import os
 from typing import Any, Self, Unpack
 
-import pulumi
 from pulumi import Output, ResourceOptions, dynamic
 from pulumi.output import Unknown
 
-from fleet_provider.engine.dynamic import RESOURCE_TYPE, FleetProvider
+from fleet_provider.engine.dynamic import FleetProvider
 from pulumi_fleet.args import FleetArgs
-from pulumi_fleet.inputs import from_file, inputs_of
-from pulumi_fleet.outputs import SECRET_OUTPUTS, FleetOutputs, blank_outputs, nodes_are_secret
+from pulumi_fleet.inputs import from_file
+from pulumi_fleet.options import finished_by, fleet_inputs
+from pulumi_fleet.outputs import SECRET_OUTPUTS, FleetOutputs, blank_outputs
 
 
 class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
@@ -30,14 +30,8 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
     def __init__(
         self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[FleetArgs]
     ) -> None:
-        # The option, unlike the flag that diff returns, also holds for `pulumi up --replace`.
-        ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=list(SECRET_OUTPUTS))
-        opts = ResourceOptions.merge(opts, ours)
-        # As an Output it would depend on the parent, and so on the parent's children: a cycle.
-        urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future()
-        context = {"urn": urn, "preview": pulumi.runtime.is_dry_run(), "secret_nodes": nodes_are_secret(args)}
-        properties = {"record": None} | blank_outputs() | inputs_of(args, context)
-        super().__init__(FleetProvider(), resource_name, properties, opts)
+        opts = finished_by(self, opts, fleet_inputs, FleetArgs.__annotations__, SECRET_OUTPUTS)
+        super().__init__(FleetProvider(), resource_name, {"record": None, **blank_outputs(), **args}, opts)
         for name in blank_outputs().keys() - {"name", "status"}:
             setattr(self, name, _known_with(self.status, getattr(self, name)))
         self._type_outputs()

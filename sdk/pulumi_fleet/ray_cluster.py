@@ -1,14 +1,16 @@
 """The `RayCluster` resource."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import pulumi
 from pulumi import Output, ResourceOptions, dynamic
 
-from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE, RayProvider
+from fleet_provider.engine.dynamic_ray import RayProvider
 from pulumi_fleet.args import Arg, Duration, ListArg
 from pulumi_fleet.fleet import Fleet
+from pulumi_fleet.options import finished_by
 from pulumi_fleet.outputs import FleetOutputs
 
 if TYPE_CHECKING:
@@ -71,22 +73,26 @@ class RayCluster(dynamic.Resource, RayOutputs, module="fleet", name="RayCluster"
         if taken := args.keys() & {*RayOutputs.__annotations__, "context"}:
             hint = ' To choose a version, give packages=["ray[default]==VERSION"].' * ("version" in taken)
             raise pulumi.RunError(f"`{min(taken)}` is not an argument of a Ray cluster.{hint}")
-        ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=["token", "record"])
-        opts = ResourceOptions.merge(opts, ours)
-        inputs: dict[str, Any] = {name: _sendable(value) for name, value in args.items() if value is not None}
-        if "packages" in inputs:
-            # A package's address may hold a password.
-            inputs["packages"] = Output.secret(inputs["packages"])
-        inputs["fleet"] = Output.secret(fleet.record)
-        inputs["context"] = {
-            "urn": pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future(),
-            "organization": pulumi.get_organization(),
-            "preview": pulumi.runtime.is_dry_run(),
-            "secret_nodes": fleet.instances.is_secret(),
+
+        def finish(
+            arguments: Mapping[str, Any], _: ResourceOptions, context: dict[str, Any]
+        ) -> dict[str, Any]:
+            inputs = {name: _sendable(value) for name, value in arguments.items() if value is not None}
+            if "packages" in inputs:
+                # A package's address may hold a password.
+                inputs["packages"] = Output.secret(inputs["packages"])
+            ours = {"organization": pulumi.get_organization(), "secret_nodes": fleet.instances.is_secret()}
+            return inputs | {"context": context | ours}
+
+        properties = {
+            **dict.fromkeys(RayOutputs.__annotations__),
+            **args,
+            "fleet": Output.secret(fleet.record),
         }
-        super().__init__(
-            RayProvider(), resource_name, dict.fromkeys(RayOutputs.__annotations__) | inputs, opts
+        opts = finished_by(
+            self, opts, finish, ["fleet", *RayClusterArgs.__annotations__], ("token", "record")
         )
+        super().__init__(RayProvider(), resource_name, properties, opts)
         self.nodes = self.nodes.apply(lambda nodes: [_typed(node) for node in nodes or ()])
 
 

@@ -8,7 +8,7 @@ import asyncio
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pulumi import dynamic
@@ -18,6 +18,7 @@ from fleet_provider.startup import collect_garbage_rarely
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
+    from fleet_provider.engine.request import Request
 
 T = TypeVar("T")
 Properties = dict[str, Any]
@@ -26,6 +27,8 @@ RESOURCE_TYPE = "pulumi-python:dynamic/fleet:Fleet"
 
 _first_call = threading.Lock()
 _adapters: "list[Adapter]" = []
+_edited: dict[str, set[str]] = {}
+"""By URN, the fields in which the checked inputs differ from the saved ones."""
 
 
 class FleetProvider(dynamic.ResourceProvider):
@@ -35,20 +38,19 @@ class FleetProvider(dynamic.ResourceProvider):
         collect_garbage_rarely()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
-        from fleet_provider.engine.request import CONTEXT, Request
-
-        # A saved plan is held against the checked inputs, which must be the same in a preview and in `up`.
-        preview = bool(_news[CONTEXT].pop("preview", False))
-        run(lambda adapter: adapter.check(Request.of(_news), has_state=bool(_olds), preview=preview))
+        request, preview = checked(_olds, _news)
+        run(lambda adapter: adapter.check(request, has_state=bool(_olds), preview=preview))
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         from fleet_provider.engine.request import Request
         from fleet_provider.engine.saved import record_in
 
-        found = run(lambda adapter: adapter.diff(record_in(_olds), Request.of(_news)))
-        replaces = list(dict.fromkeys(change.field for change in found.changes if change.action == "replace"))
-        return dynamic.DiffResult(found.action != "none", replaces, delete_before_replace=True)
+        # Read and delete find this class through `__provider`, which the plugin's outputs lack.
+        request, moved = Request.of(_news), "__provider" not in _olds
+        found = run(lambda adapter: adapter.diff(record_in(_olds), request, moved=moved))
+        replaces = [change.field for change in found.changes if change.action == "replace"]
+        return diff_result(request.urn, found.action, replaces, [change.field for change in found.changes])
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         from fleet_provider.engine.request import Request
@@ -74,6 +76,28 @@ class FleetProvider(dynamic.ResourceProvider):
         from fleet_provider.engine.saved import record_in
 
         run(lambda adapter: adapter.delete(record_in(_props)))
+
+
+def checked(olds: Properties, news: Properties) -> "tuple[Request, bool]":
+    """Makes `news` fit to save. Returns them as a request, and whether this is a preview."""
+    from fleet_provider.engine.request import CONTEXT, Request, settle_context
+
+    preview = settle_context(news[CONTEXT], olds.get(CONTEXT, {}) if olds else None)
+    request, old = Request.of(news), Request.of(olds).fields
+    _edited[request.urn] = {
+        name for name in {*old, *request.fields} if old.get(name) != request.fields.get(name)
+    }
+    return request, bool(preview)
+
+
+def diff_result(urn: str, action: str, replaces: Iterable[str], changed: Iterable[str]) -> dynamic.DiffResult:
+    """A dynamic provider cannot name what an update changes, and `replace_on_changes` needs the names.
+
+    Told nothing, the engine compares the inputs itself. So we tell it nothing where it will find the change.
+    """
+    is_visible = action == "update" and not _edited.get(urn, set()).isdisjoint(changed)
+    changes = None if is_visible else action != "none"
+    return dynamic.DiffResult(changes, list(dict.fromkeys(replaces)), delete_before_replace=True)
 
 
 def _sealed(outputs: Properties, inputs: Properties) -> Properties:
@@ -102,13 +126,14 @@ def run(call: "Callable[[Adapter], Coroutine[Any, Any, T]]") -> T:
 def _adapter() -> "Adapter":
     from fleet_provider.engine.adapter import Adapter
     from fleet_provider.engine.log import EngineLog
+    from fleet_provider.engine.snapshot import Snapshot
     from fleet_provider.engine.watchdog import exit_with_engine
 
     with _first_call:
         if not _adapters:
             address = sys.argv[-1]
             exit_with_engine(address)
-            _adapters.append(Adapter(lambda urn: EngineLog(address, urn), RESOURCE_TYPE))
+            _adapters.append(Adapter(lambda urn: EngineLog(address, urn), RESOURCE_TYPE, Snapshot()))
     return _adapters[0]
 
 

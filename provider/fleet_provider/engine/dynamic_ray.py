@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pulumi import dynamic
 from pulumi.runtime import rpc
 
-from fleet_provider.engine.dynamic import Properties, run
+from fleet_provider.engine.dynamic import Properties, checked, diff_result, run
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
@@ -29,13 +29,18 @@ class RayProvider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
-        preview = bool(_news["context"].pop("preview", False))
-        _run(lambda adapter: adapter.check(_request(_news), has_state=bool(_olds), preview=preview))
+        request, preview = checked(_olds, _news)
+        _run(lambda adapter: adapter.check(request, has_state=bool(_olds), preview=preview))
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        found = _run(lambda adapter: adapter.diff(_cluster(_olds), _request(_news)))
-        return dynamic.DiffResult(found.action != "none", list(found.replaces), delete_before_replace=True)
+        from fleet_provider.spec.ray import RaySpec
+
+        request = _request(_news)
+        found = _run(lambda adapter: adapter.diff(_cluster(_olds), request))
+        return diff_result(
+            request.urn, found.action, found.replaces, {*request.fields, *RaySpec.model_fields}
+        )
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         cluster = _run(lambda adapter: adapter.create(_request(props)))

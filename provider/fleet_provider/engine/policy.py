@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any
 from fleet_provider.engine.policy_files import policy_files
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.amendments import Amended, PolicyFunction, amend
+from fleet_provider.planning.amendments import (
+    Amended,
+    PolicyFunction,
+    amend,
+    as_declared,
+    as_written,
+    is_unseen,
+    rebased,
+)
 from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.record import Record
 from fleet_provider.planning.wish import Amendment, Wish
 from fleet_provider.planning.wording import bulleted, some
-from fleet_provider.spec import CloudSpec, Spec, SpecError, dump_spec, has_unknowns, load_spec
+from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, has_unknowns, load_spec
 
 if TYPE_CHECKING:
     from fleet_provider.planning.policy import PolicyFile
@@ -23,6 +31,19 @@ if TYPE_CHECKING:
 GROUP = "pulumi_fleet.policies"
 _NEAR_GROUPS = {"pulumi_fleet.policy", "pulumi-fleet.policies", "pulumi-fleet.policy"}
 _MOST_TAGS = 40
+_CLASH = (
+    "a function of the program changes `{field}`, and so does a transform, which runs later. "
+    "Use the option `transformations`, or install the function as a package."
+)
+_DERIVED = (
+    "a function of the program now gives `{field}` another value, which would replace the fleet, but it was "
+    "shown values that `ignore_changes` or a transform overrides. Write the fleet's real values in the "
+    "program, or run `pulumi up --replace URN`."
+)
+_NOT_RUN = (
+    "The program's policy functions could not run, because the fleet's arguments are not valid as they are "
+    "written, before `ignore_changes` and transforms apply. Correct them in the program."
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +62,22 @@ class Policy:
                 )
         return policy
 
-    def governed(self, request: Request) -> Wish[Spec]:
-        """Functions run first and the rules judge the result, so a function can mend but not evade."""
+    def governed(
+        self, request: Request, saved: Wish[Spec] | None = None, *, provisional: bool = False
+    ) -> Wish[Spec]:
+        """Functions run first and the rules judge the result, so a function can mend but not evade.
+
+        `provisional` says that the fleet has a `saved` wish, which is not at hand yet.
+        """
         wish, sealed = request.wish(), request.context.get("policy")
-        if not (self.files or self.functions or sealed):
+        if not (self.files or self.functions or sealed is not None):
             return wish
         from fleet_provider.planning import policy
 
-        start = _unsealed(sealed) if sealed else Amended(wish.spec)
+        start, clashes = Amended(wish.spec), tuple[str, ...]()
+        if sealed is not None:
+            judged = _unsealed(sealed)
+            start, clashes = (judged, ()) if provisional else rebased(judged, wish.spec, saved)
         amended = amend(start, self.functions, wish.owner, in_program=False)
         spec = amended.spec
         wish = replace(wish, spec=spec, name=spec.name or wish.owner.default_fleet_name())
@@ -58,6 +87,7 @@ class Policy:
             config = replace(wish.config, limits=policy.limits_of(self.files, spec))
             wish, tags = replace(wish, added_tags=added, config=config), added | spec.tags
         refusals = [*amended.refusals, *(text for _, text in self._violations(spec, wish.owner, tags))]
+        refusals += [_CLASH.format(field=path) for path in clashes]
         if len(tags) > _MOST_TAGS:
             refusals.append(
                 f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MOST_TAGS}"
@@ -84,6 +114,15 @@ class Policy:
             refusals = tuple(text for field, text in found if field not in unknown)
             _refuse(request.owner, hidden(refusals, request.secrets))
         return ("checked for the known inputs only; `up` checks the rest",)
+
+    def check_replace(self, request: Request, saved: Wish[Spec], wish: Wish[Spec]) -> None:
+        """A function may have derived one field from another, whose edit the engine ignores."""
+        sealed, given = request.context.get("policy"), as_written(wish)
+        if not (sealed and is_unseen(_unsealed(sealed), given)):
+            return
+        asked, made = compare(as_written(saved), given), compare(as_declared(saved), as_declared(wish))
+        if made.action == "replace" and asked.action != "replace":
+            _refuse(wish.owner, [_DERIVED.format(field=made.changes[0].field)])
 
     def check_growth(self, record: Record[Spec], old: CloudSpec, wish: Wish[CloudSpec]) -> None:
         """The nodes that stay were launched under a larger share of the hourly total than new ones get."""
@@ -131,6 +170,8 @@ def seal(run: Callable[[], Amended]) -> str:
 
 
 def _unsealed(text: str) -> Amended:
+    if not text:
+        raise FleetError(_NOT_RUN)
     values = json.loads(text)
     if "broken" in values:
         raise FleetError(values["broken"])

@@ -109,7 +109,8 @@ class _Saved:
     def before(self, step: Step) -> Record[Spec] | None:
         if self._records is None:
             self._records = {fleet.record.id: fleet.record for fleet in stacks.fleets_in(self._stack)}
-        return self._records.get((step.get("oldState") or {}).get("id", ""))
+        old = step.get("oldState") or {}
+        return self._records.get((old.get("outputs") or {}).get("create_id") or old.get("id", ""))
 
 
 def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:

@@ -1,13 +1,15 @@
 """Pulumi's calls for a Ray cluster. The fleet's record is one of its inputs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from fleet_provider.engine.adapter import Adapter, Log
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
 from fleet_provider.engine.request import Request, urn_of
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.ray.state import load_cluster
 from fleet_provider.lifecycle.state import load_record
 from fleet_provider.planning import ray
 from fleet_provider.planning.hiding import hidden
@@ -18,6 +20,10 @@ from fleet_provider.spec import UNKNOWN, Spec, has_unknowns
 from fleet_provider.spec.ray import RaySpec, load_ray_spec
 
 FLEET = "fleet"
+_RETAINED = (
+    "`retain_on_delete` keeps the old Ray running on the nodes that the new one needs. "
+    "Remove the option and run `pulumi up` before you make this change."
+)
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,25 @@ class RayAdapter:
     """What the program says now, by owner's key."""
     _records: dict[str, Record[Spec]] = field(default_factory=dict)
     """The fleets as they are now, by id."""
+    _compared: dict[str, Cluster] = field(default_factory=dict)
+    """By URN."""
+    _replace_checked: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By URN, the fields for which a replace was checked."""
 
     async def check(self, request: Request, *, has_state: bool, preview: bool) -> None:
-        is_second = request.urn in self._previewing
         self._previewing[request.urn] = preview
         spec = self._successors[request.owner.key] = _spec(request)
         if (fleet := _fleet(request)) is None:
             return
         self._records[fleet.id] = fleet
         ray.require_one_network(fleet)
-        if request.is_known and not (has_state or is_second) and fleet.wish.spec.preflight != "off":
+        if has_state or self._replace_checked.get(request.urn) == request.fields:
+            return
+        if cluster := self._compared.get(request.urn):
+            await self._check_replace(cluster, request, "a resource option")
+        elif request.says_retain and (old := await self._saved(request)):
+            await self._check_replace(old, request, "`--replace` or a resource option")
+        elif request.is_known and fleet.wish.spec.preflight != "off":
             from fleet_provider.lifecycle.ray import cluster as lifecycle
 
             checks, owner = Checks(), request.owner
@@ -56,11 +71,11 @@ class RayAdapter:
         if request.urn not in self._previewing:
             # A refresh, or something upstream is being replaced. If that is the fleet, Ray must go first.
             return Verdict("replace", (FLEET,)) if request.fields.get(FLEET) is UNKNOWN else Verdict("none")
+        self._compared[request.urn] = cluster
         spec, fleet = _spec(request), _fleet(request)
         unknown = [name for name, value in request.fields.items() if has_unknowns(value)]
         if fields := ray.replacing_fields(cluster.spec, spec, unknown):
-            self._tell(request, cluster, [f"it is stopped and started afresh, for {some(fields)}"])
-            await self._check_restart(cluster, request, "Cannot replace the Ray cluster:")
+            await self._check_replace(cluster, request, some(fields))
             return Verdict("replace", tuple(fields))
         if fleet is None:
             reasons = list(ray.reasons_to_follow(cluster, self.fleets.successor(cluster.fleet)))
@@ -101,6 +116,20 @@ class RayAdapter:
         from fleet_provider.lifecycle.ray import cluster as lifecycle
 
         await lifecycle.delete(self._current(cluster), self._log_of(cluster), forced=self._is_forced(cluster))
+
+    async def _saved(self, request: Request) -> Cluster | None:
+        """`up --replace` calls no diff."""
+        snapshot = self.fleets.snapshot
+        text = await snapshot.record(request) if snapshot else None
+        return load_cluster(text) if text else None
+
+    async def _check_replace(self, cluster: Cluster, request: Request, cause: str) -> None:
+        heading, fleet = "Cannot replace the Ray cluster:", _fleet(request)
+        if fleet and ray.is_same_fleet(cluster.fleet, fleet) and await self.fleets.is_retained(request):
+            raise FleetError(bulleted(heading, [_RETAINED]))
+        self._tell(request, cluster, [f"it is stopped and started afresh, for {cause}"])
+        await self._check_restart(cluster, request, heading)
+        self._replace_checked[request.urn] = request.fields
 
     async def _check_restart(self, cluster: Cluster, request: Request, heading: str) -> None:
         from fleet_provider.lifecycle.ray import cluster as lifecycle

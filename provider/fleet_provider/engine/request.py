@@ -61,6 +61,11 @@ class Request:
         return Owner(organization, project, stack, resource, parents=types.rpartition("$")[0])
 
     @property
+    def says_retain(self) -> bool:
+        """Whether the program gives the option `retain_on_delete`."""
+        return self.context.get("retain_on_delete") is True
+
+    @property
     def name(self) -> str:
         """Of a new fleet, as far as it is known."""
         name = self.fields.get("name")
@@ -76,6 +81,24 @@ class Request:
         config = config_of(self.context.get("config", {}))
         protected = self.context.get("protect")
         return Wish(owner, name, spec, inherited, config, secrets=self.secrets, protected=protected)
+
+
+def settle_context(context: dict[str, Any], old: Mapping[str, Any] | None) -> bool | None:
+    """Makes a checked `context` fit to save, and returns whether this is a preview, if the program says.
+
+    `old` is the saved context, or None in a create or replace.
+    """
+    if old is not None and (ignored := context.get("ignored_env")):
+        # The engine has put back the old `env`, but not its bare names, which travel here.
+        names = context.get("bare_env", [])
+        if isinstance(names, list):
+            kept = [name for name in old.get("bare_env", ()) if ignored is True or name in ignored]
+            context["bare_env"] = [
+                name for name in names if ignored is not True and name not in ignored
+            ] + kept
+    # A saved plan is held against the checked inputs, which must be the same in a preview and in `up`.
+    preview: bool | None = context.pop("preview", None)
+    return preview
 
 
 def urn_of(owner: Owner, resource_type: str) -> str:

@@ -45,7 +45,7 @@ def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]
     records, clusters, damaged = [], [], {}
     for one in _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=True):
         head, _, _, resource = one["urn"].split("::", 3)
-        name, text = stack or head.removeprefix("urn:pulumi:"), _revealed(one["outputs"].get("record"))
+        name, text = stack or head.removeprefix("urn:pulumi:"), revealed(one["outputs"].get("record"))
         try:
             if one["type"] == _RAY_TYPE:
                 clusters.append(load_cluster(text))
@@ -82,6 +82,12 @@ def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]
     return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
 
 
+def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
+    """The fleets and Ray clusters by URN, without those that the stack only reads or has yet to delete."""
+    found = _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=secrets)
+    return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
+
+
 def stack_names(*, every_project: bool = False) -> list[str]:
     return [one["name"] for one in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))]
 
@@ -112,6 +118,6 @@ def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> lis
     return [one for one in resources if one.get("type") in types and one.get("outputs")]
 
 
-def _revealed(value: object) -> object:
+def revealed(value: object) -> object:
     """An exported secret is a mapping whose `plaintext` is JSON."""
     return json.loads(value["plaintext"]) if isinstance(value, dict) and "plaintext" in value else value

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +15,9 @@ from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, 
 from fleet_provider.spec.differences import differences
 
 PolicyFunction = Callable[[dict[str, Any], Owner], Mapping[str, Any] | None]
+
+_ABSENT = object()
+"""In `env`, None is a bare name."""
 
 
 class PolicyError(Exception):
@@ -48,12 +51,52 @@ def amend(
             tags = {key: value for key, value in after.tags.items() if key not in spec.tags}
             own = {key: value for key, value in after.tags.items() if key in spec.tags}
             after = after.model_copy(update={"tags": own})
-        if changes := _described(spec, after):
-            old, new = dump_spec(spec), dump_spec(after)
-            before = {key: old.get(key) for key in sorted(old | new) if old.get(key) != new.get(key)}
-            amendments.append(Amendment(name, changes, before, in_program))
+        if made := _amendments(name, spec, after, in_program=in_program):
+            amendments += made
             spec = after
     return Amended(spec, tuple(amendments), tags, tuple(refusals))
+
+
+def rebased(judged: Amended, given: Spec, saved: Wish[Spec] | None) -> tuple[Amended, tuple[str, ...]]:
+    """What the program's functions did to the program's spec, applied to the spec that the engine gave.
+
+    The two differ under `ignore_changes` and `transforms`. Where they do, the given value holds, or what the
+    functions made of that value at the last `up`. Also returns the places that a function changed from a
+    value which the fleet does not have.
+    """
+    if not is_unseen(judged, given):
+        return judged, ()
+    clashes: list[str] = []
+
+    def merged(path: str, *sides: Any) -> Any:
+        now, seen, result, written, declared = sides
+        if now == seen:
+            return result
+        if all(isinstance(side, Mapping) for side in (now, seen, result)):
+            found = {
+                key: merged(f"{path}.{key}", *(_within(side, key) for side in sides))
+                for key in {**seen, **now, **result}
+            }
+            return {key: value for key, value in found.items() if value is not _ABSENT}
+        if saved and now == written:
+            return declared
+        if result not in (seen, now):
+            clashes.append(path.lstrip("."))
+        return now
+
+    earlier = (as_written(saved), as_declared(saved)) if saved else (given, given)
+    specs = given, _undone(judged.spec, judged.amendments), judged.spec, *earlier
+    spec = load_spec(merged("", *(_with_tags(side, {}) for side in specs)))
+    authors = [
+        made.by for made in (*judged.amendments, *(saved.amendments if saved else ())) if made.in_program
+    ]
+    amendments = _amendments(", ".join(dict.fromkeys(authors)), given, spec, in_program=True)
+    return replace(judged, spec=spec, amendments=amendments), tuple(clashes)
+
+
+def is_unseen(judged: Amended, given: Spec) -> bool:
+    """Whether the functions were shown another spec than the given one."""
+    return dump_spec(_undone(judged.spec, judged.amendments)) != dump_spec(given)
 
 
 def as_written(wish: Wish[Spec]) -> Spec:
@@ -64,6 +107,19 @@ def as_written(wish: Wish[Spec]) -> Spec:
 def as_declared(wish: Wish[Spec]) -> Spec:
     """As the program has it, its own policy functions included."""
     return _undone(wish.spec, [one for one in wish.amendments if not one.in_program])
+
+
+def _amendments(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[Amendment, ...]:
+    """One, or none if nothing changed."""
+    if not (changes := _described(spec, after)):
+        return ()
+    old, new = dump_spec(spec), dump_spec(after)
+    before = {key: old.get(key) for key in sorted(old | new) if old.get(key) != new.get(key)}
+    return (Amendment(by, changes, before, in_program),)
+
+
+def _within(values: object, key: str) -> Any:
+    return values.get(key, _ABSENT) if isinstance(values, Mapping) else _ABSENT
 
 
 def _undone(spec: Spec, amendments: Sequence[Amendment]) -> Spec:

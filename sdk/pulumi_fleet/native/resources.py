@@ -8,8 +8,9 @@ from pulumi import Output, ResourceOptions
 
 from fleet_provider.engine.plugin import PACKAGE, RESOURCE_TYPE
 from pulumi_fleet.args import Arg, AssumeRoleArgs, FleetArgs
-from pulumi_fleet.inputs import from_file, inputs_of
-from pulumi_fleet.outputs import FleetOutputs, blank_outputs, nodes_are_secret
+from pulumi_fleet.inputs import from_file
+from pulumi_fleet.options import finished_by, fleet_inputs
+from pulumi_fleet.outputs import FleetOutputs, blank_outputs
 
 
 class ProviderArgs(TypedDict, total=False):
@@ -41,13 +42,8 @@ class Fleet(pulumi.CustomResource, PluginOutputs):
     def __init__(
         self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[FleetArgs]
     ) -> None:
-        # `pulumi up --replace` asks the plugin for no diff, and would create first.
-        opts = ResourceOptions.merge(opts, ResourceOptions(delete_before_replace=True))
-        # The program's policy functions are told the owner.
-        urn = pulumi.create_urn(resource_name, RESOURCE_TYPE, opts.parent).future()
-        context = {"urn": urn, "preview": pulumi.runtime.is_dry_run(), "secret_nodes": nodes_are_secret(args)}
-        inputs = {"record": None} | blank_outputs() | inputs_of(args, context)
-        super().__init__(RESOURCE_TYPE, resource_name, inputs, opts)
+        opts = finished_by(self, opts, fleet_inputs, FleetArgs.__annotations__)
+        super().__init__(RESOURCE_TYPE, resource_name, {"record": None, **blank_outputs(), **args}, opts)
         self._type_outputs()
 
     @classmethod

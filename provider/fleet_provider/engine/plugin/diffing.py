@@ -5,9 +5,10 @@ from typing import Any
 
 from pulumi.runtime.proto.provider_pb2 import DiffResponse, PropertyDiff
 
+from fleet_provider.engine.plugin.wire import revealed
 from fleet_provider.spec import Change, Comparison, SpecError, SshSpec, load_spec, match_hosts
 from fleet_provider.spec.differences import HOSTS
-from fleet_provider.spec.errors import Location, dotted
+from fleet_provider.spec.errors import Location
 
 Fields = Mapping[str, Any]
 _Found = tuple[Location, bool, bool]
@@ -16,13 +17,16 @@ _Found = tuple[Location, bool, bool]
 _KINDS = {(False, True): "ADD", (True, False): "DELETE"}
 
 
-def diff_response(comparison: Comparison, old: Fields, new: Fields) -> DiffResponse:
+def diff_response(
+    comparison: Comparison, old: Fields, new: Fields, marked: tuple[Fields, Fields]
+) -> DiffResponse:
+    """`marked` are the old and new inputs with their secrets wrapped, so that no path leads into one."""
     details: dict[str, PropertyDiff] = {}
     # The changes that force a replace come first, and win where two share a place.
     for change in comparison.changes:
-        for at, before, after in _places(change, old, new):
+        for at, before, after in _places(change, old, new, marked):
             kind = _KINDS.get((before, after), "UPDATE") + ("_REPLACE" if change.action == "replace" else "")
-            details.setdefault(dotted(at), PropertyDiff(kind=PropertyDiff.Kind.Value(kind), inputDiff=True))
+            details.setdefault(_path(at), PropertyDiff(kind=PropertyDiff.Kind.Value(kind), inputDiff=True))
     replaces = [change.field or "record" for change in comparison.changes if change.action == "replace"]
     return DiffResponse(
         changes=DiffResponse.DIFF_NONE if comparison.action == "none" else DiffResponse.DIFF_SOME,
@@ -34,7 +38,20 @@ def diff_response(comparison: Comparison, old: Fields, new: Fields) -> DiffRespo
     )
 
 
-def _places(change: Change, old: Fields, new: Fields) -> list[_Found]:
+def _path(at: Location) -> str:
+    """In Pulumi's syntax, as a tag's key may hold any character."""
+
+    def step(part: str | int) -> str:
+        if isinstance(part, int):
+            return f"[{part}]"
+        # That syntax cannot escape a backslash.
+        quoted = part.replace("\\", "/").replace('"', '\\"')
+        return f".{part}" if part.isidentifier() else f'["{quoted}"]'
+
+    return "".join(map(step, at)).removeprefix(".")
+
+
+def _places(change: Change, old: Fields, new: Fields, marked: tuple[Fields, Fields]) -> list[_Found]:
     if not change.path:
         return []
     path, is_of_a_host, _ = change.path.partition("[]")
@@ -44,7 +61,20 @@ def _places(change: Change, old: Fields, new: Fields) -> list[_Found]:
     # Shorthand, or an unknown, may stand for the mapping that the path leads into.
     while len(at) > 1 and not all(isinstance(_at(side, at[:-1]), Mapping) for side in (old, new)):
         at = at[:-1]
+    # `replace_on_changes` may name an entry of a field.
+    if change.action == "update" and (entries := list(_entries(at, *(_at(side, at) for side in marked)))):
+        return entries
     return [(at, _at(old, at) is not None, _at(new, at) is not None)]
+
+
+def _entries(at: Location, old: Any, new: Any) -> Iterator[_Found]:
+    """Where two mappings differ. Nothing for any other values."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in {**old, **new}:
+            before, after = old.get(key), new.get(key)
+            if revealed(before) != revealed(after):
+                inner = list(_entries((*at, key), before, after))
+                yield from inner or [((*at, key), before is not None, after is not None)]
 
 
 def _hosts(old: Fields, new: Fields, change: Change | None) -> Iterator[_Found]:

@@ -35,7 +35,7 @@ async def fields_of(reference: str, asker: Request) -> Values:
     return await finding.describe(reference, stand_in.wish().config)
 
 
-def adopting(record: Record[Spec], adopt: bool) -> Record[Spec]:
+def adopting(record: Record[Spec], adopt: bool | str) -> Record[Spec]:
     wish = record.wish
     spec = wish.spec.model_copy(update={"adopt": adopt})
     return replace(record, wish=replace(wish, spec=spec))

@@ -17,7 +17,7 @@ from fleet_provider.engine.plugin.state import (
     state_of,
 )
 from fleet_provider.engine.plugin.wire import Values, decode, encode, revealed
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import Request, settle_context
 from fleet_provider.engine.saved import record_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.failures import CreateFailed
@@ -30,28 +30,29 @@ class FleetResource:
     adapter: Adapter
     operations: Operations
     config: ProviderConfig = field(default_factory=lambda: ProviderConfig.of({}))
-    _successors: dict[str, str] = field(default_factory=dict)
-    """The URN of each fleet that was compared, by its resource id. An alias may have changed it."""
+    _holders: dict[str, set[str]] = field(default_factory=dict)
+    """By the id that a fleet's nodes carry, the ids of the resources that were compared with that fleet."""
+    _found: set[str] = field(default_factory=set)
+    """The ids that the nodes carry, of each fleet that was imported or read by its name."""
     _names: dict[str, str] = field(default_factory=dict)
     """The default names that were saved, by URN. A replace keeps them."""
 
     async def check(self, call: pb.CheckRequest) -> pb.CheckResponse:
-        inputs = decode(call.news)
-        # Only our Python SDK sends it. A saved plan is held against the checked inputs, so it cannot stay.
-        preview = context_in(inputs).pop("preview", None)
+        inputs, olds = decode(call.news), decode(call.olds)
+        preview = settle_context(context_in(inputs), revealed(context_in(olds)) if olds else None)
         request = self.config.request(inputs, call.urn)
-        await self.operations.run(
-            self.adapter.check(request, has_state=bool(call.olds.fields), preview=preview)
-        )
+        await self.operations.run(self.adapter.check(request, has_state=bool(olds), preview=preview))
         return pb.CheckResponse(inputs=encode(marked_inputs(inputs)))
 
     async def diff(self, call: pb.DiffRequest) -> pb.DiffResponse:
-        saved, request = revealed(decode(call.olds)), self.config.request(decode(call.news), call.urn)
-        record, self._successors[call.id] = _record(saved, request), call.urn
+        old, new = decode(call.old_inputs), decode(call.news)
+        saved, request = revealed(decode(call.olds)), self.config.request(new, call.urn)
+        record = _record(saved, request)
+        self._holders.setdefault(record.id, set()).add(call.id)
         if record.wish.spec.name is None:
             self._names[call.urn] = record.wish.name
         comparison = await self.operations.run(self.adapter.diff(record, request))
-        return diff_response(comparison, self.config.request(decode(call.old_inputs)).fields, request.fields)
+        return diff_response(comparison, self.config.request(old).fields, request.fields, (old, new))
 
     async def create(self, call: pb.CreateRequest) -> pb.CreateResponse:
         inputs = decode(call.properties)
@@ -71,8 +72,9 @@ class FleetResource:
 
     async def read(self, call: pb.ReadRequest) -> pb.ReadResponse:
         saved, inputs = revealed(decode(call.properties)), decode(call.inputs)
-        if not saved:
-            return await self.operations.run(self._import(call.id, call.urn))
+        # An import comes with no properties, and the option `id` with the program's arguments.
+        if not saved.keys() & {"record", "format"}:
+            return await self.operations.run(self._import(call.id, call.urn, is_managed=not saved))
         record = await self.operations.run(self.adapter.read(record_in(saved)))
         if record is None:
             return pb.ReadResponse()
@@ -97,17 +99,19 @@ class FleetResource:
         return pb.UpdateResponse(properties=encode(state_of(record, inputs, former)))
 
     async def delete(self, call: pb.DeleteRequest) -> None:
-        self.adapter.disclose(self._successors.get(call.id, call.urn), preview=False)
-        await self.operations.run(
-            self.adapter.delete(record_in(revealed(decode(call.properties)))), call.timeout
-        )
+        record = record_in(revealed(decode(call.properties)))
+        if record.id in self._found or self._holders.get(record.id, set()) - {call.id}:
+            # The engine takes another import id for another fleet, and deletes the one that it had.
+            self.adapter.log(call.urn).warn(f"{record.wish.name} stays, as the program still declares it.")
+            return
+        await self.operations.run(self.adapter.delete(record, call.urn), call.timeout)
 
     def _name(self, request: Request) -> Values:
         """Other fields may be unknown."""
         default = self._names.get(request.urn) or request.owner.default_fleet_name()
         return {"name": request.fields.get("name") or default}
 
-    async def _import(self, reference: str, urn: str) -> pb.ReadResponse:
+    async def _import(self, reference: str, urn: str, *, is_managed: bool) -> pb.ReadResponse:
         from fleet_provider.engine.plugin import importing
         from fleet_provider.lifecycle.finding import find
 
@@ -115,14 +119,17 @@ class FleetResource:
         found = await find(self.adapter.wish(self.config.request(fields, urn)))
         record, log = importing.adopting(found.record, False), self.adapter.log(urn)
         name, owner = record.wish.name, found.stamp.owner or "another stack"
-        log.warn(importing.SHARED.format(name=name, owner=owner))
-        if not found.is_as_applied:
+        self._found.add(record.id)
+        if is_managed:
+            log.warn(importing.SHARED.format(name=name, owner=owner))
+        if is_managed and not found.is_as_applied:
             log.warn(importing.UNLIKE.format(name=name))
         inputs = marked_inputs(
             {key: value for key, value in fields.items() if key != "adopt"} | {"name": name}
         )
         outputs = state_of(record, inputs, owner)
-        return pb.ReadResponse(id=record.id, properties=encode(outputs), inputs=encode(inputs))
+        # The engine imports again, and deletes what it had, if `import_` differs from the resource's id.
+        return pb.ReadResponse(id=reference, properties=encode(outputs), inputs=encode(inputs))
 
     async def _take_over(
         self, record: Record[Spec], request: Request, inputs: Values, timeout: float
@@ -132,7 +139,9 @@ class FleetResource:
         from fleet_provider.lifecycle import fleet
 
         log = self.adapter.log(request.urn)
-        record = await self.operations.run(fleet.create(adopting(record, True).wish, log), timeout)
+        wish = self.adapter.wish(request, record)
+        taker = replace(adopting(record, wish.spec.adopt).wish, protected=wish.protected)
+        record = await self.operations.run(fleet.create(taker, log), timeout)
         try:
             return await self.operations.run(self.adapter.update(record, request), timeout)
         except FleetError as error:
@@ -141,9 +150,8 @@ class FleetResource:
 
 def _record(saved: Values, request: Request) -> Record[Spec]:
     record = record_in(saved)
-    # An import is not told the organisation.
-    return (
-        replace(record, wish=replace(record.wish, owner=request.owner))
-        if saved.get(IMPORTED_FROM)
-        else record
-    )
+    if not saved.get(IMPORTED_FROM):
+        return record
+    # An import is told neither the organisation nor the resource's options.
+    wish = replace(record.wish, owner=request.owner, protected=request.context.get("protect"))
+    return replace(record, wish=wish)

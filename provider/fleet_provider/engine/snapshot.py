@@ -1,0 +1,51 @@
+"""What the stack's state says of a resource, where the engine's calls leave that out.
+
+No call tells of the option `retain_on_delete`, and the check of `up --replace` looks like that of a first
+create. The state is read only when a plan depends on one of the two.
+"""
+
+import asyncio
+import threading
+from typing import Any
+
+from fleet_provider.engine.request import Request
+from fleet_provider.errors import FleetError
+
+
+class Snapshot:
+    """Each answer is None where the state lacks the resource or cannot be read."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._exports: dict[bool, dict[str, dict[str, Any]]] = {}
+
+    async def resource_id(self, request: Request) -> str | None:
+        return (await self._resource(request, secrets=False)).get("id")
+
+    async def is_retained(self, request: Request) -> bool | None:
+        saved = await self._resource(request, secrets=False)
+        return bool(saved.get("retainOnDelete")) if saved else None
+
+    async def record(self, request: Request) -> object:
+        """The output `record`. Secrets are decrypted only for a resource that is there."""
+        from fleet_provider.engine.stacks import revealed
+
+        if await self.resource_id(request) and (saved := await self._resource(request, secrets=True)):
+            return revealed(saved["outputs"].get("record"))
+        return None
+
+    async def _resource(self, request: Request, *, secrets: bool) -> dict[str, Any]:
+        owner = request.owner
+        stack = f"{owner.organization}/{owner.project}/{owner.stack}"
+        return (await asyncio.to_thread(self._export, stack, secrets)).get(request.urn, {})
+
+    def _export(self, stack: str, secrets: bool) -> dict[str, dict[str, Any]]:
+        from fleet_provider.engine.stacks import managed_resources
+
+        with self._lock:
+            if secrets not in self._exports:
+                try:
+                    self._exports[secrets] = managed_resources(stack, secrets=secrets)
+                except FleetError:
+                    self._exports[secrets] = {}
+            return self._exports[secrets]

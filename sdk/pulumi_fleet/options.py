@@ -1,0 +1,73 @@
+"""Pulumi's resource options, as they stand once the program's transformations have run."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pulumi
+from pulumi import ResourceOptions, ResourceTransformationArgs, ResourceTransformationResult
+
+from pulumi_fleet.inputs import inputs_of
+from pulumi_fleet.outputs import nodes_are_secret
+
+_ENV_ENTRY = re.compile(r"""env(?:\.|\[")(\w+|\*)(?:"\])?""")
+
+Finish = Callable[[Mapping[str, Any], ResourceOptions, dict[str, Any]], Mapping[str, Any]]
+"""Takes the arguments, the options and the context. Returns the inputs."""
+
+
+def finished_by(
+    resource: pulumi.Resource,
+    opts: ResourceOptions | None,
+    finish: Finish,
+    fields: Iterable[str],
+    secret_outputs: Iterable[str] = (),
+) -> ResourceOptions:
+    """Options under which `finish` runs after every transformation, of the resource and of its parents."""
+
+    def last(args: ResourceTransformationArgs) -> ResourceTransformationResult | None:
+        if args.resource is not resource:
+            return None
+        # The option, unlike the flag that diff returns, also holds for `pulumi up --replace`.
+        ours = ResourceOptions(delete_before_replace=True, additional_secret_outputs=list(secret_outputs))
+        final = ResourceOptions.merge(args.opts, ours)
+        if "*" in (final.ignore_changes or ()):
+            # `context` must not be ignored: it has the owner, and whether this is a preview.
+            final.ignore_changes = list(fields)
+        reserved = {name: value for name, value in args.props.items() if name == "__provider"}
+        if reserved and (final.import_ or final.id is not None):
+            raise pulumi.RunError(
+                f"{args.name} cannot take the option `import_` or `id`, as Pulumi has neither for a dynamic "
+                "resource. To take over a fleet, set adopt=True, or import it as a pulumi_fleet.native.Fleet."
+            )
+        context = {
+            # As an Output it would depend on the parent, and so on the parent's children: a cycle.
+            "urn": pulumi.create_urn(args.name, args.type_, final.parent).future(),
+            "preview": pulumi.runtime.is_dry_run(),
+        } | ({"retain_on_delete": True} if final.retain_on_delete else {})
+        arguments = {name: value for name, value in args.props.items() if name not in reserved}
+        blanks = dict.fromkeys(arguments)
+        return ResourceTransformationResult(
+            {**blanks, **finish(arguments, final, context), **reserved}, final
+        )
+
+    def first(args: ResourceTransformationArgs) -> None:
+        if args.resource is resource:
+            # Pulumi is going through this list, which ends with those of the parents.
+            resource._transformations.append(last)
+
+    return ResourceOptions.merge(ResourceOptions(transformations=[first]), opts)
+
+
+def fleet_inputs(
+    arguments: Mapping[str, Any], opts: ResourceOptions, context: dict[str, Any]
+) -> Mapping[str, Any]:
+    """The `Finish` of both kinds of fleet."""
+    inherited = opts.parent is not None and getattr(opts.parent, "_protect", None)
+    context["protect"] = bool(inherited if opts.protect is None else opts.protect)
+    context["secret_nodes"] = nodes_are_secret(arguments)
+    ignored = opts.ignore_changes or ()
+    names = [found[1] for path in ignored if (found := _ENV_ENTRY.fullmatch(path))]
+    if names or "env" in ignored:
+        context["ignored_env"] = "env" in ignored or "*" in names or names
+    return inputs_of(arguments, context)
