@@ -49,3 +49,29 @@ def test_an_import_of_what_is_not_one_fleet_says_why(stack):
     output = stack.pulumi("import", "--yes", "fleet:index:Fleet", "lab", "ssh:gpu1,gpu2", fails=True)
     assert "gpu2 belongs to no fleet" in output
     assert stack.fleets() == {}
+
+
+def test_the_options_import_and_id_end_no_machine_however_often_they_run(stack, sandbox):
+    fields = SMALL | {"readiness": "cloud"}
+    for name in ("train", "eval"):
+        Deployment(name, "old").up(name=name, **fields)
+    running = machines(sandbox)
+
+    def up(reference, *options):
+        (stack.directory / reference).write_text(json.dumps(fields | {"name": "train"}))
+        stack.program(f"""
+            Fleet.from_yaml("train", {reference!r}, pulumi.ResourceOptions(import_={reference!r}))
+            pulumi.export("nodes", Fleet("eval", pulumi.ResourceOptions(id="eval")).instances)
+        """)
+        stack.up(*options)
+        assert machines(sandbox) == running
+
+    up("train.yml")
+    up("train.yml", "--expect-no-changes")
+    up("train.yml", "--expect-no-changes")
+    # To the engine this is another fleet, which replaces the first.
+    up("renamed.yml")
+
+    (node,) = stack.exported()["nodes"]
+    stack.destroy()
+    assert machines(sandbox) == ([node["instance_id"]], [])

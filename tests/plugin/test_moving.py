@@ -27,3 +27,20 @@ def test_an_alias_moves_live_fleets_from_the_dynamic_resource_without_a_call_to_
     # The check for busy nodes logs in with the key that the dynamic resource made.
     stack.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_an_alias_moves_a_fleet_back_to_the_dynamic_resource_which_has_no_import(stack, sandbox):
+    stack.declare(lab=hosts("gpu1"))
+    stack.up()
+    before = stack.fleets()["lab"]["id"]
+
+    stack.kind = "dynamic"
+    stack.program(f"Fleet('lab', pulumi.ResourceOptions(import_='ssh:gpu1'), **{hosts('gpu1')})")
+    assert "cannot take the option `import_`" in stack.up(fails=True)
+
+    alias = "pulumi.Alias(type_='fleet:index:Fleet')"
+    stack.program(f"Fleet('lab', pulumi.ResourceOptions(aliases=[{alias}]), **{hosts('gpu1')})")
+    stack.up()
+    assert stack.fleets()["lab"]["id"] == before
+    stack.destroy()
+    assert sandbox.leftovers() == []

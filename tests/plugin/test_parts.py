@@ -31,6 +31,16 @@ ROLE = "arn:aws:iam::222222222222:role/fleet"
         (hosts("a", "b"), hosts("a", "ml@b"), {"ssh_config.hosts[1]": "UPDATE_REPLACE"}),
         ({"ssh_config": {"hosts": "a"}}, hosts("a", "b"), {"ssh_config.hosts": "UPDATE"}),
         (hosts("a"), hosts("a") | {"force_destroy": True}, {"force_destroy": "ADD"}),
+        (
+            {"nodes": 1, "updates": "extended", "backends": ["aws"], "tags": {"a": "1", "b": "1"}},
+            {
+                "nodes": 1,
+                "updates": "extended",
+                "backends": ["aws"],
+                "tags": {"a": "2", "b": "1", "acme.io/team": "ml"},
+            },
+            {"tags.a": "UPDATE", 'tags["acme.io/team"]': "ADD"},
+        ),
         ({"nodes": 1}, {"nodes": 1, "resources": {"gpu": "L4"}}, {"resources": "ADD_REPLACE"}),
         (
             {"nodes": 1, "resources": {"gpu": "L4", "cpu": 8}},
@@ -40,7 +50,7 @@ ROLE = "arn:aws:iam::222222222222:role/fleet"
     ],
 )
 def test_the_diff_points_at_the_inputs_as_written(old, new, expected):
-    reply = diff_response(compare(load_spec(old), load_spec(new)), old, new)
+    reply = diff_response(compare(load_spec(old), load_spec(new)), old, new, (old, new))
     assert {path: PropertyDiff.Kind.Name(one.kind) for path, one in reply.detailedDiff.items()} == expected
     assert bool(reply.replaces) == any("REPLACE" in kind for kind in expected.values())
 

@@ -69,7 +69,8 @@ class Stack:
 
     def resources(self):
         checkpoint = json.loads(self.state_file.read_text())["checkpoint"]
-        return (checkpoint.get("latest") or {}).get("resources") or []
+        # `pulumi state` writes the key with a capital.
+        return (checkpoint.get("latest") or checkpoint.get("Latest") or {}).get("resources") or []
 
     def fleets(self):
         """The saved resources by name. Each has `id`, `urn` and `outputs`."""

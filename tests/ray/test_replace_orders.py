@@ -1,0 +1,33 @@
+"""A replace that no diff of ours asked for."""
+
+import asyncio
+
+import pytest
+
+from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
+from fleet_provider.engine.request import Request
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.state import dump_record
+from tests.ray.test_lifecycle import lab as lab
+
+
+def test_a_replace_for_an_option_is_checked_before_ray_is_stopped(lab):
+    fleet = lab.having(0)
+    lab.ray.up(fleet)
+
+    async def preview(has_diff, fields, **context):
+        context["urn"] = f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"
+        request = Request.of({**lab.ray.fields, **fields, "fleet": dump_record(fleet), "context": context})
+        adapter = lab.ray._adapter()
+        await adapter.check(request, has_state=True, preview=True)
+        if has_diff:
+            assert (await adapter.diff(lab.ray.cluster, request)).action == "none"
+        await adapter.check(request, has_state=False, preview=True)
+
+    with pytest.raises(FleetError, match="Cannot start Ray"):
+        asyncio.run(preview(False, {"python": "/no/python"}))
+    with pytest.raises(FleetError, match="`retain_on_delete` keeps the old Ray"):
+        asyncio.run(preview(True, {}, retain_on_delete=True))
+    lab.set_jobs("tune")
+    with pytest.raises(FleetError, match=r"(?s)Cannot replace the Ray cluster.*tune"):
+        asyncio.run(preview(True, {}))
