@@ -51,3 +51,12 @@ def test_a_secret_name_is_exported_only_on_request_and_the_journal_works_without
     (cost,) = invoke("cost", "--all-projects", "--json").json["fleets"]
     assert (cost["fleet"], cost["deleted"]) == ("train", True)
     assert "marker" not in "".join(path.read_text() for path in journal.folder().iterdir())
+
+
+def test_a_secret_in_nccl_reaches_neither_the_plain_state_nor_an_export(stack):
+    stack.program(
+        'Fleet("lab", ssh_config={"hosts": ["gpu1"]}, nccl={"debug_file": pulumi.Output.secret("marker")})'
+    )
+    assert "marker" not in stack.up() + stack.state_file.read_text()
+    done = stack.command("export")
+    assert (done.returncode, "marker" in done.stdout, "left out" in done.stderr) == (0, False, True)

@@ -9,8 +9,10 @@ from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.sharing import shared_form
+from fleet_provider.planning.amendments import Amended, amend
+from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.record import Record
-from fleet_provider.spec import UNKNOWN
+from fleet_provider.spec import UNKNOWN, load_spec
 from tests.preview.goldens import assert_golden, under_fleets
 from tests.support.stack import Stack
 
@@ -112,3 +114,13 @@ def test_files_and_installed_functions_hold_in_the_plugin(sandbox, policy, insta
     (fleet,) = json.loads(done.stdout)["fleets"]
     assert (done.returncode, fleet["nodes_launched"]) == (2, 1)
     assert {offer["instance_type"] for offer in fleet["offers"]} == {"m7i.large"}
+
+
+def test_a_function_sees_the_default_idle_duration_and_does_not_choose_it_for_a_reservation():
+    def reserve(spec, _):
+        spec.update(reservation="block", max_price=spec["idle_duration"])
+
+    for fields in ({}, {"reservation": "other"}):
+        start = Amended(load_spec({"nodes": "0..2", **fields}))
+        found = amend(start, [("reserve", reserve)], Owner("acme", "ml", "dev", "train"), in_program=True)
+        assert found.spec.keeps_reserved_nodes

@@ -104,7 +104,9 @@ def _sealed(outputs: Properties, inputs: Properties) -> Properties:
     """A read needs none of this: the engine keeps secret the outputs that were so before."""
     from fleet_provider.engine.request import CONTEXT
 
-    names = ("instances", "addresses") if inputs[CONTEXT].get("secret_nodes") else ()
+    names: tuple[str, ...] = ("instances", "addresses") if inputs[CONTEXT].get("secret_nodes") else ()
+    # The engine marks an entry of `nccl` only if the program wrote its name as the output has it.
+    names += ("nccl",) if names and inputs.get("nccl") else ()
     return outputs | {name: rpc.wrap_rpc_secret(outputs[name]) for name in names}
 
 

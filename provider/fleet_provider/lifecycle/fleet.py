@@ -21,6 +21,7 @@ from fleet_provider.lifecycle.ssh import update as ssh_update
 from fleet_provider.lifecycle.ssh.deleted import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.planning import outline
+from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.plan import Plan
 from fleet_provider.planning.record import Record, is_cloud, is_ssh
 from fleet_provider.planning.wish import Wish, wants_cloud, wants_ssh
@@ -112,7 +113,7 @@ async def update(record: Record[Spec], wish: Wish[Spec], reporter: Reporter) -> 
             assert is_cloud(record) and wants_cloud(wish), "a change of kind replaces"
             before, after = await cloud_update.update(record, wish, reporter)
     except FleetError as error:
-        record_change("update", record, None, error=str(error))
+        record_change("update", record, None, error=hidden(str(error), wish.secrets))
         raise
     Pending.of(record).end()
     reporter.status(f"{counted(len(after.nodes), 'node')}, {after.status}")

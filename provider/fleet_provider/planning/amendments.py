@@ -40,8 +40,9 @@ def amend(
     spec, tags = start.spec, dict(start.added_tags)
     amendments, refusals = list(start.amendments), list(start.refusals)
     for name, function in functions:
+        default = {"idle_duration": spec.idle_duration} if isinstance(spec, CloudSpec) else {}
         try:
-            after = _call(name, function, _with_tags(spec, tags), owner)
+            after = _call(name, function, default | _with_tags(spec, tags), owner)
         except FleetError as error:
             raise FleetError(_without_secrets(error, spec)) from None
         except PolicyError as error:
@@ -51,6 +52,9 @@ def amend(
             tags = {key: value for key, value in after.tags.items() if key not in spec.tags}
             own = {key: value for key, value in after.tags.items() if key in spec.tags}
             after = after.model_copy(update={"tags": own})
+            if "idle_duration" not in spec.model_fields_set and after.idle_duration == spec.idle_duration:
+                # The function was handed the default, and did not choose it.
+                after.model_fields_set.discard("idle_duration")
         if made := _amendments(name, spec, after, in_program=in_program):
             amendments += made
             spec = after
@@ -133,7 +137,9 @@ def _undone(spec: Spec, amendments: Sequence[Amendment]) -> Spec:
 
 def _with_tags(spec: Spec, tags: Mapping[str, str]) -> dict[str, Any]:
     values = dump_spec(spec) | {"env": dict(spec.env)}
-    return values | {"tags": {**tags, **spec.tags}} if isinstance(spec, CloudSpec) else values
+    if not isinstance(spec, CloudSpec):
+        return values
+    return values | {"tags": {**tags, **spec.tags}}
 
 
 def _call(name: str, function: PolicyFunction, values: dict[str, Any], owner: Owner) -> Spec:

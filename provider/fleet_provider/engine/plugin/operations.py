@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import journal
 from fleet_provider.spec.scalars import duration_text
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class Operations:
             # The engine hung up, so nothing would save the result.
             self._stop(task, _CANCELLED)
             raise
+        # The engine may kill us as soon as it has the reply.
+        await journal.written()
         cause = self._causes.pop(task, None)
         if task.cancelled():
             raise FleetError(cause or _CANCELLED)
