@@ -43,8 +43,8 @@ class Locks:
         return lock
 
     def renew(self, lock: Fixture, holder: Holder) -> bool:
-        beat = tags.listed({tags.BEAT: str(holder.beat)})
-        return self._write(lock, "ec2:CreateTags", Resources=[lock.id], Tags=beat)
+        renewal = tags.listed(tags.of_renewal(holder))
+        return self._write(lock, "ec2:CreateTags", Resources=[lock.id], Tags=renewal)
 
     def remove(self, lock: Fixture) -> None:
         self._write(lock, "ec2:DeleteSecurityGroup", GroupId=lock.id)

@@ -51,7 +51,17 @@ class Outcome:
 
 async def retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
     """Asks the cloud for the action on each machine that has no work. It does not wait for the result."""
+    try:
+        return await _retire(writer, machines, action, reason)
+    finally:
+        if writer.lock:
+            writer.lock.retiring = False
+
+
+async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
     nodes = [] if reason.forced else await _nodes_to_look_at(writer, machines)
+    if writer.lock:
+        writer.lock.retiring = True
     if not nodes:
         await writer.fence()
         return Outcome({}, await _send(writer, machines, action, writer.fence_in_thread))

@@ -30,6 +30,8 @@ class Lock:
         self._held: Fixture | None = None
         self._renewal = threading.Lock()
         self._renewed_at = 0.0
+        self.retiring = False
+        """The next renewal tells this to whoever may break the lock."""
 
     @property
     def id(self) -> str | None:
@@ -97,7 +99,8 @@ class Lock:
         return found
 
     def _with_new_beat(self) -> Holder:
-        self._holder = replace(self._holder, beat=max(int(time.time()), self._holder.beat + 1))
+        beat = max(int(time.time()), self._holder.beat + 1)
+        self._holder = replace(self._holder, beat=beat, retiring=self.retiring)
         return self._holder
 
     def _overrules(self, lock: Fixture) -> bool:

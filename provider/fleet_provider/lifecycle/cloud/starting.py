@@ -1,7 +1,9 @@
 """Starts a fleet's stopped nodes: all of them, or none."""
 
+import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.endpoint import HostError
@@ -16,6 +18,7 @@ from fleet_provider.lifecycle.waiting import each, in_thread, rounds
 from fleet_provider.planning.capacity import Backend
 from fleet_provider.planning.holdings import Holdings, Machine
 from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.usage import CLOSED_FOR
 from fleet_provider.planning.wording import bulleted, counted
 
 
@@ -134,10 +137,18 @@ async def await_logins(board: Switchboard, ssh: Ssh, nodes: Sequence[Node], fail
     timeouts, logins = board.record.wish.spec.timeouts, endpoints(board.record)
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
+    look = ssh.hosts.look
+    if board.late_call_possible:
+        # A boot has opened the nodes, or they were stopped and so never closed.
+        look = partial(ssh.hosts.close, closer=secrets.token_hex(8), claim_id=None)
+        board.reporter.warn(
+            f"The nodes take no job for {CLOSED_FOR // 60} minutes. The command that held the lock was about "
+            "to end or stop machines, and may still do so if it is only frozen."
+        )
     async for _ in rounds(timeouts.ready):
         board.require_lock()
         board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
-        _, failures = await each(waiting, lambda num: ssh.hosts.look(logins[num]))
+        _, failures = await each(waiting, lambda num: look(logins[num]))
         waiting = list(failures)
         if not any(map(_is_silence, failures.values())):
             # A node refuses logins for the last seconds of its boot.

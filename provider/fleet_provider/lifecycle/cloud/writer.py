@@ -31,6 +31,8 @@ class Writer:
     """What the program says now, if that differs from the record. Its time limits and its login are used."""
     lock: Lock | None = field(default=None, kw_only=True)
     """None in a create: until that ends, no state has the fleet, and its anchor keeps other creates out."""
+    late_call_possible: bool = field(default=False, kw_only=True)
+    """We broke the lock of a writer that was about to end or stop machines, and still may if it wakes."""
 
     @property
     def latest(self) -> Wish[FleetSpec]:
@@ -99,7 +101,7 @@ class Writer:
                 raise FleetError(f"{message}\nNothing was changed.") from None
             self.reporter.warn(f"{message}\nGoing on without the lock.")
             return None
-        self.lock = lock
+        self.lock, self.late_call_possible = lock, bool(broken and broken.holder and broken.holder.retiring)
         return broken
 
     async def _catch_up(self, purpose: Purpose, broken: Fixture | None) -> None:
