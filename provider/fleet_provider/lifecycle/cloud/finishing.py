@@ -68,7 +68,8 @@ async def finish(
 
 async def seal(works: Works, applied: str) -> None:
     """The last step, so that an interruption never looks like a finished fleet or a stale state."""
-    launches = launches_among(works.estate.holdings.alive, works.launches)
+    # Every state lists the machines of the create.
+    launches = launches_among(works.estate.holdings.alive, works.launches) if works.lock else ()
     await works.report(
         replace(works.progress, finished=True, beat=int(time.time()), applied=applied, launches=launches)
     )

@@ -8,7 +8,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks, could_not_ask
 from fleet_provider.lifecycle.cloud.room import Room
 from fleet_provider.lifecycle.cloud.shopping import Choices
-from fleet_provider.lifecycle.cloud.works import tagged
+from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.waiting import in_thread, now
 from fleet_provider.planning import failover
 from fleet_provider.planning.addressing import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
