@@ -148,7 +148,7 @@ class Aws(Cloud):
         return {group.tags["pulumi-fleet:state"] for group in self._anchors(fleet)} == {"finished"}
 
     def applied(self, fleet):
-        return {group.tags["pulumi-fleet:applied"] for group in self._anchors(fleet)}
+        return {group.tags["pulumi-fleet:applied"].partition(" ")[0] for group in self._anchors(fleet)}
 
     def _anchors(self, fleet):
         return [group for group in _of(fleet, self.sandbox.aws.security_groups()) if not is_lock(group)]

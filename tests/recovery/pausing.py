@@ -117,11 +117,16 @@ class Computer:
     def run(self, writer):
         self.is_busy = True
         self._pipe.send((dict(os.environ), writer))
-        vars(writer).update(vars(self._pipe.recv()))
+        try:
+            vars(writer).update(vars(self._pipe.recv()))
+        except EOFError:
+            self._process.join()
+            raise AssertionError(f"the first writer's process ended with {self._process.exitcode}") from None
         self.is_busy = False
 
     def freeze(self, frozen):
-        os.kill(self._process.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+        with suppress(ProcessLookupError):
+            os.kill(self._process.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def close(self):
         self._process.kill()
