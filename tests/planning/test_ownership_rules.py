@@ -125,6 +125,7 @@ def test_only_a_sign_of_life_older_than_any_clock_error_saves_the_wait(age, wait
     ],
 )
 def test_what_counts_as_an_orphan(seen, census, statuses):
+    census = replace(census, complete=("org",))
     assert [one.status for one in orphans_in(seen, census, NOW, 30)] == statuses
 
 

@@ -2,7 +2,7 @@ from tests.plugin.samples import SMALL, hosts
 
 PROGRAM = f"""
     alias = pulumi.Alias(type_="pulumi-python:dynamic/fleet:Fleet")
-    moved = pulumi.ResourceOptions(aliases=[alias], protect=True)
+    moved = pulumi.ResourceOptions(aliases=[alias])
     Fleet("lab", {{options}}, **{hosts("gpu1")})
     Fleet("train", {{options}}, **{SMALL})
 """

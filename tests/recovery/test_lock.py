@@ -203,3 +203,15 @@ def test_the_lock_stays_in_its_home_when_the_nodes_move_to_another_region(aws, f
     assert {call.region for call in aws.sandbox.faults.calls[start:] if takes_the_lock(call)} == {home}
     fleet.destroy()
     assert aws.sandbox.leftovers() == []
+
+
+def test_nodes_that_start_while_a_frozen_writer_could_still_end_them_take_no_job(cloud, fleet):
+    fleet.up(**cloud.fields("train", 1, timeouts=HASTY))
+    power(fleet.record, stopping.stop, discard_local_ssd=False, force=False)
+    frozen, log = abandoned_lock(fleet.record, "remove"), Transcript()
+    frozen.retiring = True
+    frozen.renew()
+    power(fleet.record, starting.start, log=log)
+    assert "take no job for 10 minutes" in str(log)
+    with pytest.raises(FleetError, match="about to be stopped or removed"):
+        launched(fleet.record, "true")

@@ -13,7 +13,7 @@ FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name",
 STATE, BEAT, APPLIED, LOGIN = (PREFIX + key for key in ("state", "beat", "applied", "login"))
 NUMS = (PREFIX + "nums", PREFIX + "nums-2")
 LAUNCH, PREPARED = PREFIX + "launch", PREFIX + "prepared"
-HOLDER, WHO, DOING, RETIRING = (PREFIX + key for key in ("holder", "who", "doing", "retiring"))
+HOLDER, WHO, DOING = (PREFIX + key for key in ("holder", "who", "doing"))
 MACHINE = PREFIX + "machine"
 ZONE = PREFIX + "zone"
 
@@ -56,11 +56,11 @@ def of_progress(progress: Progress) -> dict[str, str]:
 
 
 def of_holder(holder: Holder) -> dict[str, str]:
-    return {HOLDER: holder.token, WHO: fit(holder.who), DOING: holder.doing, **of_renewal(holder)}
+    return {HOLDER: holder.token, WHO: fit(holder.who), **of_renewal(holder)}
 
 
 def of_renewal(holder: Holder) -> dict[str, str]:
-    return {BEAT: str(holder.beat), RETIRING: str(holder.retiring).lower()}
+    return {BEAT: str(holder.beat), DOING: holder.doing + " retiring" * holder.retiring}
 
 
 def of_nums(nums: Sequence[int]) -> dict[str, str]:
@@ -134,9 +134,8 @@ def progress_in(tags: Mapping[str, str]) -> Progress | None:
 def holder_in(tags: Mapping[str, str]) -> Holder:
     """Damaged tags give a holder that never renews, so that its lock can be broken."""
     beat = _number(tags.get(BEAT, "")) or 0
-    return Holder(
-        tags.get(HOLDER, ""), tags.get(WHO, ""), tags.get(DOING, ""), beat, tags.get(RETIRING) == "true"
-    )
+    doing, _, step = tags.get(DOING, "").partition(" ")
+    return Holder(tags.get(HOLDER, ""), tags.get(WHO, ""), doing, beat, step == "retiring")
 
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:
