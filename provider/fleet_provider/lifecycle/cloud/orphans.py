@@ -83,7 +83,7 @@ class Search:
         seen = await sight(record, record.wish, [node for node in record.nodes if node.is_running])
         return clearance(list(seen.values()))
 
-    async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool) -> None:
+    async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool = False) -> None:
         """The user has agreed to end the nodes that we cannot look at."""
         estate = self._estate(orphan)
         await estate.look(everywhere=True)
