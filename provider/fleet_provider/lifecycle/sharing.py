@@ -13,7 +13,7 @@ from fleet_provider.lifecycle.state import check_format, dump_record, load_recor
 from fleet_provider.planning.hiding import texts_in
 from fleet_provider.planning.nodes import Node
 from fleet_provider.planning.record import Record
-from fleet_provider.spec import Spec, SshSpec, dump_spec, load_spec, map_secrets
+from fleet_provider.spec import AssumeRole, Spec, SshSpec, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.addresses import Hostname, PublicKey
 from fleet_provider.spec.limits import MAX_NODES
 
@@ -51,8 +51,13 @@ def read_shared(values: object) -> Record[Spec]:
         check_format(version)
     try:
         record = load_record(json.dumps(values))
-    except FleetError:
+        # Unlike the state, a file comes from someone else, so its spec must pass today's rules.
+        spec, role = load_spec(dump_spec(record.wish.spec)), record.wish.config.aws_assume_role
+        if role:
+            AssumeRole.model_validate(role.model_dump())
+    except (FleetError, ValueError):
         raise FleetError("its `record` is missing or damaged") from None
+    record = replace(record, wish=replace(record.wish, spec=spec))
     for fault in _faults(record):
         raise FleetError(f"its {fault} is not valid")
     return replace(record, revision=_SHARED)

@@ -1,32 +1,53 @@
 """A record as the text that Pulumi's state keeps. It holds secrets."""
 
 import json
-from dataclasses import replace
-from functools import cache
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.record import Record
-from fleet_provider.spec import Spec, dump_spec, load_spec
+from fleet_provider.lifecycle.codec import Codec
+from fleet_provider.planning.capacity import Accelerators, MachineType, Offer, Reservation
+from fleet_provider.planning.identity import Owner
+from fleet_provider.planning.limits import Limits
+from fleet_provider.planning.nodes import Node
+from fleet_provider.planning.record import Keys, Record, Scope
+from fleet_provider.planning.wish import Amendment, StackConfig, Wish
+from fleet_provider.spec import Spec
 
 STATE_FORMAT = 1
 
+# A stored key never changes. To rename a field, write `new_name=stored_key`. A new field needs a default.
+STORED_KEYS: dict[type, str] = {
+    Record: "wish id revision nodes status pins overwritten refreshed unfinished network scopes keys "
+    "images reservation firewalls applied",
+    Wish: "owner name spec inherited_env config added_tags amendments secrets protected",
+    Owner: "organization project stack resource parents",
+    StackConfig: "aws_region aws_profile aws_assume_role gcp_region gcp_project limits",
+    Limits: "backends regions instance_types max_price",
+    Amendment: "by changes before in_program",
+    Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
+    "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
+    "host_keys is_public prepared started_at stopped_at",
+    Offer: "backend region zone machine market price",
+    MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones",
+    Accelerators: "vendor name count memory_gb",
+    Reservation: "backend reference id kind state cloud_state region zone machine_type total available "
+    "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd",
+    Scope: "backend account regions",
+    Keys: "generated login",
+}
+RECORD_CODEC = Codec(STORED_KEYS)
+
 
 def dump_record(record: Record[Spec]) -> str:
-    plain: Record[Any] = replace(record, wish=replace(record.wish, spec=dump_spec(record.wish.spec)))  # type: ignore[arg-type]
-    values = _codec().dump_python(plain, mode="json", warnings=False)
-    return json.dumps({"format": STATE_FORMAT, **values}, separators=(",", ":"), sort_keys=True)
+    values = {"format": STATE_FORMAT, **RECORD_CODEC.dump(record)}
+    return json.dumps(values, separators=(",", ":"), sort_keys=True)
 
 
 def load_record(text: object) -> Record[Spec]:
     try:
         values = json.loads(str(text))
         check_format(values["format"])
-        record = _codec().validate_python(values)
-        return replace(record, wish=replace(record.wish, spec=load_spec(record.wish.spec)))
-    except (ValueError, KeyError, TypeError):
+        return RECORD_CODEC.load(Record, values)
+    except (ValueError, KeyError, TypeError, OverflowError):
         # The parsers' own messages quote the input.
         raise FleetError(
             "The fleet's saved state cannot be read: its `record` output is missing or damaged. Restore the "
@@ -40,8 +61,3 @@ def check_format(version: float) -> None:
             f"The fleet's saved state has format {version:g}, and this pulumi-fleet knows formats up to "
             f"{STATE_FORMAT}. Upgrade pulumi-fleet. Nothing was changed."
         )
-
-
-@cache
-def _codec() -> TypeAdapter[Record[Any]]:
-    return TypeAdapter(Record[Any])
