@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from fleet_provider.engine.policy_files import policy_files
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.state import RECORD_CODEC
 from fleet_provider.planning.amendments import Amended, PolicyFunction, amend
 from fleet_provider.planning.hiding import hidden
 from fleet_provider.planning.identity import Owner
@@ -123,7 +124,7 @@ def seal(run: Callable[[], Amended]) -> str:
         return json.dumps({"broken": str(error)})
     values = {
         "spec": dump_spec(amended.spec),
-        "amendments": [asdict(one) for one in amended.amendments],
+        "amendments": list(map(RECORD_CODEC.dump, amended.amendments)),
         "added_tags": amended.added_tags,
         "refusals": amended.refusals,
     }
@@ -134,7 +135,7 @@ def _unsealed(text: str) -> Amended:
     values = json.loads(text)
     if "broken" in values:
         raise FleetError(values["broken"])
-    amendments = (Amendment(**one | {"changes": tuple(one["changes"])}) for one in values["amendments"])
+    amendments = (RECORD_CODEC.load(Amendment, saved) for saved in values["amendments"])
     spec, refusals = load_spec(values["spec"]), tuple(values["refusals"])
     return Amended(spec, tuple(amendments), values["added_tags"], refusals)
 

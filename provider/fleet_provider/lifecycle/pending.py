@@ -5,16 +5,16 @@ fleet that is half changed. The note makes that diff an update, and says where e
 Without it (on another machine, or with no home to write in), `pulumi refresh` finds the same damage.
 """
 
+import json
 import os
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
+from fleet_provider.lifecycle.codec import Codec
+from fleet_provider.lifecycle.state import STORED_KEYS
 from fleet_provider.planning.record import Record, Scope
 from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import FleetSpec, SshHost
@@ -31,6 +31,9 @@ class Attempts:
     """The fleet is gone. After a kill, or until a replace has made its successor, the state lists it."""
     tags: tuple[str, ...] = ()
     """The keys of the user's tags that they may have written."""
+
+
+_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags"})
 
 
 def state_directory() -> Path:
@@ -55,8 +58,8 @@ class Pending:
     def attempts(self) -> Attempts | None:
         try:
             text = self._file.read_bytes()
-            found = _codec().validate_json(text)
-        except (OSError, RuntimeError, ValueError):
+            found = _CODEC.load(Attempts, json.loads(text))
+        except (OSError, RuntimeError, ValueError, TypeError):
             return None
         return found if found.revision == self.revision else None
 
@@ -81,7 +84,7 @@ class Pending:
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = self._file.with_suffix(f".{secrets.token_hex(4)}")
-            draft.write_bytes(_codec().dump_json(merged))
+            draft.write_text(json.dumps(_CODEC.dump(merged)))
             draft.replace(self._file)
 
     def end(self) -> None:
@@ -91,11 +94,6 @@ class Pending:
     @property
     def _file(self) -> Path:
         return state_directory() / "pending-1" / f"{self.name}.json"
-
-
-@cache
-def _codec() -> TypeAdapter[Attempts]:
-    return TypeAdapter(Attempts)
 
 
 def _without_secrets(host: SshHost) -> SshHost:

@@ -1,16 +1,17 @@
 """A Ray cluster as the outputs that Pulumi saves, and back."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.state import dump_record, load_record
+from fleet_provider.lifecycle.codec import Codec
+from fleet_provider.lifecycle.state import STORED_KEYS, dump_record, load_record
 from fleet_provider.planning.identity import Owner
 from fleet_provider.planning.ray import Cluster, Member
-from fleet_provider.spec.ray import load_ray_spec
+from fleet_provider.spec.ray import RaySpec
 
 FORMAT = 1
+_CODEC = Codec(STORED_KEYS | {Member: "num machine ip status reason"})
 
 
 def outputs_of(cluster: Cluster) -> dict[str, Any]:
@@ -38,12 +39,12 @@ def outputs_of(cluster: Cluster) -> dict[str, Any]:
 def dump_cluster(cluster: Cluster) -> str:
     values = {
         "format": FORMAT,
-        "owner": asdict(cluster.owner),
+        "owner": _CODEC.dump(cluster.owner),
         "id": cluster.id,
         "spec": cluster.spec.model_dump(mode="json"),
         "fleet": dump_record(cluster.fleet),
         "token": cluster.token,
-        "members": list(map(asdict, cluster.members)),
+        "members": list(map(_CODEC.dump, cluster.members)),
         "version": cluster.version,
     }
     return json.dumps(values, separators=(",", ":"), sort_keys=True)
@@ -58,12 +59,12 @@ def load_cluster(text: object) -> Cluster:
                 f"formats up to {FORMAT}. Upgrade pulumi-fleet. Nothing was changed."
             )
         return Cluster(
-            Owner(**values["owner"]),
+            _CODEC.load(Owner, values["owner"]),
             values["id"],
-            load_ray_spec(values["spec"]),
+            _CODEC.load(RaySpec, values["spec"]),
             load_record(values["fleet"]),
             values["token"],
-            tuple(Member(**member) for member in values["members"]),
+            tuple(_CODEC.load(Member, member) for member in values["members"]),
             values["version"],
         )
     except (ValueError, KeyError, TypeError, AttributeError):
