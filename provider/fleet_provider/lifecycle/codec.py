@@ -153,9 +153,9 @@ def _either(parts: list[_Converter]) -> _Converter:
     """Several types are supported only where JSON keeps them apart by itself, such as a number or a word."""
     if len(parts) == 1:
         return parts[0]
-    if not all(part in (_PLAIN[int], _PLAIN[float], _PLAIN[str]) for part in parts):
-        raise LookupError("A union of anything but numbers and text has no stored form.")
-    kinds = [kind for kind in (int, float, str) if _PLAIN[kind] in parts]
+    kinds = [kind for kind in (bool, int, float, str) if _PLAIN[kind] in parts]
+    if not all(part in [_PLAIN[kind] for kind in kinds] for part in parts):
+        raise LookupError("A union of anything but flags, numbers and text has no stored form.")
     return _Converter(lambda value: _checked(value, *kinds))
 
 
