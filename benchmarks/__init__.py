@@ -1,4 +1,4 @@
-"""What `make bench` measures. docs/performance.md gives the method."""
+"""What `make bench` measures. docs/development/performance.md gives the method."""
 
 import warnings
 

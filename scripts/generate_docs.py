@@ -19,7 +19,7 @@ from fleet_provider.spec.fields import input_fields, model_within
 from fleet_provider.spec.scalars import duration_text
 from fleet_provider.spec.update_rule import RULE, Effect, effect_of
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = Path(__file__).resolve().parent.parent / "docs/reference"
 GENERATED = re.compile(r"(?<=<!-- Written by scripts/generate_docs.py -->\n).*(?=<!-- End -->)", re.DOTALL)
 
 ACTIONS = {

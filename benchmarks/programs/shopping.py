@@ -7,8 +7,8 @@ import time
 
 import fleet_provider.clouds.aws  # noqa: F401
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.shopping import shop
-from fleet_provider.planning.wish import StackConfig
+from fleet_provider.lifecycle.cloud.offers import shop
+from fleet_provider.model.desired import StackConfig
 from fleet_provider.spec import CloudSpec
 
 spec = CloudSpec.model_validate(json.loads(sys.argv[1]))

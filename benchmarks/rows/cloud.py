@@ -10,7 +10,7 @@ from benchmarks.bench import Bench, slow_sandbox
 from benchmarks.project import UP, Project
 from benchmarks.table import Line, count, ratio
 from benchmarks.timing import Run, alternate, medians, require, timed
-from fleet_sandbox.aws.throttling import Buckets
+from fleet_sandbox.aws.throttle import Buckets
 from fleet_sandbox.aws.world import ACCOUNT
 from fleet_sandbox.faults import Call, Moment
 

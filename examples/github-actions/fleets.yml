@@ -1,5 +1,5 @@
 # Comments the fleets' plan on each pull request, and checks for drift every night.
-# Copy it to .github/workflows/, and see docs/ci.md for what to set.
+# Copy it to .github/workflows/, and see docs/guides/ci.md for what to set.
 name: Fleets
 
 on:

@@ -11,9 +11,9 @@ from pulumi_fleet.outputs import Instance
 from pulumi_fleet.policy import register_policy
 
 if TYPE_CHECKING:
-    from fleet_provider.planning.amendments import PolicyError
-    from fleet_provider.planning.identity import Owner
-    from fleet_provider.planning.selection import NoRoom
+    from fleet_provider.model.identity import Owner
+    from fleet_provider.planning.jobs.selection import NoRoom
+    from fleet_provider.planning.policy.functions import PolicyError
     from fleet_provider.spec import compare, load_spec
     from pulumi_fleet.ray_cluster import RayCluster
     from pulumi_fleet.selection import Selection, select
@@ -22,9 +22,9 @@ else:
     __getattr__, __dir__ = _on_first_use(
         __name__,
         {
-            "fleet_provider.planning.amendments": ["PolicyError"],
-            "fleet_provider.planning.identity": ["Owner"],
-            "fleet_provider.planning.selection": ["NoRoom"],
+            "fleet_provider.planning.policy.functions": ["PolicyError"],
+            "fleet_provider.model.identity": ["Owner"],
+            "fleet_provider.planning.jobs.selection": ["NoRoom"],
             "fleet_provider.spec": ["compare", "load_spec"],
             "pulumi_fleet.ray_cluster": ["RayCluster"],
             "pulumi_fleet.selection": ["Selection", "select"],

@@ -1,6 +1,6 @@
 """The types of a fleet's arguments. Each value may be a Pulumi output, and None means "not given".
 
-docs/fields.md says what each field means.
+docs/reference/fields.md says what each field means.
 """
 
 from collections.abc import Mapping, Sequence

@@ -9,7 +9,7 @@ import pulumi
 from pulumi import Output
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.hiding import texts_in
+from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import settings_in
 from fleet_provider.spec import UNKNOWN, SpecError, map_secrets
 from pulumi_fleet.policy import verdict_on

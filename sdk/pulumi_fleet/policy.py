@@ -8,7 +8,7 @@ import pulumi
 from pulumi import Output
 
 if TYPE_CHECKING:
-    from fleet_provider.planning.amendments import PolicyFunction
+    from fleet_provider.planning.policy.functions import PolicyFunction
 
 F = TypeVar("F", bound="PolicyFunction")
 
@@ -42,7 +42,7 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
         return None
     from fleet_provider.engine.policy import seal
     from fleet_provider.engine.request import Request
-    from fleet_provider.planning.amendments import Amended, amend
+    from fleet_provider.planning.policy.functions import Amended, amend
     from fleet_provider.spec import load_spec
 
     named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class RayClusterArgs(TypedDict, total=False):
-    """docs/ray.md says what each field means."""
+    """docs/guides/ray.md says what each field means."""
 
     python: Arg[str]
     packages: ListArg[str]

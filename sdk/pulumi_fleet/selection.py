@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import cast
 
-from fleet_provider.engine import stacks
+from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import instance
-from fleet_provider.planning.selection import Demand, choose
-from fleet_provider.planning.wording import some
+from fleet_provider.model.wording import some
+from fleet_provider.planning.jobs.selection import Demand, choose
 from pulumi_fleet.outputs import Instance
 
 
@@ -29,7 +29,7 @@ def select(
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.
     """
-    from fleet_provider.lifecycle.jobs.looking import look
+    from fleet_provider.lifecycle.jobs.snapshots import look
 
     demand = Demand.parse(nodes, gpu)
     known = [one.record for one in stacks.fleets_in(stack)]

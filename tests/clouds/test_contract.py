@@ -8,10 +8,22 @@ from functools import partial
 import pytest
 
 from fleet_provider.errors import LockLost
-from fleet_provider.planning.identity import Progress, Stamp
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.spec import AwsOptions, GcpOptions
-from tests.clouds import HOLDER, OTHER, RIVAL, STAMP, STARTED, Driver, eventually, refusal, spec_with
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Progress, Stamp
+from tests.support.cloud_driver import (
+    HOLDER,
+    OTHER,
+    RIVAL,
+    STAMP,
+    STARTED,
+    backend,
+    eventually,
+    new_driver,
+    refusal,
+    spec_with,
+)
+
+__all__ = ["backend"]
 
 NEIGHBOUR = Stamp("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
 FINISHED = Progress(finished=True, beat=1_700_000_900, applied="ffffffffffffffff", login=STARTED.login)
@@ -19,21 +31,6 @@ ACCOUNTS = {"aws": "111111111111", "gcp": "team-a"}
 RESERVED = {"aws": "cr-0aaaaaaaaaaaaaaa1", "gcp": "h100-plain"}
 UNKNOWN_RESERVATION = {"aws": "cr-0fffffffffffffff0", "gcp": "no-such-reservation"}
 MISSING_IMAGE = {"aws": "ami-0fffffffffffffff0", "gcp": "projects/team-a/global/images/no-such-image"}
-
-
-def new_driver(backend):
-    if backend == "aws":
-        from fleet_provider.clouds.aws import AwsCloud
-
-        return Driver(AwsCloud(AwsOptions()), "us-east-1", "us-east-1a", "g6.xlarge")
-    from fleet_provider.clouds.gcp import GcpCloud
-
-    return Driver(GcpCloud(GcpOptions()), "us-central1", "us-central1-a", "g2-standard-8")
-
-
-@pytest.fixture(params=["aws", "gcp"])
-def backend(request):
-    return request.param
 
 
 @pytest.fixture

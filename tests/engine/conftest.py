@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fleet_provider.cli.plugin import install_plugin
+from fleet_provider.cli.commands.plugin import install_plugin
 from tests.support.stack import Stack
 
 # `make test` runs these for the plugin too. `make test-plugin` runs every story for it.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.hosts.helpers import claim, endpoint, failure, files, run
+from tests.support.hosts import claim, endpoint, failure, files, run
 
 OURS, THEIRS = claim(1), claim(2)
 ENV = {

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from fleet_provider.hosts.operations import SetupResult
-from tests.hosts.helpers import PATIENCE, endpoint, failure, run
+from tests.support.hosts import PATIENCE, endpoint, failure, run
 from tests.support.sshd import public_line
 
 GATED = "echo started; echo $PPID >>runs; until [ -e go ]; do sleep 0.05; done; echo ended"

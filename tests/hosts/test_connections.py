@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.hosts.endpoint import Endpoint, HostError
-from tests.hosts.helpers import Run, endpoint, failure, run
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from tests.support.hosts import Run, endpoint, failure, run
 from tests.support.sshd import public_line
 
 RELAY = """

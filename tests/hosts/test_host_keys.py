@@ -4,7 +4,7 @@ import hmac
 import asyncssh
 import pytest
 
-from tests.hosts.helpers import Run, endpoint, failure, fingerprint, run
+from tests.support.hosts import Run, endpoint, failure, fingerprint, run
 from tests.support.sshd import public_line
 
 

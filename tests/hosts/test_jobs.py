@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.hosts.jobs import Launch
-from tests.hosts.helpers import endpoint
-from tests.hosts.job_helpers import berth, drive, submission, until
+from fleet_provider.hosts.ssh.endpoint import HostError
+from tests.support.host_jobs import berth, drive, submission, until
+from tests.support.hosts import endpoint
 from tests.support.sshd import processes_of
 
 HARD_TO_END = """

@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from fleet_provider.hosts.endpoint import HostError
 from fleet_provider.hosts.jobs import Grant, Launch, Refusal
-from fleet_provider.planning.hardware import Cordon, Lease
-from fleet_provider.planning.usage import sighting
-from tests.hosts.helpers import claim, endpoint, files
-from tests.hosts.job_helpers import berth, drive, submission, until
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.model.probe_result import Cordon, Lease
+from fleet_provider.planning.nodes.in_use import sighting
+from tests.support.host_jobs import berth, drive, submission, until
+from tests.support.hosts import claim, endpoint, files
 
 CLAIM = claim(1)
 

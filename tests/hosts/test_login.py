@@ -7,10 +7,10 @@ from pathlib import Path
 import asyncssh
 import pytest
 
-from fleet_provider.hosts.connections import Connections
-from fleet_provider.hosts.endpoint import Endpoint
-from fleet_provider.hosts.keys import generate_private_key, public_key
-from tests.hosts.helpers import endpoint, failure, run
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint
+from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
+from tests.support.hosts import endpoint, failure, run
 from tests.support.sshd import public_line
 
 SECRET = "correct-horse-marker"
@@ -192,5 +192,5 @@ def test_an_endpoint_shows_no_secret():
 
 
 def test_endpoints_and_keys_are_imported_without_asyncssh():
-    code = "import sys, fleet_provider.hosts.keys; print('asyncssh' in sys.modules)"
+    code = "import sys, fleet_provider.hosts.ssh.keys; print('asyncssh' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

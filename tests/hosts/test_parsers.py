@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet_provider.hosts.claim_format import decode_claim, encode_claim
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.hosts.scripts import parse_answer
-from fleet_provider.hosts.survey import read_survey
-from fleet_provider.planning.hardware import Address, Gpu, GpuProcess, RdmaDevice
-from tests.hosts.helpers import claim
+from fleet_provider.hosts.probe.parse import read_survey
+from fleet_provider.hosts.scripts.compose import parse_answer
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.model.probe_result import Address, Gpu, GpuProcess, RdmaDevice
+from tests.support.hosts import claim
 
 AMD_STATIC = [
     {"gpu": 0, "asic": {"market_name": "MI300X"}, "vram": {"size": {"value": 196592, "unit": "MB"}}}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.planning.hardware import Address, GpuProcess
-from tests.hosts.helpers import Run, endpoint, failure, run
+from fleet_provider.model.probe_result import Address, GpuProcess
+from tests.support.hosts import Run, endpoint, failure, run
 
 hurried = Run(probe_timeout=2)
 

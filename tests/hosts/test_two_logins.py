@@ -8,11 +8,11 @@ from pathlib import Path
 import asyncssh
 import pytest
 
-from fleet_provider.hosts.endpoint import Endpoint, HostError
 from fleet_provider.hosts.jobs import Refusal
-from fleet_provider.planning.hardware import Cordon
-from tests.hosts.helpers import claim, run
-from tests.hosts.job_helpers import berth, drive, submission
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.model.probe_result import Cordon
+from tests.support.host_jobs import berth, drive, submission
+from tests.support.hosts import claim, run
 from tests.support.sshd import end_detached
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can act as two users")

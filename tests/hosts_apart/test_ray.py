@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.cli.plugin import install_plugin
+from fleet_provider.cli.commands.plugin import install_plugin
 from tests.hosts_apart.machines import FABRIC_NETWORK
 from tests.hosts_apart.test_jobs import output
 from tests.support.commands import PULUMI_FLEET
@@ -61,7 +61,7 @@ def forwarded(stack):
 
 
 def submit(stack, lab, *arguments):
-    """With Ray's own client, as docs/ray.md has it."""
+    """With Ray's own client, as docs/guides/ray.md has it."""
     token = stack.pulumi("stack", "output", "token", "--show-secrets").strip()
     with forwarded(stack) as address:
         env = os.environ | {

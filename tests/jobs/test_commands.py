@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 import fleet_sandbox
-from tests.jobs.fleets import PATIENT, cluster
+from tests.support.job_fleets import PATIENT, cluster
 from tests.support.sshd import SshRack
 from tests.support.stack import Stack
 

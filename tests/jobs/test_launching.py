@@ -8,15 +8,15 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.jobs.listing import cancel_job, survey_jobs
-from fleet_provider.lifecycle.jobs.looking import look
+from fleet_provider.lifecycle.jobs.queue import cancel_job, survey_jobs
+from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.workdir import pack
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.planning.selection import NoRoom, choose
-from tests.hosts.job_helpers import until
-from tests.jobs.fleets import PATIENT, cluster, deployed, launched, launching, leases
-from tests.jobs.snapshots import demand
+from fleet_provider.planning.jobs.selection import NoRoom, choose
 from tests.support.deployment import Transcript
+from tests.support.host_jobs import until
+from tests.support.job_fleets import PATIENT, cluster, deployed, launched, launching, leases
+from tests.support.snapshots import demand
 
 UNTIL_TOLD = "until [ -e done ]; do sleep 0.1; done"
 

@@ -4,13 +4,13 @@ from itertools import permutations
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.gpus import marketed_gb
-from fleet_provider.planning.hardware import Cordon, GpuProcess, Lease
-from fleet_provider.planning.selection import Demand, NoRoom, choose
-from fleet_provider.planning.usage import is_occupied
-from fleet_provider.planning.vacancy import GpuCount, count_gpus
-from tests.hosts.helpers import claim
-from tests.jobs.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, survey
+from fleet_provider.model.gpus import marketed_gb
+from fleet_provider.model.probe_result import Cordon, GpuProcess, Lease
+from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
+from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
+from fleet_provider.planning.nodes.in_use import is_occupied
+from tests.support.hosts import claim
+from tests.support.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, survey
 
 LAB = [fleet("a", IDLE), fleet("b", IDLE, IDLE), fleet("c", *[IDLE] * 8), fleet("d", IDLE, *[TAKEN] * 3)]
 

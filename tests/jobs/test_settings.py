@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.hosts.rdma import read_rdma
-from fleet_provider.hosts.scripts import compose, parse_answer
-from fleet_provider.planning import nccl
-from fleet_provider.planning.hardware import Address, Inventory
-from fleet_provider.planning.job_env import Placement, rank_env
-from fleet_provider.planning.jobs import Rank, Submission, assemble
-from fleet_provider.planning.selection import choose
-from tests.jobs.snapshots import H100, IDLE, demand, fleet, survey
+from fleet_provider.hosts.probe.rdma import read_rdma
+from fleet_provider.hosts.scripts.compose import compose, parse_answer
+from fleet_provider.model.probe_result import Address, Inventory
+from fleet_provider.planning.jobs.env import Placement, rank_env
+from fleet_provider.planning.jobs.job import Rank, Submission, assemble
+from fleet_provider.planning.jobs.selection import choose
+from fleet_provider.planning.nodes import nccl
+from tests.support.snapshots import H100, IDLE, demand, fleet, survey
 
 IPV4, LINK_LOCAL = "0000:" * 5 + "ffff:0a00:0001", "fe80:" + "0000:" * 6 + "0001"
 GIDS = [(LINK_LOCAL, "IB/RoCE v1"), (LINK_LOCAL, "RoCE v2"), (IPV4, "IB/RoCE v1"), (IPV4, "RoCE v2")]

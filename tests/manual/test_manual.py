@@ -14,7 +14,7 @@ from fleet_provider.cli.main import app
 from tests.support.stack import Stack
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -43,7 +43,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_every_page_can_be_reached_from_another():
     linked = {name for page in PAGES for name in re.findall(r"([\w-]+\.md)[#)]", page.read_text())}
-    assert {page.name for page in ROOT.glob("docs/*.md")} - linked == set()
+    assert {page.name for page in ROOT.glob("docs/**/*.md")} - linked == set()
 
 
 @pytest.mark.parametrize(

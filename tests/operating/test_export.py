@@ -8,7 +8,7 @@ import yaml
 
 from fleet_provider.cli.shared_file import load_fleets
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.sharing import is_shared
+from fleet_provider.lifecycle.store.shared_record import is_shared
 from tests.operating.helpers import address_of, amend_nodes, deployed, invoke, lab_file, ssh_config_of
 from tests.support.commands import pulumi_fleet, share
 

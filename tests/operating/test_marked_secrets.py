@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.waiting import now
-from fleet_provider.planning.hiding import texts_in
-from tests.clouds import eventually
+from fleet_provider.lifecycle.concurrency import now
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.planning.redaction import texts_in
 from tests.operating.helpers import invoke
+from tests.support.cloud_driver import eventually
 from tests.support.commands import share
 from tests.support.deployment import QUICK, Deployment
 

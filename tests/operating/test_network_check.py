@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fleet_provider.hosts.paths import HIGH_PORT
+from fleet_provider.hosts.probe.connectivity import HIGH_PORT
 from fleet_provider.lifecycle.network_check import pairs
 from tests.operating.helpers import NOT_READY, address_of, deployed, invoke, ssh_config_of
 from tests.support.commands import pulumi_fleet, share

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from fleet_provider.hosts.commands import split_lines
-from fleet_provider.hosts.terminal import Escape
+from fleet_provider.hosts.ssh.commands import split_lines
+from fleet_provider.hosts.ssh.terminal import Escape
 from tests.operating.helpers import address_of, deployed, invoke, lab_file, ssh_config_of
 from tests.support.commands import PULUMI_FLEET, pulumi_fleet, share
 from tests.support.sshd import processes_of

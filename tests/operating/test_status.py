@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fleet_provider.planning.health import span
+from fleet_provider.planning.nodes.health import span
 from tests.operating.helpers import BLOCK, NOT_READY, deployed, invoke, lab_file, rows
 from tests.support.commands import PULUMI_FLEET, json_of, pulumi_fleet, share
 from tests.support.sshd import public_line

@@ -19,7 +19,7 @@ def imported_by(code):
 
 def test_help_imports_only_the_commands_and_cuts_no_summary_short():
     modules, page = imported_by("from fleet_provider.cli.main import main; sys.argv[1:] = ['--help']; main()")
-    assert "fleet_provider.cli.status" in modules
+    assert "fleet_provider.cli.commands.status" in modules
     assert not modules & {*SLOW, "pulumi", "asyncio", "yaml", "fleet_provider.lifecycle"}
     assert "could launch, cheapest first. check " in " ".join(page.split())
 

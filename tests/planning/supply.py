@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from fleet_provider.planning.capacity import Accelerators, MachineType, Offer, Reservation
-from fleet_provider.planning.nodes import Node
+from fleet_provider.model.capacity import Accelerators, MachineType, Offer, Reservation
+from fleet_provider.model.nodes import Node
 from fleet_provider.spec import load_spec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.planning import failover
-from fleet_provider.planning.bad_nodes import DiedStarting, Fault, deserves_relaunch, error_of
-from fleet_provider.planning.failover import Attempt, Try
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.sizing import Goal
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.planning.launch import failover
+from fleet_provider.planning.launch.failed_nodes import DiedStarting, Fault, deserves_relaunch, error_of
+from fleet_provider.planning.launch.failover import Attempt, Try
+from fleet_provider.planning.launch.sizing import Goal
 from tests.planning.supply import H100, L4, NOW, node, offer, reservation, spec
 
 OTHERS = {

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.planning.addressing import needs_gateway
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.identity import Owner, Stamp
-from fleet_provider.planning.machines import mismatches, with_machine, with_reservations
-from fleet_provider.planning.masking import masked
-from fleet_provider.planning.record import Record, Scope
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.scopes import in_use, widened
-from fleet_provider.planning.wish import Wish
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Owner, Stamp
+from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.resources import Machine
+from fleet_provider.planning.launch.gateway import needs_gateway
+from fleet_provider.planning.launch.machines import mismatches, with_machine, with_reservations
+from fleet_provider.planning.launch.scopes import in_use, widened
+from fleet_provider.planning.redaction import masked
 from tests.planning.supply import NOW, node, offer, reservation, spec
 
 MACHINE = Machine(

@@ -2,8 +2,8 @@ from ipaddress import ip_interface
 
 import pytest
 
-from fleet_provider.planning.hardware import Address, Inventory
-from fleet_provider.planning.networks import choose_addresses
+from fleet_provider.model.probe_result import Address, Inventory
+from fleet_provider.planning.nodes.internal_ips import choose_addresses
 from fleet_provider.spec import load_spec
 
 

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_provider.planning.hardware import Gpu, GpuProcess, Inventory, Survey
-from fleet_provider.planning.nodes import Node, free_numbers, numbered, with_survey
+from fleet_provider.model.nodes import Node, free_numbers, numbered
+from fleet_provider.model.probe_result import Gpu, GpuProcess, Inventory, Survey
+from fleet_provider.planning.nodes.hardware import with_survey
 
 NEW = Node(0, "ssh", "a", 22)
 

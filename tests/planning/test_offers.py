@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.planning import offers
-from fleet_provider.planning.capacity import Accelerators
+from fleet_provider.model.capacity import Accelerators
+from fleet_provider.planning.launch import offers
 from tests.planning.supply import CPU, H100, L4, offer, spec
 
 TRAINIUM = replace(H100, gpus=Accelerators("aws", "Trainium", 16, 32))

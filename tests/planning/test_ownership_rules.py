@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Owner, Progress, Stamp
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Claim, Owner, Progress, Stamp
+from fleet_provider.model.resources import Fixture, Holdings, Machine
 from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
 from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_holdings, silence_needed
-from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import load_spec
 
 US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train")

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.placement import admission, contradiction, place, room_fault
+from fleet_provider.planning.launch.placement import admission, contradiction, place, room_fault
 from tests.planning.supply import L4, NOW, reservation, spec
 
 SOON = reservation(state="not-started", starts_at=NOW + timedelta(minutes=10))

@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.identity import Owner
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.sizing import Goal, goal, leavers, strands
-from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.launch.sizing import Goal, goal, leavers, strands
 from fleet_provider.spec import load_spec
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

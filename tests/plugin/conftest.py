@@ -1,6 +1,6 @@
 import pytest
 
-from fleet_provider.cli.plugin import install_plugin
+from fleet_provider.cli.commands.plugin import install_plugin
 from tests.support.stack import Stack
 
 

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from fleet_provider.engine.plugin.config import ProviderConfig
-from fleet_provider.engine.plugin.importing import NO_URN, fields_of
+from fleet_provider.engine.plugin.import_id import NO_URN, fields_of
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.finding import find
-from fleet_provider.lifecycle.waiting import now
+from fleet_provider.lifecycle.concurrency import now
+from fleet_provider.lifecycle.import_fleet import find
 from fleet_provider.planning.changes import changes
 from tests.plugin.samples import SMALL, hosts
 from tests.support.deployment import Deployment

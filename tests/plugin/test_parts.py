@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from pulumi.runtime.proto.provider_pb2 import PropertyDiff
 
-from fleet_provider.engine.plugin import foresight
+from fleet_provider.engine.plugin import known_outputs
 from fleet_provider.engine.plugin.config import ProviderConfig, with_secret_role
-from fleet_provider.engine.plugin.diffing import diff_response
+from fleet_provider.engine.plugin.diff import diff_response
 from fleet_provider.engine.plugin.functions import Call
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.state import marked_inputs, marked_outputs
@@ -85,7 +85,9 @@ def test_what_a_preview_knows_is_what_the_operation_returns(sandbox, versions, k
     fleet, counts = Deployment(), []
     for fields in versions:
         wish = ProviderConfig.of({}).request(fields | {"timeouts": QUICK}, URN).wish()
-        foreseen = foresight.of_update(fleet.record, wish) if fleet.outputs else foresight.of_create(wish)
+        foreseen = (
+            known_outputs.of_update(fleet.record, wish) if fleet.outputs else known_outputs.of_create(wish)
+        )
         fleet.up(**fields)
         assert holds(foreseen, fleet.outputs)
         addresses = foreseen.get("addresses", UNKNOWN)

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from fleet_provider.cli.plugin import install_plugin
+from fleet_provider.cli.commands.plugin import install_plugin
 from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.sharing import shared_form
-from fleet_provider.planning.amendments import Amended, amend
-from fleet_provider.planning.identity import Owner
-from fleet_provider.planning.record import Record
+from fleet_provider.lifecycle.store.shared_record import shared_form
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.record import Record
+from fleet_provider.planning.policy.functions import Amended, amend
 from fleet_provider.spec import UNKNOWN, load_spec
-from tests.preview.goldens import assert_golden, under_fleets
+from tests.support.goldens import assert_golden, under_fleets
 from tests.support.stack import Stack
 
 from .test_rules import preview

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.resizing import grow
+from fleet_provider.lifecycle.cloud.resize import grow
 from fleet_provider.lifecycle.reporter import Silent
 from tests.support.deployment import Deployment
 

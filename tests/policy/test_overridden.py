@@ -5,7 +5,7 @@ import pytest
 from fleet_provider.engine.policy import Policy, seal
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.amendments import Amended, amend, as_written
+from fleet_provider.planning.policy.functions import Amended, amend, as_written
 from fleet_provider.spec import load_spec
 
 URN = "urn:pulumi:dev::tests::fleet:index:Fleet::train"

@@ -5,15 +5,15 @@ import asyncio
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.cloud.metering import catch_up
-from fleet_provider.lifecycle.cloud.resizing import grow
+from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
+from fleet_provider.lifecycle.cloud.resize import grow
+from fleet_provider.lifecycle.concurrency import now
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.lifecycle.waiting import now
-from tests.clouds import eventually
+from fleet_provider.lifecycle.store import journal
 from tests.power.test_idle_rules import ACCOUNT
-from tests.power.test_switching import AWS, GCP, Fleet, history
+from tests.support.cloud_driver import eventually
 from tests.support.deployment import QUICK, Deployment
+from tests.support.power import AWS, GCP, Fleet, history
 
 EXTENDED = AWS | {"updates": "extended"}
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.lifecycle import journal
-from fleet_provider.planning.witness import Witness, changes
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.planning.journal.entry_builder import Witness, changes
 from tests.power.test_history import fleet
 from tests.support.deployment import QUICK
 

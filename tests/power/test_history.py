@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.cli import cost_report
-from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.sharing import shared_form
-from fleet_provider.planning.capacity import MachineType, Offer
-from fleet_provider.planning.history import without_repeats
-from fleet_provider.planning.identity import Owner
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.spending import by_tag, spending
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.witness import Witness, changes
+from fleet_provider.cli.views import cost as cost_report
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.lifecycle.store.shared_record import shared_form
+from fleet_provider.model.capacity import MachineType, Offer
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.planning.journal.entries import without_repeats
+from fleet_provider.planning.journal.entry_builder import Witness, changes
+from fleet_provider.planning.journal.spend import by_tag, spending
 from fleet_provider.spec import load_spec
 
 OFFER = Offer(

@@ -2,12 +2,11 @@
 
 import pytest
 
-from fleet_provider.planning import outline
-from fleet_provider.planning.idling import IdleRule, idle_notes, rule_for
-from fleet_provider.planning.user_data import user_data
+from fleet_provider.planning.launch.user_data import user_data
+from fleet_provider.planning.power.idle_rules import IdleRule, idle_notes, rule_for
+from fleet_provider.planning.preview import offline
 from fleet_provider.spec import UNKNOWN, dump_spec, load_spec
-from tests.clouds import refusal, spec_with
-from tests.clouds.test_contract import new_driver
+from tests.support.cloud_driver import new_driver, refusal, spec_with
 
 DAY = 86400
 ACCOUNT = {"service_account": "node@team-a.iam.gserviceaccount.com"}
@@ -50,7 +49,7 @@ def test_a_plan_shows_each_rule_also_while_other_fields_are_unknown():
     ]
 
     def notes(**fields):
-        return outline.of_unknown_create("train", fields).notes[1:]
+        return offline.of_unknown_create("train", fields).notes[1:]
 
     assert notes(nodes="0..2", reservation=UNKNOWN) == notes(nodes=UNKNOWN) == ()
     assert notes(nodes=1, tags=UNKNOWN, autostop={"wait_for": "none"}) == (

@@ -7,15 +7,17 @@ from importlib.resources import files
 
 import pytest
 
-from fleet_provider.hosts.connections import Connections
-from fleet_provider.hosts.scripts import compose
-from fleet_provider.hosts.session import run_script
-from tests.clouds import eventually
-from tests.hosts.helpers import endpoint
+from fleet_provider.hosts.scripts.compose import compose
+from fleet_provider.hosts.scripts.run import run_script
+from fleet_provider.hosts.ssh.connections import Connections
+from tests.support.cloud_driver import eventually
+from tests.support.hosts import endpoint
 from tests.support.processes import family_of
 from tests.support.sshd import SshRack
 
-FUNCTIONS = files("fleet_provider.planning").joinpath("idle_watch.sh").read_text().partition("\nnewest=\n")[0]
+FUNCTIONS = (
+    files("fleet_provider.node_scripts").joinpath("idle_watch.sh").read_text().partition("\nnewest=\n")[0]
+)
 
 
 @pytest.fixture

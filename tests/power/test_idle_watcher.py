@@ -10,15 +10,13 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.hosts.connections import Connections
-from fleet_provider.hosts.endpoint import Endpoint, HostError
-from fleet_provider.hosts.idle import install_idle_rule
-from fleet_provider.hosts.operations import Hosts
-from fleet_provider.planning.idling import IdleRule
-from fleet_provider.planning.user_data import boot_report, user_data
-from tests.clouds import eventually, spec_with
-from tests.clouds.test_contract import new_driver
+from fleet_provider.hosts.operations import Hosts, install_idle_rule
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.planning.launch.user_data import boot_report, user_data
+from fleet_provider.planning.power.idle_rules import IdleRule
 from tests.power.test_idle_rules import ACCOUNT
+from tests.support.cloud_driver import eventually, new_driver, spec_with
 from tests.support.sshd import public_line
 
 STOP = IdleRule(0.6, "jobs_and_ssh", down=False)

@@ -1,62 +1,13 @@
 """stop, start, reboot and remove, on fleets that the provider made."""
 
-import asyncio
-
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.cloud import rebooting, starting, stopping
-from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+from fleet_provider.lifecycle.cloud.power import reboot, stop
 from fleet_provider.planning.drift import drift
-from fleet_provider.planning.history import without_repeats
-from tests.support.deployment import Deployment, Transcript
+from tests.support.power import AWS, GCP, Fleet, history
 
-AWS = {"backends": ["aws"], "nodes": 2, "instance_types": ["m7i.large"]}
-GCP = {"backends": ["gcp"], "nodes": 2, "instance_types": ["g2-standard-4"]}
 both = pytest.mark.parametrize("fields", [AWS, GCP], ids=["aws", "gcp"])
-
-
-class Fleet(Deployment):
-    def __init__(self, fields, **more):
-        super().__init__()
-        self.fields = fields | more
-        self.up(**self.fields)
-
-    def do(self, act, num=None, **options):
-        """`reboot` and `remove` take one node, and the others a list."""
-
-        async def main():
-            self.log = Transcript()
-            board = await Switchboard.open(self.record, self.log)
-            nodes = board.choose(num)
-            return await act(
-                board, nodes[0] if act in (rebooting.reboot, stopping.remove) else nodes, **options
-            )
-
-        return asyncio.run(main())
-
-    def stop(self, num=None, discard_local_ssd=False, force=False):
-        self.do(stopping.stop, num, discard_local_ssd=discard_local_ssd, force=force)
-
-    def start(self, num=None):
-        self.do(starting.start, num)
-
-    def terms(self, num=None, discard_local_ssd=False):
-        terms = self.do(stopping.terms_of_stop, num, discard_local_ssd=discard_local_ssd)
-        return " ".join(terms.losses), " ".join(terms.notes)
-
-    def seen(self):
-        self.refresh()
-        return self.statuses
-
-    def guest(self, sandbox, num):
-        return sandbox.guests[self.instances[num]["instance_id"]]
-
-
-def history(num):
-    found = without_repeats(journal.read().entries)
-    return [(entry.event, bool(entry.by)) for entry in found if entry.node == num]
 
 
 @both
@@ -111,7 +62,7 @@ def test_a_start_whose_node_never_answers_is_undone_and_a_failed_undo_says_what_
 def test_a_plan_does_not_count_an_earlier_stop_or_removal_as_its_own_saving(sandbox):
     fleet = Fleet(AWS, nodes="2..3", prices={"m7i.large": 5})
     fleet.stop(0)
-    fleet.do(stopping.remove, 1, force=True)
+    fleet.do(stop.remove, 1, force=True)
     assert fleet.preview(**fleet.fields, force_destroy=True) == "update"
     assert "keeps: 1 node\n" in str(fleet.log)
     assert "cost: nothing -> $5.00/h" in str(fleet.log)
@@ -150,14 +101,14 @@ def test_a_node_in_use_or_out_of_sight_is_left_alone_unless_forced(sandbox):
     fleet.guest(sandbox, 0).start_gpu_process("trainer")
     fleet.guest(sandbox, 1).go_down()
     calls = len(sandbox.faults.calls)
-    for act in (rebooting.reboot, stopping.remove):
+    for act in (reboot.reboot, stop.remove):
         for num, words in ((0, "in use.*trainer"), (1, "Cannot tell")):
             with pytest.raises(FleetError, match=f"(?s){words}.*--force"):
                 fleet.do(act, num, force=False)
     with pytest.raises(FleetError, match="in use"):
         fleet.stop()
     assert not any(call.mutating for call in sandbox.faults.calls[calls:])
-    assert fleet.do(rebooting.reboot, 0, force=True)
+    assert fleet.do(reboot.reboot, 0, force=True)
     assert fleet.seen()[0] == "idle"
 
 
@@ -168,19 +119,19 @@ def test_a_reboot_fails_if_the_node_does_not_go_down_or_does_not_come_back(sandb
     for behaviour, words in ((lambda: None, "has not gone down"), (guest.stop, "not back in 1 s")):
         monkeypatch.setattr(guest, "reboot", behaviour)
         with pytest.raises(FleetError, match=words):
-            fleet.do(rebooting.reboot, 0, force=False)
+            fleet.do(reboot.reboot, 0, force=False)
     monkeypatch.setattr(guest, "reboot", guest.start)
-    assert fleet.do(rebooting.reboot, 0, force=True)
+    assert fleet.do(reboot.reboot, 0, force=True)
 
 
 @pytest.mark.parametrize(("nodes", "action"), [(2, "update"), ({"min": 1, "target": 2}, "none")])
 def test_remove_frees_the_address_and_up_heals_only_a_fleet_that_is_short(sandbox, nodes, action):
     fleet = Fleet(AWS, nodes=nodes, placement="cluster", instance_types=["p5.48xlarge"])
     kept = fleet.instances[0]["instance_id"]
-    fleet.do(stopping.remove, 1, force=False)
+    fleet.do(stop.remove, 1, force=False)
     assert [address.instance for address in sandbox.aws.addresses()] == [kept]
     with pytest.raises(FleetError, match="The fleet's nodes: 0"):
-        fleet.do(stopping.remove, 1, force=False)
+        fleet.do(stop.remove, 1, force=False)
     fleet.refresh()
     assert fleet.up(**fleet.fields) == action
     assert [instance.id for instance in sandbox.aws.instances()][:1] == [kept]

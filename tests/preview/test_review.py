@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from fleet_provider.cli import review_markdown, review_text
 from fleet_provider.cli.main import app
+from fleet_provider.cli.views import review_markdown, review_text
 from fleet_provider.engine import plan_wire
-from fleet_provider.planning.cost import Cost
-from fleet_provider.planning.hiding import hidden
-from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.review import Entry, Review, failed_gates
+from fleet_provider.planning.preview.hourly_cost import Cost
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.planning.preview.review import Entry, Review, failed_gates
+from fleet_provider.planning.redaction import hidden
 
 ROOT = Path(__file__).parents[2]
 HOSTILE = [
@@ -154,7 +154,7 @@ def test_a_preview_that_cannot_start_is_still_json(tmp_path, monkeypatch):
 
 def test_the_docs_name_every_key_of_the_json():
     keys = set(re.findall(r'"(\w+)":', (Path(__file__).with_name("golden") / "changes.json").read_text()))
-    docs = (ROOT / "docs/ci.md").read_text()
+    docs = (ROOT / "docs/guides/ci.md").read_text()
     assert {key for key in keys if f"`{key}`" not in docs} == set()
 
 

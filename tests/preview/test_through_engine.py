@@ -5,11 +5,10 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
-from fleet_provider.cli import review_json, review_markdown, review_text
-from fleet_provider.engine.previewing import review
+from fleet_provider.cli.views import review_json, review_markdown, review_text
+from fleet_provider.engine.pulumi_cli.preview import review
+from tests.support.goldens import assert_golden, under_fleets
 from tests.support.stack import Stack
-
-from .goldens import assert_golden, under_fleets
 
 SECRETS = ("written-secret", "inherited-secret", "secret-tag-value", "gpu2")
 _SHARED = """
@@ -105,5 +104,5 @@ def test_a_reviewer_sees_each_kind_of_change_and_up_applies_just_that(start_sand
     monkeypatch.setenv("BARE", "never-reviewed")
     with changing_nothing(sandbox, asks=()):
         refusal = stack.up("--plan", plan_file, fails=True)
-    # The engine's own message quotes the inputs that differ, secret or not. docs/ci.md warns of that.
+    # The engine's own message quotes the inputs that differ, secret or not. docs/guides/ci.md warns of that.
     assert "violates plan" in refusal

@@ -4,10 +4,10 @@ import asyncio
 
 from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
-from fleet_provider.engine.ray_adapter import RayAdapter
 from fleet_provider.engine.request import Request
-from fleet_provider.lifecycle.ray.state import dump_cluster, load_cluster
-from fleet_provider.lifecycle.state import dump_record
+from fleet_provider.engine.scheduler_adapter import RayAdapter
+from fleet_provider.lifecycle.store.record_codec import dump_record
+from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
 from tests.support.deployment import Transcript
 
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.ray.state import dump_cluster, load_cluster, outputs_of
-from fleet_provider.planning import ray
-from fleet_provider.planning.hardware import Lease
-from fleet_provider.planning.ray_jobs import find_job, read_job
-from fleet_provider.planning.usage import own_work
+from fleet_provider.model.probe_result import Lease
+from fleet_provider.planning.nodes.in_use import own_work
+from fleet_provider.schedulers.ray import decisions as ray
+from fleet_provider.schedulers.ray.job import find_job, read_job
+from fleet_provider.schedulers.ray.spec import load_ray_spec
+from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster, outputs_of
 from fleet_provider.spec import SpecError
-from fleet_provider.spec.ray import load_ray_spec
-from tests.jobs.snapshots import IDLE, fleet, node, survey
+from tests.support.snapshots import IDLE, fleet, node, survey
 
 LAB = fleet("lab", IDLE, IDLE, IDLE).record
 

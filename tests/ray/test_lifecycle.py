@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.cli import ray_status
+from fleet_provider.cli.views import ray_status
 from fleet_provider.errors import FleetError
-from tests.jobs.fleets import cluster, deployed
-from tests.power.test_switching import AWS, Fleet
 from tests.ray.clusters import RayDeployment
+from tests.support.job_fleets import cluster, deployed
+from tests.support.power import AWS, Fleet
 from tests.support.sshd import SshRack, processes_of
 
 

@@ -7,7 +7,7 @@ import pytest
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.state import dump_record
+from fleet_provider.lifecycle.store.record_codec import dump_record
 from tests.ray.test_lifecycle import lab as lab
 
 

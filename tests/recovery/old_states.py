@@ -13,7 +13,7 @@ from pathlib import Path
 
 import requests
 
-from fleet_provider.lifecycle.state import STATE_FORMAT
+from fleet_provider.lifecycle.store.record_codec import STATE_FORMAT
 from fleet_sandbox import Sandbox
 from tests.recovery.grounds import ground_of
 from tests.support.stack import Stack

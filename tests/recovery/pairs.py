@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.lifecycle.watching import locate
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.spec import load_spec
 from tests.recovery.grounds import CALM, ground_of

@@ -7,7 +7,7 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from tests.recovery.interrupting import CHILDREN
+from tests.recovery.interrupts import CHILDREN
 
 PATIENCE = 180
 

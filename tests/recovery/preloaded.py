@@ -8,7 +8,7 @@ from google.cloud import compute_v1
 import fleet_provider.clouds.aws
 import fleet_provider.clouds.gcp
 import fleet_provider.lifecycle.fleet
-import tests.recovery.interrupting
+import tests.recovery.interrupts
 import tests.support.deployment
 
 with warnings.catch_warnings():

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from fleet_provider.cli.census import take_census
-from fleet_provider.planning.identity import Stamp
+from fleet_provider.model.identity import Stamp
 from fleet_provider.planning.orphans import Census
 from tests.recovery.grounds import refused
 from tests.recovery.test_commands import run

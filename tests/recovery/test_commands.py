@@ -8,15 +8,15 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from fleet_provider.cli import recovery
+from fleet_provider.cli.commands import recovery
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.orphans import Search
+from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.orphans import Census, orphans_in
-from fleet_provider.planning.wish import StackConfig
 from fleet_provider.spec import load_spec
 from tests.recovery.grounds import refused
-from tests.recovery.interrupting import Blow, Step, strike
+from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.deployment import Deployment
 
 

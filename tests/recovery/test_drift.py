@@ -3,7 +3,7 @@
 import copy
 
 from tests.recovery.grounds import launches, refused
-from tests.recovery.interrupting import Blow, Step, strike
+from tests.recovery.interrupts import Blow, Step, strike
 
 
 def names(ground, fleet):

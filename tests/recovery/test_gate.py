@@ -9,21 +9,22 @@ import pytest
 
 import fleet_provider
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import releasing
-from fleet_provider.lifecycle.cloud import rebooting, starting, stopping
-from fleet_provider.lifecycle.jobs.cordoning import set_cordon
-from fleet_provider.lifecycle.jobs.listing import cancel_job, survey_jobs
-from fleet_provider.lifecycle.jobs.looking import look
-from fleet_provider.lifecycle.jobs.site import open_site
-from fleet_provider.lifecycle.jobs.starting import Outrun, Request, start
+from fleet_provider.lifecycle.cloud.power import reboot, stop
+from fleet_provider.lifecycle.cloud.power import start as power_start
+from fleet_provider.lifecycle.jobs.connection import open_site
+from fleet_provider.lifecycle.jobs.cordon import set_cordon
+from fleet_provider.lifecycle.jobs.queue import cancel_job, survey_jobs
+from fleet_provider.lifecycle.jobs.snapshots import look
+from fleet_provider.lifecycle.jobs.start import Outrun, Request, start
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.planning.hardware import Cordon
-from fleet_provider.planning.selection import NoRoom, choose
+from fleet_provider.lifecycle.ssh import release
+from fleet_provider.model.probe_result import Cordon
+from fleet_provider.planning.jobs.selection import NoRoom, choose
 from fleet_provider.spec import load_spec
-from tests.clouds import eventually
-from tests.jobs.fleets import launched
-from tests.jobs.snapshots import demand
 from tests.recovery.grounds import CALM
+from tests.support.cloud_driver import eventually
+from tests.support.job_fleets import launched
+from tests.support.snapshots import demand
 from tests.support.writers import ENDS, meanwhile, power
 
 SOURCE = Path(fleet_provider.__file__).parent
@@ -64,9 +65,9 @@ COMMANDS = {
     "destroy": lambda fleet, fields: fleet.destroy(),
     "replace": lambda fleet, fields: fleet.up(**fields, blocks="auto", preflight="off"),
     "shrink": lambda fleet, fields: fleet.up(**fields | {"nodes": 0}),
-    "stop": lambda fleet, fields: power(fleet.record, stopping.stop, discard_local_ssd=False, force=False),
-    "reboot": lambda fleet, fields: power(fleet.record, rebooting.reboot, 0, force=False),
-    "remove": lambda fleet, fields: power(fleet.record, stopping.remove, 0, force=False),
+    "stop": lambda fleet, fields: power(fleet.record, stop.stop, discard_local_ssd=False, force=False),
+    "reboot": lambda fleet, fields: power(fleet.record, reboot.reboot, 0, force=False),
+    "remove": lambda fleet, fields: power(fleet.record, stop.remove, 0, force=False),
 }
 
 
@@ -105,7 +106,7 @@ def test_after_the_gates_look_no_job_starts_even_from_an_earlier_choice(cloud, f
         COMMANDS[command](fleet, fields)
     tried.result()
     if command == "stop":
-        power(fleet.record, starting.start)
+        power(fleet.record, power_start.start)
         launched(fleet.record, "true")
 
 
@@ -151,10 +152,10 @@ def test_a_job_that_starts_before_a_hosts_release_keeps_every_host_in_the_fleet(
 def test_release_looks_again_after_its_question(rack, fleet):
     fleet.up(**rack.fields("train", 1))
     spec = load_spec({"ssh_config": {"hosts": ["gpu1"]}})
-    hold = asyncio.run(releasing.examine(spec, Silent()))
+    hold = asyncio.run(release.examine(spec, Silent()))
     launched(fleet.record, "sleep 100")
     with pytest.raises(FleetError, match="in use"):
-        asyncio.run(releasing.release(spec, hold, force=False))
+        asyncio.run(release.release(spec, hold, force=False))
     assert len(rack.held("train")) == 1
 
 
@@ -199,7 +200,7 @@ def test_a_rollback_spares_its_own_machine_if_it_shows_work(aws, fleet):
 def test_a_failed_start_leaves_a_node_up_that_has_taken_a_job(cloud, fleet):
     fleet.up(**cloud.fields("train", 2))
     fleet.up(**cloud.fields("train", 2, timeouts=CALM | {"ready": 3}))
-    power(fleet.record, stopping.stop, discard_local_ssd=False, force=False)
+    power(fleet.record, stop.stop, discard_local_ssd=False, force=False)
     first, second = (node.instance_id for node in fleet.record.nodes)
     cloud.guest(second).go_down()
 
@@ -210,7 +211,7 @@ def test_a_failed_start_leaves_a_node_up_that_has_taken_a_job(cloud, fleet):
         meanwhile(cloud.sandbox, logs_in, lambda: cloud.guest(first).start_gpu_process("trainer")),
         pytest.raises(FleetError, match=r"(?s)did not start.*stay up.*train-0: trainer"),
     ):
-        power(fleet.record, starting.start)
+        power(fleet.record, power_start.start)
     assert (cloud.runs(first), cloud.runs(second)) == (True, False)
 
 

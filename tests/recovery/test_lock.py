@@ -8,21 +8,22 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError, LockLost
-from fleet_provider.lifecycle.cloud import starting, stopping
 from fleet_provider.lifecycle.cloud.lock import Lock
-from fleet_provider.lifecycle.cloud.orphans import Search
+from fleet_provider.lifecycle.cloud.power import start as power_start
+from fleet_provider.lifecycle.cloud.power import stop
 from fleet_provider.lifecycle.cloud.read import open_estate
-from fleet_provider.lifecycle.cloud.resizing import grow
-from fleet_provider.lifecycle.journal import who
+from fleet_provider.lifecycle.cloud.recovery.orphans import Search
+from fleet_provider.lifecycle.cloud.resize import grow
 from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.lifecycle.store.journal import who
+from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.lock_rules import home_of
 from fleet_provider.planning.orphans import Census, orphans_in
-from fleet_provider.planning.wish import StackConfig
-from tests.clouds import eventually
-from tests.jobs.fleets import launched
 from tests.recovery.grounds import CALM, HASTY, launches
 from tests.recovery.test_gate import job_states, takes_the_lock
+from tests.support.cloud_driver import eventually
 from tests.support.deployment import Transcript
+from tests.support.job_fleets import launched
 from tests.support.writers import LAUNCHES, copy_of, meanwhile, power
 
 
@@ -115,12 +116,12 @@ def test_a_destroy_wins_over_a_slow_grower_and_nothing_is_left(cloud, fleet, mom
 def test_a_start_that_a_destroy_overtakes_says_that_the_nodes_are_gone(cloud, fleet):
     fleet.up(**cloud.fields("train", 1))
     record = fleet.record
-    power(record, stopping.stop, discard_local_ssd=False, force=False)
+    power(record, stop.stop, discard_local_ssd=False, force=False)
     with (
         meanwhile(cloud.sandbox, ("StartInstances", "instances.start"), fleet.destroy) as destroy,
         pytest.raises(FleetError, match="The nodes are gone"),
     ):
-        power(record, starting.start)
+        power(record, power_start.start)
     destroy.result()
     assert cloud.sandbox.leftovers() == []
 
@@ -189,7 +190,7 @@ def test_without_room_for_a_lock_only_a_destroy_goes_on(aws, fleet):
     fleet.up(**aws.fields("train", 1))
     aws.sandbox.faults.add(action="CreateSecurityGroup", code="SecurityGroupLimitExceeded")
     with pytest.raises(FleetError, match=r"(?s)Could not lock train.*SecurityGroupLimitExceeded"):
-        power(fleet.record, stopping.remove, 0, force=False)
+        power(fleet.record, stop.remove, 0, force=False)
     fleet.destroy()
     assert "without the lock" in str(fleet.log) and aws.sandbox.leftovers() == []
 
@@ -199,7 +200,7 @@ def test_the_lock_stays_in_its_home_when_the_nodes_move_to_another_region(aws, f
     (home,) = {call.region for call in aws.sandbox.faults.calls if call.action == "CreateSecurityGroup"}
     record = asyncio.run(grow(fleet.record, 1, Silent(), lambda offer: offer.region != home))
     start = len(aws.sandbox.faults.calls)
-    power(record, stopping.remove, 0, force=False)
+    power(record, stop.remove, 0, force=False)
     assert {call.region for call in aws.sandbox.faults.calls[start:] if takes_the_lock(call)} == {home}
     fleet.destroy()
     assert aws.sandbox.leftovers() == []
@@ -207,11 +208,11 @@ def test_the_lock_stays_in_its_home_when_the_nodes_move_to_another_region(aws, f
 
 def test_nodes_that_start_while_a_frozen_writer_could_still_end_them_take_no_job(cloud, fleet):
     fleet.up(**cloud.fields("train", 1, timeouts=HASTY))
-    power(fleet.record, stopping.stop, discard_local_ssd=False, force=False)
+    power(fleet.record, stop.stop, discard_local_ssd=False, force=False)
     frozen, log = abandoned_lock(fleet.record, "remove"), Transcript()
     frozen.retiring = True
     frozen.renew()
-    power(fleet.record, starting.start, log=log)
+    power(fleet.record, power_start.start, log=log)
     assert "take no job for 10 minutes" in str(log)
     with pytest.raises(FleetError, match="about to be stopped or removed"):
         launched(fleet.record, "true")

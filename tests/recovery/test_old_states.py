@@ -1,6 +1,6 @@
 import pytest
 
-from fleet_provider.lifecycle.state import STATE_FORMAT
+from fleet_provider.lifecycle.store.record_codec import STATE_FORMAT
 from tests.recovery.grounds import BACKENDS, ground_of, launches
 from tests.recovery.old_states import FOLDER, revive
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.keys import public_key
+from fleet_provider.hosts.ssh.keys import public_key
 from tests.recovery.grounds import HASTY, launches, refused
-from tests.recovery.interrupting import Blow, Step, strike
+from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.deployment import Deployment
 
 

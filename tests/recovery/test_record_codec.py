@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.codec import Codec
-from fleet_provider.lifecycle.pending import Pending
-from fleet_provider.lifecycle.sharing import read_shared
-from fleet_provider.lifecycle.state import STORED_KEYS, dump_record, load_record
-from fleet_provider.planning.record import Scope
+from fleet_provider.lifecycle.store.codec import Codec
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.lifecycle.store.record_codec import STORED_KEYS, dump_record, load_record
+from fleet_provider.lifecycle.store.shared_record import read_shared
+from fleet_provider.model.record import Scope
 from fleet_provider.spec import SpecError, SshHost, dump_spec, load_spec
 from tests.recovery.grounds import ground_of
-from tests.spec.samples import FULL_CLOUD, FULL_SSH
 from tests.support.deployment import Deployment
+from tests.support.spec_samples import FULL_CLOUD, FULL_SSH
 
 # The released code wrote this file. No field has its default value, so a key that is misread shows.
 EVERY_KEY = Path(__file__).with_name("states") / "every-key.json"

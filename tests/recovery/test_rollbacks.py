@@ -6,9 +6,9 @@ import pytest
 
 from fleet_provider.engine.saved import outputs_of
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import journal
 from fleet_provider.lifecycle.failures import CreateFailed
-from fleet_provider.planning.history import still_open, without_repeats
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.planning.journal.entries import still_open, without_repeats
 from tests.recovery.grounds import CALM, launches
 
 

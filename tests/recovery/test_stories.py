@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import Owner
+from fleet_provider.model.identity import Owner
 from fleet_sandbox import Sandbox
 from tests.recovery.grounds import BACKENDS, HASTY, ground_of
-from tests.recovery.interrupting import Blow, Step, strike
+from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.deployment import Deployment
 
 IS_SOAK = os.environ.get("HYPOTHESIS_PROFILE") == "soak"

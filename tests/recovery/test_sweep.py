@@ -16,7 +16,7 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from tests.recovery.grounds import BACKENDS, HASTY, ground_of
-from tests.recovery.interrupting import Blow, steps_in, strike
+from tests.recovery.interrupts import Blow, steps_in, strike
 from tests.support.deployment import Deployment
 
 SWEEP = os.environ.get("SWEEP")

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from fleet_provider.engine.saved import outputs_of
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud import starting, stopping
-from fleet_provider.lifecycle.cloud.switchboard import Switchboard
-from fleet_provider.lifecycle.jobs.launching import launch
-from fleet_provider.lifecycle.jobs.starting import Request
+from fleet_provider.lifecycle.cloud.power import start, stop
+from fleet_provider.lifecycle.cloud.power.control import Switchboard
+from fleet_provider.lifecycle.jobs.start import Request
+from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.planning.selection import Demand
+from fleet_provider.planning.jobs.selection import Demand
 from tests.support.deployment import Deployment
 
 UPS = ("grow", "shrink", "replace", "adopt")
@@ -73,12 +73,12 @@ def _switch(record, verb):
     board = asyncio.run(Switchboard.open(record, Silent()))
     if verb == "remove":
         (node,) = board.choose(record.nodes[-1].num)
-        asyncio.run(stopping.remove(board, node, force=False))
+        asyncio.run(stop.remove(board, node, force=False))
     elif verb == "stop":
         nodes = [node for node in board.choose(None) if node.status != "stopped"]
-        asyncio.run(stopping.stop(board, nodes, discard_local_ssd=True, force=False))
+        asyncio.run(stop.stop(board, nodes, discard_local_ssd=True, force=False))
     elif nodes := [node for node in board.choose(None) if node.status == "stopped"]:
-        asyncio.run(starting.start(board, nodes))
+        asyncio.run(start.start(board, nodes))
 
 
 def start_job(records, command, *, may_grow):

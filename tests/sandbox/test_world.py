@@ -35,7 +35,7 @@ def test_a_bad_world_is_refused_with_its_cause(tmp_path, text, cause):
 
 
 def test_the_world_in_the_manual_loads(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/sandbox.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/sandbox.md").read_text()
     (tmp_path / "world.yml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
     assert load_world(tmp_path / "world.yml").faults[0].effect == "throttle"
 

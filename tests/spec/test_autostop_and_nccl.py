@@ -1,7 +1,7 @@
 import pytest
 
 from fleet_provider.spec import compare, load_spec
-from tests.spec.samples import cloud, refusal, ssh
+from tests.support.spec_samples import cloud, refusal, ssh
 
 
 @pytest.mark.parametrize("given", ["30m", 1800, True, {}, {"idle": "0.5h", "wait_for": "Jobs-And-SSH"}])

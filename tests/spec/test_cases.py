@@ -1,8 +1,7 @@
 import pytest
 
 from fleet_provider.spec import compare, load_spec
-
-from .samples import cases, cloud, refusal
+from tests.support.spec_samples import cases, cloud, refusal
 
 
 @pytest.mark.parametrize("case", cases("resources"))

@@ -6,8 +6,7 @@ from typer.testing import CliRunner
 
 from fleet_provider.cli.main import app
 from fleet_provider.spec import dump_spec, load_spec
-
-from .samples import FULL_CLOUD, FULL_SSH, SECRET, cases, cloud, ssh
+from tests.support.spec_samples import FULL_CLOUD, FULL_SSH, SECRET, cases, cloud, ssh
 
 
 @pytest.fixture

@@ -3,8 +3,7 @@ import pytest
 from fleet_provider.spec import CloudSpec, SshSpec, compare, load_spec, match_hosts
 from fleet_provider.spec.fields import model_at
 from fleet_provider.spec.update_rule import RULE
-
-from .samples import KEY, OTHER_KEY, ROLE, cloud, ssh
+from tests.support.spec_samples import KEY, OTHER_KEY, ROLE, cloud, ssh
 
 EXTENDED = {"updates": "extended"}
 JUMP_WITH_KEY = {"hostname": "j", "identity_file": "k"}

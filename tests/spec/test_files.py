@@ -1,8 +1,7 @@
 import pytest
 
 from fleet_provider.spec import SpecError, load_spec, read_fleet_file
-
-from .samples import SECRET, refusal
+from tests.support.spec_samples import SECRET, refusal
 
 CLEAN = "type: fleet\nnodes: 2\nplacement: cluster\nbackends: [aws]\npreflight: 'off'\ntags: {team: é}\n"
 

@@ -5,8 +5,7 @@ from operator import attrgetter
 import pytest
 
 from fleet_provider.spec import PortRange, Price, Range, dump_spec, load_spec, spec_warnings
-
-from .samples import FULL_CLOUD, FULL_SSH, KEY, ROLE, cloud, refusal, ssh
+from tests.support.spec_samples import FULL_CLOUD, FULL_SSH, KEY, ROLE, cloud, refusal, ssh
 
 
 @pytest.mark.parametrize(

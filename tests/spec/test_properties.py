@@ -12,8 +12,7 @@ from fleet_provider.spec import (
     dump_spec,
     load_spec,
 )
-
-from .samples import FULL_CLOUD, FULL_SSH, locations, with_value
+from tests.support.spec_samples import FULL_CLOUD, FULL_SSH, locations, with_value
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)

@@ -4,8 +4,16 @@ import traceback
 import pytest
 
 from fleet_provider.spec import SpecError, compare, dump_spec, load_spec, map_secrets
-
-from .samples import FULL_CLOUD, FULL_SSH, SECRET, cloud, locations, refusal, ssh, with_value
+from tests.support.spec_samples import (
+    FULL_CLOUD,
+    FULL_SSH,
+    SECRET,
+    cloud,
+    locations,
+    refusal,
+    ssh,
+    with_value,
+)
 
 both_kinds = pytest.mark.parametrize("mapping", [FULL_SSH, FULL_CLOUD], ids=["ssh", "cloud"])
 

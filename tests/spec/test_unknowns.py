@@ -1,8 +1,16 @@
 import pytest
 
 from fleet_provider.spec import UNKNOWN, SpecError, compare_partial, has_unknowns, load_spec, validate_partial
-
-from .samples import FULL_CLOUD, FULL_SSH, SECRET, cloud, locations, refusal, ssh, with_value
+from tests.support.spec_samples import (
+    FULL_CLOUD,
+    FULL_SSH,
+    SECRET,
+    cloud,
+    locations,
+    refusal,
+    ssh,
+    with_value,
+)
 
 
 @pytest.mark.parametrize("mapping", [FULL_SSH, FULL_CLOUD], ids=["ssh", "cloud"])

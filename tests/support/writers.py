@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from fleet_provider.lifecycle.cloud.switchboard import Switchboard
+from fleet_provider.lifecycle.cloud.power.control import Switchboard
 from tests.support.deployment import Transcript
 
 LAUNCHES = ("RunInstances", "instances.bulkInsert")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from fleet_provider.cli.console import warn
-from fleet_provider.engine import stacks
+from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.orphans import EVERY_STACK, Census
 

@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from fleet_provider.cli.choosing import Source
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.engine.stacks import run_pulumi
+from fleet_provider.cli.source import Source
+from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import journal
-from fleet_provider.lifecycle.cloud.metering import catch_up
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.history import Entry, without_repeats
-from fleet_provider.planning.record import Record, is_cloud
-from fleet_provider.planning.wording import some
+from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.wording import some
+from fleet_provider.planning.journal.entries import Entry, without_repeats
 from fleet_provider.spec import Spec
 
 

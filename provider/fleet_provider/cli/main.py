@@ -1,10 +1,14 @@
 """The entry point. A command module imports what is slow inside its command, so that --help stays quick."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from fleet_provider.cli import (
+from fleet_provider.cli.commands import (
     clouds,
     endpoints,
     export,
@@ -21,9 +25,31 @@ from fleet_provider.cli import (
     status,
 )
 from fleet_provider.cli.console import fail
-from fleet_provider.cli.usage import UsageFailsWithOne
 from fleet_provider.errors import FleetError
 from fleet_provider.startup import collect_garbage_rarely
+
+# Typer has no public name for it, and takes it from Click or from its own copy, by version.
+_UsageError: Any = typer.BadParameter.__base__
+
+
+class UsageFailsWithOne(TyperGroup):
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        with _failing_with_one():
+            return super().make_context(*arguments, **options)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _failing_with_one():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _failing_with_one() -> Iterator[None]:
+    try:
+        yield
+    except _UsageError as error:
+        error.exit_code = 1
+        raise
+
 
 app = typer.Typer(
     cls=UsageFailsWithOne,

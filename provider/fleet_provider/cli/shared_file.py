@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fleet_provider.engine.stacks import SavedFleet
+from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import public_outputs
-from fleet_provider.lifecycle.sharing import read_shared, shared_form, without_marked
+from fleet_provider.lifecycle.store.shared_record import read_shared, shared_form, without_marked
 
 FORMAT = 1
 _LARGEST = 64_000_000

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from fleet_provider.cli.console import warn
-from fleet_provider.engine.stacks import run_pulumi
+from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
+from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.stack_config import config_of, settings_in
-from fleet_provider.planning.wish import StackConfig
 
 
 def stack_config(stack: str | None) -> StackConfig:

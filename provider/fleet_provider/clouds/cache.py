@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from fleet_provider.planning.identity import digest
+from fleet_provider.model.identity import digest
 
 T = TypeVar("T")
 

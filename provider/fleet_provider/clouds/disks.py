@@ -2,7 +2,7 @@
 
 import math
 
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import Range
 
 _LARGEST_GB = 64 * 1024  # Of gp3, pd-balanced and hyperdisk-balanced alike.

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Holder, Progress, Stamp
+from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.identity import Holder, Progress, Stamp
+from fleet_provider.model.resources import Fixture, Holdings, Machine
 from fleet_provider.spec import CloudSpec
 
 

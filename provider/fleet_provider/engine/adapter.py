@@ -15,20 +15,21 @@ from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import Request, urn_of
 from fleet_provider.engine.snapshot import Snapshot
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.stack_plans import StackPlans
-from fleet_provider.lifecycle.state import load_record
-from fleet_provider.planning import outline, retention
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.lifecycle.store.record_codec import load_record
+from fleet_provider.model.desired import Wish, wants_cloud
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning import retention
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
-from fleet_provider.planning.hiding import hidden
-from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.plan_text import plan_lines, unchecked_lines
-from fleet_provider.planning.policy_changes import policy_lines, with_policy
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish, wants_cloud
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.planning.policy.diff import policy_lines, with_policy
+from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.planning.preview.text import plan_lines, unchecked_lines
+from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Change, CloudSpec, Comparison, Spec
 
 _NO_CHANGE = Comparison("none", (), ())
@@ -121,7 +122,7 @@ class Adapter:
             if comparison.action == "replace":
                 self._policy.check_replace(request, record.wish, wish)
         else:
-            comparison = outline.compare_unknown(record, request.fields)
+            comparison = offline.compare_unknown(record, request.fields)
         if comparison.action == "replace":
             await self._present_replace(declared, record, comparison)
         elif comparison.action == "update":
@@ -129,7 +130,7 @@ class Adapter:
         elif is_drift or moved:
             # `--expect-no-changes` does not count what a refresh found, so a drift check needs this.
             comparison = _because("update", _DRIFT if is_drift else _MOVED)
-            self._present(declared, outline.of_keeping(record, comparison.reasons))
+            self._present(declared, offline.of_keeping(record, comparison.reasons))
         return comparison
 
     def disclose(self, urn: str, *, preview: bool) -> None:
@@ -244,7 +245,7 @@ class Adapter:
     async def _plan_create(self, declared: _Declared) -> Plan:
         request, wish = declared.request, declared.wish
         if wish is None:
-            plan = outline.of_unknown_create(request.name, request.fields)
+            plan = offline.of_unknown_create(request.name, request.fields)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
@@ -253,7 +254,7 @@ class Adapter:
     async def _plan_change(self, declared: _Declared, record: Record[Spec], comparison: Comparison) -> Plan:
         request, wish = declared.request, declared.wish
         if wish is None:
-            plan = outline.of_unknown_change(record, request.fields, comparison)
+            plan = offline.of_unknown_change(record, request.fields, comparison)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 

@@ -14,9 +14,9 @@ from fleet_provider.engine.dynamic import Properties, checked, diff_result, run
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
-    from fleet_provider.engine.ray_adapter import RayAdapter
     from fleet_provider.engine.request import Request
-    from fleet_provider.planning.ray import Cluster
+    from fleet_provider.engine.scheduler_adapter import RayAdapter
+    from fleet_provider.schedulers.ray.decisions import Cluster
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class RayProvider(dynamic.ResourceProvider):
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        from fleet_provider.spec.ray import RaySpec
+        from fleet_provider.schedulers.ray.spec import RaySpec
 
         request = _request(_news)
         found = _run(lambda adapter: adapter.diff(_cluster(_olds), request))
@@ -58,7 +58,7 @@ class RayProvider(dynamic.ResourceProvider):
 
 
 def _run(call: "Callable[[RayAdapter], Coroutine[Any, Any, T]]") -> T:
-    from fleet_provider.engine.ray_adapter import RayAdapter
+    from fleet_provider.engine.scheduler_adapter import RayAdapter
 
     def with_ours(fleets: "Adapter") -> Coroutine[Any, Any, T]:
         return call(_adapters.setdefault(id(fleets), RayAdapter(fleets)))
@@ -73,14 +73,14 @@ def _request(inputs: Properties) -> "Request":
 
 
 def _cluster(outputs: Properties) -> "Cluster":
-    from fleet_provider.lifecycle.ray.state import load_cluster
+    from fleet_provider.schedulers.ray.state import load_cluster
 
     return load_cluster(outputs.get("record"))
 
 
 def _outputs(cluster: "Cluster", inputs: Properties) -> Properties:
     """Addresses are secret if the fleet's are. After a read, the engine sees to that."""
-    from fleet_provider.lifecycle.ray.state import outputs_of
+    from fleet_provider.schedulers.ray.state import outputs_of
 
     outputs = outputs_of(cluster)
     names = ("address", "nodes") if inputs.get("context", {}).get("secret_nodes") else ()

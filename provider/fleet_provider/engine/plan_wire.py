@@ -7,7 +7,7 @@ import os
 
 from pydantic import TypeAdapter, ValidationError
 
-from fleet_provider.planning.plan import Plan
+from fleet_provider.planning.preview.plan import Plan
 
 ASKING = "PULUMI_FLEET_PLANS_AS_JSON"
 PREFIX = "pulumi-fleet plan 1: "

@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 from fleet_provider.engine.policy_files import policy_files
 from fleet_provider.engine.request import Request
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.state import RECORD_CODEC
-from fleet_provider.planning.amendments import (
+from fleet_provider.lifecycle.store.record_codec import RECORD_CODEC
+from fleet_provider.model.desired import Amendment, Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, some
+from fleet_provider.planning.policy.functions import (
     Amended,
     PolicyFunction,
     amend,
@@ -19,15 +23,11 @@ from fleet_provider.planning.amendments import (
     is_unseen,
     rebased,
 )
-from fleet_provider.planning.hiding import hidden
-from fleet_provider.planning.identity import Owner
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Amendment, Wish
-from fleet_provider.planning.wording import bulleted, some
+from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, has_unknowns, load_spec
 
 if TYPE_CHECKING:
-    from fleet_provider.planning.policy import PolicyFile
+    from fleet_provider.planning.policy.rules import PolicyFile
 
 GROUP = "pulumi_fleet.policies"
 _NEAR_GROUPS = {"pulumi_fleet.policy", "pulumi-fleet.policies", "pulumi-fleet.policy"}
@@ -73,7 +73,7 @@ class Policy:
         wish, sealed = request.wish(), request.context.get("policy")
         if not (self.files or self.functions or sealed is not None):
             return wish
-        from fleet_provider.planning import policy
+        from fleet_provider.planning.policy import rules
 
         start, clashes = Amended(wish.spec), tuple[str, ...]()
         if sealed is not None:
@@ -84,8 +84,8 @@ class Policy:
         wish = replace(wish, spec=spec, name=spec.name or wish.owner.default_fleet_name())
         tags: Mapping[str, str] = {}
         if isinstance(spec, CloudSpec):
-            added = policy.default_tags(self.files, spec) | dict(amended.added_tags)
-            config = replace(wish.config, limits=policy.limits_of(self.files, spec))
+            added = rules.default_tags(self.files, spec) | dict(amended.added_tags)
+            config = replace(wish.config, limits=rules.limits_of(self.files, spec))
             wish, tags = replace(wish, added_tags=added, config=config), added | spec.tags
         refusals = [*amended.refusals, *(text for _, text in self._violations(spec, wish.owner, tags))]
         refusals += [_CLASH.format(field=path) for path in clashes]
@@ -102,7 +102,7 @@ class Policy:
             return ("not checked yet: its functions need every input, so `up` runs them and the rules",)
         if not self.files:
             return ()
-        from fleet_provider.planning.policy import default_tags
+        from fleet_provider.planning.policy.rules import default_tags
 
         unknown = {name for name, value in request.fields.items() if has_unknowns(value)}
         if spec := _known_part(request.fields, unknown):
@@ -129,7 +129,7 @@ class Policy:
         """The nodes that stay were launched under a larger share of the hourly total than new ones get."""
         if not self.files or (wish.spec.nodes.max or 0) <= (old.nodes.max or len(record.present)):
             return
-        from fleet_provider.planning.policy import share_of_total
+        from fleet_provider.planning.policy.rules import share_of_total
 
         offers = [node.offer for node in record.present if node.offer]
         prices = [offer.price for offer in offers if offer.market != "reserved"]
@@ -143,7 +143,7 @@ class Policy:
         _refuse(wish.owner, refusals)
 
     def _violations(self, spec: Spec, owner: Owner, tags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-        from fleet_provider.planning.policy import violations
+        from fleet_provider.planning.policy.rules import violations
 
         for file in self.files:
             for field, text in violations(file.rules, spec, owner, tags):

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.model.wording import bulleted
 
 if TYPE_CHECKING:
-    from fleet_provider.planning.policy import PolicyFile
+    from fleet_provider.planning.policy.rules import PolicyFile
 
 FILE_NAME = "pulumi-fleet-policy.toml"
 VARIABLE = "PULUMI_FLEET_POLICY"
@@ -39,7 +39,7 @@ def policy_files() -> "list[PolicyFile]":
 def read_policy(path: Path) -> "PolicyFile":
     from pydantic import ValidationError
 
-    from fleet_provider.planning.policy import PolicyFile, Rules
+    from fleet_provider.planning.policy.rules import PolicyFile, Rules
     from fleet_provider.spec.errors import dotted, suggestion
 
     values, known = _parse(path), list(Rules.model_fields)

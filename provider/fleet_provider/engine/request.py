@@ -7,10 +7,10 @@ from typing import Any
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
-from fleet_provider.planning.hiding import texts_in
-from fleet_provider.planning.identity import Owner
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import config_of
-from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import (
     UNKNOWN,
     Spec,

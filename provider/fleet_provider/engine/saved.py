@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet_provider.lifecycle.outputs import generated_key, public_outputs
-from fleet_provider.lifecycle.state import STATE_FORMAT, check_format, dump_record, load_record
-from fleet_provider.planning.record import Record
+from fleet_provider.lifecycle.store.record_codec import STATE_FORMAT, check_format, dump_record, load_record
+from fleet_provider.model.record import Record
 from fleet_provider.spec import Spec
 
 SECRET_OUTPUTS = ("private_key", "record")

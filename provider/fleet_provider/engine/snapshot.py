@@ -28,7 +28,7 @@ class Snapshot:
 
     async def record(self, request: Request) -> object:
         """The output `record`. Secrets are decrypted only for a resource that is there."""
-        from fleet_provider.engine.stacks import revealed
+        from fleet_provider.engine.pulumi_cli.stacks import revealed
 
         if await self.resource_id(request) and (saved := await self._resource(request, secrets=True)):
             return revealed(saved["outputs"].get("record"))
@@ -40,7 +40,7 @@ class Snapshot:
         return (await asyncio.to_thread(self._export, stack, secrets)).get(request.urn, {})
 
     def _export(self, stack: str, secrets: bool) -> dict[str, dict[str, Any]]:
-        from fleet_provider.engine.stacks import managed_resources
+        from fleet_provider.engine.pulumi_cli.stacks import managed_resources
 
         with self._lock:
             if secrets not in self._exports:

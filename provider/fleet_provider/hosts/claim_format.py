@@ -4,10 +4,9 @@ import json
 import re
 from typing import Any, TypeVar
 
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.hosts.text import printable
-from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.identity import MARK_FORMAT, Progress, Stamp
+from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.model.identity import MARK_FORMAT, Claim, Progress, Stamp
 
 LARGEST_CLAIM = 16_384
 _T = TypeVar("_T")

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Literal
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, opening
-from fleet_provider.hosts.connections import Connections
-from fleet_provider.hosts.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ledger_format import checked_job_id, encode_record, read_grant, read_ranks
 from fleet_provider.hosts.operations import exports
-from fleet_provider.hosts.scripts import Answer, compose, source
-from fleet_provider.hosts.session import run_script
-from fleet_provider.hosts.text import printable, whole_number
-from fleet_provider.planning.jobs import Rank, Submission
+from fleet_provider.hosts.scripts.compose import Answer, compose, source
+from fleet_provider.hosts.scripts.run import run_script
+from fleet_provider.hosts.scripts.text import printable, whole_number
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
 _KEPT_RECORDS = 200

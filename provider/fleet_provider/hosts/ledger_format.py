@@ -1,14 +1,14 @@
-"""Leases, job records and the cordon as they are stored (see shell/ledger.sh). Any login can write them."""
+"""Leases, job records and the cordon as they are stored (see ledger.sh). Any login can write them."""
 
 import json
 import re
 from typing import Any, cast
 
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.hosts.scripts import Answer
-from fleet_provider.hosts.text import printable, whole_number
-from fleet_provider.planning.hardware import Cordon, Lease
-from fleet_provider.planning.jobs import Phase, Rank, Submission
+from fleet_provider.hosts.scripts.compose import Answer
+from fleet_provider.hosts.scripts.text import printable, whole_number
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.model.probe_result import Cordon, Lease
+from fleet_provider.planning.jobs.job import Phase, Rank, Submission
 
 _FORMAT = 1
 _CLOSING = "closing-"

@@ -7,16 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
-from fleet_provider.hosts.connections import Connections
-from fleet_provider.hosts.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ledger_format import encode_cordon
-from fleet_provider.hosts.scripts import Answer, Script, compose
-from fleet_provider.hosts.session import run_script
-from fleet_provider.hosts.survey import read_claim, read_survey
-from fleet_provider.hosts.text import printable, whole_number
-from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.hardware import Cordon, Survey
-from fleet_provider.planning.usage import CLOSED_FOR
+from fleet_provider.hosts.probe.parse import read_claim, read_survey
+from fleet_provider.hosts.scripts.compose import Answer, Script, compose
+from fleet_provider.hosts.scripts.run import run_script
+from fleet_provider.hosts.scripts.text import printable, whole_number
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.identity import Claim
+from fleet_provider.model.probe_result import Cordon, Survey
+from fleet_provider.planning.nodes.in_use import CLOSED_FOR
+from fleet_provider.planning.power.idle_rules import IdleRule
+from fleet_provider.planning.power.idle_scripts import FOLDER, installer
 
 _CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim")
 
@@ -152,3 +155,12 @@ def _key_words(line: str) -> str:
     if not match:
         raise HostError("script", "An authorized key must be one line: its type, its base64 and any comment.")
     return f"{match[1]} {match[2]}"
+
+
+async def install_idle_rule(
+    connections: Connections, endpoint: Endpoint, backend: Backend, rule: IdleRule | None, timeout: float
+) -> None:
+    """None removes the rule. Safe to repeat; raises HostError."""
+    data = {"installer": installer(backend, rule), "wanted": "yes" if rule else ""}
+    script = compose(["idle"], [f"install_idle_rule {FOLDER}"], data, read_only=False)
+    await run_script(connections, endpoint, script, timeout)

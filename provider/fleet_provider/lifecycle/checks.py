@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from fleet_provider.errors import CouldNotAsk, FleetError
-from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.wording import bulleted
 
 
 def could_not_ask(error: FleetError) -> bool:

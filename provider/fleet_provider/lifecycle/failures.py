@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wording import some
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import some
 from fleet_provider.spec import Spec
 
 STALE = (

@@ -6,13 +6,10 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import create as cloud_create
 from fleet_provider.lifecycle.cloud import delete as cloud_delete
-from fleet_provider.lifecycle.cloud import plan as cloud_plan
+from fleet_provider.lifecycle.cloud import preflight as cloud_plan
 from fleet_provider.lifecycle.cloud import read as cloud_read
 from fleet_provider.lifecycle.cloud import update as cloud_update
 from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
-from fleet_provider.lifecycle.journal import record_change
-from fleet_provider.lifecycle.observation import Observation
-from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
@@ -20,17 +17,20 @@ from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
 from fleet_provider.lifecycle.ssh.deleted import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
-from fleet_provider.planning import outline
-from fleet_provider.planning.hiding import hidden
-from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.record import Record, is_cloud, is_ssh
-from fleet_provider.planning.wish import Wish, wants_cloud, wants_ssh
-from fleet_provider.planning.wording import counted, some
+from fleet_provider.lifecycle.store.journal import record_change
+from fleet_provider.lifecycle.store.pending import Attempts, Pending
+from fleet_provider.model.desired import Wish, wants_cloud, wants_ssh
+from fleet_provider.model.observation import Observation
+from fleet_provider.model.record import Record, is_cloud, is_ssh
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Comparison, Spec
 
 
 async def plan_create(wish: Wish[Spec], stack: StackPlans) -> Plan:
-    plan, checks = outline.of_create(wish), Checks()
+    plan, checks = offline.of_create(wish), Checks()
     if wish.spec.preflight != "off":
         plan = await _check_create(plan, wish, None, stack, checks)
     return _concluded(plan, wish, stack, checks)
@@ -39,7 +39,7 @@ async def plan_create(wish: Wish[Spec], stack: StackPlans) -> Plan:
 async def plan_change(
     record: Record[Spec], wish: Wish[Spec], comparison: Comparison, stack: StackPlans
 ) -> Plan:
-    plan, checks = outline.of_change(record, wish, comparison), Checks()
+    plan, checks = offline.of_change(record, wish, comparison), Checks()
     if wish.spec.preflight == "off":
         return _concluded(plan, wish, stack, checks)
     if comparison.action == "replace":
@@ -48,7 +48,7 @@ async def plan_change(
                 await ssh_delete.check_delete(record, wish, checks)
             elif is_cloud(record):
                 _, seen, _ = await cloud_delete.check_delete(record, wish, checks)
-                plan = outline.replacing(outline.of_delete(seen), plan)
+                plan = offline.replacing(offline.of_delete(seen), plan)
         plan = await _check_create(plan, wish, record, stack, checks)
     elif is_ssh(record) and wants_ssh(wish):
         await ssh_update.check_update(record, wish, stack, checks)
@@ -177,3 +177,19 @@ def _concluded(plan: Plan, wish: Wish[Spec], stack: StackPlans, checks: Checks) 
         warnings=tuple(dict.fromkeys([*plan.warnings, *checks.warnings])),
         notes=tuple(dict.fromkeys([*plan.notes, *checks.notes])),
     )
+
+
+async def plan_delete(record: Record[Spec]) -> Plan:
+    """Changes nothing."""
+    plan, checks, preflight = offline.of_delete(record), Checks(), record.wish.spec.preflight
+    if preflight == "off":
+        return replace(plan, notes=('preflight="off": nothing was checked',))
+    with checks.asking():
+        if is_ssh(record):
+            await ssh_delete.check_delete(record, record.wish, checks)
+        elif is_cloud(record):
+            plan = offline.of_delete((await cloud_delete.check_delete(record, record.wish, checks))[1])
+    plan = replace(plan, problems=tuple(checks.problems), warnings=tuple(checks.warnings))
+    if preflight == "strict":
+        return replace(plan, problems=(*plan.problems, *checks.unchecked))
+    return replace(plan, unchecked=tuple(checks.unchecked))

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import Endpoint, HostError
-from fleet_provider.lifecycle.access import Ssh, by_any
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.hardware import Survey
-from fleet_provider.planning.usage import Clearance, Sighting, refusal, sighting
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.ssh_access import Ssh, by_any
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.planning.nodes.in_use import Clearance, Sighting, refusal, sighting
 from fleet_provider.spec import FleetSpec
 
 OVERRIDE = (

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.access import endpoints, open_ssh
-from fleet_provider.lifecycle.observation import Observation
-from fleet_provider.lifecycle.waiting import each
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.model.observation import Observation
 from fleet_provider.spec import Spec
 
 # Each node is then tried by fewer at once than its sshd lets wait for a login.
@@ -38,7 +38,7 @@ async def check_network(seen: Observation[Spec]) -> NetworkCheck:
     logins = endpoints(record)
     nodes = {node.num: node for node in record.present if node.num in seen.surveys}
     async with open_ssh(record.wish.spec, record.pins) as ssh:
-        from fleet_provider.hosts.paths import Door, find_door, try_path
+        from fleet_provider.hosts.probe.connectivity import Door, find_door, try_path
 
         async def door_of(num: int) -> Door:
             if not (ip := nodes[num].internal_ip):

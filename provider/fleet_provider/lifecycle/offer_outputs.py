@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TypedDict
 
-from fleet_provider.planning.capacity import Offer, Reservation
+from fleet_provider.model.capacity import Offer, Reservation
 
 
 class OfferEntry(TypedDict):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fleet_provider.planning import nccl
-from fleet_provider.planning.cost import running_offers, total_price
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.planning.nodes import nccl
+from fleet_provider.planning.preview.hourly_cost import running_offers, total_price
 from fleet_provider.spec import CloudSpec, Spec
 
 

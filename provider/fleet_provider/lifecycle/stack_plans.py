@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from fleet_provider.planning.hiding import hidden
-from fleet_provider.planning.wish import Wish
+from fleet_provider.model.desired import Wish
+from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import FleetSpec
 
 Key = tuple[object, ...]

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fleet_provider.planning.idling import idle_changes
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.sizing import goal
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import counted, some
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.launch.sizing import goal
+from fleet_provider.planning.power.idle_rules import idle_changes
 from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, compare_partial
 
 

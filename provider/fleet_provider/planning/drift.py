@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wording import plain_cause
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import plain_cause
 from fleet_provider.spec import FleetSpec
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from fleet_provider.planning.identity import digest
+from fleet_provider.model.identity import digest
 from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
 
 # A fixed list, so that a later release with more fields gives the same digest.

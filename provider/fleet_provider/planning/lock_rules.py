@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.record import Scope
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.record import Scope
+from fleet_provider.model.resources import Fixture, Holdings, Machine
 
 _TOKEN_DIGITS = 8
 _MOST_LAUNCHES = 8

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.identity import Progress, Stamp
-from fleet_provider.planning.wording import some
+from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.resources import Holdings
+from fleet_provider.model.wording import some
 
 EVERY_STACK = "*"
 SELF_MANAGED = "organization"

@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.identity import Progress, Stamp
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import some
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Claim, Progress, Stamp
+from fleet_provider.model.resources import Holdings
+from fleet_provider.model.wording import some
 from fleet_provider.spec import FleetSpec, SshHost
 
 _CLOCK_SKEW = 15 * 60

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fleet_provider.planning.plan import Plan
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import counted, some
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.spec import CloudSpec, Spec, SshSpec, match_hosts
 
 _OR_DROP_IT = "or remove the option and run `pulumi up` before you make this change."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.planning.wish import StackConfig
+    from fleet_provider.model.desired import StackConfig
 
 
 def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
 
 def config_of(settings: Mapping[str, Any]) -> "StackConfig":
     # Every stack program imports this module, and should not wait for the models.
-    from fleet_provider.planning.wish import StackConfig
+    from fleet_provider.model.desired import StackConfig
     from fleet_provider.spec import AssumeRole
 
     given = dict(settings)

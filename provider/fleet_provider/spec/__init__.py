@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from .cloud import CloudSpec
     from .cloud_options import AssumeRole, AwsOptions, GcpOptions
     from .cloud_values import Login, Nodes, PortRange, Price, Retry
-    from .comparing import Change, Comparison, compare
+    from .comparison import Change, Comparison, compare
     from .fleet import FleetSpec, Timeouts
-    from .host_matching import HostMatch, match_hosts
-    from .loading import Spec, dump_spec, load_spec, spec_warnings, validate_partial
+    from .host_match import HostMatch, match_hosts
+    from .loader import Spec, dump_spec, load_spec, spec_warnings, validate_partial
     from .partial import compare_partial
     from .resources import Cpu, Disk, Gpu, Range, Resources
     from .ssh import JumpHost, SshConfig, SshHost, SshSpec
@@ -30,10 +30,10 @@ else:
             ".cloud": ["CloudSpec"],
             ".cloud_options": ["AssumeRole", "AwsOptions", "GcpOptions"],
             ".cloud_values": ["Login", "Nodes", "PortRange", "Price", "Retry"],
-            ".comparing": ["Change", "Comparison", "compare"],
+            ".comparison": ["Change", "Comparison", "compare"],
             ".fleet": ["FleetSpec", "Timeouts"],
-            ".host_matching": ["HostMatch", "match_hosts"],
-            ".loading": ["Spec", "dump_spec", "load_spec", "spec_warnings", "validate_partial"],
+            ".host_match": ["HostMatch", "match_hosts"],
+            ".loader": ["Spec", "dump_spec", "load_spec", "spec_warnings", "validate_partial"],
             ".partial": ["compare_partial"],
             ".resources": ["Cpu", "Disk", "Gpu", "Range", "Resources"],
             ".ssh": ["JumpHost", "SshConfig", "SshHost", "SshSpec"],

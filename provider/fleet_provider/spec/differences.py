@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from .base import Model
 from .errors import Location
 from .fields import input_fields
-from .host_matching import match_hosts
+from .host_match import match_hosts
 from .resources import Gpu
 from .scalars import duration_text
 from .ssh import DEFAULT_PORT, JumpHost, SshHost, SshSpec

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .base import FIELDS_ALONE
-from .comparing import Comparison, compare, compare_known
+from .comparison import Comparison, compare, compare_known
 from .differences import GROUPS, HOSTS
 from .errors import Location
-from .loading import Spec, dump_spec, kind_of, load_spec, validate_partial
+from .loader import Spec, dump_spec, kind_of, load_spec, validate_partial
 from .scalars import listed
 from .ssh import SshSpec
 from .unknown import has_unknowns

@@ -8,9 +8,9 @@ from fleet_sandbox.aws.ec2 import launch, networks, power  # noqa: F401
 from fleet_sandbox.aws.ec2.blueprint import fixed_zone
 from fleet_sandbox.aws.errors import AwsError, dry_run
 from fleet_sandbox.aws.state import Caller, State
-from fleet_sandbox.aws.throttling import Buckets
-from fleet_sandbox.aws.wire import decoding, encoding
-from fleet_sandbox.aws.wire.decoding import Signature
+from fleet_sandbox.aws.throttle import Buckets
+from fleet_sandbox.aws.wire import decode, encode
+from fleet_sandbox.aws.wire.decode import Signature
 from fleet_sandbox.faults import Call, DropConnection, Fault, Faults
 from fleet_sandbox.http import Request, Response
 
@@ -36,22 +36,22 @@ class Gateway:
 
     def handle(self, request: Request) -> Response:
         try:
-            signature = decoding.signature(request)
+            signature = decode.signature(request)
         except AwsError as error:
-            return encoding.failure("ec2", error)
-        service, name = signature.service, decoding.action_name(signature.service, request)
+            return encode.failure("ec2", error)
+        service, name = signature.service, decode.action_name(signature.service, request)
         try:
-            parameters = decoding.parameters(service, name, request)
+            parameters = decode.parameters(service, name, request)
         except AwsError as error:
             self._announce(signature, name, {})
-            return encoding.failure(service, error)
+            return encode.failure(service, error)
         fault = self._announce(signature, name, parameters)
         try:
             with self._state.lock:
                 result = self._run(signature, name, parameters, fault)
-            response = encoding.result(service, name, result)
+            response = encode.result(service, name, result)
         except AwsError as error:
-            response = encoding.failure(service, error)
+            response = encode.failure(service, error)
         if fault and fault.effect == "lose-reply":
             raise DropConnection
         return response

@@ -9,7 +9,7 @@ from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.catalogue import InstanceType
 from fleet_sandbox.aws.ec2.reservations import resource_group
 from fleet_sandbox.aws.errors import AwsError, unmodelled
-from fleet_sandbox.aws.listing import page
+from fleet_sandbox.aws.lists import page
 from fleet_sandbox.aws.resources import fixed_id, now
 from fleet_sandbox.aws.state import Caller
 from fleet_sandbox.aws.world import QUOTAS, Region

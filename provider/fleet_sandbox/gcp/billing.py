@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleet_sandbox.gcp.errors import ApiError, Json, not_modelled
 from fleet_sandbox.gcp.names import number_for
-from fleet_sandbox.gcp.paging import page_size, take_page
+from fleet_sandbox.gcp.pages import page_size, take_page
 from fleet_sandbox.gcp.world import GcpWorld, Region
 
 SERVICE = "services/6F81-5844-456A"

@@ -17,7 +17,7 @@ from fleet_sandbox.gcp import (
     reservations,
 )
 from fleet_sandbox.gcp.errors import Json
-from fleet_sandbox.gcp.reading import Collection
+from fleet_sandbox.gcp.reads import Collection
 from fleet_sandbox.gcp.state import Context, Operation
 
 _LISTING = ("filter", "maxResults", "pageToken")

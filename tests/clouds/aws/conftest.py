@@ -3,7 +3,7 @@ import pytest
 
 from fleet_provider.clouds.aws import AwsCloud
 from fleet_provider.spec import AwsOptions
-from tests.clouds import Driver
+from tests.support.cloud_driver import Driver
 
 
 def new_driver(**options):

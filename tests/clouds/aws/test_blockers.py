@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.clouds import OTHER, refusal
 from tests.clouds.aws.conftest import sent
+from tests.support.cloud_driver import OTHER, refusal
 
 
 @pytest.mark.parametrize("direction", ["ingress", "egress"])

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.clouds.aws.errors import refusal as classified
-from tests.clouds import refusal
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.support.cloud_driver import refusal
 
 ROLE = "arn:aws:iam::222222222222:role/fleet"
 

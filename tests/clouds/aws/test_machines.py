@@ -4,8 +4,8 @@ import pytest
 
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.errors import LockLost
-from tests.clouds import STAMP, eventually, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.support.cloud_driver import STAMP, eventually, refusal, spec_with
 
 OWN_IMAGE = "ami-0aaaaaaaaaaaaaaa1"
 WORLD = {"aws": {"images": [{"name": "own", "id": OWN_IMAGE, "size_gb": 150, "parameter": "/team/image"}]}}

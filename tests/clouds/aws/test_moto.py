@@ -6,9 +6,9 @@ from moto.core.responses import ActionResult
 from moto.ec2.responses import EC2Response
 from moto.server import ThreadedMotoServer
 
-from fleet_provider.planning.identity import Progress
-from tests.clouds import OTHER, STAMP, refusal, spec_with
+from fleet_provider.model.identity import Progress
 from tests.clouds.aws.conftest import new_driver
+from tests.support.cloud_driver import OTHER, STAMP, refusal, spec_with
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from fleet_provider.clouds.aws.interfaces import Interface, cluster_layout
-from tests.clouds import STAMP, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.support.cloud_driver import STAMP, refusal, spec_with
 
 VPC = "vpc-0aaaaaaaaaaaaaaa1"
 PRIVATE_A, PRIVATE_B = "subnet-0aaaaaaaaaaaaaaa1", "subnet-0aaaaaaaaaaaaaaa2"

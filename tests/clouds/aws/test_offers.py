@@ -6,7 +6,7 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 from fleet_provider.clouds.aws.catalog import machine_type
 from fleet_provider.clouds.aws.interfaces import cluster_layout
 from fleet_provider.clouds.aws.prices import list_prices
-from fleet_provider.planning.capacity import Accelerators
+from fleet_provider.model.capacity import Accelerators
 from tests.clouds.aws.conftest import new_driver, sent
 
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fleet_provider.clouds.aws.reservations import reservation as translate
-from tests.clouds import STAMP, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.support.cloud_driver import STAMP, refusal, spec_with
 
 ID = "cr-0ccccccccccccccc3"
 BLOCK = "cr-0123456789abcdef0"

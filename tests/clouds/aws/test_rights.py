@@ -8,7 +8,7 @@ from typing import get_args
 from fleet_provider.clouds import aws
 from fleet_provider.clouds.aws.api import Action
 
-PAGE = (Path(__file__).parents[3] / "docs" / "aws.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/aws.md").read_text()
 ACTION = r"[a-z0-9-]+:[A-Z][a-z]+[A-Za-z]+"
 NEEDS_NO_RIGHT = {"sts:GetCallerIdentity"}
 CHECKED_INSIDE_OTHER_CALLS = {

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from fleet_provider.clouds.aws import tags
 from fleet_provider.errors import FleetError
-from tests.clouds import HOLDER, OTHER, RIVAL, STAMP, refusal, spec_with
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.support.cloud_driver import HOLDER, OTHER, RIVAL, STAMP, refusal, spec_with
 
 STORED = {
     "Name": "train",

@@ -6,9 +6,9 @@ import pytest
 
 from fleet_provider.clouds.gcp import GcpCloud
 from fleet_provider.clouds.protocol import Launch
-from fleet_provider.planning.capacity import Offer
-from fleet_provider.planning.identity import Progress, Stamp
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import Offer
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Progress, Stamp
 from fleet_provider.spec import load_spec
 
 REGION, ZONE = "us-central1", "us-central1-a"

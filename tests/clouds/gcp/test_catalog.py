@@ -1,7 +1,7 @@
 import pytest
 
 from fleet_provider.clouds.gcp import series
-from fleet_provider.planning.capacity import Accelerators
+from fleet_provider.model.capacity import Accelerators
 from tests.clouds.gcp.driver import REGION, Driver, calls, refusal
 
 

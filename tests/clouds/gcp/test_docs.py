@@ -7,7 +7,7 @@ from fleet_provider.clouds import gcp
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
 
-PAGE = Path(__file__).parents[3] / "docs/gcp.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/gcp.md"
 
 
 def test_the_documented_role_has_exactly_the_permissions_that_the_calls_take():

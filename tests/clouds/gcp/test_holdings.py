@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_provider.clouds.gcp import marks
+from fleet_provider.clouds.gcp import tags
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import Progress
+from fleet_provider.model.identity import Progress
 from tests.clouds.gcp.driver import BEGUN, HEIR, STAMP, Driver, refusal
 
 DONE = Progress(finished=True, beat=2, applied="spec", login="key")
@@ -24,14 +24,14 @@ def made(fleet):
 @given(st.text() | st.text(min_size=400, alphabet='"\U0001f600'))
 def test_any_owner_fits_labels_and_descriptions(owner):
     stamp = replace(STAMP, owner=owner)
-    labels = marks.labels_of(stamp)
-    marks.check_tags({key.removeprefix(marks.PREFIX): value for key, value in labels.items()})
-    assert marks.read_labels(labels, "train").id == stamp.id
-    text = marks.describe(marks.Mark(stamp, "team-a", DONE))
-    read = marks.read_description(text, "train")
+    labels = tags.labels_of(stamp)
+    tags.check_tags({key.removeprefix(tags.PREFIX): value for key, value in labels.items()})
+    assert tags.read_labels(labels, "train").id == stamp.id
+    text = tags.describe(tags.Mark(stamp, "team-a", DONE))
+    read = tags.read_description(text, "train")
     assert len(text) <= 2048
     assert owner.startswith(read.stamp.owner)
-    assert read == marks.Mark(replace(stamp, owner=read.stamp.owner), "team-a", DONE)
+    assert read == tags.Mark(replace(stamp, owner=read.stamp.owner), "team-a", DONE)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +47,13 @@ def test_any_owner_fits_labels_and_descriptions(owner):
     ],
 )
 def test_a_malformed_description_is_passed_over(text):
-    assert marks.read_description(text, "train") is None
+    assert tags.read_description(text, "train") is None
 
 
 def test_a_newer_format_is_refused_only_for_the_fleet_asked_for():
     text = json.dumps({"pulumi-fleet": {"format": 2, "name": "train"}})
     labels = {"pulumi-fleet-format": "2", "pulumi-fleet-name": "train"}
-    for read, mark in ((marks.read_description, text), (marks.read_labels, labels)):
+    for read, mark in ((tags.read_description, text), (tags.read_labels, labels)):
         assert read(mark, None) is read(mark, "other") is None
         with pytest.raises(FleetError, match="format 2"):
             read(mark, "train")
@@ -76,7 +76,7 @@ def test_a_list_that_missed_a_zone_is_not_believed(sandbox, serve, monkeypatch, 
     vm = {
         "name": "train-0",
         "zone": zone,
-        "labels": marks.labels_of(STAMP),
+        "labels": tags.labels_of(STAMP),
         "creationTimestamp": "2026-01-01T00:00:00Z",
     }
     replies = iter([partial, {"items": {"zones/us-east4-a": {"instances": [vm]}}}])
@@ -126,7 +126,7 @@ def test_tags_change_on_machines_and_disks_despite_a_stale_fingerprint(sandbox, 
     stale = "Labels fingerprint either invalid or resource labels have changed"
     sandbox.faults.add(action="*.setLabels", code="conditionNotMet", message=stale, times=2)
     fleet.cloud.retag(made, {"team": "b"}, ["old"])
-    ours = marks.labels_of(STAMP) | {"pulumi-fleet-launch": made.machines[0].launch}
+    ours = tags.labels_of(STAMP) | {"pulumi-fleet-launch": made.machines[0].launch}
     for vm in sandbox.gcp.instances():
         assert vm.labels == vm.disks[0].labels == {"team": "b", **ours}
 

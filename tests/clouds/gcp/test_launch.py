@@ -5,8 +5,8 @@ import pytest
 from fleet_provider.clouds.backoff import no_fence
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import classify
+from fleet_provider.clouds.gcp.launch_request import instance_properties
 from fleet_provider.clouds.gcp.network import Networks
-from fleet_provider.clouds.gcp.template import instance_properties
 from tests.clouds.gcp.driver import HEIR, REGION, ZONE, Driver, calls, refusal
 
 BULK = "instances.bulkInsert"

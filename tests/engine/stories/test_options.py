@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from fleet_provider.lifecycle.state import load_record
+from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.spec import load_spec
 
 CLOUD = {

@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from fleet_provider.hosts.keys import generate_private_key, public_key
+from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from tests.lifecycle.cloud.seen import launches, refusal, small, zones
 from tests.support.deployment import Deployment
 

@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from fleet_provider.planning.masking import masked
+from fleet_provider.planning.redaction import masked
 from tests.lifecycle.cloud.seen import refusal, small
 
 LONG, LONGER, HUGE = (

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from fleet_provider.hosts.keys import public_key
+from fleet_provider.hosts.ssh.keys import public_key
 from tests.lifecycle.cloud.seen import SMALL, changes, refusal, small, vms
 from tests.lifecycle.cloud.test_networking import PRIVATE_SUBNETS
 from tests.lifecycle.cloud.test_reservations import OLD, reserve

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.keys import key_line
-from fleet_provider.hosts.routes import Route, find_route
-from fleet_provider.hosts.ssh_config import SshConfig
-from fleet_provider.hosts.trust import Trust
-from fleet_provider.lifecycle.access import endpoints
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
+from fleet_provider.hosts.ssh.config import SshConfig
+from fleet_provider.hosts.ssh.keys import key_line
+from fleet_provider.hosts.ssh.routes import Route, find_route
+from fleet_provider.hosts.ssh.trust import Trust
+from fleet_provider.lifecycle.ssh_access import endpoints
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
 from fleet_provider.spec import Spec
 
 

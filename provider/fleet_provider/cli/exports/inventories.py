@@ -12,7 +12,7 @@ from fleet_provider.cli.console import warn
 from fleet_provider.cli.exports.hops import Handover, Hop
 from fleet_provider.cli.exports.openssh import arguments
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.wording import some
+from fleet_provider.model.wording import some
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from fleet_provider.clouds.aws import instances, tags
+from fleet_provider.clouds.aws import machines, tags
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.errors import may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
-from fleet_provider.planning.holdings import Fixture, Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Fixture, Machine
 
 _NOT_FOUND = "InvalidAllocationID.NotFound"
 _QUOTA_CODE = "L-0263D0A3"
@@ -45,7 +45,7 @@ def room(api: Api, region: str) -> tuple[int, tuple[str, ...]]:
 
 
 def expose(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> Fixture | None:
-    instance = instances.describe_one(api, machine)
+    instance = machines.describe_one(api, machine)
     if instance.get("PublicIpAddress"):
         return None
     allocation = _allocate(api, machine, user_tags)

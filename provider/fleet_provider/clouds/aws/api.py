@@ -20,8 +20,8 @@ from botocore.parsers import ResponseParserError
 
 from fleet_provider.clouds.aws.errors import classify, may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
-from fleet_provider.planning.capacity import Account
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import Account
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import AssumeRole, AwsOptions
 
 T = TypeVar("T")

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fleet_provider.clouds.aws import firewall, instances, tags
+from fleet_provider.clouds.aws import firewall, tags
+from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record, filters
-from fleet_provider.clouds.aws.concurrency import each
-from fleet_provider.planning.holdings import Holdings, Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.clouds.aws.threads import each
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Holdings, Machine
 
 _ALIVE = ["pending", "running", "stopping", "stopped"]
 _Check = Callable[[], Iterator[str]]
@@ -15,7 +16,7 @@ _Check = Callable[[], Iterator[str]]
 
 def find(api: Api, held: Holdings) -> tuple[str, ...]:
     checks: list[_Check] = []
-    for region, machines in instances.by_region(held.alive).items():
+    for region, machines in aws_machines.by_region(held.alive).items():
         checks += [partial(_right_to_terminate, api, region, machines), partial(_protected, api, machines)]
     for fixture in held.fixtures:
         if fixture.kind == "placement":
@@ -46,14 +47,14 @@ def _right_to_terminate(api: Api, region: str, machines: list[Machine]) -> Itera
                 f"These credentials may not terminate {machines[0].id} in {region}. "
                 "Allow ec2:TerminateInstances."
             )
-        elif error.code not in ("DryRunOperation", instances.NOT_FOUND):
+        elif error.code not in ("DryRunOperation", aws_machines.NOT_FOUND):
             raise
 
 
 def _protected(api: Api, machines: list[Machine]) -> Iterator[str]:
     def check(machine: Machine) -> Iterator[str]:
         reply = api.call_unless(
-            instances.NOT_FOUND,
+            aws_machines.NOT_FOUND,
             machine.region,
             "ec2:DescribeInstanceAttribute",
             InstanceId=machine.id,
@@ -85,7 +86,7 @@ def _rules(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
 
 def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
     """Instances come first, as listing interfaces takes a right that is optional."""
-    users = instances.describe(api, region, filters({"network-interface.group-id": group}))
+    users = aws_machines.describe(api, region, filters({"network-interface.group-id": group}))
     known = {machine.id for machine in held.machines} | {user["InstanceId"] for user in users}
     for user in users:
         if _stays(held, user):
@@ -109,7 +110,7 @@ def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
 
 
 def _members(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
-    for member in instances.describe(api, region, filters({"placement-group-name": group})):
+    for member in aws_machines.describe(api, region, filters({"placement-group-name": group})):
         if _stays(held, member):
             yield (
                 f"Instance {member['InstanceId']} is in the fleet's placement group {group}. "

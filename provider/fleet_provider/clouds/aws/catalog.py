@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.cache import CATALOG_SECONDS, cached
-from fleet_provider.planning.capacity import Accelerators, MachineType
+from fleet_provider.model.capacity import Accelerators, MachineType
 
 ARCHITECTURES: dict[str, Literal["x86", "arm"]] = {"x86_64": "x86", "arm64": "arm"}
 

@@ -7,31 +7,31 @@ from fleet_provider.clouds.aws import (
     addresses,
     blockers,
     catalog,
-    groups,
+    firewall_rules,
     images,
-    instances,
     interfaces,
     inventory,
     launch_request,
     network,
+    placement,
     power,
     prices,
     reservations,
-    rules,
     tags,
 )
+from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api
-from fleet_provider.clouds.aws.concurrency import both
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.locks import Locks
+from fleet_provider.clouds.aws.threads import both
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import Launch, Site
-from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Holder, Progress, Stamp
-from fleet_provider.planning.idling import idle_warnings
+from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.identity import Holder, Progress, Stamp
+from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.planning.power.idle_rules import idle_warnings
 from fleet_provider.spec import AwsOptions, CloudSpec
 
 
@@ -83,7 +83,7 @@ class AwsCloud:
         subnet, chosen = both(checked_subnet, wanted_image)
         images.check(chosen, offer.machine, reservation)
         disk_gb = boot_disk_gb(chosen.id, chosen.root_gb, spec.resources.disk.size)
-        warnings = network.route_warnings(subnet, spec.aws) + rules.quota_warnings(spec)
+        warnings = network.route_warnings(subnet, spec.aws) + firewall_rules.quota_warnings(spec)
         has_ssd = bool(spec.autostop) and power.has_local_ssd(self._api, offer.region, offer.machine.name)
         warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
         if not spec.aws.image:
@@ -107,16 +107,16 @@ class AwsCloud:
         return self._locks.renew(lock, holder)
 
     def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
-        return groups.make(self._api, stamp, spec.tags, offer.region, offer.zone)
+        return placement.make(self._api, stamp, spec.tags, offer.region, offer.zone)
 
     def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         region = request.offer.region
         parameters = launch_request.parameters(request, self._surroundings(request))
         launched = [
-            instances.machine(
+            aws_machines.machine(
                 instance, request.stamp, request.nums[instance.get("AmiLaunchIndex", 0)], region
             )
-            for instance in instances.run(self._api, region, parameters, fence)
+            for instance in aws_machines.run(self._api, region, parameters, fence)
         ]
         # The reply need not show the tags yet.
         marked = (replace(machine, launch=request.token) for machine in launched)
@@ -141,7 +141,7 @@ class AwsCloud:
         return host_keys_in(self.console(machine))
 
     def console(self, machine: Machine) -> str:
-        return instances.console(self._api, machine)
+        return aws_machines.console(self._api, machine)
 
     def report(self, anchor: Fixture, progress: Progress) -> None:
         inventory.write(self._api, tags.of_progress(progress), anchor.region, [anchor.id])
@@ -176,7 +176,7 @@ class AwsCloud:
         return blockers.find(self._api, holdings)
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
-        return instances.terminate(self._api, machines, fence)
+        return aws_machines.terminate(self._api, machines, fence)
 
     def remove(self, fixture: Fixture) -> None:
         if fixture.kind == "firewall":
@@ -184,7 +184,7 @@ class AwsCloud:
         elif fixture.kind == "lock":
             self._locks.remove(fixture)
         elif fixture.kind == "placement":
-            groups.remove(self._api, fixture)
+            placement.remove(self._api, fixture)
         else:
             addresses.remove(self._api, fixture)
 
@@ -204,7 +204,7 @@ class AwsCloud:
             subnet_id=network.subnet(self._api, request.spec.aws, offer.region, offer.zone).id,
             security_group_id=self._firewalls.id_of(request.stamp, offer.region),
             interfaces=self._interfaces(request.spec, offer),
-            shared_group_id=groups.shared_id(self._api, offer.region, inherited)
+            shared_group_id=placement.shared_id(self._api, offer.region, inherited)
             if inherited and inherited == request.placement_group
             else None,
         )

@@ -3,7 +3,7 @@
 from botocore import exceptions as sdk
 from botocore.parsers import ResponseParserError
 
-from fleet_provider.planning.refusals import CloudError, Kind
+from fleet_provider.model.cloud_errors import CloudError, Kind
 
 CREDENTIALS_REMEDY = "Run `aws configure` or `aws sso login`, or name a working profile in `aws.profile`."
 

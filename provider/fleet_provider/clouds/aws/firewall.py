@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from fleet_provider.clouds.aws import instances, network, rules, tags
+from fleet_provider.clouds.aws import firewall_rules, machines, network, tags
 from fleet_provider.clouds.aws.api import Action, Api, Record, filters
-from fleet_provider.clouds.aws.concurrency import each
+from fleet_provider.clouds.aws.threads import each
 from fleet_provider.clouds.backoff import with_backoff
-from fleet_provider.planning.holdings import Fixture, Machine
-from fleet_provider.planning.identity import Progress, Stamp
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.resources import Fixture, Machine
 from fleet_provider.spec import CloudSpec
 
 NOT_FOUND = "InvalidGroup.NotFound"
@@ -77,11 +77,11 @@ class Firewalls:
 
     def attach(self, held: Sequence[Machine], spec: CloudSpec) -> None:
         changes: list[tuple[str, str, list[str]]] = []
-        for region, alive in instances.by_region(machine for machine in held if machine.alive).items():
+        for region, alive in machines.by_region(machine for machine in held if machine.alive).items():
             stamps = {machine.id: machine.stamp for machine in alive}
-            for instance in instances.describe_all(self._api, region, alive):
+            for instance in machines.describe_all(self._api, region, alive):
                 own = self.id_of(stamps[instance["InstanceId"]], region)
-                for interface in instances.launched_interfaces(instance):
+                for interface in machines.launched_interfaces(instance):
                     wanted = groups_for(interface.get("InterfaceType", "interface"), own, spec)
                     if set(wanted) != {group["GroupId"] for group in interface.get("Groups", [])}:
                         changes.append((region, interface["NetworkInterfaceId"], wanted))
@@ -131,18 +131,23 @@ class Firewalls:
     def _align_rules(self, region: str, group: Record, spec: CloudSpec) -> None:
         """Adds before it removes, so that a port that stays open is never shut in between."""
         group_id = group["GroupId"]
-        wanted, present = rules.ingress(spec, group_id), rules.parse(group.get("IpPermissions", []))
+        wanted, present = (
+            firewall_rules.ingress(spec, group_id),
+            firewall_rules.parse(group.get("IpPermissions", [])),
+        )
         # EFA needs this rule even beside the default one that lets all IP traffic out.
-        outbound = {rules.within(group_id)} - rules.parse(group.get("IpPermissionsEgress", []))
+        outbound = {firewall_rules.within(group_id)} - firewall_rules.parse(
+            group.get("IpPermissionsEgress", [])
+        )
         self._change(region, group_id, "ec2:AuthorizeSecurityGroupIngress", sorted(wanted - present))
         self._change(region, group_id, "ec2:AuthorizeSecurityGroupEgress", sorted(outbound))
         self._change(region, group_id, "ec2:RevokeSecurityGroupIngress", sorted(present - wanted))
 
-    def _change(self, region: str, group_id: str, action: Action, changed: list[rules.Rule]) -> None:
+    def _change(self, region: str, group_id: str, action: Action, changed: list[firewall_rules.Rule]) -> None:
         if not changed:
             return
         done_already = "InvalidPermission.NotFound" if "Revoke" in action else "InvalidPermission.Duplicate"
-        permissions = [rules.permission(rule) for rule in changed]
+        permissions = [firewall_rules.permission(rule) for rule in changed]
         reply = self._api.call_unless(
             done_already, region, action, GroupId=group_id, IpPermissions=permissions
         )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.catalog import ARCHITECTURES
-from fleet_provider.planning.capacity import MachineType, Reservation
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import MachineType, Reservation
+from fleet_provider.model.cloud_errors import CloudError
 
 _WITH_DRIVERS = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 _PLAIN = "/aws/service/canonical/ubuntu/server/24.04/stable/current/{}/hvm/ebs-gp3/ami-id"

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from fleet_provider.clouds.aws import addresses, firewall, groups, instances, power, tags
+from fleet_provider.clouds.aws import addresses, firewall, placement, power, tags
+from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record
-from fleet_provider.clouds.aws.concurrency import batches, each
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Stamp
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Stamp
+from fleet_provider.model.resources import Fixture, Holdings, Machine
 
 _RESOURCES_PER_CALL = 500  # AWS takes 1,000 and advises fewer.
 _Change = Callable[[str, list[str]], object]
@@ -46,7 +47,7 @@ def retag(api: Api, held: Holdings, wanted: Mapping[str, str], dropped: Sequence
 
 
 def mark_prepared(api: Api, machines: Sequence[Machine]) -> None:
-    for region, found in instances.by_region(machines).items():
+    for region, found in aws_machines.by_region(machines).items():
         for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
             _change_what_is_left(partial(write, api, {tags.PREPARED: "true"}), region, ids)
 
@@ -57,11 +58,11 @@ def write(api: Api, values: Mapping[str, str], region: str, ids: list[str]) -> N
 
 def _machines(api: Api, region: str, fleet: str | None) -> Holdings:
     found = []
-    for instance in instances.describe(api, region, tags.fleet_filters(fleet)):
+    for instance in aws_machines.describe(api, region, tags.fleet_filters(fleet)):
         values = tags.read(instance)
         if stamp := tags.stamp_in(values, fleet):
             num = tags.num_in(values, instance.get("AmiLaunchIndex", 0))
-            found.append(instances.machine(instance, stamp, num, region))
+            found.append(aws_machines.machine(instance, stamp, num, region))
     found = each(partial(power.with_own_stop_time, api), found)
     return Holdings(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
 
@@ -76,7 +77,7 @@ def _addresses(api: Api, region: str, fleet: str | None) -> Holdings:
 
 
 def _groups(api: Api, region: str, fleet: str | None) -> Holdings:
-    found = _stamped(groups.describe(api, region, tags.fleet_filters(fleet)), "GroupName", fleet)
+    found = _stamped(placement.describe(api, region, tags.fleet_filters(fleet)), "GroupName", fleet)
     return Holdings(
         fixtures=tuple(Fixture("aws", "placement", name, stamp, region) for name, stamp, _ in found)
     )
@@ -102,15 +103,17 @@ def _stamped(found: list[Record], key: str, fleet: str | None) -> list[tuple[str
 def _change_all(api: Api, held: Holdings, change: _Change) -> None:
     """Parts of machines first and anchors last, so that a rerun still finds what is left to change."""
     present = (machine for machine in held.machines if machine.state != "ended")
-    for region, found in instances.by_region(present).items():
-        parts = [part for instance in instances.describe_all(api, region, found) for part in _parts(instance)]
+    for region, found in aws_machines.by_region(present).items():
+        parts = [
+            part for instance in aws_machines.describe_all(api, region, found) for part in _parts(instance)
+        ]
         for ids in batches(parts, _RESOURCES_PER_CALL):
             _change_what_is_left(change, region, ids)
         for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
             change(region, ids)
     for kinds in (("address", "placement"), ("firewall",)):
         chosen = (fixture for fixture in held.fixtures if fixture.kind in kinds)
-        for region, fixtures in instances.by_region(chosen).items():
+        for region, fixtures in aws_machines.by_region(chosen).items():
             for ids in batches([_resource_id(api, fixture) for fixture in fixtures], _RESOURCES_PER_CALL):
                 change(region, ids)
 
@@ -132,11 +135,11 @@ def _parts(instance: Record) -> list[str]:
     """What its launch tagged beside the instance. A volume that someone attached later is not ours."""
     disks = [mapping.get("Ebs", {}) for mapping in instance.get("BlockDeviceMappings", [])]
     parts = [disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination")]
-    parts += [interface["NetworkInterfaceId"] for interface in instances.launched_interfaces(instance)]
+    parts += [interface["NetworkInterfaceId"] for interface in aws_machines.launched_interfaces(instance)]
     return [*parts, request] if (request := instance.get("SpotInstanceRequestId")) else parts
 
 
 def _resource_id(api: Api, fixture: Fixture) -> str:
     if fixture.kind == "placement":
-        return str(groups.named(api, fixture.region, fixture.id)["GroupId"])
+        return str(placement.named(api, fixture.region, fixture.id)["GroupId"])
     return fixture.id

@@ -5,9 +5,9 @@ from typing import Any
 
 from fleet_provider.clouds.aws import firewall, tags
 from fleet_provider.clouds.aws.api import Action, Api, filters
-from fleet_provider.planning.holdings import Fixture
-from fleet_provider.planning.identity import Holder, Stamp
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Holder, Stamp
+from fleet_provider.model.resources import Fixture
 from fleet_provider.spec import CloudSpec
 
 # EC2 may deny knowing a new group. The wait is short, as a destroy may really have broken the lock.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet_provider.clouds.aws.api import Action, Api, Record, filters
-from fleet_provider.clouds.aws.concurrency import both
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.clouds.aws.threads import both
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import AwsOptions
 
 _Route = Literal["internet", "nat", "none"]

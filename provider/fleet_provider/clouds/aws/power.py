@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from fleet_provider.clouds.aws import catalog, instances
+from fleet_provider.clouds.aws import catalog
+from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Action, Api
-from fleet_provider.clouds.aws.concurrency import batches, each
+from fleet_provider.clouds.aws.threads import batches, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.console import idle_time_in
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Machine
 
 _IDS_PER_CALL = 200
 
@@ -45,7 +46,7 @@ def with_own_stop_time(api: Api, machine: Machine) -> Machine:
         return machine
     try:
         console = api.once(
-            ("last words", machine.id, machine.started_at), lambda: instances.console(api, machine)
+            ("last words", machine.id, machine.started_at), lambda: aws_machines.console(api, machine)
         )
     except CloudError:
         return machine
@@ -69,7 +70,7 @@ def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fe
 
     chunks = [
         (region, ids)
-        for region, held in instances.by_region(machines).items()
+        for region, held in aws_machines.by_region(machines).items()
         for ids in batches([machine.id for machine in held], _IDS_PER_CALL)
     ]
     return _merged(each(lambda chunk: send(*chunk), chunks))

@@ -7,11 +7,11 @@ from typing import Literal
 
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.catalog import zone_names
-from fleet_provider.clouds.aws.concurrency import each
 from fleet_provider.clouds.aws.tags import read
-from fleet_provider.planning.capacity import Reservation, ReservationKind
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.wording import some
+from fleet_provider.clouds.aws.threads import each
+from fleet_provider.model.capacity import Reservation, ReservationKind
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.wording import some
 
 _State = Literal["active", "not-started", "ended", "unusable"]
 

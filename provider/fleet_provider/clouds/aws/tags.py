@@ -6,7 +6,7 @@ from itertools import groupby
 
 from fleet_provider.clouds.aws.api import Record, filters
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.identity import MARK_FORMAT, Holder, Progress, Stamp
+from fleet_provider.model.identity import MARK_FORMAT, Holder, Progress, Stamp
 
 PREFIX = "pulumi-fleet:"
 FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))

@@ -19,7 +19,7 @@ from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
 from fleet_provider.clouds.gcp.paths import name_of
 from fleet_provider.clouds.gcp.threads import Memo
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
     from google.cloud.compute_v1 import Operation

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.machines import machine_of
-from fleet_provider.clouds.gcp.marks import FLEET_LABEL
 from fleet_provider.clouds.gcp.paths import name_of, part_of
-from fleet_provider.planning.holdings import Holdings
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.clouds.gcp.tags import FLEET_LABEL
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Holdings
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1

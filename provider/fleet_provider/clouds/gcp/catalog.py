@@ -12,8 +12,8 @@ from fleet_provider.clouds.gcp import series
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.paths import name_of
 from fleet_provider.clouds.gcp.threads import Memo, each
-from fleet_provider.planning.capacity import MachineType, Offer
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import MachineType, Offer
+from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1

@@ -7,33 +7,25 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.clouds.gcp import (
-    blockers,
-    guest,
-    images,
-    launching,
-    locks,
-    marks,
-    power,
-    reservations,
-    settings,
-)
+from fleet_provider.clouds.gcp import blockers, guest, images, locks, power, reservations, settings
+from fleet_provider.clouds.gcp import launch as gcp_launch
+from fleet_provider.clouds.gcp import tags as gcp_tags
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.fixtures import Fixtures, rules_for, with_current_stamps
+from fleet_provider.clouds.gcp.firewall import Fixtures, rules_for, with_current_stamps
+from fleet_provider.clouds.gcp.launch_request import network_tags
 from fleet_provider.clouds.gcp.machines import Machines
 from fleet_provider.clouds.gcp.network import Networks
 from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
-from fleet_provider.clouds.gcp.template import network_tags
 from fleet_provider.clouds.gcp.threads import Memo, each
 from fleet_provider.clouds.protocol import Launch, Site
-from fleet_provider.planning.capacity import Account, Backend, MachineType, Offer, Reservation
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
-from fleet_provider.planning.identity import Holder, Progress, Stamp
-from fleet_provider.planning.idling import idle_warnings
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Holder, Progress, Stamp
+from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.planning.power.idle_rules import idle_warnings
 from fleet_provider.spec import CloudSpec, GcpOptions
 
 
@@ -87,7 +79,7 @@ class GcpCloud:
     def inspect(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
     ) -> Site:
-        marks.check_tags(spec.tags)
+        gcp_tags.check_tags(spec.tags)
         _check_network_tags(spec.gcp)
         machine = offer.machine
         warnings = self._networks.wiring(spec, offer).warnings
@@ -125,11 +117,11 @@ class GcpCloud:
 
     def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         wiring = self._networks.wiring(request.spec, request.offer)
-        return launching.launch(self._api, self._machines, request, wiring, fence)
+        return gcp_launch.launch(self._api, self._machines, request, wiring, fence)
 
     def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
         zones = {zone for region in regions for zone in self._catalog.zones().get(region, ())}
-        return any(each(lambda zone: launching.is_running(self._api, fleet, zone), zones))
+        return any(each(lambda zone: gcp_launch.is_running(self._api, fleet, zone), zones))
 
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         each(self._machines.mark_prepared, machines)
@@ -140,7 +132,7 @@ class GcpCloud:
 
     def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
         """Of the whole project, whatever `regions` says: that takes no more calls."""
-        if fleet is not None and not marks.FLEET_NAME.fullmatch(fleet):
+        if fleet is not None and not gcp_tags.FLEET_NAME.fullmatch(fleet):
             return Holdings()
         with ThreadPoolExecutor() as pool:
             machines = pool.submit(self._machines.everywhere, fleet)
@@ -159,7 +151,7 @@ class GcpCloud:
         self._fixtures.report(anchor, progress)
 
     def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
-        labels = marks.labels_of(stamp)
+        labels = gcp_tags.labels_of(stamp)
         each(lambda machine: self._machines.relabel(machine, labels), holdings.alive)
         for rule in holdings.fixtures:
             if rule.kind == "firewall" and not rule.progress:
@@ -169,8 +161,8 @@ class GcpCloud:
             self._fixtures.restamp(anchor, stamp)
 
     def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
-        marks.check_tags(tags)
-        theirs = [key for key in dropped if not key.startswith(marks.PREFIX)]
+        gcp_tags.check_tags(tags)
+        theirs = [key for key in dropped if not key.startswith(gcp_tags.PREFIX)]
         each(lambda machine: self._machines.relabel(machine, tags, theirs), holdings.alive)
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:

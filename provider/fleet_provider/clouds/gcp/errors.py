@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.gcp.settings import LOGIN_REMEDY
-from fleet_provider.planning.refusals import CloudError, Kind
+from fleet_provider.model.cloud_errors import CloudError, Kind
 
 if TYPE_CHECKING:
     from google.api_core.exceptions import GoogleAPICallError

@@ -6,8 +6,8 @@ from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.clouds.console import host_keys_in, public_keys_in
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Machine
 
 _CONSOLE_BYTES = 1024 * 1024  # All that Google keeps: drivers print much after cloud-init's keys.
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.paths import name_of, part_of
-from fleet_provider.planning.capacity import MachineType
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import MachineType
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import Range
 
 _PLAIN = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"

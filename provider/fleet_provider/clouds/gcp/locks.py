@@ -4,12 +4,12 @@ import contextlib
 
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.fixtures import lock_name, rule_fixture
-from fleet_provider.clouds.gcp.marks import Mark, describe, read_description
+from fleet_provider.clouds.gcp.firewall import lock_name, rule_fixture
 from fleet_provider.clouds.gcp.paths import part_of
-from fleet_provider.planning.holdings import Fixture
-from fleet_provider.planning.identity import Holder, Stamp
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.clouds.gcp.tags import Mark, describe, read_description
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Holder, Stamp
+from fleet_provider.model.resources import Fixture
 
 
 def take(api: Api, stamp: Stamp, holder: Holder, network: str) -> Fixture | None:

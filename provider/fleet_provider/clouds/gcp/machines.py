@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Literal
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.marks import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
 from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
+from fleet_provider.clouds.gcp.tags import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
 from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.clouds.protocol import Launch
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Machine
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1

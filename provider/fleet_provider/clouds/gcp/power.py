@@ -7,8 +7,8 @@ from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.machines import by_id, own
 from fleet_provider.clouds.gcp.threads import each
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Machine
 
 _AT_ONCE = 64  # Each thread mostly waits, for minutes.
 

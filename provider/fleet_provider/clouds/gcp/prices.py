@@ -14,7 +14,7 @@ from fleet_provider.clouds.gcp.catalog import Shape
 from fleet_provider.clouds.gcp.errors import translated
 from fleet_provider.clouds.gcp.series import series_of
 from fleet_provider.clouds.gcp.threads import Memo
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
 
 Rates = dict[str, float]
 """Dollars for one unit and hour, by `MARKET/PART`."""

@@ -9,8 +9,8 @@ from fleet_provider.clouds.gcp import series
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.paths import NAME, PROJECT, name_of, part_of, path_of, region_of
-from fleet_provider.planning.capacity import Reservation, ReservationKind
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.capacity import Reservation, ReservationKind
+from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1

@@ -6,7 +6,7 @@ The tables list the exceptions, which are old, so a series released tomorrow get
 import re
 from dataclasses import dataclass
 
-from fleet_provider.planning.capacity import Accelerators
+from fleet_provider.model.capacity import Accelerators
 
 _VIRTIO = frozenset({"a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2d"})
 _PERSISTENT_DISK = _VIRTIO | {"a3", "c3", "c3d", "m3", "t2a", "z3"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet_provider.planning.refusals import CloudError
+from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials

@@ -4,23 +4,22 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from fleet_provider.engine.plugin.config import ProviderConfig
-from fleet_provider.engine.plugin.importing import NO_URN, fields_of
+from fleet_provider.engine.plugin.import_id import NO_URN, fields_of
 from fleet_provider.engine.plugin.wire import Values, revealed
 from fleet_provider.engine.request import CONTEXT
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import finding, fleet
+from fleet_provider.lifecycle import fleet, import_fleet
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.reserved import find_reservations
-from fleet_provider.lifecycle.cloud.shopping import shop
-from fleet_provider.lifecycle.jobs.looking import look
+from fleet_provider.lifecycle.cloud.offers import find_reservations, shop
+from fleet_provider.lifecycle.concurrency import every
+from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.state import load_record
-from fleet_provider.lifecycle.waiting import every
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.selection import Demand, choose
-from fleet_provider.planning.wish import wants_cloud
+from fleet_provider.lifecycle.store.record_codec import load_record
+from fleet_provider.model.desired import wants_cloud
+from fleet_provider.model.record import Record
+from fleet_provider.planning.jobs.selection import Demand, choose
 from fleet_provider.spec import CloudSpec, Spec
 from fleet_provider.spec.errors import suggestion
 
@@ -92,7 +91,7 @@ class Call:
             return load_record(reference)
         context = {CONTEXT: self.arguments.get(CONTEXT)}
         fields = await fields_of(reference, self.config.request(context))
-        return (await finding.find(self.config.request(fields | context, NO_URN).wish())).record
+        return (await import_fleet.find(self.config.request(fields | context, NO_URN).wish())).record
 
 
 def _check_names(function: str, given: Collection[str]) -> None:

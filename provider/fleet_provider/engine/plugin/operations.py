@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import journal
+from fleet_provider.lifecycle.store import journal
 from fleet_provider.spec.scalars import duration_text
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from fleet_provider.engine.adapter import Adapter
-from fleet_provider.engine.plugin import foresight
+from fleet_provider.engine.plugin import known_outputs
 from fleet_provider.engine.plugin.config import ProviderConfig, context_in
-from fleet_provider.engine.plugin.diffing import diff_response
+from fleet_provider.engine.plugin.diff import diff_response
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.state import (
     IMPORTED_FROM,
@@ -21,7 +21,7 @@ from fleet_provider.engine.request import Request, settle_context
 from fleet_provider.engine.saved import record_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.failures import CreateFailed
-from fleet_provider.planning.record import Record
+from fleet_provider.model.record import Record
 from fleet_provider.spec import Spec
 
 
@@ -59,7 +59,7 @@ class FleetResource:
         request = self.config.request(inputs, call.urn)
         self.adapter.disclose(call.urn, preview=call.preview)
         if call.preview:
-            known = foresight.of_create(self.adapter.wish(request)) if request.is_known else {}
+            known = known_outputs.of_create(self.adapter.wish(request)) if request.is_known else {}
             return pb.CreateResponse(properties=encode(marked_outputs(self._name(request) | known, inputs)))
         try:
             record = await self.operations.run(self.adapter.create(request), call.timeout)
@@ -89,7 +89,7 @@ class FleetResource:
         wish = self.adapter.wish(request, record) if request.is_known else None
         takes_over = former and wish and wish.spec.adopt
         if call.preview:
-            known = foresight.of_update(record, wish) if wish and not takes_over else {}
+            known = known_outputs.of_update(record, wish) if wish and not takes_over else {}
             outputs = marked_outputs({"name": record.wish.name} | known, inputs)
             return pb.UpdateResponse(properties=encode(outputs))
         if takes_over:
@@ -112,18 +112,18 @@ class FleetResource:
         return {"name": request.fields.get("name") or default}
 
     async def _import(self, reference: str, urn: str, *, is_managed: bool) -> pb.ReadResponse:
-        from fleet_provider.engine.plugin import importing
-        from fleet_provider.lifecycle.finding import find
+        from fleet_provider.engine.plugin import import_id
+        from fleet_provider.lifecycle.import_fleet import find
 
-        fields = await importing.fields_of(reference, self.config.request({}))
+        fields = await import_id.fields_of(reference, self.config.request({}))
         found = await find(self.adapter.wish(self.config.request(fields, urn)))
-        record, log = importing.adopting(found.record, False), self.adapter.log(urn)
+        record, log = import_id.adopting(found.record, False), self.adapter.log(urn)
         name, owner = record.wish.name, found.stamp.owner or "another stack"
         self._found.add(record.id)
         if is_managed:
-            log.warn(importing.SHARED.format(name=name, owner=owner))
+            log.warn(import_id.SHARED.format(name=name, owner=owner))
         if is_managed and not found.is_as_applied:
-            log.warn(importing.UNLIKE.format(name=name))
+            log.warn(import_id.UNLIKE.format(name=name))
         inputs = marked_inputs(
             {key: value for key, value in fields.items() if key != "adopt"} | {"name": name}
         )
@@ -135,7 +135,7 @@ class FleetResource:
         self, record: Record[Spec], request: Request, inputs: Values, timeout: float
     ) -> Record[Spec]:
         """The nodes get a new id, which must reach the state even if the rest of the update fails."""
-        from fleet_provider.engine.plugin.importing import adopting
+        from fleet_provider.engine.plugin.import_id import adopting
         from fleet_provider.lifecycle import fleet
 
         log = self.adapter.log(request.urn)

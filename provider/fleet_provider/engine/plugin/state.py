@@ -5,7 +5,7 @@ from fleet_provider.engine.plugin.wire import Values, holds_secret, secret
 from fleet_provider.engine.request import CONTEXT
 from fleet_provider.engine.saved import SECRET_OUTPUTS, outputs_of
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.record import Record
+from fleet_provider.model.record import Record
 from fleet_provider.spec import Spec, map_secrets
 
 IMPORTED_FROM = "imported_from"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import CouldNotAsk, FleetError
-from fleet_provider.lifecycle.waiting import every, in_thread
-from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.placement import backend_of
-from fleet_provider.planning.record import Scope
-from fleet_provider.planning.wish import StackConfig
+from fleet_provider.lifecycle.concurrency import every, in_thread
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.desired import StackConfig
+from fleet_provider.model.record import Scope
+from fleet_provider.planning.launch.placement import backend_of
 from fleet_provider.spec import CloudSpec
 
 BACKENDS: tuple[Backend, ...] = ("aws", "gcp")

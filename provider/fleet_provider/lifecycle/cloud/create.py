@@ -6,32 +6,33 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.access import open_ssh
-from fleet_provider.lifecycle.cloud import takeover, teardown
+from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.adoption import adopt
-from fleet_provider.lifecycle.cloud.estate import Estate
-from fleet_provider.lifecycle.cloud.finishing import finish, prepare_found, seal
+from fleet_provider.lifecycle.cloud.finish import finish, prepare_found, seal
 from fleet_provider.lifecycle.cloud.keys import keys_for
-from fleet_provider.lifecycle.cloud.launcher import Launcher
+from fleet_provider.lifecycle.cloud.launch.launcher import Launcher
+from fleet_provider.lifecycle.cloud.offers import Choices, shop, shop_again
+from fleet_provider.lifecycle.cloud.operation import Works
 from fleet_provider.lifecycle.cloud.read import firewalls_of, with_machines
-from fleet_provider.lifecycle.cloud.shopping import Choices, shop, shop_again
-from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.recovery import takeover
+from fleet_provider.lifecycle.cloud.recovery.adoption import adopt
+from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.concurrency import heartbeat, now, rounds
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
-from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import heartbeat, now, rounds
+from fleet_provider.lifecycle.ssh_access import open_ssh
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Progress
+from fleet_provider.model.nodes import Node, in_order
+from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.wording import bulleted, moment
 from fleet_provider.planning.fingerprint import fingerprint, launch_fingerprint
-from fleet_provider.planning.identity import Progress
-from fleet_provider.planning.nodes import Node, in_order
+from fleet_provider.planning.launch.placement import admission, room_fault, usable
+from fleet_provider.planning.launch.scopes import in_use
+from fleet_provider.planning.launch.sizing import Goal
 from fleet_provider.planning.ownership import Earlier
-from fleet_provider.planning.placement import admission, room_fault, usable
-from fleet_provider.planning.record import Record, Scope
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.scopes import in_use
-from fleet_provider.planning.sizing import Goal
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted, moment
 from fleet_provider.spec import CloudSpec
 
 

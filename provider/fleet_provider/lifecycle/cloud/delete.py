@@ -6,18 +6,18 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import teardown
-from fleet_provider.lifecycle.cloud.estate import Estate, by_backend
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.in_use import judge, sight, warn_if_blind
 from fleet_provider.lifecycle.cloud.read import open_estate, with_machines, with_reservation
+from fleet_provider.lifecycle.cloud.tracker import Estate, by_backend
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.lifecycle.reporter import Reporter, Silent
-from fleet_provider.lifecycle.waiting import every, in_thread
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import clearance
-from fleet_provider.planning.wish import Wish
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.planning.nodes.in_use import clearance
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 

@@ -11,16 +11,16 @@ from typing import Literal
 
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.access import open_ssh
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.waiting import each, in_thread
-from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.holdings import Machine
-from fleet_provider.planning.machines import bare_node, is_machine_of, with_machine
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.usage import CLOSED_FOR, Sighting, clearance, refusal
+from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.ssh_access import open_ssh
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.resources import Machine
+from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
+from fleet_provider.planning.nodes.in_use import CLOSED_FOR, Sighting, clearance, refusal
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from fleet_provider.hosts.endpoint import Endpoint
+from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.access import gateway_among, node_endpoint, open_ssh
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import Clearance, Sighting
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.lifecycle.ssh_access import gateway_among, node_endpoint, open_ssh
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.nodes.in_use import Clearance, Sighting
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 

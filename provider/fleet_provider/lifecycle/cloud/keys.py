@@ -1,11 +1,11 @@
 """The keys that let people in to cloud nodes, and changing them without locking anyone out."""
 
-from fleet_provider.hosts.keys import generate_private_key, public_key
-from fleet_provider.lifecycle.access import Ssh, by_any, endpoints, proving
+from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.record import Keys, Record
-from fleet_provider.planning.wording import some
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.ssh_access import Ssh, by_any, endpoints, proving
+from fleet_provider.model.record import Keys, Record
+from fleet_provider.model.wording import some
 from fleet_provider.spec import CloudSpec
 
 

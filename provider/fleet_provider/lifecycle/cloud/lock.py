@@ -12,11 +12,11 @@ from typing import Literal
 
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError, LockLost
-from fleet_provider.lifecycle.journal import who
+from fleet_provider.lifecycle.concurrency import in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import in_thread, rounds
-from fleet_provider.planning.holdings import Fixture
-from fleet_provider.planning.identity import Holder, Stamp
+from fleet_provider.lifecycle.store.journal import who
+from fleet_provider.model.identity import Holder, Stamp
+from fleet_provider.model.resources import Fixture
 from fleet_provider.planning.lock_rules import Home
 from fleet_provider.spec import CloudSpec
 

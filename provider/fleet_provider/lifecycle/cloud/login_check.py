@@ -1,9 +1,9 @@
 """Whether we could log in to nodes that do not exist yet."""
 
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.lifecycle.access import node_endpoint, open_ssh
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Keys
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle.ssh_access import node_endpoint, open_ssh
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Keys
 from fleet_provider.spec import CloudSpec
 
 
@@ -11,9 +11,9 @@ async def check_login(spec: CloudSpec, keys: Keys) -> None:
     """Raises if the key's private half is out of reach, or the jump host does not let us in."""
     login = node_endpoint(spec, keys.generated, Node(0, "aws", "new-nodes", 22), None)
     async with open_ssh(spec, {}) as ssh:
-        from fleet_provider.hosts.keyring import Keyring
-        from fleet_provider.hosts.routes import find_route
-        from fleet_provider.hosts.ssh_config import SshConfig
+        from fleet_provider.hosts.ssh.config import SshConfig
+        from fleet_provider.hosts.ssh.keyring import Keyring
+        from fleet_provider.hosts.ssh.routes import find_route
 
         async with Keyring().offer(find_route(SshConfig(), login), spec.timeouts.connect):
             pass

@@ -4,17 +4,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import Endpoint
-from fleet_provider.lifecycle.access import endpoints, open_ssh
+from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.estate import Estate
-from fleet_provider.lifecycle.cloud.shopping import offers_of
-from fleet_provider.lifecycle.observation import Observation
-from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.cloud.offers import offers_of
+from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.concurrency import each, in_thread, now
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each, in_thread, now
-from fleet_provider.planning.capacity import Backend
-from fleet_provider.planning.machines import (
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.nodes import Node, in_order, numbered
+from fleet_provider.model.observation import Observation
+from fleet_provider.model.record import Record
+from fleet_provider.planning.launch.machines import (
     is_machine_of,
     missing,
     node_of,
@@ -22,9 +25,7 @@ from fleet_provider.planning.machines import (
     with_machine,
     with_reservations,
 )
-from fleet_provider.planning.nodes import Node, in_order, numbered, with_survey
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
+from fleet_provider.planning.nodes.hardware import with_survey
 from fleet_provider.spec import CloudSpec
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.operation import Works
 from fleet_provider.planning.lock_rules import home_anchor
 
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.estate import holdings_in
+from fleet_provider.lifecycle.cloud.tracker import holdings_in
 from fleet_provider.lifecycle.stack_plans import Key, StackPlans, Supply
-from fleet_provider.planning.capacity import Offer, Reservation
-from fleet_provider.planning.holdings import Holdings
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Scope
+from fleet_provider.model.resources import Holdings
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.launch.placement import free_places, places_held, room_fault, spread
 from fleet_provider.planning.ownership import owner_prefix
-from fleet_provider.planning.placement import free_places, places_held, room_fault, spread
-from fleet_provider.planning.record import Scope
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import counted, some
 from fleet_provider.spec import CloudSpec
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.waiting import each, in_thread, rounds
-from fleet_provider.planning.holdings import Fixture, Holdings, Machine
+from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.lock_rules import home_anchor
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.wording import bulleted, counted
 
 # Interfaces outlive their machine by a few minutes at most. Past that, something of the user's is in the way.
 _IN_USE_SETTLES = 5

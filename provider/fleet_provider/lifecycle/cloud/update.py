@@ -3,32 +3,32 @@
 from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import HostError
+from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.cloud.amending import amend
-from fleet_provider.lifecycle.cloud.autostop import check_idle_rules
-from fleet_provider.lifecycle.cloud.estate import Estate
-from fleet_provider.lifecycle.cloud.finishing import prepare_found, seal
+from fleet_provider.lifecycle.cloud.finish import prepare_found, seal
+from fleet_provider.lifecycle.cloud.firewalls_and_tags import amend
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
+from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.power.autostop import check_idle_rules
 from fleet_provider.lifecycle.cloud.read import open_estate, probe, with_machines, with_reservation
-from fleet_provider.lifecycle.cloud.resizing import choose_leavers, resize
+from fleet_provider.lifecycle.cloud.resize import choose_leavers, resize
 from fleet_provider.lifecycle.cloud.rollback import rolling_back
-from fleet_provider.lifecycle.cloud.works import Works
+from fleet_provider.lifecycle.cloud.tracker import Estate
 from fleet_provider.lifecycle.cloud.writer import tagged
+from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.failures import STALE
-from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter, Silent
-from fleet_provider.lifecycle.waiting import each
+from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
+from fleet_provider.lifecycle.store.pending import Attempts, Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Progress
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.identity import Progress
-from fleet_provider.planning.nodes import Node
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.sizing import Goal, goal
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted
+from fleet_provider.planning.launch.sizing import Goal, goal
 from fleet_provider.spec import CloudSpec
 
 

@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from fleet_provider.errors import FleetError, LockLost
-from fleet_provider.lifecycle.cloud.estate import Estate
 from fleet_provider.lifecycle.cloud.lock import Lock, Purpose
+from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.concurrency import each, heartbeat, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each, heartbeat, in_thread, rounds
-from fleet_provider.planning.holdings import Fixture
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Record
+from fleet_provider.model.resources import Fixture
 from fleet_provider.planning.lock_rules import home_anchor, home_of, lacks_a_launch
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.refusals import CloudError
-from fleet_provider.planning.wish import Wish
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 

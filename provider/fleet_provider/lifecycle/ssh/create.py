@@ -4,23 +4,23 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet_provider.lifecycle.access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.concurrency import each, heartbeat
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
-from fleet_provider.lifecycle.pending import Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import assess, book_hosts, doubles, note_first_contacts
-from fleet_provider.lifecycle.ssh.claiming import Claiming
+from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, doubles, note_first_contacts
+from fleet_provider.lifecycle.ssh.claims import Claiming
 from fleet_provider.lifecycle.ssh.deleted import gone_fleets
+from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
-from fleet_provider.lifecycle.waiting import each, heartbeat
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.nodes import Node, in_order, numbered
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.hardware import Survey
-from fleet_provider.planning.nodes import Node, in_order, numbered
 from fleet_provider.planning.ownership import Earlier, judge_claims, judge_in_preview, refusal
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted, counted
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _MOST_PREDECESSORS = 20

@@ -4,17 +4,17 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle import guard
-from fleet_provider.lifecycle.access import Ssh, by_any, host_endpoint, open_ssh
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.pending import Pending
+from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.usage import clearance, refusal
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted, counted
+from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.planning.nodes.in_use import clearance, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _WITNESSES = 3

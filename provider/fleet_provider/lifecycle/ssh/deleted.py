@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from fleet_provider.lifecycle.pending import Attempts, Pending
-from fleet_provider.planning.claims import Claim
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
+from fleet_provider.lifecycle.store.pending import Attempts, Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Claim
+from fleet_provider.model.record import Record
 from fleet_provider.spec import SshHost, SshSpec
 
 

@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.lifecycle.access import host_endpoint, open_ssh
-from fleet_provider.lifecycle.observation import Observation
-from fleet_provider.lifecycle.pending import Pending
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.hardware import Survey
-from fleet_provider.planning.nodes import Node, with_survey
-from fleet_provider.planning.record import Record
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.observation import Observation
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.record import Record
+from fleet_provider.planning.nodes.hardware import with_survey
 from fleet_provider.spec import SshSpec
 
 

@@ -5,33 +5,34 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.endpoint import HostError
-from fleet_provider.lifecycle.access import Ssh, host_endpoint, open_ssh, proving
+from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.failures import STALE
-from fleet_provider.lifecycle.pending import Attempts, Pending
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.assessing import (
+from fleet_provider.lifecycle.ssh.check_hosts import (
     assess,
     book_hosts,
     doubles,
     note_first_contacts,
     same_machine,
 )
-from fleet_provider.lifecycle.ssh.claiming import Claiming
+from fleet_provider.lifecycle.ssh.claims import Claiming
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
 from fleet_provider.lifecycle.ssh.deleted import gone_fleets
 from fleet_provider.lifecycle.ssh.read import seen, unseen
+from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh, proving
 from fleet_provider.lifecycle.stack_plans import StackPlans
-from fleet_provider.lifecycle.waiting import each
-from fleet_provider.planning.claims import Claim
+from fleet_provider.lifecycle.store.pending import Attempts, Pending
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Claim
+from fleet_provider.model.nodes import in_order, numbered
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.hardware import Survey
-from fleet_provider.planning.nodes import in_order, numbered, with_survey
+from fleet_provider.planning.nodes.hardware import with_survey
 from fleet_provider.planning.ownership import Earlier, judge_additions, refusal
-from fleet_provider.planning.record import Record
-from fleet_provider.planning.wish import Wish
-from fleet_provider.planning.wording import bulleted, some
 from fleet_provider.spec import SshHost, SshSpec, match_hosts
 
 

@@ -5,7 +5,7 @@ from fleet_sandbox.aws.actions import FILTERS, TAG_SPECIFICATIONS, Context, Docu
 from fleet_sandbox.aws.ec2.instances import find_interface
 from fleet_sandbox.aws.ec2.tags import requested_tags, tag_list
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, missing
-from fleet_sandbox.aws.listing import TAGS, filtered, find, select
+from fleet_sandbox.aws.lists import TAGS, filtered, find, select
 from fleet_sandbox.aws.resources import Address, Instance, Interface, new_id
 from fleet_sandbox.aws.state import Scope
 

@@ -6,7 +6,7 @@ from fleet_sandbox.aws.actions import Document
 from fleet_sandbox.aws.catalogue import Image, InstanceType
 from fleet_sandbox.aws.ec2.security_groups import groups_in
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, missing, unmodelled
-from fleet_sandbox.aws.listing import find
+from fleet_sandbox.aws.lists import find
 from fleet_sandbox.aws.resources import Disk, Interface, Subnet
 from fleet_sandbox.aws.state import Scope
 

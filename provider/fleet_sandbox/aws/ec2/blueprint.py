@@ -12,7 +12,7 @@ from fleet_sandbox.aws.ec2.offerings import spot_price
 from fleet_sandbox.aws.ec2.placement_groups import group_named
 from fleet_sandbox.aws.ec2.reservations import targeted
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, missing, unmodelled
-from fleet_sandbox.aws.listing import find
+from fleet_sandbox.aws.lists import find
 from fleet_sandbox.aws.resources import Instance, PlacementGroup, Subnet
 from fleet_sandbox.aws.state import Scope
 

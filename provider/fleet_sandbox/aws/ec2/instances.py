@@ -7,7 +7,7 @@ from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.security_groups import groups_in
 from fleet_sandbox.aws.ec2.tags import tag_list
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, unmodelled
-from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
+from fleet_sandbox.aws.lists import TAGS, filtered, find, page, select
 from fleet_sandbox.aws.resources import Instance, Interface, fixed_id, new_id, now
 from fleet_sandbox.aws.state import Scope
 

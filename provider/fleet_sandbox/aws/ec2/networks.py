@@ -2,7 +2,7 @@
 
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.tags import tag_list
-from fleet_sandbox.aws.listing import TAGS, filtered, page, select
+from fleet_sandbox.aws.lists import TAGS, filtered, page, select
 from fleet_sandbox.aws.resources import Subnet, Vpc, fixed_id
 
 _VPC_FILTERS = {

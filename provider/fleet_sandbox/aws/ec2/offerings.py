@@ -6,7 +6,7 @@ from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.catalogue import InstanceType
 from fleet_sandbox.aws.ec2.addresses import QUOTA
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, unmodelled
-from fleet_sandbox.aws.listing import filtered, page, select
+from fleet_sandbox.aws.lists import filtered, page, select
 from fleet_sandbox.aws.resources import fixed_id, now
 from fleet_sandbox.aws.state import Scope
 

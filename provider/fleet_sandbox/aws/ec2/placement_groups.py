@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fleet_sandbox.aws.actions import FILTERS, TAG_SPECIFICATIONS, Context, Document, action
 from fleet_sandbox.aws.ec2.tags import requested_tags, tag_list
 from fleet_sandbox.aws.errors import AwsError, invalid, missing, unmodelled
-from fleet_sandbox.aws.listing import TAGS, filtered, select
+from fleet_sandbox.aws.lists import TAGS, filtered, select
 from fleet_sandbox.aws.resources import PlacementGroup, new_id
 
 _FILTERS = {

@@ -7,7 +7,7 @@ from fleet_sandbox.aws.actions import Context, Document, action
 from fleet_sandbox.aws.ec2.capacity import allot
 from fleet_sandbox.aws.ec2.instances import state_view
 from fleet_sandbox.aws.errors import AwsError, invalid
-from fleet_sandbox.aws.listing import select
+from fleet_sandbox.aws.lists import select
 from fleet_sandbox.aws.resources import Instance
 
 

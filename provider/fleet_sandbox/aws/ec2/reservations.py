@@ -3,7 +3,7 @@
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.tags import tag_list
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid
-from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
+from fleet_sandbox.aws.lists import TAGS, filtered, find, page, select
 from fleet_sandbox.aws.resources import Booking, Instance, fixed_id
 
 _FILTERS = {

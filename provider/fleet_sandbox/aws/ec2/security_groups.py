@@ -9,7 +9,7 @@ from fleet_sandbox.aws import machines
 from fleet_sandbox.aws.actions import FILTERS, PAGES, TAG_SPECIFICATIONS, Context, Document, action, under
 from fleet_sandbox.aws.ec2.tags import requested_tags, tag_list
 from fleet_sandbox.aws.errors import AwsError, invalid, missing
-from fleet_sandbox.aws.listing import TAGS, filtered, find, page, select
+from fleet_sandbox.aws.lists import TAGS, filtered, find, page, select
 from fleet_sandbox.aws.resources import Rule, SecurityGroup, new_id
 from fleet_sandbox.aws.state import Scope
 

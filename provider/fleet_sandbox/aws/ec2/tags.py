@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fleet_sandbox.aws.actions import Context, Document, action
 from fleet_sandbox.aws.errors import AwsError, invalid
-from fleet_sandbox.aws.listing import find
+from fleet_sandbox.aws.lists import find
 from fleet_sandbox.aws.resources import Resource
 
 

@@ -1,0 +1,155 @@
+"""Commands that ask the clouds what could be launched. They change nothing, and need no stack."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fleet_provider.cli.console import print_json, progress, warn
+from fleet_provider.cli.options import AsJson, StackName
+from fleet_provider.errors import FleetError
+
+if TYPE_CHECKING:
+    from fleet_provider.lifecycle.cloud.check_account import Checkup
+    from fleet_provider.spec import CloudSpec
+
+File = Annotated[Path | None, typer.Argument(help="A fleet file. Options override it.", readable=False)]
+Backends = Annotated[list[str] | None, typer.Option("--backend", "-b", help="aws or gcp. Repeatable.")]
+Regions = Annotated[
+    list[str] | None, typer.Option("--region", "-r", help="A region, or a pattern: 'us-*'. Repeatable.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (offers, check):
+        app.command()(command)
+
+
+def offers(
+    file: File = None,
+    gpu: Annotated[str | None, typer.Option(help="As in a fleet: H100:8, or 24GB..")] = None,
+    cpu: Annotated[str | None, typer.Option(help="As in a fleet: 8.., or arm:16")] = None,
+    memory: Annotated[str | None, typer.Option(help="As in a fleet: 64GB..")] = None,
+    backends: Backends = None,
+    regions: Regions = None,
+    zones: Annotated[list[str] | None, typer.Option("--zone", help="Repeatable.")] = None,
+    types: Annotated[list[str] | None, typer.Option("--instance-type", help="Repeatable.")] = None,
+    spot: Annotated[bool | None, typer.Option("--spot/--on-demand", help="Only this market.")] = None,
+    max_price: Annotated[str | None, typer.Option(help="Dollars per node and hour.")] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Only types that can join a cluster.")] = False,
+    reservation: Annotated[str | None, typer.Option(help="Show what this reservation holds.")] = None,
+    rejected: Annotated[bool, typer.Option("--rejected", help="List the rejected, with reasons.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="The most rows of a table; 0 for all.")] = 20,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the machines that a fleet could launch, cheapest first. Exits with 1 if there are none."""
+    import asyncio
+
+    from fleet_provider.cli.stack_config import stack_config
+    from fleet_provider.cli.views import offers as offer_view
+    from fleet_provider.lifecycle.cloud.accounts import Clouds
+    from fleet_provider.lifecycle.cloud.offers import shop
+
+    spec = _spec(
+        file,
+        {"gpu": gpu, "cpu": cpu, "memory": memory},
+        backends=backends,
+        regions=regions,
+        availability_zones=zones,
+        instance_types=types,
+        spot_policy=None if spot is None else "spot" if spot else "on-demand",
+        max_price=max_price,
+        placement="cluster" if cluster else None,
+        reservation=reservation,
+    )
+    clouds = Clouds(spec, stack_config(stack))
+    with progress("asking for offers"):
+        choices = asyncio.run(shop(clouds, spec))
+    if as_json:
+        print_json(offer_view.as_json(choices))
+    elif rejected:
+        offer_view.print_rejected(choices, limit)
+    elif choices.shortlist.offers:
+        offer_view.print_offers(choices, limit)
+    choices.require_offers()
+    for warning in choices.warnings:
+        warn(warning)
+
+
+def check(
+    file: File = None,
+    backends: Backends = None,
+    regions: Regions = None,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which clouds are usable, as whom, and what is missing.
+
+    Exits with 1 if none is usable, or if one that was named is not.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from fleet_provider.cli.stack_config import stack_config
+    from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
+    from fleet_provider.lifecycle.cloud.check_account import check_up
+
+    spec = _spec(file, {}, backends=backends, regions=regions)
+    clouds = Clouds(spec, stack_config(stack))
+    names = clouds.backends() if spec.backends or spec.reservation else BACKENDS
+    with progress("asking the clouds"), ThreadPoolExecutor() as pool:
+        found = list(pool.map(lambda name: check_up(clouds, name, spec), names))
+    usable = [not one.problems for one in found]
+    if as_json:
+        print_json({"clouds": [{**asdict(one), "usable": not one.problems} for one in found]})
+    else:
+        typer.echo("\n".join(line for one in found for line in _checkup_lines(one)))
+        if any(usable):
+            typer.echo("\nOnly reading was tried: the right to launch shows at the first `pulumi up`.")
+    if not (all(usable) if spec.backends else any(usable)):
+        raise typer.Exit(1)
+
+
+def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) -> "CloudSpec":
+    from fleet_provider.spec import CloudSpec, SpecError, load_spec, read_fleet_file
+
+    try:
+        if file and not isinstance(load_spec(file), CloudSpec):
+            raise FleetError(
+                f"{file} describes SSH hosts. Give the file of a cloud fleet, which has `nodes`."
+            )
+        if given := {name: value for name, value in resources.items() if value is not None}:
+            fields["resources"] = {
+                **((read_fleet_file(file).get("resources") if file else None) or {}),
+                **given,
+            }
+        spec = load_spec(file or {"nodes": 1}, {name: value for name, value in fields.items() if value != []})
+    except SpecError as error:
+        raise FleetError(str(error)) from None
+    assert isinstance(spec, CloudSpec)
+    return spec
+
+
+def _checkup_lines(found: "Checkup") -> list[str]:
+    from textwrap import fill
+
+    facts = [
+        ("account" if found.backend == "aws" else "project", found.account),
+        ("as", found.principal),
+        ("region", found.default_region),
+        *(("missing", problem) for problem in found.problems),
+        *(("warning", warning) for warning in found.warnings),
+    ]
+    return [f"{found.backend}: {'not usable' if found.problems else 'usable'}"] + [
+        fill(
+            "".join(letter if letter.isprintable() else " " for letter in text),
+            80,
+            initial_indent=f"  {label:9}",
+            subsequent_indent=" " * 11,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for label, text in facts
+        if text
+    ]

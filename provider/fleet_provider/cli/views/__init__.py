@@ -1,0 +1,1 @@
+"""Formats the results of commands as text, JSON and Markdown."""

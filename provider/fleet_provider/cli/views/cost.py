@@ -1,0 +1,116 @@
+"""The estimate of `cost`, as tables, JSON and CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from datetime import datetime
+
+import typer
+
+from fleet_provider.cli.console import print_table, say
+from fleet_provider.model.wording import counted
+from fleet_provider.planning.journal.spend import FleetSpend, Spend, by_tag
+
+_DOLLARS = ("compute", "reserved", "disks")
+
+
+def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
+    period = "day" if days == 1 else counted(days, "day")
+    if not fleets:
+        typer.echo(f"The journal has no cloud node in the last {period}.")
+        return
+    total = _total(fleets)
+    several = len({one.stack for one in fleets}) > 1
+    amounts = ["HOURS", "COMPUTE", *(["RESERVED"] if total.reserved_hours else []), "DISKS"]
+
+    def table(heading: str, spends: Iterable[tuple[str, Spend]]) -> None:
+        rows = ([label, *map(_cells(spend).get, amounts)] for label, spend in spends)
+        print_table([heading, *amounts], rows, right=amounts)
+
+    say(f"Estimate for the last {period}, in node-hours and US dollars. It is not a bill.\n")
+    table("FLEET", [*((_label(one, several), one.spend) for one in fleets), ("total", total)])
+    if tags := by_tag(fleets):
+        typer.echo()
+        table("TAG", ((f"{key}={value}", spend) for (key, value), spend in tags.items()))
+    say("\n".join(["", *_notes(total)]))
+
+
+def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> dict[str, object]:
+    return {
+        "estimate": True,
+        "since": since.isoformat(),
+        "until": until.isoformat(),
+        "fleets": [
+            {"fleet": one.fleet, "stack": one.stack, "deleted": one.deleted, "tags": dict(one.tags)}
+            | _figures(one.spend)
+            for one in fleets
+        ],
+        "tags": [
+            {"key": key, "value": value} | _figures(spend) for (key, value), spend in by_tag(fleets).items()
+        ],
+        "total": _figures(_total(fleets)),
+    }
+
+
+def as_csv(fleets: Sequence[FleetSpend]) -> str:
+    """A row for each fleet and a column for each tag, so that no sum counts a fleet twice."""
+    keys = sorted({key for one in fleets for key in one.tags})
+    figures = [f"estimated_{name}_usd" if name in _DOLLARS else name for name in _figures(Spend())]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["fleet", "stack", "deleted", *figures, *(_inert(f"tag:{key}") for key in keys)])
+    for one in fleets:
+        names = [_inert(one.fleet), _inert(one.stack), str(one.deleted).lower()]
+        writer.writerow(
+            [*names, *_figures(one.spend).values(), *(_inert(one.tags.get(key, "")) for key in keys)]
+        )
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts as a formula does, and may split cells at `;`."""
+    parts = "".join(letter if letter.isprintable() else " " for letter in text).split(";")
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts
+    )
+
+
+def _figures(spend: Spend) -> dict[str, object]:
+    figures: dict[str, object] = {name: round(value, 4) for name, value in asdict(spend).items()}
+    unpriced = {"compute": spend.unpriced_hours, "reserved": spend.unpriced_reserved_hours}
+    return figures | {name: None for name, hours in unpriced.items() if hours and not getattr(spend, name)}
+
+
+def _cells(spend: Spend) -> dict[str, str]:
+    return {
+        "HOURS": f"{spend.hours:,.1f}",
+        "COMPUTE": _amount(spend.compute, spend.unpriced_hours),
+        "RESERVED": _amount(spend.reserved, spend.unpriced_reserved_hours),
+        "DISKS": _amount(spend.disks),
+    }
+
+
+def _amount(known: float, unpriced_hours: float = 0) -> str:
+    if not unpriced_hours:
+        return f"${known:,.2f}"
+    return f">${known:,.2f}" if known else "unknown"
+
+
+def _label(one: FleetSpend, several: bool) -> str:
+    stack = f"{one.stack.partition('/')[2]}/" if several else ""
+    return f"{stack}{one.fleet}{' (deleted)' if one.deleted else ''}"
+
+
+def _total(fleets: Sequence[FleetSpend]) -> Spend:
+    return sum((one.spend for one in fleets), Spend())
+
+
+def _notes(total: Spend) -> Iterator[str]:
+    yield "Disks are boot disks at list price. Addresses and traffic are left out."
+    if total.reserved_hours:
+        yield "RESERVED is the part of a reservation that nodes used. The rest is billed too."
+    if unpriced := total.unpriced_hours + total.unpriced_reserved_hours:
+        yield f"{unpriced:,.1f} hours have no known price. Set `prices` to give one."
+    if total.doubtful_hours:
+        yield f"{total.doubtful_hours:,.1f} hours may be too many: a node stopped at an unknown time in them."

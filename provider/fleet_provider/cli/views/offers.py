@@ -1,0 +1,86 @@
+"""Offers as tables and as JSON."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from textwrap import fill
+from typing import Any
+
+import typer
+
+from fleet_provider.cli.console import print_table
+from fleet_provider.lifecycle.cloud.offers import Choices
+from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
+from fleet_provider.model.capacity import Offer
+from fleet_provider.model.wording import counted, moment
+from fleet_provider.planning.preview.text import rejections_text
+
+
+def as_json(choices: Choices) -> dict[str, Any]:
+    return {
+        "offers": [offer_entry(offer) for offer in choices.shortlist.offers],
+        "rejected": [{**offer_entry(offer), "reason": reason} for offer, reason in _nearest_first(choices)],
+        "reservations": [reservation_entry(one) for one in choices.reserved],
+        "warnings": list(choices.warnings),
+    }
+
+
+def print_offers(choices: Choices, limit: int) -> None:
+    rows = [
+        (where, offer.machine.name, *_hardware(offer), offer.market, _price(offer))
+        for where, offer, _ in _merged((offer, "") for offer in choices.shortlist.offers)
+    ]
+    _print(("WHERE", "TYPE", "GPUS", "CPUS", "GB", "MARKET", "$/H"), rows, limit)
+    for one in choices.reserved:
+        times = (("starts", one.starts_at), ("ends", one.ends_at), ("nodes taken back", one.reclaimed_at))
+        facts = [f"{one.cloud_state}, room for {one.available} of {one.total}"]
+        facts += [f"{label} {moment(time)}" for label, time in times if time]
+        typer.echo("\n  ".join([f"\n{one.id}", *facts]))
+    if reasons := choices.shortlist.reasons:
+        count = counted(len(choices.shortlist.offers), "offer")
+        typer.echo("\n" + fill(f"{count}. Rejected: {rejections_text(reasons)}. See --rejected.", 80))
+
+
+def print_rejected(choices: Choices, limit: int) -> None:
+    rows = [
+        (where, offer.machine.name, offer.market, reason)
+        for where, offer, reason in _merged(_nearest_first(choices))
+    ]
+    if rows:
+        _print(("WHERE", "TYPE", "MARKET", "REASON"), rows, limit)
+    else:
+        typer.echo("No offer was rejected.")
+
+
+def _print(headings: Sequence[str], rows: Sequence[Sequence[object]], limit: int) -> None:
+    print_table(headings, rows[: limit or None], right=("CPUS", "GB", "$/H"))
+    if 0 < limit < len(rows):
+        typer.echo(f"and {counted(len(rows) - limit, 'more row')}; --limit 0 shows all")
+
+
+def _nearest_first(choices: Choices) -> list[tuple[Offer, str]]:
+    rank = {reason: at for at, reason in enumerate(choices.shortlist.reasons)}
+    return sorted(choices.shortlist.rejected, key=lambda one: (rank[one[1]], one[0].price or 0))
+
+
+def _merged(judged: Iterable[tuple[Offer, str]]) -> list[tuple[str, Offer, str]]:
+    """Offers that differ only by zone share a row: "aws us-east-1a,b,c"."""
+    zones: dict[tuple[Offer, str], list[str]] = {}
+    for offer, reason in judged:
+        zones.setdefault((replace(offer, zone=""), reason), []).append(offer.zone)
+    rows = []
+    for (offer, reason), names in zones.items():
+        first, *rest = sorted(names)
+        letters = (name.removeprefix(offer.region).removeprefix("-") for name in rest)
+        rows.append((f"{offer.backend} {','.join([first, *letters])}", offer, reason))
+    return rows
+
+
+def _hardware(offer: Offer) -> tuple[str | None, int, str]:
+    machine, gpus = offer.machine, offer.machine.gpus
+    return f"{gpus.name}:{gpus.count}" if gpus else None, machine.cpus, f"{machine.memory_gb:g}"
+
+
+def _price(offer: Offer) -> str:
+    if offer.market == "reserved":
+        return "paid"
+    return "unknown" if offer.price is None else f"{offer.price:.{3 if offer.price < 10 else 2}f}"

@@ -1,0 +1,86 @@
+"""A review as JSON. docs/guides/ci.md describes the shape; within one version, keys are only ever added."""
+
+from datetime import datetime
+from typing import Any
+
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH, Cost
+from fleet_provider.planning.preview.review import Entry, Review, hourly_change
+from fleet_provider.planning.preview.text import unchecked_lines
+
+VERSION = 1
+
+
+def document(review: Review) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "outcome": review.outcome,
+        "stack": review.stack,
+        "fleets": [_fleet(entry) for entry in review.entries],
+        "other_changes": review.other_changes,
+        "hourly_change": review.hourly_change,
+        "failed_gates": review.blocks,
+        "warnings": review.warnings,
+        "errors": review.errors,
+    }
+
+
+def _fleet(entry: Entry) -> dict[str, Any]:
+    plan = entry.plan
+    return {
+        "resource": entry.resource,
+        "urn": entry.urn,
+        "name": plan.fleet,
+        "action": plan.action,
+        "reasons": plan.reasons,
+        "hosts_added": plan.hosts_added,
+        "hosts_removed": plan.hosts_removed,
+        "nodes_kept": None if plan.may_resize else plan.kept,
+        "nodes_launched": None if plan.may_resize else plan.launches,
+        "nodes_lost": plan.lost,
+        "reservation": _reservation(plan.reservation) if plan.reservation else None,
+        "placement": plan.placement or None,
+        "offers": [_offer(offer) for offer in plan.offers],
+        "offer_count": plan.offer_count,
+        "cost_before": _cost(plan.cost_before),
+        "cost_after": _cost(plan.cost_after),
+        "cost_at_worst": _cost(plan.cost_at_worst or plan.cost_after),
+        "hourly_change": hourly_change(plan),
+        "policy": plan.policy,
+        "notes": plan.notes,
+        "warnings": plan.warnings,
+        "unchecked": unchecked_lines(plan),
+        "problems": plan.problems,
+    }
+
+
+def _cost(cost: Cost) -> dict[str, Any]:
+    per_month = None if cost.per_hour is None else round(cost.per_hour * HOURS_PER_MONTH, 2)
+    return {"per_hour": cost.per_hour, "per_month": per_month, "reserved_nodes": cost.reserved_nodes}
+
+
+def _offer(offer: Offer) -> dict[str, Any]:
+    return {
+        "backend": offer.backend,
+        "region": offer.region,
+        "zone": offer.zone,
+        "instance_type": offer.machine.name,
+        "market": offer.market,
+        "price_per_hour": None if offer.market == "reserved" else offer.price,
+    }
+
+
+def _reservation(reservation: Reservation) -> dict[str, Any]:
+    def time(moment: datetime | None) -> str | None:
+        return moment.isoformat() if moment else None
+
+    return {
+        "id": reservation.reference,
+        "kind": reservation.kind,
+        "zone": reservation.zone,
+        "available": reservation.available,
+        "total": reservation.total,
+        "starts_at": time(reservation.starts_at),
+        "ends_at": time(reservation.ends_at),
+        "reclaimed_at": time(reservation.reclaimed_at),
+    }

@@ -1,0 +1,83 @@
+"""A review for a terminal, and the sentences that its Markdown shares."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import typer
+
+from fleet_provider.cli.console import fitted, harmless
+from fleet_provider.model.wording import counted, dollars
+from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.planning.preview.review import Entry, Review
+from fleet_provider.planning.preview.text import plan_facts, unchecked_lines
+
+_MOST_REMARKS = 10
+_COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
+_SIGNS = {"create": "+", "update": "~", "replace": "+-", "delete": "-"}
+
+
+def text(review: Review) -> str:
+    lines = []
+    for entry in review.entries:
+        action = entry.plan.action
+        heading = harmless(f"{_SIGNS[action]} {action} {title(entry)}")
+        lines.append(typer.style(heading, fg=_COLOURS[action], bold=True))
+        lines += [_line(label, fact, "    ") for label, fact in facts(entry.plan)]
+        lines.append("")
+    lines += [_line(label, remark, "") for label, remark in remarks(review)]
+    return "\n".join([*lines, fitted(summary(review))])
+
+
+def title(entry: Entry) -> str:
+    return entry.resource if entry.resource == entry.plan.fleet else f"{entry.resource} ({entry.plan.fleet})"
+
+
+def facts(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield from (("because" if label == plan.action else label, fact) for label, fact in plan_facts(plan))
+    yield from _first("warning", plan.warnings)
+    if plan.unchecked:
+        first, *causes = unchecked_lines(plan)
+        yield "not checked", first
+        yield from _first("", tuple(causes))
+    yield from _first("will fail", plan.problems)
+
+
+def remarks(review: Review) -> Iterator[tuple[str, str]]:
+    yield from _first("warning", review.warnings)
+    yield from _first("error", review.errors)
+    yield from _first("blocked", review.blocks)
+
+
+def summary(review: Review) -> str:
+    if review.errors:
+        return "The preview failed."
+    counts: Counter[str] = Counter(entry.plan.action for entry in review.entries)
+    actions = ", ".join(f"{counts[action]:,} to {action}" for action in _SIGNS if action in counts)
+    parts = [f"Fleets: {actions}.", _cost_sentence(review)] if actions else ["No fleet changes."]
+    if review.other_changes:
+        parts.append(f"Pulumi also changes {counted(review.other_changes, 'other resource')}.")
+    if any(entry.plan.problems for entry in review.entries):
+        parts.append("This cannot be applied.")
+    elif any(entry.plan.unchecked for entry in review.entries):
+        parts.append("Some checks were not made.")
+    return " ".join(parts)
+
+
+def _cost_sentence(review: Review) -> str:
+    change = review.hourly_change
+    if not change:
+        return "The change in cost is unknown." if change is None else "The hourly cost stays the same."
+    amount = f"{dollars(abs(change))}/h (${abs(change) * HOURS_PER_MONTH:,.0f}/month)"
+    return f"The cost {'rises' if change > 0 else 'falls'} by {amount}."
+
+
+def _first(label: str, texts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    yield from ((label, one) for one in texts[:_MOST_REMARKS])
+    if len(texts) > _MOST_REMARKS:
+        yield label, f"and {len(texts) - _MOST_REMARKS:,} more"
+
+
+def _line(label: str, fact: str, indent: str) -> str:
+    line = f"{indent}{label}: {fact}" if label else f"{indent}  {fact}"
+    return fitted(line.replace("\n", f"\n{indent}  "))

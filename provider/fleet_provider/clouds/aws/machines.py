@@ -1,0 +1,185 @@
+"""Instances: reading, launching and ending them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Literal, TypeVar
+
+from fleet_provider.clouds.aws import tags
+from fleet_provider.clouds.aws.api import Api, Record, filters
+from fleet_provider.clouds.aws.errors import may_have_acted
+from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.clouds.backoff import Fence, with_backoff
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import Stamp
+from fleet_provider.model.resources import Fixture, Machine
+
+Held = TypeVar("Held", Machine, Fixture)
+
+NOT_FOUND = "InvalidInstanceID.NotFound"
+_IDS_PER_CALL = 200  # The most values that a filter takes.
+_STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] = {
+    "running": "running",
+    "stopping": "stopped",
+    "stopped": "stopped",
+    "shutting-down": "ending",
+    "terminated": "ended",
+}
+
+
+def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
+    reason, values = instance.get("StateReason", {}), tags.read(instance)
+    return Machine(
+        backend="aws",
+        id=instance["InstanceId"],
+        stamp=stamp,
+        num=num,
+        region=region,
+        zone=instance["Placement"]["AvailabilityZone"],
+        machine_type=instance["InstanceType"],
+        state=_STATES.get(instance["State"]["Name"], "pending"),
+        state_reason=_reason(reason.get("Code", ""), reason.get("Message", "")),
+        public_ip=instance.get("PublicIpAddress") or None,
+        private_ip=instance.get("PrivateIpAddress") or None,
+        spot=instance.get("InstanceLifecycle") == "spot",
+        reservation=instance.get("CapacityReservationId") or None,
+        placement_group=instance["Placement"].get("GroupName") or None,
+        launched_at=instance.get("LaunchTime"),
+        started_at=instance.get("LaunchTime"),  # AWS moves it at every start.
+        stopped_at=_left_running_at(instance),
+        is_stopping=instance["State"]["Name"] == "stopping",
+        launch=values.get(tags.LAUNCH, ""),
+        prepared=values.get(tags.PREPARED) == "true",
+    )
+
+
+def _left_running_at(instance: Record) -> datetime | None:
+    told = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) GMT\)", instance.get("StateTransitionReason", ""))
+    return datetime.fromisoformat(f"{told[1]}Z") if told else None
+
+
+def by_region(held: Iterable[Held]) -> dict[str, list[Held]]:
+    regions = defaultdict(list)
+    for item in held:
+        regions[item.region].append(item)
+    return regions
+
+
+def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
+    launches = api.pages(region, "ec2:DescribeInstances", "Reservations", Filters=matching, MaxResults=1000)
+    return list({found["InstanceId"]: found for launch in launches for found in launch["Instances"]}.values())
+
+
+def describe_all(api: Api, region: str, known: Sequence[Machine]) -> list[Record]:
+    """Machines that are known to exist, though they may not be listed yet."""
+
+    def look(ids: list[str]) -> list[Record]:
+        launches = api.attempt_pages(region, "ec2:DescribeInstances", "Reservations", InstanceIds=ids)
+        found = [instance for launch in launches for instance in launch["Instances"]]
+        if missing := set(ids) - {instance["InstanceId"] for instance in found}:
+            raise CloudError("transient", NOT_FOUND, f"{', '.join(sorted(missing))} not listed in {region}.")
+        return found
+
+    chunks = list(batches([machine.id for machine in known], _IDS_PER_CALL))
+    return [
+        instance for found in each(lambda ids: with_backoff(lambda: look(ids)), chunks) for instance in found
+    ]
+
+
+def describe_one(api: Api, known: Machine) -> Record:
+    return describe_all(api, known.region, [known])[0]
+
+
+def launched_interfaces(instance: Record) -> list[Record]:
+    """Not those that someone attached later, which outlive the machine."""
+    found = instance.get("NetworkInterfaces", [])
+    return [interface for interface in found if interface.get("Attachment", {}).get("DeleteOnTermination")]
+
+
+def run(api: Api, region: str, request: Record, fence: Fence) -> list[Record]:
+    """Send a launch until it has a clear answer. Its token makes that safe."""
+    in_doubt = False
+
+    def send() -> list[Record]:
+        nonlocal in_doubt
+        try:
+            return list(api.attempt(region, "ec2:RunInstances", **request)["Instances"])
+        except CloudError as error:
+            in_doubt = in_doubt or may_have_acted(error)
+            raise
+
+    try:
+        instances = with_backoff(send, fence)
+    except CloudError as error:
+        if error.code == "IdempotentInstanceTerminated":
+            if found := describe(api, region, filters({"client-token": request["ClientToken"]})):
+                return found
+        elif not (in_doubt and error.could_not_ask):
+            raise
+        # A replay that was turned away at the door says nothing of what the first request did.
+        raise CloudError("transient", error.code, error.message) from None
+    for instance in instances:
+        api.just_made(instance["InstanceId"], NOT_FOUND)
+    return instances
+
+
+def terminate(api: Api, doomed: Sequence[Machine], fence: Fence) -> dict[str, str]:
+    chunks = [
+        (region, ids)
+        for region, held in by_region(doomed).items()
+        for ids in batches([machine.id for machine in held], _IDS_PER_CALL)
+    ]
+    results = each(lambda chunk: _terminate(api, *chunk, fence), chunks)
+    return {instance: why for result in results for instance, why in result.items()}
+
+
+def console(api: Api, of: Machine) -> str:
+    def read(**latest: bool) -> str:
+        try:
+            reply = api.call(of.region, "ec2:GetConsoleOutput", InstanceId=of.id, **latest)
+        except CloudError as error:
+            if error.code != NOT_FOUND:
+                raise
+            return ""
+        return str(reply.get("Output") or "")  # boto3 has decoded it.
+
+    try:
+        return read(Latest=True)
+    except CloudError as error:
+        if error.kind not in ("request", "not-offered"):
+            raise
+        return read()  # Only Nitro machines serve their latest output.
+
+
+def _terminate(
+    api: Api, region: str, ids: list[str], fence: Fence, *, is_repeat: bool = False
+) -> dict[str, str]:
+    def send() -> None:
+        try:
+            api.attempt(region, "ec2:TerminateInstances", InstanceIds=ids)
+        except CloudError as error:
+            if error.code == NOT_FOUND and len(ids) > 1:
+                # The others must not go on costing money while we wait for one to appear.
+                raise CloudError("request", error.code, error.message) from None
+            raise
+
+    try:
+        if is_repeat:
+            fence()
+        with_backoff(send, fence)
+    except CloudError as error:
+        if len(ids) > 1 and error.kind not in ("credentials", "region", "transient"):
+            # One bad id fails the whole call.
+            results = each(lambda instance: _terminate(api, region, [instance], fence, is_repeat=True), ids)
+            return {instance: why for result in results for instance, why in result.items()}
+        # One that we have just launched is not gone, only not seen: that error is transient.
+        if error.code != NOT_FOUND or error.kind == "transient":
+            return dict.fromkeys(ids, str(error))
+    for instance in ids:
+        api.forget(instance)
+    return {}
+
+
+def _reason(code: str, message: str) -> str:
+    return message if message.startswith(code) else f"{code}: {message}"

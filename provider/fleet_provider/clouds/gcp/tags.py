@@ -1,0 +1,122 @@
+"""The stored form of a stamp: labels on machines and disks, JSON in the description of the rest."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from fleet_provider.errors import FleetError
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.identity import MARK_FORMAT, Holder, Progress, Stamp
+
+T = TypeVar("T")
+
+PREFIX = "pulumi-fleet-"
+FLEET_LABEL = f"{PREFIX}name"
+ID_LABEL = f"{PREFIX}id"
+LAUNCH_LABEL = f"{PREFIX}launch"
+PREPARED_LABEL = f"{PREFIX}prepared"
+FLEET_NAME = re.compile(r"[a-z][a-z0-9-]{1,40}")
+
+_DESCRIPTION_KEY = "pulumi-fleet"
+_LONGEST_DESCRIPTION = 2048
+_LONGEST_LABEL = 63
+_WORD = re.compile(r"[a-z0-9_-]{1,63}")
+_LABEL_KEY = re.compile(r"[a-z][a-z0-9_-]{0,62}")
+_PROGRESS = TypeAdapter(Progress)
+_HOLDER = TypeAdapter(Holder)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What a description holds."""
+
+    stamp: Stamp
+    project: str
+    """Where the machines are. The rules of a shared VPC lie in another project."""
+    progress: Progress | None = None
+    holder: Holder | None = None
+
+
+def labels_of(stamp: Stamp) -> dict[str, str]:
+    readable = re.sub(r"[^a-z0-9_-]+", "-", stamp.owner.lower().replace("/", "_"))
+    fields = _fields(stamp) | {"owner": readable[-_LONGEST_LABEL:]}
+    return {f"{PREFIX}{key}": str(value) for key, value in fields.items()}
+
+
+def read_labels(labels: Mapping[str, str], fleet: str | None) -> Stamp | None:
+    """None unless they are well formed and of that fleet, or of any."""
+    return _stamp({key.removeprefix(PREFIX): labels[key] for key in labels if key.startswith(PREFIX)}, fleet)
+
+
+def describe(mark: Mark) -> str:
+    fields = _fields(mark.stamp) | {"project": mark.project}
+    if mark.stamp.protected:
+        fields["protected"] = True
+    if mark.progress:
+        fields["progress"] = _PROGRESS.dump_python(mark.progress, exclude_defaults=True)
+    if mark.holder:
+        fields["holder"] = dataclasses.asdict(mark.holder)
+    owner = mark.stamp.owner
+    while True:
+        text = json.dumps({_DESCRIPTION_KEY: fields | {"owner": owner}}, separators=(",", ":"))
+        if len(text) <= _LONGEST_DESCRIPTION or not owner:
+            return text
+        owner = owner[: len(owner) * 3 // 4]
+
+
+def read_description(text: str, fleet: str | None) -> Mark | None:
+    try:
+        fields = dict(json.loads(text)[_DESCRIPTION_KEY])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    stamp, project = _stamp(fields, fleet), fields.get("project")
+    if stamp is None or not isinstance(project, str):
+        return None
+    return Mark(
+        stamp, project, _part(_PROGRESS, fields.get("progress")), _part(_HOLDER, fields.get("holder"))
+    )
+
+
+def check_tags(tags: Mapping[str, str]) -> None:
+    for key, value in tags.items():
+        if key.startswith(PREFIX):
+            why = f"The tag {key!r} starts with {PREFIX!r}, which marks the fleet itself. Rename it."
+            raise CloudError("request", "InvalidLabel", why)
+        if not _LABEL_KEY.fullmatch(key) or (value and not _WORD.fullmatch(value)):
+            why = (
+                f"The tag {key!r}: {value!r} cannot be a Google Cloud label. Use up to 63 lower-case "
+                "letters, digits, `_` and `-` for key and value, and start the key with a letter."
+            )
+            raise CloudError("request", "InvalidLabel", why)
+
+
+def _part(shape: TypeAdapter[T], stored: object) -> T | None:
+    try:
+        return shape.validate_python(stored)
+    except ValidationError:
+        return None  # The stamp alone still says whose it is to remove.
+
+
+def _fields(stamp: Stamp) -> dict[str, object]:
+    return {"format": MARK_FORMAT, "name": stamp.fleet, "id": stamp.id, "owner-key": stamp.owner_key}
+
+
+def _stamp(fields: Mapping[str, object], fleet: str | None) -> Stamp | None:
+    name, version = fields.get("name"), str(fields.get("format"))
+    if not isinstance(name, str) or not FLEET_NAME.fullmatch(name) or fleet not in (None, name):
+        return None
+    if fleet and re.fullmatch(r"[0-9]{1,9}", version) and int(version) > MARK_FORMAT:
+        raise FleetError(
+            f"Fleet {fleet} is marked in format {version}, and this version of pulumi-fleet knows "
+            f"format {MARK_FORMAT}. Upgrade pulumi-fleet."
+        )
+    match fields:
+        case {"id": str(create), "owner-key": str(key), "owner": str(owner)} if version == str(MARK_FORMAT):
+            if _WORD.fullmatch(create) and _WORD.fullmatch(key):
+                return Stamp(name, create, key, owner, protected=fields.get("protected") is True)
+    return None

@@ -1,0 +1,86 @@
+"""The outputs that a preview can know. Each is what the operation will return, or unknown."""
+
+from dataclasses import replace
+from typing import Any
+
+from fleet_provider.engine.plugin.wire import Values
+from fleet_provider.engine.saved import outputs_of
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.nodes import Node, free_numbers, in_order
+from fleet_provider.model.record import Record
+from fleet_provider.planning.launch.sizing import goal
+from fleet_provider.spec import UNKNOWN, CloudSpec, Spec, SshHost, SshSpec, compare, match_hosts
+
+_OF_THE_NODES = ("instances", "addresses", "nccl", "price_per_hour")
+_FROM_THE_SPEC = ("num", "name", "backend", "hostname")
+
+
+def of_create(wish: Wish[Spec]) -> Values:
+    if isinstance(wish.spec, CloudSpec) or wish.spec.adopt:
+        return {"name": wish.name}
+    nodes = tuple(_new_node(num, host) for num, host in enumerate(wish.spec.hosts))
+    return _with_strangers(Record(wish, "", "", nodes), set(range(len(nodes))))
+
+
+def of_update(record: Record[Spec], wish: Wish[Spec]) -> Values:
+    old, new, after = record.wish.spec, wish.spec, replace(record, wish=wish)
+    if record.unfinished or len(record.present) < len(record.nodes):
+        return {"name": wish.name}
+    if isinstance(old, SshSpec) and isinstance(new, SshSpec):
+        return _of_ssh_update(after, old, new)
+    assert isinstance(new, CloudSpec), "a change of kind replaces"
+    if record.status != "active":
+        return {"name": wish.name}
+    stays = goal(record, new, len(record.nodes)).aim == len(record.nodes)
+    outputs = _of(after) if stays else _of(after) | dict.fromkeys(_OF_THE_NODES, UNKNOWN)
+    return _unsure_of_health(outputs) if stays and _is_looked_at(after, old) else outputs
+
+
+def _of_ssh_update(record: Record[Spec], old: SshSpec, new: SshSpec) -> Values:
+    match, saved = match_hosts(old.hosts, new.hosts), {node.host: node for node in record.nodes}
+    kept = [replace(saved[before.label], hostname=after.hostname) for before, after in match.kept]
+    nums = free_numbers((node.num for node in record.nodes), len(match.added))
+    added = [_new_node(num, host) for num, host in zip(nums, match.added, strict=True)]
+    outputs = _with_strangers(replace(record, nodes=in_order([*kept, *added])), set(nums))
+    if match.added and match.removed:
+        # An added host may be a removed one under a new name, which keeps its number and so its place.
+        sure = min(*nums, *(saved[host.label].num for host in match.removed))
+        hosts = [one if one["num"] < sure else UNKNOWN for one in outputs["instances"]]
+        outputs |= {"instances": hosts, "addresses": [_hostname(one) for one in hosts]}
+    return _unsure_of_health(outputs) if _is_looked_at(record, old) else outputs
+
+
+def _is_looked_at(record: Record[Spec], old: Spec) -> bool:
+    """Whether the update logs in to the nodes that stay, and may find them in another state."""
+    changes = compare(old, record.wish.spec).changes
+    return any(one.credential for one in changes) or any(node.awaits_repair for node in record.nodes)
+
+
+def _unsure_of_health(outputs: Values) -> Values:
+    health = {"status": UNKNOWN, "reason": UNKNOWN}
+    return outputs | {"instances": [one if one is UNKNOWN else one | health for one in outputs["instances"]]}
+
+
+def _with_strangers(record: Record[Spec], nums: set[int]) -> Values:
+    """Of the hosts with these numbers we know only what the spec says."""
+    outputs = _of(record)
+    instances = [
+        {
+            key: value if key in _FROM_THE_SPEC or one["num"] not in nums else UNKNOWN
+            for key, value in one.items()
+        }
+        for one in outputs["instances"]
+    ]
+    return outputs | {"instances": instances} | ({"nccl": UNKNOWN} if nums else {})
+
+
+def _of(record: Record[Spec]) -> Values:
+    return outputs_of(record) | {"record": UNKNOWN}
+
+
+def _new_node(num: int, host: SshHost) -> Node:
+    return Node(num, "ssh", host.hostname, 0, host=host.label)
+
+
+def _hostname(instance: Any) -> Any:
+    return UNKNOWN if instance is UNKNOWN else instance["hostname"]

@@ -1,0 +1,1 @@
+"""Reads stacks and previews through the `pulumi` command."""

@@ -1,0 +1,160 @@
+"""Runs `pulumi preview --json`, and joins the engine's steps with the provider's plans.
+
+The engine has the last word on the action: it also replaces for `--replace` and for resource options.
+"""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fleet_provider.engine import plan_wire
+from fleet_provider.engine.pulumi_cli import stacks
+from fleet_provider.errors import FleetError
+from fleet_provider.model.record import Record
+from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.hourly_cost import Cost
+from fleet_provider.planning.preview.plan import Action, Plan
+from fleet_provider.planning.preview.review import Entry, Review
+from fleet_provider.planning.redaction import hidden
+from fleet_provider.spec import Spec
+
+Step = Mapping[str, Any]
+
+_ACTIONS: dict[str, Action] = {
+    **dict.fromkeys(("create", "import"), "create"),
+    "update": "update",
+    **dict.fromkeys(("replace", "create-replacement", "delete-replaced", "import-replacement"), "replace"),
+    "delete": "delete",
+}
+# Older SDKs of Pulumi print an exception without its name.
+_OURS = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
+_NO_PLAN = "the provider's plan did not arrive; see `pulumi preview`"
+
+
+def review(stack: str | None, options: Sequence[str]) -> Review:
+    digest, failure = _run([*([f"--stack={stack}"] if stack else []), *options])
+    plans, warnings, errors = _messages(digest.get("diagnostics") or [])
+    steps = _changes(digest.get("steps") or [])
+    fleets = {urn: step for urn, step in steps.items() if _is_fleet(urn)}
+    saved = _Saved(stack)
+    entries = [Entry(urn, _settled(step, plans.get(urn), saved)) for urn, step in fleets.items()]
+    # A fleet that failed its checks has a plan and no step.
+    entries += [Entry(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
+    told = {entry.urn for entry in entries if entry.plan.problems}
+    causes = [_named(urn, text) for urn, text in errors if urn not in told]
+    urns = [step["urn"] for step in digest.get("steps") or []]
+    return Review(
+        stack or next((urn.removeprefix("urn:pulumi:").split("::")[0] for urn in urns), None),
+        tuple(sorted(entries, key=lambda entry: (entry.resource, entry.urn))),
+        sum(_type_of(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
+        tuple(dict.fromkeys(_named(urn, text) for urn, text in warnings)),
+        tuple(dict.fromkeys(causes or [_cause_in(failure, told)])) if failure else (),
+    )
+
+
+def _run(options: Sequence[str]) -> tuple[Mapping[str, Any], str]:
+    """The engine's JSON, and if it failed, what else it said."""
+    command = ["pulumi", "preview", "--json", "--non-interactive", "--color=never", *options]
+    environment = {**os.environ, plan_wire.ASKING: "1"}
+    # With this, the engine would print a stream of events in place of one document.
+    environment.pop("PULUMI_ENABLE_STREAMING_JSON_PREVIEW", None)
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
+    except FileNotFoundError:
+        raise FleetError("The `pulumi` command is not on PATH. Install Pulumi.") from None
+    printed, said = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+    failure = (said.strip() or f"`pulumi preview` exited with {done.returncode}.") if done.returncode else ""
+    start = re.search(r"^\{", printed, re.MULTILINE)
+    try:
+        return json.JSONDecoder().raw_decode(printed, start.start() if start else 0)[0], failure
+    except ValueError:
+        return {}, failure or "`pulumi preview --json` printed no JSON."
+
+
+def _messages(
+    diagnostics: Sequence[Mapping[str, str]],
+) -> tuple[dict[str, Plan], list[tuple[str, str]], list[tuple[str, str]]]:
+    """The plans, warnings and errors. What a program prints is left out, as it may be a secret."""
+    plans, found = {}, {"warning": list[tuple[str, str]](), "error": []}
+    for one in diagnostics:
+        urn, text, severity = one.get("urn", ""), one.get("message", "").strip(), one.get("severity", "")
+        if text.startswith(plan_wire.PREFIX) and _is_fleet(urn):
+            if plan := plan_wire.decode(text):
+                plans[urn] = plan
+        elif severity in found and text not in ("preview failed", "error: preview failed"):
+            found[severity].append((urn, _OURS.sub("", text.removeprefix(f"{severity}: "))))
+    return plans, found["warning"], found["error"]
+
+
+def _changes(steps: Sequence[Step]) -> dict[str, Step]:
+    """One step for each resource that changes. A replace outweighs any other."""
+    changes: dict[str, Step] = {}
+    for step in steps:
+        if step["op"] in _ACTIONS and (step["urn"] not in changes or _ACTIONS[step["op"]] == "replace"):
+            changes[step["urn"]] = step
+    return changes
+
+
+class _Saved:
+    """The state is read only if some plan needs it."""
+
+    def __init__(self, stack: str | None) -> None:
+        self._stack = stack
+        self._records: dict[str, Record[Spec]] | None = None
+
+    def before(self, step: Step) -> Record[Spec] | None:
+        if self._records is None:
+            self._records = {fleet.record.id: fleet.record for fleet in stacks.fleets_in(self._stack)}
+        old = step.get("oldState") or {}
+        return self._records.get((old.get("outputs") or {}).get("create_id") or old.get("id", ""))
+
+
+def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
+    action, name = _ACTIONS[step["op"]], step["urn"].split("::", 3)[3]
+    if plan and plan.action == action:
+        return plan
+    record = saved.before(step) if action != "create" else None
+    if record and action == "delete":
+        return hidden(_deletion(record, step), record.wish.secrets)
+    if not plan or plan.action != "create":
+        unknown = Plan(name, action, may_resize=True, cost_after=Cost(None), unchecked=(_NO_PLAN,))
+        plan = replace(unknown, fleet=plan.fleet, reasons=plan.reasons) if plan else unknown
+    if record and action == "replace":
+        reason = "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
+        lost = hidden(offline.of_delete(record), record.wish.secrets)
+        return replace(offline.replacing(lost, plan), reasons=(reason, *plan.reasons))
+    return replace(plan, action=action)
+
+
+def _deletion(record: Record[Spec], step: Step) -> Plan:
+    from fleet_provider.lifecycle.fleet import plan_delete
+
+    if step["oldState"].get("retainOnDelete"):
+        kept = offline.of_keeping(record, ("it leaves the state, and `retain_on_delete` keeps its nodes",))
+        return replace(kept, action="delete")
+    return replace(asyncio.run(plan_delete(record)), reasons=("the program no longer declares it",))
+
+
+def _cause_in(failure: str, told: set[str]) -> str:
+    stopped = "Pulumi stopped at the first fleet that cannot be applied, so others may be missing here."
+    return stopped if told else failure.removeprefix("error: ")
+
+
+def _type_of(urn: str) -> str:
+    return urn.split("::", 3)[2].rpartition("$")[2] if urn.count("::") >= 3 else ""
+
+
+def _is_fleet(urn: str) -> bool:
+    return _type_of(urn) in stacks.FLEET_TYPES
+
+
+def _named(urn: str, text: str) -> str:
+    if _type_of(urn) in ("", "pulumi:pulumi:Stack"):
+        return text
+    name = urn.split("::", 3)[3]
+    return text if text.partition("\n")[0].endswith(f" {name}:") else f"{name}: {text}"

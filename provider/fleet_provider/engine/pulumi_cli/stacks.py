@@ -1,0 +1,123 @@
+"""Reads fleets from Pulumi's state, through the `pulumi` command."""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.store.record_codec import load_record
+from fleet_provider.model.record import Record
+from fleet_provider.schedulers.ray.decisions import Cluster
+from fleet_provider.schedulers.ray.state import load_cluster
+from fleet_provider.spec import Spec
+
+FLEET_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
+_RAY_TYPE = "pulumi-python:dynamic/fleet:RayCluster"
+_PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class SavedFleet:
+    stack: str
+    record: Record[Spec]
+    saved_rays: tuple[Cluster, ...] = ()
+
+    @property
+    def rays(self) -> list[Cluster]:
+        """Its Ray clusters, reached as `record` says: their own copy of the fleet may be older."""
+        return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
+
+
+def fleets_in(stack: str | None) -> list[SavedFleet]:
+    """None is the current stack. It gives all of the fleets, or raises."""
+    fleets, damaged = readable_fleets(stack)
+    for cause in damaged.values():
+        raise FleetError(cause)
+    return fleets
+
+
+def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
+    """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
+    records, clusters, damaged = [], [], {}
+    for one in _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=True):
+        head, _, _, resource = one["urn"].split("::", 3)
+        name, text = stack or head.removeprefix("urn:pulumi:"), revealed(one["outputs"].get("record"))
+        try:
+            if one["type"] == _RAY_TYPE:
+                clusters.append(load_cluster(text))
+            else:
+                records.append((name, load_record(text)))
+        except FleetError as error:
+            damaged[f"{name}/{resource}"] = str(error)
+    fleets = [
+        SavedFleet(name, record, tuple(one for one in clusters if one.fleet.id == record.id))
+        for name, record in records
+    ]
+    return fleets, damaged
+
+
+def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
+    """The fleets, and why each stack or fleet that could not be read could not."""
+
+    def attempt(stack: str) -> tuple[list[SavedFleet], dict[str, str]]:
+        try:
+            return readable_fleets(stack)
+        except FleetError as error:
+            return [], {stack: str(error)}
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(attempt, stacks))
+    unread = {name: cause for _, causes in found for name, cause in causes.items()}
+    return [fleet for fleets, _ in found for fleet in fleets], unread
+
+
+def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
+    """Each one's `id` is the id that its machines and claims carry."""
+    fleets = _resources(stack, FLEET_TYPES, secrets=secrets)
+    # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
+    return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
+
+
+def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
+    """The fleets and Ray clusters by URN, without those that the stack only reads or has yet to delete."""
+    found = _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=secrets)
+    return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
+
+
+def stack_names(*, every_project: bool = False) -> list[str]:
+    return [one["name"] for one in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))]
+
+
+def run_pulumi(*arguments: str) -> Any:
+    """For a command that prints JSON."""
+    command = ["pulumi", "--non-interactive", *arguments]
+    quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE, env=quiet
+        )
+    except FileNotFoundError:
+        raise FleetError(
+            "The `pulumi` command is not on PATH. Install Pulumi, which keeps the state."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_PATIENCE} s.") from None
+    if done.returncode:
+        cause = done.stderr.strip().removeprefix("error: ")
+        raise FleetError(f"Cannot read Pulumi's state. `pulumi {' '.join(arguments[:2])}` says: {cause}")
+    return json.loads(done.stdout or "null") or {}
+
+
+def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> list[dict[str, Any]]:
+    options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
+    resources = (run_pulumi("stack", "export", *options).get("deployment") or {}).get("resources") or []
+    return [one for one in resources if one.get("type") in types and one.get("outputs")]
+
+
+def revealed(value: object) -> object:
+    """An exported secret is a mapping whose `plaintext` is JSON."""
+    return json.loads(value["plaintext"]) if isinstance(value, dict) and "plaintext" in value else value

@@ -1,0 +1,1 @@
+"""Reads what a probe of a host reports."""

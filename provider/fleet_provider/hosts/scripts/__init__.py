@@ -1,0 +1,1 @@
+"""Composes a script, runs it on a host and reads its answer."""

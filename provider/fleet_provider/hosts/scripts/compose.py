@@ -1,0 +1,75 @@
+"""Putting a script together, and taking its answer apart.
+
+A script and its data go to `sh` on stdin. Every line of the answer is `MARK TAG TEXT`, where the mark
+is new for each call, so whatever else the login prints is passed over.
+"""
+
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from fleet_provider.hosts.ssh.endpoint import HostError
+
+Answer = Mapping[str, Sequence[str]]
+"""The lines of text under each tag."""
+
+
+@dataclass(frozen=True)
+class Script:
+    mark: str
+    text: bytes = field(repr=False)
+    upload: Path | None = None
+    """Follows on stdin once the script says "reading". The script finds it as file 3."""
+
+
+def compose(
+    parts: Sequence[str],
+    steps: Sequence[str],
+    data: Mapping[str, str],
+    read_only: bool,
+    upload: Path | None = None,
+) -> Script:
+    """`steps` are functions from the files in `parts`; `data` become the variables that they read."""
+    mark = secrets.token_hex(6)
+    lines = [
+        "# read-only" if read_only else "# writes",
+        # bash inherits options, and some would export or print our data.
+        "set +aefuvx",
+        # The shell runs nothing of a block until it has read the end, so half a script does no harm.
+        "{",
+        # A variable that the login exports would otherwise carry our data to child processes.
+        f"unset mark {' '.join(data)}",
+        *(f"{name}={_quote(value)}" for name, value in {"mark": mark, **data}.items()),
+        *(source(f"{part}.sh") for part in ("common", *parts)),
+        "begin",
+        *steps,
+        "finish",
+        "} 3<&0 </dev/null\n" if upload else "} </dev/null\n",
+    ]
+    return Script(mark, "\n".join(lines).encode(), upload)
+
+
+def parse_answer(mark: str, output: bytes) -> Answer:
+    answer: dict[str, list[str]] = {}
+    # What follows the last newline was cut short.
+    for line in output.decode(errors="replace").split("\n")[:-1]:
+        _, found, framed = line.partition(f"{mark} ")
+        if found:
+            tag, _, text = framed.partition(" ")
+            answer.setdefault(tag, []).append(text)
+    return answer
+
+
+def _quote(value: str) -> str:
+    if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
+        raise HostError("script", "Text with a NUL character or invalid Unicode cannot be sent to a host.")
+    return shlex.quote(value)
+
+
+@cache
+def source(name: str) -> str:
+    return files("fleet_provider.node_scripts").joinpath(name).read_text()

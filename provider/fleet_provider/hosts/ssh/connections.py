@@ -1,0 +1,156 @@
+"""The SSH connections of one run: shared, reused, and bounded in number."""
+
+import asyncio
+import resource
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from types import MappingProxyType
+from typing import Self
+
+import asyncssh
+from asyncssh import SSHClientConnection
+
+from fleet_provider.hosts.ssh.config import SshConfig
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.login import Login
+from fleet_provider.hosts.ssh.pool import Link, Pool
+from fleet_provider.hosts.ssh.proxy_command import Proxies
+from fleet_provider.hosts.ssh.routes import Route, find_route, pin_name
+from fleet_provider.hosts.ssh.trust import Trust
+
+# sshd begins to drop connections at ten pending logins (MaxStartups).
+_PENDING_LOGINS = 8
+# A host that has not accepted a connection by then holds no pending login, and stops holding up others.
+_SILENCE_SECONDS = 0.5
+_MOST_CONNECTIONS = 256
+
+
+class Connections:
+    def __init__(self, connect_timeout: float, pins: Mapping[str, str] = MappingProxyType({})) -> None:
+        self.connect_timeout = connect_timeout
+        self._trust = Trust(pins)
+        self._proxies = Proxies()
+        self._login = Login(self._trust, self._proxies, connect_timeout)
+        self._pool = Pool(_capacity())
+        self._routes: dict[Endpoint, Route] = {}
+        self._gates: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_LOGINS))
+        self._failed_jumps: dict[Route, tuple[float, str]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close()
+        await self._proxies.wait_ended()
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The pins given, and every key verified or first seen without `host_keys`."""
+        return self._trust.pins
+
+    @property
+    def first_contacts(self) -> set[str]:
+        """The labels of the hosts whose key nothing vouched for."""
+        return self._trust.first_contacts
+
+    def pin_name(self, endpoint: Endpoint) -> str:
+        return pin_name(endpoint)
+
+    def resolve(self, endpoint: Endpoint) -> tuple[str, int, str]:
+        """The hostname, port and user that a login would use."""
+        route = self._route(endpoint)
+        return route.hostname, route.port, route.user
+
+    @asynccontextmanager
+    async def link(self, endpoint: Endpoint) -> AsyncIterator[Link]:
+        """A connection with room for one session. It stays open at least until the block ends."""
+        async with self._lease(self._route(endpoint)) as link, link.sessions:
+            yield link
+
+    @cached_property
+    def _config(self) -> SshConfig:
+        return SshConfig()
+
+    def _route(self, endpoint: Endpoint) -> Route:
+        if endpoint not in self._routes:
+            self._routes[endpoint] = find_route(self._config, endpoint)
+        return self._routes[endpoint]
+
+    @asynccontextmanager
+    async def _lease(self, route: Route) -> AsyncIterator[Link]:
+        async with AsyncExitStack() as stack:
+            jump = await self._enter_jump(stack, route, route.jump) if route.jump else None
+            pool = jump.tunnels if jump else self._pool
+            yield await stack.enter_async_context(pool.lease(route, lambda: self._connect(route, jump)))
+
+    async def _enter_jump(self, stack: AsyncExitStack, route: Route, jump: Route) -> Link:
+        began = time.monotonic()
+        until, cause = self._failed_jumps.get(jump, (began, ""))
+        if began >= until:
+            try:
+                return await stack.enter_async_context(self._lease(jump))
+            except HostError as error:
+                # Remembered for as long as it took: a time-out is paid once, and a refusal is tried again.
+                cause, now = str(error), time.monotonic()
+                self._failed_jumps[jump] = (now + min(now - began, self.connect_timeout), cause)
+        raise _jump_failed(route, jump, cause)
+
+    async def _connect(self, route: Route, jump: Link | None) -> SSHClientConnection:
+        answered = asyncio.Event()
+        async with self._turn(route.jump or route.gateway, answered):
+            try:
+                return await self._login(route, jump.connection if jump else None, answered)
+            except HostError as error:
+                failure = error
+        in_doubt = failure.kind in ("unreachable", "jump")
+        if jump and route.jump and in_doubt and not await self._is_alive(jump):
+            raise _jump_failed(route, route.jump, "It stopped answering.")
+        raise failure
+
+    @asynccontextmanager
+    async def _turn(self, gateway: object, answered: asyncio.Event) -> AsyncIterator[None]:
+        gate = self._gates[gateway]
+        await gate.acquire()
+        held = True
+
+        def give_way(unless_answered: bool) -> None:
+            nonlocal held
+            if held and not (unless_answered and answered.is_set()):
+                held = False
+                gate.release()
+
+        timer = asyncio.get_running_loop().call_later(_SILENCE_SECONDS, give_way, True)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            give_way(False)
+
+    async def _is_alive(self, jump: Link) -> bool:
+        """A dead jump host must not pass for a dead host behind it. Even a refusal proves it alive."""
+        try:
+            async with asyncio.timeout(self.connect_timeout):
+                probe = await jump.connection.create_process(subsystem="pulumi-fleet-ping")
+                probe.close()
+        except TimeoutError:
+            jump.connection.abort()
+            return False
+        except (OSError, asyncssh.Error):
+            # A connection that has just been cut counts as closed only on the loop's next turn.
+            await asyncio.sleep(0)
+        return jump.is_open
+
+
+def _jump_failed(route: Route, jump: Route, cause: str) -> HostError:
+    return HostError("jump", f"The jump host {jump.label}, on the way to {route.label}, failed. {cause}")
+
+
+def _capacity() -> int:
+    """A login may hold three files (socket, agent, proxy command), and the rest of the process needs some."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return (
+        _MOST_CONNECTIONS if limit == resource.RLIM_INFINITY else max(1, min(_MOST_CONNECTIONS, limit // 5))
+    )

@@ -1,0 +1,122 @@
+"""Which keys a login offers, and in what order. Each key is read and decrypted once."""
+
+import asyncio
+import copy
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import asyncssh
+from asyncssh import SSHCertificate, SSHKeyPair
+
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.keys import Identity, identity_from_file, identity_from_text
+from fleet_provider.hosts.ssh.routes import Route
+
+_DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+
+
+@dataclass(frozen=True)
+class Offer:
+    keys: Sequence[SSHKeyPair]
+    account: str
+    """What was offered and what could not be, for the message of a refused login."""
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._from_file = cache(identity_from_file)
+        self._from_text = cache(identity_from_text)
+        self._certificates = cache(_read_certificates)
+
+    @asynccontextmanager
+    async def offer(self, route: Route, timeout: float) -> AsyncIterator[Offer]:
+        """Each login has its own agent socket: a request cut short would garble a shared one."""
+        agent = asyncssh.SSHAgentClient(route.agent) if route.agent else None
+        try:
+            held: Sequence[SSHKeyPair] = ()
+            if agent:
+                with suppress(ValueError, TimeoutError):
+                    held = await asyncio.wait_for(agent.get_keys(), timeout)
+            yield self._choose(route, held)
+        finally:
+            if agent:
+                agent.close()
+
+    def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> Offer:
+        """Named keys go first, since a server hangs up after a few wrong ones."""
+        identities = self._given(route, held)
+        own_only = route.endpoint.own_key_only
+        if not own_only:
+            identities += [self._from_file(path, route.endpoint.passphrase) for path in _other_files(route)]
+        usable = [identity for identity in identities if _pairs(identity, held)]
+        keys = [pair for identity in usable for pair in _pairs(identity, held)]
+        names = [identity.name for identity in usable]
+        if held and not (own_only or route.identities_only):
+            keys += held
+            names.append("the agent's keys")
+        problems = [identity.problem for identity in identities if identity not in usable]
+        if not keys:
+            remedy = "Set identity_file or private_key, or add a key to your SSH agent."
+            raise HostError(
+                "login", f"No key to log in to {route.label} with. {' '.join(problems) or remedy}"
+            )
+        offered = f"Offered {', '.join(dict.fromkeys(names))}."
+        return Offer(self._with_certificates(route, keys), " ".join([offered, *dict.fromkeys(problems)]))
+
+    def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> list[Identity]:
+        """A key that the program names must work, or a mistake would hide behind the user's other keys."""
+        endpoint = route.endpoint
+        if endpoint.private_key:
+            identity = self._from_text(endpoint.private_key, endpoint.passphrase)
+        elif endpoint.identity_file:
+            identity = self._from_file(endpoint.identity_file, endpoint.passphrase)
+        else:
+            identity = None
+        spare = os.environ.get("PULUMI_FLEET_IDENTITY_FILE")
+        if identity and (endpoint.own_key_only or not spare):
+            perhaps_held = identity.locked and identity.public is None and held
+            if not (_pairs(identity, held) or perhaps_held):
+                raise HostError("login", f"{route.label}: {identity.problem}")
+            return [identity]
+        spares = [self._from_file(spare, endpoint.passphrase)] if spare else []
+        return [identity, *spares] if identity else spares
+
+    def _with_certificates(self, route: Route, keys: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
+        key_files = [route.endpoint.identity_file, os.environ.get("PULUMI_FLEET_IDENTITY_FILE")]
+        beside = [f"{path}-cert.pub" for path in (*key_files, *_other_files(route)) if path]
+        certificates = [
+            one for path in (*route.certificate_files, *beside) for one in self._certificates(path)
+        ]
+        offered: dict[bytes, SSHKeyPair] = {}
+        for key in keys:
+            for certificate in certificates:
+                if certificate.key.public_data == key.public_data:
+                    certified = copy.copy(key)
+                    certified.set_certificate(certificate)
+                    offered.setdefault(certified.public_data, certified)
+            offered.setdefault(key.public_data, key)
+        return list(offered.values())
+
+
+def _other_files(route: Route) -> Sequence[str]:
+    if route.identity_files or route.endpoint.identity_file or route.endpoint.private_key:
+        return route.identity_files
+    return [path for path in _DEFAULT_FILES if os.access(Path(path).expanduser(), os.F_OK)]
+
+
+def _pairs(identity: Identity, held: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
+    """New ones each time: a login sets its signature algorithm on the pair."""
+    if identity.private:
+        return list(asyncssh.load_keypairs([identity.private]))
+    return [pair for pair in held if identity.public and pair.public_data == identity.public.public_data]
+
+
+def _read_certificates(path: str) -> Sequence[SSHCertificate]:
+    try:
+        return asyncssh.read_certificate_list(Path(path).expanduser())
+    except (OSError, RuntimeError, ValueError):
+        return ()

@@ -1,0 +1,103 @@
+"""Which host keys we accept: the given ones, else known_hosts', else the pinned one, else the first seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from asyncssh import SSHKey
+
+from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.keys import key_line, parse_public_key
+from fleet_provider.hosts.ssh.known_hosts import KnownHosts
+from fleet_provider.hosts.ssh.routes import Route
+
+_ALGORITHMS = (
+    *("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521"),
+    *("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"),
+)
+Source = Literal["host_key", "known_hosts", "the key pinned at first contact"]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    source: Source | None
+    """None at first contact."""
+    keys: Sequence[SSHKey] = ()
+    authorities: Sequence[SSHKey] = ()
+    revoked: Sequence[SSHKey] = ()
+
+    def accepts(self, key: SSHKey) -> bool:
+        return self.source is None or key in self.keys
+
+    def algorithms(self, certificates: bool) -> list[str]:
+        """Types that we can check go first. The others follow, so that a refusal can show the key it saw."""
+        known = {name.decode() for key in self.keys for name in key.sig_algorithms}
+        plain = sorted(_ALGORITHMS, key=lambda name: name not in known)
+        return [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if certificates] + plain
+
+
+class Trust:
+    def __init__(self, pins: Mapping[str, str]) -> None:
+        self.pins = dict(pins)
+        self.first_contacts: set[str] = set()
+        self._known_hosts = cache(KnownHosts)
+
+    def expect(self, route: Route) -> Expectation:
+        if route.endpoint.host_keys:
+            return Expectation("host_key", [_parse(route, line) for line in route.endpoint.host_keys])
+        known = self._known_hosts(route.known_hosts_files)
+        name = (route.host_key_alias or route.hostname).lower()
+        plain = exact = known.listing(name)
+        if route.port != 22 and not route.host_key_alias:
+            # An entry without the port may vouch for a host but not against it: a gateway's ports
+            # lead to other machines.
+            exact = known.listing(f"[{name}]:{route.port}")
+        authorities = list(dict.fromkeys(exact.authorities + plain.authorities))
+        revoked = list(dict.fromkeys(exact.revoked + plain.revoked))
+        if exact.knows_host:
+            return Expectation("known_hosts", exact.keys, authorities, revoked)
+        if pin := self.pins.get(route.pin_name):
+            return Expectation("the key pinned at first contact", [_parse(route, pin)], authorities, revoked)
+        return Expectation(None, plain.keys, authorities, revoked)
+
+    def record(self, route: Route, expected: Expectation, key: SSHKey, certified: bool) -> None:
+        """Call once the host has proved that it holds the key."""
+        if expected.source == "host_key":
+            return
+        if expected.source is None and not certified and key not in expected.keys:
+            if self.pins.get(route.pin_name, key_line(key)) != key_line(key):
+                raise refusal(route, self.expect(route), key)
+            self.first_contacts.add(route.label)
+        self.pins[route.pin_name] = key_line(key)
+
+
+def refusal(route: Route, expected: Expectation, seen: SSHKey | None) -> HostError:
+    """`seen` is None for a revoked key, which asyncssh refuses before we see it."""
+    if seen is None:
+        revoked = ", ".join(key.get_fingerprint() for key in expected.revoked)
+        cause = f"is revoked in known_hosts ({revoked})" if revoked else "cannot be read"
+        return HostError("host-key", f"The host key of {route.label} {cause}. Give the host a new key.")
+    wanted = [key.get_fingerprint() for key in expected.keys]
+    wanted += [f"a valid certificate from {key.get_fingerprint()}" for key in expected.authorities]
+    remedy = "set its host_key to the new key"
+    if expected.source != "host_key":
+        remedy += ", or put that key in known_hosts"
+    return HostError(
+        "host-key",
+        f"The host key of {route.label} is {seen.get_fingerprint()}, but by {expected.source} it should be "
+        f"{' or '.join(wanted)}. This may be another machine. If you know why the key changed, {remedy}.",
+    )
+
+
+def _parse(route: Route, line: str) -> SSHKey:
+    # ssh-keyscan puts the host's name first.
+    key = parse_public_key(line) or parse_public_key(line.strip().partition(" ")[2])
+    if key is None:
+        raise HostError(
+            "host-key",
+            f"The host key given for {route.label}, {printable(line, 24)!r}, is not a public key. "
+            "Use a line such as the one in the host's /etc/ssh/ssh_host_ed25519_key.pub.",
+        )
+    return key

@@ -1,0 +1,101 @@
+"""Finds out, read-only, whether a cloud can be used, as whom, and what is missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleet_provider.clouds.protocol import Cloud
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.launch.offers import offers_in, ranked, wanted_regions
+from fleet_provider.planning.preview.text import rejections_text
+from fleet_provider.spec import CloudSpec
+
+_NO_CREDENTIALS = {
+    "aws": "There are no credentials. Run `aws configure` or `aws sso login`, or set AWS_PROFILE.",
+    "gcp": "There are no credentials. Run `gcloud auth application-default login`, or set "
+    "GOOGLE_CREDENTIALS. To use the service account of this VM, name gcp as a backend.",
+}
+_NO_PRICES = {
+    "aws": "allow pricing:GetProducts and ec2:DescribeSpotPriceHistory",
+    "gcp": "enable the Cloud Billing API",
+}
+
+
+@dataclass
+class Checkup:
+    backend: Backend
+    account: str | None = None
+    principal: str | None = None
+    default_region: str | None = None
+    problems: list[str] = field(default_factory=list)
+    """Each of these would stop a create."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_up(clouds: Clouds, backend: Backend, spec: CloudSpec) -> Checkup:
+    cloud, found = clouds[backend], Checkup(backend)
+    # Without a sign of credentials, Google's SDK would wait for a metadata server.
+    if cloud.backend not in spec.backends and not cloud.configured():
+        found.problems.append(_NO_CREDENTIALS[cloud.backend])
+        return found
+    try:
+        account = cloud.account()
+        found.account, found.principal = account.id, account.principal
+        found.default_region = clouds.default_region(backend)
+        known = cloud.regions()
+        spec = _in_reservation(cloud, spec, known)
+    except FleetError as error:
+        found.problems.append(str(error))
+        return found
+    regions = [one for one in wanted_regions(spec, known, found.default_region) if one in known]
+    if not regions:
+        wanted = some([*spec.regions, *spec.availability_zones]) or found.default_region
+        found.problems.append(f"The account cannot use {wanted}. It has {some(known, 20)}.")
+        return found
+    if not (found.default_region or spec.regions or spec.availability_zones):
+        found.warnings.append(
+            f"No region is configured, so a fleet searches {counted(len(known), 'region')}."
+        )
+    region = found.default_region if found.default_region in regions else regions[0]
+    for what, step in (("list what fleets hold", _list), ("prepare a launch", _inspect)):
+        try:
+            found.warnings += step(cloud, spec, region)
+        except FleetError as error:
+            found.problems.append(f"Cannot {what} in {region}: {error}")
+    return found
+
+
+def _in_reservation(cloud: Cloud, spec: CloudSpec, regions: Sequence[str]) -> CloudSpec:
+    """Narrowed to the zone and type that its reservation fixes."""
+    if not spec.reservation:
+        return spec
+    if not (held := cloud.reservations(spec.reservation, regions)):
+        raise FleetError(f"The reservation {spec.reservation} was not found.")
+    fixed = {"availability_zones": (held[0].zone,), "instance_types": (held[0].machine_type,)}
+    return spec.model_copy(update=fixed)
+
+
+def _list(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
+    cloud.holdings([region], None)
+    return []
+
+
+def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
+    """The machine types, their prices, and the network and image of the smallest one that fits."""
+    shortlist = offers_in(spec, cloud.backend, region, cloud.catalog(region))
+    if not shortlist.offers:
+        return [f"No machine in {region} fits. Rejected: {rejections_text(shortlist.reasons) or 'none'}."]
+    offers = ranked(shortlist.offers)
+    samples = [offer for offer in offers if offer.machine == offers[0].machine]
+    warnings = []
+    if all(offer.price is None for offer in cloud.quote(offers)):
+        warnings.append(f"Prices are unknown, so `max_price` needs `prices`: {_NO_PRICES[cloud.backend]}.")
+    failures = []
+    for offer in samples:
+        try:
+            return [*warnings, *cloud.inspect(spec, offer, None, None).warnings]
+        except FleetError as error:
+            failures.append(error)
+    raise failures[0]

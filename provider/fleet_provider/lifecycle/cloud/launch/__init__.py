@@ -1,0 +1,1 @@
+"""Launches machines and waits until they are ready."""

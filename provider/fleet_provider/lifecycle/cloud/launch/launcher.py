@@ -1,0 +1,110 @@
+"""Launches until the fleet has its nodes, moving on as each refusal demands."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.launch.batch import Batch
+from fleet_provider.lifecycle.cloud.offers import Choices, shop_again
+from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.concurrency import now, rounds
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.wording import counted
+from fleet_provider.planning.launch import failover
+from fleet_provider.planning.launch.failover import Attempt, Order, Try
+from fleet_provider.planning.launch.sizing import Goal
+
+
+class Launcher:
+    def __init__(self, works: Works, peers: Sequence[Node], images: Mapping[str, str]) -> None:
+        self._works, self._spec, self._peers = works, works.spec, list(peers)
+        self._is_cluster = works.spec.placement == "cluster"
+        self.images = dict(images)
+        self.added: list[Node] = []
+        self.launched: dict[str, Node] = {}
+        """By machine id, also those that were given up."""
+        self.reservation: Reservation | None = None
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self._peers + self.added
+
+    async def reach(
+        self, goal: Goal, choices: Choices, accept: Callable[[Offer], bool] = lambda _: True
+    ) -> None:
+        """On failure the caller rolls back."""
+        works, retry = self._works, self._spec.retry
+        attempts: list[Attempt] = []
+        began, retried = time.monotonic(), ""
+        async for number in rounds(retry.duration if retry else 0, longest_pause=60, first_pause=2):
+            if number:
+                choices = await shop_again(works.estate.clouds, self._spec, works.estate.scopes, choices)
+                retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
+            options = failover.options(
+                choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
+            )
+            tries = [one for one in options if accept(one.offer)]
+            if options and not tries and not number:
+                raise choices.nothing_for_job(works.wish.name)
+            # In a later round, spot prices may be over `max_price` for the moment.
+            if not tries and len(self.nodes) < goal.least and (not number or choices.reserved):
+                raise choices.nothing_left(self._spec, works.wish.name)
+            attempts = await self._try_all(goal, tries) or attempts
+            if len(self.nodes) >= goal.least or not failover.worth_retrying(retry, attempts):
+                break
+            works.reporter.status(
+                f"{attempts[-1].error.code}; retrying ({time.monotonic() - began:.0f} s so far)"
+            )
+        self._conclude(goal, attempts, retried)
+
+    def _conclude(self, goal: Goal, attempts: Sequence[Attempt], retried: str) -> None:
+        have, name, warn = len(self.nodes), self._works.wish.name, self._works.reporter.warn
+        if have < goal.least:
+            heading = f"{name} needs {counted(goal.least, 'node')}, and could get {have}{retried}:"
+            raise FleetError(failover.table(heading, attempts))
+        if have < goal.aim:
+            warn(failover.table(f"{name} has {have} of the {goal.aim} nodes that it aims for:", attempts))
+        elif denied := [one for one in attempts if one.error.kind in ("permission", "credentials")]:
+            warn(failover.table("Passed over for lack of rights:", denied))
+
+    async def _try_all(self, goal: Goal, tries: Sequence[Try]) -> list[Attempt]:
+        attempts: list[Attempt] = []
+        for one in tries:
+            while len(self.nodes) < goal.aim:
+                order = failover.order(one, goal, self.nodes, cluster=self._is_cluster)
+                if failover.is_ruled_out(one, order.at_least, attempts):
+                    break
+                if attempt := await self._attempt(order):
+                    attempts.append(attempt)
+                    if failover.is_final(attempt.error):
+                        return await self._stop(goal, attempts)
+                    break
+            if self._is_cluster and self.added:
+                break
+        return attempts
+
+    async def _attempt(self, order: Order) -> Attempt | None:
+        """None if all of the order came."""
+        image_key = failover.image_key(order.offer)
+        batch = Batch(self._works, order, self.nodes, self.launched)
+        try:
+            delivery = await batch.deliver(self.images.get(image_key))
+        except CloudError as error:
+            return Attempt(order.offer, order.at_least, error, order.reservation)
+        self.added += delivery.nodes
+        self.images[image_key] = delivery.image
+        self.reservation = self.reservation or order.reservation
+        if delivery.shortfall is None:
+            return None
+        return Attempt(order.offer, len(order.nums), delivery.shortfall, order.reservation)
+
+    async def _stop(self, goal: Goal, attempts: list[Attempt]) -> list[Attempt]:
+        """Nothing more is tried. Nodes that came up well are kept if they are enough."""
+        if attempts[-1].error.kind == "conflict":
+            raise attempts[-1].error
+        if not self.added or len(self.nodes) < goal.least:
+            raise FleetError(failover.table(f"Cannot launch {self._works.wish.name}:", attempts))
+        await self._works.discard(self.launched.keys() - {node.instance_id for node in self.added})
+        return attempts

@@ -1,0 +1,255 @@
+"""Turns machines that were launched into nodes that are ready for work, or says why not."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.lifecycle.checks import could_not_ask
+from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
+from fleet_provider.lifecycle.ssh_access import by_any, gateway_among, node_endpoint
+from fleet_provider.model.capacity import Reservation
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.nodes import Node, checkable_gpus
+from fleet_provider.model.resources import Holdings, Machine
+from fleet_provider.planning.launch.failed_nodes import Fault, reservation_fault
+from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
+from fleet_provider.planning.launch.machines import has_public_ips, with_machine
+from fleet_provider.planning.launch.user_data import BootReport, boot_report
+from fleet_provider.planning.nodes.hardware import with_survey
+from fleet_provider.planning.redaction import masked
+from fleet_provider.spec import CloudSpec
+
+# Until one machine has booted, asking about all of them would only use up the API's rate limit.
+_SCOUTS = 2
+# Some images load their GPU driver minutes after SSH is up.
+_DRIVER_SETTLES = 5
+
+
+class Readiness:
+    """For one batch of machines. `ready` and `faults` are by machine id."""
+
+    def __init__(
+        self,
+        works: Works,
+        nodes: Sequence[Node],
+        peers: Sequence[Node],
+        *,
+        one_address: bool,
+        former: CloudSpec | None = None,
+        reservation: Reservation | None = None,
+    ) -> None:
+        """`former` has another login to try. With `one_address`, one node is the jump host of the rest."""
+        self._works, self._spec, self._peers = works, works.spec, peers
+        self._logins = [works.spec, *([former] if former else [])]
+        self.one_address, self._reservation = one_address, reservation
+        self._waiting = {node.instance_id or "": node for node in nodes}
+        self._excuses = dict.fromkeys(self._waiting, "it is still starting")
+        self._exposed: set[str] = set()
+        self._jump_node: str | None = None
+        self._has_booted = False
+        self.ready: dict[str, Node] = {}
+        self.faults: dict[str, Fault] = {}
+
+    async def run(self) -> None:
+        timeouts, total = self._spec.timeouts, len(self._waiting)
+        by_console = self._spec.readiness == "cloud"
+        limit = timeouts.ready + (timeouts.setup if by_console and self._spec.setup else 0)
+        async for number in rounds(limit):
+            why = f" (last seen: {self._excuses[next(iter(self._waiting))]})" if number else ""
+            self._works.reporter.status(f"waiting for the nodes: {len(self.ready)} of {total} are up{why}")
+            try:
+                await self._poll(number, self._read_console if by_console else self._log_in)
+            except CloudError as error:
+                # A spell of throttling must not cost machines that may not be had again.
+                if error.kind != "transient":
+                    raise
+                self._excuses = dict.fromkeys(self._excuses, f"the cloud could not be asked: {error}")
+            if not self._waiting:
+                break
+        # The jump node goes first, so that those behind it are not blamed.
+        for name in sorted(self._waiting, key=lambda name: name != self._jump_node):
+            if name in self._waiting:
+                self._fail(name, Fault("unready", f"was not ready after {limit:g} s: {self._excuses[name]}"))
+        if not by_console:
+            if self._spec.setup:
+                self._works.reporter.status("running `setup`")
+            await every(list(self.ready), self._prepare, at_once=2000)
+
+    async def _poll(self, number: int, examine: Callable[[str], Awaitable[None]]) -> None:
+        self._works.require_lock()
+        await self._works.estate.look()
+        running = await self._addressed(self._running())
+        if running and not self._has_booted:
+            scouts = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
+            await every(dict.fromkeys(scouts), examine)
+            if not self._has_booted:
+                return
+        # The jump node goes first, or those behind it would wait for another round.
+        for is_jump in (True, False):
+            due = [one for one in running if one in self._waiting and (one == self._jump_node) == is_jump]
+            await every(due, examine, at_once=64)
+
+    def _running(self) -> list[str]:
+        running = []
+        for name, node in list(self._waiting.items()):
+            machine = self._machine(name)
+            if machine.state == "pending" or name in self.faults:
+                continue
+            if machine.state != "running":
+                self._fail(
+                    name, Fault("died", f"ended while starting: {machine.state_reason or machine.state}")
+                )
+            elif fault := self._reservation_fault(node, machine):
+                self._fail(name, fault)
+            else:
+                self._waiting[name] = with_machine(node, machine)
+                running.append(name)
+        return [name for name in running if name not in self.faults]
+
+    def _reservation_fault(self, node: Node, machine: Machine) -> Fault | None:
+        is_reserved = node.offer and node.offer.market == "reserved"
+        return reservation_fault(machine.reservation, self._reservation) if is_reserved else None
+
+    async def _addressed(self, running: list[str]) -> list[str]:
+        """Those that have the address by which we will reach them."""
+        private = [name for name in running if not self._waiting[name].is_public]
+        owed = [name for name in private if has_public_ips(self._spec, self._waiting[name].backend)]
+        if self.one_address:
+            if (
+                not self._gateway()
+                and not self._jump_node
+                and (first := next(iter(self._waiting), "")) in owed
+            ):
+                await self._expose(first)
+                self._jump_node = first
+            return running if self._gateway() or self._jump_node in self.faults else []
+        try:
+            await every([name for name in owed if name not in self._exposed], self._expose, at_once=8)
+        except CloudError as error:
+            # Another fleet has taken the room since we looked, which is no reason to give up the machines.
+            exposed = next((name for name in self._waiting if name in self._exposed), None)
+            if error.kind != "quota" or not (exposed or self._gateway()):
+                raise
+            self.one_address, self._jump_node = True, exposed
+            self._works.reporter.warn(RAN_OUT_WARNING)
+            return []
+        return [name for name in running if name not in owed]
+
+    async def _expose(self, name: str) -> None:
+        machine, estate = self._machine(name), self._works.estate
+        cloud, place = estate.clouds[machine.backend], (machine.backend, machine.region)
+        self._excuses[name] = "it got no public address"
+        if address := await self._works.make(place, lambda: in_thread(cloud.expose, machine, self._spec)):
+            estate.add(Holdings(fixtures=(address,)))
+        self._exposed.add(name)
+
+    async def _log_in(self, name: str) -> None:
+        node = await self._with_host_keys(name)
+        if not node.host_keys:
+            self._excuses[name] = "the cloud shows no host key for it. The image must run cloud-init"
+            return
+        self._has_booted = True
+        gateway = None if node.is_public else self._gateway()
+        if gateway and gateway.instance_id in self._waiting:
+            self._excuses[name] = "the node that leads to it is not up"
+            return
+        try:
+            survey = await by_any(self._endpoints(node), self._works.ssh.hosts.look)
+        except HostError as error:
+            remedy = 'Check `source_ranges` and your route to the nodes, or set readiness="cloud".'
+            self._excuses[name] = f"{error} {remedy}" if error.kind == "unreachable" else str(error)
+            return
+        _, port, _ = self._works.ssh.connections.resolve(self._endpoints(node)[0])
+        self.ready[name] = with_survey(replace(self._waiting.pop(name), port=port), survey)
+
+    async def _read_console(self, name: str) -> None:
+        machine = self._machine(name)
+        report = boot_report(await in_thread(self._works.estate.clouds[machine.backend].console, machine))
+        if report is None:
+            self._excuses[name] = "its console shows no end of the boot. The image must run cloud-init"
+            return
+        self._has_booted = True
+        node = await self._with_host_keys(name)
+        if fault := self._boot_fault(node, report):
+            self._fail(name, fault)
+        else:
+            self.ready[name] = replace(self._waiting.pop(name), prepared=True)
+
+    def _boot_fault(self, node: Node, report: BootReport) -> Fault | None:
+        if report.setup_exit_code:
+            return self._setup_fault(report.setup_exit_code, self._masked(report.setup_output))
+        is_short = report.gpus < checkable_gpus(node)
+        return Fault("unready", f"shows {report.gpus} of {node.gpu_count} GPUs") if is_short else None
+
+    async def _prepare(self, name: str) -> None:
+        fault = None
+        # Each step is safe to repeat, so a connection that drops costs only a pause.
+        async for _ in rounds(self._spec.timeouts.ready):
+            try:
+                fault = await by_any(
+                    self._endpoints(self.ready[name]), lambda login: self._set_up(name, login)
+                )
+                break
+            except FleetError as error:
+                is_setup = bool(self._spec.setup) and not could_not_ask(error)
+                fault = Fault(
+                    "setup" if is_setup else "unready", f"could not be prepared: {self._masked(str(error))}"
+                )
+                if not could_not_ask(error) or not await self._is_running(name):
+                    break
+        if fault:
+            self._fail(name, fault)
+
+    async def _set_up(self, name: str, login: Endpoint) -> Fault | None:
+        hosts, spec, node = self._works.ssh.hosts, self._spec, self.ready[name]
+        if env := self._works.wish.env:
+            await hosts.write_env(login, env)
+        if spec.setup:
+            result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked)
+            if result.exit_code:
+                return self._setup_fault(result.exit_code, result.output_tail)
+        if spec.setup or node.status == "degraded":
+            async for _ in rounds(min(spec.timeouts.ready, _DRIVER_SETTLES * spec.timeouts.settle)):
+                survey = await hosts.look(login)
+                node = with_survey(node, survey)
+                if node.is_healthy or survey.inventory.gpus:
+                    break
+        self.ready[name] = replace(node, prepared=True, needs_repair=False)
+        return None if node.is_healthy else Fault("unready", f"is degraded: {node.reason}")
+
+    async def _is_running(self, name: str) -> bool:
+        await self._works.estate.look_if_stale()
+        return self._machine(name).state == "running"
+
+    async def _with_host_keys(self, name: str) -> Node:
+        if not self._waiting[name].host_keys:
+            machine = self._machine(name)
+            keys = await in_thread(self._works.estate.clouds[machine.backend].host_keys, machine)
+            self._waiting[name] = replace(self._waiting[name], host_keys=keys)
+        return self._waiting[name]
+
+    def _setup_fault(self, code: int, output: str) -> Fault:
+        return Fault("setup", f"failed `setup` with exit code {code}. Its last output:\n{output}")
+
+    def _masked(self, text: str) -> str:
+        wish = self._works.wish
+        return masked(text, self._spec.setup or "", [*wish.env.values(), *wish.secrets])
+
+    def _fail(self, name: str, fault: Fault) -> None:
+        node = self._waiting.pop(name, None) or self.ready.pop(name)
+        self.faults[name] = replace(fault, text=f"{self._works.wish.name}-{node.num} ({name}) {fault.text}")
+        if name == self._jump_node and self._spec.readiness == "ssh":
+            for other in list(self._waiting):
+                self._fail(other, Fault("stranded", "could not be checked without that jump node"))
+
+    def _gateway(self) -> Node | None:
+        return gateway_among([*self._peers, *self.ready.values(), *self._waiting.values()])
+
+    def _endpoints(self, node: Node) -> list[Endpoint]:
+        gateway = None if node.is_public else self._gateway()
+        return [node_endpoint(spec, self._works.keys.generated, node, gateway) for spec in self._logins]
+
+    def _machine(self, name: str) -> Machine:
+        return self._works.estate.machines[name]

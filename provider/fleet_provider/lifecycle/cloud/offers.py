@@ -1,0 +1,247 @@
+"""Finds the offers and reservations that a spec allows, with their prices. Changes nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from fleet_provider.clouds.protocol import Cloud
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.lifecycle.checks import could_not_ask
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
+from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.record import Scope
+from fleet_provider.model.resources import Machine
+from fleet_provider.model.wording import bulleted, some
+from fleet_provider.planning.launch.offers import (
+    Shortlist,
+    machine_fault,
+    offers_in,
+    ranked,
+    unbound,
+    unmatched,
+    wanted_regions,
+    with_table_price,
+    within_budget,
+)
+from fleet_provider.planning.launch.placement import contradiction, state_fault, usable
+from fleet_provider.planning.preview.text import rejections_text
+from fleet_provider.spec import CloudSpec
+
+Place = TypeVar("Place", bound=str)
+
+
+async def priced(cloud: Cloud, spec: CloudSpec, offers: Sequence[Offer]) -> list[Offer]:
+    listed = [with_table_price(spec, offer) for offer in offers]
+    unpriced = [offer for offer in listed if offer.price is None]
+    quoted = await in_thread(cloud.quote, unpriced) if unpriced else ()
+    return [*(offer for offer in listed if offer.price is not None), *quoted]
+
+
+async def find_reservations(
+    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None = None
+) -> tuple[Account, Sequence[Reservation]]:
+    """An id does not name its region, so all are searched, the likely ones first."""
+    cloud, reference = clouds[backend], spec.reservation or ""
+    account = await in_thread(cloud.account)
+    if regions is None:
+        known = await in_thread(cloud.regions)
+        likely = wanted_regions(spec, known, clouds.default_region(backend))
+        regions = sorted(known, key=lambda region: region not in likely)
+    found = await in_thread(cloud.reservations, reference, regions)
+    if not found:
+        raise FleetError(
+            f"The reservation {reference} was not found in {account.id} (looked in {some(regions, 4)}). "
+            "Check its name, the credentials, and that it is shared with this account."
+        )
+    return account, found
+
+
+async def reserved_offers(
+    clouds: Clouds, spec: CloudSpec, found: Sequence[Reservation]
+) -> dict[Reservation, Offer]:
+    """The roomiest first. Of several, those that the spec contradicts are left out."""
+    by_room = sorted(found, key=lambda one: -one.available)
+    offers, failures = await each(by_room, lambda one: _reserved_offer(clouds, spec, one))
+    for error in failures.values():
+        if not offers or could_not_ask(error):
+            raise error
+    return offers
+
+
+async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservation) -> Offer:
+    cloud = clouds[reservation.backend]
+    catalog = await in_thread(cloud.catalog, reservation.region)
+    types = [one for one in catalog if one.name == reservation.machine_type]
+    if not types:
+        what = reservation.machine_type or "no machine type"
+        raise FleetError(
+            f"The reservation {reservation.id} is for {what}, which {reservation.region} does not offer."
+        )
+    machine = min(types, key=lambda one: one.gpus != reservation.attached_gpus)
+    if fault := contradiction(spec, reservation, machine):
+        raise FleetError(fault)
+    offer = Offer(reservation.backend, reservation.region, reservation.zone, machine, "on-demand")
+    # A block has a price of its own, paid up front, which the API does not give.
+    is_block = reservation.kind == "capacity-block"
+    (offer,) = (with_table_price(spec, offer),) if is_block else await priced(cloud, spec, [offer])
+    offer = replace(offer, market="reserved")
+    if fault := clouds.limits.fault(offer):
+        raise FleetError(f"The reservation {reservation.id} ({machine.name} in {offer.region}) is {fault}.")
+    return offer
+
+
+@dataclass(frozen=True)
+class Choices:
+    scopes: tuple[Scope, ...]
+    """Where we looked."""
+    shortlist: Shortlist
+    """The best offer first."""
+    reserved: dict[Reservation, Offer] = field(default_factory=dict)
+    """In whatever state. With any of these, nothing else may be launched."""
+    unasked: tuple[str, ...] = ()
+    """The clouds and regions that gave no answer, each with the cause."""
+    doubts: tuple[str, ...] = ()
+    """What in the spec may be a mistake."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.unasked + self.doubts
+
+    def require_offers(self) -> None:
+        if not self.shortlist.offers:
+            raise self._no_offer()
+
+    def nothing_left(self, spec: CloudSpec, fleet: str) -> FleetError:
+        """Why there is nothing to try."""
+        if not self.shortlist.offers:
+            return self._no_offer()
+        if self.reserved and not usable(list(self.reserved), now()):
+            return FleetError(state_fault(next(iter(self.reserved)), now()))
+        home = ", in the zone and of the type of its other nodes" if spec.placement == "cluster" else ""
+        return FleetError(f"No offer that the spec allows suits the nodes that {fleet} lacks{home}.")
+
+    def nothing_for_job(self, fleet: str) -> FleetError:
+        return FleetError(f"No offer that {fleet} may use has the job's GPUs. {self._rejected}")
+
+    @property
+    def _rejected(self) -> str:
+        return f"Rejected: {rejections_text(self.shortlist.reasons) or 'none'}."
+
+    def _no_offer(self) -> FleetError:
+        places = some(region for scope in self.scopes for region in scope.regions)
+        lines = [f"No offer in {places} fits the spec. {self._rejected}", *self.warnings]
+        return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
+
+
+async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> Choices:
+    """`saved` keeps a fleet that exists to the clouds and regions that its create resolved."""
+    regions = {scope.backend: scope.regions for scope in saved}
+    backends = tuple(regions) or clouds.backends()
+    if spec.reservation:
+        return await _reserved(clouds, spec, backends[0], regions.get(backends[0]))
+    found, failures = await each(backends, lambda name: _open_market(clouds, spec, name, regions.get(name)))
+    unasked = _unasked({name: one for name, one in failures.items() if not isinstance(one, _NoRegion)})
+    if not found:
+        if len(failures) == 1:
+            raise failures[backends[0]]
+        text = bulleted("No cloud can be used:", (f"{name}: {error}" for name, error in failures.items()))
+        raise CouldNotAsk(text) if unasked else FleetError(text)
+    scopes = tuple(scope for one in found.values() for scope in one.scopes)
+    shortlist = sum((one.shortlist for one in found.values()), Shortlist())
+    unasked += tuple(line for one in found.values() for line in one.unasked)
+    searched = [region for scope in scopes for region in scope.regions]
+    doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
+    doubts += () if saved else tuple(unbound(spec, shortlist.offers))
+    return Choices(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
+
+
+async def shop_again(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: Choices) -> Choices:
+    """While waiting, an outage is no reason to give up: the last answer stands."""
+    try:
+        fresh = await shop(clouds, spec, saved)
+    except FleetError as error:
+        if not could_not_ask(error):
+            raise
+        return last
+    return fresh if fresh.shortlist.offers or not fresh.unasked else last
+
+
+def _unasked(failures: Mapping[Place, FleetError]) -> tuple[str, ...]:
+    """Raises the first that is a definite no."""
+    for error in failures.values():
+        if not could_not_ask(error):
+            raise error
+    return tuple(f"Skipped {name}: {error}" for name, error in failures.items())
+
+
+class _NoRegion(FleetError):
+    pass
+
+
+async def _open_market(
+    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
+) -> Choices:
+    cloud = clouds[backend]
+    account = await in_thread(cloud.account)
+    regions = regions or await _regions(clouds, spec, backend)
+
+    async def offers(region: str) -> Shortlist:
+        fitting = offers_in(spec, backend, region, await in_thread(cloud.catalog, region))
+        affordable = within_budget(spec, await priced(cloud, spec, fitting.offers))
+        return Shortlist((), fitting.rejected) + affordable.without(clouds.limits.fault)
+
+    found, failures = await each(regions, offers)
+    if not found:
+        raise failures[regions[0]]
+    scope = Scope(backend, account.id, tuple(found))
+    return Choices((scope,), sum(found.values(), Shortlist()), unasked=_unasked(failures))
+
+
+async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[str]:
+    default = clouds.default_region(backend)
+    needs_list = spec.regions or spec.availability_zones or not default
+    known = await in_thread(clouds[backend].regions) if needs_list else ()
+    if not (wanted := wanted_regions(spec, known, default)):
+        raise _NoRegion(
+            f"No region of {backend} fits `regions` and `availability_zones`. It has {some(known, 20)}."
+        )
+    if not (allowed := [region for region in wanted if clouds.limits.allows_region(region)]):
+        raise _NoRegion(
+            f"Policy does not allow {some(wanted)} ({clouds.limits}). Name an allowed region in `regions`."
+        )
+    return allowed
+
+
+async def _reserved(
+    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
+) -> Choices:
+    account, found = await find_reservations(clouds, spec, backend, regions)
+    offers = await reserved_offers(clouds, spec, found)
+    scope = Scope(backend, account.id, tuple(dict.fromkeys(one.region for one in offers)))
+    return Choices((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
+
+
+async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:
+    """By machine id. Machines of one kind are asked about once."""
+
+    def kind(machine: Machine) -> tuple[object, ...]:
+        return machine.zone, machine.machine_type, machine.spot, machine.reservation
+
+    samples = {kind(machine): machine for machine in machines}
+    offers = await every(samples, lambda key: _offer_of(clouds[samples[key].backend], spec, samples[key]))
+    return {machine.id: offers[kind(machine)] for machine in machines}
+
+
+async def _offer_of(cloud: Cloud, spec: CloudSpec, machine: Machine) -> Offer:
+    """For a machine that we found by its tags."""
+    types = [
+        one for one in await in_thread(cloud.catalog, machine.region) if one.name == machine.machine_type
+    ]
+    retired = MachineType(machine.machine_type, spec.resources.cpu.arch, 0, 0, None, True, True, ())
+    kind = min(types, key=lambda one: machine_fault(spec, one) is not None, default=retired)
+    offer = Offer(
+        machine.backend, machine.region, machine.zone, kind, "spot" if machine.spot else "on-demand"
+    )
+    (offer,) = await priced(cloud, spec, [offer]) if types else (offer,)
+    return replace(offer, market="reserved") if spec.reservation and machine.reservation else offer

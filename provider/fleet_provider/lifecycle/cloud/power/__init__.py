@@ -1,0 +1,1 @@
+"""Stops, starts and reboots cloud nodes."""

@@ -1,0 +1,142 @@
+"""Gives each node the idle rule that the spec has for it.
+
+On AWS the same power-off stops a machine or ends it, by a setting of the machine. So that setting says
+"end" only while the node is known to run no rule that asks for a stop.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.ssh_access import Ssh, endpoints
+from fleet_provider.lifecycle.store.pending import Attempts, Pending
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, some
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.power.idle_rules import IdleRule, idle_changes, rule_for
+from fleet_provider.spec import CloudSpec
+
+
+def check_idle_rules(old: Record[CloudSpec], spec: CloudSpec, checks: Checks) -> None:
+    changed = [node for node in old.present if _rule(old, node) != rule_for(spec, node.num)]
+    if not changed or spec.readiness != "cloud":
+        return
+    names = some(map(old.name_of, changed))
+    if spec.keeps_reserved_nodes and any(idle_changes(old.wish.spec, spec)):
+        # The program may be unchanged, and a refusal would block each of its updates.
+        checks.warnings.append(
+            f'With readiness="cloud" we cannot log in to change the idle rule of {names}, by which a node '
+            'ends itself, with its disk. To remove it, run this update with readiness="ssh". Or run '
+            "`sudo systemctl disable --now pulumi-fleet-idle` on each of these nodes."
+        )
+    else:
+        checks.problems.append(
+            f"This changes when {names} stop or end themselves, which takes a "
+            'login. Run it with readiness="ssh" from where SSH reaches them, or replace the fleet.'
+        )
+
+
+async def apply_idle_rules(
+    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec]
+) -> Record[CloudSpec]:
+    """A node that this run launched must take its rule. Any other that cannot is marked for repair."""
+    old = {node.instance_id: node for node in before.present} if before else {}
+    # Only an adoption starts out as finished.
+    if before is None and works.progress.finished:
+        return await _renew(works, None, record, record.present)
+    launched = [node for node in record.present if node.instance_id not in old and _rule(record, node)]
+    await _arm(works, record, launched)
+    if before is None:
+        return record
+    checks = Checks()
+    check_idle_rules(before, record.wish.spec, checks)
+    checks.require(f"{record.wish.name} keeps its idle rules:")
+    tried = set((Pending.of(before).attempts() or Attempts()).digests)
+    is_unsure = before.overwritten or before.unfinished or bool(tried - {fingerprint(record.wish.spec)})
+
+    def is_due(node: Node) -> bool:
+        if is_unsure or node.needs_repair:
+            return True
+        return _rule(before, node) != _rule(record, node) or (not node.prepared and bool(_rule(record, node)))
+
+    due = [node for node in record.present if node.instance_id in old and is_due(old[node.instance_id])]
+    return await _renew(works, before, record, due)
+
+
+async def _arm(works: Works, record: Record[CloudSpec], nodes: Sequence[Node]) -> None:
+    """For new nodes. With readiness="cloud" their rule came in the user data."""
+    if not nodes:
+        return
+    works.reporter.status("setting what idle nodes do")
+    await allow_ending(works.estate, record, nodes, ())
+    if record.wish.spec.readiness == "ssh" and (failures := await install(works.ssh, record, nodes)):
+        raise FleetError(bulleted("These nodes would not stop themselves when idle:", failures.values()))
+
+
+async def _renew(
+    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec], nodes: Sequence[Node]
+) -> Record[CloudSpec]:
+    """For nodes that may have any rule."""
+    ruled = {node.num for node in nodes if _rule(record, node) or (before and _rule(before, node))}
+    if record.wish.spec.readiness == "cloud":
+        if before is None and ruled:
+            works.reporter.warn('With readiness="cloud", adopted nodes keep the idle rules that they had.')
+        return record
+    try:
+        await _set_poweroff(works.estate, [node for node in nodes if node.num in ruled], ends=False)
+        # Most fleets never had a rule, and their owners need not have this right.
+        with suppress(FleetError):
+            await _set_poweroff(works.estate, [node for node in nodes if node.num not in ruled], ends=False)
+        failures = await install(works.ssh, record, nodes)
+        await allow_ending(works.estate, record, nodes, failures)
+    except FleetError as error:
+        if before:
+            raise
+        failures = dict.fromkeys(ruled, str(error))  # An adoption cannot be undone by now.
+    if told := dict.fromkeys(why for num, why in failures.items() if num in ruled):
+        works.reporter.warn(bulleted("These nodes keep their former idle rule for now:", told))
+    marked = (replace(node, needs_repair=True) if node.num in failures else node for node in record.nodes)
+    return replace(record, nodes=tuple(marked))
+
+
+async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) -> dict[int, str]:
+    """Returns why, by number, for those that did not take their rule."""
+    from fleet_provider.hosts.operations import install_idle_rule
+
+    logins, limit = endpoints(record), record.wish.spec.timeouts.probe
+    by_num = {node.num: node for node in nodes}
+
+    async def on(num: int) -> None:
+        node = by_num[num]
+        if not node.is_running or not node.offer or num not in logins:
+            raise HostError("unreachable", "It is not running. `pulumi-fleet start` gives it the new rule.")
+        await install_idle_rule(ssh.connections, logins[num], node.offer.backend, _rule(record, node), limit)
+
+    _, failures = await each(by_num, on)
+    return {num: f"{record.name_of(by_num[num])}: {error}" for num, error in failures.items()}
+
+
+async def allow_ending(
+    estate: Estate, record: Record[CloudSpec], nodes: Iterable[Node], failed: Collection[int]
+) -> None:
+    ending = [one for one in nodes if one.num not in failed and (rule := _rule(record, one)) and rule.down]
+    await _set_poweroff(estate, ending, ends=True)
+
+
+async def _set_poweroff(estate: Estate, nodes: Sequence[Node], *, ends: bool) -> None:
+    ids = {node.instance_id for node in nodes}
+    machines = [machine for machine in estate.holdings.alive if machine.id in ids]
+    for backend in {machine.backend for machine in machines}:
+        own = [machine for machine in machines if machine.backend == backend]
+        await in_thread(estate.clouds[backend].end_on_poweroff, own, ends)
+
+
+def _rule(record: Record[CloudSpec], node: Node) -> IdleRule | None:
+    return rule_for(record.wish.spec, node.num)

@@ -1,0 +1,1 @@
+"""Deals with cloud resources that the state does not list."""

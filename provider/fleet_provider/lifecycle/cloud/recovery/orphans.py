@@ -1,0 +1,128 @@
+"""Finds and ends fleets by their tags alone, for when no state lists them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud import teardown
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.in_use import sight
+from fleet_provider.lifecycle.cloud.offers import offers_of
+from fleet_provider.lifecycle.cloud.read import with_machines
+from fleet_provider.lifecycle.cloud.tracker import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.writer import Writer
+from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.store.journal import record_change
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.desired import StackConfig, Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.resources import Holdings
+from fleet_provider.model.wording import bulleted, some
+from fleet_provider.planning.launch.offers import region_allowed
+from fleet_provider.planning.nodes.in_use import Clearance, clearance
+from fleet_provider.planning.orphans import Orphan, signs
+from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
+from fleet_provider.planning.preview.hourly_cost import Cost, cost_of
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Search:
+    """`spec` stands in for the lost ones: it has the credentials, the login and the time limits."""
+
+    spec: CloudSpec
+    clouds: Clouds
+    scopes: tuple[Scope, ...]
+    """Where we looked."""
+    seen: Holdings
+    unsearched: dict[str, str]
+    """Why, by cloud or region."""
+
+    @classmethod
+    async def run(cls, spec: CloudSpec, config: StackConfig) -> Self:
+        clouds = Clouds(spec, config)
+        parts, closed = await each(clouds.backends(), lambda backend: _parts_of(clouds, spec, backend))
+        listed = [scope for scopes in parts.values() for scope in scopes]
+        found, failures = await each(listed, lambda scope: holdings_in(clouds, [scope], None), at_once=8)
+        unsearched = {str(backend): str(error) for backend, error in closed.items()}
+        unsearched |= {f"{one.backend} {some(one.regions, 3)}": str(error) for one, error in failures.items()}
+        if not found:
+            lines = [f"{place}: {why}" for place, why in unsearched.items()] or ["no region has that name"]
+            raise FleetError(bulleted("Nothing could be searched:", lines))
+        return cls(spec, clouds, tuple(found), sum(found.values(), Holdings()), unsearched)
+
+    async def cost(self, orphan: Orphan) -> Cost:
+        running = [machine for machine in orphan.holdings.alive if machine.state != "stopped"]
+        try:
+            offers = await offers_of(self.clouds, self.spec, running)
+        except FleetError:
+            return Cost(None)
+        return cost_of(
+            replace(offers[one.id], market="reserved") if one.reservation else offers[one.id]
+            for one in running
+        )
+
+    async def examine(self, orphan: Orphan, reporter: Reporter) -> Clearance:
+        """Refuses a create that is still running. Changes nothing."""
+        estate, before = self._estate(orphan), signs(orphan.holdings)
+        if not any(sign.finished for sign in before) and (
+            wait := silence_needed(before, time.time(), self.spec)
+        ):
+            reporter.status(f"its create did not finish; watching it for {wait:g} s")
+            async for _ in rounds(wait):
+                await estate.look()
+                if signs(estate.holdings) - before:
+                    raise FleetError(STILL_RUNNING.format(fleet=orphan.stamp.fleet))
+        reporter.status("checking that no node is in use")
+        record = await self._record(estate)
+        seen = await sight(record, record.wish, [node for node in record.nodes if node.is_running])
+        return clearance(list(seen.values()))
+
+    async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool = False) -> None:
+        """The user has agreed to end the nodes that we cannot look at."""
+        estate = self._estate(orphan)
+        await estate.look(everywhere=True)
+        writer = Writer(await self._record(estate), estate, reporter)
+        async with writer.locked("cleanup"):
+            # While the user made up their mind, a rerun may have taken it over.
+            if signs(estate.holdings) - signs(orphan.holdings) or _is_changing_hands(orphan, estate):
+                raise FleetError(f"Another run is working on {orphan.stamp.fleet}, so it was not deleted.")
+            remedy = f"{orphan.stamp.fleet} was not deleted. To go ahead regardless, add --force."
+            await teardown.clear(writer, Reason(remedy, forced=force, excused=None))
+        record_change("delete", writer.record, None)
+
+    def _estate(self, orphan: Orphan) -> Estate:
+        regions: dict[tuple[Backend, str], tuple[str, ...]] = {}
+        for scope in self.scopes:
+            key = scope.backend, scope.account
+            regions[key] = (*regions.get(key, ()), *scope.regions)
+        scopes = [Scope(backend, account, names) for (backend, account), names in regions.items()]
+        estate = Estate(self.clouds, scopes, orphan.stamp, self.spec.timeouts.settle)
+        estate.add(orphan.holdings, listed=True)
+        return estate
+
+    async def _record(self, estate: Estate) -> Record[CloudSpec]:
+        stamp = estate.stamp
+        organization, project, stack, resource = [*stamp.owner.split("/", 3), "", "", ""][:4]
+        wish = Wish(Owner(organization, project, stack, resource), stamp.fleet, self.spec)
+        return await with_machines(Record(wish, stamp.id, ""), estate)
+
+
+async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:
+    """An organisation may bar some AWS regions, which must not hide the rest. GCP lists all at once."""
+    account = await in_thread(clouds[backend].account)
+    regions = await in_thread(clouds[backend].regions)
+    if backend == "gcp":
+        return [Scope(backend, account.id, regions)]
+    return [Scope(backend, account.id, (one,)) for one in regions if region_allowed(spec, one)]
+
+
+def _is_changing_hands(orphan: Orphan, estate: Estate) -> bool:
+    held = orphan.holdings
+    ids = {one.id for one in held.alive} | {one.id for one in held.anchors}
+    return not ids.isdisjoint(estate.strangers)

@@ -1,0 +1,182 @@
+"""All that carries one fleet's id, as far as one operation has made or seen it.
+
+A cloud's lists lag. So what we know of counts as gone only once it is listed as ended or as another's, once
+it has left the list after we asked for that, or once it has been absent for `timeouts.settle`.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
+from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.identity import Stamp
+from fleet_provider.model.record import Scope
+from fleet_provider.model.resources import Fixture, Holdings, Machine
+
+Place = tuple[Backend, str]
+
+
+async def holdings_in(clouds: Clouds, scopes: Sequence[Scope], fleet: str | None) -> Holdings:
+    found = await every(scopes, lambda one: in_thread(clouds[one.backend].holdings, one.regions, fleet))
+    return sum(found.values(), Holdings())
+
+
+def by_backend(held: Holdings) -> dict[Backend, Holdings]:
+    parts = {
+        backend: Holdings(
+            tuple(one for one in held.machines if one.backend == backend),
+            tuple(one for one in held.fixtures if one.backend == backend),
+        )
+        for backend in BACKENDS
+    }
+    return {backend: part for backend, part in parts.items() if part}
+
+
+class Estate:
+    def __init__(self, clouds: Clouds, scopes: Sequence[Scope], stamp: Stamp, settle: float) -> None:
+        self.clouds, self.scopes, self.stamp, self.settle = clouds, tuple(scopes), stamp, settle
+        self.ids = {stamp.id}
+        """Also those of an unfinished create that this one has taken over."""
+        self.machines: dict[str, Machine] = {}
+        self.fixtures: dict[str, Fixture] = {}
+        self.locks: tuple[Fixture, ...] = ()
+        """Those that the last look showed under our fleet's name, whatever their id."""
+        self.strangers: dict[str, Stamp] = {}
+        """What has our fleet's name and another's id."""
+        self.rival: Stamp | None = None
+        """A create that holds our fleet's name now."""
+        self.doubted: set[Place] = set()
+        """Where a call may have made something that we have not seen."""
+        self.has_made_something = False
+        self._places: set[Place] = set()
+        self._doubt_until = self._looked_at = 0.0
+        self._absent_since: dict[str, float] = {}
+        self._expected: set[str] = set()
+        self._listed: set[str] = set()
+        self._leaving: set[str] = set()
+
+    @property
+    def holdings(self) -> Holdings:
+        return Holdings(tuple(self.standing), tuple(self.fixtures.values()))
+
+    @property
+    def standing(self) -> list[Machine]:
+        return [machine for machine in self.machines.values() if machine.state != "ended"]
+
+    @property
+    def unlisted(self) -> set[str]:
+        """What may exist although the last look did not show it."""
+        return set(self._absent_since)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(self._doubt_until)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._absent_since and not self.is_in_doubt
+
+    def expect(self, ids: Iterable[str]) -> None:
+        self._expected.update(ids)
+
+    def visit(self, place: Place) -> None:
+        """Call before making anything there."""
+        self.has_made_something = True
+        self._places.add(place)
+
+    def add(self, made: Holdings, *, listed: bool = False) -> None:
+        made = made.without_locks()
+        if listed:
+            self._listed |= {machine.id for machine in made.machines}
+            self._leaving |= {machine.id for machine in made.machines if not machine.alive}
+        else:
+            # GCP uses names again, and what we knew of an earlier bearer does not hold for the new one.
+            for name in [*(one.id for one in made.machines), *(one.id for one in made.fixtures)]:
+                self._listed.discard(name)
+                self._leaving.discard(name)
+                self._absent_since.pop(name, None)
+        self.machines |= {machine.id: machine for machine in made.machines}
+        self.fixtures |= {fixture.id: fixture for fixture in made.fixtures}
+        self._places |= {(one.backend, one.region) for one in made.machines if one.state != "ended"}
+        self._places |= {(one.backend, one.region) for one in made.fixtures}
+
+    def doubt(self, place: Place) -> None:
+        self.doubted.add(place)
+        self._doubt_until = time.monotonic() + self.settle
+
+    def distrust_lists(self) -> None:
+        """Another writer was cut short, and may have made something in any of our places."""
+        self._places |= {(scope.backend, region) for scope in self.scopes for region in scope.regions}
+        self._doubt_until = time.monotonic() + self.settle
+
+    def dismiss(self, ids: Collection[str]) -> None:
+        """The cloud has agreed to end or remove these."""
+        self._leaving.update(ids)
+
+    async def restamp(self, stamp: Stamp) -> None:
+        """Gives all of it this id and owner. After a failure, doing so with the former stamp undoes it."""
+        held, parts = self.holdings, by_backend(self.holdings)
+        self.machines |= {one.id: replace(one, stamp=stamp) for one in held.machines}
+        self.fixtures |= {one.id: replace(one, stamp=stamp) for one in held.fixtures}
+        await every(parts, lambda backend: in_thread(self.clouds[backend].restamp, parts[backend], stamp))
+
+    async def look(self, *, everywhere: bool = False) -> None:
+        began = self._looked_at = time.monotonic()
+        seen = await holdings_in(
+            self.clouds, self.scopes if everywhere else self._visited(), self.stamp.fleet
+        )
+        self.locks, seen = seen.locks, seen.without_locks()
+        own = seen.of(*self.ids)
+        stamps = {one.id: one.stamp for one in seen.machines} | {one.id: one.stamp for one in seen.fixtures}
+        self.strangers = {name: stamp for name, stamp in stamps.items() if stamp.id not in self.ids}
+        self.rival = next((stamp for stamp in seen.stamps if stamp.id not in self.ids), None)
+        self.add(own, listed=True)
+        known = {*self._expected, *self.fixtures, *(machine.id for machine in self.standing)}
+        self._absent_since = {name: self._absent_since.get(name, began) for name in known - stamps.keys()}
+        for name, since in list(self._absent_since.items()):
+            if self._has_left(name) or began - since >= self.settle:
+                self._forget(name, "the cloud no longer lists it")
+        for name in known & self.strangers.keys():
+            self._forget(name, f"it now belongs to {self.strangers[name].owner or 'another stack'}")
+        if began >= self._doubt_until:
+            self._doubt_until = 0.0
+
+    async def look_if_stale(self) -> None:
+        """For many tasks that each want news."""
+        if time.monotonic() - self._looked_at > 1:
+            await self.look()
+
+    async def look_until_settled(self) -> None:
+        async for _ in rounds(2 * self.settle):
+            await self.look(everywhere=True)
+            if self.is_settled:
+                return
+        # One slow look can use up all the time, and only a look that begins late enough settles anything.
+        await asyncio.sleep(max(0.0, self._looked_at + self.settle - time.monotonic()))
+        await self.look(everywhere=True)
+
+    def _has_left(self, name: str) -> bool:
+        # An end is only begun, so a machine that was never listed may simply not be listed yet.
+        return name in self._leaving and (name in self._listed or name in self.fixtures)
+
+    def _forget(self, name: str, reason: str) -> None:
+        self._absent_since.pop(name, None)
+        self._expected.discard(name)
+        self.fixtures.pop(name, None)
+        if machine := self.machines.get(name):
+            self.machines[name] = replace(machine, state="ended", state_reason=reason)
+
+    def _visited(self) -> list[Scope]:
+        if self._expected & self._absent_since.keys():
+            return list(self.scopes)
+        backends = {backend for backend, _ in self._places}
+        return [
+            replace(
+                scope, regions=tuple(one for one in scope.regions if (scope.backend, one) in self._places)
+            )
+            for scope in self.scopes
+            if scope.backend in backends
+        ]

@@ -1,0 +1,154 @@
+"""Finds a finished fleet that the state lacks, by its tags or claims. Changes nothing."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.keys import keys_for
+from fleet_provider.lifecycle.cloud.offers import offers_of, shop
+from fleet_provider.lifecycle.cloud.read import probe
+from fleet_provider.lifecycle.cloud.recovery.adoption import as_found
+from fleet_provider.lifecycle.cloud.tracker import Estate, holdings_in
+from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.ssh.check_hosts import assess
+from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
+from fleet_provider.model.desired import StackConfig, Wish, wants_cloud, wants_ssh
+from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.nodes import in_order
+from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.resources import Holdings
+from fleet_provider.model.wording import some
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.ownership import Earlier
+from fleet_provider.spec import CloudSpec, Spec, SshSpec
+
+
+@dataclass(frozen=True)
+class Found:
+    record: Record[Spec]
+    """Under the id that the nodes carry, and with the owner of the wish."""
+    stamp: Stamp
+    is_as_applied: bool
+    """Whether the spec is the one that the fleet was last given, but for settings and secrets."""
+
+
+async def find(wish: Wish[Spec]) -> Found:
+    """Hosts tell the name of their fleet, so an SSH spec needs none."""
+    if wants_ssh(wish):
+        return await _by_claims(wish)
+    assert wants_cloud(wish)
+    return await _by_tags(wish)
+
+
+async def describe(name: str, config: StackConfig) -> dict[str, Any]:
+    """The fields that the machines of a cloud fleet show. Looks in every region."""
+    anything = CloudSpec.model_validate({"name": name, "nodes": 0})
+    clouds = Clouds(anything, config)
+    regions, unlisted = await each(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
+    # An AWS account may be barred from some regions. GCP lists a whole project at once.
+    scopes = [Scope("aws", "", (region,)) for region in regions.get("aws", ())]
+    scopes += [Scope("gcp", "", tuple(regions["gcp"]))] if "gcp" in regions else []
+    seen, failures = await each(scopes, lambda scope: holdings_in(clouds, [scope], name), at_once=16)
+    held = sum(seen.values(), Holdings())
+    if not held:
+        for error in (*unlisted.values(), *failures.values()):
+            raise error
+    _the_one(name, held, f"any region of {' or '.join(regions)}")
+    if not (machines := held.alive):
+        raise FleetError(f"{name} has no nodes to tell what it is. Describe it in a fleet file.")
+    fields: dict[str, Any] = {
+        "name": name,
+        "nodes": len(machines),
+        "backends": sorted({one.backend for one in machines}),
+        "regions": sorted({one.region for one in machines}),
+        "instance_types": sorted({one.machine_type for one in machines}),
+    }
+    if any(one.placement_group for one in machines):
+        fields["placement"] = "cluster"
+    if any(one.spot for one in machines):
+        fields["spot_policy"] = "spot" if all(one.spot for one in machines) else "auto"
+    if (reservation := machines[0].reservation) and all(one.reservation == reservation for one in machines):
+        fields["reservation"] = reservation
+    kind = (await offers_of(clouds, anything, machines[:1]))[machines[0].id].machine
+    wanted = anything.resources
+    if (
+        kind.arch != wanted.cpu.arch
+        or kind.cpus not in wanted.cpu.count
+        or kind.memory_gb not in wanted.memory
+    ):
+        fields["resources"] = {"cpu": {"arch": kind.arch, "count": "1.."}, "memory": "0GB.."}
+    return fields
+
+
+async def _by_tags(wish: Wish[CloudSpec]) -> Found:
+    spec, clouds = wish.spec, Clouds(wish.spec, wish.config)
+    if not spec.name:
+        raise FleetError(
+            "A cloud fleet is found by its `name`, so give that. `pulumi-fleet status` shows it."
+        )
+    choices = await shop(clouds, spec)
+    held = await holdings_in(clouds, choices.scopes, wish.name)
+    stamp = _the_one(wish.name, held, some(region for one in choices.scopes for region in one.regions))
+    applied = _applied(wish.name, [anchor.progress for anchor in held.anchors if anchor.progress])
+    record = Record(
+        wish, stamp.id, secrets.token_hex(8), scopes=choices.scopes, keys=keys_for(spec), applied=applied
+    )
+    estate = Estate(clouds, choices.scopes, stamp, spec.timeouts.settle)
+    record = await as_found(record, estate, Earlier("adopted", stamp, holdings=held), choices)
+    return Found((await probe(record)).record, stamp, applied == fingerprint(spec))
+
+
+async def _by_claims(wish: Wish[SshSpec]) -> Found:
+    spec, checks = wish.spec, Checks()
+    async with open_ssh(spec, {}) as ssh:
+        surveys, failures = await each(spec.hosts, lambda host: ssh.hosts.look(host_endpoint(spec, host)))
+        checks.add(failures.values())
+        seen, pins = assess(ssh, spec, surveys, checks), ssh.connections.pins
+    claims = {host: survey.claim for host, survey in surveys.items() if survey.claim}
+    checks.problems += [f"{host.label} belongs to no fleet." for host in surveys if host not in claims]
+    stamps = list({claim.stamp.id: claim.stamp for claim in claims.values()}.values())
+    if len(stamps) > 1:
+        checks.problems.append(f"They belong to several fleets: {some(one.fleet for one in stamps)}.")
+    elif stamps and spec.name not in (None, stamps[0].fleet):
+        checks.problems.append(f"They belong to the fleet {stamps[0].fleet}, not to {spec.name}.")
+    elif len({claim.num for claim in claims.values()}) < len(claims):
+        checks.problems.append("One machine is listed under two names.")
+    checks.require("These hosts are not one fleet:")
+    (stamp,) = stamps
+    applied = {claim.progress.applied for claim in claims.values()}
+    _applied(stamp.fleet, [claim.progress for claim in claims.values()])
+    nodes = in_order(
+        replace(node, num=claims[host].num, applied=claims[host].progress.applied)
+        for host, node in seen.nodes.items()
+    )
+    record = Record(
+        replace(wish, name=stamp.fleet),
+        stamp.id,
+        secrets.token_hex(8),
+        nodes,
+        pins=pins,
+        network=seen.network,
+    )
+    # An update leaves the claims of the hosts that stay as they are, so the newest decides.
+    return Found(record, stamp, fingerprint(spec) in applied)
+
+
+def _the_one(name: str, held: Holdings, where: str) -> Stamp:
+    if not held:
+        raise FleetError(f"There is no fleet named {name} in {where}. Check the name and the credentials.")
+    stamp, *others = held.stamps
+    if others:
+        raise FleetError(
+            f"Several fleets are named {name}. Give `regions` in a fleet file, or use adopt=True."
+        )
+    return stamp
+
+
+def _applied(name: str, signs: Sequence[Progress]) -> str:
+    if not all(sign.finished for sign in signs):
+        raise FleetError(f"The create of {name} has not finished. Its owner's next `pulumi up` finishes it.")
+    return signs[0].applied if signs else ""

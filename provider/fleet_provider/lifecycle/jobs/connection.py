@@ -1,0 +1,44 @@
+"""A fleet with its connections open."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fleet_provider.hosts.ssh.endpoint import Endpoint
+from fleet_provider.lifecycle.observe import locate
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.model.record import Record
+from fleet_provider.spec import Spec
+
+if TYPE_CHECKING:
+    from fleet_provider.hosts.jobs import HostJobs
+
+
+@dataclass(frozen=True)
+class Site:
+    record: Record[Spec]
+    jobs: "HostJobs"
+    logins: Mapping[str, Endpoint]
+    """By node name, for the nodes that may be running."""
+
+
+@asynccontextmanager
+async def open_sites(records: Sequence[Record[Spec]], reporter: Reporter) -> AsyncIterator[list[Site]]:
+    """From saved records, whose cloud nodes may have come, gone or moved since."""
+    located = await asyncio.gather(*(locate(record, reporter) for record in records))
+    async with AsyncExitStack() as stack:
+        yield [await stack.enter_async_context(open_site(record)) for record in located]
+
+
+@asynccontextmanager
+async def open_site(record: Record[Spec]) -> AsyncIterator[Site]:
+    spec, by_number = record.wish.spec, endpoints(record)
+    running = (node for node in record.nodes if node.num in by_number and node.status != "stopped")
+    logins = {record.name_of(node): by_number[node.num] for node in running}
+    async with open_ssh(spec, record.pins) as ssh:
+        from fleet_provider.hosts.jobs import HostJobs
+
+        yield Site(record, HostJobs(ssh.connections, spec.timeouts.probe), logins)

@@ -1,0 +1,18 @@
+"""Launching nodes for a job."""
+
+from functools import partial
+
+from fleet_provider.lifecycle.cloud.read import probe
+from fleet_provider.lifecycle.cloud.resize import grow
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.record import Record
+from fleet_provider.planning.jobs.gpu_fit import offer_suits
+from fleet_provider.planning.jobs.selection import Demand, Snapshot
+from fleet_provider.spec import CloudSpec
+
+
+async def grow_for(record: Record[CloudSpec], count: int, demand: Demand, reporter: Reporter) -> Snapshot:
+    seen = await probe(
+        await grow(record, count, reporter, partial(offer_suits, demand.gpu, record.wish.spec))
+    )
+    return Snapshot(seen.record, seen.surveys)

@@ -1,0 +1,85 @@
+"""Reading a job's logs, to their end or to the job's."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle.concurrency import every
+from fleet_provider.lifecycle.jobs.connection import Site
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.planning.jobs.job import Job, Rank
+
+Sink = Callable[[str, bytes], None]
+"""Takes a node's name and the next piece of its log."""
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+# As long as the ranks themselves wait for a silent node.
+_SILENCE_SECONDS = 300
+
+
+async def print_logs(site: Site, job: Job, tail: int | None, sink: Sink) -> None:
+    """One rank after another."""
+    for rank in job.ranks:
+        log = _Log(site, rank, tail, sink)
+        while await log.read():
+            pass
+
+
+async def follow(site: Site, job: Job, tail: int | None, sink: Sink, reporter: Reporter) -> Job:
+    """Stops the other ranks when one fails. The result lacks any rank that we lost touch with."""
+    logs = [_Log(site, rank, tail, sink) for rank in job.ranks]
+    given_up: set[_Log] = set()
+
+    def now() -> Job:
+        return replace(job, ranks=tuple(log.rank for log in logs if log not in given_up))
+
+    async def watch(log: _Log) -> None:
+        pause, heard = _SHORTEST_PAUSE, time.monotonic()
+        is_silent = False
+        while True:
+            before = log.offset
+            try:
+                if log.rank.is_alive and now().culprit:
+                    await site.jobs.stop(site.logins[log.rank.node], job.submission.id, "stopped")
+                if await log.read():
+                    continue
+                if not log.rank.is_alive:
+                    return
+                heard, is_silent = time.monotonic(), False
+            except HostError as error:
+                if not is_silent:
+                    reporter.warn(f"Lost touch with {log.rank.node}, where the job may go on. {error}")
+                is_silent = True
+                if now().culprit or time.monotonic() - heard > _SILENCE_SECONDS:
+                    given_up.add(log)
+                    return
+            pause = _SHORTEST_PAUSE if log.offset != before else min(pause * 1.5, _LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+    await every(logs, watch, at_once=len(logs))
+    return now()
+
+
+class _Log:
+    def __init__(self, site: Site, rank: Rank, tail: int | None, sink: Sink) -> None:
+        self.rank = rank
+        self.offset = 0
+        self._site, self._tail, self._sink = site, tail, sink
+
+    async def read(self) -> bool:
+        """Whether more is waiting."""
+        node, job = self.rank.node, self.rank.submission.id
+        login = self._site.logins[node]
+        chunk = await self._site.jobs.read_log(login, job, self.offset, self._tail)
+        # Its files go when the host is released, or when it is withdrawn before its start.
+        self.rank = replace(chunk.rank, node=node) if chunk.rank else replace(self.rank, phase="lost")
+        if chunk.end is None and self.rank.login != self._site.jobs.login(login):
+            owner = self.rank.login
+            raise FleetError(f"The log of job {job} is private to the login {owner}. Name it with --user.")
+        if chunk.end is not None:
+            self.offset, self._tail = chunk.end, None
+        self._sink(node, chunk.data)
+        return chunk.is_full

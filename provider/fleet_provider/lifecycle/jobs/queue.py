@@ -1,0 +1,113 @@
+"""Finding jobs by asking every node, and ending them."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.jobs.connection import Site, open_sites
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, counted, some
+from fleet_provider.planning.jobs.job import Job, NoSuchJob, Rank, assemble
+from fleet_provider.spec import Spec
+
+
+@dataclass(frozen=True)
+class Found:
+    site: Site
+    job: Job
+
+
+@dataclass(frozen=True)
+class Listing:
+    jobs: tuple[Found, ...]
+    """The newest first."""
+    unseen: Mapping[str, str]
+    """By node name: why some or all of its jobs are not here."""
+
+    def find(self, job_id: str) -> Found:
+        """The start of an id will do."""
+        matches = [one for one in self.jobs if job_id and one.job.submission.id.startswith(job_id)]
+        if len(matches) > 1:
+            ids = some(one.job.submission.id for one in matches)
+            raise FleetError(f"{job_id!r} begins the ids of several jobs: {ids}. Give more of it.")
+        if matches:
+            return matches[0]
+        raise NoSuchJob(job_id, self.unseen)
+
+    def hiding(self, found: Found) -> dict[str, str]:
+        """The nodes that may have the job's other ranks."""
+        if len(found.job.ranks) >= found.job.submission.size:
+            return {}
+        return {node: why for node, why in self.unseen.items() if node in found.site.logins}
+
+
+async def survey_jobs(records: Sequence[Record[Spec]], reporter: Reporter) -> Listing:
+    async with open_sites(records, reporter) as sites:
+        listing = await list_jobs(sites)
+        return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
+
+
+async def list_jobs(sites: Sequence[Site]) -> Listing:
+    listings = await asyncio.gather(*map(_list_site, sites))
+    jobs = (one for listing in listings for one in listing.jobs)
+    unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
+    return Listing(tuple(sorted(jobs, key=lambda one: -one.job.submission.submitted)), unseen)
+
+
+async def _list_site(site: Site) -> Listing:
+    answers, failures = await each(site.logins, lambda node: site.jobs.ranks(site.logins[node]))
+    unseen = {node: str(error) for node, error in failures.items()}
+    ranks: list[Rank] = []
+    for node, (read, unreadable) in answers.items():
+        ranks += (replace(rank, node=node) for rank in read)
+        if unreadable:
+            records = counted(len(unreadable), "job record")
+            unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
+    return Listing(tuple(Found(site, job) for job in assemble(ranks)), unseen)
+
+
+async def stop_ranks(
+    site: Site, job: Job, why: Literal["cancelled", "stopped"]
+) -> tuple[Job, dict[str, FleetError]]:
+    """The job as it is afterwards, and by node what could not be done."""
+    alive = [rank for rank in job.ranks if rank.is_alive]
+    ends, failures = await each(
+        alive, lambda rank: site.jobs.stop(site.logins[rank.node], job.submission.id, why)
+    )
+    # One that had not started is gone without a record.
+    after = {rank: replace(end or replace(rank, phase=why), node=rank.node) for rank, end in ends.items()}
+    ranks = tuple(after.get(rank, rank) for rank in job.ranks)
+    return replace(job, ranks=ranks), {rank.node: error for rank, error in failures.items()}
+
+
+async def without_stragglers(found: Found) -> Found:
+    """Stops the rest of a job that has failed, where its ranks could not tell each other."""
+    site, job = found.site, found.job
+    if any(rank.login == site.jobs.login(site.logins[rank.node]) for rank in job.stragglers):
+        job, _ = await stop_ranks(site, job, "stopped")
+    return Found(site, job)
+
+
+async def cancel_job(
+    records: Sequence[Record[Spec]], job_id: str, only_of: str | None, reporter: Reporter
+) -> tuple[Found, Job]:
+    """The job before and after. Returns only if every rank is seen to have ended."""
+    async with open_sites(records, reporter) as sites:
+        listing = await list_jobs(sites)
+        found = listing.find(job_id)
+        submission = found.job.submission
+        if found.job.is_active and only_of not in (None, submission.user):
+            raise FleetError(f"Job {submission.id} belongs to {submission.user}. To end it, add --all-users.")
+        job, failures = await stop_ranks(found.site, found.job, "cancelled")
+    problems = {
+        rank.node: "its processes do not end, even when killed" for rank in job.ranks if rank.is_alive
+    }
+    problems |= {node: str(error) for node, error in failures.items()} | listing.hiding(found)
+    if problems:
+        lines = (f"{node}: {problem}" for node, problem in problems.items())
+        raise FleetError(bulleted(f"Job {submission.id} may still run on these nodes:", lines))
+    return found, job

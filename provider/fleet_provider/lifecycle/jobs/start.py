@@ -1,0 +1,141 @@
+"""Starting a job, all or nothing: lease every chosen node, copy the workdir, then start every rank."""
+
+import secrets
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.jobs import Berth, Grant, Launch, Refusal
+from fleet_provider.lifecycle.concurrency import each, every, heartbeat
+from fleet_provider.lifecycle.jobs.connection import Site
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.planning.jobs.env import Placement, leader_address, rank_env
+from fleet_provider.planning.jobs.job import Job, Rank, Submission
+from fleet_provider.planning.jobs.selection import Choice, Demand
+from fleet_provider.spec import Spec
+
+
+@dataclass(frozen=True)
+class Request:
+    demand: Demand
+    command: tuple[str, ...]
+    """One word is a line for `sh`. Several are a program and its arguments, which no shell reads."""
+    user: str
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    archive: Path | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    record: Record[Spec]
+    job: Job
+    unlinked: str
+    """Why the ranks cannot stop each other by themselves."""
+
+
+class Outrun(FleetError):
+    """A node that was free at our look is no longer."""
+
+
+async def start(site: Site, choice: Choice, request: Request, reporter: Reporter) -> Started:
+    attempt = _Attempt(site, choice, request)
+    try:
+        async with heartbeat(site.jobs.patience, attempt.renew):
+            await attempt.lease()
+            if request.archive:
+                reporter.status(f"Copying the workdir to {counted(len(choice.seats), 'node')}")
+                await attempt.copy(request.archive)
+            await attempt.start()
+    except BaseException:
+        await attempt.undo(reporter)
+        raise
+    return attempt.started()
+
+
+class _Attempt:
+    def __init__(self, site: Site, choice: Choice, request: Request) -> None:
+        self._jobs, self._choice, self._request = site.jobs, choice, request
+        self._names = [site.record.name_of(seat.node) for seat in choice.seats]
+        self._logins = [site.logins[name] for name in self._names]
+        self._ranks = range(len(choice.seats))
+        words = request.command
+        shown = words[0] if len(words) == 1 else shlex.join(words)
+        self._job = Submission(secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()))
+        self._token = secrets.token_hex(16)
+        self._asked: set[int] = set()
+        self._grants: dict[int, Grant] = {}
+        self._may_have_started = False
+
+    async def lease(self) -> None:
+        # Rank 0 goes first: it picks the port, and lets only one of two rival launchers go on.
+        await self._lease(0)
+        await every(self._ranks[1:], self._lease, at_once=256)
+
+    async def renew(self, _: int) -> None:
+        await each(list(self._grants), lambda rank: self._jobs.renew(self._logins[rank], self._job.id))
+
+    async def copy(self, archive: Path) -> None:
+        job = self._job.id
+        await every(self._ranks, lambda rank: self._jobs.copy_workdir(self._logins[rank], job, rank, archive))
+
+    async def start(self) -> None:
+        request, job = self._request, self._job.id
+        argv = ("sh", "-c", *request.command) if len(request.command) == 1 else request.command
+        blocks = tuple(self._grants[rank].blocks for rank in self._ranks)
+        placement = Placement(job, self._grants[0].port, blocks)
+
+        async def start_rank(rank: int) -> None:
+            defaults, env = rank_env(self._choice, request.demand, placement, rank, request.env)
+            await self._jobs.start(
+                self._logins[rank], job, Launch(argv, defaults, env, bool(request.archive))
+            )
+
+        self._may_have_started = True
+        await every(self._ranks, start_rank, at_once=256)
+
+    async def undo(self, reporter: Reporter) -> None:
+        """A node that failed to answer may have acted all the same."""
+        job = self._job.id
+        _, failures = await each(
+            self._asked, lambda rank: self._jobs.stop(self._logins[rank], job, "stopped")
+        )
+        # A lease that never started lapses by itself.
+        if failures and self._may_have_started:
+            lines = (f"{self._names[rank]}: {error}" for rank, error in failures.items())
+            reporter.warn(
+                bulleted(f"Job {job} may still run here:", lines, f"Try: pulumi-fleet cancel {job}")
+            )
+
+    def started(self) -> Started:
+        ranks = (
+            Rank(self._job, rank, self._jobs.login(self._logins[rank]), "running", node=self._names[rank])
+            for rank in self._ranks
+        )
+        problems = ((self._names[rank], self._grants[rank].unlinked) for rank in self._ranks)
+        unlinked = next((f"{name}: {problem}" for name, problem in problems if problem), "")
+        return Started(self._choice.record, Job(self._job, tuple(ranks)), unlinked)
+
+    async def _lease(self, rank: int) -> None:
+        seat = self._choice.seats[rank]
+        berth = Berth(
+            rank,
+            seat.count,
+            seat.candidates,
+            seat.node.blocks,
+            claim_id=self._choice.record.id if seat.node.backend == "ssh" else None,
+            address=seat.node.internal_ip or "",
+            leader=leader_address(self._choice),
+            token=self._token,
+            port=self._grants[0].port if rank else None,
+        )
+        self._asked.add(rank)
+        answer = await self._jobs.lease(self._logins[rank], self._job, berth)
+        if isinstance(answer, Refusal):
+            self._asked.remove(rank)
+            raise Outrun(f"Could not lease {self._names[rank]}: {answer.reason}.")
+        self._grants[rank] = answer

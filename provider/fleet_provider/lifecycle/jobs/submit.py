@@ -1,0 +1,122 @@
+"""Look, choose and start, again and again until the job runs or cannot."""
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.jobs.connection import open_site
+from fleet_provider.lifecycle.jobs.grow import grow_for
+from fleet_provider.lifecycle.jobs.snapshots import look
+from fleet_provider.lifecycle.jobs.start import Outrun, Request, Started, start
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.wording import counted
+from fleet_provider.planning.jobs.selection import Choice, NoRoom, Snapshot, choose, is_contested
+from fleet_provider.spec import Spec
+
+# Every race has a winner, so this many losses in a row mean that something else is wrong.
+_MOST_LOSSES = 30
+# Rivals that each hold a part of what both need give it back within moments.
+_SECOND_LOOKS = 3
+_LONGEST_PAUSE = 15.0
+
+
+async def launch(
+    records: Sequence[Record[Spec]],
+    request: Request,
+    reporter: Reporter,
+    announce: Callable[[str], None],
+    *,
+    wait: bool,
+    may_grow: bool,
+) -> Started:
+    """`announce` is for what the user must see, terminal or not."""
+    search = _Search(request, reporter, announce, wait, may_grow)
+    snapshots, losses = await look(records, reporter), 0
+    while True:
+        choice = await search.room_in(snapshots)
+        try:
+            async with open_site(choice.record) as site:
+                return await start(site, choice, request, reporter)
+        except Outrun:
+            losses += 1
+            if losses >= _MOST_LOSSES and not wait:
+                raise
+        await _pause(min(0.1 * losses, _LONGEST_PAUSE))
+        snapshots = await look(
+            [choice.record if one.id == choice.record.id else one for one in records], reporter
+        )
+
+
+class _Search:
+    def __init__(
+        self,
+        request: Request,
+        reporter: Reporter,
+        announce: Callable[[str], None],
+        wait: bool,
+        may_grow: bool,
+    ) -> None:
+        self._demand, self._reporter, self._announce, self._wait = request.demand, reporter, announce, wait
+        self._doubts = self._waits = 0
+        # One try at most: new nodes that turn out useless must not be bought again and again.
+        self._may_grow = may_grow
+        self._growth_failure: FleetError | None = None
+
+    async def room_in(self, snapshots: list[Snapshot]) -> Choice:
+        while True:
+            if not (self._may_grow or self._growth_failure):
+                snapshots = [replace(one, may_grow=False) for one in snapshots]
+            try:
+                return choose(snapshots, self._demand)
+            except NoRoom as shortage:
+                if self._doubts < _SECOND_LOOKS and is_contested(snapshots, self._demand):
+                    self._doubts += 1
+                    await _pause(0.3 * self._doubts)
+                elif (choice := self._growth(snapshots)) is None:
+                    await self._sit_out(shortage)
+                elif grown := await self._grow(choice):
+                    snapshots = [grown if one.record.id == grown.record.id else one for one in snapshots]
+                    continue
+            snapshots = await look([one.record for one in snapshots], self._reporter)
+
+    def _growth(self, snapshots: list[Snapshot]) -> Choice | None:
+        try:
+            choice = choose(snapshots, self._demand, may_grow=True)
+        except NoRoom:
+            return None
+        # There is still room to grow, so the failure was not that a rival had filled it.
+        if self._growth_failure:
+            raise self._growth_failure
+        return choice
+
+    async def _grow(self, choice: Choice) -> Snapshot | None:
+        record, self._may_grow = choice.record, False
+        assert is_cloud(record)
+        self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.wish.name}.")
+        try:
+            return await grow_for(record, choice.to_launch, self._demand, self._reporter)
+        except FleetError as error:
+            self._growth_failure = error
+            return None
+
+    async def _sit_out(self, shortage: NoRoom) -> None:
+        if failure := self._growth_failure:
+            self._reporter.warn(str(failure))
+            self._growth_failure = None
+        if not (self._wait and shortage.may_pass):
+            if self._wait:
+                self._announce("Not waiting: no fleet could hold this job, even with all its nodes free.")
+            raise shortage
+        if not self._waits:
+            self._announce(f"{shortage}\nWaiting for room.")
+        self._reporter.status("Waiting for room")
+        self._waits += 1
+        await _pause(min(self._waits, _LONGEST_PAUSE))
+
+
+async def _pause(seconds: float) -> None:
+    """Of uneven length, so that rivals fall out of step."""
+    await asyncio.sleep(seconds * random.uniform(0.5, 1))

@@ -1,1 +1,0 @@
-"""A Ray cluster on a fleet."""

@@ -1,0 +1,146 @@
+"""Takes hosts for one create or update, and gives them back if that fails."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.concurrency import each, rounds
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Claim, Progress
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.wording import some
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, refusal, silence_needed
+from fleet_provider.spec import SshHost, SshSpec
+
+_BEATING_HOSTS = 3
+
+
+class Claiming:
+    def __init__(self, ssh: Ssh, wish: Wish[SshSpec], create_id: str, reporter: Reporter) -> None:
+        self._ssh, self._wish, self._reporter = ssh, wish, reporter
+        self._stamp = wish.stamp(create_id)
+        self._taken: dict[SshHost, Claim] = {}
+        self._in_doubt: set[SshHost] = set()
+        self._displaced: dict[SshHost, Claim] = {}
+        self.surveys: dict[SshHost, Survey] = {}
+
+    def claim(self, host: SshHost, num: int, *, finished: bool, applied: str = "") -> Claim:
+        progress = Progress(finished, int(time.time()), applied or fingerprint(self._wish.spec))
+        return Claim(self._stamp, progress, num, host.label)
+
+    async def take(self, claims: Mapping[SshHost, Claim], checks: Checks) -> None:
+        """Claims those that are free. `others` has the rest."""
+        await self._take(claims, {}, checks)
+        # Of two creates that each got some hosts, the one with the lower id waits and the other gives up.
+        async for _ in rounds(self._wish.spec.timeouts.takeover):
+            rivals = {
+                host: one for host, one in self.others.items() if one.stamp.owner_key != self._stamp.owner_key
+            }
+            gives_way = [
+                not one.progress.finished and self._stamp.id < one.stamp.id for one in rivals.values()
+            ]
+            if checks.problems or checks.unchecked or not rivals or not all(gives_way):
+                return
+            await self._take({host: claims[host] for host in rivals}, {}, checks)
+
+    @property
+    def others(self) -> dict[SshHost, Claim]:
+        held = {host: survey.claim for host, survey in self.surveys.items() if survey.claim}
+        return {host: claim for host, claim in held.items() if claim.stamp.id != self._stamp.id}
+
+    async def take_over(self, claims: Mapping[SshHost, Claim], earlier: Iterable[Earlier]) -> None:
+        others, checks = self.others, Checks()
+        verdicts = list(earlier)
+        watched = {host: others[host] for one in verdicts if one.kind == "unfinished" for host in one.hosts}
+        if unseen := watched.keys() - await self.await_silence(watched):
+            raise FleetError(
+                f"Cannot tell whether another run is still claiming {some(host.label for host in unseen)}: "
+                "a second look failed. Run this again."
+            )
+        self._displaced |= {
+            host: others[host] for one in verdicts if one.kind == "adopted" for host in one.hosts
+        }
+        await self._take({host: claims[host] for host in others}, others, checks)
+        checks.problems += [
+            refusal(self._wish, Earlier("foreign", one.stamp, (host,))) for host, one in self.others.items()
+        ]
+        checks.require(f"Cannot take over the hosts of {self._wish.name}:")
+
+    async def await_silence(self, unfinished: Mapping[SshHost, Claim]) -> set[SshHost]:
+        """Returns the hosts that were seen to stay silent. Raises if a claim shows a sign of life."""
+        wait = silence_needed((one.progress for one in unfinished.values()), time.time(), self._wish.spec)
+        if not wait:
+            return set(unfinished)
+        self._reporter.status(f"an earlier create did not finish; watching it for {wait:g} s")
+        await asyncio.sleep(wait)
+        surveys, _ = await each(unfinished, lambda host: self._ssh.hosts.look(self._endpoint(host)))
+        if any(survey.claim not in (None, unfinished[host]) for host, survey in surveys.items()):
+            raise FleetError(STILL_RUNNING.format(fleet=self._wish.name))
+        return unfinished.keys() & surveys.keys()
+
+    async def beat(self, beat: int) -> None:
+        async def send(host: SshHost) -> None:
+            claim = self._taken[host]
+            claim = replace(claim, progress=replace(claim.progress, beat=beat))
+            await self._ssh.hosts.settle(self._endpoint(host), claim, None)
+
+        await each(sorted(self._taken, key=lambda host: host.key)[:_BEATING_HOSTS], send)
+
+    async def settle(self, claims: Mapping[SshHost, Claim]) -> dict[SshHost, FleetError]:
+        """Writes `env` and the final claims. Returns the failures."""
+        env = self._wish.env
+
+        async def write(host: SshHost) -> None:
+            if not await self._ssh.hosts.settle(self._endpoint(host), claims[host], env):
+                raise FleetError(f"{host.label} was taken by another run while this one worked on it.")
+
+        return (await each(claims, write))[1]
+
+    async def undo(self, keep: Collection[SshHost] = ()) -> list[str]:
+        """Returns what could not be undone."""
+
+        async def give_back(host: SshHost) -> None:
+            if former := self._displaced.get(host):
+                await self._ssh.hosts.take(self._endpoint(host), former, self._stamp.id)
+            else:
+                await self._ssh.hosts.release(self._endpoint(host), self._stamp.id)
+
+        hosts = [host for host in {*self._taken, *self._in_doubt} if host not in keep]
+        if hosts:
+            self._reporter.status(f"giving back {some(host.label for host in hosts)}")
+        _, failures = await each(hosts, give_back)
+        # A host that never answered most likely holds nothing.
+        return [str(error) for host, error in failures.items() if host in self._taken]
+
+    async def _take(
+        self, claims: Mapping[SshHost, Claim], old: Mapping[SshHost, Claim], checks: Checks
+    ) -> None:
+        async def one(host: SshHost) -> None:
+            self._in_doubt.add(host)
+            replacing = old[host].stamp.id if host in old else None
+            try:
+                survey = await self._ssh.hosts.take(self._endpoint(host), claims[host], replacing)
+            except HostError as error:
+                if error.kind in ("login", "host-key"):
+                    self._in_doubt.discard(host)
+                raise
+            self._in_doubt.discard(host)
+            self.surveys[host] = survey
+            if survey.claim is None:
+                raise FleetError(
+                    f"{host.label} did not keep the claim: another run may be using it. Try again."
+                )
+            if survey.claim.stamp.id == self._stamp.id:
+                self._taken[host] = survey.claim
+
+        checks.add((await each(claims, one))[1].values())
+
+    def _endpoint(self, host: SshHost) -> Endpoint:
+        return host_endpoint(self._wish.spec, host)

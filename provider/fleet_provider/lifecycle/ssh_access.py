@@ -1,0 +1,169 @@
+"""How to log in to a fleet's nodes, as its owner or with a teammate's own user and key."""
+
+import os
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.lifecycle.store.shared_record import is_shared
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, Login, Spec, SshConfig, SshHost, SshSpec
+from fleet_provider.spec.addresses import User
+
+Part = TypeVar("Part", JumpHost, Login, SshConfig, SshHost)
+
+
+if TYPE_CHECKING:
+    from fleet_provider.hosts.operations import Hosts
+    from fleet_provider.hosts.ssh.connections import Connections
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ssh:
+    hosts: "Hosts"
+    connections: "Connections"
+
+
+@asynccontextmanager
+async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ssh]:
+    with warnings.catch_warnings():
+        # asyncssh loads ciphers that `cryptography` has deprecated, and Pulumi would print the warnings.
+        warnings.simplefilter("ignore")
+        from fleet_provider.hosts.operations import Hosts
+        from fleet_provider.hosts.ssh.connections import Connections
+    async with Connections(spec.timeouts.connect, pins) as connections:
+        yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
+
+
+def endpoints(record: Record[Spec]) -> dict[int, Endpoint]:
+    """By node number. Nodes that are missing, or have no address now, are left out."""
+    spec = record.wish.spec
+    if isinstance(spec, SshSpec):
+        hosts = {host.label: host for host in spec.hosts}
+        return {node.num: host_endpoint(spec, hosts[node.host]) for node in record.present}
+    nodes = [node for node in record.present if node.hostname]
+    gateway = gateway_among(nodes)
+    return {node.num: node_endpoint(spec, record.keys.generated, node, gateway) for node in nodes}
+
+
+def host_endpoint(spec: SshSpec, host: SshHost) -> Endpoint:
+    config = spec.ssh_config
+    endpoint = Endpoint(
+        host.hostname,
+        host.port,
+        host.user,
+        host.identity_file,
+        private_key=None if host.identity_file else config.private_key,
+        passphrase=config.passphrase,
+        host_keys=(host.host_key,) if host.host_key else (),
+    )
+    return _through(host.proxy_jump, endpoint)
+
+
+def gateway_among(nodes: Iterable[Node]) -> Node | None:
+    """The node that leads to those which got no public address."""
+    running = (node for node in nodes if node.is_public and node.status not in ("stopped", "missing"))
+    return min(running, key=lambda node: (node.status == "unreachable", node.num), default=None)
+
+
+def node_endpoint(spec: CloudSpec, generated_key: str, node: Node, gateway: Node | None) -> Endpoint:
+    login = spec.login
+    endpoint = Endpoint(
+        node.hostname,
+        user=login.user,
+        identity_file=login.identity_file,
+        private_key=None if login.identity_file else login.private_key or generated_key or None,
+        passphrase=login.passphrase,
+        host_keys=node.host_keys,
+    )
+    if gateway and not node.is_public and not login.proxy_jump:
+        return replace(endpoint, jump=node_endpoint(spec, generated_key, gateway, None))
+    return _through(login.proxy_jump, endpoint)
+
+
+def proving(endpoint: Endpoint) -> Endpoint:
+    """An agent's keys must not stand in for a new key that does not work."""
+    return replace(endpoint, own_key_only=bool(endpoint.identity_file or endpoint.private_key))
+
+
+async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitable[T]]) -> T:
+    """Tries old and new credentials in turn. The host counts as silent only if it was so to all."""
+    failures = []
+    for login in dict.fromkeys(logins):
+        try:
+            return await work(login)
+        except HostError as error:
+            if error.kind in ("script", "format"):
+                raise
+            failures.append(error)
+            if error.kind == "unreachable" and len({(one.label, one.jump) for one in logins}) == 1:
+                break
+    raise min(failures, key=lambda error: error.kind == "unreachable")
+
+
+def _through(jump: JumpHost | None, endpoint: Endpoint) -> Endpoint:
+    """A jump host with no user or key of its own takes the node's."""
+    if jump is None:
+        return endpoint
+    keyed = jump if jump.identity_file or jump.private_key else endpoint
+    first = Endpoint(
+        jump.hostname,
+        jump.port,
+        jump.user or endpoint.user,
+        keyed.identity_file,
+        keyed.private_key,
+        endpoint.passphrase,
+        (jump.host_key,) if jump.host_key else (),
+    )
+    return replace(endpoint, jump=first)
+
+
+def check_login(user: str | None, identity_file: Path | None) -> None:
+    if user is not None:
+        try:
+            TypeAdapter(User).validate_python(user)
+        except ValidationError:
+            raise FleetError("--user must be a login name, with no spaces or shell characters.") from None
+    if identity_file and not _exists(str(identity_file)):
+        raise FleetError(f"--identity-file: {identity_file} does not exist or cannot be read.")
+
+
+def with_login(record: Record[Spec], user: str | None, identity_file: Path | None) -> Record[Spec]:
+    if not (user or identity_file or is_shared(record)):
+        return record
+    given: dict[str, Any] = {"user": user} if user else {}
+    if identity_file:
+        given |= {"identity_file": str(identity_file), "private_key": None}
+    spec = record.wish.spec
+    if isinstance(spec, CloudSpec):
+        spec = spec.model_copy(update={"login": _own(spec.login, given)})
+    else:
+        hosts = tuple(_own(host, given) for host in spec.ssh_config.hosts)
+        spec = spec.model_copy(update={"ssh_config": _own(spec.ssh_config, given | {"hosts": hosts})})
+    return replace(record, wish=replace(record.wish, spec=spec))
+
+
+def _own(part: Part, given: dict[str, Any]) -> Part:
+    """A key file that only the fleet's owner has gives way to the SSH config and the agent."""
+    changes: dict[str, Any] = {} if _exists(part.identity_file) else {"identity_file": None}
+    if jump := getattr(part, "proxy_jump", None):
+        changes["proxy_jump"] = _own(jump, {})
+    changes |= {name: value for name, value in given.items() if name in type(part).model_fields}
+    return part.model_copy(update=changes)
+
+
+def _exists(path: str | None) -> bool:
+    try:
+        return path is not None and os.access(Path(path).expanduser(), os.R_OK)
+    except (RuntimeError, ValueError):
+        return False

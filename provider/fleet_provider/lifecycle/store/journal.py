@@ -1,0 +1,188 @@
+"""The journal on disk: a folder of append-only files of JSON lines.
+
+Each login on each computer has a file of its own, because appends over NFS or through a file-syncing
+service are not atomic. Writing never raises, and never holds up the event loop.
+"""
+
+import asyncio
+import getpass
+import json
+import logging
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.store.pending import state_directory
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.planning.journal.entries import Entry
+from fleet_provider.planning.journal.entry_builder import Action, Witness, changes
+from fleet_provider.spec import FleetSpec
+
+FORMAT = 1
+_PATIENCE = 5.0  # A shared folder can hang for ever.
+_log = logging.getLogger(__name__)
+_waits: set[asyncio.Task[None]] = set()
+
+
+@dataclass(frozen=True)
+class Journal:
+    entries: tuple[Entry, ...]
+    faults: tuple[str, ...]
+    """What could not be read."""
+
+
+def record_change(
+    action: Action,
+    before: Record[FleetSpec] | None,
+    after: Record[FleetSpec] | None,
+    *,
+    error: str | None = None,
+) -> None:
+    """For a failed create, `before` holds the nodes that were launched and rolled back."""
+    write(lambda witness: changes(action, before, after, error, witness))
+
+
+def record_event(record: Record[FleetSpec], event: str, node: Node | None = None, detail: str = "") -> None:
+    """Something that this user did, named by a verb in the past tense."""
+    write(lambda witness: [witness.entry(record, event, node, detail)])
+
+
+def record_power(record: Record[FleetSpec], nodes: Sequence[Node], done: str | None = None) -> None:
+    """The starts, stops and ends that these nodes show. `done` is the one that this user brought about."""
+    write(lambda witness: [entry for node in nodes for entry in witness.power(record, node, done)])
+
+
+def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
+    """On an event loop it returns at once, and `asyncio.run` waits for the lines before it returns."""
+    try:
+        witness = Witness(datetime.now(UTC), who())
+        entries, path = entries_of(witness), _own_file(witness)
+    except Exception as error:
+        _warn_of_loss(error)
+        return
+    if not entries:
+        return
+
+    def attempt() -> None:
+        try:
+            _append(path, entries)
+        except Exception as error:
+            _warn_of_loss(error)
+
+    writer = threading.Thread(target=attempt, daemon=True)
+    writer.start()
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        asyncio.run(_wait_for(writer))
+    else:
+        wait = loop.create_task(_wait_for(writer))
+        _waits.add(wait)
+        wait.add_done_callback(_waits.discard)
+
+
+async def written() -> None:
+    """Waits for the lines on their way, for a process that may be killed while its loop still runs."""
+    if waits := [wait for wait in _waits.copy() if wait.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(waits)
+
+
+async def _wait_for(writer: threading.Thread) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while writer.is_alive() and time.monotonic() < deadline:
+        # `asyncio.run` ends by cancelling each task and waiting for it, and the process may exit next.
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0.005)
+    if writer.is_alive():
+        _warn_of_loss(f"its folder gave no answer in {_PATIENCE:g} s. Check PULUMI_FLEET_JOURNAL_DIR.")
+
+
+def _warn_of_loss(cause: object) -> None:
+    _log.warning("The journal was not written, so `events` and `cost` may lack this: %s", cause)
+
+
+def folder() -> Path:
+    if shared := os.environ.get("PULUMI_FLEET_JOURNAL_DIR"):
+        return Path(shared).expanduser()
+    return state_directory() / "journal"
+
+
+def read() -> Journal:
+    from pydantic import TypeAdapter
+
+    shape = TypeAdapter(Entry)
+    entries: list[Entry] = []
+    faults: list[str] = []
+    for path in _files():
+        try:
+            lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+        except OSError as error:
+            faults.append(f"{path} cannot be read: {error.strerror}.")
+            continue
+        damaged = newer = 0
+        for line in filter(bytes.strip, lines):
+            try:
+                if json.loads(line)["format"] > FORMAT:
+                    newer += 1
+                else:
+                    entries.append(_checked(shape.validate_json(line)))
+            except (ValueError, LookupError, TypeError, RecursionError):
+                damaged += 1
+        if damaged:
+            faults.append(f"{path.name}: {damaged} torn or damaged line(s) left out.")
+        if newer:
+            faults.append(f"{path.name}: {newer} line(s) in a newer format left out. Upgrade pulumi-fleet.")
+    return Journal(tuple(entries), tuple(faults))
+
+
+def _files() -> list[Path]:
+    try:
+        return sorted(path for path in folder().iterdir() if path.suffix == ".jsonl" and path.is_file())
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        why = f"The journal in {folder()} cannot be read: {error.strerror}."
+        raise FleetError(f"{why} Check PULUMI_FLEET_JOURNAL_DIR.") from None
+
+
+def _checked(entry: Entry) -> Entry:
+    amounts = (entry.rate.price, entry.rate.disk_gb) if entry.rate else ()
+    if not (entry.time.tzinfo and entry.recorded.tzinfo) or not all(0 <= (n or 0) < 1e9 for n in amounts):
+        raise ValueError
+    return entry
+
+
+def who() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid{os.getuid()}"
+    return f"{user}@{socket.gethostname().partition('.')[0]}"
+
+
+def _own_file(witness: Witness) -> Path:
+    writer = re.sub(r"[^A-Za-z0-9@_-]", "_", witness.by or "")[:100]
+    return folder() / f"{witness.now:%Y-%m}.{writer}.jsonl"
+
+
+def _append(path: Path, entries: Sequence[Entry]) -> None:
+    rows = ({"format": FORMAT, **asdict(entry)} for entry in entries)
+    text = "".join(json.dumps(row, default=datetime.isoformat) + "\n" for row in rows).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        size = os.fstat(descriptor).st_size
+        is_torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+        # One write, so that the lines of two processes never mix.
+        os.write(descriptor, b"\n" + text if is_torn else text)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,101 @@
+"""A note, on this machine, of an operation that has begun and not ended.
+
+Pulumi saves nothing of an operation that fails or is killed, so its next diff could say "no change" about a
+fleet that is half changed. The note makes that diff an update, and says where else to look for leftovers.
+Without it (on another machine, or with no home to write in), `pulumi refresh` finds the same damage.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_provider.lifecycle.store.codec import Codec
+from fleet_provider.lifecycle.store.record_codec import STORED_KEYS
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.record import Record, Scope
+from fleet_provider.spec import FleetSpec, SshHost
+
+
+@dataclass(frozen=True)
+class Attempts:
+    revision: str = ""
+    """Of the record that they began from. Once Pulumi has saved another, they no longer matter."""
+    digests: tuple[str, ...] = ()
+    hosts: tuple[SshHost, ...] = ()
+    scopes: tuple[Scope, ...] = ()
+    deleted: bool = False
+    """The fleet is gone. After a kill, or until a replace has made its successor, the state lists it."""
+    tags: tuple[str, ...] = ()
+    """The keys of the user's tags that they may have written."""
+
+
+_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags"})
+
+
+def state_directory() -> Path:
+    if folder := os.environ.get("PULUMI_FLEET_STATE_DIR"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "pulumi-fleet"
+
+
+@dataclass(frozen=True)
+class Pending:
+    name: str
+    revision: str = ""
+
+    @classmethod
+    def of(cls, record: Record[FleetSpec]) -> "Pending":
+        return cls(record.id, record.revision)
+
+    @classmethod
+    def of_create(cls, wish: Wish[FleetSpec]) -> "Pending":
+        return cls(f"create-{wish.owner.key}")
+
+    def attempts(self) -> Attempts | None:
+        try:
+            text = self._file.read_bytes()
+            found = _CODEC.load(Attempts, json.loads(text))
+        except (OSError, RuntimeError, ValueError, TypeError):
+            return None
+        return found if found.revision == self.revision else None
+
+    def begin(
+        self,
+        digests: Iterable[str] = (),
+        hosts: Iterable[SshHost] = (),
+        scopes: Iterable[Scope] = (),
+        *,
+        deleted: bool = False,
+        tags: Iterable[str] = (),
+    ) -> None:
+        before = self.attempts() or Attempts()
+        merged = Attempts(
+            self.revision,
+            tuple(dict.fromkeys([*before.digests, *digests])),
+            tuple({host.key: _without_secrets(host) for host in [*before.hosts, *hosts]}.values()),
+            tuple(dict.fromkeys([*before.scopes, *scopes])),
+            deleted or before.deleted,
+            tuple(dict.fromkeys([*before.tags, *tags])),
+        )
+        with suppress(OSError, RuntimeError):
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = self._file.with_suffix(f".{secrets.token_hex(4)}")
+            draft.write_text(json.dumps(_CODEC.dump(merged)))
+            draft.replace(self._file)
+
+    def end(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._file.unlink(missing_ok=True)
+
+    @property
+    def _file(self) -> Path:
+        return state_directory() / "pending-1" / f"{self.name}.json"
+
+
+def _without_secrets(host: SshHost) -> SshHost:
+    jump = host.proxy_jump and host.proxy_jump.model_copy(update={"private_key": None})
+    return host.model_copy(update={"proxy_jump": jump})

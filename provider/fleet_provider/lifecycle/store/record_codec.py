@@ -1,0 +1,63 @@
+"""A record as the text that Pulumi's state keeps. It holds secrets."""
+
+import json
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.store.codec import Codec
+from fleet_provider.model.capacity import Accelerators, MachineType, Offer, Reservation
+from fleet_provider.model.desired import Amendment, StackConfig, Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.limits import Limits
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Keys, Record, Scope
+from fleet_provider.spec import Spec
+
+STATE_FORMAT = 1
+
+# A stored key never changes. To rename a field, write `new_name=stored_key`. A new field needs a default.
+STORED_KEYS: dict[type, str] = {
+    Record: "wish id revision nodes status pins overwritten refreshed unfinished network scopes keys "
+    "images reservation firewalls applied",
+    Wish: "owner name spec inherited_env config added_tags amendments secrets protected predecessors",
+    Owner: "organization project stack resource parents",
+    StackConfig: "aws_region aws_profile aws_assume_role gcp_region gcp_project limits",
+    Limits: "backends regions instance_types max_price",
+    Amendment: "by changes before in_program",
+    Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
+    "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
+    "host_keys is_public prepared launch started_at stopped_at",
+    Offer: "backend region zone machine market price",
+    MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones",
+    Accelerators: "vendor name count memory_gb",
+    Reservation: "backend reference id kind state cloud_state region zone machine_type total available "
+    "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd",
+    Scope: "backend account regions",
+    Keys: "generated login",
+}
+RECORD_CODEC = Codec(STORED_KEYS)
+
+
+def dump_record(record: Record[Spec]) -> str:
+    values = {"format": STATE_FORMAT, **RECORD_CODEC.dump(record)}
+    return json.dumps(values, separators=(",", ":"), sort_keys=True)
+
+
+def load_record(text: object) -> Record[Spec]:
+    try:
+        values = json.loads(str(text))
+        check_format(values["format"])
+        return RECORD_CODEC.load(Record, values)
+    except (ValueError, KeyError, TypeError, OverflowError):
+        # The parsers' own messages quote the input.
+        raise FleetError(
+            "The fleet's saved state cannot be read: its `record` output is missing or damaged. Restore the "
+            "state from a backup, or drop the resource with `pulumi state delete` and set adopt=True."
+        ) from None
+
+
+def check_format(version: float) -> None:
+    if version > STATE_FORMAT:
+        raise FleetError(
+            f"The fleet's saved state has format {version:g}, and this pulumi-fleet knows formats up to "
+            f"{STATE_FORMAT}. Upgrade pulumi-fleet. Nothing was changed."
+        )

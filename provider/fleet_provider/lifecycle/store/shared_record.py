@@ -1,0 +1,155 @@
+"""A record without its secrets, for a teammate; and the checks on one that comes back from a file."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.store.record_codec import check_format, dump_record, load_record
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Keys, Record
+from fleet_provider.planning.redaction import hidden, holds_secret, texts_in
+from fleet_provider.spec import AssumeRole, Spec, SshSpec, dump_spec, load_spec, map_secrets
+from fleet_provider.spec.addresses import Hostname, PublicKey
+from fleet_provider.spec.limits import MAX_NODES
+
+# In the place of a revision, which only the state has.
+_SHARED = "shared"
+_MOST_PARTS = 4096
+# The nodes can be found and used without these fields, or any entry of them.
+_DISPENSABLE = ("nccl", "tags", "aws", "gcp", "prices", "authorized_keys", "source_ranges")
+
+
+def is_shared(record: Record[Spec]) -> bool:
+    """It lacks `env` values and `setup`, so nothing may be launched from it."""
+    return record.revision == _SHARED
+
+
+def without_marked(record: Record[Spec]) -> Record[Spec]:
+    """Leaves out the text that the program marked secret, wherever the nodes can be used without it."""
+    wish, values = record.wish, dump_spec(record.wish.spec)
+    for name in values.keys() & _DISPENSABLE:
+        value = values.pop(name)
+        is_mapping = isinstance(value, dict)
+        values |= (
+            {name: _unmarked(value, wish.secrets)} if is_mapping else _unmarked({name: value}, wish.secrets)
+        )
+    wish = replace(wish, spec=load_spec(values), added_tags=_unmarked(wish.added_tags, wish.secrets))
+    nodes = tuple(replace(node, reason=hidden(node.reason, wish.secrets)) for node in record.nodes)
+    images = _unmarked(record.images, wish.secrets)
+    return replace(record, wish=wish, nodes=nodes, images=images)
+
+
+def marked_fields(record: Record[Spec]) -> list[str]:
+    """The fields whose secret text is in the shared form all the same."""
+    kept = without_marked(record)
+    secrets = {secret.strip().lower() for secret in record.wish.secrets}
+    facts = json.loads(dump_record(replace(kept, keys=Keys())))
+    facts["nodes"] = [node | {"nccl": {}} for node in facts["nodes"]]  # These come from the hardware.
+    left = map_secrets(facts.pop("wish")["spec"], lambda _: None)
+    shown = secrets.intersection(text.lower() for text in texts_in([left, facts]))
+    written = map_secrets(dump_spec(record.wish.spec), lambda _: None)
+    return [name for name, value in written.items() if shown.intersection(map(str.lower, texts_in(value)))]
+
+
+def _unmarked(entries: Mapping[str, Any], secrets: Collection[str]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in entries.items()
+        if not any(holds_secret(text, secrets) for text in texts_in(value))
+    }
+
+
+def shared_form(record: Record[Spec], *, private_keys: bool) -> dict[str, Any]:
+    """The names in `env` stay, without their values. A passphrase never stays."""
+    record, dropped = without_marked(record), object()
+    wish = record.wish
+    values: dict[str, Any] = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
+    kept = _without(dropped, map_secrets(values, lambda _: dropped), values, private_keys)
+    role = wish.config.aws_assume_role
+    config = replace(wish.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
+    secrets = tuple(sorted(set(wish.secrets).intersection(texts_in(kept))))
+    # An amendment holds whole fields as they were before a policy function, secrets included.
+    wish = replace(
+        wish, spec=load_spec(kept), inherited_env={}, config=config, amendments=(), secrets=secrets
+    )
+    keys = record.keys if private_keys else replace(record.keys, generated="")
+    return dict(json.loads(dump_record(replace(record, wish=wish, keys=keys, revision=_SHARED))))
+
+
+def read_shared(values: object) -> Record[Spec]:
+    """What passes is safe to write into other tools' files."""
+    if isinstance(values, dict) and isinstance(version := values.get("format"), int):
+        check_format(version)
+    try:
+        record = load_record(json.dumps(values))
+        # Unlike the state, a file comes from someone else, so its spec must pass today's rules.
+        spec, role = load_spec(dump_spec(record.wish.spec)), record.wish.config.aws_assume_role
+        if role:
+            AssumeRole.model_validate(role.model_dump())
+    except (FleetError, ValueError):
+        raise FleetError("its `record` is missing or damaged") from None
+    record = replace(record, wish=replace(record.wish, spec=spec))
+    for fault in _faults(record):
+        raise FleetError(f"its {fault} is not valid")
+    return replace(record, revision=_SHARED)
+
+
+def _without(dropped: object, marked: Any, plain: Any, private_keys: bool) -> Any:
+    if isinstance(marked, list):
+        return [_without(dropped, *pair, private_keys) for pair in zip(marked, plain, strict=True)]
+    if isinstance(marked, dict):
+        return {
+            name: _without(dropped, item, plain[name], private_keys)
+            for name, item in marked.items()
+            if item is not dropped or (private_keys and name == "private_key")
+        }
+    return plain
+
+
+def _faults(record: Record[Spec]) -> Iterator[str]:
+    spec, reservation = record.wish.spec, record.reservation
+    hosts = {host.label for host in spec.hosts} if isinstance(spec, SshSpec) else None
+    times = [reservation.starts_at, reservation.ends_at, reservation.reclaimed_at] if reservation else []
+    nums = [node.num for node in record.nodes]
+    checks = {
+        "name": re.fullmatch(r"[a-z][a-z0-9-]{1,40}", record.wish.name),
+        "id": re.fullmatch(r"[0-9a-f]{16}", record.id),
+        "list of nodes": len(set(nums)) == len(nums) <= MAX_NODES,
+        "list of regions": hosts is not None
+        or len(record.scopes) == 1
+        or (record.scopes and not reservation),
+        "reservation": all(time.tzinfo for time in times if time),
+        "list of host keys": _fit(_KEYS, list(record.pins.values())),
+    }
+    yield from (part for part, holds in checks.items() if not holds)
+    yield from (f"node {node.num}" for node in record.nodes if not _is_sound(node, hosts))
+
+
+def _is_sound(node: Node, hosts: set[str] | None) -> bool:
+    return (
+        (node.offer is not None if hosts is None else node.host in hosts)
+        and node.num >= 0
+        and 0 < node.port < 65536
+        and 0 < node.blocks <= _MOST_PARTS
+        and 0 <= node.gpu_count <= _MOST_PARTS
+        and all(time.tzinfo for time in (node.started_at, node.stopped_at) if time)
+        and _fit(_NAMES, [name for name in (node.hostname, node.internal_ip) if name])
+        and _fit(_KEYS, list(node.host_keys))
+    )
+
+
+_NAMES: TypeAdapter[list[str]] = TypeAdapter(list[Hostname])
+_KEYS: TypeAdapter[list[str]] = TypeAdapter(list[PublicKey])
+
+
+def _fit(kind: TypeAdapter[list[str]], words: list[str]) -> bool:
+    try:
+        kind.validate_python(words)
+    except ValidationError:
+        return False
+    return all(word.isprintable() and word == word.strip() for word in words)

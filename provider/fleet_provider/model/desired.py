@@ -1,0 +1,76 @@
+"""All that a program asks of one fleet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeGuard, TypeVar
+
+from fleet_provider.model.identity import Owner, Stamp
+from fleet_provider.model.limits import Limits
+from fleet_provider.spec import AssumeRole, CloudSpec, FleetSpec, SshSpec
+
+S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    """What the stack configures for Pulumi's own AWS and GCP providers. The spec wins over it."""
+
+    aws_region: str | None = None
+    aws_profile: str | None = None
+    aws_assume_role: AssumeRole | None = None
+    gcp_region: str | None = None
+    gcp_project: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    """From policy, and these win over the spec. They are here so that no cloud is opened without them."""
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """What one policy function changed in the spec."""
+
+    by: str
+    changes: tuple[str, ...]
+    before: Mapping[str, Any] = field(repr=False)
+    """The earlier value of each top-level field that it changed."""
+    in_program: bool
+
+
+@dataclass(frozen=True)
+class Wish(Generic[S_co]):
+    owner: Owner
+    name: str
+    spec: S_co
+    inherited_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The values of the bare names in `env`."""
+    config: StackConfig = StackConfig()
+    added_tags: Mapping[str, str] = field(default_factory=dict)
+    """From policy. They change in place, and the spec's own tags win."""
+    amendments: tuple[Amendment, ...] = ()
+    """In order. `spec` has them already."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Text that the program marked secret, in whatever field. A later plan must hide it too."""
+    protected: bool | None = None
+    """Whether the resource has the option `protect`. None if the program or the state does not say."""
+    predecessors: tuple[str, ...] = ()
+    """The ids of the creates that an SSH fleet has succeeded. A host that was down may still carry one."""
+
+    @property
+    def env(self) -> dict[str, str]:
+        values = {name: self.inherited_env.get(name) for name in self.spec.env}
+        values |= {name: value for name, value in self.spec.env.items() if value is not None}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def unset_env(self) -> tuple[str, ...]:
+        return tuple(name for name in self.spec.env if name not in self.env)
+
+    def stamp(self, create_id: str) -> Stamp:
+        return Stamp(self.name, create_id, self.owner.key, self.owner.label, bool(self.protected))
+
+
+def wants_ssh(wish: Wish[FleetSpec]) -> TypeGuard[Wish[SshSpec]]:
+    return isinstance(wish.spec, SshSpec)
+
+
+def wants_cloud(wish: Wish[FleetSpec]) -> TypeGuard[Wish[CloudSpec]]:
+    return isinstance(wish.spec, CloudSpec)

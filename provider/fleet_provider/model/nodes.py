@@ -1,0 +1,95 @@
+"""One node of a fleet, as it was last seen."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count, islice
+from typing import Literal, TypeVar
+
+from fleet_provider.model.capacity import Offer
+
+K = TypeVar("K")
+Status = Literal["idle", "busy", "degraded", "unreachable", "stopped", "missing"]
+
+
+@dataclass(frozen=True)
+class Node:
+    num: int
+    backend: Literal["ssh", "aws", "gcp"]
+    hostname: str
+    port: int
+    internal_ip: str | None = None
+    status: Status = "idle"
+    reason: str = ""
+    """Why it is neither idle nor busy."""
+    cpus: int | None = None
+    memory_gb: float | None = None
+    disk_gb: float | None = None
+    gpu_name: str | None = None
+    gpu_count: int = 0
+    """What it should have. A card that drops out makes it degraded, and leaves this as it is."""
+    rdma_devices: tuple[str, ...] = ()
+    nccl: Mapping[str, str] = field(default_factory=dict)
+    blocks: int = 1
+    needs_repair: bool = False
+    """It lacks its claim or its `env`, which the next update that reaches it puts back."""
+
+    # SSH hosts only.
+    host: str = ""
+    """Its label in the spec."""
+    applied: str = ""
+    """The spec digest in its claim."""
+
+    # Cloud nodes only.
+    instance_id: str | None = None
+    offer: Offer | None = None
+    reservation: str | None = None
+    placement_group: str | None = None
+    host_keys: tuple[str, ...] = ()
+    is_public: bool = False
+    prepared: bool = True
+    """False until its `setup` has run and it has its `env` and its idle rule."""
+    launch: str = ""
+    """The token of the request that launched it, if the machine carries that mark."""
+    started_at: datetime | None = None
+    stopped_at: datetime | None = None
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.status in ("idle", "busy")
+
+    @property
+    def is_running(self) -> bool:
+        return self.status not in ("stopped", "missing")
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its marks show that its launch has not finished, so that no job was ever offered it."""
+        return bool(self.launch) and not self.prepared and self.is_running
+
+    @property
+    def awaits_repair(self) -> bool:
+        return self.needs_repair and self.status in ("idle", "busy", "degraded")
+
+
+def checkable_gpus(node: Node) -> int:
+    """Default images have drivers for NVIDIA cards only, so other accelerators of a cloud go uncounted."""
+    gpus = node.offer.machine.gpus if node.offer else None
+    return 0 if gpus and gpus.vendor != "nvidia" else node.gpu_count
+
+
+def free_numbers(used: Iterable[int], wanted: int) -> tuple[int, ...]:
+    taken = set(used)
+    return tuple(islice((num for num in count() if num not in taken), max(wanted, 0)))
+
+
+def numbered(items: Sequence[K], kept: Mapping[K, int], used: Iterable[int]) -> dict[K, int]:
+    """Each keeps its number if it is the first to ask for it. The rest take the lowest that are free."""
+    first = {kept[item]: item for item in reversed(items) if item in kept}
+    nums = {item: num for num, item in first.items()}
+    rest = [item for item in items if item not in nums]
+    return nums | dict(zip(rest, free_numbers([*used, *first], len(rest)), strict=True))
+
+
+def in_order(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(sorted(nodes, key=lambda node: node.num))

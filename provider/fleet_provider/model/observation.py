@@ -1,0 +1,20 @@
+"""One look at a whole fleet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic
+
+from fleet_provider.model.desired import S_co
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.record import Record
+
+
+@dataclass(frozen=True)
+class Observation(Generic[S_co]):
+    record: Record[S_co]
+    """With each node's status, hardware and address as they are now."""
+    surveys: Mapping[int, Survey] = field(default_factory=dict)
+    """By node number, for those that answered."""
+    is_gone: bool = False
+    unasked: str = ""
+    """Why the cloud could not be asked, so that the nodes and addresses are the saved ones."""

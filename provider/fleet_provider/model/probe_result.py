@@ -1,0 +1,101 @@
+"""What one look at a host shows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet_provider.model.identity import Claim
+
+GpuTool = Literal["absent", "ok", "failed", "unresponsive"]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One card. None is a value that the tool would not give."""
+
+    index: int
+    vendor: Literal["nvidia", "amd"]
+    name: str
+    """As the tool prints it, such as "NVIDIA H100 80GB HBM3"."""
+    uuid: str | None = None
+    memory_mib: int | None = None
+    used_mib: int | None = None
+    load_percent: int | None = None
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int
+    name: str
+    gpu_index: int | None = None
+    used_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Address:
+    interface: str
+    ip: str
+    prefix: int
+
+
+@dataclass(frozen=True)
+class RdmaDevice:
+    name: str
+    active: bool
+    link_layer: str
+    """"InfiniBand", "Ethernet" (RoCE), or whatever else the kernel says."""
+    driver: str = ""
+    """Such as "mlx5_core" or "efa"."""
+    gbps: int | None = None
+    gid_index: int | None = None
+    """Of its RoCE v2 address over IPv4."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cpus: int | None
+    memory_gb: float | None
+    disk_gb: float | None
+    addresses: tuple[Address, ...] = ()
+    """IPv4 only, without the loopback interface."""
+    rdma: tuple[RdmaDevice, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    """The cards that answered."""
+    gpu_tool: GpuTool = "absent"
+    gpu_faults: tuple[str, ...] = ()
+    """What the tool said about cards that did not answer."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A hold on a node, or on some of its blocks, by work that is alive."""
+
+    job: str
+    blocks: tuple[int, ...] = ()
+    """None listed means the whole node."""
+    out_of: int = 1
+    user: str = ""
+    starting: bool = False
+    """Its launcher may yet give it back, for want of the other nodes."""
+
+
+@dataclass(frozen=True)
+class Cordon:
+    by: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Survey:
+    inventory: Inventory
+    claim: Claim | None = None
+    gpu_processes: tuple[GpuProcess, ...] = ()
+    containers: tuple[tuple[str, str], ...] = ()
+    """Running containers with the label `pulumi-fleet`: (the label's value, the container's name)."""
+    blind_spots: tuple[str, ...] = ()
+    """Places where work could be hiding, because a tool that is installed hung."""
+    leases: tuple[Lease, ...] = ()
+    cordon: Cordon | None = None
+    is_set_up: bool = False
+    """A `setup` script has run to a good end here."""
+    is_closing: bool = False
+    """It takes no job, because someone is about to stop, end or release it."""

@@ -1,0 +1,80 @@
+"""What the state keeps of a fleet: enough to read, update and delete it without the program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeGuard
+
+from fleet_provider.model.capacity import Backend, Reservation
+from fleet_provider.model.desired import S_co, Wish
+from fleet_provider.model.identity import Stamp
+from fleet_provider.model.nodes import Node
+from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a fleet may launch, and so where delete must look."""
+
+    backend: Backend
+    account: str
+    regions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Keys:
+    generated: str = field(default="", repr=False)
+    """Made at create even if the user has a key, so that no update makes one that a crash could lose."""
+    login: str = ""
+    """The public key that the nodes were given for our logins."""
+
+
+@dataclass(frozen=True)
+class Record(Generic[S_co]):
+    wish: Wish[S_co]
+    id: str
+    revision: str
+    """New after every create and update."""
+    nodes: tuple[Node, ...] = ()
+    status: Literal["active", "scheduled", "expired"] = "active"
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """Host keys that nothing else vouches for."""
+    overwritten: bool = False
+    """A refresh found that another copy of the state has applied another spec."""
+    refreshed: bool = False
+    """Since the last create or update."""
+    unfinished: bool = False
+    """What a failed create could not roll back."""
+
+    # SSH fleets only.
+    network: str | None = None
+    """The private network that the hosts were found to share."""
+
+    # Cloud fleets only.
+    scopes: tuple[Scope, ...] = ()
+    keys: Keys = Keys()
+    images: Mapping[str, str] = field(default_factory=dict)
+    """The image first launched, by region and machine type."""
+    reservation: Reservation | None = None
+    firewalls: tuple[tuple[Backend, str], ...] = ()
+    """The anchors."""
+    applied: str = ""
+    """The spec digest on the anchors."""
+
+    @property
+    def stamp(self) -> Stamp:
+        return self.wish.stamp(self.id)
+
+    @property
+    def present(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.status != "missing")
+
+    def name_of(self, node: Node) -> str:
+        return f"{self.wish.name}-{node.num}"
+
+
+def is_ssh(record: Record[FleetSpec]) -> TypeGuard[Record[SshSpec]]:
+    return isinstance(record.wish.spec, SshSpec)
+
+
+def is_cloud(record: Record[FleetSpec]) -> TypeGuard[Record[CloudSpec]]:
+    return isinstance(record.wish.spec, CloudSpec)

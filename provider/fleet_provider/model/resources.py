@@ -1,0 +1,108 @@
+"""What we have made in a cloud, as the cloud describes it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from fleet_provider.model.capacity import Backend
+from fleet_provider.model.identity import Holder, Progress, Stamp
+
+
+@dataclass(frozen=True)
+class Machine:
+    backend: Backend
+    id: str
+    """The AWS instance id or the GCP instance name."""
+    stamp: Stamp
+    num: int
+    region: str
+    zone: str
+    machine_type: str
+    state: Literal["pending", "running", "stopped", "ending", "ended"]
+    """A machine that is stopping counts as stopped."""
+    state_reason: str = ""
+    public_ip: str | None = None
+    private_ip: str | None = None
+    spot: bool = False
+    reservation: str | None = None
+    """The `Reservation.id` that it consumes."""
+    placement_group: str | None = None
+    launched_at: datetime | None = None
+    started_at: datetime | None = None
+    """When it last began to run."""
+    stopped_at: datetime | None = None
+    """When it last ceased to run, by a stop or its end. AWS forgets this at the next start."""
+    is_stopping: bool = False
+    """It counts as stopped, but cannot be started yet."""
+    launch: str = ""
+    """The token of the request that launched it. Empty if version 0.1 launched it without this mark."""
+    prepared: bool = False
+    """Whether its launcher has marked it as ready for jobs."""
+    uid: str = ""
+    """The cloud's own id, where `id` is a name that a later machine may have too."""
+
+    @property
+    def alive(self) -> bool:
+        return self.state not in ("ending", "ended")
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """Anything of ours that is not a machine."""
+
+    backend: Backend
+    kind: Literal["address", "placement", "firewall", "lock"]
+    id: str
+    """For a placement group or policy, its name."""
+    stamp: Stamp
+    region: str
+    """Empty for what is global."""
+    progress: Progress | None = None
+    """Only on the anchor: the firewall that is made first and removed last."""
+    machine_id: str | None = None
+    """The machine that an address was allocated for."""
+    created_at: datetime | None = None
+    network: str = ""
+    """The network that a firewall or a lock is in."""
+    holder: Holder | None = None
+    """Only on a lock."""
+
+
+@dataclass(frozen=True)
+class Holdings:
+    machines: tuple[Machine, ...] = ()
+    fixtures: tuple[Fixture, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.fixtures) or any(machine.state != "ended" for machine in self.machines)
+
+    def __add__(self, other: "Holdings") -> "Holdings":
+        return Holdings(self.machines + other.machines, self.fixtures + other.fixtures)
+
+    @property
+    def alive(self) -> tuple[Machine, ...]:
+        return tuple(machine for machine in self.machines if machine.alive)
+
+    @property
+    def anchors(self) -> tuple[Fixture, ...]:
+        return tuple(fixture for fixture in self.fixtures if fixture.progress)
+
+    @property
+    def locks(self) -> tuple[Fixture, ...]:
+        return tuple(fixture for fixture in self.fixtures if fixture.kind == "lock")
+
+    def without_locks(self) -> "Holdings":
+        return Holdings(self.machines, tuple(fixture for fixture in self.fixtures if fixture.kind != "lock"))
+
+    @property
+    def stamps(self) -> tuple[Stamp, ...]:
+        """One for each create that still has something, preferring the anchor's."""
+        present = [machine.stamp for machine in self.machines if machine.state != "ended"]
+        present += [fixture.stamp for fixture in (*self.fixtures, *self.anchors)]
+        return tuple({stamp.id: stamp for stamp in present}.values())
+
+    def of(self, *ids: str) -> "Holdings":
+        return Holdings(
+            tuple(machine for machine in self.machines if machine.stamp.id in ids),
+            tuple(fixture for fixture in self.fixtures if fixture.stamp.id in ids),
+        )

@@ -1,0 +1,1 @@
+"""The scripts that run on nodes. They are sent as text, and never imported."""

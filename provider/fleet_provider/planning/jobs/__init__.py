@@ -1,0 +1,1 @@
+"""Decides where a job runs, and with which variables."""

@@ -1,0 +1,198 @@
+"""Choosing the fleet and the nodes for a job, from one look at them all."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from fleet_provider.errors import FleetError
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.planning.jobs.gpu_fit import may_suit, may_supply, suitable_blocks
+from fleet_provider.planning.nodes.free_gpus import busy_blocks, fault, free_blocks, is_unprepared
+from fleet_provider.spec import CloudSpec, Gpu, Spec
+
+_UNSUITED = "without such GPUs"
+
+
+@dataclass(frozen=True)
+class Demand:
+    nodes: int
+    gpu: Gpu | None = None
+    """For each node. Without it, the job takes whole nodes."""
+
+    @classmethod
+    def parse(cls, nodes: int, gpu: object) -> "Demand":
+        if type(nodes) is not int or nodes < 1:
+            raise FleetError(f"The number of nodes must be a whole number from 1 up, not {nodes!r}.")
+        try:
+            return cls(nodes, None if gpu is None else Gpu.model_validate(gpu))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            words = [*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")]
+            raise FleetError(f"The GPU request {gpu!r} is invalid: {' '.join(words)}.") from None
+
+    def __str__(self) -> str:
+        return counted(self.nodes, "free node") + (f" for the GPU request {self.gpu}" if self.gpu else "")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    record: Record[Spec]
+    surveys: Mapping[int, Survey]
+    """By node number, for those that answered."""
+    may_grow: bool = True
+    """False if we are in no position to launch, as when its cloud could not be asked."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A node with room: any `count` of its `candidates` blocks will do."""
+
+    node: Node
+    survey: Survey
+    candidates: tuple[int, ...]
+    count: int
+
+
+@dataclass(frozen=True)
+class Choice:
+    record: Record[Spec]
+    seats: tuple[Seat, ...]
+    """In the order of the ranks."""
+    to_launch: int = 0
+
+
+class NoRoom(FleetError):
+    """No fleet has enough free nodes. `shortfalls` says why, by fleet."""
+
+    def __init__(self, demand: Demand, shortfalls: Mapping[str, str], *, may_pass: bool) -> None:
+        lines = (f"{name}: {shortfall}" for name, shortfall in shortfalls.items())
+        heading = f"Found no place with {demand}"
+        super().__init__(bulleted(f"{heading}:", lines) if shortfalls else f"{heading}: there are no fleets.")
+        self.shortfalls = dict(shortfalls)
+        self.may_pass = may_pass
+        """Whether waiting could help."""
+
+
+@dataclass(frozen=True)
+class _Room:
+    record: Record[Spec]
+    seats: tuple[Seat, ...]
+    obstacles: Counter[str]
+    headroom: int
+    is_split: bool
+    """The job spans nodes, and they are no cluster."""
+
+
+def choose(snapshots: Sequence[Snapshot], demand: Demand, *, may_grow: bool = False) -> Choice:
+    """The smallest fleet that has room, so that big ones stay whole. Only if none has, one that can grow."""
+    rooms = sorted((_room(one, demand) for one in snapshots), key=lambda room: room.record.wish.name)
+    able = [
+        room
+        for room in rooms
+        if not room.is_split and len(room.seats) + (room.headroom if may_grow else 0) >= demand.nodes
+    ]
+    if not able:
+        shortfalls = {_label(room.record, snapshots): _shortfall(room, demand) for room in rooms}
+        raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
+    best = min(able, key=lambda room: (max(demand.nodes - len(room.seats), 0), len(room.record.present)))
+    # The fullest nodes first, so that empty ones stay whole too.
+    seats = sorted(best.seats, key=lambda seat: (len(seat.candidates), seat.node.num))[: demand.nodes]
+    return Choice(
+        best.record, tuple(sorted(seats, key=lambda seat: seat.node.num)), demand.nodes - len(seats)
+    )
+
+
+def is_contested(snapshots: Sequence[Snapshot], demand: Demand) -> bool:
+    """Whether there would be room if the jobs that have not started yet gave their leases back."""
+
+    def settled(survey: Survey) -> Survey:
+        return replace(survey, leases=tuple(lease for lease in survey.leases if not lease.starting))
+
+    after = (
+        replace(one, surveys={num: settled(seen) for num, seen in one.surveys.items()}) for one in snapshots
+    )
+    return any(
+        not room.is_split and len(room.seats) >= demand.nodes
+        for room in (_room(one, demand) for one in after)
+    )
+
+
+def _room(snapshot: Snapshot, demand: Demand) -> _Room:
+    record = snapshot.record
+    verdicts = [_seat(record, node, snapshot.surveys.get(node.num), demand) for node in record.present]
+    return _Room(
+        record,
+        tuple(one for one in verdicts if isinstance(one, Seat)),
+        Counter(one for one in verdicts if isinstance(one, str)),
+        _headroom(snapshot, demand),
+        demand.nodes > 1 and record.wish.spec.placement != "cluster",
+    )
+
+
+def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Demand) -> Seat | str:
+    """Or the obstacle, worded to follow a count."""
+    if survey is None:
+        silent = node.status if node.status in ("stopped", "degraded") else "unreachable"
+        return silent if may_suit(demand.gpu, node) else _UNSUITED
+    if node.backend == "ssh" and not (survey.claim and survey.claim.stamp.id == record.id):
+        return "not claimed by it"
+    if is_unprepared(record.wish.spec, node, survey):
+        return "not set up yet"
+    if fault(node, survey):
+        return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
+    suitable, count = suitable_blocks(demand.gpu, node, survey)
+    if len(suitable) < count:
+        return _UNSUITED
+    if survey.cordon:
+        return "cordoned"
+    if survey.is_closing:
+        return "about to be stopped or removed"
+    if demand.nodes > 1 and not node.internal_ip:
+        return "without an internal address"
+    candidates = tuple(block for block in free_blocks(node, survey) if block in suitable)
+    if len(candidates) >= count:
+        return Seat(node, survey, candidates, count)
+    return "busy" if busy_blocks(node, survey) else "with GPUs of unknown use"
+
+
+def _headroom(snapshot: Snapshot, demand: Demand) -> int:
+    record, spec = snapshot.record, snapshot.record.wish.spec
+    if not isinstance(spec, CloudSpec) or record.status != "active" or not snapshot.may_grow:
+        return 0
+    # Growing waits for the writer that is preparing a node, or else finishes that node.
+    finished = [node for node in record.present if not node.is_unfinished]
+    # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
+    if (finished and not snapshot.surveys) or not may_supply(demand.gpu, spec, record.present):
+        return 0
+    return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(finished), 0)
+
+
+def _label(record: Record[Spec], snapshots: Sequence[Snapshot]) -> str:
+    wish = record.wish
+    is_shared = sum(one.record.wish.name == wish.name for one in snapshots) > 1
+    return f"{wish.owner.stack}/{wish.name}" if is_shared else wish.name
+
+
+def _could_fit(room: _Room, demand: Demand) -> bool:
+    suitable = len(room.record.present) - room.obstacles[_UNSUITED]
+    return not room.is_split and suitable + room.headroom >= demand.nodes
+
+
+def _shortfall(room: _Room, demand: Demand) -> str:
+    if room.is_split:
+        return "a job on several nodes needs placement: cluster"
+    short = demand.nodes - len(room.seats)
+    notes = [f"{number} {obstacle}" for obstacle, number in room.obstacles.most_common()]
+    if room.record.status != "active":
+        notes.append(f"its reservation is {room.record.status}")
+    if room.headroom >= short:
+        notes.append("`run` would grow it")
+    elif room.headroom:
+        notes.append(f"it can grow by only {room.headroom}")
+    tally = f"{len(room.seats)} of {len(room.record.present)} free, {short} short"
+    return f"{tally} ({', '.join(notes)})" if notes else tally

@@ -1,0 +1,1 @@
+"""Builds the journal's entries, and adds up what they cost."""

@@ -1,0 +1,119 @@
+"""The entries of the journal.
+
+Starts and stops are facts with the cloud's own times. Several people may record the same one, so
+`without_repeats` is applied on reading, and a writer never needs to read.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from fleet_provider.model.identity import digest
+from fleet_provider.planning.redaction import MASK
+
+POWER_EVENTS = ("started", "stopped", "ended")
+
+
+@dataclass(frozen=True)
+class Rate:
+    backend: str
+    machine_type: str
+    market: str
+    price: float | None
+    disk_gb: float | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    time: datetime
+    recorded: datetime
+    event: str
+    fleet: str
+    fleet_id: str
+    stack: str
+    """organization/project/stack"""
+    resource: str
+    by: str | None = None
+    """None for what was only observed."""
+    node: int | None = None
+    machine: str | None = None
+    """Names a cloud machine whichever fleet holds it."""
+    detail: str = ""
+    late: bool = False
+    """`time` is when it was noticed. It happened at some time before."""
+    rate: Rate | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    def ended_by(self, time: datetime) -> "Entry":
+        """This machine was found to be gone."""
+        return replace(
+            self, time=time, recorded=time, event="ended", by=None, detail="", late=True, rate=None, tags={}
+        )
+
+
+def hidden_machine(machine: str) -> str:
+    """Stands for a machine whose account, zone or id holds a secret, as a GCP id holds the fleet's name."""
+    place, _, name = machine.rpartition("/")
+    return machine if machine.startswith(MASK) else f"{MASK}/{digest(place)}/{digest(name)}"
+
+
+def machine_key(machine: str) -> str:
+    """The same for a machine's id, for its name in the journal, and for what stands for that."""
+    return hidden_machine(machine).rpartition("/")[2]
+
+
+def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
+    """In order of time, with each start, stop and end of a machine once."""
+    kept: list[Entry] = []
+    latest: dict[str, int] = {}
+    starts: dict[tuple[str, str, datetime], int] = {}
+    for entry in sorted(_hidden_alike(list(entries)), key=_order):
+        if entry.event in ("deleted", "gone"):
+            # Such as a node that a job added and that ended itself, which no state ever held.
+            for last in still_open(kept[at] for at in latest.values() if kept[at].fleet_id == entry.fleet_id):
+                latest[last.machine or ""] = len(kept)
+                kept.append(last.ended_by(entry.time))
+        elif entry.machine and entry.event in POWER_EVENTS:
+            at = latest.get(entry.machine)
+            if entry.event == "started":
+                at = starts.setdefault((entry.machine, entry.fleet_id, entry.time), len(kept))
+            elif at is not None and kept[at].fleet_id != entry.fleet_id:
+                continue  # A fleet's former owner has no say over what was adopted from it.
+            if at is not None and at < len(kept) and kept[at].event in (entry.event, "ended"):
+                if kept[at].event == entry.event:
+                    kept[at] = _completed(kept[at], entry)
+                continue
+            latest[entry.machine] = len(kept)
+        kept.append(entry)
+    return kept
+
+
+def still_open(ordered: Iterable[Entry]) -> list[Entry]:
+    """The last start or stop of each machine that has not ended."""
+    last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
+    return [entry for entry in last.values() if entry.event != "ended"]
+
+
+def _hidden_alike(entries: list[Entry]) -> Iterator[Entry]:
+    """Earlier lines may name in clear a fleet or a machine that later lines hide. It is still the same."""
+    fleets = {entry.fleet_id: entry.fleet for entry in entries if entry.fleet == entry.resource}
+    machines = {entry.machine for entry in entries if entry.machine and entry.machine.startswith(MASK)}
+    for entry in entries:
+        fleet = fleets.get(entry.fleet_id, entry.fleet) if entry.fleet_id else entry.fleet
+        machine = entry.machine
+        if machine and machines and hidden_machine(machine) in machines:
+            machine = hidden_machine(machine)
+        is_alike = (fleet, machine) == (entry.fleet, entry.machine)
+        yield entry if is_alike else replace(entry, fleet=fleet, machine=machine)
+
+
+def _completed(first: Entry, repeat: Entry) -> Entry:
+    """A repeat may know who did it, or have a price that `prices` has given since."""
+    gains_price = first.rate and first.rate.price is None and repeat.rate and repeat.rate.price
+    if gains_price:
+        first = replace(first, rate=repeat.rate)
+    return replace(first, by=repeat.by) if repeat.by and not first.by else first
+
+
+def _order(entry: Entry) -> tuple[datetime, int, datetime]:
+    return entry.time, POWER_EVENTS.index(entry.event) if entry.event in POWER_EVENTS else 3, entry.recorded

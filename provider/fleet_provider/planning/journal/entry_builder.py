@@ -1,0 +1,167 @@
+"""Turns what was done to a fleet, or seen of it, into entries of the journal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import plain_cause
+from fleet_provider.planning.journal.entries import Entry, Rate, hidden_machine
+from fleet_provider.planning.launch.offers import with_table_price
+from fleet_provider.planning.redaction import MASK, hidden, holds_secret
+from fleet_provider.spec import CloudSpec, FleetSpec
+
+Action = Literal["create", "read", "update", "delete"]
+_LONGEST_DETAIL = 300
+_STATUS = {"stopped": "stopped", "ended": "missing"}
+
+
+@dataclass(frozen=True)
+class Witness:
+    now: datetime
+    by: str | None
+
+    def entry(
+        self, record: Record[FleetSpec], event: str, node: Node | None = None, detail: str = ""
+    ) -> Entry:
+        owner, secrets = record.wish.owner, record.wish.secrets
+        has_tags = event in ("created", "updated", "started")
+        return Entry(
+            time=self.now,
+            recorded=self.now,
+            event=event,
+            fleet=owner.resource if holds_secret(record.wish.name, secrets) else record.wish.name,
+            fleet_id=record.id,
+            stack=f"{owner.organization}/{owner.project}/{owner.stack}",
+            resource=owner.resource,
+            by=self.by,
+            node=node.num if node else None,
+            machine=_machine(record, node) if node else None,
+            # Only the first line: the rest of an error may quote the output of a user's script.
+            detail=hidden(detail, secrets).strip().partition("\n")[0][:_LONGEST_DETAIL],
+            rate=_rate(record, node) if node and event == "started" else None,
+            tags=_tags(record) if has_tags else {},
+        )
+
+    def power(self, record: Record[FleetSpec], node: Node, done: str | None = None) -> list[Entry]:
+        """All that one look at a cloud node tells of its starts and stops."""
+        onlooker = replace(self, by=None)
+        return [(self if fact[0] == done else onlooker)._fact(record, node, *fact) for fact in _facts(node)]
+
+    def node_changes(self, record: Record[FleetSpec], old: Node | None, new: Node | None) -> Iterator[Entry]:
+        onlooker = replace(self, by=None)
+        if new is None:
+            if old and old.instance_id:
+                yield from self.power(record, old)
+            if old and old.status != "missing":
+                yield self._fact(record, old, "ended" if old.instance_id else "removed", None)
+            return
+        if new.instance_id:
+            known = _facts(old) if old else []
+            # An update launches machines, but starts and stops none.
+            witness = onlooker if old and old.status != "missing" else self
+            yield from (witness._fact(record, new, *fact) for fact in _facts(new) if fact not in known)
+        elif old is None:
+            yield self.entry(record, "added", new, new.host)
+        if event := _health_change(old, new):
+            yield onlooker.entry(record, event, new, new.reason)
+
+    def _fact(self, record: Record[FleetSpec], node: Node, event: str, time: datetime | None) -> Entry:
+        offer = node.offer
+        where = f"{offer.machine.name} in {offer.zone}" if offer and event == "started" else node.host
+        entry = self.entry(
+            record, event, node, plain_cause(node.reason) if node.status == _STATUS.get(event) else where
+        )
+        return replace(entry, time=time) if time else replace(entry, late=self.by is None)
+
+
+def changes(
+    action: Action,
+    before: Record[FleetSpec] | None,
+    after: Record[FleetSpec] | None,
+    error: str | None,
+    witness: Witness,
+) -> list[Entry]:
+    if (record := after or before) is None:
+        return []
+    if before and after:
+        # A host that leaves is a secret of the former program alone.
+        record = replace(after, wish=replace(after.wish, secrets=(*before.wish.secrets, *after.wish.secrets)))
+    if action == "read":
+        witness = replace(witness, by=None)
+    if error is not None and action == "read":
+        return []
+    headline = _headline(action, before, after, error)
+    entries = [witness.entry(record, headline[0], detail=headline[1])] if headline else []
+    if error is not None and after is None and action != "create":
+        return entries  # Nothing is known of the nodes, and they may well be running.
+    old = {_identity(node): node for node in before.nodes} if before else {}
+    new = {_identity(node): node for node in after.nodes} if after else {}
+    if action == "create" and after:
+        old = {key: node for key, node in old.items() if key not in new}
+    for key in {**old, **new}:
+        entries += witness.node_changes(record, old.get(key), new.get(key))
+    return entries
+
+
+def _headline(
+    action: Action, before: Record[FleetSpec] | None, after: Record[FleetSpec] | None, error: str | None
+) -> tuple[str, str] | None:
+    if error is not None:
+        return "failed", f"{action}: {error.strip()}"
+    if action != "read":
+        return f"{action}d", ""
+    if after is None:
+        return "gone", ""
+    return (after.status, "") if before and before.status != after.status else None
+
+
+def _facts(node: Node) -> list[tuple[str, datetime | None]]:
+    started, stopped = node.started_at, node.stopped_at
+    facts: list[tuple[str, datetime | None]] = [("started", started)] if started or node.is_healthy else []
+    if node.status == "stopped":
+        # AWS rounds a stop down to the second.
+        facts.append(("stopped", max(stopped, started) if stopped and started else stopped))
+    elif stopped and started and stopped < started:
+        facts.insert(0, ("stopped", stopped))
+    if node.status == "missing":
+        facts.append(("ended", stopped if stopped and started and stopped >= started else None))
+    return facts
+
+
+def _health_change(old: Node | None, new: Node) -> str | None:
+    troubles = ("degraded", "unreachable") if new.instance_id else ("degraded", "unreachable", "missing")
+    if new.status in troubles:
+        return None if old and old.status == new.status else new.status
+    return "recovered" if old and old.status in troubles and new.is_healthy else None
+
+
+def _identity(node: Node) -> tuple[int, str | None]:
+    return node.num, node.instance_id
+
+
+def _machine(record: Record[FleetSpec], node: Node) -> str | None:
+    if not node.instance_id or not node.offer:
+        return None
+    account = next((scope.account for scope in record.scopes if scope.backend == node.backend), "")
+    parts = (account, node.offer.zone, node.instance_id)
+    machine, secrets = "/".join([node.backend, *parts]), record.wish.secrets
+    is_secret = any(holds_secret(part, secrets) for part in (*parts, record.wish.name))
+    return hidden_machine(machine) if is_secret else machine
+
+
+def _tags(record: Record[FleetSpec]) -> dict[str, str]:
+    wish = record.wish
+    tags = {**wish.added_tags, **wish.spec.tags} if isinstance(wish.spec, CloudSpec) else {}
+    return {key: MASK if holds_secret(text, wish.secrets) else text for key, text in tags.items()}
+
+
+def _rate(record: Record[FleetSpec], node: Node) -> Rate | None:
+    spec, offer = record.wish.spec, node.offer
+    if offer is None or not isinstance(spec, CloudSpec):
+        return None
+    price = offer.price or with_table_price(spec, offer).price
+    machine_type = hidden(offer.machine.name, record.wish.secrets)
+    return Rate(offer.backend, machine_type, offer.market, price, node.disk_gb)

@@ -1,0 +1,110 @@
+"""What fleets have cost, from the starts and stops of their machines."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from datetime import datetime
+
+from fleet_provider.planning.journal.entries import POWER_EVENTS, Entry, Rate, still_open, without_repeats
+from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
+
+# List prices of gp3 and pd-balanced in the clouds' cheapest regions, in dollars per GB and month.
+DISK_PRICES = {"aws": 0.08, "gcp": 0.10}
+
+
+@dataclass(frozen=True)
+class Spend:
+    """Hours are node-hours. The four kinds after `hours` are parts of it."""
+
+    hours: float = 0.0
+    reserved_hours: float = 0.0
+    unpriced_hours: float = 0.0
+    doubtful_hours: float = 0.0
+    """The machine stopped at an unknown time within these."""
+    unpriced_reserved_hours: float = 0.0
+    compute: float = 0.0
+    reserved: float = 0.0
+    """What the reserved hours are worth. It is billed with the reservation, so `compute` leaves it out."""
+    disks: float = 0.0
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class FleetSpend:
+    """A fleet that was replaced, or deleted and made again, is one."""
+
+    fleet: str
+    stack: str
+    tags: Mapping[str, str]
+    deleted: bool
+    spend: Spend
+
+
+def spending(entries: Iterable[Entry], since: datetime, until: datetime) -> list[FleetSpend]:
+    """The dearest first. A machine with no recorded stop counts as running up to `until`."""
+    ordered = without_repeats(entries)
+    machines: dict[str, list[Entry]] = defaultdict(list)
+    tags: dict[tuple[str, str], Mapping[str, str]] = {}
+    deleted: dict[tuple[str, str], bool] = {}
+    for entry in ordered:
+        if entry.machine and entry.event in POWER_EVENTS:
+            machines[entry.machine].append(entry)
+        if entry.event in ("created", "updated", "started"):
+            tags[_fleet(entry)], deleted[_fleet(entry)] = entry.tags, False
+        elif entry.event in ("deleted", "gone") or entry.detail.startswith("create: "):
+            deleted[_fleet(entry)] = True
+    deleted |= dict.fromkeys(map(_fleet, still_open(ordered)), False)
+    totals: dict[tuple[str, str], Spend] = defaultdict(Spend)
+    for life in machines.values():
+        for entry, spend in _stretches(life, since, until):
+            totals[_fleet(entry)] += spend
+    fleets = (FleetSpend(*key, tags[key], deleted[key], spend) for key, spend in totals.items())
+    return sorted(
+        fleets,
+        key=lambda one: (-one.spend.compute - one.spend.reserved, -one.spend.hours, one.fleet, one.stack),
+    )
+
+
+def by_tag(fleets: Sequence[FleetSpend]) -> dict[tuple[str, str], Spend]:
+    totals: dict[tuple[str, str], Spend] = defaultdict(Spend)
+    for fleet in fleets:
+        for tag in fleet.tags.items():
+            totals[tag] += fleet.spend
+    return dict(sorted(totals.items()))
+
+
+def _fleet(entry: Entry) -> tuple[str, str]:
+    return entry.fleet, entry.stack
+
+
+def _stretches(life: Sequence[Entry], since: datetime, until: datetime) -> Iterator[tuple[Entry, Spend]]:
+    """Each stretch between two entries, with the start that says whose it is and what it costs."""
+    start: Entry | None = None
+    latest_price = next((one.rate.price for one in reversed(life) if one.rate and one.rate.price), None)
+    for entry, following in zip(life, [*life[1:], None], strict=True):
+        if entry.event != "stopped":
+            start = entry if entry.event == "started" else None
+        end = min(following.time, until) if following else until
+        hours = (end - max(entry.time, since)).total_seconds() / 3600
+        if start and start.rate and hours > 0:
+            yield start, _disk(start.rate, hours)
+            if entry is start:
+                doubtful = following is not None and (following.late or following.event == "started")
+                yield (
+                    start,
+                    _running(replace(start.rate, price=start.rate.price or latest_price), hours, doubtful),
+                )
+
+
+def _disk(rate: Rate, hours: float) -> Spend:
+    return Spend(disks=(rate.disk_gb or 0) * DISK_PRICES.get(rate.backend, 0) * hours / HOURS_PER_MONTH)
+
+
+def _running(rate: Rate, hours: float, doubtful: bool) -> Spend:
+    spend = Spend(hours=hours, doubtful_hours=hours if doubtful else 0.0)
+    unpriced, amount = hours if rate.price is None else 0.0, hours * (rate.price or 0)
+    if rate.market == "reserved":
+        return replace(spend, reserved_hours=hours, unpriced_reserved_hours=unpriced, reserved=amount)
+    return replace(spend, unpriced_hours=unpriced, compute=amount)

@@ -1,0 +1,1 @@
+"""Decides what to launch, where, and what to try after a failure."""

@@ -1,0 +1,61 @@
+"""What to do about machines that were launched and did not become nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.wording import bulleted
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a machine that was launched did not become a node."""
+
+    kind: Literal["died", "unreserved", "unready", "setup", "stranded"]
+    """Stranded is no fault of its own: the node that leads to it failed."""
+    text: str
+
+
+class DiedStarting(CloudError):
+    """The cloud accepted a launch and then took machines back."""
+
+    def __init__(self, reason: str, *, spot: bool) -> None:
+        super().__init__("capacity", "DiedWhileStarting", reason)
+        self.spot = spot
+
+
+def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault | None:
+    """For a machine that was to be reserved. Without `wanted`, any reservation will do."""
+    if not consumed:
+        return Fault("unreserved", "started outside the reservation")
+    # By name alone: Google may give a shared one's project by its number.
+    if wanted and consumed.rpartition("/")[2] != wanted.id.rpartition("/")[2]:
+        remedy = " Google chooses among automatic reservations: name that one, or a specific one."
+        text = f"took a place in {consumed}, not in {wanted.id}."
+        return Fault("unreserved", text + (remedy if wanted.kind == "gcp-automatic" else ""))
+    return None
+
+
+def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
+    """A fault that every node shares would only come back."""
+    faults = [fault for fault in faults if fault.kind != "stranded"]
+    kinds = {fault.kind for fault in faults}
+    if good:
+        return bool(kinds) and "unreserved" not in kinds
+    return len(faults) == 1 and kinds <= {"died", "unready"}
+
+
+def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
+    kinds = {fault.kind for fault in faults}
+    texts = [fault.text for fault in faults]
+    text = texts[0] if len(texts) == 1 else bulleted(f"{len(texts)} nodes failed:", texts, most=5)
+    if "setup" in kinds:
+        return CloudError("request", "SetupFailed", text)
+    if "unreserved" in kinds:
+        return CloudError("reservation", "ReservationNotConsumed", text)
+    if "unready" in kinds:
+        # When no node comes up, the cause is likelier our route, key or image than the zone.
+        return CloudError("capacity" if good else "request", "NodeNotReady", text)
+    return DiedStarting(text, spot=offer.market == "spot")

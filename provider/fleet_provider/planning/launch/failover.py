@@ -1,0 +1,154 @@
+"""In what order to ask for machines, and what each refusal rules out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.nodes import Node, free_numbers
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.launch.failed_nodes import DiedStarting
+from fleet_provider.planning.launch.placement import usable
+from fleet_provider.planning.launch.sizing import Goal
+from fleet_provider.spec import CloudSpec, Retry
+
+_SHORTAGES = ("capacity", "quota", "cloud-quota", "reservation")
+# All the numbers of one request are kept in a tag, as runs such as 0-3,7.
+_MOST_RUNS = 40
+_MOST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Try:
+    offer: Offer
+    whole: bool
+    """All that is still wanted or nothing, rather than whatever can be had."""
+    reservation: Reservation | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """One request for machines."""
+
+    offer: Offer
+    reservation: Reservation | None
+    nums: tuple[int, ...]
+    at_least: int
+    """The cloud launches this many, or none."""
+    needed: int
+    """If fewer than this come up well, they are given up too."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    offer: Offer
+    count: int
+    error: CloudError
+    reservation: Reservation | None = None
+
+
+def options(
+    offers: Sequence[Offer],
+    reserved: Mapping[Reservation, Offer],
+    spec: CloudSpec,
+    peers: Sequence[Node],
+    now: datetime,
+) -> list[Try]:
+    """In order. New nodes of a cluster join its `peers`, in their zone and of their type."""
+    cluster = spec.placement == "cluster"
+    homes = {(node.offer.zone, node.offer.machine.name) for node in peers if node.offer and cluster}
+
+    def fits(offer: Offer) -> bool:
+        return not homes or (offer.zone, offer.machine.name) in homes
+
+    if not reserved:
+        return list(_tries([offer for offer in offers if fits(offer)], cluster=cluster))
+    active = [one for one in usable(list(reserved), now) if fits(reserved[one])]
+    return [Try(reserved[one], whole, one) for whole in (True, False) for one in active]
+
+
+def _tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
+    """A cluster would rather be whole anywhere than short; another fleet spreads before it pays more."""
+    tiers = [offers] if cluster else [list(tier) for _, tier in groupby(offers, _product)]
+    for tier in tiers:
+        if cluster or len(tier) > 1:
+            yield from (Try(offer, whole=True) for offer in tier)
+        yield from (Try(offer, whole=False) for offer in tier)
+
+
+def order(one: Try, goal: Goal, nodes: Sequence[Node], *, cluster: bool) -> Order:
+    nums = one_request(free_numbers((node.num for node in nodes), goal.aim - len(nodes)))
+    needed = min(max(goal.least - len(nodes), 1), len(nums)) if cluster else 1
+    return Order(one.offer, one.reservation, nums, len(nums) if one.whole else needed, needed)
+
+
+def is_ruled_out(one: Try, at_least: int, attempts: Iterable[Attempt]) -> bool:
+    return any(_rules_out(attempt, one, at_least) for attempt in attempts)
+
+
+def _rules_out(attempt: Attempt, one: Try, at_least: int) -> bool:
+    tried, kind, offer = attempt.offer, attempt.error.kind, one.offer
+    if tried.backend != offer.backend:
+        return False
+    if kind == "credentials":
+        return True
+    if kind in ("region", "permission", "transient"):
+        return tried.region == offer.region
+    if _goods(tried) != _goods(offer) or attempt.reservation != one.reservation:
+        return False
+    if kind == "not-offered":
+        return tried.zone == offer.zone
+    # A smaller request may fit where a larger one did not.
+    place = {"cloud-quota": True, "quota": tried.region == offer.region}.get(kind, tried.zone == offer.zone)
+    return place and at_least >= attempt.count
+
+
+def is_final(error: CloudError) -> bool:
+    return error.kind in ("request", "conflict", "in-use")
+
+
+def worth_retrying(retry: Retry | None, attempts: Sequence[Attempt]) -> bool:
+    return retry is not None and any(_event(attempt.error) in retry.on_events for attempt in attempts)
+
+
+def _event(error: CloudError) -> str | None:
+    if error.kind in _SHORTAGES:
+        return "interruption" if isinstance(error, DiedStarting) and error.spot else "no-capacity"
+    return "error" if error.kind == "transient" else None
+
+
+def image_key(offer: Offer) -> str:
+    return f"{offer.region}/{offer.machine.name}"
+
+
+def one_request(nums: Sequence[int]) -> tuple[int, ...]:
+    starts = [at for at, num in enumerate(nums) if at == 0 or nums[at - 1] != num - 1]
+    return tuple(nums[: starts[_MOST_RUNS]] if len(starts) > _MOST_RUNS else nums)
+
+
+def table(heading: str, attempts: Sequence[Attempt]) -> str:
+    cells = [
+        (f"{one.offer.backend} {one.offer.zone}", f"{one.count} x {one.offer.machine.name}", one.offer.market)
+        for one in attempts
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    rows = (
+        "  ".join([*(cell.ljust(width) for cell, width in zip(row, widths, strict=True)), str(attempt.error)])
+        for row, attempt in zip(cells, attempts, strict=True)
+    )
+    listed = list(rows)
+    if len(listed) > _MOST_ROWS:
+        # The last attempt may be the one that stopped us.
+        listed[_MOST_ROWS - 2 : -1] = [f"({len(listed) - _MOST_ROWS + 1:,} more attempts)"]
+    return bulleted(heading, listed, most=_MOST_ROWS)
+
+
+def _product(offer: Offer) -> tuple[object, ...]:
+    return offer.backend, offer.region, _goods(offer)
+
+
+def _goods(offer: Offer) -> tuple[object, ...]:
+    """Not the whole `MachineType`, whose zones differ by region."""
+    return offer.machine.name, offer.machine.gpus, offer.market

@@ -1,0 +1,208 @@
+"""Which offers a spec allows, why the others are out, and their order."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from fleet_provider.model.capacity import Accelerators, Backend, MachineType, Market, Offer
+from fleet_provider.model.gpus import compute_capability, same_model
+from fleet_provider.model.wording import some
+from fleet_provider.planning.nodes.blocks import count_blocks
+from fleet_provider.spec import CloudSpec, Gpu
+
+_MARKETS: dict[str, tuple[Market, ...]] = {
+    "on-demand": ("on-demand",),
+    "spot": ("spot",),
+    "auto": ("spot", "on-demand"),
+}
+# Reasons that say only that a machine is something else altogether.
+_FAR = (
+    "of another GPU model",
+    "of another GPU vendor",
+    "without a GPU",
+    "with GPUs that were not asked for",
+    "not in instance_types",
+)
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    offers: tuple[Offer, ...] = ()
+    rejected: tuple[tuple[Offer, str], ...] = ()
+
+    def __add__(self, other: "Shortlist") -> "Shortlist":
+        return Shortlist(self.offers + other.offers, self.rejected + other.rejected)
+
+    def without(self, fault: Callable[[Offer], str | None]) -> "Shortlist":
+        return Shortlist((), self.rejected) + _split((offer, fault(offer)) for offer in self.offers)
+
+    @property
+    def reasons(self) -> dict[str, int]:
+        """The nearest misses first: they say most about what to change."""
+        counts = Counter(reason for _, reason in self.rejected)
+
+        def distance(reason: str) -> tuple[object, ...]:
+            return (
+                _FAR.index(reason) if reason in _FAR else -1,
+                "max_price" not in reason,
+                counts[reason],
+                reason,
+            )
+
+        return {reason: counts[reason] for reason in sorted(counts, key=distance)}
+
+
+def wanted_regions(spec: CloudSpec, known: Sequence[str], default: str | None) -> tuple[str, ...]:
+    if spec.regions:
+        known = [region for region in known if region_allowed(spec, region)]
+    if spec.availability_zones:
+        return tuple(
+            region for region in known if any(_in_region(zone, region) for zone in spec.availability_zones)
+        )
+    return (default,) if default and not spec.regions else tuple(known)
+
+
+def region_allowed(spec: CloudSpec, region: str) -> bool:
+    return not spec.regions or any(fnmatchcase(region, pattern) for pattern in spec.regions)
+
+
+def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Iterator[str]:
+    """The names in the spec that match nothing in the regions searched: likely typos."""
+    offers = [*seen.offers, *(offer for offer, _ in seen.rejected)]
+    for field, wanted, known in (
+        ("regions", () if spec.availability_zones else spec.regions, regions),
+        ("availability_zones", spec.availability_zones, {offer.zone for offer in offers}),
+        ("instance_types", spec.instance_types, {offer.machine.name for offer in offers}),
+    ):
+        for name in wanted:
+            if not any(fnmatchcase(one, name) for one in known):
+                yield f"{name} in `{field}` matches nothing in {some(regions, 4)}."
+
+
+def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
+    """Options such as `aws.public_ips` are easily taken to hold wherever the fleet lands."""
+    given = {name for name in ("aws", "gcp") if (options := getattr(spec, name)) != type(options)()}
+    if len(given) == 1 and not spec.backends:
+        for other in sorted({offer.backend for offer in offers} - given):
+            yield (
+                f"The fleet may launch on {other}, where its `{min(given)}` options do not apply. "
+                "Set `backends` to say which clouds will do."
+            )
+
+
+def offers_in(spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType]) -> Shortlist:
+    """Before prices are known, so that only the offers that fit need pricing."""
+    return _split(
+        (offer, fault or _offer_fault(spec, offer))
+        for machine in types
+        for fault in [machine_fault(spec, machine)]
+        for zone in machine.zones
+        for market in _MARKETS[spec.spot_policy]
+        for offer in [Offer(backend, region, zone, machine, market)]
+    )
+
+
+def with_table_price(spec: CloudSpec, offer: Offer) -> Offer:
+    entry = spec.prices.get(offer.machine.name)
+    price = entry and (entry.spot if offer.market == "spot" else entry.on_demand)
+    return replace(offer, price=price) if price else offer
+
+
+def within_budget(spec: CloudSpec, offers: Iterable[Offer]) -> Shortlist:
+    return _split((offer, _price_fault(spec, offer)) for offer in offers)
+
+
+def ranked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
+    """By price; without one, the smallest machine first.
+
+    A machine is tried as spot before it is tried on demand, but a dearer machine's spot offer is not:
+    that would answer a shortage of small spot machines with the largest there is.
+    """
+    offers = list(offers)
+    on_demand = {(one.region, one.machine): one.price for one in offers if one.market == "on-demand"}
+
+    def rank(offer: Offer) -> tuple[object, ...]:
+        machine = offer.machine
+        price = min(offer.price or math.inf, on_demand.get((offer.region, machine)) or math.inf)
+        size = (machine.gpus.count if machine.gpus else 0, machine.cpus, machine.memory_gb)
+        place = (offer.backend, offer.region, machine.name, offer.zone)
+        return (price, size, offer.market != "spot", place)
+
+    return tuple(sorted(offers, key=rank))
+
+
+def machine_fault(spec: CloudSpec, machine: MachineType) -> str | None:
+    """Worded to follow a count: "3 cannot join a cluster"."""
+    return next(_machine_faults(spec, machine), None)
+
+
+def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
+    wanted = spec.resources
+    if spec.instance_types and machine.name not in spec.instance_types:
+        yield "not in instance_types"
+    if wanted.gpu:
+        yield from gpu_faults(wanted.gpu, machine.gpus)
+    elif machine.gpus and not (spec.instance_types or spec.reservation):
+        # Or a shortage of small machines would end in a launch of the dearest there is.
+        yield "with GPUs that were not asked for"
+    if machine.arch != wanted.cpu.arch:
+        yield f"not {wanted.cpu.arch} (resources.cpu)"
+    if machine.cpus not in wanted.cpu.count:
+        yield "outside resources.cpu"
+    if machine.memory_gb not in wanted.memory:
+        yield "outside resources.memory"
+    if count_blocks(spec.blocks, machine.cpus, machine.gpus.count if machine.gpus else 0) is None:
+        yield f"not divisible into {spec.blocks} blocks"
+    # In a reservation, the placement rules decide whether there is a group to join.
+    if spec.placement == "cluster" and not machine.can_cluster and not spec.reservation:
+        yield "cannot join a cluster"
+
+
+def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
+    if gpus is None:
+        if 0 not in wanted.count:
+            yield "without a GPU"
+        return
+    # Trainium and Inferentia run no GPU code, so they are offered only by name.
+    is_gpu = gpus.vendor in ("nvidia", "amd") or bool(wanted.name)
+    if not (gpus.vendor == wanted.vendor if wanted.vendor else is_gpu):
+        yield "of another GPU vendor"
+    if wanted.name and not any(same_model(name, gpus.name) for name in wanted.name):
+        yield "of another GPU model"
+    if gpus.count not in wanted.count:
+        yield "of another GPU count"
+    for size, cards in ((wanted.memory, 1), (wanted.total_memory, gpus.count)):
+        if size and (gpus.memory_gb is None or gpus.memory_gb * cards not in size):
+            yield "outside the GPU memory range"
+    if wanted.compute_capability:
+        capability = compute_capability(gpus.name)
+        if capability is None or capability < wanted.compute_capability:
+            yield "below compute_capability" if capability else "of unknown compute capability"
+
+
+def _offer_fault(spec: CloudSpec, offer: Offer) -> str | None:
+    if spec.availability_zones and offer.zone not in spec.availability_zones:
+        return "outside availability_zones"
+    return "not sold as spot" if offer.market == "spot" and not offer.machine.can_spot else None
+
+
+def _price_fault(spec: CloudSpec, offer: Offer) -> str | None:
+    if spec.max_price is None:
+        return None
+    if offer.price is None:
+        return "of unknown price, which cannot satisfy max_price"
+    return "over max_price" if offer.price > spec.max_price else None
+
+
+def _split(judged: Iterable[tuple[Offer, str | None]]) -> Shortlist:
+    verdicts = list(judged)
+    return Shortlist(
+        tuple(offer for offer, fault in verdicts if not fault),
+        tuple((offer, fault) for offer, fault in verdicts if fault),
+    )
+
+
+def _in_region(zone: str, region: str) -> bool:
+    return zone.startswith(region) and not zone[len(region) :][:1].isdigit()

@@ -1,0 +1,48 @@
+"""How many cloud nodes a fleet should have, and which ones go when it shrinks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Goal:
+    least: int
+    """With fewer than this, the operation fails."""
+    aim: int
+
+
+def goal(record: Record[Any], spec: CloudSpec, present: int) -> Goal:
+    """`present` counts stopped nodes too: one is never replaced by a blank one."""
+    old, new = record.wish.spec.nodes, spec.nodes
+    ceiling = new.target if new.target < old.target else new.max
+    if ceiling is not None and present > ceiling:
+        return Goal(ceiling, ceiling)
+    if record.status == "expired":
+        return Goal(present, present)
+    # A reservation is paid for whether it is used or not.
+    aim = new.target if spec.reservation or new.target > old.target else new.min
+    return Goal(max(present, new.min), max(present, aim))
+
+
+def leavers(nodes: Sequence[Node], count: int, busy: Collection[int]) -> tuple[Node, ...]:
+    """Idle nodes first: the broken ones, then the highest numbers. A stopped node's disk may hold work."""
+
+    def reluctance(node: Node) -> tuple[bool, bool, bool, bool, int]:
+        is_gateway = node.is_public and any(not other.is_public for other in nodes)
+        is_sound = node.is_healthy and not node.is_unfinished
+        return node.num in busy, is_gateway, node.status == "stopped", is_sound, -node.num
+
+    return tuple(sorted(nodes, key=reluctance)[:count])
+
+
+def strands(nodes: Sequence[Node], leaving: Collection[Node]) -> bool:
+    """Whether nodes without a public address would lose their way in."""
+    staying = [node for node in nodes if node not in leaving]
+    return (
+        bool(staying) and any(one.is_public for one in leaving) and not any(one.is_public for one in staying)
+    )

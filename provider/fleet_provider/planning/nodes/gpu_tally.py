@@ -1,0 +1,56 @@
+"""A fleet's GPUs, counted by model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fleet_provider.model.gpus import model_name, same_model
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import GpuProcess, Survey
+from fleet_provider.model.record import Record
+from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
+from fleet_provider.planning.nodes.health import judged
+from fleet_provider.spec import Spec
+
+
+@dataclass(frozen=True)
+class Tally:
+    model: str
+    by_node: Mapping[int, GpuCount]
+
+    @property
+    def count(self) -> GpuCount:
+        return sum(self.by_node.values(), GpuCount())
+
+
+def tally(
+    record: Record[Spec], surveys: Mapping[int, Survey], models: Sequence[str] = (), least: int = 0
+) -> list[Tally]:
+    """`least` keeps the nodes where that many cards of one model are free, or may be."""
+    found: dict[str, dict[int, GpuCount]] = defaultdict(dict)
+    for node in judged(record, surveys).present:
+        for model, count in _by_model(node, surveys.get(node.num)).items():
+            if node.status == "degraded":
+                count = GpuCount(count.total, 0, count.unknown + count.free)
+            is_wanted = not models or any(same_model(model, wanted) for wanted in models)
+            if is_wanted and count.total and count.free + count.unknown >= least:
+                found[model][node.num] = count
+    return [Tally(model, by_node) for model, by_node in sorted(found.items())]
+
+
+def _by_model(node: Node, survey: Survey | None) -> dict[str, GpuCount]:
+    """The node's own model takes the cards that do not answer."""
+    whole, own = count_gpus(node, survey), node.gpu_name or "unknown"
+    if survey is None or node.offer:
+        return {own: whole}
+    cards = survey.inventory.gpus
+    others = Counter(name for card in cards if (name := model_name(card.name)) != own)
+    counts = {}
+    for model, total in others.items():
+        # Were this model's cards all held, the node's counts would fall by just their share.
+        holders = [GpuProcess(0, "", card.index) for card in cards if model_name(card.name) == model]
+        rest = count_gpus(node, replace(survey, gpu_processes=(*survey.gpu_processes, *holders)))
+        counts[model] = GpuCount(total, whole.free - rest.free, whole.unknown - rest.unknown)
+    taken = sum(counts.values(), GpuCount())
+    counts[own] = GpuCount(whole.total - taken.total, whole.free - taken.free, whole.unknown - taken.unknown)
+    return counts

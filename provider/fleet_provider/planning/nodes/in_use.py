@@ -1,0 +1,110 @@
+"""Whether a node is in use, and whether that stops its removal."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleet_provider.model.probe_result import GpuProcess, Lease, Survey
+from fleet_provider.model.wording import bulleted
+
+CLOSED_FOR = 600
+"""Seconds after which a closed node takes jobs again, if it is still running."""
+
+# An idle card shows a few hundred MiB of driver memory, or of a desktop's.
+_IDLE_MIB = 1024
+_DISPLAY = re.compile(
+    r"X|Xorg|Xwayland|gnome-shell|gnome-remote-desktop-daemon|kwin_x11|kwin_wayland|plasmashell|mutter"
+)
+
+
+def gpu_holders(survey: Survey) -> tuple[tuple[int | None, str], ...]:
+    """Each holder, after the index of its GPU. None is a GPU that the tool did not name."""
+    seen = [
+        (one.gpu_index, f"{one.name} (pid {one.pid})") for one in survey.gpu_processes if not _is_display(one)
+    ]
+    explained = {index for index, _ in seen}
+    # A process in another container's PID namespace shows only as memory.
+    unseen = [
+        (gpu.index, f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}")
+        for gpu in survey.inventory.gpus
+        if (gpu.used_mib or 0) > _IDLE_MIB and not explained & {gpu.index, None}
+    ]
+    return (*seen, *unseen)
+
+
+def _is_display(process: GpuProcess) -> bool:
+    is_small = process.used_mib is not None and process.used_mib <= _IDLE_MIB
+    return is_small and bool(_DISPLAY.fullmatch(process.name.rpartition("/")[2]))
+
+
+def gpu_work(survey: Survey) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(holder for _, holder in gpu_holders(survey)))
+
+
+def own_work(survey: Survey) -> tuple[str, ...]:
+    """Our jobs, and the containers that carry our label."""
+    return (*map(_holder, survey.leases), *(f"container {name}" for _, name in survey.containers))
+
+
+def _holder(lease: Lease) -> str:
+    if lease.user:
+        return f"job {lease.job} of {lease.user}"
+    # That name is the cluster's, which `logs` and `cancel` would not know.
+    return "a Ray job" if re.fullmatch("ray-[0-9a-f]{8}", lease.job) else f"job {lease.job}"
+
+
+def is_occupied(survey: Survey) -> bool:
+    return bool(own_work(survey) or gpu_work(survey))
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One look at a node that is about to go."""
+
+    node: str
+    work: tuple[str, ...] = ()
+    hidden: str = ""
+    """Why we could not look, although the node may well be running."""
+    silent: str = ""
+    """How it failed to answer at all."""
+    survey: Survey | None = field(default=None, compare=False)
+
+
+def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
+    """Other people's GPU processes outlive the release of an SSH host, so only a cloud node counts them."""
+    work = own_work(survey)
+    spots = survey.blind_spots
+    if ends_machine:
+        work += gpu_work(survey)
+    else:
+        spots = tuple(spot for spot in spots if spot.startswith("containers"))
+    return Sighting(node, work=work, hidden="; ".join(spots), survey=survey)
+
+
+@dataclass(frozen=True)
+class Clearance:
+    in_use: tuple[str, ...]
+    unseen: tuple[str, ...]
+    dead: tuple[str, ...]
+    """Nodes that are silent while others answer. These only warn."""
+
+
+def clearance(sightings: Sequence[Sighting], *, others_answer: bool = False) -> Clearance:
+    silent = tuple(f"{one.node}: {one.silent}" for one in sightings if one.silent)
+    # Silence from every node is likelier to be our own network than their death.
+    believable = others_answer or len(silent) < len(sightings)
+    hidden = tuple(f"{one.node}: {one.hidden}" for one in sightings if one.hidden)
+    return Clearance(
+        in_use=tuple(f"{one.node}: {', '.join(one.work)}" for one in sightings if one.work),
+        unseen=hidden if believable else hidden + silent,
+        dead=silent if believable else (),
+    )
+
+
+def refusal(found: Clearance, remedy: str) -> str:
+    """Returns why the nodes must stay, or nothing if they may go."""
+    if found.in_use:
+        return bulleted("These nodes are in use:", found.in_use, remedy)
+    if found.unseen:
+        return bulleted("Cannot tell whether these nodes are in use:", found.unseen, remedy)
+    return ""

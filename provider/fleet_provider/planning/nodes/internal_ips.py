@@ -1,0 +1,135 @@
+"""Which of its addresses each SSH host gives the others."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from ipaddress import ip_address, ip_interface, ip_network
+from types import MappingProxyType
+
+from fleet_provider.model.probe_result import Address, Inventory
+from fleet_provider.model.wording import some
+from fleet_provider.spec import SshHost, SshSpec
+
+_BRIDGES = re.compile(r"docker|br-[0-9a-f]{12}|virbr|veth|cni|flannel|cali|cilium|kube|podman|lx[cd]br|weave")
+# Carrier-grade NAT space, which overlay networks use. Python does not count it as private.
+_SHARED_SPACE = ip_network("100.64.0.0/10")
+_REMEDY = "Set ssh_config.network to a range that holds an address of each host, or give each an internal_ip."
+_MOST_LISTED = 8
+
+Addresses = Mapping[SshHost, tuple[Address, ...]]
+
+
+@dataclass(frozen=True)
+class Addressing:
+    network: str | None
+    ips: Mapping[SshHost, str | None]
+    problems: tuple[str, ...] = ()
+
+
+def choose_addresses(
+    spec: SshSpec,
+    seen: Mapping[SshHost, Inventory],
+    settled: str | None = None,
+    staying: Mapping[SshHost, str | None] = MappingProxyType({}),
+) -> Addressing:
+    """`staying` has the internal IPs of the fleet's other hosts, and `settled` is their network."""
+    own = {host: one.addresses for host, one in seen.items()}
+    holders = Counter(ip for addresses in own.values() for ip in {address.ip for address in addresses})
+    holders.update(filter(None, staying.values()))
+    must_share = spec.placement == "cluster" and len(spec.hosts) > 1
+
+    def is_poor(address: Address) -> bool:
+        return holders[address.ip] > 1 or bool(_BRIDGES.match(address.interface))
+
+    if any(host.internal_ip for host in seen):
+        chosen = _as_given(own)
+    elif network := spec.ssh_config.network:
+        ips = _inside(network, {host: tuple(sorted(own[host], key=is_poor)) for host in own})
+        chosen = Addressing(network, ips, _outsiders(ips, own, f"ssh_config.network ({network})"))
+    else:
+        usable = {
+            host: tuple(one for one in own[host] if _is_private(one.ip) and not is_poor(one)) for host in own
+        }
+        chosen = _as_found(usable, settled if staying else _first_shared(usable), must_share)
+        if must_share:
+            chosen = replace(chosen, problems=_unshared(chosen, own, staying))
+    if must_share:
+        return replace(chosen, problems=(*chosen.problems, *_repeats({**staying, **chosen.ips})))
+    return chosen
+
+
+def _as_given(own: Addresses) -> Addressing:
+    problems = tuple(
+        f"{host.label} does not have the internal_ip {host.internal_ip}; it has {_listed(addresses)}."
+        for host, addresses in own.items()
+        # The probe lists IPv4 addresses only.
+        if addresses and host.internal_ip and ":" not in host.internal_ip
+        if host.internal_ip not in {address.ip for address in addresses}
+    )
+    return Addressing(None, {host: host.internal_ip for host in own}, problems)
+
+
+def _as_found(usable: Addresses, network: str | None, must_share: bool) -> Addressing:
+    ips = _inside(network, usable) if network else dict.fromkeys(usable)
+    if not must_share:
+        ips = {host: ip or next((one.ip for one in usable[host]), None) for host, ip in ips.items()}
+    return Addressing(network, ips)
+
+
+def _inside(network: str, addresses: Addresses) -> dict[SshHost, str | None]:
+    wanted = ip_network(network, strict=False)
+    return {
+        host: next((one.ip for one in own if ip_address(one.ip) in wanted), None)
+        for host, own in addresses.items()
+    }
+
+
+def _first_shared(usable: Addresses) -> str | None:
+    # Sorted, so that the order of the list does not matter.
+    candidates = dict.fromkeys(
+        ip_interface(f"{address.ip}/{address.prefix}").network
+        for host in sorted(usable, key=lambda host: host.key)
+        for address in usable[host]
+    )
+    for network in candidates:
+        if all(any(ip_address(one.ip) in network for one in own) for own in usable.values()):
+            return str(network)
+    return None
+
+
+def _outsiders(ips: Mapping[SshHost, str | None], own: Addresses, place: str) -> tuple[str, ...]:
+    return tuple(
+        f"{host.label} has no address of its own in {place}; it has {_listed(own[host])}. {_REMEDY}"
+        for host, ip in ips.items()
+        if ip is None
+    )
+
+
+def _unshared(chosen: Addressing, own: Addresses, staying: Mapping[SshHost, str | None]) -> tuple[str, ...]:
+    if chosen.network:
+        return _outsiders(chosen.ips, own, f"{chosen.network}, which the fleet's other hosts use")
+    found = [f"{host.label} uses {ip or 'none'}" for host, ip in staying.items()]
+    found += [f"{host.label} has {_listed(addresses)}" for host, addresses in own.items()]
+    return (
+        f"The hosts of a cluster share no private network ({'; '.join(found[:_MOST_LISTED])}). Container "
+        f"bridges do not count, nor does an address that two hosts have. {_REMEDY}",
+    )
+
+
+def _repeats(ips: Mapping[SshHost, str | None]) -> Iterator[str]:
+    holders = defaultdict(list)
+    for host, ip in ips.items():
+        holders[ip].append(host.label)
+    for ip, labels in holders.items():
+        if ip and len(labels) > 1:
+            yield f"Several hosts of a cluster would have the internal IP {ip}: {some(labels)}. {_REMEDY}"
+
+
+def _is_private(ip: str) -> bool:
+    address = ip_address(ip)
+    return (address.is_private or address in _SHARED_SPACE) and not address.is_link_local
+
+
+def _listed(addresses: tuple[Address, ...]) -> str:
+    return ", ".join(f"{address.ip}/{address.prefix}" for address in addresses) or "none"

@@ -1,0 +1,48 @@
+"""The NCCL and Gloo variables that a node's hardware calls for. Where we cannot tell, we set nothing."""
+
+from collections.abc import Mapping, Sequence
+
+from fleet_provider.model.probe_result import Inventory, RdmaDevice
+
+
+def derive(inventory: Inventory, internal_ip: str | None) -> dict[str, str]:
+    return _sockets(inventory, internal_ip) | _fabric([one for one in inventory.rdma if one.active])
+
+
+def shared(per_node: Sequence[Mapping[str, str]], overrides: Mapping[str, str]) -> dict[str, str]:
+    """What is right on every node. An empty override removes its variable."""
+    first = per_node[0] if per_node else {}
+    agreed = {name: value for name, value in first.items() if all(one.get(name) == value for one in per_node)}
+    return {name: value for name, value in sorted({**agreed, **overrides}.items()) if value}
+
+
+def _sockets(inventory: Inventory, internal_ip: str | None) -> dict[str, str]:
+    name = next((one.interface for one in inventory.addresses if one.ip == internal_ip), None)
+    if name is None:
+        return {}
+    # NCCL takes a name as a prefix unless "=" comes first, so eth1 would bring in eth10.
+    is_prefix = any(one.interface != name and one.interface.startswith(name) for one in inventory.addresses)
+    return {"NCCL_SOCKET_IFNAME": f"={name}" if is_prefix else name, "GLOO_SOCKET_IFNAME": name}
+
+
+def _fabric(active: Sequence[RdmaDevice]) -> dict[str, str]:
+    if any(one.driver == "efa" for one in active):
+        # NCCL reaches EFA through libfabric, whose plugin tunes the rest for the instance type.
+        return {"FI_PROVIDER": "efa"}
+    usable = [one for one in active if one.link_layer in ("InfiniBand", "Ethernet")]
+    if not usable:
+        return {}
+    # Slower cards serve storage or management, and a collective runs at the pace of its slowest link.
+    best = max(map(_grade, usable))
+    chosen = [one for one in usable if _grade(one) == best]
+    settings = {"NCCL_IB_HCA": "=" + ",".join(one.name for one in chosen)}
+    indexes = {one.gid_index for one in chosen}
+    if len(indexes) == 1 and None not in indexes:
+        settings["NCCL_IB_GID_INDEX"] = str(chosen[0].gid_index)
+    return settings
+
+
+def _grade(device: RdmaDevice) -> tuple[bool, int, bool]:
+    """An Ethernet card without an address comes last, however fast it is."""
+    is_infiniband = device.link_layer == "InfiniBand"
+    return is_infiniband or device.gid_index is not None, device.gbps or 0, is_infiniband

@@ -1,0 +1,1 @@
+"""Applies policy rules and policy functions to a fleet."""

@@ -1,0 +1,180 @@
+"""Policy functions: what they change in a spec, and what it was before."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import Any
+
+from fleet_provider.errors import FleetError
+from fleet_provider.model.desired import Amendment, Wish
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.redaction import hidden
+from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, load_spec, map_secrets
+from fleet_provider.spec.differences import differences
+
+PolicyFunction = Callable[[dict[str, Any], Owner], Mapping[str, Any] | None]
+
+_ABSENT = object()
+"""In `env`, None is a bare name."""
+
+
+class PolicyError(Exception):
+    """A policy function raises this to refuse a fleet. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Amended:
+    spec: Spec
+    amendments: tuple[Amendment, ...] = ()
+    added_tags: Mapping[str, str] = field(default_factory=dict)
+    """Kept out of the spec, where a change of tags would replace the fleet."""
+    refusals: tuple[str, ...] = ()
+
+
+def amend(
+    start: Amended, functions: Sequence[tuple[str, PolicyFunction]], owner: Owner, *, in_program: bool
+) -> Amended:
+    """Each function sees what the earlier ones did. Raises FleetError if one is broken."""
+    spec, tags = start.spec, dict(start.added_tags)
+    amendments, refusals = list(start.amendments), list(start.refusals)
+    for name, function in functions:
+        default = {"idle_duration": spec.idle_duration} if isinstance(spec, CloudSpec) else {}
+        try:
+            after = _call(name, function, default | _with_tags(spec, tags), owner)
+        except FleetError as error:
+            raise FleetError(_without_secrets(error, spec)) from None
+        except PolicyError as error:
+            refusals.append(f"{name}: {_without_secrets(error, spec)}")
+            continue
+        if isinstance(spec, CloudSpec) and isinstance(after, CloudSpec):
+            tags = {key: value for key, value in after.tags.items() if key not in spec.tags}
+            own = {key: value for key, value in after.tags.items() if key in spec.tags}
+            after = after.model_copy(update={"tags": own})
+            if "idle_duration" not in spec.model_fields_set and after.idle_duration == spec.idle_duration:
+                # The function was handed the default, and did not choose it.
+                after.model_fields_set.discard("idle_duration")
+        if made := _amendments(name, spec, after, in_program=in_program):
+            amendments += made
+            spec = after
+    return Amended(spec, tuple(amendments), tags, tuple(refusals))
+
+
+def rebased(judged: Amended, given: Spec, saved: Wish[Spec] | None) -> tuple[Amended, tuple[str, ...]]:
+    """What the program's functions did to the program's spec, applied to the spec that the engine gave.
+
+    The two differ under `ignore_changes` and `transforms`. Where they do, the given value holds, or what the
+    functions made of that value at the last `up`. Also returns the places that a function changed from a
+    value which the fleet does not have.
+    """
+    if not is_unseen(judged, given):
+        return judged, ()
+    clashes: list[str] = []
+
+    def merged(path: str, *sides: Any) -> Any:
+        now, seen, result, written, declared = sides
+        if now == seen:
+            return result
+        if all(isinstance(side, Mapping) for side in (now, seen, result)):
+            found = {
+                key: merged(f"{path}.{key}", *(_within(side, key) for side in sides))
+                for key in {**seen, **now, **result}
+            }
+            return {key: value for key, value in found.items() if value is not _ABSENT}
+        if saved and now == written:
+            return declared
+        if result not in (seen, now):
+            clashes.append(path.lstrip("."))
+        return now
+
+    earlier = (as_written(saved), as_declared(saved)) if saved else (given, given)
+    specs = given, _undone(judged.spec, judged.amendments), judged.spec, *earlier
+    spec = load_spec(merged("", *(_with_tags(side, {}) for side in specs)))
+    authors = [
+        made.by for made in (*judged.amendments, *(saved.amendments if saved else ())) if made.in_program
+    ]
+    amendments = _amendments(", ".join(dict.fromkeys(authors)), given, spec, in_program=True)
+    return replace(judged, spec=spec, amendments=amendments), tuple(clashes)
+
+
+def is_unseen(judged: Amended, given: Spec) -> bool:
+    """Whether the functions were shown another spec than the given one."""
+    return dump_spec(_undone(judged.spec, judged.amendments)) != dump_spec(given)
+
+
+def as_written(wish: Wish[Spec]) -> Spec:
+    """Before any policy function."""
+    return _undone(wish.spec, wish.amendments)
+
+
+def as_declared(wish: Wish[Spec]) -> Spec:
+    """As the program has it, its own policy functions included."""
+    return _undone(wish.spec, [one for one in wish.amendments if not one.in_program])
+
+
+def _amendments(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[Amendment, ...]:
+    """One, or none if nothing changed."""
+    if not (changes := _described(spec, after)):
+        return ()
+    old, new = dump_spec(spec), dump_spec(after)
+    before = {key: old.get(key) for key in sorted(old | new) if old.get(key) != new.get(key)}
+    return (Amendment(by, changes, before, in_program),)
+
+
+def _within(values: object, key: str) -> Any:
+    return values.get(key, _ABSENT) if isinstance(values, Mapping) else _ABSENT
+
+
+def _undone(spec: Spec, amendments: Sequence[Amendment]) -> Spec:
+    if not amendments:
+        return spec
+    values = dump_spec(spec)
+    for amendment in reversed(amendments):
+        values |= amendment.before
+    return load_spec({name: value for name, value in values.items() if value is not None})
+
+
+def _with_tags(spec: Spec, tags: Mapping[str, str]) -> dict[str, Any]:
+    values = dump_spec(spec) | {"env": dict(spec.env)}
+    if not isinstance(spec, CloudSpec):
+        return values
+    return values | {"tags": {**tags, **spec.tags}}
+
+
+def _call(name: str, function: PolicyFunction, values: dict[str, Any], owner: Owner) -> Spec:
+    try:
+        result = function(values, owner)
+    except PolicyError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__, limit=100)[-1]
+        place = f" at {PurePath(frame.filename).name}:{frame.lineno}" if frame.filename != __file__ else ""
+        raise FleetError(
+            f"The policy function {name} is broken: {type(error).__name__}{place}: {error}. "
+            "To refuse a fleet, raise pulumi_fleet.PolicyError."
+        ) from None
+    if result is not None and not isinstance(result, Mapping):
+        raise FleetError(
+            f"The policy function {name} returned a {type(result).__name__}. It must return the spec or "
+            "None, or raise pulumi_fleet.PolicyError."
+        )
+    try:
+        return load_spec(values if result is None else result)
+    except SpecError as error:
+        heading = f"The policy function {name} made the spec invalid:"
+        raise FleetError(bulleted(heading, map(str, error.problems))) from None
+
+
+def _without_secrets(error: Exception, spec: Spec) -> str:
+    """A function sees the secrets, and its message may quote one."""
+    secrets: list[str] = []
+    map_secrets(_with_tags(spec, {}), secrets.append)
+    return hidden(str(error), secrets)
+
+
+def _described(old: Spec, new: Spec) -> tuple[str, ...]:
+    if type(old) is not type(new):
+        return compare(old, new).reasons
+    found = differences(old, new, frozenset())
+    return tuple(f"`{one.path}`" + (f" ({one.detail})" if one.detail else "") for one in found)

@@ -1,0 +1,1 @@
+"""Decides when a node stops, and what a stop costs."""

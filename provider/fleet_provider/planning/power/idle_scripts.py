@@ -1,0 +1,65 @@
+"""The shell scripts that put a node's idle rule in place. They hold no secret."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from fleet_provider.model.capacity import Backend
+from fleet_provider.planning.power.idle_rules import IdleRule, rule_for
+from fleet_provider.spec import CloudSpec
+
+# Not under /var/lib/pulumi-fleet, whose mere presence moves a host's claims and leases there.
+FOLDER = '"${PULUMI_FLEET_HOST_DIR:-/etc/pulumi-fleet}/idle"'
+_LOOKS_PER_PERIOD = 10
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
+
+
+def installer(backend: Backend, rule: IdleRule | None) -> str:
+    """For one node. Its argument is the folder to install in."""
+    return _installing('"$1"', shlex.quote(_settings(backend, rule)), backend)
+
+
+def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> str:
+    """For all the machines of a launch, which share their user data. Empty if none has a rule."""
+    low, high = (shlex.quote(_settings(backend, rule_for(spec, num))) for num in (nums[0], nums[-1]))
+    if low == high:
+        return _installing(FOLDER, low, backend) if rule_for(spec, nums[0]) else ""
+    if backend == "aws":
+        asked, first_spare = "ami-launch-index", sum(num < spec.nodes.min for num in nums)
+    else:
+        asked, first_spare = "name", spec.nodes.min
+    choice = (
+        f"cloud={backend}; place=$(metadata {asked}) || exit",
+        f'if [ "${{place##*-}}" -ge {first_spare} ]; then settings={high}; else settings={low}; fi',
+    )
+    return "\n".join([_source("idle_metadata"), *choice, _installing(FOLDER, '"$settings"', backend)])
+
+
+def _installing(folder: str, settings: str, backend: Backend) -> str:
+    parts = [
+        "held",
+        "closing",
+        *(["idle_metadata"] if backend == "gcp" else []),
+        "idle_watch",
+    ]
+    watcher = shlex.quote("\n".join(map(_source, parts)))
+    return f"{_source('idle_install')}\ninstall_watcher {folder} {settings} {watcher}"
+
+
+def _settings(backend: Backend, rule: IdleRule | None) -> str:
+    if rule is None:
+        return ""
+    pause = min(max(rule.seconds / _LOOKS_PER_PERIOD, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+    flags = f"down={rule.down} discard={rule.discard_local_ssd}".lower()
+    times = f"limit={round(rule.seconds * 100)} pause={pause:.1f}"
+    return f"cloud={backend} wait_for={rule.wait_for} {flags} {times}"
+
+
+@cache
+def _source(name: str) -> str:
+    """Without comments and indents, as user data has little room."""
+    lines = map(
+        str.strip, files("fleet_provider.node_scripts").joinpath(f"{name}.sh").read_text().splitlines()
+    )
+    return "\n".join(line for line in lines if line and not line.startswith("#"))

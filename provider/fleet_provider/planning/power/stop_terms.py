@@ -1,0 +1,69 @@
+"""What a stop would cost a fleet, said before anything is done."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from fleet_provider.errors import FleetError
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import moment, some
+from fleet_provider.spec import CloudSpec
+
+
+@dataclass(frozen=True)
+class Terms:
+    losses: tuple[str, ...] = ()
+    """The user must agree to these."""
+    notes: tuple[str, ...] = ()
+
+
+def stop_terms(
+    record: Record[CloudSpec], nodes: Sequence[Node], with_ssd: Collection[str], *, discard_local_ssd: bool
+) -> Terms:
+    """`with_ssd` holds instance ids. Raises where a stop is impossible."""
+
+    def named(chosen: Sequence[Node], backend: str) -> str:
+        return some(record.name_of(node) for node in chosen if node.backend == backend)
+
+    spot = [node for node in nodes if node.offer and node.offer.market == "spot"]
+    scratch = [node for node in nodes if node.instance_id in with_ssd and not discard_local_ssd]
+    if names := named(spot, "aws"):
+        raise FleetError(
+            f"AWS cannot stop spot nodes ({names}), so nothing was stopped. End them with "
+            "`pulumi-fleet remove` or `pulumi destroy`."
+        )
+    losses, notes = [], []
+    if names := named(scratch, "aws"):
+        losses.append(f"The local SSDs of {names} are erased: AWS keeps only the boot disk.")
+    if names := named(scratch, "gcp"):
+        notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
+    if names := named(spot, "gcp"):
+        losses.append(f"{names}: spot capacity may be gone when you start again.")
+    if any(node.reservation or (node.offer and node.offer.market == "reserved") for node in nodes):
+        losses.append(_place(record))
+    elif nodes and not spot:
+        notes.append("The cloud holds no capacity for a stopped node, so a start can fail.")
+    return Terms((*losses, *_cut_off(record, nodes)), tuple(notes))
+
+
+def removal_terms(record: Record[CloudSpec], node: Node) -> Terms:
+    lost = f"{record.name_of(node)} is ended, and all its disks are erased."
+    return Terms((lost, *_cut_off(record, [node])))
+
+
+def _cut_off(record: Record[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
+    """Whether the last node with a public address goes, while others are reached through it."""
+    nums = {node.num for node in leaving}
+    staying = [node for node in record.nodes if node.is_running and node.num not in nums]
+    is_last = any(node.is_public for node in leaving) and not any(node.is_public for node in staying)
+    if not is_last or not staying or record.wish.spec.login.proxy_jump:
+        return ()
+    return (
+        f"{some(map(record.name_of, staying))} cannot be reached without a node that has a public address.",
+    )
+
+
+def _place(record: Record[CloudSpec]) -> str:
+    lost = "Their place in the reservation is given up: it is still billed, and others may take it."
+    end = record.reservation and (record.reservation.reclaimed_at or record.reservation.ends_at)
+    return f"{lost} They cannot start in it after {moment(end)}." if end else lost

@@ -1,0 +1,1 @@
+"""Builds the plan of a change, and its text."""

@@ -1,0 +1,46 @@
+"""What a change will do, for the person who reviews it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.planning.preview.hourly_cost import Cost
+
+BEST_OFFERS = 3
+
+Action = Literal["create", "update", "replace", "delete"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    fleet: str
+    action: Action
+    reasons: tuple[str, ...] = ()
+    hosts_added: tuple[str, ...] = ()
+    hosts_removed: tuple[str, ...] = ()
+    launches: int = 0
+    """How many cloud nodes will be launched."""
+    lost: tuple[str, ...] = ()
+    """The cloud nodes that will be ended."""
+    kept: int = 0
+    """How many nodes an update leaves in place."""
+    reservation: Reservation | None = None
+    placement: str = ""
+    offers: tuple[Offer, ...] = ()
+    """The best few."""
+    offer_count: int = 0
+    rejected: dict[str, int] = field(default_factory=dict)
+    cost_before: Cost = field(default_factory=Cost)
+    cost_after: Cost = field(default_factory=Cost)
+    cost_at_worst: Cost | None = None
+    """If failover ends at the dearest offer."""
+    may_resize: bool = False
+    """The number of nodes is not known yet."""
+    policy: tuple[str, ...] = ()
+    """What policy changed or bound."""
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Why it cannot be applied."""
+    warnings: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """The checks that could not be made, each with the cause."""

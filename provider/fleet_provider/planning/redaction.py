@@ -1,0 +1,112 @@
+"""Keeps secrets out of plans, and out of the output of a failed `setup`."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+MASK = "[secret]"
+# Like Pulumi, we take anything shorter for a coincidence.
+_SHORTEST = 3
+_LOGIN = re.compile(r"[\w.-]+@([\w.-]+)(?::\d+)?|([\w.-]+):\d+")
+_OUR_OWN_WORDS = {"action", "arch", "backend", "kind", "market", "state"}
+_SHORTEST_VALUE = 4
+# Shorter lines are the shell's own words, such as `done` and `exit 1`, which any output may hold.
+_SHORTEST_LINE = 8
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
+_WORD = rf"""(?:{_QUOTED}|[^\s;&|()<>"'])++"""
+_ASSIGNMENT = re.compile(rf"\b([A-Za-z_]\w*)=({_WORD})")
+_CREDENTIAL = re.compile(rf"(?i)(?:token|key|pass\w*|secret|auth\w*|bearer|login|\s-p)[=: \t]+({_WORD})")
+_URL_LOGIN = re.compile(r"://([^/\s]+)@")
+_RANDOM_WORD = re.compile(r"[\w+-]{16,}")
+# An `echo` into a pipe or a file is no message.
+_MESSAGE = re.compile(rf"\b(?:echo|printf)(?: +{_WORD})++(?= *(?:>&2|;|&&|$))", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_EXPANSION = re.compile(r"\$(?:\w+|\{[^}]*\}|\([^)]*\))")
+# What `set -x` shows after a command's name is expanded, so it may be in no line of the script.
+_TRACE = re.compile(r"^(\++ [^\s=]+[ =]).+", re.MULTILINE)
+
+
+def hidden(value: T, secrets: Iterable[str]) -> T:
+    """`value` is text, or dataclasses and tuples that hold text."""
+    words = {part.strip() for secret in secrets for part in (secret, *secret.splitlines())}
+    # A host that was given as USER@HOST:PORT is shown without its user or its port.
+    words |= {found[1] or found[2] for word in words if (found := _LOGIN.fullmatch(word))}
+    longest_first = sorted((word for word in words if len(word) >= _SHORTEST), key=len, reverse=True)
+    if not longest_first:
+        return value
+    # Host names and regions are shown in lower case.
+    pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, str):
+            return pattern.sub(MASK, item)
+        if isinstance(item, tuple):
+            return tuple(map(visit, item))
+        if is_dataclass(item) and not isinstance(item, type):
+            names = (one.name for one in fields(item) if one.name not in _OUR_OWN_WORDS)
+            return replace(item, **{name: visit(getattr(item, name)) for name in names})
+        return item
+
+    return cast(T, visit(value))
+
+
+def holds_secret(text: str, secrets: Collection[str]) -> bool:
+    """A whole value is no coincidence, however short."""
+    return any(text.lower() == secret.strip().lower() for secret in secrets) or hidden(text, secrets) != text
+
+
+def texts_in(value: object) -> list[str]:
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
+def masked(output: str, script: str, values: Iterable[str]) -> str:
+    """`output` must be whole lines, as the host printed them: a secret that is cut is not found."""
+    spans = [(found.end(1), found.end()) for found in _TRACE.finditer(output)] if script else []
+    for secret in {form for text in (*values, *_secrets_in(script)) for form in _forms(text)}:
+        spans += (
+            [found.span() for found in re.finditer(re.escape(secret), output)] if secret in output else []
+        )
+    # Secrets may overlap, and to replace one would leave a part of the other.
+    pieces: list[str] = []
+    shown = 0
+    for start, end in sorted(spans):
+        if start > shown or not pieces:
+            pieces += [output[shown:start], MASK]
+        shown = max(shown, end)
+    return "".join([*pieces, output[shown:]])
+
+
+def _secrets_in(script: str) -> Iterator[str]:
+    yield from (line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE)
+    yield from (word for word in _RANDOM_WORD.findall(script) if re.search(r"[0-9]|[a-z][A-Z]", word))
+    for login in _URL_LOGIN.findall(script):
+        yield from (login, login.partition(":")[2])
+    for name, word in _ASSIGNMENT.findall(script):
+        if len(value := _unquoted(word)) >= _SHORTEST_VALUE:
+            yield from (f"{name}={value}", f"{name}='{value}'")
+        if len(value) >= _SHORTEST_LINE:
+            yield value
+    commands = _MESSAGE.sub("", _COMMENT.sub("", script))
+    for word in (*_CREDENTIAL.findall(commands), *re.findall(_QUOTED, commands)):
+        yield from _EXPANSION.split(_unquoted(word))
+
+
+def _unquoted(word: str) -> str:
+    def inside(quoted: re.Match[str]) -> str:
+        return quoted[0][1:-1] if quoted[0][0] == "'" else re.sub(r'\\(["$`\\])', r"\1", quoted[0][1:-1])
+
+    return re.sub(_QUOTED, inside, word)
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """Each line as it is, as a shell quotes it, and as it is read from a console."""
+    for line in map(str.strip, secret.splitlines()):
+        if len(line) >= _SHORTEST_VALUE:
+            forms = (line, line.replace("'", "'\\''"), "".join(filter(str.isprintable, line)))
+            yield from filter(None, forms)

@@ -1,0 +1,1 @@
+"""Software that runs on a fleet and schedules work there."""

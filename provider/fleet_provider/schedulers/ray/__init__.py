@@ -1,0 +1,1 @@
+"""Ray clusters on a fleet."""

@@ -1,0 +1,158 @@
+"""Create, read, update and delete. Each can be run again after a failure or a crash."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.observe import locate
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.identity import Owner
+from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.planning.nodes.in_use import Sighting, clearance
+from fleet_provider.schedulers.ray import decisions as ray
+from fleet_provider.schedulers.ray.connection import Site, observe, open_site, sight
+from fleet_provider.schedulers.ray.decisions import Cluster, Member
+from fleet_provider.schedulers.ray.spec import RaySpec
+from fleet_provider.schedulers.ray.start import start
+from fleet_provider.spec import Spec
+
+
+def is_forced(spec: RaySpec, fleet: Spec) -> bool:
+    return spec.force_destroy or guard.is_forced(fleet)
+
+
+async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
+    """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
+    async with open_site(await _readdressed(cluster, reporter)) as site:
+        _, failures = await each(site.logins.values(), site.hosts.check_python)
+    checks.add(error for error in failures.values() if not guard.is_silence(error))
+
+
+async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
+    async with open_site(await _located(cluster, reporter)) as site:
+        guard.judge(clearance(await sight(site, cluster.members)), checks)
+
+
+async def create(owner: Owner, spec: RaySpec, fleet: Record[Spec], reporter: Reporter) -> Cluster:
+    empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, secrets.token_hex(32))
+    return await update(empty, owner, spec, fleet, reporter)
+
+
+async def read(cluster: Cluster, reporter: Reporter) -> Cluster:
+    async with open_site(await _located(cluster, reporter)) as site:
+        return replace(cluster, members=await observe(site))
+
+
+async def update(
+    old: Cluster, owner: Owner, spec: RaySpec, fleet: Record[Spec], reporter: Reporter
+) -> Cluster:
+    ray.require_one_network(fleet)
+    new, forced = replace(ray.seated(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.wish.spec)
+    leaving, same_fleet = ray.leavers(old, new), ray.is_same_fleet(old.fleet, fleet)
+    # A cloud node that has left its fleet has been ended, with all that ran on it.
+    if leaving and not (same_fleet and is_cloud(fleet)):
+        await _remove(old, leaving, reporter, guarded=old.head in leaving and not forced, strict=False)
+    # With no version, whatever runs there was started by a run that saved nothing.
+    is_new_head = not (ray.keeps_head(old, new) and old.version)
+    async with open_site(await _readdressed(new, reporter)) as site:
+        new = replace(new, members=await observe(site))
+        due = await _due(site, new, forced=forced, is_new_head=is_new_head)
+        if begun := {member.num for member in due}:
+            try:
+                new = await start(site, new, due, reporter)
+            except FleetError as error:
+                # The state will not list these, so no delete would find them.
+                known = {member.num for member in old.members if member not in leaving}
+                raise await _rolled_back(site, [one for one in due if one.num not in known], error) from None
+    before, wish = old.fleet.wish, fleet.wish
+    if (
+        (before.env, before.spec.nccl) != (wish.env, wish.spec.nccl)
+        and new.head
+        and new.head.num not in begun
+    ):
+        reporter.warn(
+            "A running Ray keeps the `env` and `nccl` that it started with. To restart it, give its URN to "
+            "`pulumi up --replace`."
+        )
+    if absent := [f"{new.name_of(one)}: {one.reason}" for one in new.members if one.status != "alive"]:
+        reporter.warn(
+            bulleted("Ray lacks these nodes, until `pulumi up --refresh` finds them running:", absent)
+        )
+    if not new.members:
+        reporter.warn(f"{fleet.wish.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
+    reporter.status(f"{counted(len(new.members) - len(absent), 'node')} alive")
+    return new
+
+
+async def delete(cluster: Cluster, reporter: Reporter, *, forced: bool) -> None:
+    await _remove(cluster, cluster.members, reporter, guarded=not forced, strict=not forced)
+
+
+async def _due(site: Site, seen: Cluster, *, forced: bool, is_new_head: bool) -> list[Member]:
+    """The members to start. No worker outlives its head."""
+    head = seen.head
+    if head is None or head.status == "stopped":
+        return []
+    if head.status != "dead" and not is_new_head:
+        if head.status == "unreachable":
+            raise FleetError(
+                f"Cannot ask Ray's head, {seen.name_of(head)}. {head.reason}\nBring it back, or remove its "
+                "host from the fleet, which moves the head."
+            )
+        return [member for member in seen.members if member.status == "dead" and member.num in site.logins]
+    if not forced:
+        await _require_no_jobs(site, head, is_ours=not is_new_head)
+    return [member for member in seen.members if member.num in site.logins]
+
+
+async def _require_no_jobs(site: Site, head: Member, *, is_ours: bool) -> None:
+    """What an interrupted create left has a token that we lack, and a former worker has no dashboard."""
+    checks = Checks()
+    if is_ours:
+        guard.judge(clearance(await sight(site, [head])), checks)
+    elif not site.cluster.version and (await site.hosts.look(site.logins[head.num])).is_busy:
+        work = Sighting(site.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
+        guard.judge(clearance([work]), checks)
+    checks.require("Ray was not restarted:")
+
+
+async def _remove(
+    cluster: Cluster, members: Sequence[Member], reporter: Reporter, *, guarded: bool, strict: bool
+) -> None:
+    checks = Checks()
+    async with open_site(await _located(cluster, reporter)) as site:
+        if guarded:
+            guard.judge(clearance(await sight(site, cluster.members)), checks)
+            checks.require("Ray was not stopped:")
+        reporter.status("stopping Ray")
+        logins = [site.logins[member.num] for member in members if member.num in site.logins]
+        _, failures = await each(logins, site.hosts.remove)
+    if strict:
+        checks.add(error for error in failures.values() if not guard.is_silence(error))
+        checks.require(
+            "Ray could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
+        )
+    if failures:
+        heading = f"Ray may still run on these hosts, and its folder {cluster.id} stays there:"
+        reporter.warn(bulleted(heading, map(str, failures.values())))
+
+
+async def _rolled_back(site: Site, members: Sequence[Member], cause: FleetError) -> FleetError:
+    _, failures = await each((site.logins[member.num] for member in members), site.hosts.remove)
+    left = [str(error) for error in failures.values() if str(error) not in str(cause)]
+    heading = f"{cause}\nRay may be left on these hosts, until the next `up` takes it over:"
+    return FleetError(bulleted(heading, left)) if left else cause
+
+
+async def _readdressed(cluster: Cluster, reporter: Reporter) -> Cluster:
+    """A stop and a start change the addresses that the fleet saved."""
+    return replace(cluster, fleet=ray.readdressed(cluster.fleet, await locate(cluster.fleet, reporter)))
+
+
+async def _located(cluster: Cluster, reporter: Reporter) -> Cluster:
+    return replace(cluster, fleet=await locate(cluster.fleet, reporter))

@@ -1,0 +1,116 @@
+"""A Ray cluster with its connections open, and what can be seen of it."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.hosts.ssh.endpoint import Endpoint
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.guard import failed_sighting
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.planning.nodes.in_use import Sighting
+from fleet_provider.schedulers.ray.decisions import Cluster, Member
+from fleet_provider.schedulers.ray.job import read_job
+
+if TYPE_CHECKING:
+    from fleet_provider.schedulers.ray.dashboard import Dashboard
+    from fleet_provider.schedulers.ray.host import RayHosts
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: Cluster
+    hosts: "RayHosts"
+    logins: Mapping[int, Endpoint]
+    """By number, for the members whose nodes may be running."""
+    _dashboard: "Dashboard | None" = field(repr=False)
+
+    @property
+    def dashboard(self) -> "Dashboard":
+        if self._dashboard is None:
+            raise CouldNotAsk("The node of Ray's head is not running.")
+        return self._dashboard
+
+    async def head_is_running(self) -> bool:
+        """Ask first: once Ray has gone, anyone may listen on its port and would be handed the token."""
+        head = self.cluster.head
+        return bool(
+            head and head.num in self.logins and (await self.hosts.look(self.logins[head.num])).is_running
+        )
+
+
+@asynccontextmanager
+async def open_site(cluster: Cluster) -> AsyncIterator[Site]:
+    fleet, head = cluster.fleet, cluster.head
+    by_number = endpoints(fleet)
+    nodes = {member.num: cluster.node_of(member) for member in cluster.members}
+    logins = {
+        num: by_number[node.num]
+        for num, node in nodes.items()
+        if node and node.is_running and node.num in by_number
+    }
+    async with open_ssh(fleet.wish.spec, fleet.pins) as ssh:
+        from fleet_provider.schedulers.ray.dashboard import Dashboard
+        from fleet_provider.schedulers.ray.host import RayHosts
+
+        dashboard, port, limit = None, cluster.spec.dashboard_port, fleet.wish.spec.timeouts.probe
+        if head and head.num in logins:
+            dashboard = Dashboard(ssh.connections, logins[head.num], port, cluster.token, limit)
+        yield Site(cluster, RayHosts(ssh.connections, cluster), logins, dashboard)
+
+
+async def observe(site: Site) -> tuple[Member, ...]:
+    """A member is alive if its processes run and the head counts it in."""
+    cluster = site.cluster
+    seen, failures = await each(site.logins, lambda num: site.hosts.look(site.logins[num]))
+    head = cluster.head.num if cluster.head else -1
+    counted: set[str] = set()
+    unasked = "the head cannot be reached" if head in failures else ""
+    if head in seen and seen[head].is_running:
+        try:
+            counted = set((await site.dashboard.nodes()).values())
+        except CouldNotAsk as error:
+            unasked = str(error)
+
+    def judged(member: Member) -> Member:
+        if member.num in failures:
+            return replace(member, status="unreachable", reason=str(failures[member.num]))
+        if member.num not in seen:
+            if cluster.node_of(member):
+                return replace(member, status="stopped", reason="its node is stopped")
+            return replace(member, status="dead", reason="its node is gone")
+        if not seen[member.num].is_running:
+            return replace(member, status="dead", reason="Ray is not running there")
+        if unasked:
+            return replace(member, status="unreachable", reason=unasked)
+        if member.is_among(counted):
+            return replace(member, status="alive", reason="")
+        return replace(member, status="dead", reason="the head does not count it in")
+
+    return tuple(map(judged, cluster.members))
+
+
+async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
+    """For the busy check. The head's word is the last; without it, each node's lease tells."""
+    cluster, head = site.cluster, site.cluster.head
+    asked = [member for member in members if member.num in site.logins]
+    unasked: FleetError | None = None
+    try:
+        if head and await site.head_is_running():
+            jobs = [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
+            work = tuple(f"Ray job {one.id}" for one in jobs if one.job.is_active)
+            return [Sighting(cluster.name_of(head), work)]
+    except FleetError as error:
+        unasked = error
+    seen, failures = await each(asked, lambda member: site.hosts.look(site.logins[member.num]))
+    if unasked and head:
+        seen.pop(head, None)
+        failures[head] = unasked
+    # Jobs end with their head, so a lease says something only while the head's fate is unknown.
+    sightings = [
+        Sighting(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
+        for member, presence in seen.items()
+    ]
+    return sightings + [failed_sighting(cluster.name_of(member), why) for member, why in failures.items()]

@@ -1,0 +1,180 @@
+"""A Ray cluster on a fleet: who belongs to it, and what a change in either calls for."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from fleet_provider.errors import FleetError
+from fleet_provider.model.desired import Wish
+from fleet_provider.model.identity import Owner, digest
+from fleet_provider.model.limits import Limits
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.record import Record
+from fleet_provider.model.wording import some
+from fleet_provider.schedulers.ray.spec import RaySpec
+from fleet_provider.spec import CloudSpec, Spec, dump_spec
+from fleet_provider.spec.host_port import host_port
+
+Status = Literal["alive", "dead", "unreachable", "stopped"]
+
+_LOOPBACK = "127.0.0.1"
+_SETTINGS = ("force_destroy", "timeout")
+# Fields of a fleet that say neither which nodes it has nor how to reach them.
+_BESIDE_THE_POINT = (
+    *("preflight", "updates", "adopt", "readiness", "if_not_started", "prices", "authorized_keys", "tags"),
+    *("retry", "max_price", "idle_duration", "autostop", "ports", "source_ranges"),
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    num: int
+    machine: str
+    """A cloud node's id, or an SSH host's label."""
+    ip: str
+    status: Status = "dead"
+    reason: str = ""
+
+    def sits_on(self, node: Node) -> bool:
+        """An SSH host may change its label in place. It cannot change its number or its address."""
+        if node.status == "missing" or self.ip != address_of(node):
+            return False
+        return node.instance_id == self.machine if node.instance_id else node.num == self.num
+
+    def is_among(self, addresses: Collection[str]) -> bool:
+        """Ray takes loopback to mean an address of its own choice. Such a node is the only one."""
+        return bool(addresses) if self.ip == _LOOPBACK else self.ip in addresses
+
+
+@dataclass(frozen=True)
+class Cluster:
+    owner: Owner
+    id: str
+    """Names its folder and its lease on each node."""
+    spec: RaySpec
+    fleet: Record[Spec]
+    """As of the last update, for a refresh or a delete, which get nothing from the program."""
+    token: str = field(repr=False)
+    members: tuple[Member, ...] = ()
+    """The head first."""
+    version: str | None = None
+
+    @property
+    def head(self) -> Member | None:
+        return self.members[0] if self.members else None
+
+    @property
+    def address(self) -> str | None:
+        return host_port(self.head.ip, self.spec.port) if self.head else None
+
+    def name_of(self, member: Member) -> str:
+        return f"{self.fleet.wish.name}-{member.num}"
+
+    def node_of(self, member: Member) -> Node | None:
+        return next((node for node in self.fleet.nodes if member.sits_on(node)), None)
+
+
+def cluster_id(owner: Owner, spec: RaySpec) -> str:
+    """The same on every run, so that a rerun finds what an interrupted one left."""
+    return f"ray-{digest(owner.key, str(spec.port))[:8]}"
+
+
+def address_of(node: Node) -> str:
+    return node.internal_ip or _LOOPBACK
+
+
+def require_one_network(fleet: Record[Spec]) -> None:
+    nodes, remedy = fleet.present, 'Give the fleet placement="cluster".'
+    if len(nodes) > 1 and (lacking := [fleet.name_of(node) for node in nodes if not node.internal_ip]):
+        raise FleetError(
+            f"Ray needs an internal address on each node, and {some(lacking)} has none. {remedy}"
+        )
+    if len({(node.backend, node.offer and node.offer.region) for node in nodes}) > 1:
+        raise FleetError(f"Ray needs one private network, and {fleet.wish.name} spans regions. {remedy}")
+
+
+def seated(cluster: Cluster, fleet: Record[Spec]) -> Cluster:
+    """With a member for each of that fleet's nodes. The head stays for as long as its node does."""
+    known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
+    members = []
+    for node in sorted(fleet.present, key=lambda node: (not node.is_healthy, not node.is_running, node.num)):
+        member = known.get(address_of(node))
+        status: Status = "dead" if node.is_running else "stopped"
+        fresh = Member(node.num, node.instance_id or node.host, address_of(node), status)
+        members.append(member if member and member.sits_on(node) else fresh)
+    head = cluster.head if known and cluster.head in members else next(iter(members), None)
+    members.sort(key=lambda member: (member != head, member.num))
+    return replace(cluster, fleet=fleet, members=tuple(members))
+
+
+def is_same_fleet(old: Record[Spec], new: Record[Spec]) -> bool:
+    return old.id == new.id
+
+
+def leavers(before: Cluster, after: Cluster) -> tuple[Member, ...]:
+    staying = set(after.members) if is_same_fleet(before.fleet, after.fleet) else set()
+    return tuple(member for member in before.members if member not in staying)
+
+
+def keeps_head(before: Cluster, after: Cluster) -> bool:
+    """Whatever was last seen of it: a new head restarts Ray, which ends its jobs."""
+    old, new = (head and (head.num, head.machine, head.ip) for head in (before.head, after.head))
+    return is_same_fleet(before.fleet, after.fleet) and old == new
+
+
+def readdressed(fleet: Record[Spec], located: Record[Spec]) -> Record[Spec]:
+    """The same nodes, as the cloud lists them now. Which nodes there are is for the fleet to say."""
+    listed = {node.instance_id: node for node in located.present if node.instance_id}
+    return replace(fleet, nodes=tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes))
+
+
+def with_members(cluster: Cluster, changed: Sequence[Member]) -> Cluster:
+    by_number = {member.num: member for member in changed}
+    return replace(cluster, members=tuple(by_number.get(one.num, one) for one in cluster.members))
+
+
+def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) -> list[str]:
+    names = (name for name in RaySpec.model_fields if name not in _SETTINGS)
+    return [name for name in names if name in unknown or getattr(old, name) != getattr(new, name)]
+
+
+def reasons_to_update(cluster: Cluster, fleet: Record[Spec]) -> Iterator[str]:
+    """What a refresh changes in a fleet's record, such as idle to busy, is no reason."""
+    after = seated(cluster, fleet)
+    before = set(cluster.members) if is_same_fleet(cluster.fleet, fleet) else set()
+    running = {node.num for node in fleet.present if node.is_running}
+    if gone := leavers(cluster, after):
+        yield f"leaving: {some(map(cluster.name_of, gone))}"
+    if new := [member for member in after.members if member not in before]:
+        yield f"joining: {some(map(after.name_of, new))}"
+    if cluster.head and after.head and not keeps_head(cluster, after):
+        yield f"the head moves to {after.name_of(after.head)}, so Ray restarts on every node"
+    elif after.head and after.head.num in running:
+        ailing = [one for one in after.members if one in before and one.status != "alive"]
+        if names := [after.name_of(one) for one in ailing if one.num in running]:
+            yield f"to bring back: {some(names)}"
+    if _bearing(cluster.fleet.wish) != _bearing(fleet.wish) and not (gone or new):
+        yield "it saves the fleet's new settings, and Ray goes on"
+
+
+def reasons_to_follow(cluster: Cluster, wish: Wish[Spec] | None) -> Iterator[str]:
+    """For a preview, in which the fleet's update has no result yet. `wish` is what it aims at, if known."""
+    if wish and _is_sure_to_stay(cluster, wish):
+        return
+    yield "it follows the fleet's update"
+    if cluster.head:
+        yield f"if its head, {cluster.name_of(cluster.head)}, leaves or is dead, Ray restarts on every node"
+
+
+def _is_sure_to_stay(cluster: Cluster, wish: Wish[Spec]) -> bool:
+    fleet = cluster.fleet
+    if _bearing(fleet.wish) != _bearing(wish) or any(one.status != "alive" for one in cluster.members):
+        return False
+    return not isinstance(wish.spec, CloudSpec) or len(cluster.members) >= wish.spec.nodes.target
+
+
+def _bearing(wish: Wish[Spec]) -> object:
+    fields = {name: value for name, value in dump_spec(wish.spec).items() if name not in _BESIDE_THE_POINT}
+    if hosts := fields.get("ssh_config", {}).get("hosts"):
+        hosts.sort(key=repr)
+    return wish.owner, fields, wish.env, replace(wish.config, limits=Limits())

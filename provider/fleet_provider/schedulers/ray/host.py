@@ -1,0 +1,119 @@
+"""Ray's processes and files on one host."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_provider.hosts.claim_format import checked_id
+from fleet_provider.hosts.operations import exports
+from fleet_provider.hosts.scripts.compose import Answer, compose, source
+from fleet_provider.hosts.scripts.run import run_script
+from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.planning.nodes import nccl
+from fleet_provider.planning.redaction import hidden, masked
+from fleet_provider.schedulers.ray.decisions import Cluster, Member
+
+# The first with token authentication. An older one would ignore the token, and run open to all.
+_OLDEST = (2, 52)
+_GRACE = 10
+
+
+@dataclass(frozen=True)
+class Presence:
+    is_running: bool
+    is_busy: bool
+    last_words: str
+    """The end of its output, once it has exited."""
+
+
+class RayHosts:
+    def __init__(self, connections: Connections, cluster: Cluster) -> None:
+        self._connections, self._cluster = connections, cluster
+
+    async def look(self, endpoint: Endpoint) -> Presence:
+        answer = await self._run(endpoint, ["show_ray"], {}, read_only=True)
+        return Presence("running" in answer, "busy" in answer, self._log(answer))
+
+    async def check_python(self, endpoint: Endpoint) -> None:
+        answer = await self._run(endpoint, ["choose_python", "show_version"], self._python(), read_only=True)
+        if "version" in answer:
+            _version(endpoint, answer)
+
+    async def install(self, endpoint: Endpoint, version: str | None) -> str:
+        """Gives the version of Ray there. A virtual environment gets `version`, if that is settled."""
+        requirement = f"ray[default]=={version}" if version else "ray[default]>={}.{}".format(*_OLDEST)
+        data = self._python() | {"requirement": requirement}
+        answer = await self._run(endpoint, ["install_ray"], data, self._cluster.spec.timeout)
+        if "uninstalled" in answer:
+            problem = f"On {endpoint.label}, Ray could not be installed in a virtual environment:"
+            raise HostError("script", f"{problem}\n{self._log(answer)}")
+        return _version(endpoint, answer)
+
+    async def start(self, endpoint: Endpoint, member: Member) -> None:
+        """In place of any earlier run. It returns before Ray is ready."""
+        cluster, spec = self._cluster, self._cluster.spec
+        head, node = cluster.members[0], cluster.node_of(member)
+        is_head = member.num == head.num
+        options = [f"--node-ip-address={member.ip}", f"--node-name={cluster.name_of(member)}"]
+        if is_head:
+            options += ["--head", f"--port={spec.port}", "--include-dashboard=true"]
+            options += ["--dashboard-host=127.0.0.1", f"--dashboard-port={spec.dashboard_port}"]
+        else:
+            options.append(f"--address={cluster.address}")
+        settings = {
+            "is_head": is_head,
+            "head": head.ip,
+            "beacon_port": spec.beacon_port,
+            "dashboard_port": spec.dashboard_port,
+            "options": [*options, "--disable-usage-stats", *spec.start_options],
+        }
+        wish = cluster.fleet.wish
+        derived = {
+            name: one for name, one in (node.nccl if node else {}).items() if name not in wish.spec.nccl
+        }
+        env = exports({**derived, **wish.env, **nccl.shared([], wish.spec.nccl)})
+        data = {"env": env, "token": cluster.token, "settings": json.dumps(settings)}
+        await self._run(endpoint, ["end_ray", "start_ray"], data | {"keeper": source("ray_keeper.py")}, 60)
+
+    async def remove(self, endpoint: Endpoint) -> None:
+        await self._run(endpoint, ["end_ray", "remove_ray"], {}, 120)
+
+    def _python(self) -> dict[str, str]:
+        spec, env = self._cluster.spec, exports(self._cluster.fleet.wish.env)
+        return {"python": spec.python or "", "packages": "\n".join(spec.packages), "env": env}
+
+    def _log(self, answer: Answer) -> str:
+        text = "\n".join(re.sub(r"\x1b\[[0-9;]*m", "", line) for line in answer.get("log", ()))
+        cluster, wish = self._cluster, self._cluster.fleet.wish
+        passwords = re.findall(r"://([^/\s]+)@", " ".join([*cluster.spec.packages, text]))
+        text = masked(hidden(text, [cluster.token, *passwords, *wish.secrets]), "", wish.env.values())
+        return "\n".join(map(printable, text.split("\n")))
+
+    async def _run(
+        self,
+        endpoint: Endpoint,
+        steps: Sequence[str],
+        data: Mapping[str, str],
+        extra_time: float = 0,
+        *,
+        read_only: bool = False,
+    ) -> Answer:
+        data = {**data, "cluster": checked_id(self._cluster.id), "grace": str(_GRACE)}
+        script = compose(["held", "tree", "ray"], steps, data, read_only)
+        limit = self._cluster.fleet.wish.spec.timeouts.probe + extra_time
+        return await run_script(self._connections, endpoint, script, limit)
+
+
+def _version(endpoint: Endpoint, answer: Answer) -> str:
+    version = printable("".join(answer.get("version", ())), 60)
+    numbers = re.fullmatch(r"(\d+)\.(\d+)[\w.+]*", version)
+    if not numbers or (int(numbers[1]), int(numbers[2])) < _OLDEST:
+        raise HostError(
+            "script",
+            f"{endpoint.label} has Ray {version or 'of no known version'}, and token authentication needs "
+            f"{_OLDEST[0]}.{_OLDEST[1]} or later. Upgrade it, or give `packages`.",
+        )
+    return version

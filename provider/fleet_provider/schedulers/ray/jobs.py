@@ -1,0 +1,83 @@
+"""Listing, following and stopping the jobs of Ray clusters."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.lifecycle.concurrency import each, rounds
+from fleet_provider.lifecycle.observe import locate
+from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.schedulers.ray.connection import Site, open_site
+from fleet_provider.schedulers.ray.decisions import Cluster
+from fleet_provider.schedulers.ray.job import RayJob, read_job
+
+_PATIENCE = 60
+
+
+async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str, str]]:
+    """The jobs, and by cluster name why some are missing."""
+
+    async def ask(place: int) -> list[RayJob]:
+        cluster = replace(clusters[place], fleet=await locate(clusters[place].fleet, Silent()))
+        async with open_site(cluster) as site:
+            if not site.logins:
+                return []
+            if not await site.head_is_running():
+                raise CouldNotAsk("Ray's head is not running under this login.")
+            return [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
+
+    found, failures = await each(range(len(clusters)), ask)
+    unseen = {
+        f"Ray cluster {clusters[place].owner.resource}": str(error) for place, error in failures.items()
+    }
+    return [job for jobs in found.values() for job in jobs], unseen
+
+
+async def print_log(
+    found: RayJob, tail: int | None, write: Callable[[str], None], *, follows: bool
+) -> RayJob:
+    """Gives the job as it is afterwards."""
+    _require_submitted(found, "keeps no log of it")
+    async with open_site(found.cluster) as site:
+        shown = 0
+        if tail is not None or not follows:
+            text = await site.dashboard.log(found.id)
+            shown, lines = len(text), text.splitlines(keepends=True)
+            write(text if tail is None else "".join(lines[max(len(lines) - tail, 0) :]))
+        if not follows:
+            return found
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        async for data in site.dashboard.follow(found.id):
+            text = decoder.decode(data)
+            write(text[shown:])
+            shown = max(shown - len(text), 0)
+        return await _ended(site, found)
+
+
+async def cancel(found: RayJob, only_of: str | None) -> RayJob:
+    if not found.job.is_active:
+        return found
+    if only_of is not None and not found.job.submission.may_belong_to(only_of):
+        raise FleetError(
+            f"Job {found.id} belongs to {found.job.submission.user}. To end it, add --all-users."
+        )
+    _require_submitted(found, "cannot stop it; end its process")
+    async with open_site(found.cluster) as site:
+        await site.dashboard.stop(found.id)
+        return await _ended(site, found)
+
+
+async def _ended(site: Site, found: RayJob) -> RayJob:
+    async for _ in rounds(_PATIENCE, longest_pause=1):
+        found = read_job(found.cluster, await site.dashboard.job(found.id))
+        if not found.job.is_active:
+            return found
+    raise FleetError(f"Ray still lists job {found.id} as {found.job.status} after {_PATIENCE} s.")
+
+
+def _require_submitted(found: RayJob, consequence: str) -> None:
+    if not found.is_submitted:
+        raise FleetError(
+            f"Job {found.id} called ray.init by itself, not `ray job submit`. Ray {consequence}."
+        )

@@ -1,0 +1,69 @@
+"""Starts Ray wherever it is not alive, and waits until the head counts each node in."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.lifecycle.concurrency import each, every, rounds
+from fleet_provider.lifecycle.guard import is_silence
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.wording import bulleted, counted, some
+from fleet_provider.schedulers.ray.connection import Site
+from fleet_provider.schedulers.ray.decisions import Cluster, Member, with_members
+
+
+async def start(site: Site, cluster: Cluster, members: Sequence[Member], reporter: Reporter) -> Cluster:
+    """Gives `cluster` with those members as they are afterwards. A worker that is silent only warns."""
+    head, version = cluster.members[0], cluster.version
+    workers = [member for member in members if member.num != head.num]
+    with_head = len(workers) < len(members)
+    if with_head:
+        reporter.status(f"preparing Ray on {cluster.name_of(head)}")
+        version = await site.hosts.install(site.logins[head.num], version)
+
+    async def prepare(member: Member) -> None:
+        found = await site.hosts.install(site.logins[member.num], version)
+        if found != version:
+            raise FleetError(
+                f"{cluster.name_of(member)} has Ray {found}, and the head has {version}. Install the same "
+                "version on both, or give `packages`."
+            )
+
+    if workers:
+        reporter.status(f"preparing Ray on {counted(len(workers), 'worker')}")
+    ready, failures = await each(workers, prepare)
+    if problems := [str(error) for error in failures.values() if not is_silence(error)]:
+        raise FleetError(bulleted("Ray cannot run on every node:", problems, most=5))
+    if with_head:
+        await _launch(site, [head], (), reporter)
+    if ready:
+        await _launch(site, list(ready), await site.dashboard.nodes(), reporter)
+    alive = [replace(one, status="alive", reason="") for one in members if one not in failures]
+    silent = [replace(one, status="unreachable", reason=str(error)) for one, error in failures.items()]
+    return replace(with_members(cluster, [*alive, *silent]), version=version)
+
+
+async def _launch(
+    site: Site, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
+) -> None:
+    """The head counts a killed node in for a while yet, so the ids in `earlier` prove nothing."""
+    cluster, waiting, cause = site.cluster, list(members), ""
+    await every(members, lambda member: site.hosts.start(site.logins[member.num], member))
+    async for _ in rounds(cluster.spec.timeout, first_pause=1):
+        reporter.status(f"waiting for Ray on {some(map(cluster.name_of, waiting), 4)}")
+        for member, seen in (await every(waiting, lambda one: site.hosts.look(site.logins[one.num]))).items():
+            if not seen.is_running:
+                raise FleetError(
+                    f"Ray did not start on {cluster.name_of(member)}. It said:\n{seen.last_words}"
+                )
+        try:
+            joined = {ip for node, ip in (await site.dashboard.nodes()).items() if node not in earlier}
+        except CouldNotAsk as error:
+            cause = str(error)
+            continue
+        waiting = [member for member in waiting if not member.is_among(joined)]
+        cause = f"Check that the nodes can reach each other on every port, such as {cluster.address}."
+        if not waiting:
+            return
+    names = some(map(cluster.name_of, waiting))
+    raise FleetError(f"Ray was not ready on {names} within `timeout`, {cluster.spec.timeout:g} s. {cause}")
