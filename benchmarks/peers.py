@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from benchmarks.bench import PROGRAMS, Bench
 from benchmarks.timing import Run, timed
-from fleet_provider.hosts.operations import survey_script
+from fleet_provider.hosts.operations import probe_script
 from fleet_provider.spec import Timeouts
 from tests.support.sshd import SshHost
 
@@ -16,7 +16,7 @@ from tests.support.sshd import SshHost
 class Peers:
     def __init__(self, bench: Bench, hosts: Sequence[SshHost]) -> None:
         self._bench, self._folder, self._names = bench, bench.folder(), [host.name for host in hosts]
-        script = survey_script([], {}, Timeouts().probe)
+        script = probe_script([], {}, Timeouts().probe)
         self._mark, text = script.mark, script.text.decode()
         job = {
             "script": text,

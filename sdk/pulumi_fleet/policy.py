@@ -41,14 +41,14 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
     if not functions:
         return None
     from fleet_provider.engine.policy import seal
-    from fleet_provider.engine.request import Request
+    from fleet_provider.engine.request import ResourceInputs
     from fleet_provider.planning.policy.functions import Amended, amend
     from fleet_provider.spec import load_spec
 
     named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]
 
     def judge(inputs: Mapping[str, Any]) -> str:
-        request = Request.of(inputs)
+        request = ResourceInputs.of(inputs)
         return seal(lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True))
 
     owner = {name: context[name] for name in ("urn", "organization")}

@@ -33,15 +33,15 @@ def select(
 
     demand = Demand.parse(nodes, gpu)
     known = [one.record for one in stacks.fleets_in(stack)]
-    records = [one for one in known if fleet in (None, one.wish.name, one.wish.owner.resource)]
+    records = [one for one in known if fleet in (None, one.name, one.desired.owner.resource)]
     if fleet is not None and len(records) != 1:
-        names = some(one.wish.name for one in known) or "none"
+        names = some(one.name for one in known) or "none"
         raise FleetError(f"{fleet!r} must name exactly one fleet. The fleets here: {names}.")
     # The caller may have an event loop running, as a notebook does.
     with ThreadPoolExecutor(1) as thread:
         choice = choose(thread.submit(asyncio.run, look(records, _Log())).result(), demand)
-    chosen = [cast(Instance, instance(choice.record, seat.node)) for seat in choice.seats]
-    return Selection(choice.record.wish.name, chosen)
+    chosen = [cast(Instance, instance(choice.record, free_node.node)) for free_node in choice.free_nodes]
+    return Selection(choice.record.name, chosen)
 
 
 class _Log:

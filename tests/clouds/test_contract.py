@@ -9,12 +9,12 @@ import pytest
 
 from fleet_provider.errors import LockLost
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.identity import Ownership, Progress
 from tests.support.cloud_driver import (
     HOLDER,
     OTHER,
+    OWNERSHIP,
     RIVAL,
-    STAMP,
     STARTED,
     backend,
     eventually,
@@ -25,7 +25,7 @@ from tests.support.cloud_driver import (
 
 __all__ = ["backend"]
 
-NEIGHBOUR = Stamp("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
+NEIGHBOUR = Ownership("train-2", "1111111111111111", "eeeeeeeeeeeeeeee", "acme/ml/dev/train-2")
 FINISHED = Progress(finished=True, beat=1_700_000_900, applied="ffffffffffffffff", login=STARTED.login)
 ACCOUNTS = {"aws": "111111111111", "gcp": "team-a"}
 RESERVED = {"aws": "cr-0aaaaaaaaaaaaaaa1", "gcp": "h100-plain"}
@@ -48,13 +48,13 @@ def simulated(backend, sandbox):
     return getattr(sandbox, backend)
 
 
-def identity(stamp):
+def identity(ownership):
     """The owner's text may be lost where a cloud has no room for it."""
-    return stamp.fleet, stamp.id, stamp.owner_key
+    return ownership.fleet, ownership.id, ownership.owner_key
 
 
-def stamps(holdings):
-    return {identity(held.stamp) for held in (*holdings.machines, *holdings.fixtures)}
+def ownerships(resources):
+    return {identity(held.ownership) for held in (*resources.machines, *resources.support_resources)}
 
 
 def test_it_knows_its_credentials_and_region_without_a_call(driver, cloud, backend, sandbox):
@@ -119,25 +119,25 @@ def test_a_reserved_launch_shows_what_it_consumed_and_never_falls_back(driver, b
 
 def test_inspect_changes_nothing_and_can_pin_its_image(driver, cloud, sandbox):
     spec = spec_with(resources={"disk": "300GB..500GB"})
-    site = cloud.inspect(spec, driver.offer(), None, None)
+    site = cloud.check_launch(spec, driver.offer(), None, None)
     assert (site.disk_gb, site.address_room) == (300, None)
     assert not re.search("latest|family", site.image)
-    assert cloud.inspect(spec, driver.offer(), None, site.image).image == site.image
+    assert cloud.check_launch(spec, driver.offer(), None, site.image).image == site.image
     assert not [call for call in sandbox.faults.calls if call.mutating]
 
 
 def test_inspect_refuses_a_missing_image_and_a_disk_too_small_for_it(driver, cloud, backend):
     for fields in ({backend: {"image": MISSING_IMAGE[backend]}}, {"resources": {"disk": "1GB..2GB"}}):
-        assert refusal(cloud.inspect, spec_with(**fields), driver.offer(), None, None).kind == "request"
+        assert refusal(cloud.check_launch, spec_with(**fields), driver.offer(), None, None).kind == "request"
 
 
 def test_progress_is_written_on_a_new_anchor_and_then_only_by_report(driver, cloud):
     anchor, *others = driver.open()
-    assert (anchor.kind, anchor.progress, anchor.stamp) == ("firewall", STARTED, STAMP)
-    assert not any(fixture.progress for fixture in others)
+    assert (anchor.kind, anchor.progress, anchor.ownership) == ("firewall", STARTED, OWNERSHIP)
+    assert not any(support_resource.progress for support_resource in others)
     assert driver.open(progress=FINISHED)[0].progress == STARTED
 
-    cloud.report(anchor, FINISHED)
+    cloud.write_progress(anchor, FINISHED)
     assert [(found.id, found.progress) for found in driver.held().anchors] == [(anchor.id, FINISHED)]
 
 
@@ -146,35 +146,37 @@ def most_tags():
 
 
 def test_an_anchor_keeps_its_protection_until_a_restamp_changes_it(driver, cloud):
-    protected = replace(STAMP, protected=True)
+    protected = replace(OWNERSHIP, protected=True)
     anchor = driver.open(most_tags(), protected)[0]
-    cloud.report(anchor, FINISHED)
-    assert (anchor.stamp, driver.held().stamps) == (protected, (protected,))
-    for stamp in (STAMP, protected, OTHER):
-        cloud.restamp(driver.held(), stamp)
-        assert [(found.stamp, found.progress) for found in driver.held().anchors] == [(stamp, FINISHED)]
+    cloud.write_progress(anchor, FINISHED)
+    assert (anchor.ownership, driver.held().ownerships) == (protected, (protected,))
+    for ownership in (OWNERSHIP, protected, OTHER):
+        cloud.set_ownership(driver.held(), ownership)
+        assert [(found.ownership, found.progress) for found in driver.held().anchors] == [
+            (ownership, FINISHED)
+        ]
 
 
 def test_an_anchor_holds_the_launches_that_were_last_reported(driver, cloud):
     full = replace(STARTED, secondary=True, launches=tuple((f"{n:08x}", 2000 * n) for n in range(8)))
-    anchor = driver.open(most_tags(), replace(STAMP, owner="😀" * 2000), full)[0]
+    anchor = driver.open(most_tags(), replace(OWNERSHIP, owner="😀" * 2000), full)[0]
     assert anchor.progress == driver.held().anchors[0].progress == full
     for progress in (STARTED, replace(full, applied="", secondary=False), replace(full, launches=())):
-        cloud.report(anchor, progress)
+        cloud.write_progress(anchor, progress)
         assert driver.held().anchors[0].progress == progress
 
 
 def test_of_two_creates_that_race_for_a_name_one_gets_a_conflict(backend, sandbox):
-    def open_as(stamp):
+    def open_as(ownership):
         try:
-            return new_driver(backend).open(stamp=stamp)[0].stamp.id
+            return new_driver(backend).open(ownership=ownership)[0].ownership.id
         except CloudError as error:
             return error.kind
 
     with ThreadPoolExecutor() as pool:
-        results = list(pool.map(open_as, (STAMP, OTHER)))
-    assert results in ([STAMP.id, "conflict"], ["conflict", OTHER.id])
-    assert len(new_driver(backend).held().stamps) == 1
+        results = list(pool.map(open_as, (OWNERSHIP, OTHER)))
+    assert results in ([OWNERSHIP.id, "conflict"], ["conflict", OTHER.id])
+    assert len(new_driver(backend).held().ownerships) == 1
 
 
 def test_a_fleet_is_launched_found_and_removed_without_a_trace(driver, cloud, backend, sandbox):
@@ -184,17 +186,17 @@ def test_a_fleet_is_launched_found_and_removed_without_a_trace(driver, cloud, ba
         assert (machine.backend, machine.region, machine.zone) == (backend, driver.region, driver.zone)
         assert (machine.machine_type, machine.spot) == (driver.machine_type, False)
         assert machine.public_ip and machine.private_ip and machine.launched_at.tzinfo
-    assert stamps(driver.held()) == {identity(STAMP)}
-    assert cloud.expose(machines[0], spec_with()) is None
+    assert ownerships(driver.held()) == {identity(OWNERSHIP)}
+    assert cloud.assign_public_ip(machines[0], spec_with()) is None
 
-    fixtures = driver.held().fixtures
+    support_resources = driver.held().support_resources
     driver.destroy()
     assert not driver.held()
     assert sandbox.leftovers() == []
 
     assert cloud.terminate(machines) == {}
-    for fixture in fixtures:
-        cloud.remove(fixture)
+    for support_resource in support_resources:
+        cloud.remove(support_resource)
 
 
 def test_spot_and_private_machines_say_so(driver, backend):
@@ -219,7 +221,7 @@ def test_a_write_with_no_clear_answer_is_done_once(driver, cloud, simulated, san
         return result
 
     once(driver.open)
-    group = once(cloud.make_group, STAMP, spec_with(), driver.offer())
+    group = once(cloud.make_group, OWNERSHIP, spec_with(), driver.offer())
     machines = once(cloud.launch, driver.request((0, 1)))
     assert sorted(machine.num for machine in machines) == [0, 1]
     assert (len(simulated.instances()), len(driver.held().anchors)) == (2, 1)
@@ -256,23 +258,23 @@ def test_a_refused_launch_says_what_to_do_next_in_the_clouds_own_words(driver, s
 
 def test_a_group_is_made_once_and_is_in_use_until_its_machines_have_ended(driver, cloud):
     spec = spec_with(placement="cluster")
-    group = cloud.make_group(STAMP, spec, driver.offer())
-    assert (group.kind, cloud.make_group(STAMP, spec, driver.offer()).id) == ("placement", group.id)
+    group = cloud.make_group(OWNERSHIP, spec, driver.offer())
+    assert (group.kind, cloud.make_group(OWNERSHIP, spec, driver.offer()).id) == ("placement", group.id)
     (machine,) = driver.run(spec=spec, placement_group=group.id)
     assert machine.placement_group == group.id
     assert refusal(cloud.remove, group).kind == "in-use"
 
     driver.end_machines()
     cloud.remove(group)
-    assert "placement" not in {fixture.kind for fixture in driver.held().fixtures}
+    assert "placement" not in {support_resource.kind for support_resource in driver.held().support_resources}
 
 
 def test_holdings_are_of_exactly_that_name_or_of_any(driver, sandbox):
     driver.run((0, 1))
-    driver.run(stamp=NEIGHBOUR)
+    driver.run(ownership=NEIGHBOUR)
     sandbox.faults.add(effect="page")
-    assert (len(driver.held().machines), stamps(driver.held())) == (2, {identity(STAMP)})
-    assert stamps(driver.held(None)) == {identity(STAMP), identity(NEIGHBOUR)}
+    assert (len(driver.held().machines), ownerships(driver.held())) == (2, {identity(OWNERSHIP)})
+    assert ownerships(driver.held(None)) == {identity(OWNERSHIP), identity(NEIGHBOUR)}
     assert not driver.held("trai")
 
 
@@ -364,15 +366,15 @@ def test_host_keys_come_from_the_cloud(driver, cloud):
 
 def test_restamp_moves_everything_and_the_fleet_can_go_on_under_its_new_id(driver, cloud, backend, sandbox):
     spec = spec_with(placement="cluster")
-    group = cloud.make_group(STAMP, spec, driver.offer())
+    group = cloud.make_group(OWNERSHIP, spec, driver.offer())
     driver.run((3,), spec=spec, placement_group=group.id)
-    cloud.restamp(driver.held(), OTHER)
+    cloud.set_ownership(driver.held(), OTHER)
 
     heir = new_driver(backend)
-    assert stamps(heir.held()) == {identity(OTHER)}
-    assert [(anchor.stamp, anchor.progress) for anchor in heir.held().anchors] == [(OTHER, STARTED)]
+    assert ownerships(heir.held()) == {identity(OTHER)}
+    assert [(anchor.ownership, anchor.progress) for anchor in heir.held().anchors] == [(OTHER, STARTED)]
     assert heir.cloud.make_group(OTHER, spec, heir.offer()).id == group.id
-    heir.run((4,), spec=spec, stamp=OTHER, placement_group=group.id)
+    heir.run((4,), spec=spec, ownership=OTHER, placement_group=group.id)
     assert sorted(machine.num for machine in heir.held().alive) == [3, 4]
     heir.destroy()
     assert sandbox.leftovers() == []
@@ -381,8 +383,8 @@ def test_restamp_moves_everything_and_the_fleet_can_go_on_under_its_new_id(drive
 def test_a_restamp_that_fails_leaves_the_anchor_as_it_was(driver, cloud, sandbox):
     driver.run()
     sandbox.faults.add(effect="deny", mutating=True, times=1)
-    refusal(cloud.restamp, driver.held(), OTHER)
-    assert [anchor.stamp for anchor in driver.held().anchors] == [STAMP]
+    refusal(cloud.set_ownership, driver.held(), OTHER)
+    assert [anchor.ownership for anchor in driver.held().anchors] == [OWNERSHIP]
 
 
 def test_retag_changes_the_users_tags_and_keeps_ours(driver, cloud, backend, simulated):
@@ -391,24 +393,24 @@ def test_retag_changes_the_users_tags_and_keeps_ours(driver, cloud, backend, sim
     (instance,) = simulated.instances()
     tags = instance.tags if backend == "aws" else instance.labels
     assert (tags["team"], tags["kept"], "old" in tags) == ("speech", "yes", False)
-    assert (stamps(driver.held()), driver.held().machines[0].num) == ({identity(STAMP)}, 5)
+    assert (ownerships(driver.held()), driver.held().machines[0].num) == ({identity(OWNERSHIP)}, 5)
 
 
 def test_any_owner_text_can_be_launched(driver):
-    stamp = replace(STAMP, owner='a*?\\ "$(x)" \'<&>\n\x00é' + "😀" * 300)
-    driver.run(stamp=stamp)
-    assert stamps(driver.held()) == {identity(STAMP)}
-    assert driver.held().anchors[0].stamp.owner.startswith('a*?\\ "$(x)" \'<&>')
+    ownership = replace(OWNERSHIP, owner='a*?\\ "$(x)" \'<&>\n\x00é' + "😀" * 300)
+    driver.run(ownership=ownership)
+    assert ownerships(driver.held()) == {identity(OWNERSHIP)}
+    assert driver.held().anchors[0].ownership.owner.startswith('a*?\\ "$(x)" \'<&>')
 
 
 def test_any_tag_text_is_launched_or_refused_beforehand(driver, cloud, backend):
     spec = spec_with(tags={"Cost Centre": "R&D * ?\n😀"})
     if backend == "gcp":
-        error = refusal(cloud.inspect, spec, driver.offer(), None, None)
+        error = refusal(cloud.check_launch, spec, driver.offer(), None, None)
         assert (error.kind, "Cost Centre" in error.message) == ("request", True)
     else:
         driver.run(spec=spec)
-        assert stamps(driver.held()) == {identity(STAMP)}
+        assert ownerships(driver.held()) == {identity(OWNERSHIP)}
 
 
 def test_sixty_four_machines_take_one_request(driver, cloud, sandbox):
@@ -433,7 +435,7 @@ def test_a_machine_keeps_the_marks_of_its_launch_and_of_being_prepared(driver, c
     assert [(m.launch, m.prepared) for m in machines] == [(first.token, False)] * 2 + [(second.token, False)]
     cloud.mark_prepared(machines[1:])
     cloud.retag(driver.held(), {"team": "speech"}, ["tag0"])
-    cloud.restamp(driver.held(), OTHER)
+    cloud.set_ownership(driver.held(), OTHER)
     marks = [(machine.launch, machine.prepared) for machine in driver.held().machines]
     assert marks == [(first.token, False), (first.token, True), (second.token, True)]
 
@@ -447,19 +449,19 @@ def test_a_machine_that_is_gone_does_not_keep_others_from_being_marked(driver, c
 
 
 def locks(driver):
-    return [(found.id, found.holder) for found in driver.held().fixtures if found.kind == "lock"]
+    return [(found.id, found.holder) for found in driver.held().support_resources if found.kind == "lock"]
 
 
 def test_a_lock_is_taken_seen_renewed_and_released_without_a_trace(driver, cloud, backend, sandbox):
     lock = driver.lock(spec=most_tags())
-    assert (lock.kind, lock.stamp, lock.holder, lock.progress) == ("lock", STAMP, HOLDER, None)
+    assert (lock.kind, lock.ownership, lock.holder, lock.progress) == ("lock", OWNERSHIP, HOLDER, None)
     assert len(sandbox.leftovers()) == 1 and "lock" in sandbox.leftovers()[0]
 
     renewed = replace(HOLDER, beat=HOLDER.beat + 1)
     assert cloud.renew_lock(lock, renewed)
     seen = new_driver(backend).lock(RIVAL, OTHER)
     assert replace(seen, created_at=None) == replace(lock, holder=renewed)
-    assert driver.held().fixtures == (seen,)
+    assert driver.held().support_resources == (seen,)
 
     cloud.remove(lock)
     assert sandbox.leftovers() == []
@@ -506,13 +508,13 @@ def test_a_lock_that_cannot_be_read_is_nobodys_yet_and_a_denial_is_not_a_loss(dr
 
 def test_any_holder_text_fits_a_lock(driver):
     holder = replace(HOLDER, who='"$(x)" <&>' + "😀" * 70)
-    lock = driver.lock(holder, replace(STAMP, fleet="t" * 41, owner="😀" * 2000))
-    assert [found.holder for found in driver.held(lock.stamp.fleet).fixtures] == [holder]
+    lock = driver.lock(holder, replace(OWNERSHIP, fleet="t" * 41, owner="😀" * 2000))
+    assert [found.holder for found in driver.held(lock.ownership.fleet).support_resources] == [holder]
 
 
 def test_a_lock_is_no_firewall_of_its_own_fleet_or_another(driver, cloud, backend, simulated):
     lock = driver.lock()
-    driver.open(stamp=replace(NEIGHBOUR, fleet="train-lock"))
+    driver.open(ownership=replace(NEIGHBOUR, fleet="train-lock"))
     request = driver.request()
     heir = new_driver(backend).cloud
     heir.attach_firewalls(heir.launch(request), spec_with())
@@ -522,8 +524,8 @@ def test_a_lock_is_no_firewall_of_its_own_fleet_or_another(driver, cloud, backen
         assert [rule.disabled for rule in simulated.firewalls() if str(rule.id) == lock.id] == [True]
 
     held = driver.held()
-    cloud.restamp(held, OTHER)
-    assert [found.stamp for found in driver.held().fixtures if found.holder] == [STAMP]
+    cloud.set_ownership(held, OTHER)
+    assert [found.ownership for found in driver.held().support_resources if found.holder] == [OWNERSHIP]
     cloud.remove(lock)
     cloud.retag(replace(held, machines=()), {"team": "speech"}, [])
 
@@ -536,9 +538,9 @@ def test_a_lock_lies_in_the_network_that_is_named_or_else_in_the_specs(driver, c
     spec = spec_with(**{backend: subnets[backend]})
     network = {"aws": "vpc-0aaaaaaaaaaaaaaa1", "gcp": "projects/team-a/global/networks/private"}[backend]
     opened = driver.open(spec)
-    lock = cloud.take_lock(STAMP, HOLDER, spec, opened[0].region, "")
+    lock = cloud.take_lock(OWNERSHIP, HOLDER, spec, opened[0].region, "")
     assert driver.lock(RIVAL, network=network).id == lock.id
-    assert {found.network for found in (*opened, lock, *driver.held().fixtures)} == {network}
+    assert {found.network for found in (*opened, lock, *driver.held().support_resources)} == {network}
 
 
 def writes(sandbox):
@@ -575,17 +577,17 @@ def test_a_fence_that_is_refused_leaves_a_lost_launch_in_doubt(driver, cloud, sa
 
 def test_a_launch_that_has_answered_is_over(driver, cloud, backend, sandbox):
     driver.run()
-    assert not cloud.is_launching(STAMP.fleet, [driver.region])
+    assert not cloud.is_launching(OWNERSHIP.fleet, [driver.region])
     sandbox.faults.add(effect="deny")
     if backend == "aws":
-        assert not cloud.is_launching(STAMP.fleet, [driver.region])
+        assert not cloud.is_launching(OWNERSHIP.fleet, [driver.region])
     else:
-        assert refusal(cloud.is_launching, STAMP.fleet, [driver.region]).kind == "permission"
+        assert refusal(cloud.is_launching, OWNERSHIP.fleet, [driver.region]).kind == "permission"
 
 
 def test_nothing_of_a_fleets_own_blocks_its_delete_not_even_a_late_machine(driver, cloud, sandbox):
     spec = spec_with(placement="cluster")
-    group = cloud.make_group(STAMP, spec, driver.offer())
+    group = cloud.make_group(OWNERSHIP, spec, driver.offer())
     driver.run((0, 1), spec=spec, placement_group=group.id)
     driver.lock()
     held = driver.held()
@@ -597,9 +599,9 @@ def test_nothing_of_a_fleets_own_blocks_its_delete_not_even_a_late_machine(drive
 
 def test_protection_and_a_stranger_in_the_group_block_a_delete(driver, cloud, simulated, sandbox):
     spec = spec_with(placement="cluster")
-    group = cloud.make_group(STAMP, spec, driver.offer())
+    group = cloud.make_group(OWNERSHIP, spec, driver.offer())
     _, stubborn = driver.run((0, 1), spec=spec, placement_group=group.id)
-    (stranger,) = driver.run(spec=spec, stamp=NEIGHBOUR, placement_group=group.id)
+    (stranger,) = driver.run(spec=spec, ownership=NEIGHBOUR, placement_group=group.id)
     simulated.protect_instance(stubborn.id)
     simulated.protect_instance(stranger.id)
     held = driver.held()

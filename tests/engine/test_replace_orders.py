@@ -6,7 +6,7 @@ import pytest
 
 from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic import RESOURCE_TYPE
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from tests.support.deployment import QUICK, Deployment, Transcript
 
@@ -36,7 +36,10 @@ class Run:
         self.adapter = Adapter(lambda _: self.log, RESOURCE_TYPE)
 
     def call(self, calls, fields):
-        request, adapter = Request.of({**fields, "timeouts": QUICK, "context": self.context}), self.adapter
+        request, adapter = (
+            ResourceInputs.of({**fields, "timeouts": QUICK, "context": self.context}),
+            self.adapter,
+        )
         work = {
             "check": lambda: adapter.check(request, has_state=True, preview=self.preview),
             "recheck": lambda: adapter.check(request, has_state=False, preview=self.preview),

@@ -39,8 +39,8 @@ def test_a_host_is_taken_settled_and_released_without_sudo_or_docker(host, targe
     assert run.look(target).claim == finished
     assert {name: sourced(host.env_file, name) for name in ENV} == ENV
     assert [path.stat().st_mode & 0o777 for path in (host.env_file, host.env_file.parent)] == [0o600, 0o700]
-    assert run.release(target, OURS.stamp.id)
-    assert run.release(target, OURS.stamp.id)
+    assert run.release(target, OURS.ownership.id)
+    assert run.release(target, OURS.ownership.id)
     assert (files(host.directory), host.sudo_calls(), list(host.root.rglob("ran"))) == ({}, [], [])
 
 
@@ -49,11 +49,11 @@ def test_another_id_changes_nothing(host, target):
     run.settle(target, OURS, ENV)
     before = [host.claim_file().stat(), host.env_file.stat()]
     assert run.take(target, THEIRS).claim == OURS
-    assert run.take(target, THEIRS, replacing=claim(3).stamp.id).claim == OURS
+    assert run.take(target, THEIRS, replacing=claim(3).ownership.id).claim == OURS
     assert run.take(target, claim(1, finished=True)).claim == OURS
-    assert run.touch(target, THEIRS.stamp.id).claim == OURS
+    assert run.touch(target, THEIRS.ownership.id).claim == OURS
     assert not run.settle(target, THEIRS, {})
-    assert not run.release(target, THEIRS.stamp.id)
+    assert not run.release(target, THEIRS.ownership.id)
     after = [host.claim_file().stat(), host.env_file.stat()]
     assert [(one.st_ino, one.st_mtime_ns) for one in after] == [
         (one.st_ino, one.st_mtime_ns) for one in before
@@ -97,16 +97,16 @@ def test_no_data_reaches_a_command_line_or_a_childs_environment(rack):
 @pytest.mark.parametrize("dead", [None, claim(99)], ids=["free", "dead claim"])
 def test_exactly_one_racer_wins(host, dead):
     targets = [endpoint(host, passphrase=str(number)) for number in range(6)]
-    replacing = dead and dead.stamp.id
+    replacing = dead and dead.ownership.id
 
     async def race(hosts):
         for _ in range(4):
             if dead:
                 await hosts.take(targets[0], dead)
             takes = (hosts.take(one, claim(number), replacing) for number, one in enumerate(targets))
-            (winner,) = {survey.claim for survey in await asyncio.gather(*takes)}
+            (winner,) = {probe.claim for probe in await asyncio.gather(*takes)}
             assert winner not in (None, dead)
-            assert await hosts.release(targets[0], winner.stamp.id)
+            assert await hosts.release(targets[0], winner.ownership.id)
 
     run(race)
     assert (files(host.directory), host.logins()) == ({}, 6)
@@ -124,7 +124,11 @@ def test_a_kill_at_any_step_leaves_a_whole_claim_or_none(host, target, operation
             '[ "$left" != 0 ] || kill -9 "$SCRIPT_PID" "$PPID"; exit $code',
         )
     changed = claim(1, finished=True)
-    arguments = {"take": (THEIRS, OURS.stamp.id), "settle": (changed, ENV), "release": (OURS.stamp.id,)}
+    arguments = {
+        "take": (THEIRS, OURS.ownership.id),
+        "settle": (changed, ENV),
+        "release": (OURS.ownership.id,),
+    }
 
     async def sweep(hosts):
         for steps in range(50):
@@ -136,7 +140,7 @@ def test_a_kill_at_any_step_leaves_a_whole_claim_or_none(host, target, operation
             countdown.write_text("-1\n")
             assert (await hosts.look(target)).claim in (None, OURS, THEIRS, changed)
             for holder in (OURS, THEIRS, OURS):
-                await hosts.release(target, holder.stamp.id)
+                await hosts.release(target, holder.ownership.id)
             assert files(host.directory) == {}
             if not isinstance(outcome, Exception):
                 return steps
@@ -151,7 +155,7 @@ def test_touch_freshens_the_claim_and_the_env(host, target):
     paths = list(host.directory.rglob("*"))
     for path in paths:
         os.utime(path, (1, 1))
-    assert run.touch(target, OURS.stamp.id).claim == OURS
+    assert run.touch(target, OURS.ownership.id).claim == OURS
     assert [path for path in paths if path.stat().st_mtime == 1] == []
 
 
@@ -166,8 +170,8 @@ def test_releasing_a_lost_claim_still_removes_its_env(host, target):
     run.take(target, OURS)
     run.settle(target, OURS, ENV)
     shutil.rmtree(host.directory / "shared")
-    assert run.release(target, THEIRS.stamp.id) and host.env_file.exists()
-    assert run.release(target, OURS.stamp.id) and not host.env_file.exists()
+    assert run.release(target, THEIRS.ownership.id) and host.env_file.exists()
+    assert run.release(target, OURS.ownership.id) and not host.env_file.exists()
 
 
 @pytest.mark.parametrize(
@@ -186,19 +190,19 @@ def test_a_claim_that_we_cannot_read_is_refused_untouched(host, target, damage, 
     file = host.claim_file()
     file.write_text(text := damage(file.read_text()))
     assert words in failure("format", run.look, target)
-    failure("format", run.take, target, THEIRS, OURS.stamp.id)
+    failure("format", run.take, target, THEIRS, OURS.ownership.id)
     failure("format", run.settle, target, OURS, ENV)
-    failure("format", run.release, target, OURS.stamp.id)
+    failure("format", run.release, target, OURS.ownership.id)
     assert file.read_text() == text and not host.env_file.exists()
 
 
 def test_control_characters_in_a_claim_are_disarmed(target):
-    assert run.take(target, claim(1, owner="a\x1b[2J\n\u202eb")).claim.stamp.owner == "a?[2J??b"
+    assert run.take(target, claim(1, owner="a\x1b[2J\n\u202eb")).claim.ownership.owner == "a?[2J??b"
 
 
 def test_an_id_cannot_name_another_folder(target):
     failure("format", run.release, target, "../..")
-    failure("format", run.take, target, replace(OURS, stamp=replace(OURS.stamp, id="a/b")))
+    failure("format", run.take, target, replace(OURS, ownership=replace(OURS.ownership, id="a/b")))
 
 
 @pytest.mark.parametrize("depth", range(4))
@@ -209,10 +213,10 @@ def test_no_link_is_followed_to_a_claim(host, target, depth):
     elsewhere.mkdir()
     path.symlink_to(path.rename(elsewhere / "moved"))
     before = files(elsewhere)
-    failure("format", run.take, target, THEIRS, OURS.stamp.id)
+    failure("format", run.take, target, THEIRS, OURS.ownership.id)
     failure("format", run.settle, target, OURS, None)
-    failure("format", run.touch, target, OURS.stamp.id)
-    failure("format", run.release, target, OURS.stamp.id)
+    failure("format", run.touch, target, OURS.ownership.id)
+    failure("format", run.release, target, OURS.ownership.id)
     assert files(elsewhere) == before
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fleet_provider.hosts.jobs import Launch
+from fleet_provider.hosts.jobs import RankCommand
 from fleet_provider.hosts.ssh.endpoint import HostError
-from tests.support.host_jobs import berth, drive, submission, until
+from tests.support.host_jobs import drive, lease_request, submission, until
 from tests.support.hosts import endpoint
 from tests.support.sshd import processes_of
 
@@ -64,13 +64,13 @@ def test_a_job_outlives_its_connection_and_leaves_its_code_and_log(host, shell):
 def test_text_stays_text_and_secrets_stay_off_the_disk_and_command_lines(host):
     place, odd, job = endpoint(host), "$(touch x) `id` 'a' \"b\"\n\\c é", submission()
     script = 'printf "%s|" "$1" "$ODD" "$A$B$C" "$PWD"; echo; sleep 100'
-    launch = Launch(
+    launch = RankCommand(
         ("sh", "-c", script, "sh", odd), dict.fromkeys("ABC", "1"), {"ODD": odd, "C": "3", "S": "hush"}
     )
 
     async def work(jobs):
         await jobs.hosts.write_env(place, {"B": "2", "C": "2"})
-        await jobs.lease(place, job, berth())
+        await jobs.lease(place, job, lease_request())
         for _ in range(2):
             await jobs.start(place, job.id, launch)
         assert await jobs.printed(place, job.id, b"|\n") == f"{odd}|{odd}|123|{host.home}|\n".encode()
@@ -162,13 +162,13 @@ def test_a_workdir_arrives_whole_and_goes_only_if_the_job_never_starts(host, tmp
     ran, withdrawn = submission(), submission()
 
     async def work(jobs):
-        await jobs.lease(place, withdrawn, berth())
+        await jobs.lease(place, withdrawn, lease_request())
         with pytest.raises(HostError, match="cannot unpack"):
             await jobs.copy_workdir(place, withdrawn.id, 0, Path(__file__))
         assert await jobs.stop(place, withdrawn.id, "cancelled") is None
-        await jobs.lease(place, ran, berth())
+        await jobs.lease(place, ran, lease_request())
         await jobs.copy_workdir(place, ran.id, 0, archive)
-        await jobs.start(place, ran.id, Launch(("mv", "a b/data", "result"), {}, {}, in_workdir=True))
+        await jobs.start(place, ran.id, RankCommand(("mv", "a b/data", "result"), {}, {}, in_workdir=True))
         await jobs.ended(place, ran.id)
 
     drive(work)
@@ -179,11 +179,11 @@ def test_a_workdir_arrives_whole_and_goes_only_if_the_job_never_starts(host, tmp
 async def start_ranks(jobs, places, scripts):
     job, port, problems = submission(len(places)), None, []
     for rank, place in enumerate(places):
-        grant = await jobs.lease(place, job, berth(rank=rank, port=port))
+        grant = await jobs.lease(place, job, lease_request(rank=rank, port=port))
         port = grant.port
         problems.append(grant.unlinked)
     for place, script in zip(places, scripts, strict=True):
-        await jobs.start(place, job.id, Launch(("sh", "-c", script), {}, {}))
+        await jobs.start(place, job.id, RankCommand(("sh", "-c", script), {}, {}))
     return job.id, problems
 
 

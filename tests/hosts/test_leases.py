@@ -4,18 +4,18 @@ import subprocess
 
 import pytest
 
-from fleet_provider.hosts.jobs import Grant, Launch, Refusal
+from fleet_provider.hosts.jobs import Grant, RankCommand, Refusal
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.model.probe_result import Cordon, Lease
-from fleet_provider.planning.nodes.in_use import sighting
-from tests.support.host_jobs import berth, drive, submission, until
+from fleet_provider.planning.nodes.in_use import node_use
+from tests.support.host_jobs import drive, lease_request, submission, until
 from tests.support.hosts import claim, endpoint, files
 
 CLAIM = claim(1)
 
 
 def test_racers_never_share_a_block_or_a_port(host):
-    asked = berth(count=2, candidates=(0, 1, 2, 4, 5, 6, 7), out_of=8)
+    asked = lease_request(count=2, candidates=(0, 1, 2, 4, 5, 6, 7), out_of=8)
 
     async def work(jobs):
         return await asyncio.gather(*(jobs.lease(endpoint(host), submission(), asked) for _ in range(10)))
@@ -26,7 +26,7 @@ def test_racers_never_share_a_block_or_a_port(host):
 
 
 def test_asking_twice_gives_the_same_lease(host):
-    job, asked = submission(), berth(candidates=(0, 1), out_of=2)
+    job, asked = submission(), lease_request(candidates=(0, 1), out_of=2)
 
     async def work(jobs):
         assert await jobs.lease(endpoint(host), job, asked) == await jobs.lease(endpoint(host), job, asked)
@@ -39,12 +39,12 @@ def test_a_lease_that_is_not_renewed_lapses(host):
     place, job = endpoint(host), submission()
 
     async def work(jobs):
-        await jobs.lease(place, job, berth())
+        await jobs.lease(place, job, lease_request())
         await jobs.renew(place, job.id)
         assert (await jobs.ended(place, job.id)).phase == "abandoned"
         await jobs.vacated(place)
         with pytest.raises(HostError, match="lapsed"):
-            await jobs.start(place, job.id, Launch(("true",), {}, {}))
+            await jobs.start(place, job.id, RankCommand(("true",), {}, {}))
 
     drive(work, patience=1)
 
@@ -72,9 +72,9 @@ def test_any_locked_folder_holds_the_whole_node(host, text):
 
     async def work(jobs):
         await until(lambda: holder.stdout.readline())
-        survey = await jobs.hosts.look(endpoint(host))
-        assert sighting("a", survey, ends_machine=False).work[0].startswith("job ray")
-        asked = berth(candidates=(0, 1), out_of=2)
+        probe = await jobs.hosts.look(endpoint(host))
+        assert node_use("a", probe, ends_machine=False).work[0].startswith("job ray")
+        asked = lease_request(candidates=(0, 1), out_of=2)
         assert await jobs.lease(endpoint(host), submission(), asked) == Refusal("job ray has it")
 
     command = ["flock", folder, "sh", "-c", "echo locked; exec cat"]
@@ -87,11 +87,14 @@ def test_a_cordon_or_another_fleets_claim_refuses_a_lease(host):
 
     async def work(jobs):
         await jobs.hosts.take(place, CLAIM)
-        assert "claimed" in (await jobs.lease(place, submission(), berth(claim_id=claim(2).stamp.id))).reason
+        assert (
+            "claimed"
+            in (await jobs.lease(place, submission(), lease_request(claim_id=claim(2).ownership.id))).reason
+        )
         assert (await jobs.hosts.set_cordon(place, cordon)).cordon == cordon
-        assert await jobs.lease(place, submission(), berth()) == Refusal("it is cordoned")
+        assert await jobs.lease(place, submission(), lease_request()) == Refusal("it is cordoned")
         assert (await jobs.hosts.set_cordon(place, None)).cordon is None
-        await jobs.launch(place, "true", claim_id=CLAIM.stamp.id)
+        await jobs.launch(place, "true", claim_id=CLAIM.ownership.id)
 
     drive(work)
 
@@ -106,13 +109,13 @@ def test_a_release_removes_job_files_and_the_cordon_but_leaves_a_live_job_in_sig
         await jobs.vacated(place)
         alive = await jobs.launch(place, "sleep 100")
         await jobs.hosts.set_cordon(place, Cordon())
-        assert not await jobs.hosts.release(place, claim(2).stamp.id)
+        assert not await jobs.hosts.release(place, claim(2).ownership.id)
         assert (await jobs.hosts.look(place)).cordon
-        assert await jobs.hosts.release(place, CLAIM.stamp.id)
+        assert await jobs.hosts.release(place, CLAIM.ownership.id)
         assert (await jobs.hosts.take(place, claim(2))).cordon is None
         assert [rank.submission.id for rank in (await jobs.ranks(place))[0]] == [alive]
         await jobs.stop(place, alive, "cancelled")
-        assert await jobs.hosts.release(place, claim(2).stamp.id)
+        assert await jobs.hosts.release(place, claim(2).ownership.id)
 
     drive(work)
     assert files(host.directory) == {}
@@ -122,7 +125,7 @@ def test_a_job_that_outlives_its_fleet_clears_up_after_itself(host):
     async def work(jobs):
         await jobs.hosts.take(endpoint(host), CLAIM)
         await jobs.launch(endpoint(host), "until [ -e done ]; do sleep 0.05; done")
-        await jobs.hosts.release(endpoint(host), CLAIM.stamp.id)
+        await jobs.hosts.release(endpoint(host), CLAIM.ownership.id)
         (host.home / "done").touch()
         await until(lambda: not any(host.directory.iterdir()))
 
@@ -146,7 +149,7 @@ def test_damaged_and_planted_files_are_reported_and_never_followed(host, tmp_pat
         await jobs.hosts.set_cordon(place, Cordon("ada"))
         await jobs.hosts.set_cordon(place, None)
         await jobs.launch(place, "true")
-        await jobs.hosts.release(place, CLAIM.stamp.id)
+        await jobs.hosts.release(place, CLAIM.ownership.id)
 
     drive(work)
     assert files(outside) == before

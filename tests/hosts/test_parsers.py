@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet_provider.hosts.claim_format import decode_claim, encode_claim
-from fleet_provider.hosts.probe.parse import read_survey
+from fleet_provider.hosts.probe.parse import read_probe
 from fleet_provider.hosts.scripts.compose import parse_answer
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.model.probe_result import Address, Gpu, GpuProcess, RdmaDevice
@@ -40,19 +40,19 @@ SAMPLES = {
     "memory": "MemTotal:       2097152 kB",
     "cpus": "64",
     "docker": "lab\ttrainer",
-    "claim": f"{claim(1).stamp.id} {encode_claim(claim(1))}",
+    "claim": f"{claim(1).ownership.id} {encode_claim(claim(1))}",
 }
 
 
-def survey(outputs, code="0"):
+def probe(outputs, code="0"):
     answer = {}
     for tag, text in outputs.items():
         answer |= {tag: text.split("\n"), f"{tag}.start": [""], f"{tag}.exit": [code]}
-    return read_survey(answer, "a")
+    return read_probe(answer, "a")
 
 
 def sample(*tags):
-    return survey({tag: SAMPLES[tag] for tag in tags})
+    return probe({tag: SAMPLES[tag] for tag in tags})
 
 
 def test_values_that_nvidia_smi_withholds_are_unknown():
@@ -65,17 +65,17 @@ def test_values_that_nvidia_smi_withholds_are_unknown():
     "row", ["1, GPU-b, H100, 81559, 0, [GPU requires reset]", "1" + ", [Unknown Error]" * 5]
 )
 def test_a_broken_card_is_a_fault_not_a_gpu(row):
-    inventory = survey({"nvidia": f"0, GPU-a, H100, 81559, 0, 0\n{row}"}).inventory
+    inventory = probe({"nvidia": f"0, GPU-a, H100, 81559, 0, 0\n{row}"}).inventory
     assert (len(inventory.gpus), inventory.gpu_faults) == (1, (row,))
 
 
 def test_a_tool_that_fails_silently_is_not_a_host_without_gpus():
-    assert survey({"nvidia": ""}, code="9").inventory.gpu_tool == "failed"
+    assert probe({"nvidia": ""}, code="9").inventory.gpu_tool == "failed"
 
 
 @pytest.mark.parametrize("wrapping", ["{}", 'WARNING: not in the render group\n{{"gpu_data": {}}}\nbye'])
 def test_amd_smi_is_read_in_old_and_new_shapes(wrapping):
-    seen = survey({tag: wrapping.format(SAMPLES[tag]) for tag in ("amd", "amd-metric", "amd-apps")})
+    seen = probe({tag: wrapping.format(SAMPLES[tag]) for tag in ("amd", "amd-metric", "amd-apps")})
     assert seen.inventory.gpus == (Gpu(0, "amd", "MI300X", None, 196592, 283, 7),)
     assert seen.gpu_processes == (GpuProcess(100, "python3", 0, 8192),)
 
@@ -117,7 +117,7 @@ def damaged(draw):
 @given(damaged())
 def test_any_output_gives_a_printable_survey_or_our_own_error(outputs):
     try:
-        shown = repr(survey(outputs))
+        shown = repr(probe(outputs))
     except HostError as error:
         assert error.kind == "format"
         shown = str(error)
@@ -135,7 +135,7 @@ STORED = json.loads(encode_claim(claim(1)))
 @settings(derandomize=True, max_examples=200)
 @given(st.sampled_from(sorted(STORED)), json_values)
 def test_any_value_in_a_claim_gives_a_sound_claim_or_our_own_error(name, value):
-    folder = claim(1).stamp.id
+    folder = claim(1).ownership.id
     with suppress(HostError):
         read = decode_claim(json.dumps(STORED | {name: value}, separators=(",", ":")), folder, "a")
         assert type(value) is type(STORED[name])

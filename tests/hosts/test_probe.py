@@ -14,15 +14,15 @@ def test_one_look_shows_hardware_and_work(host):
     host.run_container("lab", "trainer")
     host.run_container("", "unnamed")
     host.run_gpu_process(4242, "python, with a comma", gpu=1)
-    survey = run.look(endpoint(host))
-    inventory = survey.inventory
-    assert (inventory.cpus, inventory.gpu_tool, survey.blind_spots) == (64, "ok", ())
+    probe = run.look(endpoint(host))
+    inventory = probe.inventory
+    assert (inventory.cpus, inventory.gpu_tool, probe.blind_spots) == (64, "ok", ())
     assert inventory.memory_gb > 0
     assert inventory.disk_gb == pytest.approx(shutil.disk_usage("/").total / 2**30, abs=0.1)
     assert inventory.addresses == (Address("eth0", host.internal_ip, 16),)
     assert [(gpu.name, gpu.memory_mib) for gpu in inventory.gpus] == [("NVIDIA H100 80GB HBM3", 81559)] * 2
-    assert survey.gpu_processes == (GpuProcess(4242, "python, with a comma", 1, 30_000),)
-    assert survey.containers == (("lab", "trainer"), ("", "unnamed"))
+    assert probe.gpu_processes == (GpuProcess(4242, "python, with a comma", 1, 30_000),)
+    assert probe.containers == (("lab", "trainer"), ("", "unnamed"))
 
 
 def test_a_look_announces_that_it_only_reads(host):
@@ -37,19 +37,19 @@ def test_a_bare_host_with_a_chatty_login_is_read(rack):
     host.put_tool("getconf", "exit 1")
     host.put_tool("ip", "exit 127")
     host.put_tool("ifconfig", r"printf 'ib0: flags=1\n    inet 10.1.2.3  netmask 255.255.255.0'")
-    survey = run.look(endpoint(host))
-    assert (survey.inventory.cpus, survey.inventory.gpu_tool) == (64, "absent")
-    assert survey.inventory.addresses == (Address("ib0", "10.1.2.3", 24),)
-    assert (survey.containers, survey.blind_spots) == ((), ())
+    probe = run.look(endpoint(host))
+    assert (probe.inventory.cpus, probe.inventory.gpu_tool) == (64, "absent")
+    assert probe.inventory.addresses == (Address("ib0", "10.1.2.3", 24),)
+    assert (probe.containers, probe.blind_spots) == ((), ())
 
 
 def test_hung_tools_leave_the_rest_and_are_cleared_away(host):
     for tool in ("nvidia-smi", "docker", "df"):
         host.put_tool(tool, f"trap '' TERM HUP PIPE; echo $$ >>{host.root}/pids; exec sleep 100")
-    survey = hurried.look(endpoint(host))
-    inventory = survey.inventory
+    probe = hurried.look(endpoint(host))
+    inventory = probe.inventory
     assert (inventory.cpus, inventory.disk_gb, inventory.gpu_tool) == (64, None, "unresponsive")
-    assert [spot.partition(":")[0] for spot in survey.blind_spots] == ["GPU processes", "containers"]
+    assert [spot.partition(":")[0] for spot in probe.blind_spots] == ["GPU processes", "containers"]
 
     def running():
         commands = [Path(f"/proc/{pid}/exe") for pid in (host.root / "pids").read_text().split()]
@@ -80,9 +80,9 @@ def test_one_lost_card_does_not_hide_the_others(host):
         case $1 in --query-gpu*) echo "$4, GPU-$4, A100, 40960, 0, 0" ;; *) echo "GPU-$4, 7$4, job, 9" ;; esac
     """
     host.put_tool("nvidia-smi", script)
-    survey = run.look(endpoint(host))
-    assert ([gpu.index for gpu in survey.inventory.gpus], survey.inventory.gpu_faults) == ([0, 2], (lost,))
-    assert [process.pid for process in survey.gpu_processes] == [70, 72]
+    probe = run.look(endpoint(host))
+    assert ([gpu.index for gpu in probe.inventory.gpus], probe.inventory.gpu_faults) == ([0, 2], (lost,))
+    assert [process.pid for process in probe.gpu_processes] == [70, 72]
 
 
 def test_amd_cards_are_found_beside_a_driverless_nvidia_smi(host):

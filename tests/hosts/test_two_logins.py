@@ -11,7 +11,7 @@ import pytest
 from fleet_provider.hosts.jobs import Refusal
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.model.probe_result import Cordon
-from tests.support.host_jobs import berth, drive, submission
+from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import claim, run
 from tests.support.sshd import end_detached
 
@@ -75,9 +75,9 @@ def test_another_login_sees_replaces_and_clears_a_claim_but_not_the_env(with_log
         await hosts.settle(one, FIRST, {"A": "one"})
         assert (await hosts.take(other, SECOND)).claim == FIRST
         assert await hosts.settle(other, FIRST, None)
-        assert (await hosts.take(other, SECOND, FIRST.stamp.id)).claim == SECOND
+        assert (await hosts.take(other, SECOND, FIRST.ownership.id)).claim == SECOND
         assert await hosts.settle(other, SECOND, {"A": "other"})
-        assert await hosts.release(one, SECOND.stamp.id)
+        assert await hosts.release(one, SECOND.ownership.id)
         assert (await hosts.take(other, FIRST)).claim == FIRST
 
     with_logins(work)
@@ -102,7 +102,7 @@ def test_leases_records_and_the_cordon_work_between_logins_and_logs_stay_private
     async def work(jobs, one, other):
         job = await jobs.launch(one, "echo private; sleep 100")
         assert [lease.job for lease in await jobs.leases(other)] == [job]
-        assert isinstance(await jobs.lease(other, submission(), berth()), Refusal)
+        assert isinstance(await jobs.lease(other, submission(), lease_request()), Refusal)
         seen = await jobs.read_log(other, job, 0)
         assert (seen.rank.phase, seen.rank.login, seen.end) == ("running", "4001", None)
         with pytest.raises(HostError, match="as 4001"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.jobs.queue import cancel_job, survey_jobs
+from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
 from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.workdir import pack
 from fleet_provider.lifecycle.reporter import Silent
@@ -21,13 +21,13 @@ from tests.support.snapshots import demand
 UNTIL_TOLD = "until [ -e done ]; do sleep 0.1; done"
 
 
-def race(record, *wishes):
+def race(record, *desired_fleets):
     """The jobs that started. The other launchers must have been told that there is no room."""
 
     async def main():
         script = "echo $CUDA_VISIBLE_DEVICES >gpus-$PULUMI_FLEET_JOB; sleep 100"
         return await asyncio.gather(
-            *(launching(record, script, *wish) for wish in wishes), return_exceptions=True
+            *(launching(record, script, *desired) for desired in desired_fleets), return_exceptions=True
         )
 
     outcomes = asyncio.run(main())
@@ -36,7 +36,7 @@ def race(record, *wishes):
 
 
 def statuses(record):
-    return [one.job.status for one in asyncio.run(survey_jobs([record], Silent())).jobs]
+    return [one.job.status for one in asyncio.run(collect_jobs([record], Silent())).jobs]
 
 
 def test_of_two_launchers_after_the_only_two_nodes_exactly_one_wins(rack):
@@ -137,19 +137,21 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
     started = launched(fleet.record, "test -e made", gpu="H100", log=log)
     (node,) = started.record.nodes
     assert (node.gpu_name, fleet.record.nodes) == ("H100", ())
-    assert log.infos == [f"Launching 1 more node in {fleet.record.wish.name}."]
+    assert log.infos == [f"Launching 1 more node in {fleet.record.name}."]
 
     async def has_succeeded():
-        return [one.job.status for one in (await survey_jobs([fleet.record], Silent())).jobs] == ["succeeded"]
+        return [one.job.status for one in (await collect_jobs([fleet.record], Silent())).jobs] == [
+            "succeeded"
+        ]
 
     asyncio.run(until(has_succeeded))
     (seen,) = asyncio.run(look([fleet.record], Silent()))
-    assert choose([seen], demand()).seats
+    assert choose([seen], demand()).free_nodes
     # A machine with no marks, as version 0.1 launched it, is asked whether its `setup` has run.
     unmarked = replace(seen, record=replace(seen.record, nodes=(replace(node, launch="", prepared=False),)))
-    assert choose([unmarked], demand()).seats
+    assert choose([unmarked], demand()).free_nodes
     with pytest.raises(NoRoom, match="not set up yet"):
-        choose([replace(unmarked, surveys={0: replace(seen.surveys[0], is_set_up=False)})], demand())
+        choose([replace(unmarked, probes={0: replace(seen.probes[0], is_set_up=False)})], demand())
     fleet.destroy()
     assert sandbox.leftovers() == []
 

@@ -10,7 +10,7 @@ from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
 from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
 from fleet_provider.planning.nodes.in_use import is_occupied
 from tests.support.hosts import claim
-from tests.support.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, survey
+from tests.support.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, probe
 
 LAB = [fleet("a", IDLE), fleet("b", IDLE, IDLE), fleet("c", *[IDLE] * 8), fleet("d", IDLE, *[TAKEN] * 3)]
 
@@ -23,8 +23,8 @@ def refusal(snapshots, wanted, **options):
 
 def test_the_smallest_fleet_with_room_wins_and_ties_go_by_name():
     for order in permutations([*LAB, fleet("e", IDLE, IDLE)]):
-        assert choose(order, demand(2)).record.wish.name == "b"
-    assert choose(LAB[2:], demand(1)).record.wish.name == "d"
+        assert choose(order, demand(2)).record.name == "b"
+    assert choose(LAB[2:], demand(1)).record.name == "d"
 
 
 def test_with_no_fit_each_fleet_gives_its_shortfall():
@@ -41,14 +41,14 @@ def test_with_no_fit_each_fleet_gives_its_shortfall():
 
 def test_unreachable_nodes_are_unknown_and_never_free():
     lab = fleet("a", None, None, *[IDLE] * 6)
-    counts = (count_gpus(one, lab.surveys.get(one.num)) for one in lab.record.nodes)
+    counts = (count_gpus(one, lab.probes.get(one.num)) for one in lab.record.nodes)
     assert sum(counts, GpuCount()) == GpuCount(64, 48, 16)
     assert refusal([lab], demand(7)).shortfalls == {"a": "6 of 8 free, 1 short (2 unreachable)"}
     assert count_gpus(node(status="stopped"), None) == GpuCount(8, 0, 0)
 
 
 def holding(name, mib, gpu=0):
-    return survey(cards={0: {"used_mib": mib}}, gpu_processes=(GpuProcess(7, name, gpu, mib),))
+    return probe(cards={0: {"used_mib": mib}}, gpu_processes=(GpuProcess(7, name, gpu, mib),))
 
 
 @pytest.mark.parametrize(
@@ -57,17 +57,17 @@ def holding(name, mib, gpu=0):
         (holding("python", 30_000), 7, 0, "busy"),
         (holding("python", 5), 7, 0, "busy"),
         (holding("python", 5, gpu=None), 0, 0, "busy"),
-        (survey(cards={3: {"used_mib": 30_000}}), 7, 0, "busy"),
-        (survey(cards={3: {"used_mib": 9_000}}, gpu_processes=(GpuProcess(7, "a", 0, 9),)), 6, 0, "busy"),
+        (probe(cards={3: {"used_mib": 30_000}}), 7, 0, "busy"),
+        (probe(cards={3: {"used_mib": 9_000}}, gpu_processes=(GpuProcess(7, "a", 0, 9),)), 6, 0, "busy"),
         (holding("/usr/lib/xorg/Xorg", 200), 8, 0, None),
         (holding("/usr/lib/xorg/Xorg", 20_000), 7, 0, "busy"),
-        (survey(cards={1: {"used_mib": None, "load_percent": None}}), 7, 1, "with GPUs of unknown use"),
-        (survey(cards={5: None}), 0, 8, "degraded"),
-        (survey(tool="unresponsive"), 0, 8, "degraded"),
-        (survey(cards=dict.fromkeys(range(8)), tool="unresponsive"), 0, 8, "degraded"),
-        (survey(blind_spots=("containers: docker did not answer",)), 0, 8, "degraded"),
-        (survey(containers=(("", "trainer"),)), 0, 0, "busy"),
-        (survey(cordon=Cordon()), 0, 0, "cordoned"),
+        (probe(cards={1: {"used_mib": None, "load_percent": None}}), 7, 1, "with GPUs of unknown use"),
+        (probe(cards={5: None}), 0, 8, "degraded"),
+        (probe(tool="unresponsive"), 0, 8, "degraded"),
+        (probe(cards=dict.fromkeys(range(8)), tool="unresponsive"), 0, 8, "degraded"),
+        (probe(blind_spots=("containers: docker did not answer",)), 0, 8, "degraded"),
+        (probe(containers=(("", "trainer"),)), 0, 0, "busy"),
+        (probe(cordon=Cordon()), 0, 0, "cordoned"),
         (TAKEN, 0, 0, "busy"),
     ],
 )
@@ -79,18 +79,18 @@ def test_only_what_is_seen_to_be_free_is_free(seen, free, unknown, obstacle):
             "a": f"0 of 1 free, 1 short (1 {obstacle})"
         }
     else:
-        assert choose([fleet("a", seen)], demand()).seats
+        assert choose([fleet("a", seen)], demand()).free_nodes
 
 
 @pytest.mark.parametrize("holder", [None, claim(2)])
 def test_a_host_that_the_fleet_no_longer_holds_is_not_used(holder):
-    assert "not claimed" in str(refusal([fleet("a", survey(claim=holder))], demand()))
+    assert "not claimed" in str(refusal([fleet("a", probe(claim=holder))], demand()))
 
 
 def test_several_nodes_need_a_cluster():
     loose = fleet("a", IDLE, IDLE, placement="any")
     assert "placement: cluster" in str(refusal([loose], demand(2)))
-    assert len(choose([loose], demand(1)).seats) == 1
+    assert len(choose([loose], demand(1)).free_nodes) == 1
 
 
 @pytest.mark.parametrize(
@@ -109,28 +109,30 @@ def test_several_nodes_need_a_cluster():
 def test_a_job_takes_the_fewest_blocks_that_hold_its_gpus(gpu, blocks):
     lab = [fleet("a", IDLE, blocks=4)]
     if blocks:
-        assert choose(lab, demand(gpu=gpu)).seats[0].count == blocks
+        assert choose(lab, demand(gpu=gpu)).free_nodes[0].count == blocks
     else:
         error = refusal(lab, demand(gpu=gpu))
         assert ("without such GPUs" in str(error), error.may_pass) == (True, False)
 
 
 def test_small_jobs_fill_a_used_node_around_leases_processes_and_other_models():
-    used = survey(cards={3: {"used_mib": 9_000}, 4: {"name": "Tesla T4"}}, leases=(Lease("x", (0,), 4),))
-    (seat,) = choose([fleet("a", IDLE, used, blocks=4)], demand(gpu="H100:2")).seats
-    assert (seat.node.num, seat.candidates) == (1, (3,))
+    used = probe(cards={3: {"used_mib": 9_000}, 4: {"name": "Tesla T4"}}, leases=(Lease("x", (0,), 4),))
+    (free_node,) = choose([fleet("a", IDLE, used, blocks=4)], demand(gpu="H100:2")).free_nodes
+    assert (free_node.node.num, free_node.candidates) == (1, (3,))
     assert count_gpus(node(blocks=4), used) == GpuCount(8, 5, 0)
 
 
 def test_gpu_memory_is_compared_as_it_is_sold():
     shown = {15360: 16, 23034: 24, 40960: 40, 46068: 48, 81559: 80, 143771: 141, 196592: 192, 2048: 2}
     assert {mib: marketed_gb(mib) for mib in shown} == shown
-    assert choose([fleet("a", survey(replace(H100, name="L4", memory_mib=23034)))], demand(gpu="24GB")).seats
+    assert choose(
+        [fleet("a", probe(replace(H100, name="L4", memory_mib=23034)))], demand(gpu="24GB")
+    ).free_nodes
 
 
 def test_a_fleet_grows_only_when_no_other_has_room():
     elastic = cloud("a", IDLE, TAKEN)
-    assert choose([elastic, LAB[2]], demand(3), may_grow=True).record.wish.name == "c"
+    assert choose([elastic, LAB[2]], demand(3), may_grow=True).record.name == "c"
     assert choose([elastic], demand(3), may_grow=True).to_launch == 2
     assert "`run` would grow it" in str(refusal([elastic], demand(3)))
     assert "can grow by only 2" in str(refusal([elastic], demand(4), may_grow=True))

@@ -6,11 +6,11 @@ import pytest
 from fleet_provider.hosts.probe.rdma import read_rdma
 from fleet_provider.hosts.scripts.compose import compose, parse_answer
 from fleet_provider.model.probe_result import Address, Inventory
-from fleet_provider.planning.jobs.env import Placement, rank_env
+from fleet_provider.planning.jobs.env import RankLayout, rank_env
 from fleet_provider.planning.jobs.job import Rank, Submission, assemble
 from fleet_provider.planning.jobs.selection import choose
 from fleet_provider.planning.nodes import nccl
-from tests.support.snapshots import H100, IDLE, demand, fleet, survey
+from tests.support.snapshots import H100, IDLE, demand, fleet, probe
 
 IPV4, LINK_LOCAL = "0000:" * 5 + "ffff:0a00:0001", "fe80:" + "0000:" * 6 + "0001"
 GIDS = [(LINK_LOCAL, "IB/RoCE v1"), (LINK_LOCAL, "RoCE v2"), (IPV4, "IB/RoCE v1"), (IPV4, "RoCE v2")]
@@ -79,7 +79,7 @@ def test_a_rank_sees_its_own_gpus_and_the_fleets_overrides():
     lab = fleet("a", IDLE, IDLE, blocks=4, env=env, nccl={"debug": "INFO", "socket_ifname": ""})
     wanted = demand(2, "3")
     defaults, given = rank_env(
-        choose([lab], wanted), wanted, Placement("j", 20, ((0,), (1, 3))), 1, {"B": "job"}
+        choose([lab], wanted), wanted, RankLayout("j", 20, ((0,), (1, 3))), 1, {"B": "job"}
     )
     expected = {"CUDA_VISIBLE_DEVICES": "2,3,6", "NODE_RANK": "1", "NNODES": "2", "MASTER_ADDR": "10.0.0.1"}
     assert (
@@ -90,9 +90,9 @@ def test_a_rank_sees_its_own_gpus_and_the_fleets_overrides():
 
 
 def test_amd_cards_are_made_visible_in_their_own_way():
-    lab, wanted = fleet("a", survey(replace(H100, vendor="amd", name="MI300X")), blocks=8), demand(gpu="amd")
+    lab, wanted = fleet("a", probe(replace(H100, vendor="amd", name="MI300X")), blocks=8), demand(gpu="amd")
     assert (
-        rank_env(choose([lab], wanted), wanted, Placement("j", 20, ((5,),)), 0, {})[1]["HIP_VISIBLE_DEVICES"]
+        rank_env(choose([lab], wanted), wanted, RankLayout("j", 20, ((5,),)), 0, {})[1]["HIP_VISIBLE_DEVICES"]
         == "5"
     )
 

@@ -5,14 +5,16 @@ from types import SimpleNamespace
 
 import pulumi
 
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from pulumi_fleet import Fleet
 
 
 class Recorder(pulumi.runtime.Mocks):
     def new_resource(self, args):
         if args.typ.endswith(":Fleet"):
-            Request.of({name: value for name, value in args.inputs.items() if value is not None}).validate()
+            ResourceInputs.of(
+                {name: value for name, value in args.inputs.items() if value is not None}
+            ).validate()
             # In one write, as several threads do this.
             sys.stdout.write(f"{args.name}\n")
         return args.name, {}

@@ -35,7 +35,7 @@ def test_json_holds_no_secret_and_a_key_only_on_request(sandbox, rack, tmp_path,
     assert json.loads(plain)["fleets"][0]["instances"] == train.instances
     back = load_fleets(file)[0].record
     assert is_shared(back) and not is_shared(train.record)
-    assert (back.nodes, back.wish.unset_env) == (train.record.nodes, ("A", "INHERITED"))
+    assert (back.nodes, back.desired.unset_env) == (train.record.nodes, ("A", "INHERITED"))
 
 
 def test_a_file_is_read_as_people_save_it_and_damage_is_named(sandbox, tmp_path):

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.identity import Owner, Stamp
-from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.identity import Owner, Ownership
+from fleet_provider.model.record import FleetRecord, Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.gateway import needs_gateway
 from fleet_provider.planning.launch.machines import mismatches, with_machine, with_reservations
@@ -16,15 +16,15 @@ from fleet_provider.planning.redaction import masked
 from tests.planning.supply import NOW, node, offer, reservation, spec
 
 MACHINE = Machine(
-    "aws", "i-0", Stamp("f", "1", "k", "o"), 0, "us-east-1", "us-east-1a", "g6.xlarge", "running"
+    "aws", "i-0", Ownership("f", "1", "k", "o"), 0, "us-east-1", "us-east-1a", "g6.xlarge", "running"
 )
 RESERVED = node(offer=offer(market="reserved"), reservation="cr-1")
 AWS, GCP = Scope("aws", "1", ("us-east-1", "us-west-2", "eu-west-1")), Scope("gcp", "p", ("us-central1",))
 
 
 def record(nodes, status="active"):
-    wish = Wish(Owner("org", "project", "dev", "train"), "train", spec(reservation="cr-1"))
-    return Record(wish, "1", "1", tuple(nodes), status)
+    desired = DesiredFleet(Owner("org", "project", "dev", "train"), "train", spec(reservation="cr-1"))
+    return FleetRecord(desired, "1", "1", tuple(nodes), status)
 
 
 @pytest.mark.parametrize(

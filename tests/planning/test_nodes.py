@@ -3,42 +3,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_provider.model.nodes import Node, free_numbers, numbered
-from fleet_provider.model.probe_result import Gpu, GpuProcess, Inventory, Survey
-from fleet_provider.planning.nodes.hardware import with_survey
+from fleet_provider.model.probe_result import Gpu, GpuProcess, Inventory, ProbeResult
+from fleet_provider.planning.nodes.hardware import with_probe
 
 NEW = Node(0, "ssh", "a", 22)
 
 
-def survey(gpus=0, processes=(), cpus=None, **fields):
+def probe(gpus=0, processes=(), cpus=None, **fields):
     cards = tuple(Gpu(index, "nvidia", "NVIDIA H100 80GB HBM3") for index in range(gpus))
-    return Survey(inventory=Inventory(cpus, None, None, gpus=cards, **fields), gpu_processes=processes)
+    return ProbeResult(inventory=Inventory(cpus, None, None, gpus=cards, **fields), gpu_processes=processes)
 
 
 @pytest.mark.parametrize(
     ("seen", "status", "reason"),
     [
-        (survey(2), "idle", ""),
-        (survey(2, processes=(GpuProcess(7, "python", 0, 30_000),)), "busy", ""),
-        (survey(1), "degraded", "it shows 1 of 2 GPUs"),
+        (probe(2), "idle", ""),
+        (probe(2, processes=(GpuProcess(7, "python", 0, 30_000),)), "busy", ""),
+        (probe(1), "degraded", "it shows 1 of 2 GPUs"),
         (
-            survey(0, gpu_tool="failed", gpu_faults=("no driver",)),
+            probe(0, gpu_tool="failed", gpu_faults=("no driver",)),
             "degraded",
             "it shows 0 of 2 GPUs (no driver)",
         ),
-        (survey(2, gpu_faults=("GPU 1 needs a reset",)), "degraded", "GPU 1 needs a reset"),
-        (survey(0, gpu_tool="unresponsive"), "degraded", "its GPU tool does not answer"),
+        (probe(2, gpu_faults=("GPU 1 needs a reset",)), "degraded", "GPU 1 needs a reset"),
+        (probe(0, gpu_tool="unresponsive"), "degraded", "its GPU tool does not answer"),
     ],
 )
 def test_a_node_is_judged_against_the_hardware_that_it_had_and_recovers(seen, status, reason):
-    healthy = with_survey(NEW, survey(2, cpus=64))
-    node = with_survey(healthy, seen)
+    healthy = with_probe(NEW, probe(2, cpus=64))
+    node = with_probe(healthy, seen)
     assert (node.status, node.reason) == (status, reason)
     assert (node.cpus, node.gpu_name, node.gpu_count) == (64, "H100", 2)
-    assert with_survey(node, survey(2)) == healthy
+    assert with_probe(node, probe(2)) == healthy
 
 
 def test_a_failing_gpu_tool_does_not_degrade_a_host_that_never_had_a_card():
-    assert with_survey(NEW, survey(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "idle"
+    assert with_probe(NEW, probe(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "idle"
 
 
 def test_the_lowest_free_numbers_go_first():

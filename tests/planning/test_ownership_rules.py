@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.identity import Claim, Owner, Progress, Stamp
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.identity import Claim, Owner, Ownership, Progress
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
-from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_holdings, silence_needed
+from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_resources, silence_needed
 from fleet_provider.spec import load_spec
 
 US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train")
@@ -17,27 +17,28 @@ NOW = 1_800_000_000
 
 
 def held(owner=US, name="train", finished=True, create="old", anchor=True, beat=NOW - 3600, protected=False):
-    stamp = Stamp(name, create, owner.key, owner.label)
-    machine = Machine("aws", f"i-{create}", stamp, 0, "us-east-1", "us-east-1a", "g6.xlarge", "running")
-    firewall = Fixture(
+    ownership = Ownership(name, create, owner.key, owner.label)
+    machine = Machine("aws", f"i-{create}", ownership, 0, "us-east-1", "us-east-1a", "g6.xlarge", "running")
+    firewall = SupportResource(
         "aws",
         "firewall",
         f"sg-{create}",
-        replace(stamp, protected=protected),
+        replace(ownership, protected=protected),
         "us-east-1",
         Progress(finished, beat, ""),
     )
-    return Holdings((machine,), (firewall,) if anchor else ())
+    return CloudResources((machine,), (firewall,) if anchor else ())
 
 
 def lock(owner):
-    return Holdings(
-        (), (Fixture("aws", "lock", "sg-lock", Stamp("train", "lock", owner.key, ""), "us-east-1"),)
+    return CloudResources(
+        (),
+        (SupportResource("aws", "lock", "sg-lock", Ownership("train", "lock", owner.key, ""), "us-east-1"),),
     )
 
 
-def wish(**fields):
-    return Wish(US, "train", load_spec(fields))
+def desired(**fields):
+    return DesiredFleet(US, "train", load_spec(fields))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def wish(**fields):
     ],
 )
 def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds):
-    assert [one.kind for one in judge_holdings(wish(nodes=1, adopt=adopt), seen, former)] == kinds
+    assert [one.kind for one in judge_resources(desired(nodes=1, adopt=adopt), seen, former)] == kinds
 
 
 @pytest.mark.parametrize(
@@ -94,10 +95,10 @@ def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds
     ],
 )
 def test_what_is_done_about_claims_on_three_hosts(owner, finished, gone, in_create, in_update):
-    wanted = wish(ssh_config={"hosts": ["a", "b", "c"]})
-    hosts, stamp = wanted.spec.hosts, Stamp("train", "old", owner.key, owner.label)
+    wanted = desired(ssh_config={"hosts": ["a", "b", "c"]})
+    hosts, ownership = wanted.spec.hosts, Ownership("train", "old", owner.key, owner.label)
     claims = {
-        host: Claim(stamp, Progress(done, NOW, ""), 0, host.label)
+        host: Claim(ownership, Progress(done, NOW, ""), 0, host.label)
         for host, done in zip(hosts, finished, strict=False)
     }
     assert [found.kind for found in judge_claims(wanted, claims, gone)] == [in_create]
@@ -133,4 +134,4 @@ def test_a_name_that_two_orphans_share_deletes_neither():
     found = orphans_in(seen, Census({}), NOW, 30)
     with pytest.raises(FleetError, match="Give an id: one, two"):
         named("train", found, seen, Census({}))
-    assert named("two", found, seen, Census({})).stamp.owner == THEM.label
+    assert named("two", found, seen, Census({})).ownership.owner == THEM.label

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.drift import drift
 from fleet_provider.planning.fingerprint import fingerprint
@@ -26,8 +26,10 @@ def nodes(*statuses):
 
 
 def record(*statuses, **fields):
-    wish = Wish(Owner("org", "ml", "dev", "train"), "train", load_spec({"nodes": len(statuses)} | fields))
-    return Record(wish, "id", "revision", nodes(*statuses), firewalls=(("aws", "sg-1"),))
+    desired = DesiredFleet(
+        Owner("org", "ml", "dev", "train"), "train", load_spec({"nodes": len(statuses)} | fields)
+    )
+    return FleetRecord(desired, "id", "revision", nodes(*statuses), firewalls=(("aws", "sg-1"),))
 
 
 @pytest.mark.parametrize(
@@ -99,14 +101,18 @@ def test_what_is_drift(before, after, found):
     ],
 )
 def test_what_an_unchanged_program_still_has_to_do(saved, notes, action):
-    assert changes(saved, saved.wish, NOW, **notes).action == action
+    assert changes(saved, saved.desired, NOW, **notes).action == action
 
 
 def test_a_renamed_resource_keeps_its_fleets_name_and_an_unset_variable_its_value():
     saved = record("idle", env=["TOKEN"])
-    saved = replace(saved, wish=replace(saved.wish, inherited_env={"TOKEN": "t"}))
-    wish = carry_over(saved, Wish(Owner("org", "ml", "dev", "new"), "new-123456", saved.wish.spec))
-    assert (wish.name, wish.env, changes(saved, wish, NOW).action) == ("train", {"TOKEN": "t"}, "update")
+    saved = replace(saved, desired=replace(saved.desired, inherited_env={"TOKEN": "t"}))
+    desired = carry_over(saved, DesiredFleet(Owner("org", "ml", "dev", "new"), "new-123456", saved.spec))
+    assert (desired.name, desired.env, changes(saved, desired, NOW).action) == (
+        "train",
+        {"TOKEN": "t"},
+        "update",
+    )
 
 
 @pytest.mark.parametrize(

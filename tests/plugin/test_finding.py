@@ -20,7 +20,7 @@ def look_up(reference):
     config = ProviderConfig.of({})
     fields = asyncio.run(fields_of(reference, config.request({})))
     quiet = {} if "ssh_config" in fields else {"readiness": "cloud"}
-    return fields, asyncio.run(find(config.request(fields | quiet, NO_URN).wish()))
+    return fields, asyncio.run(find(config.request(fields | quiet, NO_URN).desired()))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_name_finds_a_cloud_fleet_that_then_needs_no_change(sandbox, fields, t
     assert [node.instance_id for node in found.record.nodes] == [
         one["instance_id"] for one in owner.instances
     ]
-    assert changes(found.record, found.record.wish, now()).action == "none"
+    assert changes(found.record, found.record.desired, now()).action == "none"
 
 
 def test_hosts_must_be_of_one_fleet_and_a_part_of_one_is_noticed(sandbox):

@@ -84,9 +84,11 @@ EXTENDED = SMALL | {"updates": "extended"}
 def test_what_a_preview_knows_is_what_the_operation_returns(sandbox, versions, known_addresses):
     fleet, counts = Deployment(), []
     for fields in versions:
-        wish = ProviderConfig.of({}).request(fields | {"timeouts": QUICK}, URN).wish()
+        desired = ProviderConfig.of({}).request(fields | {"timeouts": QUICK}, URN).desired()
         foreseen = (
-            known_outputs.of_update(fleet.record, wish) if fleet.outputs else known_outputs.of_create(wish)
+            known_outputs.of_update(fleet.record, desired)
+            if fleet.outputs
+            else known_outputs.of_create(desired)
         )
         fleet.up(**fields)
         assert holds(foreseen, fleet.outputs)
@@ -113,7 +115,7 @@ def test_a_providers_profile_is_not_combined_with_the_stacks_role():
     config = (
         ProviderConfig.of({"aws_profile": "p", "version": "0.1.0"})
         .request({"nodes": 1} | stack, URN)
-        .wish()
+        .desired()
         .config
     )
     assert (config.aws_profile, config.aws_assume_role, config.aws_region) == ("p", None, "eu-west-1")

@@ -6,11 +6,11 @@ import pytest
 
 from fleet_provider.cli.commands.plugin import install_plugin
 from fleet_provider.engine.policy import Policy
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.shared_record import shared_form
 from fleet_provider.model.identity import Owner
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.policy.functions import Amended, amend
 from fleet_provider.spec import UNKNOWN, load_spec
 from tests.support.goldens import assert_golden, under_fleets
@@ -67,9 +67,11 @@ def test_a_functions_message_does_not_quote_a_secret(policy, install, body):
 def test_a_shared_record_lacks_what_a_function_replaced(policy, install):
     install('def rule(spec, owner): spec["env"]["SITE"] = "a"')
     fields = {"nodes": 1, "env": {"TOKEN": "written-secret"}}
-    wish = Policy.find().governed(Request.of(fields, "urn:pulumi:dev::tests::fleet:index:Fleet::train"))
-    assert "written-secret" in str(wish.amendments[0].before)
-    assert "written-secret" not in json.dumps(shared_form(Record(wish, "", ""), private_keys=False))
+    desired = Policy.find().governed(
+        ResourceInputs.of(fields, "urn:pulumi:dev::tests::fleet:index:Fleet::train")
+    )
+    assert "written-secret" in str(desired.policy_edits[0].before)
+    assert "written-secret" not in json.dumps(shared_form(FleetRecord(desired, "", ""), private_keys=False))
 
 
 def test_a_misspelt_entry_point_group_stops_the_run(policy, install):

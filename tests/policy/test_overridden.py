@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_provider.engine.policy import Policy, seal
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.policy.functions import Amended, amend, as_written
 from fleet_provider.spec import load_spec
@@ -12,9 +12,9 @@ URN = "urn:pulumi:dev::tests::fleet:index:Fleet::train"
 
 
 def request(function, written, given=None):
-    owner = Request.of({}, URN).owner
+    owner = ResourceInputs.of({}, URN).owner
     sealed = seal(lambda: amend(Amended(load_spec(written)), [("house", function)], owner, in_program=True))
-    return Request.of({**(given or written), "context": {"policy": sealed}}, URN)
+    return ResourceInputs.of({**(given or written), "context": {"policy": sealed}}, URN)
 
 
 def nothing(spec, owner):
@@ -39,13 +39,13 @@ def test_an_ignored_edit_changes_nothing_whatever_the_function_does(policy, func
     old = {"nodes": 8, "setup": "old", "env": ["A=1", "BARE"]}
     saved = Policy.find().governed(request(function, old))
     written = {name: value for name, value in (old | edit).items() if value is not None}
-    wish = Policy.find().governed(request(function, written, old), saved)
-    assert (wish.spec, as_written(wish)) == (saved.spec, load_spec(old))
+    desired = Policy.find().governed(request(function, written, old), saved)
+    assert (desired.spec, as_written(desired)) == (saved.spec, load_spec(old))
 
 
 def test_a_transform_and_a_function_both_hold_unless_they_change_one_field(policy):
-    wish = Policy.find().governed(request(cap, {"nodes": 8}, {"nodes": 8, "tags": {"team": "ml"}}))
-    assert (wish.spec.nodes.max, wish.spec.tags) == (4, {"team": "ml"})
+    desired = Policy.find().governed(request(cap, {"nodes": 8}, {"nodes": 8, "tags": {"team": "ml"}}))
+    assert (desired.spec.nodes.max, desired.spec.tags) == (4, {"team": "ml"})
     with pytest.raises(FleetError, match=r"changes `nodes.*so does a transform"):
         Policy.find().governed(request(cap, {"nodes": 8}, {"nodes": 6}))
 

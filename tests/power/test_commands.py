@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.lifecycle.store import journal
-from fleet_provider.planning.journal.entry_builder import Witness, changes
+from fleet_provider.planning.journal.entry_builder import EntryBuilder, changes
 from tests.power.test_history import fleet
 from tests.support.deployment import QUICK
 
@@ -68,7 +68,7 @@ def test_cost_reads_a_shared_journal_and_its_csv_holds_no_formula(tmp_path):
     start = datetime.now(UTC) - timedelta(hours=15)
     tags = {"team": "=cmd|' /C calc'!A0", "note": "[red]a;+1\n@b"}
     stopped = fleet(tags=tags, started_at=start, status="stopped", stopped_at=start + timedelta(hours=1))
-    journal.write(lambda _: changes("create", None, stopped, None, Witness(start, "me")))
+    journal.write(lambda _: changes("create", None, stopped, None, EntryBuilder(start, "me")))
     table = cost("--days", "1")
     assert ["train", "2.0", "$8.00", "$2.40"] in [line.split() for line in table.splitlines()]
     assert ("Estimate" in table, "[red]" in table, max(map(len, table.splitlines())) <= 80) == (True,) * 3

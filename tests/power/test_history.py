@@ -16,12 +16,12 @@ from fleet_provider.cli.views import cost as cost_report
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.lifecycle.store.shared_record import shared_form
 from fleet_provider.model.capacity import MachineType, Offer
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.journal.entries import without_repeats
-from fleet_provider.planning.journal.entry_builder import Witness, changes
+from fleet_provider.planning.journal.entry_builder import EntryBuilder, changes
 from fleet_provider.planning.journal.spend import by_tag, spending
 from fleet_provider.spec import load_spec
 
@@ -40,11 +40,11 @@ def fleet(count=2, offer=OFFER, id="a" * 16, name="train", tags=None, **state):
     nodes = tuple(
         Node(num, "aws", "h", 22, instance_id=f"i-{num}", offer=offer, **state) for num in range(count)
     )
-    return Record(Wish(Owner("acme", "ml", "dev", name), name, spec), id, "r", nodes)
+    return FleetRecord(DesiredFleet(Owner("acme", "ml", "dev", name), name, spec), id, "r", nodes)
 
 
 def at(number, action, before, after, error=None, by="me"):
-    return changes(action, before, after, error, Witness(hour(number), by))
+    return changes(action, before, after, error, EntryBuilder(hour(number), by))
 
 
 def spent(*steps, since=0, until=15):
@@ -114,7 +114,9 @@ def test_reserved_hours_are_valued_apart_and_an_unpriced_block_is_unknown_not_fr
 
 def test_a_price_that_is_given_later_covers_a_start_that_had_none():
     unpriced = fleet(offer=replace(OFFER, price=None))
-    priced = replace(unpriced, wish=replace(unpriced.wish, spec=load_spec({"nodes": 2, "prices": {"g6": 3}})))
+    priced = replace(
+        unpriced, desired=replace(unpriced.desired, spec=load_spec({"nodes": 2, "prices": {"g6": 3}}))
+    )
     assert spent(at(0, "create", None, unpriced), at(5, "delete", priced, None)).compute == 30
     restarted = replace(priced, nodes=fleet(offer=replace(OFFER, price=None), started_at=hour(2)).nodes)
     assert spent(at(0, "create", None, unpriced), at(5, "delete", restarted, None)).compute == 30
@@ -122,7 +124,9 @@ def test_a_price_that_is_given_later_covers_a_start_that_had_none():
 
 def test_policys_tags_count_and_secret_text_reaches_neither_journal_nor_export():
     record = fleet(tags={"payer": "secret-payer"})
-    record = replace(record, wish=replace(record.wish, added_tags={"site": "a"}, secrets=("secret-payer",)))
+    record = replace(
+        record, desired=replace(record.desired, added_tags={"site": "a"}, secrets=("secret-payer",))
+    )
     entries = at(0, "create", None, record) + at(1, "update", record, None, "cannot tag secret-payer")
     assert set(by_tag(spending(entries, hour(0), hour(1)))) == {("payer", "[secret]"), ("site", "a")}
     assert "secret-payer" not in f"{entries}{shared_form(record, private_keys=True)}"
@@ -220,11 +224,11 @@ def test_a_command_does_not_end_before_a_slow_folder_has_its_last_line(full_pipe
 
 
 def secret(record, *secrets):
-    return replace(record, wish=replace(record.wish, secrets=secrets))
+    return replace(record, desired=replace(record.desired, secrets=secrets))
 
 
 def test_a_fleet_whose_name_became_secret_is_counted_once_under_its_resources_name():
-    plain = replace(RUNNING, wish=replace(RUNNING.wish, name="moonshot"))
+    plain = replace(RUNNING, desired=replace(RUNNING.desired, name="moonshot"))
     later = at(5, "delete", secret(plain, "moonshot", "us-east-1"), None)
     assert "moonshot" not in str(later) and "us-east-1" not in str(later)
     (found,) = spending(at(0, "create", None, plain) + later, hour(0), hour(15))

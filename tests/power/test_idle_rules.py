@@ -68,7 +68,7 @@ def test_user_data_holds_a_watcher_only_where_ssh_cannot_bring_it_and_leaves_roo
 
 def inspection(backend, machine_type, market="on-demand", **fields):
     driver = new_driver(backend)
-    return driver.cloud.inspect, spec_with(**fields), driver.offer(machine_type, market), None, None
+    return driver.cloud.check_launch, spec_with(**fields), driver.offer(machine_type, market), None, None
 
 
 def warnings(*arguments, **fields):

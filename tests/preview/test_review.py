@@ -16,7 +16,7 @@ from fleet_provider.cli.views import review_markdown, review_text
 from fleet_provider.engine import plan_wire
 from fleet_provider.planning.preview.hourly_cost import Cost
 from fleet_provider.planning.preview.plan import Plan
-from fleet_provider.planning.preview.review import Entry, Review, failed_gates
+from fleet_provider.planning.preview.review import Review, ReviewedFleet, failed_gates
 from fleet_provider.planning.redaction import hidden
 
 ROOT = Path(__file__).parents[2]
@@ -41,7 +41,7 @@ HOSTILE = [
 
 def review_of(*plans, name=None):
     urns = (f"urn:pulumi:dev::tests::fleet:index:Fleet::{name or 'f'}{at}" for at in range(len(plans)))
-    return Review(name, tuple(map(Entry, urns, plans)))
+    return Review(name, tuple(map(ReviewedFleet, urns, plans)))
 
 
 def plan(action, before, after, **more):

@@ -4,7 +4,7 @@ import asyncio
 
 from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.scheduler_adapter import RayAdapter
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
@@ -22,7 +22,9 @@ class RayDeployment:
     def up(self, fleet, **fields):
         """Returns "create", "update", "replace" or "none"."""
         context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"}
-        request = Request.of({**self.fields, **fields, "fleet": dump_record(fleet), "context": context})
+        request = ResourceInputs.of(
+            {**self.fields, **fields, "fleet": dump_record(fleet), "context": context}
+        )
         return asyncio.run(self._up(self._adapter(), request))
 
     def refresh(self):

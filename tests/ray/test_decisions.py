@@ -13,7 +13,7 @@ from fleet_provider.schedulers.ray.job import find_job, read_job
 from fleet_provider.schedulers.ray.spec import load_ray_spec
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster, outputs_of
 from fleet_provider.spec import SpecError
-from tests.support.snapshots import IDLE, fleet, node, survey
+from tests.support.snapshots import IDLE, fleet, node, probe
 
 LAB = fleet("lab", IDLE, IDLE, IDLE).record
 
@@ -23,7 +23,7 @@ def having(*nums, **fields):
 
 
 def running_on(record):
-    seated = ray.seated(ray.Cluster(LAB.wish.owner, "ray-0a", load_ray_spec({}), record, "hush"), record)
+    seated = ray.seated(ray.Cluster(LAB.desired.owner, "ray-0a", load_ray_spec({}), record, "hush"), record)
     return ray.with_members(seated, [replace(one, status="alive") for one in seated.members])
 
 
@@ -58,10 +58,10 @@ def test_no_worker_is_due_while_the_heads_node_is_stopped():
 
 
 def test_a_preview_says_that_a_change_of_the_fleet_may_restart_ray():
-    assert not list(ray.reasons_to_follow(running_on(LAB), LAB.wish))
-    for wish in (None, fleet("lab", ssh_config={"hosts": ["other"]}).record.wish):
+    assert not list(ray.reasons_to_follow(running_on(LAB), LAB.desired))
+    for desired in (None, fleet("lab", ssh_config={"hosts": ["other"]}).record.desired):
         assert "lab-0, leaves or is dead, Ray restarts" in " ".join(
-            ray.reasons_to_follow(running_on(LAB), wish)
+            ray.reasons_to_follow(running_on(LAB), desired)
         )
 
 
@@ -119,8 +119,8 @@ def test_a_job_is_told_in_our_terms(entry, status, code):
 
 
 def test_a_clusters_lease_is_not_shown_as_the_id_of_a_job():
-    leases = (Lease(ray.cluster_id(LAB.wish.owner, load_ray_spec({}))), Lease("benchmark"))
-    assert own_work(survey(leases=leases)) == ("a Ray job", "job benchmark")
+    leases = (Lease(ray.cluster_id(LAB.desired.owner, load_ray_spec({}))), Lease("benchmark"))
+    assert own_work(probe(leases=leases)) == ("a Ray job", "job benchmark")
 
 
 def test_a_job_is_found_by_the_start_of_its_id_unless_that_could_be_one_of_ours():

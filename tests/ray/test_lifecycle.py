@@ -132,7 +132,7 @@ def test_a_move_is_checked_first_and_a_replace_logs_in_with_the_new_key(lab):
     running = lab.rays()
     other = lab.having(1)
     other = replace(
-        other, id="f" * 16, wish=replace(other.wish, spec=other.wish.spec.model_copy(update={"env": {}}))
+        other, id="f" * 16, desired=replace(other.desired, spec=other.spec.model_copy(update={"env": {}}))
     )
     with pytest.raises(FleetError, match=r"(?s)Cannot move Ray.*has no Ray"):
         ray.up(other)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from tests.ray.test_lifecycle import lab as lab
@@ -17,7 +17,9 @@ def test_a_replace_for_an_option_is_checked_before_ray_is_stopped(lab):
 
     async def preview(has_diff, fields, **context):
         context["urn"] = f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"
-        request = Request.of({**lab.ray.fields, **fields, "fleet": dump_record(fleet), "context": context})
+        request = ResourceInputs.of(
+            {**lab.ray.fields, **fields, "fleet": dump_record(fleet), "context": context}
+        )
         adapter = lab.ray._adapter()
         await adapter.check(request, has_state=True, preview=True)
         if has_diff:

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from fleet_provider.cli.census import take_census
-from fleet_provider.model.identity import Stamp
+from fleet_provider.model.identity import Ownership
 from fleet_provider.planning.orphans import Census
 from tests.recovery.grounds import refused
 from tests.recovery.test_commands import run
@@ -47,7 +47,7 @@ def log_in(sandbox, monkeypatch):
 
 
 def doubted(census, *owners):
-    return [owner for owner in owners if census.may_hide(Stamp("train", "a" * 16, "key", owner))]
+    return [owner for owner in owners if census.may_hide(Ownership("train", "a" * 16, "key", owner))]
 
 
 def test_only_a_stack_that_was_read_or_would_be_listed_leaves_an_orphan(log_in):

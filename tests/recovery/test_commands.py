@@ -102,7 +102,7 @@ def test_a_create_is_offered_only_once_it_has_shown_no_sign_of_life(aws, fleet):
     }
     search = asyncio.run(Search.run(load_spec(fields), StackConfig()))
     (orphan,) = orphans_in(search.seen, Census({}), time.time(), 3600)
-    assert orphan.status == "creating" and len(orphan.holdings.alive) == 1
+    assert orphan.status == "creating" and len(orphan.resources.alive) == 1
 
     aws.tag("train", {"pulumi-fleet:beat": str(int(time.time()) + 1)})
     with refused(aws.sandbox, "Another run is creating"):

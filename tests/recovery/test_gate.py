@@ -11,11 +11,11 @@ import fleet_provider
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power import reboot, stop
 from fleet_provider.lifecycle.cloud.power import start as power_start
-from fleet_provider.lifecycle.jobs.connection import open_site
+from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.cordon import set_cordon
-from fleet_provider.lifecycle.jobs.queue import cancel_job, survey_jobs
+from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
 from fleet_provider.lifecycle.jobs.snapshots import look
-from fleet_provider.lifecycle.jobs.start import Outrun, Request, start
+from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, start
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.ssh import release
 from fleet_provider.model.probe_result import Cordon
@@ -33,7 +33,7 @@ POWER_CALLS = re.compile(r"(ec2:(Terminate|Stop|Reboot)Instances|Instances\.(del
 
 
 def job_states(record):
-    return [listed.job.status for listed in asyncio.run(survey_jobs([record], Silent())).jobs]
+    return [listed.job.status for listed in asyncio.run(collect_jobs([record], Silent())).jobs]
 
 
 def takes_the_lock(call):
@@ -93,11 +93,11 @@ def test_after_the_gates_look_no_job_starts_even_from_an_earlier_choice(cloud, f
     choice = choose(asyncio.run(look([fleet.record], Silent())), demand())
 
     async def start_as_chosen():
-        async with open_site(choice.record) as site:
-            await start(site, choice, Request(demand(), ("sleep 100",), "ada"), Silent())
+        async with open_connection(choice.record) as site:
+            await start(site, choice, JobRequest(demand(), ("sleep 100",), "ada"), Silent())
 
     def try_jobs():
-        with pytest.raises(Outrun, match="about to be stopped"):
+        with pytest.raises(LeaseLost, match="about to be stopped"):
             asyncio.run(start_as_chosen())
         with pytest.raises(NoRoom, match="1 about to be stopped"):
             launched(choice.record, "true")
@@ -164,7 +164,7 @@ def test_a_cordon_outlasts_a_replace_and_goes_with_a_destroy(rack, fleet):
     asyncio.run(set_cordon(fleet.record, fleet.record.nodes[0], Cordon("ada", "bad fan")))
     assert fleet.up(**rack.fields("train", 1, blocks="auto")) == "replace"
     (seen,) = asyncio.run(look([fleet.record], Silent()))
-    assert seen.surveys[0].cordon == Cordon("ada", "bad fan")
+    assert seen.probes[0].cordon == Cordon("ada", "bad fan")
     fleet.destroy()
     assert not (rack.guest("gpu1").host_dir / "shared").exists()
 

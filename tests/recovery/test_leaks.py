@@ -73,4 +73,4 @@ def test_two_stacks_that_declare_one_name_have_their_own_machines(cloud):
     assert names(cloud, dev) != names(cloud, prod)
     dev.destroy()
     prod.refresh()
-    cloud.assert_is(prod, fields | {"name": prod.record.wish.name})
+    cloud.assert_is(prod, fields | {"name": prod.record.name})

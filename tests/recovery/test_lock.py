@@ -11,7 +11,7 @@ from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle.cloud.lock import Lock
 from fleet_provider.lifecycle.cloud.power import start as power_start
 from fleet_provider.lifecycle.cloud.power import stop
-from fleet_provider.lifecycle.cloud.read import open_estate
+from fleet_provider.lifecycle.cloud.read import open_tracker
 from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.cloud.resize import grow
 from fleet_provider.lifecycle.reporter import Silent
@@ -31,9 +31,9 @@ def abandoned_lock(record, purpose="update"):
     """Taken by a writer that then sends no sign of life."""
 
     async def take():
-        estate = await open_estate(record, record.wish)
-        home = home_of(estate.holdings, estate.locks, estate.scopes)
-        lock = Lock(estate.clouds[home.backend], home, record.stamp, record.wish.spec, purpose)
+        tracker = await open_tracker(record, record.desired)
+        home = home_of(tracker.resources, tracker.locks, tracker.scopes)
+        lock = Lock(tracker.clouds[home.backend], home, record.ownership, record.spec, purpose)
         await lock.acquire(Silent())
         return lock
 
@@ -180,7 +180,7 @@ def test_a_lock_that_was_left_goes_with_a_destroy_and_with_orphans(cloud, fleet)
     assert cloud.sandbox.leftovers() == []
     abandoned_lock(replace(record, firewalls=()), "destroy")
     assert cloud.sandbox.leftovers() != []
-    search = asyncio.run(Search.run(record.wish.spec, StackConfig()))
+    search = asyncio.run(Search.run(record.spec, StackConfig()))
     (orphan,) = orphans_in(search.seen, Census({}), 0, 0)
     asyncio.run(search.delete(orphan, Silent(), force=False))
     assert cloud.sandbox.leftovers() == []

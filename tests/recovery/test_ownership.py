@@ -167,7 +167,7 @@ def test_odd_names_tags_and_values_stay_text(ground, tmp_path):
     fleet.up(**fields)
     neighbour.destroy()
     fleet.refresh()
-    ground.assert_is(fleet, fields | {"name": fleet.record.wish.name})
+    ground.assert_is(fleet, fields | {"name": fleet.record.name})
     fleet.destroy()
     assert not trap.exists() and ground.sandbox.leftovers() == []
 

@@ -76,7 +76,7 @@ def test_a_renamed_field_keeps_its_key_and_a_field_without_a_key_is_an_error():
 )
 def test_a_valid_spec_is_read_as_validation_would_read_it(given):
     spec = load_spec(given)
-    assert load_record(json.dumps(saved(dump_spec(spec)))).wish.spec == spec
+    assert load_record(json.dumps(saved(dump_spec(spec)))).desired.spec == spec
 
 
 REFUSED_TODAY = [

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from fleet_provider.engine.saved import outputs_of
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power import start, stop
-from fleet_provider.lifecycle.cloud.power.control import Switchboard
-from fleet_provider.lifecycle.jobs.start import Request
+from fleet_provider.lifecycle.cloud.power.control import PowerControl
+from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.selection import Demand
@@ -70,20 +70,20 @@ class Writer:
 
 def _switch(record, verb):
     """As the commands do. `remove` takes the last node of the state."""
-    board = asyncio.run(Switchboard.open(record, Silent()))
+    power = asyncio.run(PowerControl.open(record, Silent()))
     if verb == "remove":
-        (node,) = board.choose(record.nodes[-1].num)
-        asyncio.run(stop.remove(board, node, force=False))
+        (node,) = power.choose(record.nodes[-1].num)
+        asyncio.run(stop.remove(power, node, force=False))
     elif verb == "stop":
-        nodes = [node for node in board.choose(None) if node.status != "stopped"]
-        asyncio.run(stop.stop(board, nodes, discard_local_ssd=True, force=False))
-    elif nodes := [node for node in board.choose(None) if node.status == "stopped"]:
-        asyncio.run(start.start(board, nodes))
+        nodes = [node for node in power.choose(None) if node.status != "stopped"]
+        asyncio.run(stop.stop(power, nodes, discard_local_ssd=True, force=False))
+    elif nodes := [node for node in power.choose(None) if node.status == "stopped"]:
+        asyncio.run(start.start(power, nodes))
 
 
 def start_job(records, command, *, may_grow):
     """On one node. Returns the job's id."""
-    request = Request(Demand(1), (command,), "tester")
+    request = JobRequest(Demand(1), (command,), "tester")
     started = asyncio.run(launch(records, request, Silent(), lambda _: None, wait=False, may_grow=may_grow))
     return started.job.submission.id
 
@@ -91,7 +91,7 @@ def start_job(records, command, *, may_grow):
 def copy_of(deployment, timeouts):
     """Commands take their time limits from the state."""
     record, copy = deployment.record, Deployment()
-    spec = record.wish.spec
+    spec = record.spec
     spec = spec.model_copy(update={"timeouts": spec.timeouts.model_copy(update=timeouts)})
-    copy.outputs = outputs_of(replace(record, wish=replace(record.wish, spec=spec)))
+    copy.outputs = outputs_of(replace(record, desired=replace(record.desired, spec=spec)))
     return copy

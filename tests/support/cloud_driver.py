@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from fleet_provider.clouds.protocol import Cloud, Launch
+from fleet_provider.clouds.protocol import Cloud, LaunchRequest
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Holder, Progress, Stamp
+from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.spec import AwsOptions, GcpOptions, load_spec
 
-STAMP = Stamp("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/dev/train")
-OTHER = Stamp("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/prod/train")
+OWNERSHIP = Ownership("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/dev/train")
+OTHER = Ownership("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/prod/train")
 STARTED = Progress(finished=False, beat=1_700_000_000, applied="cccccccccccccccc", login="dddddddddddddddd")
 HOLDER = Holder("1111111111111111", "dev1@laptop", "update", 1_700_000_000)
 RIVAL = Holder("2222222222222222", "dev2@desk", "destroy", 1_700_000_005)
@@ -53,22 +53,22 @@ class Driver:
         (found,) = self.cloud.reservations(reference, [self.region])
         return found
 
-    def open(self, spec=None, stamp=STAMP, progress=STARTED):
-        return self.cloud.open_firewall(stamp, progress, spec or spec_with(), self.region)
+    def open(self, spec=None, ownership=OWNERSHIP, progress=STARTED):
+        return self.cloud.open_firewall(ownership, progress, spec or spec_with(), self.region)
 
-    def lock(self, holder=HOLDER, stamp=STAMP, spec=None, network=""):
-        return self.cloud.take_lock(stamp, holder, spec or spec_with(), self.region, network)
+    def lock(self, holder=HOLDER, ownership=OWNERSHIP, spec=None, network=""):
+        return self.cloud.take_lock(ownership, holder, spec or spec_with(), self.region, network)
 
-    def request(self, nums=(0,), *, spec=None, offer=None, stamp=STAMP, reservation=None, **changes):
+    def request(self, nums=(0,), *, spec=None, offer=None, ownership=OWNERSHIP, reservation=None, **changes):
         """Opens the firewall, and returns a launch that is ready to send."""
         spec = spec or spec_with()
         if reservation:
             offer = self.offer(reservation.machine_type, "reserved", reservation.zone)
         offer = offer or self.offer()
-        site = self.cloud.inspect(spec, offer, reservation, None)
-        self.open(spec, stamp)
-        launch = Launch(
-            stamp=stamp,
+        site = self.cloud.check_launch(spec, offer, reservation, None)
+        self.open(spec, ownership)
+        launch = LaunchRequest(
+            ownership=ownership,
             spec=spec,
             offer=offer,
             site=site,
@@ -81,8 +81,8 @@ class Driver:
         )
         return replace(launch, **changes)
 
-    def held(self, fleet=STAMP.fleet):
-        return self.cloud.holdings([self.region], fleet)
+    def held(self, fleet=OWNERSHIP.fleet):
+        return self.cloud.list_resources([self.region], fleet)
 
     def run(self, nums=(0,), **options):
         """Launches, and returns those machines once they are running."""
@@ -91,20 +91,23 @@ class Driver:
 
         def running():
             found = [
-                m for m in self.held(request.stamp.fleet).machines if m.id in ids and m.state == "running"
+                m for m in self.held(request.ownership.fleet).machines if m.id in ids and m.state == "running"
             ]
             return sorted(found, key=lambda machine: machine.num) if len(found) == len(ids) else None
 
         return eventually(running)
 
-    def end_machines(self, fleet=STAMP.fleet):
+    def end_machines(self, fleet=OWNERSHIP.fleet):
         assert self.cloud.terminate(self.held(fleet).alive) == {}
         eventually(lambda: all(machine.state == "ended" for machine in self.held(fleet).machines))
 
-    def destroy(self, fleet=STAMP.fleet):
+    def destroy(self, fleet=OWNERSHIP.fleet):
         self.end_machines(fleet)
-        for fixture in sorted(self.held(fleet).fixtures, key=lambda fixture: fixture.progress is not None):
-            self.cloud.remove(fixture)
+        for support_resource in sorted(
+            self.held(fleet).support_resources,
+            key=lambda support_resource: support_resource.progress is not None,
+        ):
+            self.cloud.remove(support_resource)
 
 
 def new_driver(backend):

@@ -9,7 +9,7 @@ import os
 
 from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic import RESOURCE_TYPE
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import outputs_of, record_in
 
 QUICK = {"connect": 5, "probe": 10, "ready": 15, "delete": 30, "settle": 0.5, "takeover": 0.5}
@@ -91,4 +91,6 @@ class Deployment:
         bare = [name for name in fields.get("env", ()) if isinstance(name, str) and name in os.environ]
         context = {"urn": urn, "config": self.config, "env": {name: os.environ[name] for name in bare}}
         context["protect"] = self.protect
-        return Request.of({**fields, "timeouts": QUICK | fields.get("timeouts", {}), "context": context})
+        return ResourceInputs.of(
+            {**fields, "timeouts": QUICK | fields.get("timeouts", {}), "context": context}
+        )

@@ -3,7 +3,7 @@ import secrets
 import time
 from dataclasses import replace
 
-from fleet_provider.hosts.jobs import Berth, HostJobs, Launch
+from fleet_provider.hosts.jobs import HostJobs, LeaseRequest, RankCommand
 from fleet_provider.hosts.operations import Hosts
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.planning.jobs.job import Submission
@@ -14,8 +14,8 @@ def submission(size=1, user="ada"):
     return Submission(secrets.token_hex(4), user, "train", size, 1_000)
 
 
-def berth(**fields):
-    return replace(Berth(0, 1, (0,), 1, None, "127.0.0.1", "127.0.0.1", "token"), **fields)
+def lease_request(**fields):
+    return replace(LeaseRequest(0, 1, (0,), 1, None, "127.0.0.1", "127.0.0.1", "token"), **fields)
 
 
 async def until(look):
@@ -33,8 +33,8 @@ class Driver(HostJobs):
 
     async def launch(self, place, script, env=None, **fields):
         job = submission()
-        assert (await self.lease(place, job, berth(**fields))).blocks
-        await self.start(place, job.id, Launch(("sh", "-c", script), {}, env or {}))
+        assert (await self.lease(place, job, lease_request(**fields))).blocks
+        await self.start(place, job.id, RankCommand(("sh", "-c", script), {}, env or {}))
         return job.id
 
     async def log(self, place, job, tail=None):

@@ -7,7 +7,7 @@ import pytest
 from fleet_provider.hosts.operations import Hosts
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.model.identity import Claim, Progress, Stamp
+from fleet_provider.model.identity import Claim, Ownership, Progress
 
 PATIENCE = 30
 
@@ -19,7 +19,7 @@ def endpoint(host, **fields):
 
 def claim(number, finished=False, owner="acme/ml/dev/lab"):
     return Claim(
-        Stamp("lab", f"{number:016x}", "key", owner), Progress(finished, 100, "spec"), 0, "a", ("p",)
+        Ownership("lab", f"{number:016x}", "key", owner), Progress(finished, 100, "spec"), 0, "a", ("p",)
     )
 
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from fleet_provider.lifecycle.jobs.start import Request
+from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.jobs.submit import launch
 from tests.support.deployment import Deployment, Transcript
 from tests.support.hosts import PATIENCE
@@ -23,7 +23,7 @@ def deployed(**fields):
 
 async def launching(record, script, nodes=1, gpu=None, wait=False, log=None):
     log = log or Transcript()
-    request = Request(demand(nodes, gpu), (script,), "ada")
+    request = JobRequest(demand(nodes, gpu), (script,), "ada")
     return await launch([record], request, log, log.info, wait=wait, may_grow=True)
 
 

@@ -5,7 +5,7 @@ import asyncio
 from fleet_provider.lifecycle.cloud.power import reboot
 from fleet_provider.lifecycle.cloud.power import start as power_start
 from fleet_provider.lifecycle.cloud.power import stop as power_stop
-from fleet_provider.lifecycle.cloud.power.control import Switchboard
+from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.planning.journal.entries import without_repeats
 from tests.support.deployment import Deployment, Transcript
@@ -25,10 +25,10 @@ class Fleet(Deployment):
 
         async def main():
             self.log = Transcript()
-            board = await Switchboard.open(self.record, self.log)
-            nodes = board.choose(num)
+            power = await PowerControl.open(self.record, self.log)
+            nodes = power.choose(num)
             return await act(
-                board, nodes[0] if act in (reboot.reboot, power_stop.remove) else nodes, **options
+                power, nodes[0] if act in (reboot.reboot, power_stop.remove) else nodes, **options
             )
 
         return asyncio.run(main())

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from fleet_provider.lifecycle.cloud.power.control import Switchboard
+from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from tests.support.deployment import Transcript
 
 LAUNCHES = ("RunInstances", "instances.bulkInsert")
@@ -22,10 +22,10 @@ def power(record, command, num=None, log=None, **options):
     """`reboot` and `remove` take one node, and the others a list."""
 
     async def main():
-        board = await Switchboard.open(record, log or Transcript())
-        nodes = board.choose(num)
+        power = await PowerControl.open(record, log or Transcript())
+        nodes = power.choose(num)
         chosen = nodes[0] if command.__name__ in ("reboot", "remove") else nodes
-        return await command(board, chosen, **options)
+        return await command(power, chosen, **options)
 
     return asyncio.run(main())
 

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.cli.source import Source
+from fleet_provider.cli.source import FleetSource
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.store import journal
-from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
-from fleet_provider.planning.journal.entries import Entry, without_repeats
+from fleet_provider.planning.journal.entries import JournalEntry, without_repeats
 from fleet_provider.spec import Spec
 
 
-def gather(source: Source, name: str | None, *, all_projects: bool, cached: bool) -> list[Entry]:
+def gather(source: FleetSource, name: str | None, *, all_projects: bool, cached: bool) -> list[JournalEntry]:
     """In order of time, without repeats."""
     if sum(map(bool, (source.stack, source.all_stacks, source.from_file, all_projects))) > 1:
         raise FleetError("Give only one of --stack, --all-stacks, --all-projects and --from.")
@@ -25,7 +25,7 @@ def gather(source: Source, name: str | None, *, all_projects: bool, cached: bool
         for fault in found.faults:
             warn(fault)
         entries = list(found.entries)
-        records: list[Record[Spec]] = []
+        records: list[FleetRecord[Spec]] = []
         if not all_projects:
             records, is_chosen = _scope(source, entries, cached)
             if not cached:
@@ -38,7 +38,7 @@ def gather(source: Source, name: str | None, *, all_projects: bool, cached: bool
     if name is None:
         return entries
     # Only the state knows a name that is secret.
-    meant = {(_stack_of(record), record.wish.owner.resource) for record in records if _is(record, name)}
+    meant = {(_stack_of(record), record.desired.owner.resource) for record in records if _is(record, name)}
     named = [
         entry
         for entry in entries
@@ -52,8 +52,8 @@ def gather(source: Source, name: str | None, *, all_projects: bool, cached: bool
 
 
 def _scope(
-    source: Source, entries: Sequence[Entry], cached: bool
-) -> tuple[list[Record[Spec]], Callable[[str], bool]]:
+    source: FleetSource, entries: Sequence[JournalEntry], cached: bool
+) -> tuple[list[FleetRecord[Spec]], Callable[[str], bool]]:
     """The fleets that exist, and which stacks are meant. A stack may be gone, or have no fleet left."""
     if source.from_file:
         records = [fleet.record for fleet in source.fleets()]
@@ -81,16 +81,16 @@ def _scope(
     return records, stacks.__contains__
 
 
-async def _news(records: Sequence[Record[Spec]], known: Sequence[Entry]) -> list[Entry]:
+async def _news(records: Sequence[FleetRecord[Spec]], known: Sequence[JournalEntry]) -> list[JournalEntry]:
     clouds = {number: record for number, record in enumerate(records) if is_cloud(record)}
     news, failures = await each(clouds, lambda number: catch_up(clouds[number], known))
     for number, error in failures.items():
-        warn(f"{clouds[number].wish.name} is shown as last recorded, and may have stopped since. {error}")
+        warn(f"{clouds[number].desired.name} is shown as last recorded, and may have stopped since. {error}")
     return [entry for found in news.values() for entry in found]
 
 
-def _stack_of(record: Record[Spec]) -> str:
-    owner = record.wish.owner
+def _stack_of(record: FleetRecord[Spec]) -> str:
+    owner = record.desired.owner
     return f"{owner.organization}/{owner.project}/{owner.stack}"
 
 
@@ -99,8 +99,8 @@ def _spellings(stack: str) -> tuple[str, ...]:
     return stack, short, f"{stack.partition('/')[0]}/{short}"
 
 
-def _is(record: Record[Spec], name: str) -> bool:
-    return name in _names(record.wish.name, record.wish.owner.resource, _stack_of(record))
+def _is(record: FleetRecord[Spec], name: str) -> bool:
+    return name in _names(record.name, record.desired.owner.resource, _stack_of(record))
 
 
 def _names(fleet: str, resource: str, stack: str) -> set[str]:

@@ -11,13 +11,13 @@ from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.ssh_access import check_login, with_login
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
 from fleet_provider.spec import Spec
 
 
 @dataclass(frozen=True)
-class Source:
+class FleetSource:
     stack: str | None = None
     all_stacks: bool = False
     from_file: Path | None = None
@@ -36,7 +36,7 @@ class Source:
             warn(f"{part} is left out. {cause}")
         found = [fleet for fleet in fleets if name is None or name in _names(fleet)]
         if name is not None and not found:
-            known = some(fleet.record.wish.name for fleet in fleets) or "none"
+            known = some(fleet.record.name for fleet in fleets) or "none"
             raise FleetError(f"There is no fleet named {name}. The fleets here: {known}.")
         own = [replace(one, record=with_login(one.record, self.user, self.identity_file)) for one in found]
         return own, unread
@@ -44,11 +44,11 @@ class Source:
     def fleet(self, name: str) -> SavedFleet:
         first, *others = found = self.fleets(name)
         if others:
-            choices = some(f"{fleet.stack}/{fleet.record.wish.name}" for fleet in found)
+            choices = some(f"{fleet.stack}/{fleet.record.name}" for fleet in found)
             raise FleetError(f"Several fleets are named {name}. Give one of: {choices}.")
         return first
 
-    def nodes(self, target: str) -> tuple[Record[Spec], list[Node]]:
+    def nodes(self, target: str) -> tuple[FleetRecord[Spec], list[Node]]:
         """For `FLEET[:NUM]`, at the addresses that the cloud gives now. There is at least one."""
         fleet, nodes = self.located(target)
         return fleet.record, nodes
@@ -62,7 +62,7 @@ class Source:
             fleet = self.fleet(name)
             record = asyncio.run(locate(fleet.record, reporter))
         if num is None and not record.present:
-            raise FleetError(f"{record.wish.name} has no nodes at present.")
+            raise FleetError(f"{record.name} has no nodes at present.")
         return replace(fleet, record=record), list(record.present) if num is None else [node_in(record, num)]
 
     def _load(self) -> tuple[list[SavedFleet], dict[str, str]]:
@@ -91,12 +91,12 @@ def one_node(target: str) -> str:
     return target
 
 
-def node_in(record: Record[Spec], num: int) -> Node:
+def node_in(record: FleetRecord[Spec], num: int) -> Node:
     for node in record.nodes:
         if node.num == num:
             return node
     known = some(str(node.num) for node in record.nodes) or "none"
-    raise FleetError(f"{record.wish.name} has no node {num}. Its nodes: {known}.")
+    raise FleetError(f"{record.name} has no node {num}. Its nodes: {known}.")
 
 
 def absence(node: Node) -> str | None:
@@ -109,5 +109,5 @@ def absence(node: Node) -> str | None:
 
 
 def _names(fleet: SavedFleet) -> list[str]:
-    names = [fleet.record.wish.name, fleet.record.wish.owner.resource]
+    names = [fleet.record.name, fleet.record.desired.owner.resource]
     return [*names, *(f"{fleet.stack}/{name}" for name in names)]

@@ -14,31 +14,31 @@ from typing import Protocol
 
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
-from fleet_provider.model.identity import Holder, Progress, Stamp
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.identity import Holder, Ownership, Progress
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.spec import CloudSpec
 
 
 @dataclass(frozen=True)
-class Site:
+class LaunchPrerequisites:
     """What a launch of one offer would use, found without changing anything."""
 
     image: str
     """Resolved to something that does not move."""
     disk_gb: int
     address_room: int | None = None
-    """How many more public addresses `expose` can allocate. None if the launch itself gives them."""
+    """How many more public addresses `assign_public_ip` can allocate. None if the launch itself gives them."""
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchRequest:
     """One request for machines."""
 
-    stamp: Stamp
+    ownership: Ownership
     spec: CloudSpec
     offer: Offer
-    site: Site
+    site: LaunchPrerequisites
     reservation: Reservation | None
     placement_group: str | None
     nums: tuple[int, ...]
@@ -82,14 +82,14 @@ class Cloud(Protocol):
         `regions` is where to search, in order, if the reference does not say. Never cached.
         """
 
-    def inspect(
+    def check_launch(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
-    ) -> Site:
+    ) -> LaunchPrerequisites:
         """Check, read-only, the network, image and disk that a launch would use. `image` pins one."""
 
     def open_firewall(
-        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
-    ) -> tuple[Fixture, ...]:
+        self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[SupportResource, ...]:
         """Make the fleet's firewall, or bring its rules in line with the spec. The anchor comes first.
 
         `progress` is written only on a new anchor. Its name depends on the fleet's name alone, so of two
@@ -97,21 +97,21 @@ class Cloud(Protocol):
         """
 
     def take_lock(
-        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
-    ) -> Fixture | None:
+        self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> SupportResource | None:
         """Try to make the fleet's lock in that network, or with "" in the spec's.
 
         Returns the lock as it now is, ours or another writer's: its holder's token tells. None if its name
         is taken but it cannot be read yet. A "conflict" error if something else has that name.
         """
 
-    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+    def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
         """Write the holder's beat on that very lock. False if it is gone."""
 
-    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
+    def make_group(self, ownership: Ownership, spec: CloudSpec, offer: Offer) -> SupportResource:
         """The fleet's own placement group for the offer's zone, made if it is not there."""
 
-    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
+    def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         """Send one request. The machines may still be pending, and may yet die.
 
         A call with no clear answer is settled by replaying its token. Only after a "transient" error
@@ -124,10 +124,10 @@ class Cloud(Protocol):
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         """Mark them as ready for jobs. One that is gone is passed over."""
 
-    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+    def assign_public_ip(self, machine: Machine, spec: CloudSpec) -> SupportResource | None:
         """Give a running machine a public address, reusing one allocated for it. None if it has one."""
 
-    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+    def list_resources(self, regions: Sequence[str], fleet: str | None) -> CloudResources:
         """All that carries our tags and that fleet's name (or any name), whatever its id.
 
         Never cached, but neither cloud promises that a list shows what was just made.
@@ -139,13 +139,13 @@ class Cloud(Protocol):
     def console(self, machine: Machine) -> str:
         """The end of its serial output. Empty until there is some."""
 
-    def report(self, anchor: Fixture, progress: Progress) -> None:
+    def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         """Write the progress on an anchor, in one step."""
 
-    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
+    def set_ownership(self, resources: CloudResources, ownership: Ownership) -> None:
         """Move everything to another id or owner, the anchors last. A lock keeps its taker's stamp."""
 
-    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+    def retag(self, resources: CloudResources, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
         """Set and remove the user's own tags, on all but a lock."""
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
@@ -165,7 +165,7 @@ class Cloud(Protocol):
     def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start each stopped one. Returns why, by id, for those it may not have.
 
-        Running already is success. Even after a refusal, only `holdings` tells which ones run.
+        Running already is success. Even after a refusal, only `resources` tells which ones run.
         """
 
     def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
@@ -174,7 +174,7 @@ class Cloud(Protocol):
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
 
-    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
+    def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
         """A sentence for each thing that would make their delete fail half-way. Changes nothing.
 
         What we have no right to look at is passed over. So is a machine with one of their ids that
@@ -184,5 +184,5 @@ class Cloud(Protocol):
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
 
-    def remove(self, fixture: Fixture) -> None:
+    def remove(self, support_resource: SupportResource) -> None:
         """Gone already is success. Still needed is an "in-use" error. A later lock is left alone."""

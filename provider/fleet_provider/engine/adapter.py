@@ -12,15 +12,15 @@ from typing import Any, Literal, Protocol
 
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.policy import Policy
-from fleet_provider.engine.request import Request, urn_of
+from fleet_provider.engine.request import ResourceInputs, urn_of
 from fleet_provider.engine.snapshot import Snapshot
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.lifecycle.store.record_codec import load_record
-from fleet_provider.model.desired import Wish, wants_cloud
-from fleet_provider.model.record import Record
+from fleet_provider.model.desired import DesiredFleet, wants_cloud
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning import retention
 from fleet_provider.planning.changes import carry_over, changes
@@ -47,12 +47,12 @@ class Log(Reporter, Protocol):
 class _Declared:
     """A fleet of the program, from its first check on."""
 
-    request: Request
+    request: ResourceInputs
     preview: bool | None
     """None until the engine says."""
-    wish: Wish[Spec] | None = None
+    desired: DesiredFleet[Spec] | None = None
     """None while an input is unknown."""
-    record: Record[Spec] | None = None
+    record: FleetRecord[Spec] | None = None
     """Its fleet in the state, once a call has shown which that is."""
     replace_planned: Mapping[str, Any] | None = None
     """The fields for which a replace of `record` was planned."""
@@ -60,7 +60,7 @@ class _Declared:
     """Waits for `disclose`."""
     is_created: bool = False
 
-    def is_to_replace(self, record: Record[Spec]) -> bool:
+    def is_to_replace(self, record: FleetRecord[Spec]) -> bool:
         """False where the resource has another fleet by now, and `record` is only left to delete."""
         return not self.is_created and (self.record is None or self.record.id == record.id)
 
@@ -78,17 +78,17 @@ class Adapter:
     _stack: StackPlans = field(default_factory=StackPlans)
     _logs: dict[str, Log] = field(default_factory=dict)
 
-    async def check(self, request: Request, *, has_state: bool, preview: bool | None) -> None:
+    async def check(self, request: ResourceInputs, *, has_state: bool, preview: bool | None) -> None:
         """Raises SpecError or FleetError. A check without state comes before every create and replace.
 
         Where `preview` is None, the plan waits for `disclose`.
         """
         is_second = request.urn in self._declared
         declared = self._declared.setdefault(request.urn, _Declared(request, preview))
-        declared.request, declared.wish = request, None
+        declared.request, declared.desired = request, None
         declared.preview = True if preview is None and plan_wire.is_asked_for() else preview
         if request.is_known:
-            declared.wish = self._wish(request, declared.record, provisional=has_state)
+            declared.desired = self._desired(request, declared.record, provisional=has_state)
         else:
             request.validate()
             self._policy.check_known(request)
@@ -104,7 +104,9 @@ class Adapter:
         assert declared.record
         await self._present_replace(declared, declared.record)
 
-    async def diff(self, record: Record[Spec], request: Request, *, moved: bool = False) -> Comparison:
+    async def diff(
+        self, record: FleetRecord[Spec], request: ResourceInputs, *, moved: bool = False
+    ) -> Comparison:
         """`moved` says that another provider saved the outputs, and that ours must take their place."""
         is_drift = request.is_known and record.id in self._drifted
         if (declared := self._declared.get(request.urn)) is None:
@@ -113,14 +115,14 @@ class Adapter:
             return _because("update", _DRIFT) if is_drift else _NO_CHANGE
         declared.record = record
         if request.is_known:
-            wish = declared.wish = self._wish(request, record)
+            desired = declared.desired = self._desired(request, record)
             attempts, deleted = Pending.of(record).attempts(), self._is_deleted(record)
             comparison = changes(
-                record, wish, datetime.now(UTC), interrupted=attempts is not None, deleted=deleted
+                record, desired, datetime.now(UTC), interrupted=attempts is not None, deleted=deleted
             )
-            comparison = with_policy(comparison, record.wish, wish)
+            comparison = with_policy(comparison, record.desired, desired)
             if comparison.action == "replace":
-                self._policy.check_replace(request, record.wish, wish)
+                self._policy.check_replace(request, record.desired, desired)
         else:
             comparison = offline.compare_unknown(record, request.fields)
         if comparison.action == "replace":
@@ -140,48 +142,48 @@ class Adapter:
             if held:
                 self._present(declared, held)
 
-    def wish(self, request: Request, record: Record[Spec] | None = None) -> Wish[Spec]:
+    def desired(self, request: ResourceInputs, record: FleetRecord[Spec] | None = None) -> DesiredFleet[Spec]:
         """Under policy, and with what carries over from `record`, or else from the fleet that it replaces."""
         declared = self._declared.get(request.urn)
-        return self._wish(request, record or (declared.record if declared else None))
+        return self._desired(request, record or (declared.record if declared else None))
 
-    def successor(self, record: Record[Spec]) -> Wish[Spec] | None:
+    def successor(self, record: FleetRecord[Spec]) -> DesiredFleet[Spec] | None:
         """What the program says now of this fleet, if it has been checked in this process."""
         declared = self._declared_for(record)
-        return declared.wish if declared else None
+        return declared.desired if declared else None
 
-    async def is_retained(self, request: Request) -> bool:
+    async def is_retained(self, request: ResourceInputs) -> bool:
         """The engine goes by the option in the state. Where that cannot be read, the program's is a guess."""
         saved = await self.snapshot.is_retained(request) if self.snapshot else None
         return request.says_retain if saved is None else saved
 
-    async def create(self, request: Request) -> Record[Spec]:
+    async def create(self, request: ResourceInputs) -> FleetRecord[Spec]:
         from fleet_provider.lifecycle import fleet
 
         declared = self._declared.setdefault(request.urn, _Declared(request, False))
         declared.is_created, old = True, declared.record
         # The create ends all that is left of its `former`, and the engine skips the delete for some options.
         former = old if old and self._is_deleted(old) else None
-        return await fleet.create(self.wish(request), self.log(request.urn), former)
+        return await fleet.create(self.desired(request), self.log(request.urn), former)
 
-    async def read(self, record: Record[Spec]) -> Record[Spec] | None:
+    async def read(self, record: FleetRecord[Spec]) -> FleetRecord[Spec] | None:
         from fleet_provider.lifecycle import fleet
 
         log = self._log_of(record)
         after = await fleet.read(record, log)
         if after is None:
-            log.warn(f"Nothing of {record.wish.name} is left, so it leaves the state.")
+            log.warn(f"Nothing of {record.name} is left, so it leaves the state.")
         elif found := list(drift(record, after)):
             self._drifted.add(record.id)
-            log.warn(hidden(bulleted("Drift:", found, most=20), record.wish.secrets))
+            log.warn(hidden(bulleted("Drift:", found, most=20), record.desired.secrets))
         return after
 
-    async def update(self, record: Record[Spec], request: Request) -> Record[Spec]:
+    async def update(self, record: FleetRecord[Spec], request: ResourceInputs) -> FleetRecord[Spec]:
         from fleet_provider.lifecycle import fleet
 
-        return await fleet.update(record, self.wish(request, record), self.log(request.urn))
+        return await fleet.update(record, self.desired(request, record), self.log(request.urn))
 
-    async def delete(self, record: Record[Spec], urn: str | None = None) -> None:
+    async def delete(self, record: FleetRecord[Spec], urn: str | None = None) -> None:
         """By whatever calls the engine came to a replace, it is planned before anything is deleted."""
         from fleet_provider.lifecycle import fleet
 
@@ -192,7 +194,7 @@ class Adapter:
             self.disclose(declared.request.urn, preview=False)
             if declared.replace_planned != declared.request.fields:
                 await self._present_replace(declared, record, is_deleting=True)
-        await fleet.delete(record, log, declared.wish if declared else None)
+        await fleet.delete(record, log, declared.desired if declared else None)
         self._deleted.add(record.id)
 
     def log(self, urn: str) -> Log:
@@ -200,33 +202,33 @@ class Adapter:
             self._logs[urn] = self.open_log(urn)
         return self._logs[urn]
 
-    def _log_of(self, record: Record[Spec]) -> Log:
-        return self.log(urn_of(record.wish.owner, self.resource_type))
+    def _log_of(self, record: FleetRecord[Spec]) -> Log:
+        return self.log(urn_of(record.desired.owner, self.resource_type))
 
     @cached_property
     def _policy(self) -> Policy:
         """Read only for what the program declares, so that no policy can block a refresh or a destroy."""
         return Policy.find()
 
-    def _wish(
-        self, request: Request, record: Record[Spec] | None, *, provisional: bool = False
-    ) -> Wish[Spec]:
-        wish = self._policy.governed(request, record.wish if record else None, provisional=provisional)
-        return carry_over(record, wish) if record else wish
+    def _desired(
+        self, request: ResourceInputs, record: FleetRecord[Spec] | None, *, provisional: bool = False
+    ) -> DesiredFleet[Spec]:
+        desired = self._policy.governed(request, record.desired if record else None, provisional=provisional)
+        return carry_over(record, desired) if record else desired
 
-    def _is_deleted(self, record: Record[Spec]) -> bool:
+    def _is_deleted(self, record: FleetRecord[Spec]) -> bool:
         attempts = Pending.of(record).attempts()
         return record.id in self._deleted or (attempts is not None and attempts.deleted)
 
-    def _declared_for(self, record: Record[Spec], urn: str | None = None) -> _Declared | None:
+    def _declared_for(self, record: FleetRecord[Spec], urn: str | None = None) -> _Declared | None:
         """The saved owner comes last, as it is out of date after a rename."""
         checked = list(self._declared.values())
         found = [declared for declared in checked if declared.record and declared.record.id == record.id]
         found += [declared for declared in checked if declared.request.urn == urn]
-        found += [declared for declared in checked if declared.request.owner == record.wish.owner]
+        found += [declared for declared in checked if declared.request.owner == record.desired.owner]
         return next(iter(found), None)
 
-    async def _urn_in_state(self, record: Record[Spec]) -> str | None:
+    async def _urn_in_state(self, record: FleetRecord[Spec]) -> str | None:
         """A dynamic provider's delete is not told it, and `up --replace` calls no diff that would tell."""
         checked = list(self._declared.values())
         if self.snapshot is None or any(other.record and other.record.id == record.id for other in checked):
@@ -243,31 +245,35 @@ class Adapter:
         return declared.record is not None
 
     async def _plan_create(self, declared: _Declared) -> Plan:
-        request, wish = declared.request, declared.wish
-        if wish is None:
+        request, desired = declared.request, declared.desired
+        if desired is None:
             plan = offline.of_unknown_create(request.name, request.fields)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
-        return replace(await fleet.plan_create(wish, self._stack), policy=tuple(policy_lines(wish, None)))
+        return replace(
+            await fleet.plan_create(desired, self._stack), policy=tuple(policy_lines(desired, None))
+        )
 
-    async def _plan_change(self, declared: _Declared, record: Record[Spec], comparison: Comparison) -> Plan:
-        request, wish = declared.request, declared.wish
-        if wish is None:
+    async def _plan_change(
+        self, declared: _Declared, record: FleetRecord[Spec], comparison: Comparison
+    ) -> Plan:
+        request, desired = declared.request, declared.desired
+        if desired is None:
             plan = offline.of_unknown_change(record, request.fields, comparison)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
-        kept, old = record if comparison.action == "update" else None, record.wish.spec
-        if kept and wants_cloud(wish) and isinstance(old, CloudSpec):
-            self._policy.check_growth(record, old, wish)
-        plan = await fleet.plan_change(record, wish, comparison, self._stack)
-        return replace(plan, policy=tuple(policy_lines(wish, kept)))
+        kept, old = record if comparison.action == "update" else None, record.spec
+        if kept and wants_cloud(desired) and isinstance(old, CloudSpec):
+            self._policy.check_growth(record, old, desired)
+        plan = await fleet.plan_change(record, desired, comparison, self._stack)
+        return replace(plan, policy=tuple(policy_lines(desired, kept)))
 
     async def _present_replace(
         self,
         declared: _Declared,
-        record: Record[Spec],
+        record: FleetRecord[Spec],
         comparison: Comparison | None = None,
         *,
         is_deleting: bool = False,
@@ -276,11 +282,11 @@ class Adapter:
         request, declared.record = declared.request, record
         if comparison is None:
             comparison = _because("replace", _IGNORED if declared.replace_planned else _FORCED)
-            declared.wish = self._wish(request, record) if request.is_known else None
+            declared.desired = self._desired(request, record) if request.is_known else None
         if is_deleting or self._is_deleted(record) or not await self.is_retained(request):
             plan = await self._plan_change(declared, record, comparison)
-        elif declared.wish and (problems := tuple(retention.conflicts(record, declared.wish))):
-            plan = Plan(declared.wish.name, "replace", comparison.reasons, problems=problems)
+        elif declared.desired and (problems := tuple(retention.conflicts(record, declared.desired))):
+            plan = Plan(declared.desired.name, "replace", comparison.reasons, problems=problems)
         else:
             plan = retention.beside_retained(await self._plan_create(declared), record, comparison.reasons)
         self._present(declared, plan)
@@ -288,10 +294,15 @@ class Adapter:
 
     def _present(self, declared: _Declared, plan: Plan) -> None:
         """`up` previews first, so its own run of the checks shows only what is wrong."""
-        request, record, wish, preview = declared.request, declared.record, declared.wish, declared.preview
-        plan = hidden(plan, (*request.secrets, *(record.wish.secrets if record else ())))
+        request, record, desired, preview = (
+            declared.request,
+            declared.record,
+            declared.desired,
+            declared.preview,
+        )
+        plan = hidden(plan, (*request.secrets, *(record.desired.secrets if record else ())))
         log = self.log(request.urn)
-        if preview is False or (wish is not None and wish.spec.preflight == "strict"):
+        if preview is False or (desired is not None and desired.spec.preflight == "strict"):
             plan = replace(plan, problems=plan.problems + plan.unchecked, unchecked=())
         if preview is None and not plan.problems:
             declared.held = plan

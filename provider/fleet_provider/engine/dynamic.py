@@ -18,7 +18,7 @@ from fleet_provider.startup import collect_garbage_rarely
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
-    from fleet_provider.engine.request import Request
+    from fleet_provider.engine.request import ResourceInputs
 
 T = TypeVar("T")
 Properties = dict[str, Any]
@@ -43,20 +43,20 @@ class FleetProvider(dynamic.ResourceProvider):
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        from fleet_provider.engine.request import Request
+        from fleet_provider.engine.request import ResourceInputs
         from fleet_provider.engine.saved import record_in
 
         # Read and delete find this class through `__provider`, which the plugin's outputs lack.
-        request, moved = Request.of(_news), "__provider" not in _olds
+        request, moved = ResourceInputs.of(_news), "__provider" not in _olds
         found = run(lambda adapter: adapter.diff(record_in(_olds), request, moved=moved))
         replaces = [change.field for change in found.changes if change.action == "replace"]
         return diff_result(request.urn, found.action, replaces, [change.field for change in found.changes])
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        from fleet_provider.engine.request import Request
+        from fleet_provider.engine.request import ResourceInputs
         from fleet_provider.engine.saved import outputs_of
 
-        record = run(lambda adapter: adapter.create(Request.of(props)))
+        record = run(lambda adapter: adapter.create(ResourceInputs.of(props)))
         return dynamic.CreateResult(record.id, _sealed(outputs_of(record), props))
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
@@ -66,10 +66,10 @@ class FleetProvider(dynamic.ResourceProvider):
         return dynamic.ReadResult(id_, outputs_of(record)) if record else dynamic.ReadResult("", {})
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
-        from fleet_provider.engine.request import Request
+        from fleet_provider.engine.request import ResourceInputs
         from fleet_provider.engine.saved import outputs_of, record_in
 
-        record = run(lambda adapter: adapter.update(record_in(_olds), Request.of(_news)))
+        record = run(lambda adapter: adapter.update(record_in(_olds), ResourceInputs.of(_news)))
         return dynamic.UpdateResult(_sealed(outputs_of(record), _news))
 
     def delete(self, _id: str, _props: Properties) -> None:
@@ -78,12 +78,12 @@ class FleetProvider(dynamic.ResourceProvider):
         run(lambda adapter: adapter.delete(record_in(_props)))
 
 
-def checked(olds: Properties, news: Properties) -> "tuple[Request, bool]":
+def checked(olds: Properties, news: Properties) -> "tuple[ResourceInputs, bool]":
     """Makes `news` fit to save. Returns them as a request, and whether this is a preview."""
-    from fleet_provider.engine.request import CONTEXT, Request, settle_context
+    from fleet_provider.engine.request import CONTEXT, ResourceInputs, settle_context
 
     preview = settle_context(news[CONTEXT], olds.get(CONTEXT, {}) if olds else None)
-    request, old = Request.of(news), Request.of(olds).fields
+    request, old = ResourceInputs.of(news), ResourceInputs.of(olds).fields
     _edited[request.urn] = {
         name for name in {*old, *request.fields} if old.get(name) != request.fields.get(name)
     }

@@ -14,7 +14,7 @@ from fleet_provider.engine.dynamic import Properties, checked, diff_result, run
 
 if TYPE_CHECKING:
     from fleet_provider.engine.adapter import Adapter
-    from fleet_provider.engine.request import Request
+    from fleet_provider.engine.request import ResourceInputs
     from fleet_provider.engine.scheduler_adapter import RayAdapter
     from fleet_provider.schedulers.ray.decisions import Cluster
 
@@ -66,10 +66,10 @@ def _run(call: "Callable[[RayAdapter], Coroutine[Any, Any, T]]") -> T:
     return run(with_ours)
 
 
-def _request(inputs: Properties) -> "Request":
-    from fleet_provider.engine.request import Request
+def _request(inputs: Properties) -> "ResourceInputs":
+    from fleet_provider.engine.request import ResourceInputs
 
-    return Request.of(inputs)
+    return ResourceInputs.of(inputs)
 
 
 def _cluster(outputs: Properties) -> "Cluster":

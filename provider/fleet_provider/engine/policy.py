@@ -7,12 +7,12 @@ from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from fleet_provider.engine.policy_files import policy_files
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import RECORD_CODEC
-from fleet_provider.model.desired import Amendment, Wish
+from fleet_provider.model.desired import DesiredFleet, PolicyEdit
 from fleet_provider.model.identity import Owner
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.policy.functions import (
     Amended,
@@ -64,39 +64,39 @@ class Policy:
         return policy
 
     def governed(
-        self, request: Request, saved: Wish[Spec] | None = None, *, provisional: bool = False
-    ) -> Wish[Spec]:
+        self, request: ResourceInputs, saved: DesiredFleet[Spec] | None = None, *, provisional: bool = False
+    ) -> DesiredFleet[Spec]:
         """Functions run first and the rules judge the result, so a function can mend but not evade.
 
         `provisional` says that the fleet has a `saved` wish, which is not at hand yet.
         """
-        wish, sealed = request.wish(), request.context.get("policy")
+        desired, sealed = request.desired(), request.context.get("policy")
         if not (self.files or self.functions or sealed is not None):
-            return wish
+            return desired
         from fleet_provider.planning.policy import rules
 
-        start, clashes = Amended(wish.spec), tuple[str, ...]()
+        start, clashes = Amended(desired.spec), tuple[str, ...]()
         if sealed is not None:
             judged = _unsealed(sealed)
-            start, clashes = (judged, ()) if provisional else rebased(judged, wish.spec, saved)
-        amended = amend(start, self.functions, wish.owner, in_program=False)
+            start, clashes = (judged, ()) if provisional else rebased(judged, desired.spec, saved)
+        amended = amend(start, self.functions, desired.owner, in_program=False)
         spec = amended.spec
-        wish = replace(wish, spec=spec, name=spec.name or wish.owner.default_fleet_name())
+        desired = replace(desired, spec=spec, name=spec.name or desired.owner.default_fleet_name())
         tags: Mapping[str, str] = {}
         if isinstance(spec, CloudSpec):
             added = rules.default_tags(self.files, spec) | dict(amended.added_tags)
-            config = replace(wish.config, limits=rules.limits_of(self.files, spec))
-            wish, tags = replace(wish, added_tags=added, config=config), added | spec.tags
-        refusals = [*amended.refusals, *(text for _, text in self._violations(spec, wish.owner, tags))]
+            config = replace(desired.config, limits=rules.limits_of(self.files, spec))
+            desired, tags = replace(desired, added_tags=added, config=config), added | spec.tags
+        refusals = [*amended.refusals, *(text for _, text in self._violations(spec, desired.owner, tags))]
         refusals += [_CLASH.format(field=path) for path in clashes]
         if len(tags) > _MOST_TAGS:
             refusals.append(
                 f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MOST_TAGS}"
             )
-        _refuse(wish.owner, hidden(tuple(refusals), request.secrets))
-        return replace(wish, amendments=amended.amendments)
+        _refuse(desired.owner, hidden(tuple(refusals), request.secrets))
+        return replace(desired, policy_edits=amended.policy_edits)
 
-    def check_known(self, request: Request) -> tuple[str, ...]:
+    def check_known(self, request: ResourceInputs) -> tuple[str, ...]:
         """For a preview with unknown inputs. Returns what the plan must say."""
         if self.functions or "policy" in request.context:
             return ("not checked yet: its functions need every input, so `up` runs them and the rules",)
@@ -116,31 +116,35 @@ class Policy:
             _refuse(request.owner, hidden(refusals, request.secrets))
         return ("checked for the known inputs only; `up` checks the rest",)
 
-    def check_replace(self, request: Request, saved: Wish[Spec], wish: Wish[Spec]) -> None:
+    def check_replace(
+        self, request: ResourceInputs, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]
+    ) -> None:
         """A function may have derived one field from another, whose edit the engine ignores."""
-        sealed, given = request.context.get("policy"), as_written(wish)
+        sealed, given = request.context.get("policy"), as_written(desired)
         if not (sealed and is_unseen(_unsealed(sealed), given)):
             return
-        asked, made = compare(as_written(saved), given), compare(as_declared(saved), as_declared(wish))
+        asked, made = compare(as_written(saved), given), compare(as_declared(saved), as_declared(desired))
         if made.action == "replace" and asked.action != "replace":
-            _refuse(wish.owner, [_DERIVED.format(field=made.changes[0].field)])
+            _refuse(desired.owner, [_DERIVED.format(field=made.changes[0].field)])
 
-    def check_growth(self, record: Record[Spec], old: CloudSpec, wish: Wish[CloudSpec]) -> None:
+    def check_growth(
+        self, record: FleetRecord[Spec], old: CloudSpec, desired: DesiredFleet[CloudSpec]
+    ) -> None:
         """The nodes that stay were launched under a larger share of the hourly total than new ones get."""
-        if not self.files or (wish.spec.nodes.max or 0) <= (old.nodes.max or len(record.present)):
+        if not self.files or (desired.spec.nodes.max or 0) <= (old.nodes.max or len(record.present)):
             return
         from fleet_provider.planning.policy.rules import share_of_total
 
         offers = [node.offer for node in record.present if node.offer]
         prices = [offer.price for offer in offers if offer.market != "reserved"]
         refusals = [
-            f"{file.name}: at the price of its present nodes, {wish.spec.nodes.max} nodes may cost more than "
+            f"{file.name}: at the price of its present nodes, {desired.spec.nodes.max} nodes may cost more than "
             f"max_hourly_total ({file.rules.max_hourly_total:g})"
             for file in self.files
-            if (share := share_of_total(file.rules, wish.spec)) is not None
+            if (share := share_of_total(file.rules, desired.spec)) is not None
             and any(price is None or price > share for price in prices)
         ]
-        _refuse(wish.owner, refusals)
+        _refuse(desired.owner, refusals)
 
     def _violations(self, spec: Spec, owner: Owner, tags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         from fleet_provider.planning.policy.rules import violations
@@ -163,7 +167,7 @@ def seal(run: Callable[[], Amended]) -> str:
         return json.dumps({"broken": str(error)})
     values = {
         "spec": dump_spec(amended.spec),
-        "amendments": list(map(RECORD_CODEC.dump, amended.amendments)),
+        "amendments": list(map(RECORD_CODEC.dump, amended.policy_edits)),
         "added_tags": amended.added_tags,
         "refusals": amended.refusals,
     }
@@ -176,9 +180,9 @@ def _unsealed(text: str) -> Amended:
     values = json.loads(text)
     if "broken" in values:
         raise FleetError(values["broken"])
-    amendments = (RECORD_CODEC.load(Amendment, saved) for saved in values["amendments"])
+    policy_edits = (RECORD_CODEC.load(PolicyEdit, saved) for saved in values["amendments"])
     spec, refusals = load_spec(values["spec"]), tuple(values["refusals"])
-    return Amended(spec, tuple(amendments), values["added_tags"], refusals)
+    return Amended(spec, tuple(policy_edits), values["added_tags"], refusals)
 
 
 def _installed_functions() -> Iterator[tuple[str, PolicyFunction]]:

@@ -7,7 +7,7 @@ from typing import Any
 from pulumi.output import Unknown
 from pulumi.runtime import rpc
 
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import config_of
@@ -24,7 +24,7 @@ CONTEXT = "context"
 
 
 @dataclass(frozen=True)
-class Request:
+class ResourceInputs:
     urn: str
     fields: Mapping[str, Any] = field(repr=False)
     """The spec as written. In a preview, any part may be `UNKNOWN`."""
@@ -34,7 +34,7 @@ class Request:
     """Text that the program marked secret, outside the fields that no plan ever shows."""
 
     @classmethod
-    def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "Request":
+    def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "ResourceInputs":
         values = {name: _plain(value) for name, value in inputs.items() if not name.startswith("__")}
         context = values.pop(CONTEXT, None)
         context = context if isinstance(context, Mapping) else {}
@@ -74,13 +74,13 @@ class Request:
     def validate(self) -> None:
         validate_partial(self.fields)
 
-    def wish(self) -> Wish[Spec]:
+    def desired(self) -> DesiredFleet[Spec]:
         spec, owner = load_spec(self.fields), self.owner
         inherited = {name: value for name, value in self.context.get("env", {}).items() if name in spec.env}
         name = spec.name or owner.default_fleet_name()
         config = config_of(self.context.get("config", {}))
         protected = self.context.get("protect")
-        return Wish(owner, name, spec, inherited, config, secrets=self.secrets, protected=protected)
+        return DesiredFleet(owner, name, spec, inherited, config, secrets=self.secrets, protected=protected)
 
 
 def settle_context(context: dict[str, Any], old: Mapping[str, Any] | None) -> bool | None:

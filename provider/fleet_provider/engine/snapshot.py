@@ -8,7 +8,7 @@ import asyncio
 import threading
 from typing import Any
 
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 
 
@@ -19,14 +19,14 @@ class Snapshot:
         self._lock = threading.Lock()
         self._exports: dict[bool, dict[str, dict[str, Any]]] = {}
 
-    async def resource_id(self, request: Request) -> str | None:
+    async def resource_id(self, request: ResourceInputs) -> str | None:
         return (await self._resource(request, secrets=False)).get("id")
 
-    async def is_retained(self, request: Request) -> bool | None:
+    async def is_retained(self, request: ResourceInputs) -> bool | None:
         saved = await self._resource(request, secrets=False)
         return bool(saved.get("retainOnDelete")) if saved else None
 
-    async def record(self, request: Request) -> object:
+    async def record(self, request: ResourceInputs) -> object:
         """The output `record`. Secrets are decrypted only for a resource that is there."""
         from fleet_provider.engine.pulumi_cli.stacks import revealed
 
@@ -34,7 +34,7 @@ class Snapshot:
             return revealed(saved["outputs"].get("record"))
         return None
 
-    async def _resource(self, request: Request, *, secrets: bool) -> dict[str, Any]:
+    async def _resource(self, request: ResourceInputs, *, secrets: bool) -> dict[str, Any]:
         owner = request.owner
         stack = f"{owner.organization}/{owner.project}/{owner.stack}"
         return (await asyncio.to_thread(self._export, stack, secrets)).get(request.urn, {})

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.endpoint import HostError
-from fleet_provider.model.identity import MARK_FORMAT, Claim, Progress, Stamp
+from fleet_provider.model.identity import MARK_FORMAT, Claim, Ownership, Progress
 
 LARGEST_CLAIM = 16_384
 _T = TypeVar("_T")
@@ -25,11 +25,11 @@ def opening(claim_id: str) -> str:
 
 
 def encode_claim(claim: Claim) -> str:
-    stamp, progress = claim.stamp, claim.progress
+    ownership, progress = claim.ownership, claim.progress
     fields = {
-        "fleet": stamp.fleet,
-        "owner_key": stamp.owner_key,
-        "owner": stamp.owner,
+        "fleet": ownership.fleet,
+        "owner_key": ownership.owner_key,
+        "owner": ownership.owner,
         "finished": progress.finished,
         "beat": progress.beat,
         "applied": progress.applied,
@@ -38,9 +38,9 @@ def encode_claim(claim: Claim) -> str:
         "host": claim.host,
         "peers": claim.peers,
     }
-    if stamp.protected:
+    if ownership.protected:
         fields["protected"] = True
-    text = opening(stamp.id) + json.dumps(fields, separators=(",", ":")).removeprefix("{")
+    text = opening(ownership.id) + json.dumps(fields, separators=(",", ":")).removeprefix("{")
     if len(text) >= LARGEST_CLAIM:
         raise HostError(
             "format", f"The claim on {claim.host} would be over 16 KB. Shorten the stack's names."
@@ -56,7 +56,7 @@ def decode_claim(text: str, folder: str, place: str) -> Claim:
             message = f"The claim in {place} has format {version}, newer than ours. Upgrade pulumi-fleet."
             raise HostError("format", message)
         claim = _claim(fields)
-        if claim.stamp.id == folder and text.startswith(opening(folder)) and text.endswith("}"):
+        if claim.ownership.id == folder and text.startswith(opening(folder)) and text.endswith("}"):
             return claim
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
@@ -72,7 +72,7 @@ def _claim(fields: dict[str, Any]) -> Claim:
         _text(fields[name]) for name in ("fleet", "id", "owner_key", "owner")
     )
     return Claim(
-        Stamp(fleet, create_id, owner_key, owner, _typed(fields.get("protected", False), bool)),
+        Ownership(fleet, create_id, owner_key, owner, _typed(fields.get("protected", False), bool)),
         Progress(
             _typed(fields["finished"], bool),
             _count(fields["beat"]),

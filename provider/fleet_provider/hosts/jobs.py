@@ -27,7 +27,7 @@ _LOG_CHUNK = 500_000
 
 
 @dataclass(frozen=True)
-class Berth:
+class LeaseRequest:
     """What one rank asks of its node."""
 
     rank: int
@@ -58,7 +58,7 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Launch:
+class RankCommand:
     argv: tuple[str, ...]
     defaults: Mapping[str, str]
     """What the login's `env` file on the host overrides."""
@@ -90,20 +90,27 @@ class HostJobs:
         self.patience = patience
         self._grace = grace
 
-    async def lease(self, endpoint: Endpoint, job: Submission, berth: Berth) -> Grant | Refusal:
-        link = {"rank": berth.rank, "own": berth.address, "leader": berth.leader, "token": berth.token}
+    async def lease(
+        self, endpoint: Endpoint, job: Submission, lease_request: LeaseRequest
+    ) -> Grant | Refusal:
+        link = {
+            "rank": lease_request.rank,
+            "own": lease_request.address,
+            "leader": lease_request.leader,
+            "token": lease_request.token,
+        }
         data = {
             "job": checked_job_id(job.id),
-            "record": encode_record(job, berth.rank, self.login(endpoint)),
+            "record": encode_record(job, lease_request.rank, self.login(endpoint)),
             "user": printable(job.user, 64),
             "ranks": job.size,
-            "count": berth.count,
-            "candidates": " ".join(map(str, berth.candidates)),
-            "out_of": berth.out_of,
-            "id": berth.claim_id or "",
-            "opening": opening(berth.claim_id) if berth.claim_id else "",
+            "count": lease_request.count,
+            "candidates": " ".join(map(str, lease_request.candidates)),
+            "out_of": lease_request.out_of,
+            "id": lease_request.claim_id or "",
+            "opening": opening(lease_request.claim_id) if lease_request.claim_id else "",
             "largest": LARGEST_CLAIM,
-            "port": berth.port or "",
+            "port": lease_request.port or "",
             # Below the ports that the kernel hands out by itself.
             "first_port": 20_000 + 2 * secrets.randbelow(4_500),
             "patience": self.patience,
@@ -128,7 +135,7 @@ class HostJobs:
         script = compose(_PARTS, ["unpack_workdir"], data, read_only=False, upload=archive)
         await run_script(self._connections, endpoint, script, self._timeout)
 
-    async def start(self, endpoint: Endpoint, job: str, launch: Launch) -> None:
+    async def start(self, endpoint: Endpoint, job: str, launch: RankCommand) -> None:
         await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(launch)})
 
     async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
@@ -176,7 +183,7 @@ class HostJobs:
         return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
 
 
-def _runner(launch: Launch) -> str:
+def _runner(launch: RankCommand) -> str:
     """Begins in the job's folder, two below the `env` file. It holds secrets, so it removes itself."""
     place = '"$(cat workdir)"' if launch.in_workdir else '"$HOME"'
     return (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
 from fleet_provider.hosts.ledger_format import encode_cordon
-from fleet_provider.hosts.probe.parse import read_claim, read_survey
+from fleet_provider.hosts.probe.parse import read_claim, read_probe
 from fleet_provider.hosts.scripts.compose import Answer, Script, compose
 from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
@@ -16,7 +16,7 @@ from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.identity import Claim
-from fleet_provider.model.probe_result import Cordon, Survey
+from fleet_provider.model.probe_result import Cordon, ProbeResult
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
 from fleet_provider.planning.power.idle_rules import IdleRule
 from fleet_provider.planning.power.idle_scripts import FOLDER, installer
@@ -35,25 +35,25 @@ class Hosts:
         self._connections = connections
         self._timeout = probe_timeout
 
-    async def look(self, endpoint: Endpoint) -> Survey:
+    async def look(self, endpoint: Endpoint) -> ProbeResult:
         """Writes nothing on the host."""
-        return await self._survey(endpoint, [], {})
+        return await self._probe(endpoint, [], {})
 
-    async def take(self, endpoint: Endpoint, claim: Claim, replacing: str | None = None) -> Survey:
+    async def take(self, endpoint: Endpoint, claim: Claim, replacing: str | None = None) -> ProbeResult:
         """Claims a host that is free or held by `replacing`. The survey shows who holds it afterwards."""
-        data = _holder(claim.stamp.id) | {"claim": encode_claim(claim), "old_id": "", "old_opening": ""}
-        if replacing and replacing != claim.stamp.id:
+        data = _holder(claim.ownership.id) | {"claim": encode_claim(claim), "old_id": "", "old_opening": ""}
+        if replacing and replacing != claim.ownership.id:
             data |= {"old_id": replacing, "old_opening": opening(replacing)}
-        return await self._survey(endpoint, ["take_claim"], data)
+        return await self._probe(endpoint, ["take_claim"], data)
 
-    async def touch(self, endpoint: Endpoint, claim_id: str) -> Survey:
+    async def touch(self, endpoint: Endpoint, claim_id: str) -> ProbeResult:
         """Looks, and keeps that id's files from ageing out of /var/tmp."""
-        return await self._survey(endpoint, ["touch_claim"], _holder(claim_id))
+        return await self._probe(endpoint, ["touch_claim"], _holder(claim_id))
 
-    async def close(self, endpoint: Endpoint, closer: str, claim_id: str | None) -> Survey:
+    async def close(self, endpoint: Endpoint, closer: str, claim_id: str | None) -> ProbeResult:
         """Closes the node to new jobs, then looks. With `claim_id`, it closes only a host of that id."""
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"closer": closer, "lapse": str(CLOSED_FOR)}
-        return await self._survey(endpoint, ["close_node"], data)
+        return await self._probe(endpoint, ["close_node"], data)
 
     async def reopen(self, endpoint: Endpoint, closer: str = "") -> None:
         """Undoes that closer's `close`, or with none everyone's."""
@@ -61,7 +61,7 @@ class Hosts:
 
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
         """Rewrites the claim, and `env` unless that is None. False if its id does not hold the host."""
-        data = _holder(claim.stamp.id) | {"claim": encode_claim(claim)}
+        data = _holder(claim.ownership.id) | {"claim": encode_claim(claim)}
         data |= {"env": exports(env or {}), "keep_env": "yes" if env is None else ""}
         answer = await self._run(endpoint, _CLAIM_PARTS, ["settle_claim", "show_claim"], data)
         read_claim(answer, endpoint.label)  # Raises for a claim that we must leave alone.
@@ -78,10 +78,10 @@ class Hosts:
 
     async def set_cordon(
         self, endpoint: Endpoint, cordon: Cordon | None, claim_id: str | None = None
-    ) -> Survey:
+    ) -> ProbeResult:
         """None lifts it. With `claim_id`, only on a host that this id holds. Running work goes on."""
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"cordon": encode_cordon(cordon or Cordon())}
-        return await self._survey(
+        return await self._probe(
             endpoint, ["require_claim", "put_cordon" if cordon else "remove_cordon"], data
         )
 
@@ -114,10 +114,10 @@ class Hosts:
         data = {"add": "\n".join(added.values()), "remove": "\n".join(removed)}
         await self._run(endpoint, ["authorized_keys"], ["edit_authorized_keys"], data)
 
-    async def _survey(self, endpoint: Endpoint, writes: Sequence[str], data: Mapping[str, str]) -> Survey:
-        script = survey_script(writes, data, self._timeout)
+    async def _probe(self, endpoint: Endpoint, writes: Sequence[str], data: Mapping[str, str]) -> ProbeResult:
+        script = probe_script(writes, data, self._timeout)
         answer = await run_script(self._connections, endpoint, script, self._timeout, needs="asked")
-        return read_survey(answer, endpoint.label)
+        return read_probe(answer, endpoint.label)
 
     async def _run(
         self,
@@ -131,7 +131,7 @@ class Hosts:
         return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
 
 
-def survey_script(writes: Sequence[str], data: Mapping[str, str], timeout: float) -> Script:
+def probe_script(writes: Sequence[str], data: Mapping[str, str], timeout: float) -> Script:
     # We stop listening first; the host's own limit only clears away what hangs.
     data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(timeout) + 1)}
     steps = [*writes, "show_claim", "show_holds", "probe"]

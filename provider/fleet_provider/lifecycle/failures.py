@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
 from fleet_provider.spec import Spec
 
@@ -32,6 +32,6 @@ def cause_of(error: BaseException) -> str | None:
 class CreateFailed(FleetError):
     """`made` has all the nodes that it had. Deleting `left` removes what its rollback could not."""
 
-    def __init__(self, message: str, made: Record[Spec], left: Record[Spec] | None) -> None:
+    def __init__(self, message: str, made: FleetRecord[Spec], left: FleetRecord[Spec] | None) -> None:
         super().__init__(message)
         self.made, self.left = made, left

@@ -19,9 +19,9 @@ from fleet_provider.lifecycle.ssh.deleted import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.journal import record_change
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
-from fleet_provider.model.desired import Wish, wants_cloud, wants_ssh
-from fleet_provider.model.observation import Observation
-from fleet_provider.model.record import Record, is_cloud, is_ssh
+from fleet_provider.model.desired import DesiredFleet, wants_cloud, wants_ssh
+from fleet_provider.model.observation import FleetObservation
+from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
@@ -29,50 +29,52 @@ from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Comparison, Spec
 
 
-async def plan_create(wish: Wish[Spec], stack: StackPlans) -> Plan:
-    plan, checks = offline.of_create(wish), Checks()
-    if wish.spec.preflight != "off":
-        plan = await _check_create(plan, wish, None, stack, checks)
-    return _concluded(plan, wish, stack, checks)
+async def plan_create(desired: DesiredFleet[Spec], stack: StackPlans) -> Plan:
+    plan, checks = offline.of_create(desired), Checks()
+    if desired.spec.preflight != "off":
+        plan = await _check_create(plan, desired, None, stack, checks)
+    return _concluded(plan, desired, stack, checks)
 
 
 async def plan_change(
-    record: Record[Spec], wish: Wish[Spec], comparison: Comparison, stack: StackPlans
+    record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison: Comparison, stack: StackPlans
 ) -> Plan:
-    plan, checks = offline.of_change(record, wish, comparison), Checks()
-    if wish.spec.preflight == "off":
-        return _concluded(plan, wish, stack, checks)
+    plan, checks = offline.of_change(record, desired, comparison), Checks()
+    if desired.spec.preflight == "off":
+        return _concluded(plan, desired, stack, checks)
     if comparison.action == "replace":
         with checks.asking():
             if is_ssh(record):
-                await ssh_delete.check_delete(record, wish, checks)
+                await ssh_delete.check_delete(record, desired, checks)
             elif is_cloud(record):
-                _, seen, _ = await cloud_delete.check_delete(record, wish, checks)
+                _, seen, _ = await cloud_delete.check_delete(record, desired, checks)
                 plan = offline.replacing(offline.of_delete(seen), plan)
-        plan = await _check_create(plan, wish, record, stack, checks)
-    elif is_ssh(record) and wants_ssh(wish):
-        await ssh_update.check_update(record, wish, stack, checks)
-    elif is_cloud(record) and wants_cloud(wish):
-        plan = await cloud_plan.check_update(plan, record, wish, stack, checks)
-    return _concluded(plan, wish, stack, checks)
+        plan = await _check_create(plan, desired, record, stack, checks)
+    elif is_ssh(record) and wants_ssh(desired):
+        await ssh_update.check_update(record, desired, stack, checks)
+    elif is_cloud(record) and wants_cloud(desired):
+        plan = await cloud_plan.check_update(plan, record, desired, stack, checks)
+    return _concluded(plan, desired, stack, checks)
 
 
-async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | None = None) -> Record[Spec]:
+async def create(
+    desired: DesiredFleet[Spec], reporter: Reporter, former: FleetRecord[Spec] | None = None
+) -> FleetRecord[Spec]:
     """`former` is the fleet that this one replaces, which is deleted by now."""
-    _require_env(wish)
-    _warn_of_other_kind(wish, reporter)
-    record: Record[Spec]
+    _require_env(desired)
+    _warn_of_other_kind(desired, reporter)
+    record: FleetRecord[Spec]
     try:
-        if wants_ssh(wish):
-            record = await ssh_create.create(wish, former, reporter)
+        if wants_ssh(desired):
+            record = await ssh_create.create(desired, former, reporter)
         else:
-            assert wants_cloud(wish)
-            record = await cloud_create.create(wish, former.id if former else None, reporter)
+            assert wants_cloud(desired)
+            record = await cloud_create.create(desired, former.id if former else None, reporter)
     except CreateFailed as error:
         record_change("create", error.made, error.left, error=str(error))
         raise
     except FleetError as error:
-        record_change("create", Record(wish, "", ""), None, error=str(error))
+        record_change("create", FleetRecord(desired, "", ""), None, error=str(error))
         raise
     if former:
         Pending.of(former).end()
@@ -81,7 +83,7 @@ async def create(wish: Wish[Spec], reporter: Reporter, former: Record[Spec] | No
     return record
 
 
-async def observe(record: Record[Spec], reporter: Reporter) -> Observation[Spec]:
+async def observe(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservation[Spec]:
     """A quick look that writes nothing. A machine that the cloud's list lacks is unreachable, not missing."""
     if is_ssh(record):
         return await ssh_read.observe(record, touch=False)
@@ -89,9 +91,9 @@ async def observe(record: Record[Spec], reporter: Reporter) -> Observation[Spec]
     return await cloud_read.observe(record, reporter, patient=False)
 
 
-async def read(record: Record[Spec], reporter: Reporter) -> Record[Spec] | None:
+async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec] | None:
     """None only for a fleet that was seen to be gone."""
-    found: Observation[Spec]
+    found: FleetObservation[Spec]
     if is_ssh(record):
         found = await ssh_read.observe(record, touch=True)
     else:
@@ -102,18 +104,20 @@ async def read(record: Record[Spec], reporter: Reporter) -> Record[Spec] | None:
     return after
 
 
-async def update(record: Record[Spec], wish: Wish[Spec], reporter: Reporter) -> Record[Spec]:
-    _require_env(wish)
+async def update(
+    record: FleetRecord[Spec], desired: DesiredFleet[Spec], reporter: Reporter
+) -> FleetRecord[Spec]:
+    _require_env(desired)
     before = record
-    after: Record[Spec]
+    after: FleetRecord[Spec]
     try:
-        if is_ssh(record) and wants_ssh(wish):
-            after = await ssh_update.update(record, wish, reporter)
+        if is_ssh(record) and wants_ssh(desired):
+            after = await ssh_update.update(record, desired, reporter)
         else:
-            assert is_cloud(record) and wants_cloud(wish), "a change of kind replaces"
-            before, after = await cloud_update.update(record, wish, reporter)
+            assert is_cloud(record) and wants_cloud(desired), "a change of kind replaces"
+            before, after = await cloud_update.update(record, desired, reporter)
     except FleetError as error:
-        record_change("update", record, None, error=hidden(str(error), wish.secrets))
+        record_change("update", record, None, error=hidden(str(error), desired.secrets))
         raise
     Pending.of(record).end()
     reporter.status(f"{counted(len(after.nodes), 'node')}, {after.status}")
@@ -121,16 +125,18 @@ async def update(record: Record[Spec], wish: Wish[Spec], reporter: Reporter) -> 
     return after
 
 
-async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec] | None = None) -> None:
+async def delete(
+    record: FleetRecord[Spec], reporter: Reporter, successor: DesiredFleet[Spec] | None = None
+) -> None:
     """In a replace, the settings of `successor` hold, and its credentials are tried too."""
-    before, wish = record, successor or record.wish
+    before, desired = record, successor or record.desired
     try:
         if is_ssh(record):
-            await ssh_delete.delete(record, wish, reporter)
+            await ssh_delete.delete(record, desired, reporter)
             note_deleted(record)
         else:
             assert is_cloud(record)
-            before = await cloud_delete.delete(record, wish, reporter)
+            before = await cloud_delete.delete(record, desired, reporter)
     except FleetError as error:
         record_change("delete", record, None, error=str(error))
         raise
@@ -140,35 +146,39 @@ async def delete(record: Record[Spec], reporter: Reporter, successor: Wish[Spec]
 
 
 async def _check_create(
-    plan: Plan, wish: Wish[Spec], former: Record[Spec] | None, stack: StackPlans, checks: Checks
+    plan: Plan,
+    desired: DesiredFleet[Spec],
+    former: FleetRecord[Spec] | None,
+    stack: StackPlans,
+    checks: Checks,
 ) -> Plan:
-    if wants_cloud(wish):
-        return await cloud_plan.check_create(plan, wish, former, stack, checks)
-    assert wants_ssh(wish)
-    await ssh_create.check_create(wish, former, stack, checks)
+    if wants_cloud(desired):
+        return await cloud_plan.check_create(plan, desired, former, stack, checks)
+    assert wants_ssh(desired)
+    await ssh_create.check_create(desired, former, stack, checks)
     return plan
 
 
-def _warn_of_other_kind(wish: Wish[Spec], reporter: Reporter) -> None:
-    tried = Pending.of_create(wish).attempts() or Attempts()
+def _warn_of_other_kind(desired: DesiredFleet[Spec], reporter: Reporter) -> None:
+    tried = Pending.of_create(desired).attempts() or Attempts()
     clouds = [f"{scope.backend} {scope.account}" for scope in tried.scopes]
-    if places := clouds if wants_ssh(wish) else [host.label for host in tried.hosts]:
+    if places := clouds if wants_ssh(desired) else [host.label for host in tried.hosts]:
         reporter.warn(left_elsewhere(dict.fromkeys(places)))
 
 
-def _require_env(wish: Wish[Spec]) -> None:
-    if wish.unset_env:
+def _require_env(desired: DesiredFleet[Spec]) -> None:
+    if desired.unset_env:
         raise CouldNotAsk(
-            f"`env` takes {some(wish.unset_env)} from where Pulumi runs, but it is not set here."
+            f"`env` takes {some(desired.unset_env)} from where Pulumi runs, but it is not set here."
         )
 
 
-def _concluded(plan: Plan, wish: Wish[Spec], stack: StackPlans, checks: Checks) -> Plan:
+def _concluded(plan: Plan, desired: DesiredFleet[Spec], stack: StackPlans, checks: Checks) -> Plan:
     with checks.asking():
-        _require_env(wish)
+        _require_env(desired)
     if checks.problems:
-        stack.cancel(wish)
-    if wish.spec.preflight == "off":
+        stack.cancel(desired)
+    if desired.spec.preflight == "off":
         checks.notes.append('preflight="off": nothing was checked')
     return replace(
         plan,
@@ -179,16 +189,16 @@ def _concluded(plan: Plan, wish: Wish[Spec], stack: StackPlans, checks: Checks) 
     )
 
 
-async def plan_delete(record: Record[Spec]) -> Plan:
+async def plan_delete(record: FleetRecord[Spec]) -> Plan:
     """Changes nothing."""
-    plan, checks, preflight = offline.of_delete(record), Checks(), record.wish.spec.preflight
+    plan, checks, preflight = offline.of_delete(record), Checks(), record.spec.preflight
     if preflight == "off":
         return replace(plan, notes=('preflight="off": nothing was checked',))
     with checks.asking():
         if is_ssh(record):
-            await ssh_delete.check_delete(record, record.wish, checks)
+            await ssh_delete.check_delete(record, record.desired, checks)
         elif is_cloud(record):
-            plan = offline.of_delete((await cloud_delete.check_delete(record, record.wish, checks))[1])
+            plan = offline.of_delete((await cloud_delete.check_delete(record, record.desired, checks))[1])
     plan = replace(plan, problems=tuple(checks.problems), warnings=tuple(checks.warnings))
     if preflight == "strict":
         return replace(plan, problems=(*plan.problems, *checks.unchecked))

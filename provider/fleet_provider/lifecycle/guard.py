@@ -9,8 +9,8 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.planning.nodes.in_use import Clearance, Sighting, refusal, sighting
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.planning.nodes.in_use import InUseVerdict, NodeUse, node_use, refusal
 from fleet_provider.spec import FleetSpec
 
 OVERRIDE = (
@@ -26,13 +26,13 @@ def is_forced(spec: FleetSpec) -> bool:
     return spec.force_destroy or os.environ.get("PULUMI_FLEET_FORCE", "").lower() in ("1", "true", "yes")
 
 
-async def sight(ssh: Ssh, logins: Logins, claim_id: str | None) -> list[Sighting]:
+async def look_for_work(ssh: Ssh, logins: Logins, claim_id: str | None) -> list[NodeUse]:
     """`claim_id` is None for cloud nodes, which end with all that runs on them."""
     return await _sight(logins, claim_id, ssh.hosts.look)
 
 
-async def close(ssh: Ssh, logins: Logins, claim_id: str | None, closer: str) -> list[Sighting]:
-    """Like `sight`, but closes each node to new jobs first, so that what it finds stays true."""
+async def close(ssh: Ssh, logins: Logins, claim_id: str | None, closer: str) -> list[NodeUse]:
+    """Like `look_for_work`, but closes each node to new jobs first, so that what it finds stays true."""
     return await _sight(logins, claim_id, lambda login: ssh.hosts.close(login, closer, claim_id))
 
 
@@ -42,17 +42,19 @@ async def reopen(ssh: Ssh, logins: Sequence[Sequence[Endpoint]], closer: str) ->
 
 
 async def _sight(
-    logins: Logins, claim_id: str | None, look: Callable[[Endpoint], Awaitable[Survey]]
-) -> list[Sighting]:
-    surveys, failures = await each(logins, lambda name: by_any(logins[name], look))
-    sightings = [failed_sighting(name, error) for name, error in failures.items()]
-    for name, survey in surveys.items():
-        is_anothers = claim_id is not None and survey.claim is not None and survey.claim.stamp.id != claim_id
-        sightings.append(Sighting(name) if is_anothers else sighting(name, survey, ends_machine=not claim_id))
-    return sightings
+    logins: Logins, claim_id: str | None, look: Callable[[Endpoint], Awaitable[ProbeResult]]
+) -> list[NodeUse]:
+    probes, failures = await each(logins, lambda name: by_any(logins[name], look))
+    node_uses = [unknown_use(name, error) for name, error in failures.items()]
+    for name, probe in probes.items():
+        is_anothers = (
+            claim_id is not None and probe.claim is not None and probe.claim.ownership.id != claim_id
+        )
+        node_uses.append(NodeUse(name) if is_anothers else node_use(name, probe, ends_machine=not claim_id))
+    return node_uses
 
 
-def judge(found: Clearance, checks: Checks) -> None:
+def judge(found: InUseVerdict, checks: Checks) -> None:
     if found.in_use:
         checks.problems.append(refusal(found, OVERRIDE))
     if found.unseen:
@@ -63,5 +65,5 @@ def is_silence(error: FleetError) -> bool:
     return isinstance(error, HostError) and error.kind == "unreachable"
 
 
-def failed_sighting(name: str, error: FleetError) -> Sighting:
-    return Sighting(name, silent=str(error)) if is_silence(error) else Sighting(name, hidden=str(error))
+def unknown_use(name: str, error: FleetError) -> NodeUse:
+    return NodeUse(name, silent=str(error)) if is_silence(error) else NodeUse(name, hidden=str(error))

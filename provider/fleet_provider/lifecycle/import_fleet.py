@@ -9,39 +9,39 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.keys import keys_for
-from fleet_provider.lifecycle.cloud.offers import offers_of, shop
+from fleet_provider.lifecycle.cloud.offers import find_offers, offers_of
 from fleet_provider.lifecycle.cloud.read import probe
 from fleet_provider.lifecycle.cloud.recovery.adoption import as_found
-from fleet_provider.lifecycle.cloud.tracker import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, resources_in
 from fleet_provider.lifecycle.concurrency import each, in_thread
 from fleet_provider.lifecycle.ssh.check_hosts import assess
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
-from fleet_provider.model.desired import StackConfig, Wish, wants_cloud, wants_ssh
-from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.desired import DesiredFleet, StackConfig, wants_cloud, wants_ssh
+from fleet_provider.model.identity import Ownership, Progress
 from fleet_provider.model.nodes import in_order
-from fleet_provider.model.record import Record, Scope
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.record import FleetRecord, Scope
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import some
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.ownership import Earlier
+from fleet_provider.planning.ownership import EarlierCreate
 from fleet_provider.spec import CloudSpec, Spec, SshSpec
 
 
 @dataclass(frozen=True)
 class Found:
-    record: Record[Spec]
+    record: FleetRecord[Spec]
     """Under the id that the nodes carry, and with the owner of the wish."""
-    stamp: Stamp
+    ownership: Ownership
     is_as_applied: bool
     """Whether the spec is the one that the fleet was last given, but for settings and secrets."""
 
 
-async def find(wish: Wish[Spec]) -> Found:
+async def find(desired: DesiredFleet[Spec]) -> Found:
     """Hosts tell the name of their fleet, so an SSH spec needs none."""
-    if wants_ssh(wish):
-        return await _by_claims(wish)
-    assert wants_cloud(wish)
-    return await _by_tags(wish)
+    if wants_ssh(desired):
+        return await _by_claims(desired)
+    assert wants_cloud(desired)
+    return await _by_tags(desired)
 
 
 async def describe(name: str, config: StackConfig) -> dict[str, Any]:
@@ -52,8 +52,8 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     # An AWS account may be barred from some regions. GCP lists a whole project at once.
     scopes = [Scope("aws", "", (region,)) for region in regions.get("aws", ())]
     scopes += [Scope("gcp", "", tuple(regions["gcp"]))] if "gcp" in regions else []
-    seen, failures = await each(scopes, lambda scope: holdings_in(clouds, [scope], name), at_once=16)
-    held = sum(seen.values(), Holdings())
+    seen, failures = await each(scopes, lambda scope: resources_in(clouds, [scope], name), at_once=16)
+    held = sum(seen.values(), CloudResources())
     if not held:
         for error in (*unlisted.values(), *failures.values()):
             raise error
@@ -84,68 +84,73 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     return fields
 
 
-async def _by_tags(wish: Wish[CloudSpec]) -> Found:
-    spec, clouds = wish.spec, Clouds(wish.spec, wish.config)
+async def _by_tags(desired: DesiredFleet[CloudSpec]) -> Found:
+    spec, clouds = desired.spec, Clouds(desired.spec, desired.config)
     if not spec.name:
         raise FleetError(
             "A cloud fleet is found by its `name`, so give that. `pulumi-fleet status` shows it."
         )
-    choices = await shop(clouds, spec)
-    held = await holdings_in(clouds, choices.scopes, wish.name)
-    stamp = _the_one(wish.name, held, some(region for one in choices.scopes for region in one.regions))
-    applied = _applied(wish.name, [anchor.progress for anchor in held.anchors if anchor.progress])
-    record = Record(
-        wish, stamp.id, secrets.token_hex(8), scopes=choices.scopes, keys=keys_for(spec), applied=applied
+    search = await find_offers(clouds, spec)
+    held = await resources_in(clouds, search.scopes, desired.name)
+    ownership = _the_one(desired.name, held, some(region for one in search.scopes for region in one.regions))
+    applied = _applied(desired.name, [anchor.progress for anchor in held.anchors if anchor.progress])
+    record = FleetRecord(
+        desired,
+        ownership.id,
+        secrets.token_hex(8),
+        scopes=search.scopes,
+        keys=keys_for(spec),
+        applied=applied,
     )
-    estate = Estate(clouds, choices.scopes, stamp, spec.timeouts.settle)
-    record = await as_found(record, estate, Earlier("adopted", stamp, holdings=held), choices)
-    return Found((await probe(record)).record, stamp, applied == fingerprint(spec))
+    tracker = ResourceTracker(clouds, search.scopes, ownership, spec.timeouts.settle)
+    record = await as_found(record, tracker, EarlierCreate("adopted", ownership, resources=held), search)
+    return Found((await probe(record)).record, ownership, applied == fingerprint(spec))
 
 
-async def _by_claims(wish: Wish[SshSpec]) -> Found:
-    spec, checks = wish.spec, Checks()
+async def _by_claims(desired: DesiredFleet[SshSpec]) -> Found:
+    spec, checks = desired.spec, Checks()
     async with open_ssh(spec, {}) as ssh:
-        surveys, failures = await each(spec.hosts, lambda host: ssh.hosts.look(host_endpoint(spec, host)))
+        probes, failures = await each(spec.hosts, lambda host: ssh.hosts.look(host_endpoint(spec, host)))
         checks.add(failures.values())
-        seen, pins = assess(ssh, spec, surveys, checks), ssh.connections.pins
-    claims = {host: survey.claim for host, survey in surveys.items() if survey.claim}
-    checks.problems += [f"{host.label} belongs to no fleet." for host in surveys if host not in claims]
-    stamps = list({claim.stamp.id: claim.stamp for claim in claims.values()}.values())
-    if len(stamps) > 1:
-        checks.problems.append(f"They belong to several fleets: {some(one.fleet for one in stamps)}.")
-    elif stamps and spec.name not in (None, stamps[0].fleet):
-        checks.problems.append(f"They belong to the fleet {stamps[0].fleet}, not to {spec.name}.")
+        seen, pins = assess(ssh, spec, probes, checks), ssh.connections.pins
+    claims = {host: probe.claim for host, probe in probes.items() if probe.claim}
+    checks.problems += [f"{host.label} belongs to no fleet." for host in probes if host not in claims]
+    ownerships = list({claim.ownership.id: claim.ownership for claim in claims.values()}.values())
+    if len(ownerships) > 1:
+        checks.problems.append(f"They belong to several fleets: {some(one.fleet for one in ownerships)}.")
+    elif ownerships and spec.name not in (None, ownerships[0].fleet):
+        checks.problems.append(f"They belong to the fleet {ownerships[0].fleet}, not to {spec.name}.")
     elif len({claim.num for claim in claims.values()}) < len(claims):
         checks.problems.append("One machine is listed under two names.")
     checks.require("These hosts are not one fleet:")
-    (stamp,) = stamps
+    (ownership,) = ownerships
     applied = {claim.progress.applied for claim in claims.values()}
-    _applied(stamp.fleet, [claim.progress for claim in claims.values()])
+    _applied(ownership.fleet, [claim.progress for claim in claims.values()])
     nodes = in_order(
         replace(node, num=claims[host].num, applied=claims[host].progress.applied)
         for host, node in seen.nodes.items()
     )
-    record = Record(
-        replace(wish, name=stamp.fleet),
-        stamp.id,
+    record = FleetRecord(
+        replace(desired, name=ownership.fleet),
+        ownership.id,
         secrets.token_hex(8),
         nodes,
         pins=pins,
         network=seen.network,
     )
     # An update leaves the claims of the hosts that stay as they are, so the newest decides.
-    return Found(record, stamp, fingerprint(spec) in applied)
+    return Found(record, ownership, fingerprint(spec) in applied)
 
 
-def _the_one(name: str, held: Holdings, where: str) -> Stamp:
+def _the_one(name: str, held: CloudResources, where: str) -> Ownership:
     if not held:
         raise FleetError(f"There is no fleet named {name} in {where}. Check the name and the credentials.")
-    stamp, *others = held.stamps
+    ownership, *others = held.ownerships
     if others:
         raise FleetError(
             f"Several fleets are named {name}. Give `regions` in a fleet file, or use adopt=True."
         )
-    return stamp
+    return ownership
 
 
 def _applied(name: str, signs: Sequence[Progress]) -> str:

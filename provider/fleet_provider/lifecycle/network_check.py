@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
-from fleet_provider.model.observation import Observation
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.spec import Spec
 
 # Each node is then tried by fewer at once than its sshd lets wait for a login.
@@ -32,26 +32,26 @@ def pairs(nums: Sequence[int]) -> list[tuple[int, int]]:
     return sorted((num, nums[(place + step) % len(nums)]) for place, num in enumerate(nums) for step in steps)
 
 
-async def check_network(seen: Observation[Spec]) -> NetworkCheck:
+async def check_network(seen: FleetObservation[Spec]) -> NetworkCheck:
     """Nodes that did not answer are left out, so that no time limit is paid twice."""
     record = seen.record
     logins = endpoints(record)
-    nodes = {node.num: node for node in record.present if node.num in seen.surveys}
-    async with open_ssh(record.wish.spec, record.pins) as ssh:
-        from fleet_provider.hosts.probe.connectivity import Door, find_door, try_path
+    nodes = {node.num: node for node in record.present if node.num in seen.probes}
+    async with open_ssh(record.spec, record.pins) as ssh:
+        from fleet_provider.hosts.probe.connectivity import SshListener, find_listener, try_path
 
-        async def door_of(num: int) -> Door:
+        async def listener_of(num: int) -> SshListener:
             if not (ip := nodes[num].internal_ip):
                 raise FleetError(f"node {num} has no internal address")
-            return await find_door(ssh.connections, logins[num], ip)
+            return await find_listener(ssh.connections, logins[num], ip)
 
-        doors, closed = await each(nodes, door_of)
+        listeners, closed = await each(nodes, listener_of)
 
         async def walk(pair: tuple[int, int]) -> bool:
             origin, destination = pair
             if destination in closed:
                 raise closed[destination]
-            return await try_path(ssh.connections, logins[origin], doors[destination])
+            return await try_path(ssh.connections, logins[origin], listeners[destination])
 
         working, failed = await each(pairs(list(nodes)), walk)
     running = sum(node.is_running for node in record.nodes)

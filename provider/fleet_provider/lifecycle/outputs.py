@@ -3,20 +3,20 @@
 from typing import Any
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes import nccl
 from fleet_provider.planning.preview.hourly_cost import running_offers, total_price
 from fleet_provider.spec import CloudSpec, Spec
 
 
-def public_outputs(record: Record[Spec]) -> dict[str, Any]:
-    spec, reservation = record.wish.spec, record.reservation
+def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
+    spec, reservation = record.spec, record.reservation
     starts_at, reclaimed_at = (
         (reservation.starts_at, reservation.reclaimed_at) if reservation else (None, None)
     )
     running = [node for node in record.nodes if node.is_running]
     return {
-        "name": record.wish.name,
+        "name": record.name,
         "status": record.status,
         "price_per_hour": total_price(running_offers(running)) if isinstance(spec, CloudSpec) else None,
         "starts_at": starts_at.isoformat() if starts_at else None,
@@ -28,15 +28,15 @@ def public_outputs(record: Record[Spec]) -> dict[str, Any]:
     }
 
 
-def generated_key(record: Record[Spec]) -> str | None:
+def generated_key(record: FleetRecord[Spec]) -> str | None:
     """The private key that the nodes accept, unless the user gave their own."""
-    spec = record.wish.spec
+    spec = record.spec
     if not isinstance(spec, CloudSpec) or spec.login.identity_file or spec.login.private_key:
         return None
     return record.keys.generated
 
 
-def instance(record: Record[Spec], node: Node) -> dict[str, Any]:
+def instance(record: FleetRecord[Spec], node: Node) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "num": node.num,
         "name": record.name_of(node),

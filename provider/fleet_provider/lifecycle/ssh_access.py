@@ -14,7 +14,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, Login, Spec, SshConfig, SshHost, SshSpec
 from fleet_provider.spec.addresses import User
 
@@ -45,9 +45,9 @@ async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ss
         yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
 
 
-def endpoints(record: Record[Spec]) -> dict[int, Endpoint]:
+def endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:
     """By node number. Nodes that are missing, or have no address now, are left out."""
-    spec = record.wish.spec
+    spec = record.spec
     if isinstance(spec, SshSpec):
         hosts = {host.label: host for host in spec.hosts}
         return {node.num: host_endpoint(spec, hosts[node.host]) for node in record.present}
@@ -138,19 +138,19 @@ def check_login(user: str | None, identity_file: Path | None) -> None:
         raise FleetError(f"--identity-file: {identity_file} does not exist or cannot be read.")
 
 
-def with_login(record: Record[Spec], user: str | None, identity_file: Path | None) -> Record[Spec]:
+def with_login(record: FleetRecord[Spec], user: str | None, identity_file: Path | None) -> FleetRecord[Spec]:
     if not (user or identity_file or is_shared(record)):
         return record
     given: dict[str, Any] = {"user": user} if user else {}
     if identity_file:
         given |= {"identity_file": str(identity_file), "private_key": None}
-    spec = record.wish.spec
+    spec = record.spec
     if isinstance(spec, CloudSpec):
         spec = spec.model_copy(update={"login": _own(spec.login, given)})
     else:
         hosts = tuple(_own(host, given) for host in spec.ssh_config.hosts)
         spec = spec.model_copy(update={"ssh_config": _own(spec.ssh_config, given | {"hosts": hosts})})
-    return replace(record, wish=replace(record.wish, spec=spec))
+    return replace(record, desired=replace(record.desired, spec=spec))
 
 
 def _own(part: Part, given: dict[str, Any]) -> Part:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import FleetSpec
 
@@ -48,7 +48,7 @@ class StackPlans:
 
     def book(
         self,
-        wish: Wish[FleetSpec],
+        desired: DesiredFleet[FleetSpec],
         supplies: Mapping[Key, Supply],
         choose: Callable[[Mapping[Key, int]], Mapping[Key, int]],
     ) -> dict[Key, int]:
@@ -56,44 +56,46 @@ class StackPlans:
         with self._lock:
             freed, rooms = {}, {}
             for key, supply in supplies.items():
-                earlier = self._bookings[key].get(wish.owner.key)
+                earlier = self._bookings[key].get(desired.owner.key)
                 freed[key] = max(earlier.freed if earlier else 0, supply.freed)
-                spent = sum(booking.growth for booking in self._others(wish, key))
+                spent = sum(booking.growth for booking in self._others(desired, key))
                 left = self._free_at_first.setdefault(key, supply.free) - spent + freed[key]
                 # Someone outside the stack may have taken room since the first look.
                 rooms[key] = max(min(left, supply.free + supply.freed), 0)
             taken = choose(rooms)
             for key in supplies:
-                self._bookings[key][wish.owner.key] = _Booking(_name(wish), taken.get(key, 0), freed[key])
+                self._bookings[key][desired.owner.key] = _Booking(
+                    _name(desired), taken.get(key, 0), freed[key]
+                )
             return rooms
 
-    def book_whole(self, wish: Wish[FleetSpec], keys: Iterable[Key]) -> dict[Key, str]:
+    def book_whole(self, desired: DesiredFleet[FleetSpec], keys: Iterable[Key]) -> dict[Key, str]:
         """For what only one fleet can have. Returns those that are booked already, each with that fleet."""
         with self._lock:
             rivals = {}
             for key in keys:
-                if others := self._others(wish, key):
+                if others := self._others(desired, key):
                     rivals[key] = others[0].fleet
                 else:
-                    self._bookings[key][wish.owner.key] = _Booking(_name(wish), 1)
+                    self._bookings[key][desired.owner.key] = _Booking(_name(desired), 1)
             return rivals
 
-    def taken_by_others(self, wish: Wish[FleetSpec], key: Key) -> dict[str, int]:
+    def taken_by_others(self, desired: DesiredFleet[FleetSpec], key: Key) -> dict[str, int]:
         """By fleet."""
         with self._lock:
-            return {booking.fleet: booking.taken for booking in self._others(wish, key) if booking.taken}
+            return {booking.fleet: booking.taken for booking in self._others(desired, key) if booking.taken}
 
-    def cancel(self, wish: Wish[FleetSpec]) -> None:
+    def cancel(self, desired: DesiredFleet[FleetSpec]) -> None:
         """For a plan that is refused."""
         with self._lock:
             for bookings in self._bookings.values():
-                bookings.pop(wish.owner.key, None)
+                bookings.pop(desired.owner.key, None)
 
-    def _others(self, wish: Wish[FleetSpec], key: Key) -> list[_Booking]:
-        return [booking for owner, booking in self._bookings[key].items() if owner != wish.owner.key]
+    def _others(self, desired: DesiredFleet[FleetSpec], key: Key) -> list[_Booking]:
+        return [booking for owner, booking in self._bookings[key].items() if owner != desired.owner.key]
 
 
-def _name(wish: Wish[FleetSpec]) -> str:
+def _name(desired: DesiredFleet[FleetSpec]) -> str:
     """By its resource too, where the name does not tell that: two fleets may ask for one name."""
-    name, resource = hidden(wish.name, wish.secrets), wish.owner.resource
-    return name if wish.spec.name in (None, resource) else f"{name} (the resource {resource})"
+    name, resource = hidden(desired.name, desired.secrets), desired.owner.resource
+    return name if desired.spec.name in (None, resource) else f"{name} (the resource {resource})"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeGuard, TypeVar
 
-from fleet_provider.model.identity import Owner, Stamp
+from fleet_provider.model.identity import Owner, Ownership
 from fleet_provider.model.limits import Limits
 from fleet_provider.spec import AssumeRole, CloudSpec, FleetSpec, SshSpec
 
@@ -25,7 +25,7 @@ class StackConfig:
 
 
 @dataclass(frozen=True)
-class Amendment:
+class PolicyEdit:
     """What one policy function changed in the spec."""
 
     by: str
@@ -36,7 +36,7 @@ class Amendment:
 
 
 @dataclass(frozen=True)
-class Wish(Generic[S_co]):
+class DesiredFleet(Generic[S_co]):
     owner: Owner
     name: str
     spec: S_co
@@ -45,7 +45,7 @@ class Wish(Generic[S_co]):
     config: StackConfig = StackConfig()
     added_tags: Mapping[str, str] = field(default_factory=dict)
     """From policy. They change in place, and the spec's own tags win."""
-    amendments: tuple[Amendment, ...] = ()
+    policy_edits: tuple[PolicyEdit, ...] = ()
     """In order. `spec` has them already."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Text that the program marked secret, in whatever field. A later plan must hide it too."""
@@ -64,13 +64,13 @@ class Wish(Generic[S_co]):
     def unset_env(self) -> tuple[str, ...]:
         return tuple(name for name in self.spec.env if name not in self.env)
 
-    def stamp(self, create_id: str) -> Stamp:
-        return Stamp(self.name, create_id, self.owner.key, self.owner.label, bool(self.protected))
+    def ownership(self, create_id: str) -> Ownership:
+        return Ownership(self.name, create_id, self.owner.key, self.owner.label, bool(self.protected))
 
 
-def wants_ssh(wish: Wish[FleetSpec]) -> TypeGuard[Wish[SshSpec]]:
-    return isinstance(wish.spec, SshSpec)
+def wants_ssh(desired: DesiredFleet[FleetSpec]) -> TypeGuard[DesiredFleet[SshSpec]]:
+    return isinstance(desired.spec, SshSpec)
 
 
-def wants_cloud(wish: Wish[FleetSpec]) -> TypeGuard[Wish[CloudSpec]]:
-    return isinstance(wish.spec, CloudSpec)
+def wants_cloud(desired: DesiredFleet[FleetSpec]) -> TypeGuard[DesiredFleet[CloudSpec]]:
+    return isinstance(desired.spec, CloudSpec)

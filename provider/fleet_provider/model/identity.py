@@ -41,7 +41,7 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class Ownership:
     """What everything that we make carries, from the request that makes it."""
 
     fleet: str
@@ -89,7 +89,7 @@ class Holder:
 
 @dataclass(frozen=True)
 class Claim:
-    stamp: Stamp
+    ownership: Ownership
     progress: Progress
     num: int
     host: str

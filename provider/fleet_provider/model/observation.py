@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from fleet_provider.model.desired import S_co
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.model.record import Record
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
 
 
 @dataclass(frozen=True)
-class Observation(Generic[S_co]):
-    record: Record[S_co]
+class FleetObservation(Generic[S_co]):
+    record: FleetRecord[S_co]
     """With each node's status, hardware and address as they are now."""
-    surveys: Mapping[int, Survey] = field(default_factory=dict)
+    probes: Mapping[int, ProbeResult] = field(default_factory=dict)
     """By node number, for those that answered."""
     is_gone: bool = False
     unasked: str = ""

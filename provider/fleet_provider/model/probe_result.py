@@ -85,7 +85,7 @@ class Cordon:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ProbeResult:
     inventory: Inventory
     claim: Claim | None = None
     gpu_processes: tuple[GpuProcess, ...] = ()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeGuard
 
 from fleet_provider.model.capacity import Backend, Reservation
-from fleet_provider.model.desired import S_co, Wish
-from fleet_provider.model.identity import Stamp
+from fleet_provider.model.desired import DesiredFleet, S_co
+from fleet_provider.model.identity import Ownership
 from fleet_provider.model.nodes import Node
 from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
 
@@ -29,8 +29,8 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Record(Generic[S_co]):
-    wish: Wish[S_co]
+class FleetRecord(Generic[S_co]):
+    desired: DesiredFleet[S_co]
     id: str
     revision: str
     """New after every create and update."""
@@ -61,20 +61,28 @@ class Record(Generic[S_co]):
     """The spec digest on the anchors."""
 
     @property
-    def stamp(self) -> Stamp:
-        return self.wish.stamp(self.id)
+    def spec(self) -> S_co:
+        return self.desired.spec
+
+    @property
+    def name(self) -> str:
+        return self.desired.name
+
+    @property
+    def ownership(self) -> Ownership:
+        return self.desired.ownership(self.id)
 
     @property
     def present(self) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.status != "missing")
 
     def name_of(self, node: Node) -> str:
-        return f"{self.wish.name}-{node.num}"
+        return f"{self.name}-{node.num}"
 
 
-def is_ssh(record: Record[FleetSpec]) -> TypeGuard[Record[SshSpec]]:
-    return isinstance(record.wish.spec, SshSpec)
+def is_ssh(record: FleetRecord[FleetSpec]) -> TypeGuard[FleetRecord[SshSpec]]:
+    return isinstance(record.spec, SshSpec)
 
 
-def is_cloud(record: Record[FleetSpec]) -> TypeGuard[Record[CloudSpec]]:
-    return isinstance(record.wish.spec, CloudSpec)
+def is_cloud(record: FleetRecord[FleetSpec]) -> TypeGuard[FleetRecord[CloudSpec]]:
+    return isinstance(record.spec, CloudSpec)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet_provider.model.capacity import Backend
-from fleet_provider.model.identity import Holder, Progress, Stamp
+from fleet_provider.model.identity import Holder, Ownership, Progress
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Machine:
     backend: Backend
     id: str
     """The AWS instance id or the GCP instance name."""
-    stamp: Stamp
+    ownership: Ownership
     num: int
     region: str
     zone: str
@@ -47,14 +47,14 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Fixture:
+class SupportResource:
     """Anything of ours that is not a machine."""
 
     backend: Backend
     kind: Literal["address", "placement", "firewall", "lock"]
     id: str
     """For a placement group or policy, its name."""
-    stamp: Stamp
+    ownership: Ownership
     region: str
     """Empty for what is global."""
     progress: Progress | None = None
@@ -69,40 +69,59 @@ class Fixture:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class CloudResources:
     machines: tuple[Machine, ...] = ()
-    fixtures: tuple[Fixture, ...] = ()
+    support_resources: tuple[SupportResource, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.fixtures) or any(machine.state != "ended" for machine in self.machines)
+        return bool(self.support_resources) or any(machine.state != "ended" for machine in self.machines)
 
-    def __add__(self, other: "Holdings") -> "Holdings":
-        return Holdings(self.machines + other.machines, self.fixtures + other.fixtures)
+    def __add__(self, other: "CloudResources") -> "CloudResources":
+        return CloudResources(
+            self.machines + other.machines, self.support_resources + other.support_resources
+        )
 
     @property
     def alive(self) -> tuple[Machine, ...]:
         return tuple(machine for machine in self.machines if machine.alive)
 
     @property
-    def anchors(self) -> tuple[Fixture, ...]:
-        return tuple(fixture for fixture in self.fixtures if fixture.progress)
+    def anchors(self) -> tuple[SupportResource, ...]:
+        return tuple(
+            support_resource for support_resource in self.support_resources if support_resource.progress
+        )
 
     @property
-    def locks(self) -> tuple[Fixture, ...]:
-        return tuple(fixture for fixture in self.fixtures if fixture.kind == "lock")
+    def locks(self) -> tuple[SupportResource, ...]:
+        return tuple(
+            support_resource for support_resource in self.support_resources if support_resource.kind == "lock"
+        )
 
-    def without_locks(self) -> "Holdings":
-        return Holdings(self.machines, tuple(fixture for fixture in self.fixtures if fixture.kind != "lock"))
+    def without_locks(self) -> "CloudResources":
+        return CloudResources(
+            self.machines,
+            tuple(
+                support_resource
+                for support_resource in self.support_resources
+                if support_resource.kind != "lock"
+            ),
+        )
 
     @property
-    def stamps(self) -> tuple[Stamp, ...]:
+    def ownerships(self) -> tuple[Ownership, ...]:
         """One for each create that still has something, preferring the anchor's."""
-        present = [machine.stamp for machine in self.machines if machine.state != "ended"]
-        present += [fixture.stamp for fixture in (*self.fixtures, *self.anchors)]
-        return tuple({stamp.id: stamp for stamp in present}.values())
+        present = [machine.ownership for machine in self.machines if machine.state != "ended"]
+        present += [
+            support_resource.ownership for support_resource in (*self.support_resources, *self.anchors)
+        ]
+        return tuple({ownership.id: ownership for ownership in present}.values())
 
-    def of(self, *ids: str) -> "Holdings":
-        return Holdings(
-            tuple(machine for machine in self.machines if machine.stamp.id in ids),
-            tuple(fixture for fixture in self.fixtures if fixture.stamp.id in ids),
+    def of(self, *ids: str) -> "CloudResources":
+        return CloudResources(
+            tuple(machine for machine in self.machines if machine.ownership.id in ids),
+            tuple(
+                support_resource
+                for support_resource in self.support_resources
+                if support_resource.ownership.id in ids
+            ),
         )

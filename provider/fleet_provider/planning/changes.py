@@ -5,80 +5,91 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.power.idle_rules import idle_changes
 from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, compare_partial
 
 
-def carry_over(record: Record[Spec], wish: Wish[Spec]) -> Wish[Spec]:
+def carry_over(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> DesiredFleet[Spec]:
     """Keeps what the program does not say: the name, protection, and the values of bare `env` names."""
-    saved = record.wish
-    name = saved.name if wish.spec.name is None and saved.spec.name is None else wish.name
-    known = {**saved.inherited_env, **wish.inherited_env}
-    bare = {key: known[key] for key, value in wish.spec.env.items() if value is None and key in known}
-    protected = saved.protected if wish.protected is None else wish.protected
-    return replace(wish, name=name, inherited_env=bare, protected=protected, predecessors=saved.predecessors)
+    saved = record.desired
+    name = saved.name if desired.spec.name is None and saved.spec.name is None else desired.name
+    known = {**saved.inherited_env, **desired.inherited_env}
+    bare = {key: known[key] for key, value in desired.spec.env.items() if value is None and key in known}
+    protected = saved.protected if desired.protected is None else desired.protected
+    return replace(
+        desired, name=name, inherited_env=bare, protected=protected, predecessors=saved.predecessors
+    )
 
 
 def changes(
-    record: Record[Spec], wish: Wish[Spec], now: datetime, *, interrupted: bool = False, deleted: bool = False
+    record: FleetRecord[Spec],
+    desired: DesiredFleet[Spec],
+    now: datetime,
+    *,
+    interrupted: bool = False,
+    deleted: bool = False,
 ) -> Comparison:
     """`interrupted` and `deleted` say what a run that Pulumi saved nothing of has done."""
-    saved = record.wish
+    saved = record.desired
     # Writing the default name out is no change.
-    old = saved.spec.model_copy(update={"name": wish.spec.name}) if saved.name == wish.name else saved.spec
-    comparison = compare(old, wish.spec)
+    old = (
+        saved.spec.model_copy(update={"name": desired.spec.name})
+        if saved.name == desired.name
+        else saved.spec
+    )
+    comparison = compare(old, desired.spec)
     if comparison.action == "replace":
         return comparison
     if deleted:
         reason = "an earlier run deleted the fleet and did not finish"
         return Comparison("replace", (reason,), (Change("record", "", "replace", reason, False),))
-    reasons = [*_outside_changes(saved, wish), *_repairs(record, now)]
+    reasons = [*_outside_changes(saved, desired), *_repairs(record, now)]
     if interrupted or record.unfinished:
         reasons.append("an earlier run was cut short, so the fleet is checked and repaired")
     found = (*comparison.changes, *(Change("", "", "update", reason, False) for reason in reasons))
     return Comparison("update" if found else "none", tuple(change.reason for change in found), found)
 
 
-def changes_with_unknowns(record: Record[Spec], fields: dict[str, Any]) -> Comparison:
-    saved = record.wish
+def changes_with_unknowns(record: FleetRecord[Spec], fields: dict[str, Any]) -> Comparison:
+    saved = record.desired
     named = saved.spec.model_copy(update={"name": saved.name})
     return compare_partial(named if fields.get("name") == saved.name else saved.spec, fields)
 
 
-def _outside_changes(saved: Wish[Spec], wish: Wish[Spec]) -> Iterator[str]:
-    if saved.owner != wish.owner:
-        yield f"the owner is now {wish.owner.label}"
-    if wish.protected not in (None, bool(saved.protected)):
-        yield f"`protect` is now {'on' if wish.protected else 'off'}, which the fleet's marks record"
-    if names := [key for key, value in wish.inherited_env.items() if saved.env.get(key, value) != value]:
+def _outside_changes(saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> Iterator[str]:
+    if saved.owner != desired.owner:
+        yield f"the owner is now {desired.owner.label}"
+    if desired.protected not in (None, bool(saved.protected)):
+        yield f"`protect` is now {'on' if desired.protected else 'off'}, which the fleet's marks record"
+    if names := [key for key, value in desired.inherited_env.items() if saved.env.get(key, value) != value]:
         yield f"the value of {some(names)} in `env` changed"
-    if saved.added_tags != wish.added_tags:
+    if saved.added_tags != desired.added_tags:
         yield "the tags that policy adds changed"
-    if isinstance(saved.spec, CloudSpec) and isinstance(wish.spec, CloudSpec):
-        yield from idle_changes(saved.spec, wish.spec)
-    old, new = saved.config, wish.config
-    uses_aws = isinstance(wish.spec, CloudSpec) and wish.spec.backends != ("gcp",)
+    if isinstance(saved.spec, CloudSpec) and isinstance(desired.spec, CloudSpec):
+        yield from idle_changes(saved.spec, desired.spec)
+    old, new = saved.config, desired.config
+    uses_aws = isinstance(desired.spec, CloudSpec) and desired.spec.backends != ("gcp",)
     if uses_aws and (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):
         yield "the stack's AWS credentials changed"
 
 
-def _repairs(record: Record[Spec], now: datetime) -> Iterator[str]:
+def _repairs(record: FleetRecord[Spec], now: datetime) -> Iterator[str]:
     if record.overwritten:
         yield "another copy of the state applied a different spec; this one is applied again"
     for node in record.nodes:
         if node.awaits_repair:
             yield f"repair {record.name_of(node)}: {node.reason or 'it missed an update'}"
-    if isinstance(record.wish.spec, CloudSpec):
+    if isinstance(record.spec, CloudSpec):
         if record.refreshed and not record.firewalls and record.status != "expired":
             yield "repair: the fleet's firewall is gone"
-        yield from _launches(record, record.wish.spec, now)
+        yield from _launches(record, record.spec, now)
 
 
-def _launches(record: Record[Any], spec: CloudSpec, now: datetime) -> Iterator[str]:
+def _launches(record: FleetRecord[Any], spec: CloudSpec, now: datetime) -> Iterator[str]:
     reservation = record.reservation
     ready = sum(node.prepared for node in record.present)
     aim = goal(record, spec, len(record.present)).aim

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import plain_cause
 from fleet_provider.spec import FleetSpec
 
 
-def drift(before: Record[FleetSpec], after: Record[FleetSpec]) -> Iterator[str]:
+def drift(before: FleetRecord[FleetSpec], after: FleetRecord[FleetSpec]) -> Iterator[str]:
     if after.status != before.status:
-        yield f"{after.wish.name} is {after.status} now"
+        yield f"{after.name} is {after.status} now"
     if after.overwritten and not before.overwritten:
         yield "another copy of the state has applied a different spec; the next `up` applies this one again"
     if before.firewalls and not after.firewalls:

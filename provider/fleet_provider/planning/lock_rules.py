@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.record import Scope
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 
 _TOKEN_DIGITS = 8
 _MOST_LAUNCHES = 8
@@ -23,13 +23,13 @@ class Home:
     network: str = ""
 
 
-def home_anchor(held: Holdings) -> Fixture | None:
+def home_anchor(held: CloudResources) -> SupportResource | None:
     """Returns the anchor that stays for the fleet's whole life. Without it, the fleet has been destroyed."""
     first = (anchor for anchor in held.anchors if anchor.progress and not anchor.progress.secondary)
     return min(first, key=lambda anchor: (anchor.backend, anchor.region), default=None)
 
 
-def home_of(held: Holdings, locks: Iterable[Fixture], scopes: Sequence[Scope]) -> Home:
+def home_of(held: CloudResources, locks: Iterable[SupportResource], scopes: Sequence[Scope]) -> Home:
     """Without a home anchor, this is where an update would make it again."""
     anchor = home_anchor(held)
     for beside in (anchor,) if anchor else (*locks, *held.anchors):
@@ -44,7 +44,7 @@ def launches_among(machines: Iterable[Machine], tokens: Collection[str]) -> tupl
     return tuple(counts.items())[-_MOST_LAUNCHES:]
 
 
-def lacks_a_launch(held: Holdings, known: Iterable[Machine], now: float, settle: float) -> bool:
+def lacks_a_launch(held: CloudResources, known: Iterable[Machine], now: float, settle: float) -> bool:
     """Whether the last writer has just launched machines that are not among the known ones."""
     anchor = home_anchor(held)
     if not anchor or not anchor.progress or now - anchor.progress.beat > LAGGING_SETTLES * settle:

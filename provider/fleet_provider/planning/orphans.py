@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.identity import Progress, Stamp
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.identity import Ownership, Progress
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import some
 
 EVERY_STACK = "*"
@@ -35,9 +35,9 @@ class Census:
     complete: Collection[str] = (SELF_MANAGED,)
     """The organizations of which we see every stack."""
 
-    def may_hide(self, stamp: Stamp) -> bool:
+    def may_hide(self, ownership: Ownership) -> bool:
         # Without its anchor, a GCP fleet has only a label for its owner, which cannot be taken apart.
-        parts = stamp.owner.split("/")
+        parts = ownership.owner.split("/")
         organization = parts[0] if len(parts) >= 4 else SELF_MANAGED
         if organization not in self.complete and "/".join(parts[:3]) not in self.listed:
             return True
@@ -49,56 +49,54 @@ class Census:
 
 @dataclass(frozen=True)
 class Orphan:
-    stamp: Stamp
-    holdings: Holdings
+    ownership: Ownership
+    resources: CloudResources
     status: Status
 
     @property
     def since(self) -> datetime | None:
         """The earliest time that the cloud still knows of."""
-        times = [machine.launched_at for machine in self.holdings.alive]
-        times += [fixture.created_at for fixture in self.holdings.fixtures]
+        times = [machine.launched_at for machine in self.resources.alive]
+        times += [support_resource.created_at for support_resource in self.resources.support_resources]
         times += [
-            datetime.fromtimestamp(one.beat, UTC) for one in signs(self.holdings) if 0 < one.beat < 2**35
+            datetime.fromtimestamp(one.beat, UTC) for one in signs(self.resources) if 0 < one.beat < 2**35
         ]
         return min(filter(None, times), default=None)
 
 
-def signs(held: Holdings) -> set[Progress]:
+def signs(held: CloudResources) -> set[Progress]:
     return {anchor.progress for anchor in held.anchors if anchor.progress}
 
 
-def orphans_in(seen: Holdings, census: Census, now: float, silence: float) -> list[Orphan]:
-    def status(stamp: Stamp) -> Status:
-        found = signs(seen.of(stamp.id))
+def orphans_in(seen: CloudResources, census: Census, now: float, silence: float) -> list[Orphan]:
+    def status(ownership: Ownership) -> Status:
+        found = signs(seen.of(ownership.id))
         is_finished = any(one.finished for one in found) or not found
         if not is_finished and any(now - one.beat < silence for one in found):
             return "creating"
-        if census.may_hide(stamp):
+        if census.may_hide(ownership):
             return "unknown"
         return "finished" if is_finished else "unfinished"
 
-    stamps = sorted(seen.stamps, key=lambda stamp: (stamp.fleet, stamp.id))
-    return [Orphan(one, seen.of(one.id), status(one)) for one in stamps if one.id not in census.stacks]
+    ownerships = sorted(seen.ownerships, key=lambda ownership: (ownership.fleet, ownership.id))
+    return [Orphan(one, seen.of(one.id), status(one)) for one in ownerships if one.id not in census.stacks]
 
 
-def named(name: str, orphans: list[Orphan], seen: Holdings, census: Census) -> Orphan:
+def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census) -> Orphan:
     """By a fleet's name or its id."""
-    found = [one for one in orphans if name in (one.stamp.fleet, one.stamp.id)]
+    found = [one for one in orphans if name in (one.ownership.fleet, one.ownership.id)]
     if len(found) > 1:
         raise FleetError(
-            f"Several orphans are named {name}. Give an id: {some(one.stamp.id for one in found)}."
+            f"Several orphans are named {name}. Give an id: {some(one.ownership.id for one in found)}."
         )
     if found:
         return found[0]
-    for stamp in seen.stamps:
-        if name in (stamp.fleet, stamp.id):
-            raise FleetError(in_a_stack(stamp, census))
-    known = some(one.stamp.fleet for one in orphans) or "none"
+    for ownership in seen.ownerships:
+        if name in (ownership.fleet, ownership.id):
+            raise FleetError(in_a_stack(ownership, census))
+    known = some(one.ownership.fleet for one in orphans) or "none"
     raise FleetError(f"There is no orphan named {name}. The orphans: {known}.")
 
 
-def in_a_stack(stamp: Stamp, census: Census) -> str:
-    return (
-        f"{stamp.fleet} is no orphan: the stack {census.stacks[stamp.id]} has it. Use `pulumi destroy` there."
-    )
+def in_a_stack(ownership: Ownership, census: Census) -> str:
+    return f"{ownership.fleet} is no orphan: the stack {census.stacks[ownership.id]} has it. Use `pulumi destroy` there."

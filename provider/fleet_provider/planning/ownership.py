@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.identity import Claim, Progress, Stamp
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.identity import Claim, Ownership, Progress
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import some
 from fleet_provider.spec import FleetSpec, SshHost
 
@@ -28,13 +28,13 @@ Kind = Literal[
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierCreate:
     """What one earlier create holds."""
 
     kind: Kind
-    stamp: Stamp
+    ownership: Ownership
     hosts: tuple[SshHost, ...] = ()
-    holdings: Holdings = field(default_factory=Holdings)
+    resources: CloudResources = field(default_factory=CloudResources)
 
     @property
     def is_refused(self) -> bool:
@@ -42,12 +42,12 @@ class Earlier:
 
     @property
     def owner(self) -> str:
-        return self.stamp.owner or "another stack"
+        return self.ownership.owner or "another stack"
 
 
 def judge_claims(
-    wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
-) -> tuple[Earlier, ...]:
+    desired: DesiredFleet[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
+) -> tuple[EarlierCreate, ...]:
     """`gone` has the ids of the fleets that are known to be deleted, or that this one replaces.
 
     Nothing on a host shows that. Another stack may have our owner's name, and a fleet lives on when some of
@@ -55,32 +55,39 @@ def judge_claims(
     """
     by_create: dict[str, dict[SshHost, Claim]] = defaultdict(dict)
     for host, claim in claims.items():
-        by_create[claim.stamp.id][host] = claim
+        by_create[claim.ownership.id][host] = claim
     verdicts = []
     for create_id, held in by_create.items():
-        stamps = [claim.stamp for claim in held.values()]
+        ownerships = [claim.ownership for claim in held.values()]
         finished = all(claim.progress.finished for claim in held.values())
-        kind = "leftover" if create_id in gone else _kind(wish, stamps, finished)
-        verdicts.append(Earlier(kind, _deciding(wish, stamps), hosts=tuple(held)))
+        kind = "leftover" if create_id in gone else _kind(desired, ownerships, finished)
+        verdicts.append(EarlierCreate(kind, _deciding(desired, ownerships), hosts=tuple(held)))
     return tuple(verdicts)
 
 
 def judge_additions(
-    wish: Wish[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
-) -> tuple[Earlier, ...]:
+    desired: DesiredFleet[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
+) -> tuple[EarlierCreate, ...]:
     """A fleet that is in the state adopts nothing, so it has no twin either."""
     return tuple(
         earlier if earlier.kind in ("leftover", "unfinished") else replace(earlier, kind="foreign")
-        for earlier in judge_claims(wish, claims, gone)
+        for earlier in judge_claims(desired, claims, gone)
     )
 
 
-def judge_holdings(wish: Wish[FleetSpec], seen: Holdings, former: str | None) -> tuple[Earlier, ...]:
+def judge_resources(
+    desired: DesiredFleet[FleetSpec], seen: CloudResources, former: str | None
+) -> tuple[EarlierCreate, ...]:
     """By fleet name, not id: an adoption that was cut short leaves one fleet under two ids."""
-    unlocked = replace(seen, fixtures=tuple(fixture for fixture in seen.fixtures if fixture.kind != "lock"))
+    unlocked = replace(
+        seen,
+        support_resources=tuple(
+            support_resource for support_resource in seen.support_resources if support_resource.kind != "lock"
+        ),
+    )
     ids: dict[str, list[str]] = defaultdict(list)
-    for stamp in unlocked.stamps:
-        ids[stamp.fleet].append(stamp.id)
+    for ownership in unlocked.ownerships:
+        ids[ownership.fleet].append(ownership.id)
     verdicts = []
     for name, own_ids in ids.items():
         held = unlocked.of(*own_ids)
@@ -89,11 +96,11 @@ def judge_holdings(wish: Wish[FleetSpec], seen: Holdings, former: str | None) ->
             bool(held.alive) and not held.anchors
         )
         # Only a finished fleet's anchors are sure to say who owns it.
-        stamps = [anchor.stamp for anchor in held.anchors if finished] or held.stamps
-        kind = "leftover" if own_ids == [former] else _kind(wish, stamps, finished)
+        ownerships = [anchor.ownership for anchor in held.anchors if finished] or held.ownerships
+        kind = "leftover" if own_ids == [former] else _kind(desired, ownerships, finished)
         # A finished fleet of another name is not in our way. Pulumi may have retained the former one.
-        if name == wish.name or (kind in ("leftover", "unfinished") and not finished):
-            verdicts.append(Earlier(kind, _deciding(wish, stamps), holdings=held))
+        if name == desired.name or (kind in ("leftover", "unfinished") and not finished):
+            verdicts.append(EarlierCreate(kind, _deciding(desired, ownerships), resources=held))
     return tuple(verdicts)
 
 
@@ -110,7 +117,9 @@ class Findings:
     notes: tuple[str, ...]
 
 
-def judge_in_preview(wish: Wish[FleetSpec], earlier: Sequence[Earlier], *, is_replace: bool) -> Findings:
+def judge_in_preview(
+    desired: DesiredFleet[FleetSpec], earlier: Sequence[EarlierCreate], *, is_replace: bool
+) -> Findings:
     """`up --replace` looks like a first create, so there a twin can only warn. Create itself refuses it."""
     doubted = [found for found in earlier if found.kind == "twin" and not is_replace]
     notes = {
@@ -118,84 +127,90 @@ def judge_in_preview(wish: Wish[FleetSpec], earlier: Sequence[Earlier], *, is_re
         "unfinished": "takes over what an unfinished create of {0.stamp.fleet} left",
     }
     return Findings(
-        tuple(refusal(wish, found) for found in earlier if found.is_refused and found not in doubted),
+        tuple(refusal(desired, found) for found in earlier if found.is_refused and found not in doubted),
         tuple(
-            f"Unless this is a `--replace`, `up` will stop here. {refusal(wish, found)}" for found in doubted
+            f"Unless this is a `--replace`, `up` will stop here. {refusal(desired, found)}"
+            for found in doubted
         ),
         tuple(notes[found.kind].format(found) for found in earlier if found.kind in notes),
     )
 
 
-def refusal(wish: Wish[FleetSpec], earlier: Earlier) -> str:
-    holder = f"the fleet {earlier.stamp.fleet} of {earlier.owner}"
+def refusal(desired: DesiredFleet[FleetSpec], earlier: EarlierCreate) -> str:
+    holder = f"the fleet {earlier.ownership.fleet} of {earlier.owner}"
     if not earlier.hosts:
-        fact = f"The name is taken by {holder}, which has {len(earlier.holdings.alive)} machines."
-        return f"{fact} {_remedy(wish, earlier)}"
+        fact = f"The name is taken by {holder}, which has {len(earlier.resources.alive)} machines."
+        return f"{fact} {_remedy(desired, earlier)}"
     verb = "belongs" if len(earlier.hosts) == 1 else "belong"
     return (
-        f"{some(host.label for host in earlier.hosts)} {verb} to {holder}. {_remedy(wish, earlier)} "
+        f"{some(host.label for host in earlier.hosts)} {verb} to {holder}. {_remedy(desired, earlier)} "
         "If that fleet is gone, `pulumi-fleet release HOST` frees a host."
     )
 
 
-def _remedy(wish: Wish[FleetSpec], earlier: Earlier) -> str:
-    stamp, owner, adopt = earlier.stamp, wish.owner, wish.spec.adopt
-    is_guarded = _is_guarded(wish, stamp)
-    by_owner = f'adopt="{stamp.owner}"' if "/" in stamp.owner else "adopt=True"
-    if stamp.fleet == wish.name and isinstance(adopt, str) and not _is_owner(adopt, stamp):
+def _remedy(desired: DesiredFleet[FleetSpec], earlier: EarlierCreate) -> str:
+    ownership, owner, adopt = earlier.ownership, desired.owner, desired.spec.adopt
+    is_guarded = _is_guarded(desired, ownership)
+    by_owner = f'adopt="{ownership.owner}"' if "/" in ownership.owner else "adopt=True"
+    if ownership.fleet == desired.name and isinstance(adopt, str) and not _is_owner(adopt, ownership):
         return f"`adopt` names {adopt}, which is not its owner. To take it over, set {by_owner}."
-    if stamp.fleet == wish.name and adopt is True and is_guarded:
+    if ownership.fleet == desired.name and adopt is True and is_guarded:
         return f"Its stack protects it, so adopt=True is not enough. To take it over, set {by_owner}."
-    if stamp.fleet == wish.name and earlier.kind == "twin":
+    if ownership.fleet == desired.name and earlier.kind == "twin":
         return (
             "This stack's state does not have that fleet, so it may be a colleague's, from another state "
             "file. If it is yours, set adopt=True to take it over."
         )
-    if stamp.owner_key == owner.key:
+    if ownership.owner_key == owner.key:
         return (
             "That is another fleet than this state has. It may be in a stack that had this name before, or "
             "in another backend."
         )
-    if stamp.owner.startswith(owner_prefix(wish)):
+    if ownership.owner.startswith(owner_prefix(desired)):
         renaming = "If you renamed the resource, give the old name in the resource option `aliases`."
         moving = " To move a host between two fleets, remove it in one `up` and add it in the next."
         return renaming + moving if earlier.hosts else renaming
     setting = by_owner if is_guarded else "adopt=True"
-    return f'To take that whole fleet over once it is finished, set name="{stamp.fleet}" and {setting}.'
+    return f'To take that whole fleet over once it is finished, set name="{ownership.fleet}" and {setting}.'
 
 
-def owner_prefix(wish: Wish[FleetSpec]) -> str:
+def owner_prefix(desired: DesiredFleet[FleetSpec]) -> str:
     """How the owner of every fleet of this stack begins."""
-    return wish.owner.label.removesuffix(wish.owner.resource)
+    return desired.owner.label.removesuffix(desired.owner.resource)
 
 
-def _kind(wish: Wish[FleetSpec], stamps: Sequence[Stamp], finished: bool) -> Kind:
-    if finished and _may_adopt(wish, stamps):
+def _kind(desired: DesiredFleet[FleetSpec], ownerships: Sequence[Ownership], finished: bool) -> Kind:
+    if finished and _may_adopt(desired, ownerships):
         return "adopted"
-    if any(stamp.owner_key != wish.owner.key for stamp in stamps):
+    if any(ownership.owner_key != desired.owner.key for ownership in ownerships):
         return "foreign"
     return "twin" if finished else "unfinished"
 
 
-def _may_adopt(wish: Wish[FleetSpec], stamps: Sequence[Stamp]) -> bool:
-    adopt, guarded = wish.spec.adopt, [stamp for stamp in stamps if _is_guarded(wish, stamp)]
-    if any(stamp.fleet != wish.name for stamp in stamps):
+def _may_adopt(desired: DesiredFleet[FleetSpec], ownerships: Sequence[Ownership]) -> bool:
+    adopt, guarded = (
+        desired.spec.adopt,
+        [ownership for ownership in ownerships if _is_guarded(desired, ownership)],
+    )
+    if any(ownership.fleet != desired.name for ownership in ownerships):
         return False
     if isinstance(adopt, bool):
         return adopt and not guarded
-    named = [stamp for stamp in stamps if _is_owner(adopt, stamp)]
-    return bool(named) and all(stamp in named for stamp in guarded)
+    named = [ownership for ownership in ownerships if _is_owner(adopt, ownership)]
+    return bool(named) and all(ownership in named for ownership in guarded)
 
 
-def _deciding(wish: Wish[FleetSpec], stamps: Sequence[Stamp]) -> Stamp:
+def _deciding(desired: DesiredFleet[FleetSpec], ownerships: Sequence[Ownership]) -> Ownership:
     """After a change of owner or of protection that was cut short, a fleet's marks differ."""
-    return max(stamps, key=lambda stamp: (stamp.owner_key != wish.owner.key, stamp.protected))
+    return max(
+        ownerships, key=lambda ownership: (ownership.owner_key != desired.owner.key, ownership.protected)
+    )
 
 
-def _is_guarded(wish: Wish[FleetSpec], stamp: Stamp) -> bool:
-    return stamp.protected and stamp.owner_key != wish.owner.key
+def _is_guarded(desired: DesiredFleet[FleetSpec], ownership: Ownership) -> bool:
+    return ownership.protected and ownership.owner_key != desired.owner.key
 
 
-def _is_owner(name: str, stamp: Stamp) -> bool:
+def _is_owner(name: str, ownership: Ownership) -> bool:
     """`orphans` leaves out the organization of a backend that has none."""
-    return stamp.owner.strip() in (name, f"organization/{name}")
+    return ownership.owner.strip() in (name, f"organization/{name}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.spec import CloudSpec, Spec, SshSpec, match_hosts
@@ -12,24 +12,24 @@ from fleet_provider.spec import CloudSpec, Spec, SshSpec, match_hosts
 _OR_DROP_IT = "or remove the option and run `pulumi up` before you make this change."
 
 
-def beside_retained(create: Plan, old: Record[Spec], reasons: tuple[str, ...]) -> Plan:
+def beside_retained(create: Plan, old: FleetRecord[Spec], reasons: tuple[str, ...]) -> Plan:
     """`create` is the plan of the new fleet alone."""
     note = (
-        f"`retain_on_delete` keeps {old.wish.name} and its {counted(len(old.present), 'node')}, "
+        f"`retain_on_delete` keeps {old.name} and its {counted(len(old.present), 'node')}, "
         "which leave the state and are not counted here"
     )
     return replace(create, action="replace", reasons=reasons, notes=(note, *create.notes))
 
 
-def conflicts(old: Record[Spec], wish: Wish[Spec]) -> Iterator[str]:
+def conflicts(old: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Iterator[str]:
     """What the new fleet needs and the old one keeps."""
-    before, after = old.wish.spec, wish.spec
-    same_name = old.wish.name == wish.name
+    before, after = old.spec, desired.spec
+    same_name = old.name == desired.name
     if same_name and after.adopt:
         return
     if same_name and isinstance(before, CloudSpec) and isinstance(after, CloudSpec):
         yield (
-            f"`retain_on_delete` keeps the old fleet, and so the name {wish.name} stays taken. "
+            f"`retain_on_delete` keeps the old fleet, and so the name {desired.name} stays taken. "
             f"Give the new fleet another `name`, {_OR_DROP_IT}"
         )
     if isinstance(before, SshSpec) and isinstance(after, SshSpec):

@@ -16,13 +16,13 @@ from .unknown import UNKNOWN, has_unknowns
 from .yaml_file import FilePath, FleetFile, parse_file
 
 Spec = SshSpec | CloudSpec
-Source = FilePath | Mapping[str, Any]
+SpecSource = FilePath | Mapping[str, Any]
 _Fault = tuple[Location, str]
 
 _ONE_KIND = "`nodes` for a cloud fleet, or `ssh_config` for hosts that you have"
 
 
-def load_spec(source: Source, overrides: Mapping[str, Any] | None = None) -> Spec:
+def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> Spec:
     """Reads a YAML file or a raw mapping, and raises SpecError with all of its problems.
 
     Each override that is not None takes the place of that whole top-level field.
@@ -32,7 +32,7 @@ def load_spec(source: Source, overrides: Mapping[str, Any] | None = None) -> Spe
     return spec
 
 
-def validate_partial(source: Source, overrides: Mapping[str, Any] | None = None) -> None:
+def validate_partial(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> None:
     """Like load_spec, but raises only for problems that do not depend on an `UNKNOWN`."""
     _validate(source, overrides, allow_unknowns=True)
 
@@ -69,7 +69,9 @@ def kind_of(values: Mapping[str, Any]) -> type[Spec]:
     return SshSpec
 
 
-def _validate(source: Source, overrides: Mapping[str, Any] | None, *, allow_unknowns: bool) -> Spec | None:
+def _validate(
+    source: SpecSource, overrides: Mapping[str, Any] | None, *, allow_unknowns: bool
+) -> Spec | None:
     file = _as_file(source)
     given = {name: value for name, value in (overrides or {}).items() if value is not None}
     lines = {at: line for at, line in file.lines.items() if at[0] not in given} if given else file.lines

@@ -36,7 +36,7 @@ def test_a_stranger_in_the_security_group_is_named_once_and_with_the_least_right
     driver, cloud, ec2, sandbox
 ):
     driver.run((0, 1, 2))
-    (stranger,) = driver.run(stamp=replace(OTHER, fleet="other"))
+    (stranger,) = driver.run(ownership=replace(OTHER, fleet="other"))
     held = driver.held()
     ec2.modify_instance_attribute(InstanceId=stranger.id, Groups=[held.anchors[0].id])
     (blocker,) = cloud.delete_blockers(held)

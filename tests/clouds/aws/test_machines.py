@@ -5,7 +5,7 @@ import pytest
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.errors import LockLost
 from tests.clouds.aws.conftest import new_driver, sent
-from tests.support.cloud_driver import STAMP, eventually, refusal, spec_with
+from tests.support.cloud_driver import OWNERSHIP, eventually, refusal, spec_with
 
 OWN_IMAGE = "ami-0aaaaaaaaaaaaaaa1"
 WORLD = {"aws": {"images": [{"name": "own", "id": OWN_IMAGE, "size_gb": 150, "parameter": "/team/image"}]}}
@@ -37,7 +37,7 @@ def test_a_launch_is_secure_and_tags_all_that_it_makes(driver, sandbox):
     ],
 )
 def test_the_default_image_suits_the_machine(driver, ec2, machine_type, image, warned):
-    site = driver.cloud.inspect(spec_with(), driver.offer(machine_type), None, None)
+    site = driver.cloud.check_launch(spec_with(), driver.offer(machine_type), None, None)
     assert image in ec2.describe_images(ImageIds=[site.image])["Images"][0]["Name"]
     assert bool(site.warnings) == warned
 
@@ -46,9 +46,11 @@ def test_the_default_image_suits_the_machine(driver, ec2, machine_type, image, w
 def test_the_users_image_sets_the_least_disk_and_must_fit_the_processor(start_sandbox, reference):
     start_sandbox(WORLD)
     driver, spec = new_driver(), spec_with(aws={"image": reference})
-    site = driver.cloud.inspect(spec, driver.offer(), None, None)
+    site = driver.cloud.check_launch(spec, driver.offer(), None, None)
     assert (site.image, site.disk_gb) == (OWN_IMAGE, 150)
-    assert "x86_64" in refusal(driver.cloud.inspect, spec, driver.offer("c7g.xlarge"), None, None).message
+    assert (
+        "x86_64" in refusal(driver.cloud.check_launch, spec, driver.offer("c7g.xlarge"), None, None).message
+    )
 
 
 def test_a_capacity_error_is_not_retried(driver, sandbox):
@@ -86,7 +88,7 @@ def test_replaying_the_launch_of_ended_machines_returns_them(driver, cloud, sand
 )
 def test_what_we_have_just_made_is_not_taken_for_missing(driver, cloud, sandbox, action, code):
     sandbox.faults.add(action=action, code=code, times=2)
-    group = cloud.make_group(STAMP, spec_with(), driver.offer())
+    group = cloud.make_group(OWNERSHIP, spec_with(), driver.offer())
     cloud.launch(driver.request(placement_group=group.id))
     driver.destroy()
     assert (sandbox.faults.armed, sandbox.leftovers()) == ([], [])
@@ -99,7 +101,7 @@ def test_a_launch_needs_no_list_to_show_the_new_firewall(driver, sandbox):
 
 def test_each_zone_gets_its_own_group(driver, cloud):
     zones = ("us-east-1a", "us-east-1b")
-    assert len({cloud.make_group(STAMP, spec_with(), driver.offer(zone=zone)).id for zone in zones}) == 2
+    assert len({cloud.make_group(OWNERSHIP, spec_with(), driver.offer(zone=zone)).id for zone in zones}) == 2
 
 
 def test_a_machine_that_dies_while_starting_says_why(driver, sandbox):

@@ -8,7 +8,7 @@ from moto.server import ThreadedMotoServer
 
 from fleet_provider.model.identity import Progress
 from tests.clouds.aws.conftest import new_driver
-from tests.support.cloud_driver import OTHER, STAMP, refusal, spec_with
+from tests.support.cloud_driver import OTHER, OWNERSHIP, refusal, spec_with
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ def test_a_fleet_is_launched_found_and_removed(ec2):
     driver, spec = new_driver(), spec_with(ports=[8888], aws={"image": image})
 
     machines = driver.run((0, 1, 5), spec=spec)
-    assert [(machine.num, machine.stamp, machine.zone) for machine in machines] == [
-        (num, STAMP, "us-east-1a") for num in (0, 1, 5)
+    assert [(machine.num, machine.ownership, machine.zone) for machine in machines] == [
+        (num, OWNERSHIP, "us-east-1a") for num in (0, 1, 5)
     ]
     assert all(machine.public_ip and machine.private_ip for machine in machines)
     assert refusal(driver.open, spec, OTHER).kind == "conflict"
@@ -42,7 +42,7 @@ def test_a_fleet_is_launched_found_and_removed(ec2):
     (group,) = ec2.describe_security_groups(GroupIds=[anchor.id])["SecurityGroups"]
     assert {rule.get("FromPort") for rule in group["IpPermissions"]} == {None, 22, 9999}
     done = Progress(finished=True, beat=1, applied="0" * 16)
-    driver.cloud.report(anchor, done)
+    driver.cloud.write_progress(anchor, done)
     assert [found.progress for found in driver.held().anchors] == [done]
 
     driver.destroy()

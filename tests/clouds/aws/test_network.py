@@ -2,7 +2,7 @@ import pytest
 
 from fleet_provider.clouds.aws.interfaces import Interface, cluster_layout
 from tests.clouds.aws.conftest import new_driver, sent
-from tests.support.cloud_driver import STAMP, refusal, spec_with
+from tests.support.cloud_driver import OWNERSHIP, refusal, spec_with
 
 VPC = "vpc-0aaaaaaaaaaaaaaa1"
 PRIVATE_A, PRIVATE_B = "subnet-0aaaaaaaaaaaaaaa1", "subnet-0aaaaaaaaaaaaaaa2"
@@ -31,7 +31,7 @@ def test_a_cluster_gets_an_efa_on_every_card_that_takes_one(driver, sandbox, mac
     interfaces = sandbox.aws.instances()[0].interfaces
     assert [(interface.card, interface.type) for interface in interfaces] == list(enumerate(kinds))
     assert bool(machine.public_ip) == (len(kinds) == 1)
-    assert driver.cloud.inspect(spec, offer, None, None).address_room == (None if len(kinds) == 1 else 5)
+    assert driver.cloud.check_launch(spec, offer, None, None).address_room == (None if len(kinds) == 1 else 5)
 
 
 @pytest.mark.parametrize(("cards", "efas", "first", "count"), [(17, 16, "interface", 17), (2, 1, "efa", 1)])
@@ -47,15 +47,15 @@ def test_a_machine_gets_one_address_even_if_a_reply_is_lost(driver, cloud, sandb
     (machine,) = driver.run(spec=CLUSTER, offer=offer)
     sandbox.faults.add(effect="lose-reply", action=action, times=1)
     sandbox.faults.add(effect="lag", action="DescribeAddresses", times=2)
-    address = cloud.expose(machine, CLUSTER)
+    address = cloud.assign_public_ip(machine, CLUSTER)
     sandbox.faults.clear()
-    assert cloud.expose(machine, CLUSTER) is None
+    assert cloud.assign_public_ip(machine, CLUSTER) is None
 
     (allocated,) = sandbox.aws.addresses()
     assert (address.id, address.machine_id) == (allocated.id, machine.id)
-    assert address in driver.held().fixtures
+    assert address in driver.held().support_resources
     assert driver.held().machines[0].public_ip == allocated.public_ip
-    assert cloud.inspect(CLUSTER, offer, None, None).address_room == 4
+    assert cloud.check_launch(CLUSTER, offer, None, None).address_room == 4
     cloud.remove(address)
     assert sandbox.aws.addresses() == []
 
@@ -63,8 +63,8 @@ def test_a_machine_gets_one_address_even_if_a_reply_is_lost(driver, cloud, sandb
 def test_an_address_that_a_dead_run_allocated_is_reused(driver, cloud, sandbox):
     (machine,) = driver.run(spec=CLUSTER, offer=driver.offer("p4d.24xlarge"))
     sandbox.faults.add(effect="deny", action="AssociateAddress", times=1)
-    refusal(cloud.expose, machine, CLUSTER)
-    address = new_driver().cloud.expose(machine, CLUSTER)
+    refusal(cloud.assign_public_ip, machine, CLUSTER)
+    address = new_driver().cloud.assign_public_ip(machine, CLUSTER)
     assert [(found.id, found.instance) for found in sandbox.aws.addresses()] == [(address.id, machine.id)]
 
 
@@ -72,7 +72,9 @@ def test_the_address_quota_is_read_or_else_assumed_with_a_warning(start_sandbox)
     sandbox = start_sandbox({"aws": {"quotas": [{"code": "L-0263D0A3", "value": 40}]}})
     driver = new_driver()
     sandbox.faults.add(effect="deny", action="GetServiceQuota", times=1)
-    assumed, read = (driver.cloud.inspect(CLUSTER, driver.offer("p5.48xlarge"), None, None) for _ in range(2))
+    assumed, read = (
+        driver.cloud.check_launch(CLUSTER, driver.offer("p5.48xlarge"), None, None) for _ in range(2)
+    )
     assert (assumed.address_room, read.address_room, read.warnings) == (5, 40, ())
     assert "servicequotas:GetServiceQuota" in assumed.warnings[0]
 
@@ -81,8 +83,8 @@ def test_a_private_cluster_asks_for_no_address(driver, cloud, sandbox):
     spec = spec_with(placement="cluster", aws={"public_ips": False, "vpc_id": VPC})
     offer = driver.offer("p4d.24xlarge")
     (machine,) = driver.run(spec=spec, offer=offer)
-    assert cloud.inspect(spec, offer, None, None).address_room is None
-    assert (cloud.expose(machine, spec), sandbox.aws.addresses()) == (None, [])
+    assert cloud.check_launch(spec, offer, None, None).address_room is None
+    assert (cloud.assign_public_ip(machine, spec), sandbox.aws.addresses()) == (None, [])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,7 @@ def test_the_subnet_is_chosen_by_zone_and_route(driver, sandbox, options, zone, 
     ],
 )
 def test_a_network_that_cannot_work_is_refused_by_name(driver, cloud, options, kind, named):
-    error = refusal(cloud.inspect, spec_with(aws=options), driver.offer(), None, None)
+    error = refusal(cloud.check_launch, spec_with(aws=options), driver.offer(), None, None)
     assert error.kind == kind
     assert named in error.message
 
@@ -141,7 +143,7 @@ def test_the_firewall_has_exactly_the_specs_rules(driver, sandbox):
 
 
 def test_a_group_of_that_name_that_is_not_ours_is_left_alone(driver, ec2, sandbox):
-    ec2.create_security_group(GroupName=f"pulumi-fleet-{STAMP.fleet}", Description="not ours")
+    ec2.create_security_group(GroupName=f"pulumi-fleet-{OWNERSHIP.fleet}", Description="not ours")
     assert refusal(driver.open).kind == "conflict"
     assert sandbox.aws.security_groups()[0].ingress == ()
 

@@ -4,7 +4,7 @@ import pytest
 
 from fleet_provider.clouds.aws.reservations import reservation as translate
 from tests.clouds.aws.conftest import new_driver, sent
-from tests.support.cloud_driver import STAMP, refusal, spec_with
+from tests.support.cloud_driver import OWNERSHIP, refusal, spec_with
 
 ID = "cr-0ccccccccccccccc3"
 BLOCK = "cr-0123456789abcdef0"
@@ -50,7 +50,7 @@ def test_a_cluster_launches_in_every_kind_of_reservation(driver, sandbox, fields
 
 def test_dedicated_tenancy_goes_together_with_our_own_group(driver, cloud, sandbox):
     sandbox.aws.add_reservation(id=ID, tenancy="dedicated")
-    group = cloud.make_group(STAMP, CLUSTER, driver.offer())
+    group = cloud.make_group(OWNERSHIP, CLUSTER, driver.offer())
     driver.run(spec=CLUSTER, reservation=driver.reservation(ID), placement_group=group.id)
     assert [(i.tenancy, i.placement_group) for i in sandbox.aws.instances()] == [("dedicated", group.id)]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fleet_provider.clouds.aws import tags
 from fleet_provider.errors import FleetError
 from tests.clouds.aws.conftest import new_driver, sent
-from tests.support.cloud_driver import HOLDER, OTHER, RIVAL, STAMP, refusal, spec_with
+from tests.support.cloud_driver import HOLDER, OTHER, OWNERSHIP, RIVAL, refusal, spec_with
 
 STORED = {
     "Name": "train",
@@ -69,7 +69,11 @@ def test_damaged_numbers_or_progress_hide_nothing(driver, ec2):
     overwrite(ec2, machine.id, "nums", "five")
     overwrite(ec2, driver.held().anchors[0].id, "beat", "soon")
     held = driver.held()
-    assert ([found.id for found in held.machines], len(held.fixtures), held.anchors) == ([machine.id], 1, ())
+    assert ([found.id for found in held.machines], len(held.support_resources), held.anchors) == (
+        [machine.id],
+        1,
+        (),
+    )
 
 
 def test_a_newer_format_is_refused_only_for_the_fleet_asked_for(driver, ec2):
@@ -87,10 +91,10 @@ def test_a_name_is_never_a_wildcard(driver, sandbox):
 
 def test_restamp_reaches_disks_and_interfaces_in_a_few_calls(driver, cloud, sandbox):
     spec = spec_with(placement="cluster")
-    cloud.make_group(STAMP, spec, driver.offer())
+    cloud.make_group(OWNERSHIP, spec, driver.offer())
     machines = driver.run((0, 1, 2), spec=spec, offer=driver.offer("p5.48xlarge", market="spot"))
-    cloud.expose(machines[0], spec)
-    cloud.restamp(driver.held(), OTHER)
+    cloud.assign_public_ip(machines[0], spec)
+    cloud.set_ownership(driver.held(), OTHER)
     parts = [part for i in sandbox.aws.instances() for part in (i, *i.disks, *i.interfaces)]
     assert {part.tags["pulumi-fleet:id"] for part in (*parts, *sandbox.aws.addresses())} == {OTHER.id}
     writes = sent(sandbox, "CreateTags")
@@ -100,7 +104,7 @@ def test_restamp_reaches_disks_and_interfaces_in_a_few_calls(driver, cloud, sand
 def test_a_disk_that_has_vanished_does_not_stop_a_restamp(driver, cloud, sandbox):
     driver.run()
     sandbox.faults.add(action="CreateTags", code="InvalidVolume.NotFound", times=2)
-    cloud.restamp(driver.held(), OTHER)
+    cloud.set_ownership(driver.held(), OTHER)
     (instance,) = sandbox.aws.instances()
     assert instance.tags["pulumi-fleet:id"] == instance.interfaces[0].tags["pulumi-fleet:id"] == OTHER.id
 

@@ -5,21 +5,21 @@ import uuid
 import pytest
 
 from fleet_provider.clouds.gcp import GcpCloud
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Progress, Stamp
+from fleet_provider.model.identity import Ownership, Progress
 from fleet_provider.spec import load_spec
 
 REGION, ZONE = "us-central1", "us-central1-a"
-STAMP = Stamp("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/prod/train")
-HEIR = Stamp("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/dev/train")
+OWNERSHIP = Ownership("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/prod/train")
+HEIR = Ownership("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/dev/train")
 BEGUN = Progress(finished=False, beat=1, applied="spec")
 
 
 class Driver:
-    def __init__(self, stamp=STAMP, **fields):
-        self.stamp = stamp
+    def __init__(self, ownership=OWNERSHIP, **fields):
+        self.ownership = ownership
         self.spec = load_spec({"nodes": 2, **fields})
         self.cloud = GcpCloud(self.spec.gcp)
 
@@ -29,18 +29,27 @@ class Driver:
         machine = next(each for each in named if gpus is None or (each.gpus and each.gpus.count == gpus))
         return Offer("gcp", region, zone, machine, market)
 
-    def inspect(self, *args, **kwargs):
-        return self.cloud.inspect(self.spec, self.offer(*args, **kwargs), None, None)
+    def check_launch(self, *args, **kwargs):
+        return self.cloud.check_launch(self.spec, self.offer(*args, **kwargs), None, None)
 
     def open_firewall(self, region=REGION):
-        return self.cloud.open_firewall(self.stamp, BEGUN, self.spec, region)
+        return self.cloud.open_firewall(self.ownership, BEGUN, self.spec, region)
 
     def request(self, offer=None, reservation=None, group=None, nums=(0, 1), at_least=None):
         offer = offer or self.offer()
-        site = self.cloud.inspect(self.spec, offer, reservation, None)
+        site = self.cloud.check_launch(self.spec, offer, reservation, None)
         least, token = at_least or len(nums), uuid.uuid4().hex
-        return Launch(
-            self.stamp, self.spec, offer, site, reservation, group, nums, least, "#cloud-config\n{}", token
+        return LaunchRequest(
+            self.ownership,
+            self.spec,
+            offer,
+            site,
+            reservation,
+            group,
+            nums,
+            least,
+            "#cloud-config\n{}",
+            token,
         )
 
     def launch(self, *args, **kwargs):
@@ -52,8 +61,8 @@ class Driver:
         offer = self.offer(reservation.machine_type, reservation.zone, "reserved", gpus)
         return self.request(offer, reservation, **{"group": reservation.placement_group, **kwargs})
 
-    def holdings(self):
-        return self.cloud.holdings([REGION], self.stamp.fleet)
+    def list_resources(self):
+        return self.cloud.list_resources([REGION], self.ownership.fleet)
 
 
 def refusal(call, *args, **kwargs):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fleet_provider.clouds.gcp import tags
 from fleet_provider.errors import FleetError
 from fleet_provider.model.identity import Progress
-from tests.clouds.gcp.driver import BEGUN, HEIR, STAMP, Driver, refusal
+from tests.clouds.gcp.driver import BEGUN, HEIR, OWNERSHIP, Driver, refusal
 
 DONE = Progress(finished=True, beat=2, applied="spec", login="key")
 
@@ -16,22 +16,22 @@ DONE = Progress(finished=True, beat=2, applied="spec", login="key")
 @pytest.fixture
 def made(fleet):
     fleet.open_firewall()
-    group = fleet.cloud.make_group(STAMP, fleet.spec, fleet.offer())
+    group = fleet.cloud.make_group(OWNERSHIP, fleet.spec, fleet.offer())
     fleet.launch(group=group.id)
-    return fleet.holdings()
+    return fleet.list_resources()
 
 
 @given(st.text() | st.text(min_size=400, alphabet='"\U0001f600'))
 def test_any_owner_fits_labels_and_descriptions(owner):
-    stamp = replace(STAMP, owner=owner)
-    labels = tags.labels_of(stamp)
+    ownership = replace(OWNERSHIP, owner=owner)
+    labels = tags.labels_of(ownership)
     tags.check_tags({key.removeprefix(tags.PREFIX): value for key, value in labels.items()})
-    assert tags.read_labels(labels, "train").id == stamp.id
-    text = tags.describe(tags.Mark(stamp, "team-a", DONE))
+    assert tags.read_labels(labels, "train").id == ownership.id
+    text = tags.describe(tags.Mark(ownership, "team-a", DONE))
     read = tags.read_description(text, "train")
     assert len(text) <= 2048
-    assert owner.startswith(read.stamp.owner)
-    assert read == tags.Mark(replace(stamp, owner=read.stamp.owner), "team-a", DONE)
+    assert owner.startswith(read.ownership.owner)
+    assert read == tags.Mark(replace(ownership, owner=read.ownership.owner), "team-a", DONE)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_newer_format_is_refused_only_for_the_fleet_asked_for():
 
 def test_holdings_cover_the_whole_project(fleet):
     fleet.launch(fleet.offer(zone="europe-west4-b"))
-    assert [each.region for each in fleet.holdings().machines] == ["europe-west4"] * 2
+    assert [each.region for each in fleet.list_resources().machines] == ["europe-west4"] * 2
 
 
 @pytest.mark.parametrize(
@@ -76,36 +76,36 @@ def test_a_list_that_missed_a_zone_is_not_believed(sandbox, serve, monkeypatch, 
     vm = {
         "name": "train-0",
         "zone": zone,
-        "labels": tags.labels_of(STAMP),
+        "labels": tags.labels_of(OWNERSHIP),
         "creationTimestamp": "2026-01-01T00:00:00Z",
     }
     replies = iter([partial, {"items": {"zones/us-east4-a": {"instances": [vm]}}}])
     url = serve(lambda path: next(replies) if "/instances" in path else {})
     monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", f"{url}/compute/v1/")
-    assert [each.id for each in Driver().holdings().machines] == ["train-0"]
+    assert [each.id for each in Driver().list_resources().machines] == ["train-0"]
 
 
 def test_a_restamp_moves_disks_and_policies_too(sandbox, fleet, made):
-    fleet.cloud.restamp(made, HEIR)
-    after = fleet.holdings()
+    fleet.cloud.set_ownership(made, HEIR)
+    after = fleet.list_resources()
     assert after.of(HEIR.id) == after
-    assert sorted(each.kind for each in after.fixtures) == ["firewall", "firewall", "placement"]
+    assert sorted(each.kind for each in after.support_resources) == ["firewall", "firewall", "placement"]
     assert {vm.disks[0].labels["pulumi-fleet-id"] for vm in sandbox.gcp.instances()} == {HEIR.id}
-    assert fleet.cloud.make_group(HEIR, fleet.spec, fleet.offer()).stamp == HEIR
-    fleet.cloud.report(made.anchors[0], DONE)
-    assert [(each.stamp, each.progress) for each in fleet.holdings().anchors] == [(HEIR, DONE)]
+    assert fleet.cloud.make_group(HEIR, fleet.spec, fleet.offer()).ownership == HEIR
+    fleet.cloud.write_progress(made.anchors[0], DONE)
+    assert [(each.ownership, each.progress) for each in fleet.list_resources().anchors] == [(HEIR, DONE)]
 
 
 def test_the_former_owner_can_change_nothing_with_what_it_saw_before(sandbox, fleet, made):
-    Driver().cloud.restamp(made, HEIR)
-    adopted = fleet.holdings()
+    Driver().cloud.set_ownership(made, HEIR)
+    adopted = fleet.list_resources()
     assert set(fleet.cloud.terminate(made.machines)) == {"train-0", "train-1"}
-    for fixture in made.fixtures:
-        fleet.cloud.remove(fixture)
-    assert refusal(fleet.cloud.report, made.anchors[0], DONE).kind == "conflict"
-    assert refusal(fleet.cloud.restamp, made, replace(STAMP, id="c" * 16)).kind == "conflict"
-    assert refusal(fleet.cloud.make_group, STAMP, fleet.spec, fleet.offer()).kind == "conflict"
-    assert fleet.holdings() == adopted
+    for support_resource in made.support_resources:
+        fleet.cloud.remove(support_resource)
+    assert refusal(fleet.cloud.write_progress, made.anchors[0], DONE).kind == "conflict"
+    assert refusal(fleet.cloud.set_ownership, made, replace(OWNERSHIP, id="c" * 16)).kind == "conflict"
+    assert refusal(fleet.cloud.make_group, OWNERSHIP, fleet.spec, fleet.offer()).kind == "conflict"
+    assert fleet.list_resources() == adopted
 
 
 def test_a_retried_report_does_not_undo_a_restamp_that_came_between(sandbox, fleet, made):
@@ -114,11 +114,11 @@ def test_a_retried_report_does_not_undo_a_restamp_that_came_between(sandbox, fle
 
     def adopt(call, moment):
         if (call.action, moment) == ("firewalls.patch", "after") and pending:
-            Driver().cloud.restamp(pending.pop(), HEIR)
+            Driver().cloud.set_ownership(pending.pop(), HEIR)
 
     with sandbox.faults.watch(adopt):
-        assert refusal(fleet.cloud.report, made.anchors[0], DONE).kind == "conflict"
-    assert [(each.stamp, each.progress) for each in fleet.holdings().anchors] == [(HEIR, BEGUN)]
+        assert refusal(fleet.cloud.write_progress, made.anchors[0], DONE).kind == "conflict"
+    assert [(each.ownership, each.progress) for each in fleet.list_resources().anchors] == [(HEIR, BEGUN)]
 
 
 def test_tags_change_on_machines_and_disks_despite_a_stale_fingerprint(sandbox, fleet, made):
@@ -126,7 +126,7 @@ def test_tags_change_on_machines_and_disks_despite_a_stale_fingerprint(sandbox, 
     stale = "Labels fingerprint either invalid or resource labels have changed"
     sandbox.faults.add(action="*.setLabels", code="conditionNotMet", message=stale, times=2)
     fleet.cloud.retag(made, {"team": "b"}, ["old"])
-    ours = tags.labels_of(STAMP) | {"pulumi-fleet-launch": made.machines[0].launch}
+    ours = tags.labels_of(OWNERSHIP) | {"pulumi-fleet-launch": made.machines[0].launch}
     for vm in sandbox.gcp.instances():
         assert vm.labels == vm.disks[0].labels == {"team": "b", **ours}
 
@@ -137,16 +137,16 @@ def test_a_machine_that_is_being_deleted_is_not_taken_for_stopped(start_gcp):
     doomed, stopped = fleet.launch()
     sandbox.gcp.stop_instance(stopped.id)
     assert fleet.cloud.terminate([doomed]) == {}
-    assert [each.state for each in Driver().holdings().machines] == ["ending", "stopped"]
+    assert [each.state for each in Driver().list_resources().machines] == ["ending", "stopped"]
 
 
 def test_every_write_has_a_request_id(sandbox, fleet, made):
-    fleet.cloud.restamp(made, HEIR)
-    held = fleet.holdings()
+    fleet.cloud.set_ownership(made, HEIR)
+    held = fleet.list_resources()
     fleet.cloud.attach_firewalls(held.machines, Driver(gcp={"network_tags": ["nfs"]}).spec)
     fleet.cloud.terminate(held.machines)
-    for fixture in held.fixtures:
-        fleet.cloud.remove(fixture)
+    for support_resource in held.support_resources:
+        fleet.cloud.remove(support_resource)
     writes = [call for call in sandbox.faults.calls if call.mutating]
     assert len({call.action for call in writes}) == 10
     assert len({call.parameters["requestId"] for call in writes}) == len(writes)
@@ -174,10 +174,10 @@ def test_a_late_call_never_reaches_a_later_machine_of_the_same_name(sandbox, fle
             fleet.launch(nums=(0,))
             if verb == "start":
                 sandbox.gcp.stop_instance(machine.id)
-            later.append(fleet.holdings())
+            later.append(fleet.list_resources())
 
     with sandbox.faults.watch(replace_it):
         LATE_CALLS[verb](fleet.cloud, machine)
     for stale in (machine, replace(machine, uid="")):
         LATE_CALLS[verb](fleet.cloud, stale)
-    assert later == [fleet.holdings()]
+    assert later == [fleet.list_resources()]

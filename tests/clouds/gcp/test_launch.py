@@ -67,17 +67,17 @@ def test_a_machine_is_labelled_locked_down_and_as_the_options_say(sandbox):
     ],
 )
 def test_what_cannot_be_launched_is_named_beforehand(sandbox, fields, kind, named):
-    error = refusal(Driver(**fields).inspect)
+    error = refusal(Driver(**fields).check_launch)
     assert error.kind == kind
     assert named in error.message
 
 
 def test_a_family_is_pinned_and_the_disk_grows_to_hold_it(sandbox):
     family = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
-    site = Driver(gcp={"image": family}, resources={"disk": "20GB.."}).inspect()
+    site = Driver(gcp={"image": family}, resources={"disk": "20GB.."}).check_launch()
     assert (site.image, site.disk_gb) == (family.replace("family/", "") + "-v20260101", 100)
     other = Driver()
-    assert other.cloud.inspect(other.spec, other.offer(), None, site.image).image == site.image
+    assert other.cloud.check_launch(other.spec, other.offer(), None, site.image).image == site.image
 
 
 def test_the_cause_behind_a_missed_gang_is_reported(sandbox, fleet):
@@ -222,7 +222,7 @@ def test_a_running_launch_with_another_request_id_shows_by_its_machines(start_gc
     request = fleet.request()
     api = Api("team-a")
     properties = instance_properties(
-        request, "team-a", Networks(api).wiring(request.spec, request.offer), None
+        request, "team-a", Networks(api).interfaces(request.spec, request.offer), None
     )
     body = {"count": 1, "per_instance_properties": {"train-0": {}}, "instance_properties": properties}
     api.start(

@@ -20,9 +20,9 @@ def rules(sandbox):
 def test_a_cluster_gets_its_fabric_and_a_rule_for_each_extra_network(sandbox, machine_type, options, nics):
     fleet = Driver(placement="cluster", gcp=options)
     offer = fleet.offer(machine_type)
-    assert fleet.inspect(machine_type).warnings == ()
+    assert fleet.check_launch(machine_type).warnings == ()
     fleet.open_firewall()
-    group = fleet.cloud.make_group(fleet.stamp, fleet.spec, offer)
+    group = fleet.cloud.make_group(fleet.ownership, fleet.spec, offer)
     (machine,) = fleet.launch(offer, group=group.id, nums=(0,))
     (vm,) = sandbox.gcp.instances()
     assert [nic.type for nic in vm.nics] == nics
@@ -44,7 +44,7 @@ def test_a_cluster_gets_its_fabric_and_a_rule_for_each_extra_network(sandbox, ma
     ],
 )
 def test_a_fabric_that_is_off_warns(sandbox, machine_type, placement, options, words):
-    (warning,) = Driver(placement=placement, gcp=options).inspect(machine_type).warnings
+    (warning,) = Driver(placement=placement, gcp=options).check_launch(machine_type).warnings
     assert words in warning
 
 
@@ -73,7 +73,7 @@ def test_a_fabric_that_is_off_warns(sandbox, machine_type, placement, options, w
     ],
 )
 def test_networks_that_do_not_fit_are_refused(sandbox, machine_type, zone, options, kind):
-    assert refusal(Driver(placement="cluster", gcp=options).inspect, machine_type, zone).kind == kind
+    assert refusal(Driver(placement="cluster", gcp=options).check_launch, machine_type, zone).kind == kind
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_the_subnet_is_chosen_by_region_and_the_rules_lie_with_its_network(sandb
     assert {(rule.project, rule.network) for rule in sandbox.gcp.firewalls()} == {
         (project, vm.nics[0].network)
     }
-    for fixture in fleet.holdings().fixtures:
-        fleet.cloud.remove(fixture)
+    for support_resource in fleet.list_resources().support_resources:
+        fleet.cloud.remove(support_resource)
     assert sandbox.gcp.firewalls() == []
 
 
@@ -106,7 +106,7 @@ def test_the_rules_of_another_project_on_a_shared_vpc_are_not_ours(sandbox):
     shared = {"network": "projects/central/global/networks/private"}
     Driver(gcp=shared | {"project": "team-b"}).open_firewall()
     fleet = Driver(gcp=shared)
-    assert not fleet.holdings()
+    assert not fleet.list_resources()
     assert refusal(fleet.open_firewall).kind == "conflict"
 
 

@@ -31,7 +31,7 @@ def test_each_kind_of_reservation_is_consumed(sandbox, fleet, reference, kind, p
     }
     assert found == {("team-a", reservation.id, model)}
     assert fleet.cloud.reservations(reference, [REGION])[0].available == 2
-    assert not fleet.holdings().fixtures
+    assert not fleet.list_resources().support_resources
 
 
 @pytest.mark.parametrize("name", ["h200-dense", "projects/central/reservations/gpu-a"])

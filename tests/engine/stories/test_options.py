@@ -140,10 +140,10 @@ def test_each_option_means_what_it_means_for_any_resource(new_stack, sandbox):
     found = {name: outcome(before[name], after[name], running) for name in ROWS}
     assert found == {name: row.outcome for name, row in ROWS.items()}
     for name, row in ROWS.items():
-        wish = after[name].wish
+        desired = after[name].desired
         wanted = load_spec(CLOUD | row.saved)
-        assert all(getattr(wish.spec, key) == getattr(wanted, key) for key in row.saved), name
-        assert wish.protected is row.protected, name
+        assert all(getattr(desired.spec, key) == getattr(wanted, key) for key in row.saved), name
+        assert desired.protected is row.protected, name
         assert after[name].nodes[0].instance_id in running, name
     assert "ciphertext" in stack.fleets()["cosmetic"]["outputs"]["addresses"]
 

@@ -28,7 +28,7 @@ def test_of_two_fleets_that_move_to_room_for_one_the_second_keeps_its_nodes(sand
         step(left)
     said = refusal(lambda: command.plan(right, **new, retry=True))
     assert "room for 1 more node of its 3, and the fleet needs 2" in said
-    assert f"2 for {left.record.wish.name}" in said
+    assert f"2 for {left.record.name}" in said
     assert command.plan(Deployment("third"), **new | {"nodes": 1}) == "create"
 
 
@@ -51,11 +51,11 @@ def test_places_pass_between_fleets_in_the_two_steps_that_the_plan_names(sandbox
     fields = reserve(sandbox, cloud, count=4) | {"updates": updates}
     left, right = pair(fields)
     grown, shrunk = fields | {"nodes": 3}, fields | {"nodes": 1}
-    steps = f"two steps: first shrink, move or remove {right.record.wish.name} and run `pulumi up`, then make"
+    steps = f"two steps: first shrink, move or remove {right.record.name} and run `pulumi up`, then make"
     command = Command(preview=True)
     for _ in ("before the shrink is planned", "and after"):
         said = refusal(lambda: command.plan(left, **grown))
-        assert steps in said and said.endswith(f"{left.record.wish.name}.")
+        assert steps in said and said.endswith(f"{left.record.name}.")
         command.plan(right, **shrunk)
     right.up(**shrunk)
     left.up(**grown)

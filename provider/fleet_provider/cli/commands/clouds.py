@@ -11,7 +11,7 @@ from fleet_provider.cli.options import AsJson, StackName
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.lifecycle.cloud.check_account import Checkup
+    from fleet_provider.lifecycle.cloud.check_account import AccountCheck
     from fleet_provider.spec import CloudSpec
 
 File = Annotated[Path | None, typer.Argument(help="A fleet file. Options override it.", readable=False)]
@@ -50,7 +50,7 @@ def offers(
     from fleet_provider.cli.stack_config import stack_config
     from fleet_provider.cli.views import offers as offer_view
     from fleet_provider.lifecycle.cloud.accounts import Clouds
-    from fleet_provider.lifecycle.cloud.offers import shop
+    from fleet_provider.lifecycle.cloud.offers import find_offers
 
     spec = _spec(
         file,
@@ -66,15 +66,15 @@ def offers(
     )
     clouds = Clouds(spec, stack_config(stack))
     with progress("asking for offers"):
-        choices = asyncio.run(shop(clouds, spec))
+        search = asyncio.run(find_offers(clouds, spec))
     if as_json:
-        print_json(offer_view.as_json(choices))
+        print_json(offer_view.as_json(search))
     elif rejected:
-        offer_view.print_rejected(choices, limit)
-    elif choices.shortlist.offers:
-        offer_view.print_offers(choices, limit)
-    choices.require_offers()
-    for warning in choices.warnings:
+        offer_view.print_rejected(search, limit)
+    elif search.shortlist.offers:
+        offer_view.print_offers(search, limit)
+    search.require_offers()
+    for warning in search.warnings:
         warn(warning)
 
 
@@ -93,18 +93,18 @@ def check(
 
     from fleet_provider.cli.stack_config import stack_config
     from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
-    from fleet_provider.lifecycle.cloud.check_account import check_up
+    from fleet_provider.lifecycle.cloud.check_account import check_account
 
     spec = _spec(file, {}, backends=backends, regions=regions)
     clouds = Clouds(spec, stack_config(stack))
     names = clouds.backends() if spec.backends or spec.reservation else BACKENDS
     with progress("asking the clouds"), ThreadPoolExecutor() as pool:
-        found = list(pool.map(lambda name: check_up(clouds, name, spec), names))
+        found = list(pool.map(lambda name: check_account(clouds, name, spec), names))
     usable = [not one.problems for one in found]
     if as_json:
         print_json({"clouds": [{**asdict(one), "usable": not one.problems} for one in found]})
     else:
-        typer.echo("\n".join(line for one in found for line in _checkup_lines(one)))
+        typer.echo("\n".join(line for one in found for line in _account_lines(one)))
         if any(usable):
             typer.echo("\nOnly reading was tried: the right to launch shows at the first `pulumi up`.")
     if not (all(usable) if spec.backends else any(usable)):
@@ -131,7 +131,7 @@ def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) ->
     return spec
 
 
-def _checkup_lines(found: "Checkup") -> list[str]:
+def _account_lines(found: "AccountCheck") -> list[str]:
     from textwrap import fill
 
     facts = [

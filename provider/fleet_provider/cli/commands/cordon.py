@@ -9,7 +9,7 @@ from fleet_provider.cli.console import print_json, progress, say
 from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, OneNode, StackName, User
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.model.probe_result import Cordon
 
 
@@ -24,12 +24,12 @@ def cordon(
     as_json: AsJson = False,
 ) -> None:
     """Keep new jobs off a node. Those that are running go on."""
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views.jobs import person
     from fleet_provider.model.probe_result import Cordon
 
     _mark(
-        Source(stack, all_stacks, from_file, user, identity_file),
+        FleetSource(stack, all_stacks, from_file, user, identity_file),
         target,
         Cordon(person(user), reason),
         as_json,
@@ -46,12 +46,12 @@ def uncordon(
     as_json: AsJson = False,
 ) -> None:
     """Let a node take jobs again."""
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
 
-    _mark(Source(stack, all_stacks, from_file, user, identity_file), target, None, as_json)
+    _mark(FleetSource(stack, all_stacks, from_file, user, identity_file), target, None, as_json)
 
 
-def _mark(source: "Source", target: str, mark: "Cordon | None", as_json: bool) -> None:
+def _mark(source: "FleetSource", target: str, mark: "Cordon | None", as_json: bool) -> None:
     import asyncio
 
     from fleet_provider.cli.source import one_node
@@ -61,11 +61,11 @@ def _mark(source: "Source", target: str, mark: "Cordon | None", as_json: bool) -
 
     record, (node,) = source.nodes(one_node(target))
     with progress("reaching the node"):
-        survey = asyncio.run(set_cordon(record, node, mark))
-    name, work = record.name_of(node), [*own_work(survey), *gpu_work(survey)]
+        probe = asyncio.run(set_cordon(record, node, mark))
+    name, work = record.name_of(node), [*own_work(probe), *gpu_work(probe)]
     if as_json:
-        state = survey.cordon and asdict(survey.cordon)
-        print_json({"fleet": record.wish.name, "num": node.num, "name": name, "cordon": state, "work": work})
+        state = probe.cordon and asdict(probe.cordon)
+        print_json({"fleet": record.name, "num": node.num, "name": name, "cordon": state, "work": work})
         return
     say(f"{name} is {'cordoned' if mark else 'in service'}.")
     if mark and work:

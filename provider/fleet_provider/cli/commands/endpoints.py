@@ -11,7 +11,7 @@ from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.model.record import Record
+    from fleet_provider.model.record import FleetRecord
     from fleet_provider.planning.nodes.ports import Listener
     from fleet_provider.spec import Spec
 
@@ -42,11 +42,11 @@ def endpoints(
     """Show the address of each of a fleet's ports and of Ray's dashboard, or tunnel them."""
     import asyncio
 
-    from fleet_provider.cli.source import Source, absence
+    from fleet_provider.cli.source import FleetSource, absence
     from fleet_provider.planning.nodes.ports import listeners
     from fleet_provider.schedulers.ray.ports import dashboards
 
-    fleet, nodes = Source(stack, all_stacks, from_file, user, identity_file).located(target)
+    fleet, nodes = FleetSource(stack, all_stacks, from_file, user, identity_file).located(target)
     record = fleet.record
     for node in nodes:
         if cause := absence(node):
@@ -55,7 +55,7 @@ def endpoints(
         raise FleetError("No node is running.")
     found = listeners(record, running, port or ()) + ([] if port else dashboards(fleet.rays, running))
     if not found and (forward or not as_json):
-        hint = f"{record.wish.name} has no `ports`. To tunnel any port, give --forward and --port."
+        hint = f"{record.name} has no `ports`. To tunnel any port, give --forward and --port."
         if forward:
             raise FleetError(hint)
         say(hint)
@@ -70,7 +70,7 @@ def endpoints(
         )
 
 
-def _entry(record: "Record[Spec]", listener: "Listener") -> dict[str, Any]:
+def _entry(record: "FleetRecord[Spec]", listener: "Listener") -> dict[str, Any]:
     return {
         "num": listener.node.num,
         "name": record.name_of(listener.node),
@@ -83,7 +83,7 @@ def _entry(record: "Record[Spec]", listener: "Listener") -> dict[str, Any]:
     }
 
 
-async def _forward(record: "Record[Spec]", found: "list[Listener]", as_json: bool) -> None:
+async def _forward(record: "FleetRecord[Spec]", found: "list[Listener]", as_json: bool) -> None:
     import asyncio
     import signal
     from contextlib import ExitStack
@@ -96,7 +96,7 @@ async def _forward(record: "Record[Spec]", found: "list[Listener]", as_json: boo
             f"That is {wanted:,} tunnels, and the limit is {_MOST_TUNNELS}. Choose with FLEET:NUM or --port."
         )
     logins, stop = ssh_access.endpoints(record), asyncio.Event()
-    async with ssh_access.open_ssh(record.wish.spec, record.pins) as ssh:
+    async with ssh_access.open_ssh(record.spec, record.pins) as ssh:
         from fleet_provider.hosts.ssh.tunnels import LOOPBACK, open_tunnel
 
         async def log_in(num: int) -> None:
@@ -105,7 +105,7 @@ async def _forward(record: "Record[Spec]", found: "list[Listener]", as_json: boo
 
         reached, failures = await each(dict.fromkeys(one.node.num for one in found), log_in)
         for num, error in failures.items():
-            warn(f"{record.wish.name}-{num} is left out. {error}")
+            warn(f"{record.name}-{num} is left out. {error}")
         if not reached:
             raise FleetError("No node could be reached.")
         with ExitStack() as servers:

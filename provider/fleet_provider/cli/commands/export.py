@@ -14,7 +14,7 @@ from fleet_provider.cli.options import AllStacks, AnyFleet, AsJson, FromFile, Id
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.exports.hops import Handover
+    from fleet_provider.cli.exports.hops import ExportedFleet
     from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 
 
@@ -60,7 +60,7 @@ def export(
     import asyncio
 
     from fleet_provider.cli.shared_file import dump_fleets
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.lifecycle.concurrency import every
     from fleet_provider.lifecycle.observe import locate
 
@@ -75,7 +75,7 @@ def export(
             f"--format {form} needs the key in a file. Give --output FILE, and it goes to FILE.key."
         )
     with progress("finding the nodes") as reporter:
-        fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
+        fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
         if not fleets:
             raise FleetError("There are no fleets here to export. `pulumi up` makes them.")
         if not cached:
@@ -98,8 +98,8 @@ def _check_secrets(fleet: "SavedFleet", form: Format, *, allowed: bool) -> None:
     from fleet_provider.lifecycle.store.shared_record import marked_fields, without_marked
     from fleet_provider.model.wording import some
 
-    record, resource = fleet.record, fleet.record.wish.owner.resource
-    if form == Format.JSON and without_marked(record).wish.spec.nccl != record.wish.spec.nccl:
+    record, resource = fleet.record, fleet.record.desired.owner.resource
+    if form == Format.JSON and without_marked(record).desired.spec.nccl != record.spec.nccl:
         warn(f"The secret values in `nccl` of {resource} are left out, so jobs run from this file lack them.")
     if allowed:
         return
@@ -125,20 +125,20 @@ def _for_tool(form: Format, fleets: "list[SavedFleet]", keys_beside: Path | None
         from fleet_provider.cli.exports.hops import KeyFiles, hand_over
     from fleet_provider.model.wording import some
 
-    names = Counter(one.record.wish.name for one in fleets)
-    choices = some(f"{one.stack}/{one.record.wish.name}" for one in fleets)
+    names = Counter(one.record.name for one in fleets)
+    choices = some(f"{one.stack}/{one.record.name}" for one in fleets)
     if len(fleets) > 1 and form in (Format.HOSTFILE, Format.DSTACK):
         raise FleetError(f"--format {form} holds one fleet. Name one of: {choices}.")
     if len(names) < len(fleets):
         raise FleetError(f"Several fleets are named {names.most_common()[0][0]}. Name one of: {choices}.")
     keys = KeyFiles(keys_beside)
-    handovers = [hand_over(one.record, keys) for one in fleets]
-    for one in handovers:
+    exported_fleets = [hand_over(one.record, keys) for one in fleets]
+    for one in exported_fleets:
         _warn_of_gaps(one, form)
-    if not (handovers := [one for one in handovers if one.logins]):
+    if not (exported_fleets := [one for one in exported_fleets if one.logins]):
         raise FleetError("No node is running, so there is nothing to export.")
     write = openssh.ssh_config if form == Format.SSH_CONFIG else getattr(inventories, form.value)
-    text: str = write(handovers)
+    text: str = write(exported_fleets)
     if keys.withheld and form != Format.HOSTFILE:
         warn(
             "The key for these nodes is in the stack's state, and is not exported. Give --with-private-key "
@@ -149,7 +149,7 @@ def _for_tool(form: Format, fleets: "list[SavedFleet]", keys_beside: Path | None
     return text
 
 
-def _warn_of_gaps(fleet: "Handover", form: Format) -> None:
+def _warn_of_gaps(fleet: "ExportedFleet", form: Format) -> None:
     from fleet_provider.model.wording import some
 
     record, listed = fleet.record, {node.num for node, _ in fleet.logins}

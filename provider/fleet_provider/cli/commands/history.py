@@ -36,10 +36,12 @@ def events(
 ) -> None:
     """Show what happened to each fleet and node, when, and by whom."""
     from fleet_provider.cli.journal_view import gather
-    from fleet_provider.cli.source import Source, split_target
+    from fleet_provider.cli.source import FleetSource, split_target
 
     name, num = split_target(target) if target else (None, None)
-    entries = gather(Source(stack, all_stacks, from_file), name, all_projects=all_projects, cached=cached)
+    entries = gather(
+        FleetSource(stack, all_stacks, from_file), name, all_projects=all_projects, cached=cached
+    )
     since = _period(days)[0]
     shown = [entry for entry in entries if entry.time >= since and num in (None, entry.node)]
     if as_json:
@@ -82,13 +84,15 @@ def cost(
 ) -> None:
     """Estimate hours and dollars by fleet and tag, deleted fleets included."""
     from fleet_provider.cli.journal_view import gather
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views import cost as cost_report
     from fleet_provider.planning.journal.spend import spending
 
     if as_csv and as_json:
         raise FleetError("Give only one of --csv and --json.")
-    entries = gather(Source(stack, all_stacks, from_file), fleet, all_projects=all_projects, cached=cached)
+    entries = gather(
+        FleetSource(stack, all_stacks, from_file), fleet, all_projects=all_projects, cached=cached
+    )
     since, until = _period(days)
     fleets = spending(entries, since, until)
     if as_json:

@@ -31,10 +31,10 @@ def queue(
     import asyncio
 
     from fleet_provider.cli import job_queue
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views import jobs as job_view
 
-    fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
+    fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
     with progress("Asking the nodes") as reporter:
         entries, unseen = asyncio.run(job_queue.entries(fleets, reporter))
     listed = [one for one in entries if one.job.is_active or not active]
@@ -60,11 +60,11 @@ def logs(
 ) -> None:
     """Print a job's output. With --follow, exit with its code."""
     from fleet_provider.cli import job_queue
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views import job_logs
 
     code = job_queue.with_job(
-        Source(stack, all_stacks, from_file, user, identity_file).fleets(),
+        FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(),
         job,
         lambda records: job_logs.show_logs(records, job, tail, follows=follow, as_json=as_json),
         lambda found: job_logs.show_ray_log(found, tail, follows=follow, as_json=as_json),
@@ -84,10 +84,10 @@ def cancel(
 ) -> None:
     """End a job, with all its processes."""
     from fleet_provider.cli import job_queue
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views import jobs as job_view
 
-    fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets()
+    fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets()
     with progress("Cancelling") as reporter:
         only_of = None if all_users else job_view.person(user)
         before, after = job_queue.cancel(fleets, job, only_of, reporter)

@@ -14,8 +14,8 @@ from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.source import Source
-    from fleet_provider.model.record import Record
+    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.model.record import FleetRecord
     from fleet_provider.spec import Spec
 
 Nodes = Annotated[int, typer.Option("--nodes", "-n", help="How many nodes.")]
@@ -47,14 +47,14 @@ def select(
     """Name the smallest fleet with enough free nodes. Reserves nothing."""
     import asyncio
 
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.lifecycle.jobs.snapshots import look
     from fleet_provider.lifecycle.outputs import instance
     from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
     from fleet_provider.planning.nodes.free_gpus import count_gpus
 
     demand = Demand.parse(nodes, gpu)
-    records = _candidates(Source(stack, all_stacks, from_file, user, identity_file), fleet)
+    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
     with progress("Looking at the nodes") as reporter:
         snapshots = asyncio.run(look(records, reporter))
     try:
@@ -66,14 +66,17 @@ def select(
     record = choice.record
     if as_json:
         print_json(
-            {"fleet": record.wish.name, "nodes": [instance(record, seat.node) for seat in choice.seats]}
+            {
+                "fleet": record.name,
+                "nodes": [instance(record, free_node.node) for free_node in choice.free_nodes],
+            }
         )
         return
     rows = []
-    for seat in choice.seats:
-        node, gpus = seat.node, count_gpus(seat.node, seat.survey)
+    for free_node in choice.free_nodes:
+        node, gpus = free_node.node, count_gpus(free_node.node, free_node.probe)
         free = f"{gpus.free} of {gpus.total} {node.gpu_name}" if gpus.total else None
-        rows.append((record.wish.name, node.num, node.hostname, node.internal_ip, free))
+        rows.append((record.name, node.num, node.hostname, node.internal_ip, free))
     print_table(("FLEET", "NODE", "HOST", "INTERNAL IP", "FREE GPUS"), rows)
 
 
@@ -104,10 +107,10 @@ def run(
     import asyncio
     import tempfile
 
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.cli.views import job_logs
     from fleet_provider.cli.views import jobs as job_view
-    from fleet_provider.lifecycle.jobs.start import Request
+    from fleet_provider.lifecycle.jobs.start import JobRequest
     from fleet_provider.lifecycle.jobs.submit import launch
     from fleet_provider.lifecycle.jobs.workdir import pack
     from fleet_provider.model.wording import some
@@ -116,12 +119,12 @@ def run(
     demand, variables = Demand.parse(nodes, gpu), _variables(env or [])
     if not command[0].strip():
         raise FleetError("The command is empty. Give it after `--`.")
-    records = _candidates(Source(stack, all_stacks, from_file, user, identity_file), fleet)
+    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
     # New nodes are made for the fleet's own login.
     may_grow = not (user or identity_file)
     with tempfile.TemporaryDirectory() as scratch, progress("Looking for room") as reporter:
         archive = workdir and pack(workdir, Path(scratch))
-        request = Request(demand, tuple(command), job_view.person(user), variables, archive)
+        request = JobRequest(demand, tuple(command), job_view.person(user), variables, archive)
         started = asyncio.run(launch(records, request, reporter, job_view.note, wait=wait, may_grow=may_grow))
     job = started.job
     job_view.note(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
@@ -133,12 +136,12 @@ def run(
             f"because they cannot tell each other ({started.unlinked})."
         )
     if as_json:
-        print_json(job_view.described(job_view.Entry(started.record, job)))
+        print_json(job_view.described(job_view.QueueRow(started.record, job)))
     else:
         typer.echo(job.submission.id)
 
 
-def _candidates(source: "Source", name: str | None) -> "list[Record[Spec]]":
+def _candidates(source: "FleetSource", name: str | None) -> "list[FleetRecord[Spec]]":
     return [one.record for one in (source.fleets() if name is None else [source.fleet(name)])]
 
 

@@ -21,7 +21,7 @@ from fleet_provider.cli.options import (
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.lifecycle.cloud.power.control import Switchboard
+    from fleet_provider.lifecycle.cloud.power.control import PowerControl
     from fleet_provider.model.nodes import Node
     from fleet_provider.planning.power.stop_terms import Terms
 
@@ -52,12 +52,12 @@ def stop(
     """Stop a cloud fleet's nodes, keeping their boot disks."""
     from fleet_provider.lifecycle.cloud.power import stop as power_stop
 
-    board, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
+    power, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
     nodes = [node for node in chosen if node.status != "stopped"]
-    terms = _run(board, lambda: power_stop.terms_of_stop(board, nodes, discard_local_ssd=discard_local_ssd))
+    terms = _run(power, lambda: power_stop.terms_of_stop(power, nodes, discard_local_ssd=discard_local_ssd))
     _agree(terms, f"Stop {target}?", yes)
-    _run(board, lambda: power_stop.stop(board, nodes, discard_local_ssd=discard_local_ssd, force=force))
-    _show(board, chosen, nodes, as_json)
+    _run(power, lambda: power_stop.stop(power, nodes, discard_local_ssd=discard_local_ssd, force=force))
+    _show(power, chosen, nodes, as_json)
 
 
 def start(
@@ -72,11 +72,11 @@ def start(
     """Start a cloud fleet's stopped nodes: all of them, or none."""
     from fleet_provider.lifecycle.cloud.power import start as power_start
 
-    board, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
+    power, chosen = _open(target, stack, all_stacks, from_file, user, identity_file)
     if nodes := [node for node in chosen if node.status == "stopped"]:
-        _run(board, lambda: power_start.start(board, nodes))
-    _show(board, chosen, nodes, as_json)
-    if any(old.hostname != new.hostname for old, new in zip(nodes, board.current(nodes), strict=False)):
+        _run(power, lambda: power_start.start(power, nodes))
+    _show(power, chosen, nodes, as_json)
+    if any(old.hostname != new.hostname for old, new in zip(nodes, power.current(nodes), strict=False)):
         remark("Public addresses change at a start. `pulumi refresh` updates the stack's outputs.")
 
 
@@ -94,9 +94,9 @@ def reboot(
     from fleet_provider.cli.source import one_node
     from fleet_provider.lifecycle.cloud.power import reboot as power_reboot
 
-    board, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
-    is_back = _run(board, lambda: power_reboot.reboot(board, node, force=force))
-    _show(board, [node], [node], as_json, "rebooted" if is_back else "rebooting")
+    power, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
+    is_back = _run(power, lambda: power_reboot.reboot(power, node, force=force))
+    _show(power, [node], [node], as_json, "rebooted" if is_back else "rebooting")
 
 
 def remove(
@@ -116,38 +116,38 @@ def remove(
     from fleet_provider.planning.launch.sizing import goal
     from fleet_provider.planning.power.stop_terms import removal_terms
 
-    board, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
-    _agree(removal_terms(board.record, node), f"Remove {target}?", yes)
-    _run(board, lambda: power_stop.remove(board, node, force=force))
-    _show(board, [node], [node], as_json, "removed")
-    left = len(board.estate.holdings.alive)
-    if goal(board.record, board.record.wish.spec, left).aim > left:
+    power, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
+    _agree(removal_terms(power.record, node), f"Remove {target}?", yes)
+    _run(power, lambda: power_stop.remove(power, node, force=force))
+    _show(power, [node], [node], as_json, "removed")
+    left = len(power.tracker.resources.alive)
+    if goal(power.record, power.record.spec, left).aim > left:
         remark("The fleet is now short of nodes. `pulumi up --refresh` launches another.")
 
 
-def _open(target: str, *source: Any) -> "tuple[Switchboard, list[Node]]":
+def _open(target: str, *source: Any) -> "tuple[PowerControl, list[Node]]":
     import asyncio
 
-    from fleet_provider.cli.source import Source, split_target
-    from fleet_provider.lifecycle.cloud.power.control import Switchboard
+    from fleet_provider.cli.source import FleetSource, split_target
+    from fleet_provider.lifecycle.cloud.power.control import PowerControl
     from fleet_provider.model.record import is_cloud
 
     name, num = split_target(target)
     with progress("reading the stack") as reporter:
-        record = Source(*source).fleet(name).record
+        record = FleetSource(*source).fleet(name).record
         if not is_cloud(record):
             raise FleetError(
                 f"{name} is an SSH fleet, whose hosts are not ours to switch off or on. To take one out of "
                 "service, use `pulumi-fleet cordon` or remove it from `ssh_config.hosts`."
             )
-        board = asyncio.run(Switchboard.open(record, reporter))
-        return board, board.choose(num)
+        power = asyncio.run(PowerControl.open(record, reporter))
+        return power, power.choose(num)
 
 
-def _run(board: "Switchboard", work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def _run(power: "PowerControl", work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     import asyncio
 
-    with progress("asking the cloud") as board.reporter:
+    with progress("asking the cloud") as power.reporter:
         return asyncio.run(work())
 
 
@@ -161,25 +161,25 @@ def _agree(terms: "Terms", question: str, yes: bool) -> None:
 
 
 def _show(
-    board: "Switchboard", chosen: Sequence["Node"], changed: Sequence["Node"], as_json: bool, state: str = ""
+    power: "PowerControl", chosen: Sequence["Node"], changed: Sequence["Node"], as_json: bool, state: str = ""
 ) -> None:
-    addresses = {node.num: node.hostname for node in board.current(chosen) if node.is_running}
+    addresses = {node.num: node.hostname for node in power.current(chosen) if node.is_running}
     nums = {node.num for node in changed}
     rows = [
         {
-            "name": board.record.name_of(node),
+            "name": power.record.name_of(node),
             "num": node.num,
             "instance_id": node.instance_id,
-            "state": state or board.machine(node).state,
+            "state": state or power.machine(node).state,
             "changed": node.num in nums,
             "hostname": addresses.get(node.num),
         }
         for node in chosen
     ]
     if as_json:
-        print_json({"fleet": board.record.wish.name, "nodes": rows})
+        print_json({"fleet": power.record.name, "nodes": rows})
     elif not rows:
-        typer.echo(f"{board.record.wish.name} has no nodes.")
+        typer.echo(f"{power.record.name} has no nodes.")
     else:
         print_table(("NODE", "INSTANCE", "STATE", "ADDRESS"), map(_cells, rows))
 

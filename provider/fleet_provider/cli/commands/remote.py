@@ -10,7 +10,7 @@ from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.model.record import Record
+    from fleet_provider.model.record import FleetRecord
     from fleet_provider.spec import Spec
 
 _NO_LOGIN = 255
@@ -36,20 +36,20 @@ def ssh(
     """Log in to a node: by default, the first that is running."""
     import asyncio
 
-    from fleet_provider.cli.source import Source, absence
+    from fleet_provider.cli.source import FleetSource, absence
     from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 
-    async def log_in(record: "Record[Spec]", num: int) -> int:
-        async with open_ssh(record.wish.spec, record.pins) as opened:
+    async def log_in(record: "FleetRecord[Spec]", num: int) -> int:
+        async with open_ssh(record.spec, record.pins) as opened:
             from fleet_provider.hosts.ssh.commands import command_line
             from fleet_provider.hosts.ssh.terminal import attach
 
-            line = command_line(command or (), with_env=bool(record.wish.spec.env))
+            line = command_line(command or (), with_env=bool(record.spec.env))
             wants_terminal = terminal or (not command and sys.stdin.isatty())
             return await attach(opened.connections, endpoints(record)[num], line, terminal=wants_terminal)
 
     try:
-        record, nodes = Source(stack, all_stacks, from_file, user, identity_file).nodes(target)
+        record, nodes = FleetSource(stack, all_stacks, from_file, user, identity_file).nodes(target)
         node = min(nodes, key=lambda node: (not node.is_running, node.status == "unreachable"))
         if cause := absence(node):
             raise FleetError(f"{record.name_of(node)}: {cause}")
@@ -78,14 +78,14 @@ def execute(
     """Run a command on all nodes at once. Exits with 1 if any fails."""
     import asyncio
 
-    from fleet_provider.cli.source import Source, absence
+    from fleet_provider.cli.source import FleetSource, absence
     from fleet_provider.lifecycle.concurrency import each
     from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
     from fleet_provider.model.nodes import Node
 
     if not command[0].strip():
         raise FleetError("The command is empty. Give it after `--`.")
-    record, nodes = Source(stack, all_stacks, from_file, user, identity_file).nodes(target)
+    record, nodes = FleetSource(stack, all_stacks, from_file, user, identity_file).nodes(target)
     names = {node.num: record.name_of(node) for node in nodes}
     width = max(map(len, names.values()))
     outputs = {num: _Output(None if as_json else name.ljust(width)) for num, name in names.items()}
@@ -93,10 +93,10 @@ def execute(
 
     async def run_all() -> tuple[dict[int, int], dict[int, FleetError]]:
         logins = endpoints(record)
-        async with open_ssh(record.wish.spec, record.pins) as opened:
+        async with open_ssh(record.spec, record.pins) as opened:
             from fleet_provider.hosts.ssh.commands import command_line, run_command
 
-            line = command_line(command, with_env=bool(record.wish.spec.env))
+            line = command_line(command, with_env=bool(record.spec.env))
 
             async def run_on(num: int) -> int:
                 if cause := absence(by_num[num]):

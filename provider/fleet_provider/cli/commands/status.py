@@ -15,7 +15,7 @@ from fleet_provider.cli.options import AllStacks, AnyFleet, AsJson, FromFile, Id
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
 
 NOT_READY = 3
 _NO_FLEETS = "There are no fleets here. `pulumi up` makes them, and --all-stacks looks in other stacks."
@@ -47,13 +47,13 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show each node, live. Exits with 0 if all is ready, and 3 if not."""
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
 
     if cached and check_network:
         raise FleetError("--cached asks no node, so it does not go with --check-network.")
     if interval and not watch:
         raise FleetError("--interval needs --watch.")
-    source = Source(stack, all_stacks, from_file, user, identity_file)
+    source = FleetSource(stack, all_stacks, from_file, user, identity_file)
     found = _gather(source, fleet, cached, check_network)
     _show(found, as_json, watch)
     with suppress(KeyboardInterrupt):
@@ -69,7 +69,7 @@ def status(
     raise typer.Exit(0 if found["ready"] else NOT_READY)
 
 
-def _gather(source: "Source", name: str | None, cached: bool, with_network: bool) -> dict[str, Any]:
+def _gather(source: "FleetSource", name: str | None, cached: bool, with_network: bool) -> dict[str, Any]:
     import asyncio
 
     from fleet_provider.cli.views import ray_status
@@ -77,18 +77,18 @@ def _gather(source: "Source", name: str | None, cached: bool, with_network: bool
     from fleet_provider.lifecycle.concurrency import every, now
     from fleet_provider.lifecycle.network_check import check_network
     from fleet_provider.lifecycle.observe import look_at_all
-    from fleet_provider.model.observation import Observation
+    from fleet_provider.model.observation import FleetObservation
 
     with progress("reading the stack") as reporter:
         fleets, unread = source.read(name)
         records = [fleet.record for fleet in fleets]
-        clusters = [at for at, record in enumerate(records) if record.wish.spec.placement == "cluster"]
+        clusters = [at for at, record in enumerate(records) if record.spec.placement == "cluster"]
         if with_network and records and not clusters:
             raise FleetError(
                 '--check-network is for fleets with placement="cluster", and there is none here.'
             )
         reporter.status("looking at the nodes")
-        seen = [*map(Observation, records)] if cached else asyncio.run(look_at_all(records, reporter))
+        seen = [*map(FleetObservation, records)] if cached else asyncio.run(look_at_all(records, reporter))
         networks = {}
         if with_network:
             reporter.status("trying the paths between the nodes")
@@ -154,7 +154,7 @@ def gpus(
     """Count total, free and unknown GPUs, by model and fleet."""
     import asyncio
 
-    from fleet_provider.cli.source import Source
+    from fleet_provider.cli.source import FleetSource
     from fleet_provider.lifecycle.observe import look_at_all
     from fleet_provider.planning.nodes.gpu_tally import tally
 
@@ -162,19 +162,19 @@ def gpus(
     if any(not name or ":" in name for name in models):
         raise FleetError("--model takes a model's name alone, as in `--model H100 --count 8`.")
     with progress("reading the stack") as reporter:
-        fleets = Source(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
+        fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
         reporter.status("looking at the nodes")
         looks = asyncio.run(look_at_all([one.record for one in fleets], reporter))
     rows: list[dict[str, Any]] = [
         {
             "model": one.model,
-            "fleet": saved.record.wish.name,
+            "fleet": saved.record.name,
             "stack": saved.stack,
             **asdict(one.count),
             "nodes": [{"num": num, **asdict(own)} for num, own in one.by_node.items()],
         }
         for saved, seen in zip(fleets, looks, strict=True)
-        for one in tally(seen.record, seen.surveys, models, count or 0)
+        for one in tally(seen.record, seen.probes, models, count or 0)
     ]
     rows.sort(key=lambda row: (row["model"], row["fleet"], row["stack"]))
     if as_json:

@@ -11,7 +11,7 @@ from fleet_provider.hosts.ssh.routes import Route, find_route
 from fleet_provider.hosts.ssh.trust import Trust
 from fleet_provider.lifecycle.ssh_access import endpoints
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec
 
 
@@ -30,10 +30,10 @@ class Hop:
 
 
 @dataclass(frozen=True)
-class Handover:
+class ExportedFleet:
     """A fleet's running nodes."""
 
-    record: Record[Spec]
+    record: FleetRecord[Spec]
     logins: tuple[tuple[Node, Hop], ...]
     hops: tuple[Hop, ...]
     """The nodes and their jump hosts."""
@@ -56,7 +56,7 @@ class KeyFiles:
         return str(self.paths.setdefault(key, Path(f"{self._output.absolute()}{suffix}")))
 
 
-def hand_over(record: Record[Spec], keys: KeyFiles) -> Handover:
+def hand_over(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
     config, trust, logins = SshConfig(), Trust(record.pins), endpoints(record)
     nodes = [node for node in record.nodes if node.is_running and node.num in logins]
     routes = {node.num: find_route(config, logins[node.num]) for node in nodes}
@@ -67,7 +67,7 @@ def hand_over(record: Record[Spec], keys: KeyFiles) -> Handover:
         if alias is None and route in hops:
             return hops[route]
         jump = hop_of(route.jump) if route.jump else None
-        alias = alias or aliases.setdefault(route, f"{record.wish.name}-jump{len(aliases) - len(nodes) + 1}")
+        alias = alias or aliases.setdefault(route, f"{record.name}-jump{len(aliases) - len(nodes) + 1}")
         hops[route] = Hop(
             alias,
             route.hostname,
@@ -82,7 +82,7 @@ def hand_over(record: Record[Spec], keys: KeyFiles) -> Handover:
         return hops[route]
 
     found = tuple((node, hop_of(routes[node.num], record.name_of(node))) for node in nodes)
-    return Handover(record, found, tuple(dict.fromkeys([*hops.values(), *(hop for _, hop in found)])))
+    return ExportedFleet(record, found, tuple(dict.fromkeys([*hops.values(), *(hop for _, hop in found)])))
 
 
 def _identity_files(route: Route, keys: KeyFiles) -> tuple[str, ...]:

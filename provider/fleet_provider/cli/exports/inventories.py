@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from fleet_provider.cli.console import warn
-from fleet_provider.cli.exports.hops import Handover, Hop
+from fleet_provider.cli.exports.hops import ExportedFleet, Hop
 from fleet_provider.cli.exports.openssh import arguments
 from fleet_provider.errors import FleetError
 from fleet_provider.model.wording import some
@@ -27,9 +27,9 @@ class _AnsibleDumper(yaml.SafeDumper):
 _AnsibleDumper.add_representer(str, _AnsibleDumper.represent_text)
 
 
-def ansible(fleets: Sequence[Handover]) -> str:
+def ansible(fleets: Sequence[ExportedFleet]) -> str:
     groups = {
-        _group(fleet.record.wish.name): {
+        _group(fleet.record.name): {
             "hosts": {
                 hop.alias: {
                     "ansible_host": hop.hostname,
@@ -54,7 +54,7 @@ def _group(name: str) -> str:
     return f"{name}_" if name in ("all", "ungrouped") else name.replace("-", "_")
 
 
-def hostfile(fleets: Sequence[Handover]) -> str:
+def hostfile(fleets: Sequence[ExportedFleet]) -> str:
     (fleet,) = fleets
     return "".join(
         f"{node.internal_ip or hop.hostname} slots={node.gpu_count or node.cpus or 1}\n"
@@ -62,9 +62,9 @@ def hostfile(fleets: Sequence[Handover]) -> str:
     )
 
 
-def dstack(fleets: Sequence[Handover]) -> str:
+def dstack(fleets: Sequence[ExportedFleet]) -> str:
     (fleet,) = fleets
-    wish = fleet.record.wish
+    desired = fleet.record.desired
     # dstack takes internal addresses for all hosts or none, and counts fewer ranges as private than we do.
     has_addresses = all(_is_private(node.internal_ip) for node, _ in fleet.logins)
     hosts = [
@@ -76,7 +76,12 @@ def dstack(fleets: Sequence[Handover]) -> str:
     ]
     _warn_of_keyless("dstack", [hop for _, hop in fleet.logins])
     return _yaml(
-        {"type": "fleet", "name": wish.name, "placement": wish.spec.placement, "ssh_config": {"hosts": hosts}}
+        {
+            "type": "fleet",
+            "name": desired.name,
+            "placement": desired.spec.placement,
+            "ssh_config": {"hosts": hosts},
+        }
     )
 
 
@@ -104,7 +109,7 @@ def _is_private(address: str | None) -> bool:
         return False
 
 
-def skypilot(fleets: Sequence[Handover]) -> str:
+def skypilot(fleets: Sequence[ExportedFleet]) -> str:
     """A node pool has no field for a port or a jump host. It finds those in the SSH config, by alias."""
     hops = [hop for fleet in fleets for _, hop in fleet.logins]
     aliased = {hop: hop.alias for hop in hops if hop.port != 22 or hop.jump or hop.proxy_command}
@@ -115,7 +120,7 @@ def skypilot(fleets: Sequence[Handover]) -> str:
         )
     _warn_of_keyless("SkyPilot", [hop for hop in hops if hop not in aliased])
     pools = {
-        fleet.record.wish.name: {
+        fleet.record.name: {
             "hosts": [
                 aliased.get(hop) or {"ip": hop.hostname, "user": hop.user, **_identity(hop)}
                 for _, hop in fleet.logins

@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from fleet_provider.cli.exports.hops import Handover, Hop
+from fleet_provider.cli.exports.hops import ExportedFleet, Hop
 
 
-def ssh_config(fleets: Sequence[Handover]) -> str:
+def ssh_config(fleets: Sequence[ExportedFleet]) -> str:
     return "\n".join(_block(hop) for fleet in fleets for hop in fleet.hops)
 
 

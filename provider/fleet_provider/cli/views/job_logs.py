@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from fleet_provider.cli.console import warn
 from fleet_provider.cli.views.jobs import note, verdict
-from fleet_provider.lifecycle.jobs.connection import Site, open_site, open_sites
+from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connection, open_sites
 from fleet_provider.lifecycle.jobs.logs import follow, print_logs
 from fleet_provider.lifecycle.jobs.queue import list_jobs, without_stragglers
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.jobs.job import Job
 from fleet_provider.schedulers.ray import jobs as ray
 from fleet_provider.schedulers.ray.job import RayJob
@@ -19,18 +19,18 @@ from fleet_provider.spec import Spec
 _LONGEST_LINE = 65_536
 
 
-def attend(record: Record[Spec], job: Job) -> int:
+def attend(record: FleetRecord[Spec], job: Job) -> int:
     """Follows a job that we have just started, and gives its exit code."""
 
     async def main() -> int:
-        async with open_site(record) as site:
+        async with open_connection(record) as site:
             return await _follow(site, job, None, _Output(job.submission.size))
 
     return asyncio.run(main())
 
 
 def show_logs(
-    records: Sequence[Record[Spec]], job_id: str, tail: int | None, *, follows: bool, as_json: bool
+    records: Sequence[FleetRecord[Spec]], job_id: str, tail: int | None, *, follows: bool, as_json: bool
 ) -> int:
     async def main() -> int:
         async with open_sites(records, _Warnings()) as sites:
@@ -64,7 +64,7 @@ def show_ray_log(found: RayJob, tail: int | None, *, follows: bool, as_json: boo
     return _conclude(job) if follows else 0
 
 
-async def _follow(site: Site, job: Job, tail: int | None, output: "_Output") -> int:
+async def _follow(site: FleetConnection, job: Job, tail: int | None, output: "_Output") -> int:
     try:
         job = await follow(site, job, tail, output.write, _Warnings())
     except asyncio.CancelledError:

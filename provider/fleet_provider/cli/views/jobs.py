@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import typer
 
 from fleet_provider.cli.console import print_table
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted
 from fleet_provider.planning.jobs.job import Job
 from fleet_provider.schedulers.ray.job import RayJob
@@ -20,16 +20,16 @@ _MISHAPS = {"lost": "died with no exit code", "abandoned": "was never started"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueueRow:
     """A line of the queue."""
 
-    record: Record[Spec]
+    record: FleetRecord[Spec]
     job: Job
     ray: str | None = None
     """The Ray cluster that runs it."""
 
     @classmethod
-    def of_ray(cls, found: RayJob) -> "Entry":
+    def of_ray(cls, found: RayJob) -> "QueueRow":
         return cls(found.cluster.fleet, found.job, found.cluster.owner.resource)
 
 
@@ -58,7 +58,7 @@ def verdict(job: Job) -> str:
     )
 
 
-def described(entry: Entry) -> dict[str, object]:
+def described(entry: QueueRow) -> dict[str, object]:
     job = entry.job
 
     def when(seconds: int | None) -> str | None:
@@ -66,7 +66,7 @@ def described(entry: Entry) -> dict[str, object]:
 
     return {
         "id": job.submission.id,
-        "fleet": entry.record.wish.name,
+        "fleet": entry.record.name,
         "ray_cluster": entry.ray,
         "user": job.submission.user,
         "command": job.submission.command,
@@ -79,7 +79,7 @@ def described(entry: Entry) -> dict[str, object]:
     }
 
 
-def print_queue(jobs: Sequence[Entry], hidden: int) -> None:
+def print_queue(jobs: Sequence[QueueRow], hidden: int) -> None:
     if jobs:
         print_table(("JOB", "USER", "NODES", "STATUS", "AGE", "RAN", "COMMAND"), map(_row, jobs))
     else:
@@ -88,13 +88,13 @@ def print_queue(jobs: Sequence[Entry], hidden: int) -> None:
         note(f"--all-users shows {hidden} more.")
 
 
-def _row(entry: Entry) -> tuple[str | None, ...]:
-    job, now, fleet = entry.job, int(time.time()), entry.record.wish.name
+def _row(entry: QueueRow) -> tuple[str | None, ...]:
+    job, now, fleet = entry.job, int(time.time()), entry.record.name
     submission = job.submission
     numbers = [rank.node.removeprefix(f"{fleet}-") for rank in job.ranks]
     numbers += ["?"] * min(submission.size - len(numbers), 5)
     # The resource's name is shorter than a default fleet name, and the commands take it too.
-    short = min(fleet, entry.record.wish.owner.resource, key=len)
+    short = min(fleet, entry.record.desired.owner.resource, key=len)
     nodes = f"{short}:{','.join(numbers)}" if submission.size <= 4 else f"{short} ({submission.size})"
     status = f"failed ({job.exit_code})" if job.status == "failed" else job.status
     until = now if job.is_active else job.ended

@@ -8,42 +8,42 @@ from typing import Any
 import typer
 
 from fleet_provider.cli.console import print_table
-from fleet_provider.lifecycle.cloud.offers import Choices
+from fleet_provider.lifecycle.cloud.offers import OfferSearch
 from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.wording import counted, moment
 from fleet_provider.planning.preview.text import rejections_text
 
 
-def as_json(choices: Choices) -> dict[str, Any]:
+def as_json(search: OfferSearch) -> dict[str, Any]:
     return {
-        "offers": [offer_entry(offer) for offer in choices.shortlist.offers],
-        "rejected": [{**offer_entry(offer), "reason": reason} for offer, reason in _nearest_first(choices)],
-        "reservations": [reservation_entry(one) for one in choices.reserved],
-        "warnings": list(choices.warnings),
+        "offers": [offer_entry(offer) for offer in search.shortlist.offers],
+        "rejected": [{**offer_entry(offer), "reason": reason} for offer, reason in _nearest_first(search)],
+        "reservations": [reservation_entry(one) for one in search.reserved],
+        "warnings": list(search.warnings),
     }
 
 
-def print_offers(choices: Choices, limit: int) -> None:
+def print_offers(search: OfferSearch, limit: int) -> None:
     rows = [
         (where, offer.machine.name, *_hardware(offer), offer.market, _price(offer))
-        for where, offer, _ in _merged((offer, "") for offer in choices.shortlist.offers)
+        for where, offer, _ in _merged((offer, "") for offer in search.shortlist.offers)
     ]
     _print(("WHERE", "TYPE", "GPUS", "CPUS", "GB", "MARKET", "$/H"), rows, limit)
-    for one in choices.reserved:
+    for one in search.reserved:
         times = (("starts", one.starts_at), ("ends", one.ends_at), ("nodes taken back", one.reclaimed_at))
         facts = [f"{one.cloud_state}, room for {one.available} of {one.total}"]
         facts += [f"{label} {moment(time)}" for label, time in times if time]
         typer.echo("\n  ".join([f"\n{one.id}", *facts]))
-    if reasons := choices.shortlist.reasons:
-        count = counted(len(choices.shortlist.offers), "offer")
+    if reasons := search.shortlist.reasons:
+        count = counted(len(search.shortlist.offers), "offer")
         typer.echo("\n" + fill(f"{count}. Rejected: {rejections_text(reasons)}. See --rejected.", 80))
 
 
-def print_rejected(choices: Choices, limit: int) -> None:
+def print_rejected(search: OfferSearch, limit: int) -> None:
     rows = [
         (where, offer.machine.name, offer.market, reason)
-        for where, offer, reason in _merged(_nearest_first(choices))
+        for where, offer, reason in _merged(_nearest_first(search))
     ]
     if rows:
         _print(("WHERE", "TYPE", "MARKET", "REASON"), rows, limit)
@@ -57,9 +57,9 @@ def _print(headings: Sequence[str], rows: Sequence[Sequence[object]], limit: int
         typer.echo(f"and {counted(len(rows) - limit, 'more row')}; --limit 0 shows all")
 
 
-def _nearest_first(choices: Choices) -> list[tuple[Offer, str]]:
-    rank = {reason: at for at, reason in enumerate(choices.shortlist.reasons)}
-    return sorted(choices.shortlist.rejected, key=lambda one: (rank[one[1]], one[0].price or 0))
+def _nearest_first(search: OfferSearch) -> list[tuple[Offer, str]]:
+    rank = {reason: at for at, reason in enumerate(search.shortlist.reasons)}
+    return sorted(search.shortlist.rejected, key=lambda one: (rank[one[1]], one[0].price or 0))
 
 
 def _merged(judged: Iterable[tuple[Offer, str]]) -> list[tuple[str, Offer, str]]:

@@ -51,19 +51,19 @@ def delete(spec: CloudSpec, names: Sequence[str], *, force: bool, yes: bool, as_
     for orphan in chosen:
         _check(search, census, orphan, force=force, asks=not yes)
     for orphan in chosen:
-        heading = f"This deletes {orphan.stamp.fleet}, of {orphan.stamp.owner}, and its disks:"
-        warn(bulleted(heading, describe(orphan.holdings)))
+        heading = f"This deletes {orphan.ownership.fleet}, of {orphan.ownership.owner}, and its disks:"
+        warn(bulleted(heading, describe(orphan.resources)))
     confirm(f"Delete {counted(len(chosen), 'fleet')}?", yes=yes)
     # Time has passed, in which a stack may have saved one of them.
     census = take_census()
-    if saved := [in_a_stack(one.stamp, census) for one in chosen if one.stamp.id in census.stacks]:
+    if saved := [in_a_stack(one.ownership, census) for one in chosen if one.ownership.id in census.stacks]:
         raise FleetError("\n".join(saved))
     for orphan in chosen:
-        with progress(f"deleting {orphan.stamp.fleet}") as reporter:
+        with progress(f"deleting {orphan.ownership.fleet}") as reporter:
             asyncio.run(search.delete(orphan, reporter, force=force))
-        typer.echo(f"Deleted {orphan.stamp.fleet}.", err=as_json)
+        typer.echo(f"Deleted {orphan.ownership.fleet}.", err=as_json)
     if as_json:
-        print_json({"deleted": [{"fleet": one.stamp.fleet, "id": one.stamp.id} for one in chosen]})
+        print_json({"deleted": [{"fleet": one.ownership.fleet, "id": one.ownership.id} for one in chosen]})
 
 
 def _find(spec: CloudSpec) -> tuple[Search, Census, list[Orphan]]:
@@ -80,8 +80,8 @@ def _find(spec: CloudSpec) -> tuple[Search, Census, list[Orphan]]:
 
 
 def _check(search: Search, census: Census, orphan: Orphan, *, force: bool, asks: bool) -> None:
-    name, override = orphan.stamp.fleet, "Nothing was deleted. To go ahead regardless, add --force."
-    if census.may_hide(orphan.stamp) and not force:
+    name, override = orphan.ownership.fleet, "Nothing was deleted. To go ahead regardless, add --force."
+    if census.may_hide(orphan.ownership) and not force:
         raise FleetError(f"{name} may be in a stack that could not be read. {override}")
     with progress(f"looking at {name}") as reporter:
         use = asyncio.run(search.examine(orphan, reporter))
@@ -102,8 +102,15 @@ def _row(orphan: Orphan, cost: Cost) -> tuple[object, ...]:
     price = "unknown" if cost.per_hour is None else dollars(cost.per_hour)
     if cost.reserved_nodes:
         price = "reserved" if cost.per_hour == 0 else f"{price} + reserved"
-    owner = orphan.stamp.owner.removeprefix("organization/")
-    return orphan.stamp.fleet, owner, orphan.status, len(orphan.holdings.alive), _age(orphan.since), price
+    owner = orphan.ownership.owner.removeprefix("organization/")
+    return (
+        orphan.ownership.fleet,
+        owner,
+        orphan.status,
+        len(orphan.resources.alive),
+        _age(orphan.since),
+        price,
+    )
 
 
 def _age(since: datetime | None) -> str | None:
@@ -116,23 +123,23 @@ def _age(since: datetime | None) -> str | None:
 
 
 def _as_json(orphan: Orphan, cost: Cost) -> dict[str, object]:
-    stamp, held = orphan.stamp, orphan.holdings
+    ownership, held = orphan.ownership, orphan.resources
     machines = [
         {"kind": "machine", "backend": one.backend, "region": one.region, "id": one.id}
         for one in held.machines
         if one.state != "ended"
     ]
-    fixtures = [
+    support_resources = [
         {"kind": one.kind, "backend": one.backend, "region": one.region or None, "id": one.id}
-        for one in held.fixtures
+        for one in held.support_resources
     ]
     return {
-        "fleet": stamp.fleet,
-        "id": stamp.id,
-        "owner": stamp.owner,
+        "fleet": ownership.fleet,
+        "id": ownership.id,
+        "owner": ownership.owner,
         "status": orphan.status,
         "since": orphan.since and orphan.since.isoformat(),
         "price_per_hour": cost.per_hour,
         "reserved_nodes": cost.reserved_nodes,
-        "resources": machines + fixtures,
+        "resources": machines + support_resources,
     }

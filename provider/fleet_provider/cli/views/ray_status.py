@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.state import outputs_of
@@ -14,7 +14,7 @@ from fleet_provider.spec import Spec
 Report = dict[str, Any]
 
 
-def reports(clusters: Sequence[Cluster], fleet: Record[Spec], *, cached: bool) -> list[Report]:
+def reports(clusters: Sequence[Cluster], fleet: FleetRecord[Spec], *, cached: bool) -> list[Report]:
     """`fleet` is as it has just been seen."""
     found = [replace(cluster, fleet=fleet) for cluster in clusters]
     seen = found if cached else [asyncio.run(_observed(cluster)) for cluster in found]
@@ -36,7 +36,7 @@ def lines(clusters: Sequence[Report]) -> list[str]:
 
 
 async def _observed(cluster: Cluster) -> Cluster:
-    from fleet_provider.schedulers.ray.connection import observe, open_site
+    from fleet_provider.schedulers.ray.connection import observe, open_connection
 
-    async with open_site(cluster) as site:
+    async with open_connection(cluster) as site:
         return replace(cluster, members=await observe(site))

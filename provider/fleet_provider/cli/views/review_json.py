@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH, Cost
-from fleet_provider.planning.preview.review import Entry, Review, hourly_change
+from fleet_provider.planning.preview.review import Review, ReviewedFleet, hourly_change
 from fleet_provider.planning.preview.text import unchecked_lines
 
 VERSION = 1
@@ -25,7 +25,7 @@ def document(review: Review) -> dict[str, Any]:
     }
 
 
-def _fleet(entry: Entry) -> dict[str, Any]:
+def _fleet(entry: ReviewedFleet) -> dict[str, Any]:
     plan = entry.plan
     return {
         "resource": entry.resource,

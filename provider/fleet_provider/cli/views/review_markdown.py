@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from fleet_provider.cli.console import harmless
 from fleet_provider.cli.views.review_text import facts, remarks, summary, title
-from fleet_provider.planning.preview.review import Entry, Review
+from fleet_provider.planning.preview.review import Review, ReviewedFleet
 from fleet_provider.planning.preview.text import cost_text
 
 # GitHub takes 65,536 characters. This is in bytes, and leaves room for what a workflow adds.
@@ -38,7 +38,7 @@ def page(review: Review) -> str:
     return "\n\n".join(parts)
 
 
-def _row(entry: Entry) -> str:
+def _row(entry: ReviewedFleet) -> str:
     plan = entry.plan
     action = f"**{plan.action}**" if plan.action in ("delete", "replace") else plan.action
     action += ", **will fail**" if plan.problems else ", not all checked" if plan.unchecked else ""
@@ -56,7 +56,7 @@ def _prose(text: str) -> str:
     return text.replace("$", "\\$")
 
 
-def _section(entry: Entry) -> str:
+def _section(entry: ReviewedFleet) -> str:
     gravest_first = sorted(facts(entry.plan), key=lambda fact: fact[0] != "will fail")
     lines = _fitting(_lines(gravest_first), LONGEST_PAGE // 4)
     heading = f"#### {entry.plan.action.capitalize()} {_span(title(entry))}"

@@ -9,7 +9,7 @@ from fleet_provider.cli.console import fitted, harmless
 from fleet_provider.model.wording import counted, dollars
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
 from fleet_provider.planning.preview.plan import Plan
-from fleet_provider.planning.preview.review import Entry, Review
+from fleet_provider.planning.preview.review import Review, ReviewedFleet
 from fleet_provider.planning.preview.text import plan_facts, unchecked_lines
 
 _MOST_REMARKS = 10
@@ -29,7 +29,7 @@ def text(review: Review) -> str:
     return "\n".join([*lines, fitted(summary(review))])
 
 
-def title(entry: Entry) -> str:
+def title(entry: ReviewedFleet) -> str:
     return entry.resource if entry.resource == entry.plan.fleet else f"{entry.resource} ({entry.plan.fleet})"
 
 

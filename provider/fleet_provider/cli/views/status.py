@@ -8,9 +8,9 @@ from fleet_provider.cli.views import ray_status
 from fleet_provider.lifecycle.network_check import NetworkCheck
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.observation import Observation
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.model.record import Record
+from fleet_provider.model.observation import FleetObservation
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, dollars, moment, plain_cause, some
 from fleet_provider.planning.nodes.free_gpus import busy_blocks
 from fleet_provider.planning.nodes.health import judged, last_moment, obstacles, span
@@ -21,14 +21,14 @@ _MOST_PATHS_SHOWN = 20
 
 
 def report(
-    stack: str, seen: Observation[Spec], network: NetworkCheck | None, now: datetime, *, cached: bool
+    stack: str, seen: FleetObservation[Spec], network: NetworkCheck | None, now: datetime, *, cached: bool
 ) -> Report:
-    record = judged(seen.record, seen.surveys)
+    record = judged(seen.record, seen.probes)
     end = last_moment(record)
-    problems = obstacles(record, seen.surveys)
+    problems = obstacles(record, seen.probes)
     if cached and record.status == "active" and record.reservation and end and end <= now:
         problems.append("its reservation has ended")
-    if seen.unasked and not seen.surveys and not problems:
+    if seen.unasked and not seen.probes and not problems:
         problems.append("neither the cloud nor a node could be asked")
     if network and network.faults:
         problems.append(f"{counted(len(network.faults), 'path')} failed")
@@ -36,7 +36,7 @@ def report(
         problems.append("no path could be tried")
     outputs = public_outputs(record)
     return {
-        "name": record.wish.name,
+        "name": record.name,
         "stack": stack,
         "ready": not problems,
         "problems": problems,
@@ -45,17 +45,17 @@ def report(
         "usable_until": end and end.isoformat(),
         "seconds_left": end and max(int((end - now).total_seconds()), 0),
         "cloud_error": seen.unasked or None,
-        "instances": [_node(record, node, seen.surveys.get(node.num), cached) for node in record.nodes],
+        "instances": [_node(record, node, seen.probes.get(node.num), cached) for node in record.nodes],
         "network": network and _network(network),
     }
 
 
-def _node(record: Record[Spec], node: Node, survey: Survey | None, cached: bool) -> Report:
-    cordon = survey and survey.cordon
-    is_untried = cached or (survey is None and node.status != "unreachable")
+def _node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, cached: bool) -> Report:
+    cordon = probe and probe.cordon
+    is_untried = cached or (probe is None and node.status != "unreachable")
     return instance(record, node) | {
-        "reachable": None if is_untried else survey is not None,
-        "blocks_in_use": survey and len(busy_blocks(node, survey)),
+        "reachable": None if is_untried else probe is not None,
+        "blocks_in_use": probe and len(busy_blocks(node, probe)),
         "cordon": cordon and {"by": cordon.by, "reason": cordon.reason},
     }
 

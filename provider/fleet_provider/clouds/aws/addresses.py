@@ -7,7 +7,7 @@ from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.errors import may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.resources import Fixture, Machine
+from fleet_provider.model.resources import Machine, SupportResource
 
 _NOT_FOUND = "InvalidAllocationID.NotFound"
 _QUOTA_CODE = "L-0263D0A3"
@@ -44,7 +44,7 @@ def room(api: Api, region: str) -> tuple[int, tuple[str, ...]]:
     return max(0, quota - used), warnings
 
 
-def expose(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> Fixture | None:
+def assign_public_ip(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> SupportResource | None:
     instance = machines.describe_one(api, machine)
     if instance.get("PublicIpAddress"):
         return None
@@ -55,10 +55,12 @@ def expose(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> Fixture 
         AllocationId=allocation,
         NetworkInterfaceId=_primary_interface(instance),
     )
-    return Fixture("aws", "address", allocation, machine.stamp, machine.region, machine_id=machine.id)
+    return SupportResource(
+        "aws", "address", allocation, machine.ownership, machine.region, machine_id=machine.id
+    )
 
 
-def remove(api: Api, address: Fixture) -> None:
+def remove(api: Api, address: SupportResource) -> None:
     region = address.region
     for found in describe(api, region, filters({"allocation-id": address.id})):
         if association := found.get("AssociationId"):
@@ -69,8 +71,8 @@ def remove(api: Api, address: Fixture) -> None:
 
 def _allocate(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> str:
     """AllocateAddress takes no token, so after a failure we look for its result before asking again."""
-    ours = tags.stamp_filters(machine.stamp) + filters({f"tag:{tags.MACHINE}": machine.id})
-    stamped = tags.specifications(["elastic-ip"], machine.stamp, user_tags, {tags.MACHINE: machine.id})
+    ours = tags.ownership_filters(machine.ownership) + filters({f"tag:{tags.MACHINE}": machine.id})
+    tagged = tags.specifications(["elastic-ip"], machine.ownership, user_tags, {tags.MACHINE: machine.id})
     doubts: list[CloudError] = []
 
     def find_or_allocate() -> str:
@@ -79,9 +81,7 @@ def _allocate(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> str:
         if doubts:
             raise doubts.pop()
         try:
-            reply = api.attempt(
-                machine.region, "ec2:AllocateAddress", Domain="vpc", TagSpecifications=stamped
-            )
+            reply = api.attempt(machine.region, "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tagged)
         except CloudError as error:
             if may_have_acted(error):
                 doubts.extend([error] * _LOOKS_AFTER_SILENCE)

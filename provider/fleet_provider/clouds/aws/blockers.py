@@ -8,21 +8,24 @@ from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.threads import each
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.resources import Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine
 
 _ALIVE = ["pending", "running", "stopping", "stopped"]
 _Check = Callable[[], Iterator[str]]
 
 
-def find(api: Api, held: Holdings) -> tuple[str, ...]:
+def find(api: Api, held: CloudResources) -> tuple[str, ...]:
     checks: list[_Check] = []
     for region, machines in aws_machines.by_region(held.alive).items():
         checks += [partial(_right_to_terminate, api, region, machines), partial(_protected, api, machines)]
-    for fixture in held.fixtures:
-        if fixture.kind == "placement":
-            checks.append(partial(_members, api, held, fixture.region, fixture.id))
-        elif fixture.kind == "firewall":
-            checks += [partial(check, api, held, fixture.region, fixture.id) for check in (_rules, _users)]
+    for support_resource in held.support_resources:
+        if support_resource.kind == "placement":
+            checks.append(partial(_members, api, held, support_resource.region, support_resource.id))
+        elif support_resource.kind == "firewall":
+            checks += [
+                partial(check, api, held, support_resource.region, support_resource.id)
+                for check in (_rules, _users)
+            ]
     return tuple(dict.fromkeys(sentence for found in each(_run, checks) for sentence in found))
 
 
@@ -73,8 +76,8 @@ def _protected(api: Api, machines: list[Machine]) -> Iterator[str]:
         yield from found
 
 
-def _rules(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
-    ours = {fixture.id for fixture in held.fixtures}
+def _rules(api: Api, held: CloudResources, region: str, group: str) -> Iterator[str]:
+    ours = {support_resource.id for support_resource in held.support_resources}
     for field in ("ip-permission.group-id", "egress.ip-permission.group-id"):
         for other in firewall.describe(api, region, filters({field: group})):
             if other["GroupId"] not in ours:
@@ -84,7 +87,7 @@ def _rules(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
                 )
 
 
-def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
+def _users(api: Api, held: CloudResources, region: str, group: str) -> Iterator[str]:
     """Instances come first, as listing interfaces takes a right that is optional."""
     users = aws_machines.describe(api, region, filters({"network-interface.group-id": group}))
     known = {machine.id for machine in held.machines} | {user["InstanceId"] for user in users}
@@ -100,7 +103,7 @@ def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
     ):
         attachment = interface.get("Attachment", {})
         goes_with_machine = attachment.get("DeleteOnTermination") and (
-            attachment.get("InstanceId") in known or _is_stamped(held, {"Tags": interface.get("TagSet", [])})
+            attachment.get("InstanceId") in known or _is_owned(held, {"Tags": interface.get("TagSet", [])})
         )
         if not goes_with_machine:
             yield (
@@ -109,7 +112,7 @@ def _users(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
             )
 
 
-def _members(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]:
+def _members(api: Api, held: CloudResources, region: str, group: str) -> Iterator[str]:
     for member in aws_machines.describe(api, region, filters({"placement-group-name": group})):
         if _stays(held, member):
             yield (
@@ -118,11 +121,11 @@ def _members(api: Api, held: Holdings, region: str, group: str) -> Iterator[str]
             )
 
 
-def _stays(held: Holdings, instance: Record) -> bool:
+def _stays(held: CloudResources, instance: Record) -> bool:
     is_held = any(machine.id == instance["InstanceId"] for machine in held.machines)
-    return instance["State"]["Name"] in _ALIVE and not is_held and not _is_stamped(held, instance)
+    return instance["State"]["Name"] in _ALIVE and not is_held and not _is_owned(held, instance)
 
 
-def _is_stamped(held: Holdings, resource: Record) -> bool:
-    stamp = tags.stamp_in(tags.read(resource), None)
-    return stamp is not None and any(stamp.id == ours.id for ours in held.stamps)
+def _is_owned(held: CloudResources, resource: Record) -> bool:
+    ownership = tags.ownership_in(tags.read(resource), None)
+    return ownership is not None and any(ownership.id == ours.id for ours in held.ownerships)

@@ -27,10 +27,10 @@ from fleet_provider.clouds.aws.threads import both
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
-from fleet_provider.clouds.protocol import Launch, Site
+from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
-from fleet_provider.model.identity import Holder, Progress, Stamp
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.identity import Holder, Ownership, Progress
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.power.idle_rules import idle_warnings
 from fleet_provider.spec import AwsOptions, CloudSpec
 
@@ -67,9 +67,9 @@ class AwsCloud:
     def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
         return reservations.find(self._api, reference, regions)
 
-    def inspect(
+    def check_launch(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
-    ) -> Site:
+    ) -> LaunchPrerequisites:
         def checked_subnet() -> network.Subnet:
             found = network.subnet(self._api, spec.aws, offer.region, offer.zone)
             network.check_groups(self._api, spec.aws, offer.region)
@@ -90,31 +90,31 @@ class AwsCloud:
             warnings += images.driver_warnings(offer.machine)
         if spec.aws.public_ips and len(self._interfaces(spec, offer)) > 1:
             room, doubts = addresses.room(self._api, offer.region)
-            return Site(chosen.id, disk_gb, address_room=room, warnings=warnings + doubts)
-        return Site(chosen.id, disk_gb, warnings=warnings)
+            return LaunchPrerequisites(chosen.id, disk_gb, address_room=room, warnings=warnings + doubts)
+        return LaunchPrerequisites(chosen.id, disk_gb, warnings=warnings)
 
     def open_firewall(
-        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
-    ) -> tuple[Fixture, ...]:
-        return (self._firewalls.open(stamp, progress, spec, region),)
+        self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[SupportResource, ...]:
+        return (self._firewalls.open(ownership, progress, spec, region),)
 
     def take_lock(
-        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
-    ) -> Fixture | None:
-        return self._locks.take(stamp, holder, spec, region, network or self._vpc(spec, region))
+        self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> SupportResource | None:
+        return self._locks.take(ownership, holder, spec, region, network or self._vpc(spec, region))
 
-    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+    def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
         return self._locks.renew(lock, holder)
 
-    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
-        return placement.make(self._api, stamp, spec.tags, offer.region, offer.zone)
+    def make_group(self, ownership: Ownership, spec: CloudSpec, offer: Offer) -> SupportResource:
+        return placement.make(self._api, ownership, spec.tags, offer.region, offer.zone)
 
-    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
+    def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         region = request.offer.region
-        parameters = launch_request.parameters(request, self._surroundings(request))
+        parameters = launch_request.parameters(request, self._launch_context(request))
         launched = [
             aws_machines.machine(
-                instance, request.stamp, request.nums[instance.get("AmiLaunchIndex", 0)], region
+                instance, request.ownership, request.nums[instance.get("AmiLaunchIndex", 0)], region
             )
             for instance in aws_machines.run(self._api, region, parameters, fence)
         ]
@@ -129,12 +129,12 @@ class AwsCloud:
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         inventory.mark_prepared(self._api, machines)
 
-    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+    def assign_public_ip(self, machine: Machine, spec: CloudSpec) -> SupportResource | None:
         if machine.public_ip or not spec.aws.public_ips:
             return None
-        return addresses.expose(self._api, machine, spec.tags)
+        return addresses.assign_public_ip(self._api, machine, spec.tags)
 
-    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+    def list_resources(self, regions: Sequence[str], fleet: str | None) -> CloudResources:
         return inventory.find(self._api, regions, fleet)
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
@@ -143,14 +143,14 @@ class AwsCloud:
     def console(self, machine: Machine) -> str:
         return aws_machines.console(self._api, machine)
 
-    def report(self, anchor: Fixture, progress: Progress) -> None:
+    def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         inventory.write(self._api, tags.of_progress(progress), anchor.region, [anchor.id])
 
-    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
-        inventory.restamp(self._api, holdings, stamp)
+    def set_ownership(self, resources: CloudResources, ownership: Ownership) -> None:
+        inventory.set_ownership(self._api, resources, ownership)
 
-    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
-        inventory.retag(self._api, holdings, tags, dropped)
+    def retag(self, resources: CloudResources, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+        inventory.retag(self._api, resources, tags, dropped)
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         self._firewalls.attach(machines, spec)
@@ -172,21 +172,21 @@ class AwsCloud:
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         power.end_on_poweroff(self._api, machines, ends)
 
-    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
-        return blockers.find(self._api, holdings)
+    def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
+        return blockers.find(self._api, resources)
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         return aws_machines.terminate(self._api, machines, fence)
 
-    def remove(self, fixture: Fixture) -> None:
-        if fixture.kind == "firewall":
-            self._firewalls.remove(fixture)
-        elif fixture.kind == "lock":
-            self._locks.remove(fixture)
-        elif fixture.kind == "placement":
-            placement.remove(self._api, fixture)
+    def remove(self, support_resource: SupportResource) -> None:
+        if support_resource.kind == "firewall":
+            self._firewalls.remove(support_resource)
+        elif support_resource.kind == "lock":
+            self._locks.remove(support_resource)
+        elif support_resource.kind == "placement":
+            placement.remove(self._api, support_resource)
         else:
-            addresses.remove(self._api, fixture)
+            addresses.remove(self._api, support_resource)
 
     def _vpc(self, spec: CloudSpec, region: str) -> str:
         return network.vpc(self._api, spec.aws, region)
@@ -196,13 +196,13 @@ class AwsCloud:
             return interfaces.PLAIN
         return interfaces.cluster_layout(catalog.network_of(self._api, offer.region, offer.machine.name))
 
-    def _surroundings(self, request: Launch) -> launch_request.Surroundings:
+    def _launch_context(self, request: LaunchRequest) -> launch_request.LaunchContext:
         offer, reservation = request.offer, request.reservation
         inherited = reservation.placement_group if reservation else None
-        return launch_request.Surroundings(
+        return launch_request.LaunchContext(
             image=images.resolve(self._api, offer.region, request.site.image),
             subnet_id=network.subnet(self._api, request.spec.aws, offer.region, offer.zone).id,
-            security_group_id=self._firewalls.id_of(request.stamp, offer.region),
+            security_group_id=self._firewalls.id_of(request.ownership, offer.region),
             interfaces=self._interfaces(request.spec, offer),
             shared_group_id=placement.shared_id(self._api, offer.region, inherited)
             if inherited and inherited == request.placement_group

@@ -7,8 +7,8 @@ from fleet_provider.clouds.aws.api import Action, Api, Record, filters
 from fleet_provider.clouds.aws.threads import each
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Progress, Stamp
-from fleet_provider.model.resources import Fixture, Machine
+from fleet_provider.model.identity import Ownership, Progress
+from fleet_provider.model.resources import Machine, SupportResource
 from fleet_provider.spec import CloudSpec
 
 NOT_FOUND = "InvalidGroup.NotFound"
@@ -26,11 +26,15 @@ def lock_name(fleet: str) -> str:
     return f"pulumi-fleet-{fleet}.lock"
 
 
-def fixture(group: Record, stamp: Stamp, region: str) -> Fixture:
+def support_resource(group: Record, ownership: Ownership, region: str) -> SupportResource:
     group_id, values, vpc = group["GroupId"], tags.read(group), group.get("VpcId", "")
-    if group["GroupName"] == lock_name(stamp.fleet):
-        return Fixture("aws", "lock", group_id, stamp, region, network=vpc, holder=tags.holder_in(values))
-    return Fixture("aws", "firewall", group_id, stamp, region, tags.progress_in(values), network=vpc)
+    if group["GroupName"] == lock_name(ownership.fleet):
+        return SupportResource(
+            "aws", "lock", group_id, ownership, region, network=vpc, holder=tags.holder_in(values)
+        )
+    return SupportResource(
+        "aws", "firewall", group_id, ownership, region, tags.progress_in(values), network=vpc
+    )
 
 
 class Firewalls:
@@ -40,29 +44,29 @@ class Firewalls:
         self._api = api
         self._ids: dict[tuple[str, str, str], str] = {}
 
-    def open(self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str) -> Fixture:
-        group = self._find_or_make(stamp, progress, spec, region)
+    def open(self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str) -> SupportResource:
+        group = self._find_or_make(ownership, progress, spec, region)
         group_id = group["GroupId"]
-        found = tags.stamp_in(tags.read(group), stamp.fleet)
-        if found is None or found.id != stamp.id:
+        found = tags.ownership_in(tags.read(group), ownership.fleet)
+        if found is None or found.id != ownership.id:
             holder = f"another create, of {found.owner or found.owner_key}" if found else "someone else"
             raise CloudError(
                 "conflict",
                 DUPLICATE,
-                f"Security group {_name(stamp)} ({group_id}) in {region} belongs to {holder}. "
+                f"Security group {_name(ownership)} ({group_id}) in {region} belongs to {holder}. "
                 "Give the fleet another `name`.",
             )
-        self._ids[region, stamp.fleet, stamp.id] = group_id
+        self._ids[region, ownership.fleet, ownership.id] = group_id
         self._align_rules(region, group, spec)
-        return fixture(group, found, region)
+        return support_resource(group, found, region)
 
-    def id_of(self, stamp: Stamp, region: str) -> str:
-        key = (region, stamp.fleet, stamp.id)
+    def id_of(self, ownership: Ownership, region: str) -> str:
+        key = (region, ownership.fleet, ownership.id)
 
         def look() -> str:
-            matching = tags.stamp_filters(stamp) + filters({"group-name": _name(stamp)})
+            matching = tags.ownership_filters(ownership) + filters({"group-name": _name(ownership)})
             if not (found := self._peek(region, matching)):
-                message = f"The security group of fleet {stamp.fleet} is not listed in {region}."
+                message = f"The security group of fleet {ownership.fleet} is not listed in {region}."
                 raise CloudError("transient", NOT_FOUND, message)
             return str(found[0]["GroupId"])
 
@@ -78,28 +82,28 @@ class Firewalls:
     def attach(self, held: Sequence[Machine], spec: CloudSpec) -> None:
         changes: list[tuple[str, str, list[str]]] = []
         for region, alive in machines.by_region(machine for machine in held if machine.alive).items():
-            stamps = {machine.id: machine.stamp for machine in alive}
+            ownerships = {machine.id: machine.ownership for machine in alive}
             for instance in machines.describe_all(self._api, region, alive):
-                own = self.id_of(stamps[instance["InstanceId"]], region)
+                own = self.id_of(ownerships[instance["InstanceId"]], region)
                 for interface in machines.launched_interfaces(instance):
                     wanted = groups_for(interface.get("InterfaceType", "interface"), own, spec)
                     if set(wanted) != {group["GroupId"] for group in interface.get("Groups", [])}:
                         changes.append((region, interface["NetworkInterfaceId"], wanted))
         each(lambda change: self._set_groups(*change), changes)
 
-    def remove(self, anchor: Fixture) -> None:
+    def remove(self, anchor: SupportResource) -> None:
         self._api.delete(NOT_FOUND, anchor.region, "ec2:DeleteSecurityGroup", GroupId=anchor.id)
-        self._ids.pop((anchor.region, anchor.stamp.fleet, anchor.stamp.id), None)
+        self._ids.pop((anchor.region, anchor.ownership.fleet, anchor.ownership.id), None)
 
     def _set_groups(self, region: str, interface: str, groups: list[str]) -> None:
         self._api.call(
             region, "ec2:ModifyNetworkInterfaceAttribute", NetworkInterfaceId=interface, Groups=groups
         )
 
-    def _find_or_make(self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str) -> Record:
+    def _find_or_make(self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str) -> Record:
         vpc = network.vpc(self._api, spec.aws, region)
-        by_name = filters({"vpc-id": vpc, "group-name": _name(stamp)})
-        stamped = tags.specifications(["security-group"], stamp, spec.tags, tags.of_progress(progress))
+        by_name = filters({"vpc-id": vpc, "group-name": _name(ownership)})
+        tagged = tags.specifications(["security-group"], ownership, spec.tags, tags.of_progress(progress))
 
         def attempt() -> Record:
             if found := self._peek(region, by_name):
@@ -108,10 +112,10 @@ class Firewalls:
                 made = self._api.attempt(
                     region,
                     "ec2:CreateSecurityGroup",
-                    GroupName=_name(stamp),
-                    Description=f"Nodes of fleet {stamp.fleet}",
+                    GroupName=_name(ownership),
+                    Description=f"Nodes of fleet {ownership.fleet}",
                     VpcId=vpc,
-                    TagSpecifications=stamped,
+                    TagSpecifications=tagged,
                 )
             except CloudError as error:
                 if error.code != DUPLICATE:
@@ -121,9 +125,9 @@ class Firewalls:
             self._api.just_made(made["GroupId"], NOT_FOUND)
             return {
                 "GroupId": made["GroupId"],
-                "GroupName": _name(stamp),
+                "GroupName": _name(ownership),
                 "VpcId": vpc,
-                "Tags": stamped[0]["Tags"],
+                "Tags": tagged[0]["Tags"],
             }
 
         return with_backoff(attempt)
@@ -162,5 +166,5 @@ def groups_for(interface_kind: str, own_group: str, spec: CloudSpec) -> list[str
     return [own_group] if interface_kind == "efa-only" else [own_group, *spec.aws.security_group_ids]
 
 
-def _name(stamp: Stamp) -> str:
-    return f"pulumi-fleet-{stamp.fleet}"
+def _name(ownership: Ownership) -> str:
+    return f"pulumi-fleet-{ownership.fleet}"

@@ -8,32 +8,32 @@ from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.aws.threads import batches, each
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Stamp
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.identity import Ownership
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 
 _RESOURCES_PER_CALL = 500  # AWS takes 1,000 and advises fewer.
 _Change = Callable[[str, list[str]], object]
 
 
-def find(api: Api, regions: Sequence[str], fleet: str | None) -> Holdings:
+def find(api: Api, regions: Sequence[str], fleet: str | None) -> CloudResources:
     reads = [
         partial(read, api, region, fleet)
         for region in dict.fromkeys(regions)
         for read in (_machines, _addresses, _groups, _firewalls)
     ]
-    return sum(each(lambda read: read(), reads), Holdings())
+    return sum(each(lambda read: read(), reads), CloudResources())
 
 
-def restamp(api: Api, held: Holdings, stamp: Stamp) -> None:
-    _change_all(api, held, partial(write, api, tags.of_stamp(stamp)))
+def set_ownership(api: Api, held: CloudResources, ownership: Ownership) -> None:
+    _change_all(api, held, partial(write, api, tags.of_ownership(ownership)))
 
 
-def retag(api: Api, held: Holdings, wanted: Mapping[str, str], dropped: Sequence[str]) -> None:
+def retag(api: Api, held: CloudResources, wanted: Mapping[str, str], dropped: Sequence[str]) -> None:
     written = tags.users(wanted)
     unwanted = [key for key in tags.users(dict.fromkeys(dropped, "")) if key not in written]
-    if "Name" in unwanted and held.stamps:
+    if "Name" in unwanted and held.ownerships:
         unwanted.remove("Name")
-        written["Name"] = held.stamps[0].fleet
+        written["Name"] = held.ownerships[0].fleet
 
     def change(region: str, ids: list[str]) -> None:
         # Removing comes first, to make room under the limit of 50.
@@ -56,51 +56,55 @@ def write(api: Api, values: Mapping[str, str], region: str, ids: list[str]) -> N
     api.call(region, "ec2:CreateTags", Resources=ids, Tags=tags.listed(values))
 
 
-def _machines(api: Api, region: str, fleet: str | None) -> Holdings:
+def _machines(api: Api, region: str, fleet: str | None) -> CloudResources:
     found = []
     for instance in aws_machines.describe(api, region, tags.fleet_filters(fleet)):
         values = tags.read(instance)
-        if stamp := tags.stamp_in(values, fleet):
+        if ownership := tags.ownership_in(values, fleet):
             num = tags.num_in(values, instance.get("AmiLaunchIndex", 0))
-            found.append(aws_machines.machine(instance, stamp, num, region))
+            found.append(aws_machines.machine(instance, ownership, num, region))
     found = each(partial(power.with_own_stop_time, api), found)
-    return Holdings(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
+    return CloudResources(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
 
 
-def _addresses(api: Api, region: str, fleet: str | None) -> Holdings:
-    found = _stamped(addresses.describe(api, region, tags.fleet_filters(fleet)), "AllocationId", fleet)
-    fixtures = (
-        Fixture("aws", "address", name, stamp, region, machine_id=values.get(tags.MACHINE))
-        for name, stamp, values in found
+def _addresses(api: Api, region: str, fleet: str | None) -> CloudResources:
+    found = _tagged(addresses.describe(api, region, tags.fleet_filters(fleet)), "AllocationId", fleet)
+    support_resources = (
+        SupportResource("aws", "address", name, ownership, region, machine_id=values.get(tags.MACHINE))
+        for name, ownership, values in found
     )
-    return Holdings(fixtures=tuple(fixtures))
+    return CloudResources(support_resources=tuple(support_resources))
 
 
-def _groups(api: Api, region: str, fleet: str | None) -> Holdings:
-    found = _stamped(placement.describe(api, region, tags.fleet_filters(fleet)), "GroupName", fleet)
-    return Holdings(
-        fixtures=tuple(Fixture("aws", "placement", name, stamp, region) for name, stamp, _ in found)
+def _groups(api: Api, region: str, fleet: str | None) -> CloudResources:
+    found = _tagged(placement.describe(api, region, tags.fleet_filters(fleet)), "GroupName", fleet)
+    return CloudResources(
+        support_resources=tuple(
+            SupportResource("aws", "placement", name, ownership, region) for name, ownership, _ in found
+        )
     )
 
 
-def _firewalls(api: Api, region: str, fleet: str | None) -> Holdings:
+def _firewalls(api: Api, region: str, fleet: str | None) -> CloudResources:
     found = {group["GroupId"]: group for group in firewall.describe(api, region, tags.fleet_filters(fleet))}
-    fixtures = (
-        firewall.fixture(group, stamp, region)
+    support_resources = (
+        firewall.support_resource(group, ownership, region)
         for group in found.values()
-        if (stamp := tags.stamp_in(tags.read(group), fleet))
+        if (ownership := tags.ownership_in(tags.read(group), fleet))
     )
-    return Holdings(fixtures=tuple(fixtures))
+    return CloudResources(support_resources=tuple(support_resources))
 
 
-def _stamped(found: list[Record], key: str, fleet: str | None) -> list[tuple[str, Stamp, dict[str, str]]]:
+def _tagged(found: list[Record], key: str, fleet: str | None) -> list[tuple[str, Ownership, dict[str, str]]]:
     tagged = {resource[key]: tags.read(resource) for resource in found}
     return [
-        (name, stamp, values) for name, values in tagged.items() if (stamp := tags.stamp_in(values, fleet))
+        (name, ownership, values)
+        for name, values in tagged.items()
+        if (ownership := tags.ownership_in(values, fleet))
     ]
 
 
-def _change_all(api: Api, held: Holdings, change: _Change) -> None:
+def _change_all(api: Api, held: CloudResources, change: _Change) -> None:
     """Parts of machines first and anchors last, so that a rerun still finds what is left to change."""
     present = (machine for machine in held.machines if machine.state != "ended")
     for region, found in aws_machines.by_region(present).items():
@@ -112,9 +116,14 @@ def _change_all(api: Api, held: Holdings, change: _Change) -> None:
         for ids in batches([machine.id for machine in found], _RESOURCES_PER_CALL):
             change(region, ids)
     for kinds in (("address", "placement"), ("firewall",)):
-        chosen = (fixture for fixture in held.fixtures if fixture.kind in kinds)
-        for region, fixtures in aws_machines.by_region(chosen).items():
-            for ids in batches([_resource_id(api, fixture) for fixture in fixtures], _RESOURCES_PER_CALL):
+        chosen = (
+            support_resource for support_resource in held.support_resources if support_resource.kind in kinds
+        )
+        for region, support_resources in aws_machines.by_region(chosen).items():
+            for ids in batches(
+                [_resource_id(api, support_resource) for support_resource in support_resources],
+                _RESOURCES_PER_CALL,
+            ):
                 change(region, ids)
 
 
@@ -139,7 +148,7 @@ def _parts(instance: Record) -> list[str]:
     return [*parts, request] if (request := instance.get("SpotInstanceRequestId")) else parts
 
 
-def _resource_id(api: Api, fixture: Fixture) -> str:
-    if fixture.kind == "placement":
-        return str(placement.named(api, fixture.region, fixture.id)["GroupId"])
-    return fixture.id
+def _resource_id(api: Api, support_resource: SupportResource) -> str:
+    if support_resource.kind == "placement":
+        return str(placement.named(api, support_resource.region, support_resource.id)["GroupId"])
+    return support_resource.id

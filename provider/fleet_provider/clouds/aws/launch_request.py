@@ -8,7 +8,7 @@ from fleet_provider.clouds.aws.api import Record
 from fleet_provider.clouds.aws.firewall import groups_for
 from fleet_provider.clouds.aws.images import Image
 from fleet_provider.clouds.aws.interfaces import Interface
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.protocol import LaunchRequest
 
 _RESERVED_MARKETS = {
     "capacity-block": "capacity-block",
@@ -17,7 +17,7 @@ _RESERVED_MARKETS = {
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class LaunchContext:
     """What was looked up for a launch."""
 
     image: Image
@@ -28,7 +28,7 @@ class Surroundings:
     """The id of the placement group, where it is another account's."""
 
 
-def parameters(launch: Launch, found: Surroundings) -> Record:
+def parameters(launch: LaunchRequest, found: LaunchContext) -> Record:
     spot = launch.offer.market == "spot"
     tagged = ["instance", "volume", "network-interface", *(["spot-instances-request"] if spot else [])]
     request: Record = {
@@ -47,7 +47,10 @@ def parameters(launch: Launch, found: Surroundings) -> Record:
             "HttpPutResponseHopLimit": 2,
         },
         "TagSpecifications": tags.specifications(
-            tagged, launch.stamp, launch.spec.tags, tags.of_nums(launch.nums) | {tags.LAUNCH: launch.token}
+            tagged,
+            launch.ownership,
+            launch.spec.tags,
+            tags.of_nums(launch.nums) | {tags.LAUNCH: launch.token},
         ),
         **_capacity(launch),
     }
@@ -58,7 +61,7 @@ def parameters(launch: Launch, found: Surroundings) -> Record:
     return request
 
 
-def _capacity(launch: Launch) -> Record:
+def _capacity(launch: LaunchRequest) -> Record:
     if reservation := launch.reservation:
         # By id, even for a member of a resource group: a launch that targets an id never falls back.
         target = {"CapacityReservationTarget": {"CapacityReservationId": reservation.id}}
@@ -71,7 +74,7 @@ def _capacity(launch: Launch) -> Record:
     return {}
 
 
-def _placement(launch: Launch, found: Surroundings) -> Record:
+def _placement(launch: LaunchRequest, found: LaunchContext) -> Record:
     """The subnet fixes the zone."""
     placement = {}
     if found.shared_group_id:
@@ -89,7 +92,7 @@ def _disks(image: Image, root_gb: int) -> list[Record]:
     return [root, *({"DeviceName": name, "Ebs": ours} for name in image.other_disks)]
 
 
-def _interfaces(launch: Launch, found: Surroundings) -> list[Record]:
+def _interfaces(launch: LaunchRequest, found: LaunchContext) -> list[Record]:
     interfaces: list[Record] = [
         {
             "NetworkCardIndex": interface.card,

@@ -6,8 +6,8 @@ from typing import Any
 from fleet_provider.clouds.aws import firewall, tags
 from fleet_provider.clouds.aws.api import Action, Api, filters
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Holder, Stamp
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.identity import Holder, Ownership
+from fleet_provider.model.resources import SupportResource
 from fleet_provider.spec import CloudSpec
 
 # EC2 may deny knowing a new group. The wait is short, as a destroy may really have broken the lock.
@@ -21,40 +21,42 @@ class Locks:
         self._new_until: dict[str, float] = {}
         """The locks that we have taken, and that no write has found yet."""
 
-    def take(self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, vpc: str) -> Fixture | None:
+    def take(
+        self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, vpc: str
+    ) -> SupportResource | None:
         made = self._api.call_unless(
             firewall.DUPLICATE,
             region,
             "ec2:CreateSecurityGroup",
-            GroupName=firewall.lock_name(stamp.fleet),
-            Description=f"Held while a run changes fleet {stamp.fleet}",
+            GroupName=firewall.lock_name(ownership.fleet),
+            Description=f"Held while a run changes fleet {ownership.fleet}",
             VpcId=vpc,
             TagSpecifications=tags.specifications(
-                ["security-group"], stamp, spec.tags, tags.of_holder(holder)
+                ["security-group"], ownership, spec.tags, tags.of_holder(holder)
             ),
         )
         lock = (
-            Fixture("aws", "lock", made["GroupId"], stamp, region, network=vpc, holder=holder)
+            SupportResource("aws", "lock", made["GroupId"], ownership, region, network=vpc, holder=holder)
             if made
-            else self._read(stamp.fleet, region, vpc)
+            else self._read(ownership.fleet, region, vpc)
         )
         if lock and lock.holder and lock.holder.token == holder.token:
             self._new_until[lock.id] = time.monotonic() + _NEW_SECONDS
         return lock
 
-    def renew(self, lock: Fixture, holder: Holder) -> bool:
+    def renew(self, lock: SupportResource, holder: Holder) -> bool:
         renewal = tags.listed(tags.of_renewal(holder))
         return self._write(lock, "ec2:CreateTags", Resources=[lock.id], Tags=renewal)
 
-    def remove(self, lock: Fixture) -> None:
+    def remove(self, lock: SupportResource) -> None:
         self._write(lock, "ec2:DeleteSecurityGroup", GroupId=lock.id)
 
-    def _read(self, fleet: str, region: str, vpc: str) -> Fixture | None:
+    def _read(self, fleet: str, region: str, vpc: str) -> SupportResource | None:
         name = firewall.lock_name(fleet)
         if not (found := firewall.describe(self._api, region, filters({"vpc-id": vpc, "group-name": name}))):
             return None
-        if stamp := tags.stamp_in(tags.read(found[0]), fleet):
-            return firewall.fixture(found[0], stamp, region)
+        if ownership := tags.ownership_in(tags.read(found[0]), fleet):
+            return firewall.support_resource(found[0], ownership, region)
         raise CloudError(
             "conflict",
             firewall.DUPLICATE,
@@ -62,7 +64,7 @@ class Locks:
             "but not its tags. Delete that group.",
         )
 
-    def _write(self, lock: Fixture, action: Action, **parameters: Any) -> bool:
+    def _write(self, lock: SupportResource, action: Action, **parameters: Any) -> bool:
         """False if the lock is gone."""
         pauses = list(_LAG_PAUSES) if time.monotonic() < self._new_until.get(lock.id, 0) else []
         while (reply := self._api.call_unless(firewall.NOT_FOUND, lock.region, action, **parameters)) is None:

@@ -12,10 +12,10 @@ from fleet_provider.clouds.aws.errors import may_have_acted
 from fleet_provider.clouds.aws.threads import batches, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Stamp
-from fleet_provider.model.resources import Fixture, Machine
+from fleet_provider.model.identity import Ownership
+from fleet_provider.model.resources import Machine, SupportResource
 
-Held = TypeVar("Held", Machine, Fixture)
+Held = TypeVar("Held", Machine, SupportResource)
 
 NOT_FOUND = "InvalidInstanceID.NotFound"
 _IDS_PER_CALL = 200  # The most values that a filter takes.
@@ -28,12 +28,12 @@ _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] 
 }
 
 
-def machine(instance: Record, stamp: Stamp, num: int, region: str) -> Machine:
+def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Machine:
     reason, values = instance.get("StateReason", {}), tags.read(instance)
     return Machine(
         backend="aws",
         id=instance["InstanceId"],
-        stamp=stamp,
+        ownership=ownership,
         num=num,
         region=region,
         zone=instance["Placement"]["AvailabilityZone"],

@@ -6,8 +6,8 @@ from fleet_provider.clouds.aws import tags
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Stamp
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.identity import Ownership
+from fleet_provider.model.resources import SupportResource
 
 UNKNOWN = "InvalidPlacementGroup.Unknown"
 
@@ -17,27 +17,31 @@ def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
     return [group for group in found if group.get("State") != "deleted"]
 
 
-def make(api: Api, stamp: Stamp, user_tags: Mapping[str, str], region: str, zone: str) -> Fixture:
+def make(
+    api: Api, ownership: Ownership, user_tags: Mapping[str, str], region: str, zone: str
+) -> SupportResource:
     # By its tags first: an adopted group keeps the name that it got under the former id.
-    if existing := describe(api, region, tags.stamp_filters(stamp) + filters({f"tag:{tags.ZONE}": zone})):
-        return Fixture("aws", "placement", existing[0]["GroupName"], stamp, region)
-    name = f"pulumi-fleet-{stamp.fleet}-{stamp.id}-{zone}"
+    if existing := describe(
+        api, region, tags.ownership_filters(ownership) + filters({f"tag:{tags.ZONE}": zone})
+    ):
+        return SupportResource("aws", "placement", existing[0]["GroupName"], ownership, region)
+    name = f"pulumi-fleet-{ownership.fleet}-{ownership.id}-{zone}"
     made = api.call_unless(
         "InvalidPlacementGroup.Duplicate",
         region,
         "ec2:CreatePlacementGroup",
         GroupName=name,
         Strategy="cluster",
-        TagSpecifications=tags.specifications(["placement-group"], stamp, user_tags, {tags.ZONE: zone}),
+        TagSpecifications=tags.specifications(["placement-group"], ownership, user_tags, {tags.ZONE: zone}),
     )
-    if made is None and tags.read(named(api, region, name)).get(tags.ID) != stamp.id:
+    if made is None and tags.read(named(api, region, name)).get(tags.ID) != ownership.id:
         raise CloudError(
             "conflict",
             "InvalidPlacementGroup.Duplicate",
             f"Another run has taken over placement group {name}.",
         )
     api.just_made(name, UNKNOWN)
-    return Fixture("aws", "placement", name, stamp, region)
+    return SupportResource("aws", "placement", name, ownership, region)
 
 
 def named(api: Api, region: str, name: str) -> Record:
@@ -61,5 +65,5 @@ def shared_id(api: Api, region: str, name: str) -> str | None:
     return found[0].get("GroupId")
 
 
-def remove(api: Api, group: Fixture) -> None:
+def remove(api: Api, group: SupportResource) -> None:
     api.delete(UNKNOWN, group.region, "ec2:DeletePlacementGroup", GroupName=group.id)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from fleet_provider.clouds.aws.api import Record, filters
 from fleet_provider.errors import FleetError
-from fleet_provider.model.identity import MARK_FORMAT, Holder, Progress, Stamp
+from fleet_provider.model.identity import MARK_FORMAT, Holder, Ownership, Progress
 
 PREFIX = "pulumi-fleet:"
 FORMAT, NAME, ID, OWNER_KEY, OWNER = (PREFIX + key for key in ("format", "name", "id", "owner-key", "owner"))
@@ -34,13 +34,13 @@ def users(tags: Mapping[str, str]) -> dict[str, str]:
     return {fit(key, _LONGEST_KEY): fit(value) for key, value in tags.items() if not key.startswith(PREFIX)}
 
 
-def of_stamp(stamp: Stamp) -> dict[str, str]:
+def of_ownership(ownership: Ownership) -> dict[str, str]:
     return {
         FORMAT: str(MARK_FORMAT),
-        NAME: stamp.fleet,
-        ID: stamp.id,
-        OWNER_KEY: stamp.owner_key + (_PROTECTED if stamp.protected else ""),
-        OWNER: fit(stamp.owner),
+        NAME: ownership.fleet,
+        ID: ownership.id,
+        OWNER_KEY: ownership.owner_key + (_PROTECTED if ownership.protected else ""),
+        OWNER: fit(ownership.owner),
     }
 
 
@@ -78,10 +78,10 @@ def listed(tags: Mapping[str, str]) -> list[Record]:
 
 
 def specifications(
-    kinds: Sequence[str], stamp: Stamp, user_tags: Mapping[str, str], extra: Mapping[str, str]
+    kinds: Sequence[str], ownership: Ownership, user_tags: Mapping[str, str], extra: Mapping[str, str]
 ) -> list[Record]:
     """The `TagSpecifications` of a request that creates something."""
-    tags = {"Name": stamp.fleet, **users(user_tags), **of_stamp(stamp), **extra}
+    tags = {"Name": ownership.fleet, **users(user_tags), **of_ownership(ownership), **extra}
     return [{"ResourceType": kind, "Tags": listed(tags)} for kind in kinds]
 
 
@@ -89,15 +89,15 @@ def fleet_filters(fleet: str | None) -> list[Record]:
     return filters({"tag-key": NAME} if fleet is None else {f"tag:{NAME}": fleet})
 
 
-def stamp_filters(stamp: Stamp) -> list[Record]:
-    return filters({f"tag:{NAME}": stamp.fleet, f"tag:{ID}": stamp.id})
+def ownership_filters(ownership: Ownership) -> list[Record]:
+    return filters({f"tag:{NAME}": ownership.fleet, f"tag:{ID}": ownership.id})
 
 
 def read(resource: Record) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", [])}
 
 
-def stamp_in(tags: Mapping[str, str], fleet: str | None) -> Stamp | None:
+def ownership_in(tags: Mapping[str, str], fleet: str | None) -> Ownership | None:
     """None unless the tags are a well-formed stamp of that fleet, or with None of any."""
     name, version = tags.get(NAME, ""), _number(tags.get(FORMAT, ""))
     if not name or not version or fleet not in (None, name):
@@ -112,7 +112,7 @@ def stamp_in(tags: Mapping[str, str], fleet: str | None) -> Stamp | None:
     if not re.fullmatch(r"[0-9a-f]{16}", tags.get(ID, "")) or not tags.get(OWNER_KEY):
         return None
     key = tags[OWNER_KEY].removesuffix(_PROTECTED)
-    return Stamp(name, tags[ID], key, tags.get(OWNER, ""), protected=key != tags[OWNER_KEY])
+    return Ownership(name, tags[ID], key, tags.get(OWNER, ""), protected=key != tags[OWNER_KEY])
 
 
 def progress_in(tags: Mapping[str, str]) -> Progress | None:

@@ -8,15 +8,19 @@ from fleet_provider.clouds.gcp.machines import machine_of
 from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.resources import CloudResources
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1
 
 
-def find(api: Api, held: Holdings) -> tuple[str, ...]:
+def find(api: Api, held: CloudResources) -> tuple[str, ...]:
     """One list tells all. Only a placement policy makes other people's machines matter."""
-    policies = {(fixture.region, fixture.id) for fixture in held.fixtures if fixture.kind == "placement"}
+    policies = {
+        (support_resource.region, support_resource.id)
+        for support_resource in held.support_resources
+        if support_resource.kind == "placement"
+    }
     if not policies and not held.alive:
         return ()
     matching = {} if policies else {"filter": f"labels.{FLEET_LABEL}:*"}
@@ -26,7 +30,7 @@ def find(api: Api, held: Holdings) -> tuple[str, ...]:
         if error.kind != "permission":
             raise
         return ()
-    ids = {stamp.id for stamp in held.stamps}
+    ids = {ownership.id for ownership in held.ownerships}
     return tuple(sentence for vm in listed for sentence in _blockers(vm, api.project, ids, policies))
 
 
@@ -34,7 +38,7 @@ def _blockers(
     vm: "compute_v1.Instance", project: str, ids: set[str], policies: set[tuple[str, str]]
 ) -> Iterator[str]:
     zone, machine = name_of(vm.zone), machine_of(vm, None, project)
-    if machine and machine.stamp.id in ids:
+    if machine and machine.ownership.id in ids:
         if vm.deletion_protection:
             yield (
                 f"VM {vm.name} has deletion protection. Turn it off with `gcloud compute instances update "

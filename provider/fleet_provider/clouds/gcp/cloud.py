@@ -13,18 +13,18 @@ from fleet_provider.clouds.gcp import tags as gcp_tags
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.firewall import Fixtures, rules_for, with_current_stamps
+from fleet_provider.clouds.gcp.firewall import SupportResources, rules_for, with_current_ownership
 from fleet_provider.clouds.gcp.launch_request import network_tags
 from fleet_provider.clouds.gcp.machines import Machines
 from fleet_provider.clouds.gcp.network import Networks
 from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
 from fleet_provider.clouds.gcp.threads import Memo, each
-from fleet_provider.clouds.protocol import Launch, Site
+from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Holder, Progress, Stamp
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.identity import Holder, Ownership, Progress
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.power.idle_rules import idle_warnings
 from fleet_provider.spec import CloudSpec, GcpOptions
 
@@ -37,7 +37,7 @@ class GcpCloud:
         self._catalog = Catalog(self._api)
         self._prices = Prices(self._api)
         self._networks = Networks(self._api)
-        self._fixtures = Fixtures(self._api, options)
+        self._support_resources = SupportResources(self._api, options)
         self._machines = Machines(self._api)
         self._images = Memo()
 
@@ -76,13 +76,13 @@ class GcpCloud:
     def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
         return reservations.find(self._api, reference, regions)
 
-    def inspect(
+    def check_launch(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
-    ) -> Site:
+    ) -> LaunchPrerequisites:
         gcp_tags.check_tags(spec.tags)
         _check_network_tags(spec.gcp)
         machine = offer.machine
-        warnings = self._networks.wiring(spec, offer).warnings
+        warnings = self._networks.interfaces(spec, offer).warnings
         link = image or spec.gcp.image or images.default_for(machine)
         found = self._images.get(link, lambda: images.resolve(self._api, link))
         if found.arch not in (None, machine.arch):
@@ -95,29 +95,33 @@ class GcpCloud:
         shape = self._catalog.shape_of(offer) if spec.autostop else None
         has_ssd = bool((shape and shape.local_ssds) or (reservation and reservation.has_local_ssd))
         warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
-        return Site(found.path, images.disk_size(found, spec.resources.disk.size), warnings=warnings)
+        return LaunchPrerequisites(
+            found.path, images.disk_size(found, spec.resources.disk.size), warnings=warnings
+        )
 
     def open_firewall(
-        self, stamp: Stamp, progress: Progress, spec: CloudSpec, region: str
-    ) -> tuple[Fixture, ...]:
+        self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str
+    ) -> tuple[SupportResource, ...]:
         first, extra = self._networks.first(spec.gcp, region), self._networks.extra(spec, region)
-        return self._fixtures.open_firewall(stamp, progress, list(rules_for(stamp.fleet, spec, first, extra)))
+        return self._support_resources.open_firewall(
+            ownership, progress, list(rules_for(ownership.fleet, spec, first, extra))
+        )
 
     def take_lock(
-        self, stamp: Stamp, holder: Holder, spec: CloudSpec, region: str, network: str
-    ) -> Fixture | None:
+        self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
+    ) -> SupportResource | None:
         """Firewall rules are global, so the region plays no part."""
-        return locks.take(self._api, stamp, holder, network or self._networks.path(spec.gcp))
+        return locks.take(self._api, ownership, holder, network or self._networks.path(spec.gcp))
 
-    def renew_lock(self, lock: Fixture, holder: Holder) -> bool:
+    def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
         return locks.renew(self._api, lock, holder)
 
-    def make_group(self, stamp: Stamp, spec: CloudSpec, offer: Offer) -> Fixture:
-        return self._fixtures.make_group(stamp, offer)
+    def make_group(self, ownership: Ownership, spec: CloudSpec, offer: Offer) -> SupportResource:
+        return self._support_resources.make_group(ownership, offer)
 
-    def launch(self, request: Launch, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
-        wiring = self._networks.wiring(request.spec, request.offer)
-        return gcp_launch.launch(self._api, self._machines, request, wiring, fence)
+    def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
+        interfaces = self._networks.interfaces(request.spec, request.offer)
+        return gcp_launch.launch(self._api, self._machines, request, interfaces, fence)
 
     def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
         zones = {zone for region in regions for zone in self._catalog.zones().get(region, ())}
@@ -126,20 +130,20 @@ class GcpCloud:
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
         each(self._machines.mark_prepared, machines)
 
-    def expose(self, machine: Machine, spec: CloudSpec) -> Fixture | None:
+    def assign_public_ip(self, machine: Machine, spec: CloudSpec) -> SupportResource | None:
         """The launch itself gives the address, however many interfaces there are."""
         return None
 
-    def holdings(self, regions: Sequence[str], fleet: str | None) -> Holdings:
+    def list_resources(self, regions: Sequence[str], fleet: str | None) -> CloudResources:
         """Of the whole project, whatever `regions` says: that takes no more calls."""
         if fleet is not None and not gcp_tags.FLEET_NAME.fullmatch(fleet):
-            return Holdings()
+            return CloudResources()
         with ThreadPoolExecutor() as pool:
             machines = pool.submit(self._machines.everywhere, fleet)
-            rules = pool.submit(self._fixtures.rules, fleet)
-            policies = pool.submit(self._fixtures.policies, fleet)
-        fixtures = rules.result() + with_current_stamps(policies.result(), rules.result())
-        return Holdings(machines.result(), fixtures)
+            rules = pool.submit(self._support_resources.rules, fleet)
+            policies = pool.submit(self._support_resources.policies, fleet)
+        support_resources = rules.result() + with_current_ownership(policies.result(), rules.result())
+        return CloudResources(machines.result(), support_resources)
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
         return guest.host_keys(self._api, machine)
@@ -147,27 +151,30 @@ class GcpCloud:
     def console(self, machine: Machine) -> str:
         return guest.console(self._api, machine)
 
-    def report(self, anchor: Fixture, progress: Progress) -> None:
-        self._fixtures.report(anchor, progress)
+    def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
+        self._support_resources.write_progress(anchor, progress)
 
-    def restamp(self, holdings: Holdings, stamp: Stamp) -> None:
-        labels = gcp_tags.labels_of(stamp)
-        each(lambda machine: self._machines.relabel(machine, labels), holdings.alive)
-        for rule in holdings.fixtures:
+    def set_ownership(self, resources: CloudResources, ownership: Ownership) -> None:
+        labels = gcp_tags.labels_of(ownership)
+        each(lambda machine: self._machines.relabel(machine, labels), resources.alive)
+        for rule in resources.support_resources:
             if rule.kind == "firewall" and not rule.progress:
                 with contextlib.suppress(NotFound):
-                    self._fixtures.restamp(rule, stamp)
-        for anchor in holdings.anchors:
-            self._fixtures.restamp(anchor, stamp)
+                    self._support_resources.set_ownership(rule, ownership)
+        for anchor in resources.anchors:
+            self._support_resources.set_ownership(anchor, ownership)
 
-    def retag(self, holdings: Holdings, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
+    def retag(self, resources: CloudResources, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
         gcp_tags.check_tags(tags)
         theirs = [key for key in dropped if not key.startswith(gcp_tags.PREFIX)]
-        each(lambda machine: self._machines.relabel(machine, tags, theirs), holdings.alive)
+        each(lambda machine: self._machines.relabel(machine, tags, theirs), resources.alive)
 
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         _check_network_tags(spec.gcp)
-        each(lambda one: self._machines.set_network_tags(one, network_tags(one.stamp.fleet, spec)), machines)
+        each(
+            lambda one: self._machines.set_network_tags(one, network_tags(one.ownership.fleet, spec)),
+            machines,
+        )
 
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
         return power.with_local_ssd(self._api, machines)
@@ -186,18 +193,18 @@ class GcpCloud:
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """There is no such setting: a VM deletes itself through the API."""
 
-    def delete_blockers(self, holdings: Holdings) -> tuple[str, ...]:
-        return blockers.find(self._api, holdings)
+    def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
+        return blockers.find(self._api, resources)
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
         reasons = each(lambda machine: self._machines.terminate(machine, fence), machines)
         return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
-    def remove(self, fixture: Fixture) -> None:
-        if fixture.kind == "lock":
-            locks.remove(self._api, fixture)
+    def remove(self, support_resource: SupportResource) -> None:
+        if support_resource.kind == "lock":
+            locks.remove(self._api, support_resource)
         else:
-            self._fixtures.remove(fixture)
+            self._support_resources.remove(support_resource)
 
 
 def _check_network_tags(options: GcpOptions) -> None:

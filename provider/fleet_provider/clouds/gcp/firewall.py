@@ -13,8 +13,8 @@ from fleet_provider.clouds.gcp.tags import PREFIX, Mark, describe, read_descript
 from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Holder, Progress, Stamp, digest
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.identity import Holder, Ownership, Progress, digest
+from fleet_provider.model.resources import SupportResource
 from fleet_provider.spec import CloudSpec, GcpOptions
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def rules_for(fleet: str, spec: CloudSpec, first: Subnet, extra: tuple[Subnet, .
         yield everything | {"name": name, "network": subnet.network, "source_ranges": [subnet.cidr]}
 
 
-class Fixtures:
+class SupportResources:
     def __init__(self, api: Api, options: GcpOptions) -> None:
         self._api = api
         self._options = options
@@ -60,85 +60,105 @@ class Fixtures:
     def _host(self) -> str:
         return host_project(self._options, self._api.project)
 
-    def open_firewall(self, stamp: Stamp, progress: Progress, rules: list[Rule]) -> tuple[Fixture, ...]:
-        anchor = self._ensure_rule(rules[0], Mark(stamp, self._api.project, progress))
-        others = each(lambda rule: self._ensure_rule(rule, Mark(stamp, self._api.project)), rules[1:])
+    def open_firewall(
+        self, ownership: Ownership, progress: Progress, rules: list[Rule]
+    ) -> tuple[SupportResource, ...]:
+        anchor = self._ensure_rule(rules[0], Mark(ownership, self._api.project, progress))
+        others = each(lambda rule: self._ensure_rule(rule, Mark(ownership, self._api.project)), rules[1:])
         return (anchor, *others)
 
-    def make_group(self, stamp: Stamp, offer: Offer) -> Fixture:
+    def make_group(self, ownership: Ownership, offer: Offer) -> SupportResource:
         # It is the fixture's id, so it must differ between regions, and the zone's own name may not fit.
-        name = f"{PREFIX}{stamp.fleet}-{digest(offer.zone)[:8]}"
+        name = f"{PREFIX}{ownership.fleet}-{digest(offer.zone)[:8]}"
         policy = {
             "name": name,
-            "description": describe(Mark(stamp, self._api.project)),
+            "description": describe(Mark(ownership, self._api.project)),
             "group_placement_policy": {"collocation": "COLLOCATED"},
         }
         if not self._insert(
             "ResourcePolicies.insert", {"region": offer.region, "resource_policy_resource": policy}
         ):
             found = self._api.get("ResourcePolicies.get", region=offer.region, resource_policy=name)
-            mark = self._mark(found, stamp.fleet)
-            if mark is None or (self._anchor_mark(stamp.fleet) or mark).stamp.id != stamp.id:
+            mark = self._mark(found, ownership.fleet)
+            if mark is None or (self._anchor_mark(ownership.fleet) or mark).ownership.id != ownership.id:
                 raise _taken(name, mark)
-        return Fixture("gcp", "placement", name, stamp, offer.region)
+        return SupportResource("gcp", "placement", name, ownership, offer.region)
 
-    def rules(self, fleet: str | None) -> tuple[Fixture, ...]:
+    def rules(self, fleet: str | None) -> tuple[SupportResource, ...]:
         listed = self._api.items("Firewalls.list", project=self._host, filter=f"name eq {PREFIX}.*")
-        return tuple(rule_fixture(rule, mark) for rule in listed if (mark := self._mark(rule, fleet)))
+        return tuple(rule_resource(rule, mark) for rule in listed if (mark := self._mark(rule, fleet)))
 
-    def policies(self, fleet: str | None) -> tuple[Fixture, ...]:
+    def policies(self, fleet: str | None) -> tuple[SupportResource, ...]:
         """Each with the stamp that it was made with."""
         listed = self._api.everywhere(
             "ResourcePolicies.aggregated_list", "resource_policies", filter=f"name eq {PREFIX}.*"
         )
         return tuple(
-            Fixture(
-                "gcp", "placement", policy.name, mark.stamp, name_of(policy.region), created_at=_made(policy)
+            SupportResource(
+                "gcp",
+                "placement",
+                policy.name,
+                mark.ownership,
+                name_of(policy.region),
+                created_at=_made(policy),
             )
             for policy in listed
             if (mark := self._mark(policy, fleet))
         )
 
-    def report(self, anchor: Fixture, progress: Progress) -> None:
+    def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         """A "conflict" error if another run has taken the fleet over."""
         self._rewrite(
             anchor,
-            {anchor.stamp.id, *self._given_ids},
+            {anchor.ownership.id, *self._given_ids},
             lambda mark: dataclasses.replace(mark, progress=progress),
         )
 
-    def restamp(self, rule: Fixture, stamp: Stamp) -> None:
-        self._given_ids.add(stamp.id)
-        self._rewrite(rule, {rule.stamp.id, stamp.id}, lambda mark: dataclasses.replace(mark, stamp=stamp))
+    def set_ownership(self, rule: SupportResource, ownership: Ownership) -> None:
+        self._given_ids.add(ownership.id)
+        self._rewrite(
+            rule,
+            {rule.ownership.id, ownership.id},
+            lambda mark: dataclasses.replace(mark, ownership=ownership),
+        )
 
-    def remove(self, fixture: Fixture) -> None:
+    def remove(self, support_resource: SupportResource) -> None:
         """Names are used again, so what now carries another id is left alone."""
-        fleet = fixture.stamp.fleet
+        fleet = support_resource.ownership.fleet
         try:
-            if fixture.kind == "firewall":
-                rule = {"project": self._host, "firewall": fixture.id}
+            if support_resource.kind == "firewall":
+                rule = {"project": self._host, "firewall": support_resource.id}
                 mark = self._mark(self._api.get("Firewalls.get", **rule), fleet)
-                if mark and mark.stamp.id == fixture.stamp.id:
+                if mark and mark.ownership.id == support_resource.ownership.id:
                     self._api.write("Firewalls.delete", rule)
-            elif (anchor := self._anchor_mark(fleet)) is None or anchor.stamp.id == fixture.stamp.id:
+            elif (
+                anchor := self._anchor_mark(fleet)
+            ) is None or anchor.ownership.id == support_resource.ownership.id:
                 self._api.write(
-                    "ResourcePolicies.delete", {"region": fixture.region, "resource_policy": fixture.id}
+                    "ResourcePolicies.delete",
+                    {"region": support_resource.region, "resource_policy": support_resource.id},
                 )
         except NotFound:
             return
 
-    def _ensure_rule(self, rule: Rule, mark: Mark) -> Fixture:
+    def _ensure_rule(self, rule: Rule, mark: Mark) -> SupportResource:
         where = {"project": self._host, "firewall": rule["name"]}
         found = self._api.find("Firewalls.get", **where)
         if found is None:
             body = rule | {"description": describe(mark)}
             if self._insert("Firewalls.insert", {"project": self._host, "firewall_resource": body}):
-                return Fixture(
-                    "gcp", "firewall", rule["name"], mark.stamp, "", mark.progress, network=rule["network"]
+                return SupportResource(
+                    "gcp",
+                    "firewall",
+                    rule["name"],
+                    mark.ownership,
+                    "",
+                    mark.progress,
+                    network=rule["network"],
                 )
             found = self._api.get("Firewalls.get", **where)
-        present = self._mark(found, mark.stamp.fleet)
-        if present is None or present.stamp.id != mark.stamp.id:
+        present = self._mark(found, mark.ownership.fleet)
+        if present is None or present.ownership.id != mark.ownership.id:
             raise _taken(rule["name"], present)
         if path_of(found.network) != rule["network"]:
             why = f"The fleet is on {path_of(found.network)} and cannot also use {rule['network']}."
@@ -148,7 +168,7 @@ class Fixtures:
                 key: value for key, value in rule.items() if key not in ("name", "network", "direction")
             }
             self._api.write("Firewalls.patch", where | {"firewall_resource": fields})
-        return rule_fixture(found, present)
+        return rule_resource(found, present)
 
     def _insert(self, method: str, request: Request) -> bool:
         """False if the name is taken."""
@@ -160,13 +180,13 @@ class Fixtures:
             return False
         return True
 
-    def _rewrite(self, rule: Fixture, ids: set[str], change: Callable[[Mark], Mark]) -> None:
+    def _rewrite(self, rule: SupportResource, ids: set[str], change: Callable[[Mark], Mark]) -> None:
         # Stamp and progress share one field, so each is written over a fresh reading of the other.
         where = {"project": self._host, "firewall": rule.id}
 
         def prepare() -> Request | None:
-            mark = self._mark(self._api.peek("Firewalls.get", **where), rule.stamp.fleet)
-            if mark is None or mark.stamp.id not in ids:
+            mark = self._mark(self._api.peek("Firewalls.get", **where), rule.ownership.fleet)
+            if mark is None or mark.ownership.id not in ids:
                 raise _taken(rule.id, mark)
             changed = change(mark)
             return (
@@ -187,17 +207,22 @@ class Fixtures:
         if (
             mark
             and mark.project == self._api.project
-            and described.name.startswith(f"{PREFIX}{mark.stamp.fleet}-")
+            and described.name.startswith(f"{PREFIX}{mark.ownership.fleet}-")
         ):
             return mark
         return None
 
 
-def with_current_stamps(policies: tuple[Fixture, ...], rules: tuple[Fixture, ...]) -> tuple[Fixture, ...]:
+def with_current_ownership(
+    policies: tuple[SupportResource, ...], rules: tuple[SupportResource, ...]
+) -> tuple[SupportResource, ...]:
     """A policy's description cannot change, so it follows its fleet's anchor."""
-    stamps = {rule.stamp.fleet: rule.stamp for rule in rules if rule.id == anchor_name(rule.stamp.fleet)}
+    ownerships = {
+        rule.ownership.fleet: rule.ownership for rule in rules if rule.id == anchor_name(rule.ownership.fleet)
+    }
     return tuple(
-        dataclasses.replace(policy, stamp=stamps.get(policy.stamp.fleet, policy.stamp)) for policy in policies
+        dataclasses.replace(policy, ownership=ownerships.get(policy.ownership.fleet, policy.ownership))
+        for policy in policies
     )
 
 
@@ -211,11 +236,17 @@ def _in_line(found: "compute_v1.Firewall", rule: Rule) -> bool:
     )
 
 
-def rule_fixture(rule: "compute_v1.Firewall", mark: Mark) -> Fixture:
-    found = Fixture(
-        "gcp", "firewall", rule.name, mark.stamp, "", created_at=_made(rule), network=path_of(rule.network)
+def rule_resource(rule: "compute_v1.Firewall", mark: Mark) -> SupportResource:
+    found = SupportResource(
+        "gcp",
+        "firewall",
+        rule.name,
+        mark.ownership,
+        "",
+        created_at=_made(rule),
+        network=path_of(rule.network),
     )
-    if rule.name != lock_name(mark.stamp.fleet):
+    if rule.name != lock_name(mark.ownership.fleet):
         return dataclasses.replace(found, progress=mark.progress)
     # A damaged holder never renews, so that its lock can be broken.
     return dataclasses.replace(
@@ -229,7 +260,7 @@ def _made(described: "compute_v1.Firewall | compute_v1.ResourcePolicy") -> datet
 
 def _taken(name: str, mark: Mark | None) -> CloudError:
     holder = (
-        f"another create of the fleet, by {mark.stamp.owner}"
+        f"another create of the fleet, by {mark.ownership.owner}"
         if mark
         else "something that is not this fleet's"
     )

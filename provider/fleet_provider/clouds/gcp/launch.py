@@ -10,8 +10,8 @@ from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.errors import GANG_MISSED, failure_of
 from fleet_provider.clouds.gcp.launch_request import instance_properties
 from fleet_provider.clouds.gcp.machines import Machines
-from fleet_provider.clouds.gcp.network import Wiring
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.gcp.network import Interfaces
+from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import digest
 from fleet_provider.model.resources import Machine
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 
 def launch(
-    api: Api, machines: Machines, request: Launch, wiring: Wiring, fence: Fence
+    api: Api, machines: Machines, request: LaunchRequest, interfaces: Interfaces, fence: Fence
 ) -> tuple[Machine, ...]:
     try:
-        nums, made = _insert(api, request, wiring, fence)
+        nums, made = _insert(api, request, interfaces, fence)
     except CloudError as error:
         if error.kind not in ("conflict", "reservation"):
             raise
@@ -64,7 +64,9 @@ def _id_prefix(fleet: str) -> str:
     return digest(fleet)[:8]
 
 
-def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Sequence[int], int]:
+def _insert(
+    api: Api, request: LaunchRequest, interfaces: Interfaces, fence: Fence
+) -> tuple[Sequence[int], int]:
     """The numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
     reserved = reservations.reread(api, request.reservation) if request.reservation else None
@@ -77,8 +79,8 @@ def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Se
     body = {
         "count": len(nums),
         "min_count": request.at_least,
-        "per_instance_properties": {f"{request.stamp.fleet}-{num}": {} for num in nums},
-        "instance_properties": instance_properties(request, api.project, wiring, reserved),
+        "per_instance_properties": {f"{request.ownership.fleet}-{num}": {} for num in nums},
+        "instance_properties": instance_properties(request, api.project, interfaces, reserved),
     }
 
     def judge(operation: "Operation") -> CloudError | None:
@@ -89,7 +91,7 @@ def _insert(api: Api, request: Launch, wiring: Wiring, fence: Fence) -> tuple[Se
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
     finished = api.write(
-        "Instances.bulk_insert", insert, request.token, judge, fence, _id_prefix(request.stamp.fleet)
+        "Instances.bulk_insert", insert, request.token, judge, fence, _id_prefix(request.ownership.fleet)
     )
     made = _made(finished) or request.at_least
     if made < request.at_least:
@@ -113,16 +115,16 @@ def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
     return next((cause for cause in map(failure_of, members) if cause and cause.code != GANG_MISSED), None)
 
 
-def _all(machines: Machines, request: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
+def _all(machines: Machines, request: LaunchRequest, nums: Sequence[int]) -> tuple[Machine, ...]:
     """Google says that it made each one, so one that its list does not show yet is pending."""
-    stamp, offer, reservation = request.stamp, request.offer, request.reservation
+    ownership, offer, reservation = request.ownership, request.offer, request.reservation
     seen = {machine.num: machine for machine in machines.listed(request)}
     return tuple(
         seen.get(num)
         or Machine(
             backend="gcp",
-            id=f"{stamp.fleet}-{num}",
-            stamp=stamp,
+            id=f"{ownership.fleet}-{num}",
+            ownership=ownership,
             num=num,
             region=offer.region,
             zone=offer.zone,

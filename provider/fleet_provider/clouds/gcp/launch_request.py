@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from fleet_provider.clouds.gcp import series
 from fleet_provider.clouds.gcp.firewall import network_tag
-from fleet_provider.clouds.gcp.network import Subnet, Wiring
+from fleet_provider.clouds.gcp.network import Interfaces, Subnet
 from fleet_provider.clouds.gcp.paths import name_of
 from fleet_provider.clouds.gcp.reservations import affinity_value
 from fleet_provider.clouds.gcp.settings import SCOPE
 from fleet_provider.clouds.gcp.tags import LAUNCH_LABEL, labels_of
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.spec import CloudSpec
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ def network_tags(fleet: str, spec: CloudSpec) -> list[str]:
 
 
 def instance_properties(
-    launch: Launch, project: str, wiring: Wiring, reserved: "compute_v1.Reservation | None"
+    launch: LaunchRequest, project: str, interfaces: Interfaces, reserved: "compute_v1.Reservation | None"
 ) -> Fields:
     """Types and policies go by bare name: a bulk insert answers a URL with what looks like an outage."""
     spec, machine = launch.spec, launch.offer.machine
-    labels = {**spec.tags, **labels_of(launch.stamp), LAUNCH_LABEL: launch.token}
+    labels = {**spec.tags, **labels_of(launch.ownership), LAUNCH_LABEL: launch.token}
     boot = {
         "source_image": launch.site.image,
         "disk_size_gb": launch.site.disk_gb,
@@ -42,9 +42,9 @@ def instance_properties(
     fields: Fields = {
         "machine_type": machine.name,
         "labels": labels,
-        "tags": {"items": network_tags(launch.stamp.fleet, spec)},
+        "tags": {"items": network_tags(launch.ownership.fleet, spec)},
         "disks": [{"boot": True, "auto_delete": True, "type_": "PERSISTENT", "initialize_params": boot}],
-        "network_interfaces": list(_interfaces(launch, wiring)),
+        "network_interfaces": list(_interfaces(launch, interfaces)),
         "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
         "scheduling": _scheduling(launch),
         "resource_policies": [launch.placement_group] if launch.placement_group else [],
@@ -60,20 +60,20 @@ def instance_properties(
     return fields
 
 
-def _interfaces(launch: Launch, wiring: Wiring) -> Iterator[Fields]:
-    first = _interface(wiring.first, series.nic_type(launch.offer.machine.name))
+def _interfaces(launch: LaunchRequest, interfaces: Interfaces) -> Iterator[Fields]:
+    first = _interface(interfaces.first, series.nic_type(launch.offer.machine.name))
     if launch.spec.gcp.public_ips:
         first["access_configs"] = [{"type_": "ONE_TO_ONE_NAT", "name": "External NAT"}]
     yield first
-    yield from (_interface(subnet, "GVNIC") for subnet in wiring.extra)
-    yield from (_interface(subnet, "MRDMA") for subnet in wiring.rdma)
+    yield from (_interface(subnet, "GVNIC") for subnet in interfaces.extra)
+    yield from (_interface(subnet, "MRDMA") for subnet in interfaces.rdma)
 
 
 def _interface(subnet: Subnet, nic_type: str | None) -> Fields:
     return {"network": subnet.network, "subnetwork": subnet.path, "nic_type": nic_type}
 
 
-def _scheduling(launch: Launch) -> Fields:
+def _scheduling(launch: LaunchRequest) -> Fields:
     machine = launch.offer.machine
     # Google's default, STOP, would leave the disk to be paid for.
     ending = {"on_host_maintenance": "TERMINATE", "instance_termination_action": "DELETE"}

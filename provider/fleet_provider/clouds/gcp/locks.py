@@ -4,20 +4,20 @@ import contextlib
 
 from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.firewall import lock_name, rule_fixture
+from fleet_provider.clouds.gcp.firewall import lock_name, rule_resource
 from fleet_provider.clouds.gcp.paths import part_of
 from fleet_provider.clouds.gcp.tags import Mark, describe, read_description
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import Holder, Stamp
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.identity import Holder, Ownership
+from fleet_provider.model.resources import SupportResource
 
 
-def take(api: Api, stamp: Stamp, holder: Holder, network: str) -> Fixture | None:
-    name = lock_name(stamp.fleet)
+def take(api: Api, ownership: Ownership, holder: Holder, network: str) -> SupportResource | None:
+    name = lock_name(ownership.fleet)
     rule = {
         "name": name,
         "network": network,
-        "description": describe(Mark(stamp, api.project, holder=holder)),
+        "description": describe(Mark(ownership, api.project, holder=holder)),
         "direction": "INGRESS",
         "disabled": True,
         # A rule must allow or deny something. No machine has this tag, should anyone enable it.
@@ -32,12 +32,12 @@ def take(api: Api, stamp: Stamp, holder: Holder, network: str) -> Fixture | None
     except CloudError as error:
         if error.kind != "conflict":
             raise
-        return _read(api, stamp.fleet, network)
-    return Fixture("gcp", "lock", str(made.target_id), stamp, "", network=network, holder=holder)
+        return _read(api, ownership.fleet, network)
+    return SupportResource("gcp", "lock", str(made.target_id), ownership, "", network=network, holder=holder)
 
 
-def renew(api: Api, lock: Fixture, holder: Holder) -> bool:
-    description = describe(Mark(lock.stamp, api.project, holder=holder))
+def renew(api: Api, lock: SupportResource, holder: Holder) -> bool:
+    description = describe(Mark(lock.ownership, api.project, holder=holder))
     try:
         api.write("Firewalls.patch", {**_by_id(lock), "firewall_resource": {"description": description}})
     except NotFound:
@@ -45,18 +45,18 @@ def renew(api: Api, lock: Fixture, holder: Holder) -> bool:
     return True
 
 
-def remove(api: Api, lock: Fixture) -> None:
+def remove(api: Api, lock: SupportResource) -> None:
     with contextlib.suppress(NotFound):
         api.write("Firewalls.delete", _by_id(lock))
 
 
-def _read(api: Api, fleet: str, network: str) -> Fixture | None:
+def _read(api: Api, fleet: str, network: str) -> SupportResource | None:
     name, host = lock_name(fleet), part_of(network, "projects")
     if (found := api.find("Firewalls.get", project=host, firewall=name)) is None:
         return None
     mark = read_description(found.description, fleet)
     if mark and mark.project == api.project:
-        return rule_fixture(found, mark)
+        return rule_resource(found, mark)
     why = (
         f"is the lock of a fleet in project {mark.project}. Give this fleet another `name`."
         if mark
@@ -65,5 +65,5 @@ def _read(api: Api, fleet: str, network: str) -> Fixture | None:
     raise CloudError("conflict", "alreadyExists", f"The firewall rule {name} in project {host} {why}")
 
 
-def _by_id(lock: Fixture) -> Request:
+def _by_id(lock: SupportResource) -> Request:
     return {"project": part_of(lock.network, "projects"), "firewall": lock.id}

@@ -15,7 +15,7 @@ from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
 from fleet_provider.clouds.gcp.threads import each
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
 
@@ -42,18 +42,18 @@ class Machines:
             self._api.everywhere("Instances.aggregated_list", "instances", filter=marked), fleet
         )
 
-    def listed(self, launch: Launch) -> tuple[Machine, ...]:
+    def listed(self, launch: LaunchRequest) -> tuple[Machine, ...]:
         marked = f'labels.{LAUNCH_LABEL} = "{launch.token}"'
         listed = self._api.items("Instances.list", zone=launch.offer.zone, filter=marked)
-        return self._read(listed, launch.stamp.fleet)
+        return self._read(listed, launch.ownership.fleet)
 
-    def named(self, launch: Launch, nums: Sequence[int]) -> tuple[Machine, ...]:
+    def named(self, launch: LaunchRequest, nums: Sequence[int]) -> tuple[Machine, ...]:
         """Those of these numbers that this launch made."""
-        stamp, zone = launch.stamp, launch.offer.zone
+        ownership, zone = launch.ownership, launch.offer.zone
         found = each(
-            lambda num: self._api.find("Instances.get", zone=zone, instance=f"{stamp.fleet}-{num}"), nums
+            lambda num: self._api.find("Instances.get", zone=zone, instance=f"{ownership.fleet}-{num}"), nums
         )
-        machines = self._read(filter(None, found), stamp.fleet)
+        machines = self._read(filter(None, found), ownership.fleet)
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
     def terminate(self, machine: Machine, fence: Fence) -> str | None:
@@ -76,7 +76,7 @@ class Machines:
             body = changed(disk) if disk.labels.get(LAUNCH_LABEL, "") in ("", machine.launch) else None
             return body and {"zone": machine.zone, "resource": name, "zone_set_labels_request_resource": body}
 
-        ids = {machine.stamp.id, labels.get(ID_LABEL, machine.stamp.id)}
+        ids = {machine.ownership.id, labels.get(ID_LABEL, machine.ownership.id)}
         with contextlib.suppress(NotFound):
             instance = with_backoff(lambda: _peek(self._api, machine, ids))
             # Any other disk was attached by someone else.
@@ -86,14 +86,14 @@ class Machines:
 
     def mark_prepared(self, machine: Machine) -> None:
         changed = partial(_relabelled, {PREPARED_LABEL: "true"}, ())
-        self._edit(machine, {machine.stamp.id}, "Instances.set_labels", _LABELS_FIELD, changed)
+        self._edit(machine, {machine.ownership.id}, "Instances.set_labels", _LABELS_FIELD, changed)
 
     def set_network_tags(self, machine: Machine, tags: Sequence[str]) -> None:
         def changed(instance: "compute_v1.Instance") -> Request | None:
             body = {"items": list(tags), "fingerprint": instance.tags.fingerprint}
             return None if set(instance.tags.items) == set(tags) else body
 
-        self._edit(machine, {machine.stamp.id}, "Instances.set_tags", "tags_resource", changed)
+        self._edit(machine, {machine.ownership.id}, "Instances.set_tags", "tags_resource", changed)
 
     def _edit(
         self,
@@ -116,7 +116,7 @@ class Machines:
         ours = [(vm, machine) for vm in instances if (machine := machine_of(vm, fleet, project))]
         ending = self._being_deleted([vm for vm, _ in ours if vm.status == "STOPPING"])
         machines = (replace(machine, state="ending") if vm.id in ending else machine for vm, machine in ours)
-        return tuple(sorted(machines, key=lambda machine: (machine.stamp.fleet, machine.num)))
+        return tuple(sorted(machines, key=lambda machine: (machine.ownership.fleet, machine.num)))
 
     def _being_deleted(self, stopping: Sequence["compute_v1.Instance"]) -> set[int]:
         """Google shows a stop and a deletion alike; only the operation tells them apart."""
@@ -144,16 +144,16 @@ def _relabelled(
 
 
 def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str) -> Machine | None:
-    stamp = read_labels(instance.labels, fleet)
+    ownership = read_labels(instance.labels, fleet)
     # The console copies labels into a clone, which is its maker's.
-    if stamp is None or not (numbered := re.fullmatch(rf"{stamp.fleet}-([0-9]+)", instance.name)):
+    if ownership is None or not (numbered := re.fullmatch(rf"{ownership.fleet}-([0-9]+)", instance.name)):
         return None
     zone = name_of(instance.zone)
     first = list(instance.network_interfaces[:1])
     return Machine(
         backend="gcp",
         id=instance.name,
-        stamp=stamp,
+        ownership=ownership,
         num=int(numbered[1]),
         region=region_of(zone),
         zone=zone,
@@ -186,7 +186,7 @@ def by_id(instance: "compute_v1.Instance") -> Request:
 
 def own(api: Api, machine: Machine) -> "compute_v1.Instance":
     """`NotFound` if it is gone, and a "conflict" error if another run has taken it over."""
-    return with_backoff(lambda: _peek(api, machine, {machine.stamp.id}))
+    return with_backoff(lambda: _peek(api, machine, {machine.ownership.id}))
 
 
 def _peek(api: Api, machine: Machine, ids: set[str]) -> "compute_v1.Instance":
@@ -197,6 +197,6 @@ def _peek(api: Api, machine: Machine, ids: set[str]) -> "compute_v1.Instance":
     if not machine.uid and instance.labels.get(LAUNCH_LABEL, "") != machine.launch:
         raise NotFound("request", "notFound", f"{machine.id} is gone, and a later machine has its name.")
     if instance.labels.get(ID_LABEL) not in ids:
-        why = f"{machine.id} no longer carries the id {machine.stamp.id}, so it was left alone."
+        why = f"{machine.id} no longer carries the id {machine.ownership.id}, so it was left alone."
         raise CloudError("conflict", "ForeignMachine", why)
     return instance

@@ -26,7 +26,7 @@ class Subnet:
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Interfaces:
     first: Subnet
     extra: tuple[Subnet, ...] = ()
     rdma: tuple[Subnet, ...] = ()
@@ -44,7 +44,7 @@ class Networks:
         self._api = api
         self._memo = Memo()
 
-    def wiring(self, spec: CloudSpec, offer: Offer) -> Wiring:
+    def interfaces(self, spec: CloudSpec, offer: Offer) -> Interfaces:
         options, name = spec.gcp, offer.machine.name
         first = self.first(options, offer.region)
         fabric = series.FABRICS.get(name)
@@ -52,12 +52,12 @@ class Networks:
         if fabric is None or spec.placement != "cluster":
             why = f"{name} has no fast fabric" if fabric is None else "they need `placement: cluster`"
             unused = f"`gcp.extra_networks` and `gcp.rdma_network` are not used: {why}."
-            return Wiring(first, warnings=(unused,) if given else ())
+            return Interfaces(first, warnings=(unused,) if given else ())
         remedy = f"name {fabric.extra_networks} in `gcp.extra_networks`"
         remedy += " and a RoCE network in `gcp.rdma_network`" if fabric.rdma_nics else ""
         if not given:
             off = f"The fast fabric of {name} ({fabric.name}) is off. To turn it on, {remedy}."
-            return Wiring(first, warnings=(off,))
+            return Interfaces(first, warnings=(off,))
         if len(options.extra_networks) != fabric.extra_networks or bool(options.rdma_network) != bool(
             fabric.rdma_nics
         ):
@@ -68,7 +68,7 @@ class Networks:
             why = "Each interface needs its own network, but `gcp.extra_networks` repeats one."
             raise CloudError("request", "RepeatedNetwork", why)
         rdma = self._rdma(options.rdma_network, offer, fabric.rdma_nics) if options.rdma_network else ()
-        return Wiring(first, extra, rdma)
+        return Interfaces(first, extra, rdma)
 
     def first(self, options: GcpOptions, region: str) -> Subnet:
         return self._memo.get((options, region), lambda: self._first(options, region))

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import MARK_FORMAT, Holder, Progress, Stamp
+from fleet_provider.model.identity import MARK_FORMAT, Holder, Ownership, Progress
 
 T = TypeVar("T")
 
@@ -35,33 +35,35 @@ _HOLDER = TypeAdapter(Holder)
 class Mark:
     """What a description holds."""
 
-    stamp: Stamp
+    ownership: Ownership
     project: str
     """Where the machines are. The rules of a shared VPC lie in another project."""
     progress: Progress | None = None
     holder: Holder | None = None
 
 
-def labels_of(stamp: Stamp) -> dict[str, str]:
-    readable = re.sub(r"[^a-z0-9_-]+", "-", stamp.owner.lower().replace("/", "_"))
-    fields = _fields(stamp) | {"owner": readable[-_LONGEST_LABEL:]}
+def labels_of(ownership: Ownership) -> dict[str, str]:
+    readable = re.sub(r"[^a-z0-9_-]+", "-", ownership.owner.lower().replace("/", "_"))
+    fields = _fields(ownership) | {"owner": readable[-_LONGEST_LABEL:]}
     return {f"{PREFIX}{key}": str(value) for key, value in fields.items()}
 
 
-def read_labels(labels: Mapping[str, str], fleet: str | None) -> Stamp | None:
+def read_labels(labels: Mapping[str, str], fleet: str | None) -> Ownership | None:
     """None unless they are well formed and of that fleet, or of any."""
-    return _stamp({key.removeprefix(PREFIX): labels[key] for key in labels if key.startswith(PREFIX)}, fleet)
+    return _ownership(
+        {key.removeprefix(PREFIX): labels[key] for key in labels if key.startswith(PREFIX)}, fleet
+    )
 
 
 def describe(mark: Mark) -> str:
-    fields = _fields(mark.stamp) | {"project": mark.project}
-    if mark.stamp.protected:
+    fields = _fields(mark.ownership) | {"project": mark.project}
+    if mark.ownership.protected:
         fields["protected"] = True
     if mark.progress:
         fields["progress"] = _PROGRESS.dump_python(mark.progress, exclude_defaults=True)
     if mark.holder:
         fields["holder"] = dataclasses.asdict(mark.holder)
-    owner = mark.stamp.owner
+    owner = mark.ownership.owner
     while True:
         text = json.dumps({_DESCRIPTION_KEY: fields | {"owner": owner}}, separators=(",", ":"))
         if len(text) <= _LONGEST_DESCRIPTION or not owner:
@@ -74,11 +76,11 @@ def read_description(text: str, fleet: str | None) -> Mark | None:
         fields = dict(json.loads(text)[_DESCRIPTION_KEY])
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    stamp, project = _stamp(fields, fleet), fields.get("project")
-    if stamp is None or not isinstance(project, str):
+    ownership, project = _ownership(fields, fleet), fields.get("project")
+    if ownership is None or not isinstance(project, str):
         return None
     return Mark(
-        stamp, project, _part(_PROGRESS, fields.get("progress")), _part(_HOLDER, fields.get("holder"))
+        ownership, project, _part(_PROGRESS, fields.get("progress")), _part(_HOLDER, fields.get("holder"))
     )
 
 
@@ -102,11 +104,16 @@ def _part(shape: TypeAdapter[T], stored: object) -> T | None:
         return None  # The stamp alone still says whose it is to remove.
 
 
-def _fields(stamp: Stamp) -> dict[str, object]:
-    return {"format": MARK_FORMAT, "name": stamp.fleet, "id": stamp.id, "owner-key": stamp.owner_key}
+def _fields(ownership: Ownership) -> dict[str, object]:
+    return {
+        "format": MARK_FORMAT,
+        "name": ownership.fleet,
+        "id": ownership.id,
+        "owner-key": ownership.owner_key,
+    }
 
 
-def _stamp(fields: Mapping[str, object], fleet: str | None) -> Stamp | None:
+def _ownership(fields: Mapping[str, object], fleet: str | None) -> Ownership | None:
     name, version = fields.get("name"), str(fields.get("format"))
     if not isinstance(name, str) or not FLEET_NAME.fullmatch(name) or fleet not in (None, name):
         return None
@@ -118,5 +125,5 @@ def _stamp(fields: Mapping[str, object], fleet: str | None) -> Stamp | None:
     match fields:
         case {"id": str(create), "owner-key": str(key), "owner": str(owner)} if version == str(MARK_FORMAT):
             if _WORD.fullmatch(create) and _WORD.fullmatch(key):
-                return Stamp(name, create, key, owner, protected=fields.get("protected") is True)
+                return Ownership(name, create, key, owner, protected=fields.get("protected") is True)
     return None

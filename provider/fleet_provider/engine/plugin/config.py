@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, field_validator
 
 from fleet_provider.engine.plugin.wire import Values, as_sent, revealed, secret
-from fleet_provider.engine.request import CONTEXT, Request
+from fleet_provider.engine.request import CONTEXT, ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.spec import UNKNOWN, AssumeRole, has_unknowns
 from fleet_provider.spec.base import Model
@@ -53,7 +53,7 @@ class ProviderConfig(Model):
             cause = fault["msg"].removeprefix("Value error, ")
             raise FleetError(f"The fleet provider's `{dotted(fault['loc'])}` is invalid: {cause}") from None
 
-    def request(self, inputs: Values, urn: str = "") -> Request:
+    def request(self, inputs: Values, urn: str = "") -> ResourceInputs:
         context = revealed(context_in(inputs))
         context.setdefault("env", _inherited(revealed(inputs.get("env"))))
         settings = self.model_dump(exclude_none=True)
@@ -63,7 +63,7 @@ class ProviderConfig(Model):
         if any(name in settings for name in _AWS_CREDENTIALS):
             # The stack's role on top of this provider's profile could lead to a third account.
             stack = {name: value for name, value in stack.items() if name not in _AWS_CREDENTIALS}
-        return Request.of({**as_sent(inputs), CONTEXT: context | {"config": stack | settings}}, urn)
+        return ResourceInputs.of({**as_sent(inputs), CONTEXT: context | {"config": stack | settings}}, urn)
 
 
 def context_in(inputs: Values) -> Values:

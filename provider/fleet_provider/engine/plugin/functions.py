@@ -10,7 +10,7 @@ from fleet_provider.engine.request import CONTEXT
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import fleet, import_fleet
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.offers import find_reservations, shop
+from fleet_provider.lifecycle.cloud.offers import find_offers, find_reservations
 from fleet_provider.lifecycle.concurrency import every
 from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
@@ -18,7 +18,7 @@ from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.model.desired import wants_cloud
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.jobs.selection import Demand, choose
 from fleet_provider.spec import CloudSpec, Spec
 from fleet_provider.spec.errors import suggestion
@@ -47,12 +47,12 @@ class Call:
 
     async def get_offers(self) -> Values:
         clouds, spec = self._asking()
-        choices = await shop(clouds, spec)
-        for warning in choices.warnings:
+        search = await find_offers(clouds, spec)
+        for warning in search.warnings:
             self.reporter.warn(warning)
         return {
-            "offers": list(map(offer_entry, choices.shortlist.offers)),
-            "rejected": choices.shortlist.reasons,
+            "offers": list(map(offer_entry, search.shortlist.offers)),
+            "rejected": search.shortlist.reasons,
         }
 
     async def get_reservation(self) -> Values:
@@ -76,22 +76,22 @@ class Call:
         found = await every(range(len(references)), lambda at: self._record(references[at]))
         records = list({record.id: record for record in found.values()}.values())
         choice = choose(await look(records, self.reporter), demand)
-        seated = [instance(choice.record, seat.node) for seat in choice.seats]
-        return {"fleet": choice.record.wish.name, "nodes": seated}
+        seated = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
+        return {"fleet": choice.record.name, "nodes": seated}
 
     def _asking(self) -> tuple[Clouds, CloudSpec]:
-        wish = self.config.request(self.arguments | {"nodes": 1}, NO_URN).wish()
-        assert wants_cloud(wish)
-        return Clouds(wish.spec, wish.config), wish.spec
+        desired = self.config.request(self.arguments | {"nodes": 1}, NO_URN).desired()
+        assert wants_cloud(desired)
+        return Clouds(desired.spec, desired.config), desired.spec
 
-    async def _record(self, reference: object) -> Record[Spec]:
+    async def _record(self, reference: object) -> FleetRecord[Spec]:
         if not isinstance(reference, str):
             raise FleetError("Give each fleet as its `record` output, or as an import id.")
         if reference.startswith("{"):
             return load_record(reference)
         context = {CONTEXT: self.arguments.get(CONTEXT)}
         fields = await fields_of(reference, self.config.request(context))
-        return (await import_fleet.find(self.config.request(fields | context, NO_URN).wish())).record
+        return (await import_fleet.find(self.config.request(fields | context, NO_URN).desired())).record
 
 
 def _check_names(function: str, given: Collection[str]) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from fleet_provider.engine.plugin.wire import Values
-from fleet_provider.engine.request import Request
+from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.lifecycle import import_fleet
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec, dump_spec, load_spec, read_fleet_file
 
 _SSH = "ssh:"
@@ -22,7 +22,7 @@ UNLIKE = (
 )
 
 
-async def fields_of(reference: str, asker: Request) -> Values:
+async def fields_of(reference: str, asker: ResourceInputs) -> Values:
     """`asker` supplies the credentials."""
     if reference.startswith(_SSH):
         return {"ssh_config": {"hosts": [host.strip() for host in reference.removeprefix(_SSH).split(",")]}}
@@ -32,13 +32,13 @@ async def fields_of(reference: str, asker: Request) -> Values:
         fields = {name: value for name, value in read_fleet_file(reference).items() if name != "type"}
         return _with_env_listed({name: value for name, value in fields.items() if value is not None})
     stand_in = replace(asker, urn=NO_URN, fields={"name": reference, "nodes": 0})
-    return await import_fleet.describe(reference, stand_in.wish().config)
+    return await import_fleet.describe(reference, stand_in.desired().config)
 
 
-def adopting(record: Record[Spec], adopt: bool | str) -> Record[Spec]:
-    wish = record.wish
-    spec = wish.spec.model_copy(update={"adopt": adopt})
-    return replace(record, wish=replace(wish, spec=spec))
+def adopting(record: FleetRecord[Spec], adopt: bool | str) -> FleetRecord[Spec]:
+    desired = record.desired
+    spec = desired.spec.model_copy(update={"adopt": adopt})
+    return replace(record, desired=replace(desired, spec=spec))
 
 
 def _with_env_listed(fields: Values) -> Values:

@@ -5,9 +5,9 @@ from typing import Any
 
 from fleet_provider.engine.plugin.wire import Values
 from fleet_provider.engine.saved import outputs_of
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, free_numbers, in_order
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.spec import UNKNOWN, CloudSpec, Spec, SshHost, SshSpec, compare, match_hosts
 
@@ -15,28 +15,28 @@ _OF_THE_NODES = ("instances", "addresses", "nccl", "price_per_hour")
 _FROM_THE_SPEC = ("num", "name", "backend", "hostname")
 
 
-def of_create(wish: Wish[Spec]) -> Values:
-    if isinstance(wish.spec, CloudSpec) or wish.spec.adopt:
-        return {"name": wish.name}
-    nodes = tuple(_new_node(num, host) for num, host in enumerate(wish.spec.hosts))
-    return _with_strangers(Record(wish, "", "", nodes), set(range(len(nodes))))
+def of_create(desired: DesiredFleet[Spec]) -> Values:
+    if isinstance(desired.spec, CloudSpec) or desired.spec.adopt:
+        return {"name": desired.name}
+    nodes = tuple(_new_node(num, host) for num, host in enumerate(desired.spec.hosts))
+    return _with_strangers(FleetRecord(desired, "", "", nodes), set(range(len(nodes))))
 
 
-def of_update(record: Record[Spec], wish: Wish[Spec]) -> Values:
-    old, new, after = record.wish.spec, wish.spec, replace(record, wish=wish)
+def of_update(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Values:
+    old, new, after = record.spec, desired.spec, replace(record, desired=desired)
     if record.unfinished or len(record.present) < len(record.nodes):
-        return {"name": wish.name}
+        return {"name": desired.name}
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         return _of_ssh_update(after, old, new)
     assert isinstance(new, CloudSpec), "a change of kind replaces"
     if record.status != "active":
-        return {"name": wish.name}
+        return {"name": desired.name}
     stays = goal(record, new, len(record.nodes)).aim == len(record.nodes)
     outputs = _of(after) if stays else _of(after) | dict.fromkeys(_OF_THE_NODES, UNKNOWN)
     return _unsure_of_health(outputs) if stays and _is_looked_at(after, old) else outputs
 
 
-def _of_ssh_update(record: Record[Spec], old: SshSpec, new: SshSpec) -> Values:
+def _of_ssh_update(record: FleetRecord[Spec], old: SshSpec, new: SshSpec) -> Values:
     match, saved = match_hosts(old.hosts, new.hosts), {node.host: node for node in record.nodes}
     kept = [replace(saved[before.label], hostname=after.hostname) for before, after in match.kept]
     nums = free_numbers((node.num for node in record.nodes), len(match.added))
@@ -50,9 +50,9 @@ def _of_ssh_update(record: Record[Spec], old: SshSpec, new: SshSpec) -> Values:
     return _unsure_of_health(outputs) if _is_looked_at(record, old) else outputs
 
 
-def _is_looked_at(record: Record[Spec], old: Spec) -> bool:
+def _is_looked_at(record: FleetRecord[Spec], old: Spec) -> bool:
     """Whether the update logs in to the nodes that stay, and may find them in another state."""
-    changes = compare(old, record.wish.spec).changes
+    changes = compare(old, record.spec).changes
     return any(one.credential for one in changes) or any(node.awaits_repair for node in record.nodes)
 
 
@@ -61,7 +61,7 @@ def _unsure_of_health(outputs: Values) -> Values:
     return outputs | {"instances": [one if one is UNKNOWN else one | health for one in outputs["instances"]]}
 
 
-def _with_strangers(record: Record[Spec], nums: set[int]) -> Values:
+def _with_strangers(record: FleetRecord[Spec], nums: set[int]) -> Values:
     """Of the hosts with these numbers we know only what the spec says."""
     outputs = _of(record)
     instances = [
@@ -74,7 +74,7 @@ def _with_strangers(record: Record[Spec], nums: set[int]) -> Values:
     return outputs | {"instances": instances} | ({"nccl": UNKNOWN} if nums else {})
 
 
-def _of(record: Record[Spec]) -> Values:
+def _of(record: FleetRecord[Spec]) -> Values:
     return outputs_of(record) | {"record": UNKNOWN}
 
 

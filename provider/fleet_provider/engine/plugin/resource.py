@@ -17,11 +17,11 @@ from fleet_provider.engine.plugin.state import (
     state_of,
 )
 from fleet_provider.engine.plugin.wire import Values, decode, encode, revealed
-from fleet_provider.engine.request import Request, settle_context
+from fleet_provider.engine.request import ResourceInputs, settle_context
 from fleet_provider.engine.saved import record_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.failures import CreateFailed
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec
 
 
@@ -49,8 +49,8 @@ class FleetResource:
         saved, request = revealed(decode(call.olds)), self.config.request(new, call.urn)
         record = _record(saved, request)
         self._holders.setdefault(record.id, set()).add(call.id)
-        if record.wish.spec.name is None:
-            self._names[call.urn] = record.wish.name
+        if record.spec.name is None:
+            self._names[call.urn] = record.name
         comparison = await self.operations.run(self.adapter.diff(record, request))
         return diff_response(comparison, self.config.request(old).fields, request.fields, (old, new))
 
@@ -59,7 +59,7 @@ class FleetResource:
         request = self.config.request(inputs, call.urn)
         self.adapter.disclose(call.urn, preview=call.preview)
         if call.preview:
-            known = known_outputs.of_create(self.adapter.wish(request)) if request.is_known else {}
+            known = known_outputs.of_create(self.adapter.desired(request)) if request.is_known else {}
             return pb.CreateResponse(properties=encode(marked_outputs(self._name(request) | known, inputs)))
         try:
             record = await self.operations.run(self.adapter.create(request), call.timeout)
@@ -86,11 +86,11 @@ class FleetResource:
         request = self.config.request(inputs, call.urn)
         record, former = _record(saved, request), saved.get(IMPORTED_FROM)
         self.adapter.disclose(call.urn, preview=call.preview)
-        wish = self.adapter.wish(request, record) if request.is_known else None
-        takes_over = former and wish and wish.spec.adopt
+        desired = self.adapter.desired(request, record) if request.is_known else None
+        takes_over = former and desired and desired.spec.adopt
         if call.preview:
-            known = known_outputs.of_update(record, wish) if wish and not takes_over else {}
-            outputs = marked_outputs({"name": record.wish.name} | known, inputs)
+            known = known_outputs.of_update(record, desired) if desired and not takes_over else {}
+            outputs = marked_outputs({"name": record.name} | known, inputs)
             return pb.UpdateResponse(properties=encode(outputs))
         if takes_over:
             record, former = await self._take_over(record, request, inputs, call.timeout), None
@@ -102,11 +102,11 @@ class FleetResource:
         record = record_in(revealed(decode(call.properties)))
         if record.id in self._found or self._holders.get(record.id, set()) - {call.id}:
             # The engine takes another import id for another fleet, and deletes the one that it had.
-            self.adapter.log(call.urn).warn(f"{record.wish.name} stays, as the program still declares it.")
+            self.adapter.log(call.urn).warn(f"{record.name} stays, as the program still declares it.")
             return
         await self.operations.run(self.adapter.delete(record, call.urn), call.timeout)
 
-    def _name(self, request: Request) -> Values:
+    def _name(self, request: ResourceInputs) -> Values:
         """Other fields may be unknown."""
         default = self._names.get(request.urn) or request.owner.default_fleet_name()
         return {"name": request.fields.get("name") or default}
@@ -116,9 +116,9 @@ class FleetResource:
         from fleet_provider.lifecycle.import_fleet import find
 
         fields = await import_id.fields_of(reference, self.config.request({}))
-        found = await find(self.adapter.wish(self.config.request(fields, urn)))
+        found = await find(self.adapter.desired(self.config.request(fields, urn)))
         record, log = import_id.adopting(found.record, False), self.adapter.log(urn)
-        name, owner = record.wish.name, found.stamp.owner or "another stack"
+        name, owner = record.name, found.ownership.owner or "another stack"
         self._found.add(record.id)
         if is_managed:
             log.warn(import_id.SHARED.format(name=name, owner=owner))
@@ -132,15 +132,15 @@ class FleetResource:
         return pb.ReadResponse(id=reference, properties=encode(outputs), inputs=encode(inputs))
 
     async def _take_over(
-        self, record: Record[Spec], request: Request, inputs: Values, timeout: float
-    ) -> Record[Spec]:
+        self, record: FleetRecord[Spec], request: ResourceInputs, inputs: Values, timeout: float
+    ) -> FleetRecord[Spec]:
         """The nodes get a new id, which must reach the state even if the rest of the update fails."""
         from fleet_provider.engine.plugin.import_id import adopting
         from fleet_provider.lifecycle import fleet
 
         log = self.adapter.log(request.urn)
-        wish = self.adapter.wish(request, record)
-        taker = replace(adopting(record, wish.spec.adopt).wish, protected=wish.protected)
+        desired = self.adapter.desired(request, record)
+        taker = replace(adopting(record, desired.spec.adopt).desired, protected=desired.protected)
         record = await self.operations.run(fleet.create(taker, log), timeout)
         try:
             return await self.operations.run(self.adapter.update(record, request), timeout)
@@ -148,10 +148,10 @@ class FleetResource:
             raise PartialState(str(error), record, inputs) from None
 
 
-def _record(saved: Values, request: Request) -> Record[Spec]:
+def _record(saved: Values, request: ResourceInputs) -> FleetRecord[Spec]:
     record = record_in(saved)
     if not saved.get(IMPORTED_FROM):
         return record
     # An import is told neither the organisation nor the resource's options.
-    wish = replace(record.wish, owner=request.owner, protected=request.context.get("protect"))
-    return replace(record, wish=wish)
+    desired = replace(record.desired, owner=request.owner, protected=request.context.get("protect"))
+    return replace(record, desired=desired)

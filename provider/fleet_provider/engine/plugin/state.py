@@ -5,7 +5,7 @@ from fleet_provider.engine.plugin.wire import Values, holds_secret, secret
 from fleet_provider.engine.request import CONTEXT
 from fleet_provider.engine.saved import SECRET_OUTPUTS, outputs_of
 from fleet_provider.errors import FleetError
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec, map_secrets
 
 IMPORTED_FROM = "imported_from"
@@ -17,7 +17,7 @@ CREATE_ID = "create_id"
 class PartialState(FleetError):
     """A failure whose record the engine must save."""
 
-    def __init__(self, message: str, record: Record[Spec], inputs: Values) -> None:
+    def __init__(self, message: str, record: FleetRecord[Spec], inputs: Values) -> None:
         super().__init__(message)
         self.id, self.outputs, self.inputs = record.id, state_of(record, inputs), inputs
 
@@ -27,7 +27,7 @@ def marked_inputs(inputs: Values) -> Values:
     return map_secrets(inputs, secret)
 
 
-def state_of(record: Record[Spec], inputs: Values, imported_from: str | None = None) -> Values:
+def state_of(record: FleetRecord[Spec], inputs: Values, imported_from: str | None = None) -> Values:
     return marked_outputs(outputs_of(record) | {CREATE_ID: record.id, IMPORTED_FROM: imported_from}, inputs)
 
 

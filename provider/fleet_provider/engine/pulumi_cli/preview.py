@@ -15,11 +15,11 @@ from typing import Any
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.hourly_cost import Cost
 from fleet_provider.planning.preview.plan import Action, Plan
-from fleet_provider.planning.preview.review import Entry, Review
+from fleet_provider.planning.preview.review import Review, ReviewedFleet
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Spec
 
@@ -42,9 +42,9 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     steps = _changes(digest.get("steps") or [])
     fleets = {urn: step for urn, step in steps.items() if _is_fleet(urn)}
     saved = _Saved(stack)
-    entries = [Entry(urn, _settled(step, plans.get(urn), saved)) for urn, step in fleets.items()]
+    entries = [ReviewedFleet(urn, _settled(step, plans.get(urn), saved)) for urn, step in fleets.items()]
     # A fleet that failed its checks has a plan and no step.
-    entries += [Entry(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
+    entries += [ReviewedFleet(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
     told = {entry.urn for entry in entries if entry.plan.problems}
     causes = [_named(urn, text) for urn, text in errors if urn not in told]
     urns = [step["urn"] for step in digest.get("steps") or []]
@@ -105,9 +105,9 @@ class _Saved:
 
     def __init__(self, stack: str | None) -> None:
         self._stack = stack
-        self._records: dict[str, Record[Spec]] | None = None
+        self._records: dict[str, FleetRecord[Spec]] | None = None
 
-    def before(self, step: Step) -> Record[Spec] | None:
+    def before(self, step: Step) -> FleetRecord[Spec] | None:
         if self._records is None:
             self._records = {fleet.record.id: fleet.record for fleet in stacks.fleets_in(self._stack)}
         old = step.get("oldState") or {}
@@ -120,18 +120,18 @@ def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
         return plan
     record = saved.before(step) if action != "create" else None
     if record and action == "delete":
-        return hidden(_deletion(record, step), record.wish.secrets)
+        return hidden(_deletion(record, step), record.desired.secrets)
     if not plan or plan.action != "create":
         unknown = Plan(name, action, may_resize=True, cost_after=Cost(None), unchecked=(_NO_PLAN,))
         plan = replace(unknown, fleet=plan.fleet, reasons=plan.reasons) if plan else unknown
     if record and action == "replace":
         reason = "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
-        lost = hidden(offline.of_delete(record), record.wish.secrets)
+        lost = hidden(offline.of_delete(record), record.desired.secrets)
         return replace(offline.replacing(lost, plan), reasons=(reason, *plan.reasons))
     return replace(plan, action=action)
 
 
-def _deletion(record: Record[Spec], step: Step) -> Plan:
+def _deletion(record: FleetRecord[Spec], step: Step) -> Plan:
     from fleet_provider.lifecycle.fleet import plan_delete
 
     if step["oldState"].get("retainOnDelete"):

@@ -10,7 +10,7 @@ from typing import Any
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import load_record
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.state import load_cluster
 from fleet_provider.spec import Spec
@@ -23,7 +23,7 @@ _PATIENCE = 120
 @dataclass(frozen=True)
 class SavedFleet:
     stack: str
-    record: Record[Spec]
+    record: FleetRecord[Spec]
     saved_rays: tuple[Cluster, ...] = ()
 
     @property

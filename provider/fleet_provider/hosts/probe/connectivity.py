@@ -17,7 +17,7 @@ HIGH_PORT = 47613
 
 
 @dataclass(frozen=True)
-class Door:
+class SshListener:
     """How the other nodes see a node's SSH server."""
 
     ip: str
@@ -25,7 +25,7 @@ class Door:
     key: SSHKey
 
 
-async def find_door(connections: Connections, endpoint: Endpoint, ip: str) -> Door:
+async def find_listener(connections: Connections, endpoint: Endpoint, ip: str) -> SshListener:
     """We may come in by a gateway's port, so the node is asked for its own."""
     script = compose([], ['say port "${SSH_CONNECTION##* }"'], {}, read_only=True)
     answer = await run_script(connections, endpoint, script, connections.connect_timeout)
@@ -34,30 +34,32 @@ async def find_door(connections: Connections, endpoint: Endpoint, ip: str) -> Do
         key = link.connection.get_server_host_key()
     if key is None:
         raise HostError("host-key", f"{endpoint.label} showed no host key.")
-    return Door(ip, port if port and port < 65536 else connections.resolve(endpoint)[1], key)
+    return SshListener(ip, port if port and port < 65536 else connections.resolve(endpoint)[1], key)
 
 
-async def try_path(connections: Connections, origin: Endpoint, door: Door) -> bool:
+async def try_path(connections: Connections, origin: Endpoint, listener: SshListener) -> bool:
     """Raises for a path that fails. False if the origin's sshd would try the SSH port only."""
     limit = connections.connect_timeout
     async with connections.link(origin) as link:
-        await _knock(link.connection, door, limit)
-        return await _try_high_port(link.connection, door.ip, limit)
+        await _knock(link.connection, listener, limit)
+        return await _try_high_port(link.connection, listener.ip, limit)
 
 
-async def _knock(origin: SSHClientConnection, door: Door, limit: float) -> None:
-    algorithms = [name.decode() for name in door.key.sig_algorithms]
+async def _knock(origin: SSHClientConnection, listener: SshListener, limit: float) -> None:
+    algorithms = [name.decode() for name in listener.key.sig_algorithms]
     try:
         async with asyncio.timeout(limit):
             key = await asyncssh.get_server_host_key(
-                door.ip, door.port, tunnel=origin, config=None, server_host_key_algs=algorithms
+                listener.ip, listener.port, tunnel=origin, config=None, server_host_key_algs=algorithms
             )
     except (OSError, asyncssh.Error) as error:
         if _is_forbidden(error):
             raise HostError("jump", "not tried: the first node's sshd does not allow forwarding") from None
-        raise HostError("unreachable", f"{door.ip} port {door.port}: {_cause(error, limit)}") from None
-    if key is None or key.public_data != door.key.public_data:
-        raise HostError("host-key", f"another machine answers at {door.ip}")
+        raise HostError(
+            "unreachable", f"{listener.ip} port {listener.port}: {_cause(error, limit)}"
+        ) from None
+    if key is None or key.public_data != listener.key.public_data:
+        raise HostError("host-key", f"another machine answers at {listener.ip}")
 
 
 async def _try_high_port(origin: SSHClientConnection, ip: str, limit: float) -> bool:

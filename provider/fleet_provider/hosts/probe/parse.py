@@ -14,13 +14,13 @@ from fleet_provider.hosts.probe.rdma import read_rdma
 from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.identity import Claim
-from fleet_provider.model.probe_result import Address, Inventory, Survey
+from fleet_provider.model.probe_result import Address, Inventory, ProbeResult
 
 _IP_LINE = re.compile(r"[0-9]+: +(\S+) +inet +([0-9.]+)(?: +peer +[0-9.]+)?/([0-9]+)")
 _IFCONFIG_LINE = re.compile(r"inet +(?:addr:)?([0-9.]+) .*(?:netmask +|Mask:)([0-9.]+)")
 
 
-def read_survey(answer: Answer, label: str) -> Survey:
+def read_probe(answer: Answer, label: str) -> ProbeResult:
     gpus = _gpus(answer)
     docker = ToolOutput.of(answer, "docker")
     inventory = Inventory(
@@ -33,7 +33,7 @@ def read_survey(answer: Answer, label: str) -> Survey:
         gpu_tool=gpus.tool,
         gpu_faults=gpus.faults,
     )
-    return Survey(
+    return ProbeResult(
         inventory,
         read_claim(answer, label),
         gpus.processes,

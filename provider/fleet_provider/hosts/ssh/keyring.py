@@ -20,7 +20,7 @@ _DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedKeys:
     keys: Sequence[SSHKeyPair]
     account: str
     """What was offered and what could not be, for the message of a refused login."""
@@ -33,7 +33,7 @@ class Keyring:
         self._certificates = cache(_read_certificates)
 
     @asynccontextmanager
-    async def offer(self, route: Route, timeout: float) -> AsyncIterator[Offer]:
+    async def offer(self, route: Route, timeout: float) -> AsyncIterator[OfferedKeys]:
         """Each login has its own agent socket: a request cut short would garble a shared one."""
         agent = asyncssh.SSHAgentClient(route.agent) if route.agent else None
         try:
@@ -46,7 +46,7 @@ class Keyring:
             if agent:
                 agent.close()
 
-    def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> Offer:
+    def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> OfferedKeys:
         """Named keys go first, since a server hangs up after a few wrong ones."""
         identities = self._given(route, held)
         own_only = route.endpoint.own_key_only
@@ -65,7 +65,9 @@ class Keyring:
                 "login", f"No key to log in to {route.label} with. {' '.join(problems) or remedy}"
             )
         offered = f"Offered {', '.join(dict.fromkeys(names))}."
-        return Offer(self._with_certificates(route, keys), " ".join([offered, *dict.fromkeys(problems)]))
+        return OfferedKeys(
+            self._with_certificates(route, keys), " ".join([offered, *dict.fromkeys(problems)])
+        )
 
     def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> list[Identity]:
         """A key that the program names must work, or a mistake would hide behind the user's other keys."""

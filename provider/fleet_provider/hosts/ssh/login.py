@@ -11,7 +11,7 @@ from asyncssh import SSHClientConnection, SSHKey
 
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.endpoint import HostError
-from fleet_provider.hosts.ssh.keyring import Keyring, Offer
+from fleet_provider.hosts.ssh.keyring import Keyring, OfferedKeys
 from fleet_provider.hosts.ssh.proxy_command import Proxies, Proxy
 from fleet_provider.hosts.ssh.routes import Route
 from fleet_provider.hosts.ssh.trust import Expectation, Trust, refusal
@@ -78,15 +78,15 @@ class Login:
                 certificates = False
 
     async def _attempt(
-        self, route: Route, tunnel: SSHClientConnection | None, witness: _Witness, certificates: bool
+        self, route: Route, tunnel: SSHClientConnection | None, builder: _Witness, certificates: bool
     ) -> SSHClientConnection:
         if not route.proxy_command:
-            return await self._handshake(route, tunnel, None, witness, certificates)
+            return await self._handshake(route, tunnel, None, builder, certificates)
         proxy = Proxy(route.proxy_command)
         try:
             await proxy.start()
             try:
-                connection = await self._handshake(route, None, proxy.socket, witness, certificates)
+                connection = await self._handshake(route, None, proxy.socket, builder, certificates)
             except HostError as error:
                 raise await proxy.explain(error) from None
         except BaseException:
@@ -100,34 +100,34 @@ class Login:
         route: Route,
         tunnel: SSHClientConnection | None,
         sock: socket.socket | None,
-        witness: _Witness,
+        builder: _Witness,
         certificates: bool,
     ) -> SSHClientConnection:
         async with self._keyring.offer(route, self._timeout) as offer:
             try:
                 async with asyncio.timeout(self._timeout):
-                    connection = await _connect(route, tunnel, sock, witness, offer, certificates)
+                    connection = await _connect(route, tunnel, sock, builder, offer, certificates)
             except (OSError, ValueError, asyncssh.Error) as error:
-                self._record(route, witness)
-                raise _classify(route, witness, offer, error, self._timeout) from None
+                self._record(route, builder)
+                raise _classify(route, builder, offer, error, self._timeout) from None
         try:
-            self._record(route, witness)
+            self._record(route, builder)
         except HostError:
             connection.abort()
             raise
         return connection
 
-    def _record(self, route: Route, witness: _Witness) -> None:
-        if witness.proven_key:
-            self._trust.record(route, witness.expected, witness.proven_key, witness.plain_key is None)
+    def _record(self, route: Route, builder: _Witness) -> None:
+        if builder.proven_key:
+            self._trust.record(route, builder.expected, builder.proven_key, builder.plain_key is None)
 
 
 async def _connect(
     route: Route,
     tunnel: SSHClientConnection | None,
     sock: socket.socket | None,
-    witness: _Witness,
-    offer: Offer,
+    builder: _Witness,
+    offer: OfferedKeys,
     certificates: bool,
 ) -> SSHClientConnection:
     """Everything that asyncssh would look up by itself is given, or turned off."""
@@ -138,10 +138,10 @@ async def _connect(
         tunnel=tunnel,
         sock=sock,
         config=None,
-        client_factory=lambda: witness,
-        known_hosts=([], witness.expected.authorities, witness.expected.revoked),
+        client_factory=lambda: builder,
+        known_hosts=([], builder.expected.authorities, builder.expected.revoked),
         host_key_alias=route.host_key_alias,
-        server_host_key_algs=witness.expected.algorithms(certificates),
+        server_host_key_algs=builder.expected.algorithms(certificates),
         encryption_algs=_CIPHERS,
         client_keys=offer.keys,
         preferred_auth="publickey",
@@ -154,17 +154,19 @@ async def _connect(
     )
 
 
-def _classify(route: Route, witness: _Witness, offer: Offer, error: Exception, timeout: float) -> HostError:
+def _classify(
+    route: Route, builder: _Witness, offer: OfferedKeys, error: Exception, timeout: float
+) -> HostError:
     cause = _cause(error, timeout)
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
-        return refusal(route, witness.expected, witness.plain_key)
+        return refusal(route, builder.expected, builder.plain_key)
     if isinstance(error, asyncssh.PermissionDenied):
         remedy = "Check the user, and that the key is in its authorized_keys."
         return HostError(
             "login", f"{route.label} refused the login as {route.user}. {offer.account} {remedy}"
         )
     out_of_files = isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
-    if witness.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
+    if builder.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
         return HostError(
             "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.account}"
         )

@@ -17,12 +17,12 @@ _ALGORITHMS = (
     *("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521"),
     *("rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"),
 )
-Source = Literal["host_key", "known_hosts", "the key pinned at first contact"]
+HostKeySource = Literal["host_key", "known_hosts", "the key pinned at first contact"]
 
 
 @dataclass(frozen=True)
 class Expectation:
-    source: Source | None
+    source: HostKeySource | None
     """None at first contact."""
     keys: Sequence[SSHKey] = ()
     authorities: Sequence[SSHKey] = ()

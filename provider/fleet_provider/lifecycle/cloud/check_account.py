@@ -24,7 +24,7 @@ _NO_PRICES = {
 
 
 @dataclass
-class Checkup:
+class AccountCheck:
     backend: Backend
     account: str | None = None
     principal: str | None = None
@@ -34,8 +34,8 @@ class Checkup:
     warnings: list[str] = field(default_factory=list)
 
 
-def check_up(clouds: Clouds, backend: Backend, spec: CloudSpec) -> Checkup:
-    cloud, found = clouds[backend], Checkup(backend)
+def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountCheck:
+    cloud, found = clouds[backend], AccountCheck(backend)
     # Without a sign of credentials, Google's SDK would wait for a metadata server.
     if cloud.backend not in spec.backends and not cloud.configured():
         found.problems.append(_NO_CREDENTIALS[cloud.backend])
@@ -78,7 +78,7 @@ def _in_reservation(cloud: Cloud, spec: CloudSpec, regions: Sequence[str]) -> Cl
 
 
 def _list(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
-    cloud.holdings([region], None)
+    cloud.list_resources([region], None)
     return []
 
 
@@ -95,7 +95,7 @@ def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     failures = []
     for offer in samples:
         try:
-            return [*warnings, *cloud.inspect(spec, offer, None, None).warnings]
+            return [*warnings, *cloud.check_launch(spec, offer, None, None).warnings]
         except FleetError as error:
             failures.append(error)
     raise failures[0]

@@ -20,7 +20,7 @@ from fleet_provider.model.capacity import Backend
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
-from fleet_provider.planning.nodes.in_use import CLOSED_FOR, Sighting, clearance, refusal
+from fleet_provider.planning.nodes.in_use import CLOSED_FOR, NodeUse, in_use_verdict, refusal
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
 
@@ -78,7 +78,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
         to_reopen = set(logins)
         try:
             seen = await guard.close(ssh, logins, None, closer)
-            to_reopen -= {sighting.node for sighting in seen if sighting.silent}
+            to_reopen -= {node_use.node for node_use in seen if node_use.silent}
             spared = _spared(writer, nodes, seen, reason)
             free = [machine for machine in machines if machine.id not in spared]
             await in_thread(fence)
@@ -92,22 +92,22 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
     return Outcome(spared, refused)
 
 
-def _spared(
-    writer: Writer, nodes: Sequence[Node], seen: Sequence[Sighting], reason: Reason
-) -> dict[str, str]:
+def _spared(writer: Writer, nodes: Sequence[Node], seen: Sequence[NodeUse], reason: Reason) -> dict[str, str]:
     by_id = {node.instance_id or "": node for node in nodes}
     excused = set(by_id if reason.excused is None else reason.excused)
     excused |= {name for name, node in by_id.items() if node.is_unfinished}
-    others_answer = reason.excuses_silence or any(not sighting.silent for sighting in seen)
+    others_answer = reason.excuses_silence or any(not node_use.silent for node_use in seen)
     judged = {
-        sighting.node: replace(sighting, node=writer.record.name_of(by_id[sighting.node]))
-        for sighting in seen
-        if sighting.work or sighting.node not in excused
+        node_use.node: replace(node_use, node=writer.record.name_of(by_id[node_use.node]))
+        for node_use in seen
+        if node_use.work or node_use.node not in excused
     }
-    found = clearance(list(judged.values()), others_answer=others_answer)
+    found = in_use_verdict(list(judged.values()), others_answer=others_answer)
     if reason.remedy and (text := refusal(found, reason.remedy)):
         raise FleetError(text)
-    verdicts = {name: clearance([sighting], others_answer=others_answer) for name, sighting in judged.items()}
+    verdicts = {
+        name: in_use_verdict([node_use], others_answer=others_answer) for name, node_use in judged.items()
+    }
     return {name: why[0] for name, verdict in verdicts.items() if (why := verdict.in_use + verdict.unseen)}
 
 
@@ -116,14 +116,14 @@ async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list
         return []
     running = [_node_of(writer, machine) for machine in machines if machine.state == "running"]
     # Nobody has logged in to a new machine that has not shown its host keys yet.
-    nodes = await with_host_keys(running, writer.estate)
+    nodes = await with_host_keys(running, writer.tracker)
     return [node for node in nodes if node.host_keys or not node.is_unfinished]
 
 
 def _running_nodes(writer: Writer, chosen: Sequence[Node]) -> list[Node]:
     """One of these may be the jump host of the chosen ones."""
     known = {node.instance_id: node for node in chosen}
-    running = (machine for machine in writer.estate.standing if machine.state == "running")
+    running = (machine for machine in writer.tracker.standing if machine.state == "running")
     return [known.get(machine.id) or _node_of(writer, machine) for machine in running]
 
 
@@ -136,7 +136,7 @@ async def _send(
     writer: Writer, machines: Sequence[Machine], action: Action, fence: Callable[[], None]
 ) -> dict[str, str]:
     def send(backend: Backend) -> Mapping[str, str]:
-        cloud, own = writer.estate.clouds[backend], parts[backend]
+        cloud, own = writer.tracker.clouds[backend], parts[backend]
         if action == "end":
             return cloud.terminate(own, fence=fence)
         if action != "reboot":

@@ -4,7 +4,7 @@ from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, endpoints, proving
-from fleet_provider.model.record import Keys, Record
+from fleet_provider.model.record import FleetRecord, Keys
 from fleet_provider.model.wording import some
 from fleet_provider.spec import CloudSpec
 
@@ -19,15 +19,17 @@ def keys_for(spec: CloudSpec, generated: str = "") -> Keys:
 class Rekeying:
     """From the login and `authorized_keys` of one record to those of another, with the same nodes."""
 
-    def __init__(self, ssh: Ssh, old: Record[CloudSpec], new: Record[CloudSpec], *, again: bool) -> None:
+    def __init__(
+        self, ssh: Ssh, old: FleetRecord[CloudSpec], new: FleetRecord[CloudSpec], *, again: bool
+    ) -> None:
         self._ssh, self._new = ssh, new
         self._before, self._after = endpoints(old), endpoints(new)
-        self._add = [new.keys.login, *new.wish.spec.authorized_keys]
-        self._remove = [old.keys.login, *old.wish.spec.authorized_keys]
+        self._add = [new.keys.login, *new.spec.authorized_keys]
+        self._remove = [old.keys.login, *old.spec.authorized_keys]
         self._changes_keys = set(self._add) != set(self._remove)
-        self._is_needed = self._changes_keys or old.wish.spec.login != new.wish.spec.login
+        self._is_needed = self._changes_keys or old.spec.login != new.spec.login
         self._nums = [node.num for node in new.nodes if node.is_running and node.num in self._after]
-        self._again = again and new.wish.spec.readiness == "ssh"
+        self._again = again and new.spec.readiness == "ssh"
 
     async def check(self, checks: Checks) -> None:
         """A node that misses the change would keep the old key, and lack the new."""

@@ -15,8 +15,8 @@ from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle.concurrency import in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import who
-from fleet_provider.model.identity import Holder, Stamp
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.identity import Holder, Ownership
+from fleet_provider.model.resources import SupportResource
 from fleet_provider.planning.lock_rules import Home
 from fleet_provider.spec import CloudSpec
 
@@ -24,10 +24,12 @@ Purpose = Literal["update", "grow", "adopt", "start", "stop", "reboot", "remove"
 
 
 class Lock:
-    def __init__(self, cloud: Cloud, home: Home, stamp: Stamp, spec: CloudSpec, purpose: Purpose) -> None:
-        self._cloud, self._home, self._stamp, self._spec = cloud, home, stamp, spec
+    def __init__(
+        self, cloud: Cloud, home: Home, ownership: Ownership, spec: CloudSpec, purpose: Purpose
+    ) -> None:
+        self._cloud, self._home, self._ownership, self._spec = cloud, home, ownership, spec
         self._holder = Holder("", who()[:80], purpose, 0)
-        self._held: Fixture | None = None
+        self._held: SupportResource | None = None
         self._renewal = threading.Lock()
         self._renewed_at = 0.0
         self.retiring = False
@@ -37,9 +39,9 @@ class Lock:
     def id(self) -> str | None:
         return self._held.id if self._held else None
 
-    async def acquire(self, reporter: Reporter) -> Fixture | None:
+    async def acquire(self, reporter: Reporter) -> SupportResource | None:
         """Waits for the lock. Returns the lock that it broke, whose holder may have left work half done."""
-        timeouts, name = self._spec.timeouts, self._stamp.fleet
+        timeouts, name = self._spec.timeouts, self._ownership.fleet
         self._holder = replace(self._holder, token=secrets.token_hex(8))
         limit = timeouts.takeover + timeouts.ready + timeouts.setup
         rival = broken = None
@@ -81,7 +83,7 @@ class Lock:
         """Raises LockLost if a renewal has found the lock broken. It makes no call."""
         if not self._held:
             raise LockLost(
-                f"Another command took the lock on {self._stamp.fleet}, to destroy it or because this one "
+                f"Another command took the lock on {self._ownership.fleet}, to destroy it or because this one "
                 "had stopped responding. See `pulumi-fleet status`, and run this again if need be."
             )
 
@@ -90,10 +92,10 @@ class Lock:
             await in_thread(self._cloud.remove, held)
             self._held = None
 
-    def _take(self) -> Fixture | None:
+    def _take(self) -> SupportResource | None:
         """Keeps the lock here, in the thread, so that a caller that is cancelled still releases it."""
         home, holder = self._home, self._with_new_beat()
-        found = self._cloud.take_lock(self._stamp, holder, self._spec, home.region, home.network)
+        found = self._cloud.take_lock(self._ownership, holder, self._spec, home.region, home.network)
         if found and found.holder and found.holder.token == holder.token:
             self._held = found
         return found
@@ -103,12 +105,16 @@ class Lock:
         self._holder = replace(self._holder, beat=beat, retiring=self.retiring)
         return self._holder
 
-    def _overrules(self, lock: Fixture) -> bool:
+    def _overrules(self, lock: SupportResource) -> bool:
         """A destroy does not wait for a writer of the same fleet, unless that is a destroy too."""
         is_rival_destroy = lock.holder is not None and lock.holder.doing == "destroy"
-        return self._holder.doing == "destroy" and lock.stamp.id == self._stamp.id and not is_rival_destroy
+        return (
+            self._holder.doing == "destroy"
+            and lock.ownership.id == self._ownership.id
+            and not is_rival_destroy
+        )
 
 
-def _holder_of(lock: Fixture | None) -> str:
+def _holder_of(lock: SupportResource | None) -> str:
     holder = lock.holder if lock else None
     return f"the {holder.doing} by {holder.who}" if holder else "another command"

@@ -92,7 +92,7 @@ async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservat
 
 
 @dataclass(frozen=True)
-class Choices:
+class OfferSearch:
     scopes: tuple[Scope, ...]
     """Where we looked."""
     shortlist: Shortlist
@@ -134,7 +134,7 @@ class Choices:
         return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
 
 
-async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> Choices:
+async def find_offers(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> OfferSearch:
     """`saved` keeps a fleet that exists to the clouds and regions that its create resolved."""
     regions = {scope.backend: scope.regions for scope in saved}
     backends = tuple(regions) or clouds.backends()
@@ -153,13 +153,15 @@ async def shop(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> 
     searched = [region for scope in scopes for region in scope.regions]
     doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
     doubts += () if saved else tuple(unbound(spec, shortlist.offers))
-    return Choices(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
+    return OfferSearch(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
-async def shop_again(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: Choices) -> Choices:
+async def find_offers_again(
+    clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: OfferSearch
+) -> OfferSearch:
     """While waiting, an outage is no reason to give up: the last answer stands."""
     try:
-        fresh = await shop(clouds, spec, saved)
+        fresh = await find_offers(clouds, spec, saved)
     except FleetError as error:
         if not could_not_ask(error):
             raise
@@ -181,7 +183,7 @@ class _NoRegion(FleetError):
 
 async def _open_market(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
-) -> Choices:
+) -> OfferSearch:
     cloud = clouds[backend]
     account = await in_thread(cloud.account)
     regions = regions or await _regions(clouds, spec, backend)
@@ -195,7 +197,7 @@ async def _open_market(
     if not found:
         raise failures[regions[0]]
     scope = Scope(backend, account.id, tuple(found))
-    return Choices((scope,), sum(found.values(), Shortlist()), unasked=_unasked(failures))
+    return OfferSearch((scope,), sum(found.values(), Shortlist()), unasked=_unasked(failures))
 
 
 async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[str]:
@@ -215,11 +217,11 @@ async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[st
 
 async def _reserved(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
-) -> Choices:
+) -> OfferSearch:
     account, found = await find_reservations(clouds, spec, backend, regions)
     offers = await reserved_offers(clouds, spec, found)
     scope = Scope(backend, account.id, tuple(dict.fromkeys(one.region for one in offers)))
-    return Choices((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
+    return OfferSearch((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
 
 
 async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:

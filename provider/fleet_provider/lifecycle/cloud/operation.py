@@ -14,10 +14,10 @@ from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.lifecycle.ssh_access import Ssh
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Progress
 from fleet_provider.model.record import Keys
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.spec import CloudSpec
@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 
 @dataclass
-class Works(Writer):
-    wish: Wish[CloudSpec]
+class Operation(Writer):
+    desired: DesiredFleet[CloudSpec]
     keys: Keys
     ssh: Ssh
     progress: Progress
@@ -38,58 +38,60 @@ class Works(Writer):
     """The places whose firewall needs no more work."""
 
     def __post_init__(self) -> None:
-        self.successor = self.wish
+        self.successor = self.desired
 
     @property
     def spec(self) -> CloudSpec:
-        return tagged(self.wish)
+        return tagged(self.desired)
 
     @property
     def own_machines(self) -> list[Machine]:
-        return [machine for machine in self.estate.standing if machine.launch in self.launches]
+        return [machine for machine in self.tracker.standing if machine.launch in self.launches]
 
     async def make(self, place: Place, call: Callable[[], Awaitable[T]]) -> T:
         """Unless the cloud clearly refused, a call that fails may have made something."""
         await self.fence()
-        self.estate.visit(place)
+        self.tracker.visit(place)
         try:
             return await call()
         except BaseException as error:
             if not isinstance(error, CloudError) or error.kind == "transient":
-                self.estate.doubt(place)
+                self.tracker.doubt(place)
             raise
 
     async def open_firewall(self, place: Place) -> None:
         if place in self.opened:
             return
-        estate, (backend, region) = self.estate, place
-        is_secondary = bool(self.lock and home_anchor(estate.holdings))
+        tracker, (backend, region) = self.tracker, place
+        is_secondary = bool(self.lock and home_anchor(tracker.resources))
         progress = replace(self.progress, beat=int(time.time()), secondary=is_secondary)
-        arguments = estate.stamp, progress, self.spec, region
-        made = await self.make(place, lambda: in_thread(estate.clouds[backend].open_firewall, *arguments))
-        estate.add(Holdings(fixtures=made))
+        arguments = tracker.ownership, progress, self.spec, region
+        made = await self.make(place, lambda: in_thread(tracker.clouds[backend].open_firewall, *arguments))
+        tracker.add(CloudResources(support_resources=made))
         self.opened.add(place)
 
     async def make_group(self, offer: Offer) -> str:
-        estate, cloud = self.estate, self.estate.clouds[offer.backend]
+        tracker, cloud = self.tracker, self.tracker.clouds[offer.backend]
         place = offer.backend, offer.region
-        group = await self.make(place, lambda: in_thread(cloud.make_group, estate.stamp, self.spec, offer))
-        estate.add(Holdings(fixtures=(group,)))
+        group = await self.make(
+            place, lambda: in_thread(cloud.make_group, tracker.ownership, self.spec, offer)
+        )
+        tracker.add(CloudResources(support_resources=(group,)))
         return group.id
 
-    async def report(self, progress: Progress) -> None:
-        estate, held = self.estate, self.estate.holdings
+    async def write_progress(self, progress: Progress) -> None:
+        tracker, held = self.tracker, self.tracker.resources
         home = home_anchor(held) or next(iter(held.anchors), None)
 
-        def write(anchor: Fixture) -> None:
+        def write(anchor: SupportResource) -> None:
             own = replace(progress, secondary=bool(self.lock) and anchor != home)
-            estate.clouds[anchor.backend].report(replace(anchor, stamp=estate.stamp), own)
+            tracker.clouds[anchor.backend].write_progress(replace(anchor, ownership=tracker.ownership), own)
 
         await self.fence()
         await every(held.anchors, lambda anchor: in_thread(write, anchor))
 
     async def beat(self, beat: int) -> None:
-        await self.report(replace(self.progress, beat=beat))
+        await self.write_progress(replace(self.progress, beat=beat))
 
     async def discard(self, ids: Collection[str], reason: Reason | None = None) -> Collection[str]:
         """Ends machines, and frees the addresses of all that have ended: they are scarce, and cost money.
@@ -100,19 +102,19 @@ class Works(Writer):
         spared = await teardown.end_machines(self, ids, reason or Reason(excused=own))
         if spared:
             self.reporter.warn(bulleted("These nodes are not ended, as they may be in use:", spared.values()))
-        alive = {machine.id for machine in self.estate.standing}
-        held = self.estate.fixtures.values()
+        alive = {machine.id for machine in self.tracker.standing}
+        held = self.tracker.support_resources.values()
         await self.remove([one for one in held if one.kind == "address" and one.machine_id not in alive])
         return spared.keys()
 
     async def tidy(self) -> None:
         """Removes the groups and firewalls of the places that a failover left. One anchor always stays."""
-        machines, held = self.estate.standing, list(self.estate.fixtures.values())
+        machines, held = self.tracker.standing, list(self.tracker.support_resources.values())
         groups = {(machine.region, machine.placement_group) for machine in machines}
         spare = [one for one in held if one.kind == "placement" and (one.region, one.id) not in groups]
         if machines:
-            homes = {(machine.backend, machine.region) for machine in machines} | self.estate.doubted
-            if self.lock and (anchor := home_anchor(self.estate.holdings)):
+            homes = {(machine.backend, machine.region) for machine in machines} | self.tracker.doubted
+            if self.lock and (anchor := home_anchor(self.tracker.resources)):
                 homes.add((anchor.backend, anchor.region))
             homes |= {(backend, "") for backend, _ in homes}
             spare += [
@@ -126,9 +128,9 @@ class Works(Writer):
         except FleetError as error:
             self.reporter.warn(f"{error}\nThe next update or destroy tries again.")
 
-    async def remove(self, fixtures: Sequence[Fixture]) -> None:
-        await teardown.remove_fixtures(self, fixtures)
-        for fixture in fixtures:
-            self.estate.fixtures.pop(fixture.id, None)
-            if fixture.kind == "firewall":
+    async def remove(self, support_resources: Sequence[SupportResource]) -> None:
+        await teardown.remove_support_resources(self, support_resources)
+        for support_resource in support_resources:
+            self.tracker.support_resources.pop(support_resource.id, None)
+            if support_resource.kind == "firewall":
                 self.opened.clear()

@@ -9,12 +9,12 @@ from fleet_provider.lifecycle.checks import Checks, could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.keys import keys_for
 from fleet_provider.lifecycle.cloud.login_check import check_login
-from fleet_provider.lifecycle.cloud.offers import Choices, shop
+from fleet_provider.lifecycle.cloud.offers import OfferSearch, find_offers
 from fleet_provider.lifecycle.cloud.read import probe
 from fleet_provider.lifecycle.cloud.recovery.adoption import as_found
 from fleet_provider.lifecycle.cloud.recovery.takeover import find_earlier
 from fleet_provider.lifecycle.cloud.room import Room
-from fleet_provider.lifecycle.cloud.tracker import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, resources_in
 from fleet_provider.lifecycle.cloud.update import examine
 from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import in_thread, now
@@ -22,10 +22,10 @@ from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, free_numbers
-from fleet_provider.model.record import Keys, Record, Scope, is_cloud
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.record import FleetRecord, Keys, Scope, is_cloud
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.planning.launch import failover
 from fleet_provider.planning.launch.gateway import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
 from fleet_provider.planning.launch.machines import has_public_ips
@@ -51,20 +51,20 @@ _WAY_BACK = (
 )
 
 
-class Rehearsal:
-    def __init__(self, room: Room, choices: Choices, peers: Sequence[Node], checks: Checks) -> None:
-        self._room, self._spec, self._choices = room, tagged(room.wish), choices
+class LaunchPreflight:
+    def __init__(self, room: Room, search: OfferSearch, peers: Sequence[Node], checks: Checks) -> None:
+        self._room, self._spec, self._search = room, tagged(room.desired), search
         self._peers, self._checks = peers, checks
 
     async def check(self, plan: Plan, least: int, images: Mapping[str, str], login_key: str) -> Plan:
-        spec, choices = self._spec, self._choices
-        options = failover.options(choices.shortlist.offers, choices.reserved, spec, self._peers, now())
+        spec, search = self._spec, self._search
+        options = failover.options(search.shortlist.offers, search.reserved, spec, self._peers, now())
         candidates: list[Candidate] = list(dict.fromkeys((one.offer, one.reservation) for one in options))
         candidates = candidates or [
-            (offer, one) for one, offer in choices.reserved.items() if one.state == "not-started"
+            (offer, one) for one, offer in search.reserved.items() if one.state == "not-started"
         ]
         if not candidates:
-            raise choices.nothing_left(spec, plan.fleet)
+            raise search.nothing_left(spec, plan.fleet)
         free: Mapping[Reservation, int] = {}
         try:
             candidates = await self._working(candidates, plan.launches, images)
@@ -124,7 +124,7 @@ class Rehearsal:
         self, offer: Offer, reservation: Reservation | None, count: int, image: str | None
     ) -> None:
         cloud = self._room.clouds[offer.backend]
-        site = await in_thread(cloud.inspect, self._spec, offer, reservation, image)
+        site = await in_thread(cloud.check_launch, self._spec, offer, reservation, image)
         if site.address_room is not None:
             addresses = self._room.book_addresses(offer, site.address_room, count)
             if needs_gateway(addresses, count, self._peers):
@@ -138,9 +138,13 @@ def _is_doubt(error: CloudError) -> bool:
 
 
 async def check_create(
-    plan: Plan, wish: Wish[CloudSpec], former: Record[FleetSpec] | None, stack: StackPlans, checks: Checks
+    plan: Plan,
+    desired: DesiredFleet[CloudSpec],
+    former: FleetRecord[FleetSpec] | None,
+    stack: StackPlans,
+    checks: Checks,
 ) -> Plan:
-    spec, clouds, keys = tagged(wish), Clouds(wish.spec, wish.config), Keys()
+    spec, clouds, keys = tagged(desired), Clouds(desired.spec, desired.config), Keys()
     with checks.asking():
         async with open_ssh(spec, {}):
             keys = keys_for(spec)
@@ -148,28 +152,30 @@ async def check_create(
             spec, keys.login, "gcp" if spec.backends == ("gcp",) else "aws", range(spec.nodes.target or 1)
         )
     with checks.asking():
-        choices = await shop(clouds, spec)
-        checks.warnings += choices.warnings
-        plan = _with_choices(plan, choices)
-        _book_name(wish, choices.scopes, stack, checks)
-        earlier = await find_earlier(clouds, wish, choices.scopes, former.id if former else None)
-        found = judge_in_preview(wish, earlier, is_replace=former is not None)
+        search = await find_offers(clouds, spec)
+        checks.warnings += search.warnings
+        plan = _with_choices(plan, search)
+        _book_name(desired, search.scopes, stack, checks)
+        earlier = await find_earlier(clouds, desired, search.scopes, former.id if former else None)
+        found = judge_in_preview(desired, earlier, is_replace=former is not None)
         checks.problems += found.problems
         checks.warnings += found.warnings
         checks.notes += found.notes
         for one in earlier:
             if one.kind == "adopted":
-                estate = Estate(clouds, choices.scopes, one.stamp, spec.timeouts.settle)
-                adopted = await as_found(Record(wish, one.stamp.id, "", keys=keys), estate, one, choices)
+                tracker = ResourceTracker(clouds, search.scopes, one.ownership, spec.timeouts.settle)
+                adopted = await as_found(
+                    FleetRecord(desired, one.ownership.id, "", keys=keys), tracker, one, search
+                )
                 checks.warnings += await _lockout(adopted)
                 return replace(plan, launches=0, offers=(), cost_after=cost_of(running_offers(adopted.nodes)))
-        choices.require_offers()
-        freed = sum((one.holdings for one in earlier if one.kind != "foreign"), Holdings())
+        search.require_offers()
+        freed = sum((one.resources for one in earlier if one.kind != "foreign"), CloudResources())
         if former and is_cloud(former) and not freed.of(former.id):
-            freed += (await holdings_in(clouds, choices.scopes, former.wish.name)).of(former.id)
+            freed += (await resources_in(clouds, search.scopes, former.name)).of(former.id)
         loses_nodes = bool(former and former.present and former.status == "active")
-        loses_nodes |= any(one.kind == "twin" and one.holdings.alive for one in earlier)
-        verdict = admission(spec, list(choices.reserved), now(), loses_nodes=loses_nodes)
+        loses_nodes |= any(one.kind == "twin" and one.resources.alive for one in earlier)
+        verdict = admission(spec, list(search.reserved), now(), loses_nodes=loses_nodes)
         if verdict != "launch":
             waits = (
                 "`up` waits for its start"
@@ -179,8 +185,8 @@ async def check_create(
             checks.notes.append(f"the reservation has not started, so there are no nodes yet: {waits}")
         # The machines of most reservations outlive them.
         loses_nodes |= bool(plan.lost)
-        room = Room(wish, stack, clouds, choices.scopes, freed, loses_nodes)
-        plan = await Rehearsal(room, choices, [], checks).check(plan, spec.nodes.min, {}, keys.login)
+        room = Room(desired, stack, clouds, search.scopes, freed, loses_nodes)
+        plan = await LaunchPreflight(room, search, [], checks).check(plan, spec.nodes.min, {}, keys.login)
         if verdict == "defer":
             return replace(plan, launches=0, cost_after=cost_of([]))
         # A create that loses nothing can wait for a jump host that is still booting.
@@ -190,12 +196,16 @@ async def check_create(
 
 
 async def check_update(
-    plan: Plan, record: Record[CloudSpec], wish: Wish[CloudSpec], stack: StackPlans, checks: Checks
+    plan: Plan,
+    record: FleetRecord[CloudSpec],
+    desired: DesiredFleet[CloudSpec],
+    stack: StackPlans,
+    checks: Checks,
 ) -> Plan:
     with checks.asking():
-        async with open_ssh(wish.spec, record.pins) as ssh:
-            found = await examine(ssh, record, wish, checks)
-        spec, gone = tagged(wish), {node.num for node in found.leaving}
+        async with open_ssh(desired.spec, record.pins) as ssh:
+            found = await examine(ssh, record, desired, checks)
+        spec, gone = tagged(desired), {node.num for node in found.leaving}
         staying = [node for node in found.old.present if node.num not in gone]
         plan = replace(
             plan,
@@ -207,37 +217,43 @@ async def check_update(
         )
         plan = with_launches(plan, spec, found.goal.aim - len(staying))
         if plan.launches:
-            clouds = found.estate.clouds
-            choices = await shop(clouds, spec, record.scopes)
-            plan = _with_choices(plan, choices)
-            held = found.estate.holdings
+            clouds = found.tracker.clouds
+            search = await find_offers(clouds, spec, record.scopes)
+            plan = _with_choices(plan, search)
+            held = found.tracker.resources
             alive = {machine.id for machine in held.alive}
             ending = tuple(machine for machine in held.machines if not machine.alive)
-            freed = Holdings(ending, tuple(one for one in held.fixtures if one.machine_id not in alive))
-            launches = Rehearsal(Room(wish, stack, clouds, choices.scopes, freed), choices, staying, checks)
+            freed = CloudResources(
+                ending, tuple(one for one in held.support_resources if one.machine_id not in alive)
+            )
+            launches = LaunchPreflight(
+                Room(desired, stack, clouds, search.scopes, freed), search, staying, checks
+            )
             least = found.goal.least - len(staying)
             return await launches.check(plan, least, record.images, found.new.keys.login)
     return plan
 
 
-def _book_name(wish: Wish[CloudSpec], scopes: Sequence[Scope], stack: StackPlans, checks: Checks) -> None:
+def _book_name(
+    desired: DesiredFleet[CloudSpec], scopes: Sequence[Scope], stack: StackPlans, checks: Checks
+) -> None:
     """A name is taken in a region of AWS, and in a whole project of GCP."""
     keys = [
-        ("name", wish.name, scope.account, region)
+        ("name", desired.name, scope.account, region)
         for scope in scopes
         for region in (scope.regions if scope.backend == "aws" else [""])
     ]
     checks.problems += [
         f"The name is taken by {rival}, in this stack. Give each fleet a `name` of its own."
-        for rival in stack.book_whole(wish, keys).values()
+        for rival in stack.book_whole(desired, keys).values()
     ]
 
 
-async def _lockout(adopted: Record[CloudSpec]) -> list[str]:
+async def _lockout(adopted: FleetRecord[CloudSpec]) -> list[str]:
     """The warning for an adoption whose nodes may not let us in."""
-    login, way_back = adopted.wish.spec.login, _WAY_BACK.format(fleet=adopted.wish.name)
+    login, way_back = adopted.desired.spec.login, _WAY_BACK.format(fleet=adopted.desired.name)
     seen = await probe(adopted)
-    if seen.surveys or not adopted.nodes:
+    if seen.probes or not adopted.nodes:
         return []
     if not (login.identity_file or login.private_key):
         return [f"{_NO_KEY} {way_back}"]
@@ -245,11 +261,11 @@ async def _lockout(adopted: Record[CloudSpec]) -> list[str]:
     return [f"We cannot log in to the adopted nodes. {reasons[0]} {way_back}"] if reasons else []
 
 
-def _with_choices(plan: Plan, choices: Choices) -> Plan:
-    reservations = list(choices.reserved)
+def _with_choices(plan: Plan, search: OfferSearch) -> Plan:
+    reservations = list(search.reserved)
     return replace(
         plan,
         reservation=next(iter(usable(reservations, now()) or reservations), None),
-        offer_count=len(choices.shortlist.offers),
-        rejected=choices.shortlist.reasons,
+        offer_count=len(search.shortlist.offers),
+        rejected=search.shortlist.reasons,
     )

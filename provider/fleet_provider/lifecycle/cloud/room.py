@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.accounts import Clouds
-from fleet_provider.lifecycle.cloud.tracker import holdings_in
+from fleet_provider.lifecycle.cloud.tracker import resources_in
 from fleet_provider.lifecycle.stack_plans import Key, StackPlans, Supply
 from fleet_provider.model.capacity import Offer, Reservation
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import Scope
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.placement import free_places, places_held, room_fault, spread
 from fleet_provider.planning.ownership import owner_prefix
@@ -22,11 +22,11 @@ from fleet_provider.spec import CloudSpec
 
 @dataclass(frozen=True)
 class Room:
-    wish: Wish[CloudSpec]
+    desired: DesiredFleet[CloudSpec]
     stack: StackPlans
     clouds: Clouds
     scopes: Sequence[Scope]
-    freed: Holdings
+    freed: CloudResources
     """What the fleet gives up before the launch."""
     loses_nodes: bool = False
     """Whether nodes end first, in whatever cloud or region."""
@@ -35,14 +35,16 @@ class Room:
         self, reservations: Sequence[Reservation], least: int, aim: int, checks: Checks
     ) -> dict[Reservation, int]:
         """Returns how many places of each are still free after the earlier plans."""
-        spec, held = self.wish.spec, places_held(self.freed.machines)
+        spec, held = self.desired.spec, places_held(self.freed.machines)
         by_key = {_key(reservation): reservation for reservation in reservations}
         supplies = {
             key: Supply(free_places(found), min(held[found.id], found.total - free_places(found)))
             for key, found in by_key.items()
         }
         rooms = self.stack.book(
-            self.wish, supplies, lambda rooms: spread(rooms, least, aim, cluster=spec.placement == "cluster")
+            self.desired,
+            supplies,
+            lambda rooms: spread(rooms, least, aim, cluster=spec.placement == "cluster"),
         )
         left = list(rooms.values())
         fault = room_fault(spec, reservations, least, left)
@@ -60,23 +62,25 @@ class Room:
         """Returns how many public addresses the fleet can have. With too few for all, it takes one."""
         account = next(scope.account for scope in self.scopes if scope.backend == offer.backend)
         key = ("addresses", account, offer.region)
-        freed = sum(held.kind == "address" and held.region == offer.region for held in self.freed.fixtures)
+        freed = sum(
+            held.kind == "address" and held.region == offer.region for held in self.freed.support_resources
+        )
 
         def choose(rooms: Mapping[Key, int]) -> dict[Key, int]:
             return {key: count if rooms[key] >= count else min(rooms[key], 1)}
 
-        return self.stack.book(self.wish, {key: Supply(free, freed)}, choose)[key]
+        return self.stack.book(self.desired, {key: Supply(free, freed)}, choose)[key]
 
     def _taken_by_others(self, reservation: Reservation) -> Counter[str]:
-        return Counter(self.stack.taken_by_others(self.wish, _key(reservation)))
+        return Counter(self.stack.taken_by_others(self.desired, _key(reservation)))
 
     def _may_wait(self, reservations: Sequence[Reservation], least: int) -> bool:
         """Others may free their places, though not those just planned. No node is given up on that hope."""
-        retry = self.wish.spec.retry
+        retry = self.desired.spec.retry
         if not retry or "no-capacity" not in retry.on_events or self.loses_nodes or self.freed.alive:
             return False
         emptied = [found.total - self._taken_by_others(found).total() for found in reservations]
-        return not room_fault(self.wish.spec, reservations, least, emptied)
+        return not room_fault(self.desired.spec, reservations, least, emptied)
 
     def _spent(self, reservations: Sequence[Reservation]) -> Iterator[str]:
         if taken := sum(map(self._taken_by_others, reservations), Counter[str]()):
@@ -85,23 +89,23 @@ class Room:
 
     async def _two_steps(self, reservations: Sequence[Reservation]) -> list[str]:
         """A neighbour that is planned later, or is no longer declared, may be about to free its places."""
-        seen = Holdings()
+        seen = CloudResources()
         with suppress(FleetError):
-            seen = await holdings_in(self.clouds, self.scopes, None)
-        own = {machine.stamp.id for machine in self.freed.machines}
+            seen = await resources_in(self.clouds, self.scopes, None)
+        own = {machine.ownership.id for machine in self.freed.machines}
         holders = Counter[str]()
-        for stamp in seen.stamps:
-            is_other = stamp.owner_key != self.wish.owner.key and stamp.id not in own
-            if is_other and stamp.owner.startswith(owner_prefix(self.wish)):
-                held = places_held(seen.of(stamp.id).machines)
-                holders += Counter({stamp.fleet: sum(held[found.id] for found in reservations)})
+        for ownership in seen.ownerships:
+            is_other = ownership.owner_key != self.desired.owner.key and ownership.id not in own
+            if is_other and ownership.owner.startswith(owner_prefix(self.desired)):
+                held = places_held(seen.of(ownership.id).machines)
+                holders += Counter({ownership.fleet: sum(held[found.id] for found in reservations)})
         if not holders:
             return []
         shares = some(f"{fleet} holds {count:,}" for fleet, count in holders.items())
         return [
             f"In this stack, {shares}. Pulumi does not wait for one fleet to free places before it changes "
             f"another, so pass them on in two steps: first shrink, move or remove {some(holders)} and run "
-            f"`pulumi up`, then make this change to {self.wish.name}."
+            f"`pulumi up`, then make this change to {self.desired.name}."
         ]
 
 

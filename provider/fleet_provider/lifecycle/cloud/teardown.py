@@ -9,7 +9,7 @@ from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.lock_rules import home_anchor
 
@@ -19,29 +19,31 @@ _IN_USE_SETTLES = 5
 
 async def clear(writer: Writer, reason: Reason) -> None:
     """The anchor goes last, so that whatever is left can always be found."""
-    estate, limit = writer.estate, writer.latest.spec.timeouts.delete
+    tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     async for _ in rounds(limit):
         await end_machines(writer, None, reason)
-        if not estate.is_in_doubt and estate.unlisted <= estate.fixtures.keys():
-            await remove_fixtures(writer, list(estate.fixtures.values()), unless_machines=True)
-        await estate.look()
-        if not estate.holdings and estate.is_settled:
+        if not tracker.is_in_doubt and tracker.unlisted <= tracker.support_resources.keys():
+            await remove_support_resources(
+                writer, list(tracker.support_resources.values()), unless_machines=True
+            )
+        await tracker.look()
+        if not tracker.resources and tracker.is_settled:
             # The writer's own lock is released after this.
             own = writer.lock.id if writer.lock else None
-            stale = [lock for lock in estate.locks if lock.stamp.id in estate.ids and lock.id != own]
-            return await remove_fixtures(writer, stale)
+            stale = [lock for lock in tracker.locks if lock.ownership.id in tracker.ids and lock.id != own]
+            return await remove_support_resources(writer, stale)
     raise FleetError(
-        bulleted(f"Still there after {limit:g} s (`timeouts.delete`):", describe(estate.holdings))
+        bulleted(f"Still there after {limit:g} s (`timeouts.delete`):", describe(tracker.resources))
     )
 
 
 async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reason) -> dict[str, str]:
     """None is all of them. Returns why, by id, for those that the gate spared."""
-    estate, limit = writer.estate, writer.latest.spec.timeouts.delete
+    tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     spared: dict[str, str] = {}
 
     def left() -> list[Machine]:
-        chosen = (machine for machine in estate.standing if ids is None or machine.id in ids)
+        chosen = (machine for machine in tracker.standing if ids is None or machine.id in ids)
         return [machine for machine in chosen if machine.id not in spared]
 
     # A list that lags still shows these as running. They were checked, and no longer answer.
@@ -55,44 +57,50 @@ async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reas
             outcome = await retire(writer, alive, "end", replace(reason, excused=excused))
             spared |= outcome.spared
             asked |= {machine.id for machine in alive} - spared.keys() - outcome.refused.keys()
-            estate.dismiss(asked)
-            if refused := [f"{_name(estate.machines[name])}: {why}" for name, why in outcome.refused.items()]:
+            tracker.dismiss(asked)
+            if refused := [
+                f"{_name(tracker.machines[name])}: {why}" for name, why in outcome.refused.items()
+            ]:
                 raise FleetError(
                     bulleted("These machines could not be ended, and may still cost money:", refused)
                 )
-        await estate.look()
+        await tracker.look()
         if not left():
             return spared
     raise FleetError(bulleted(f"Still ending after {limit:g} s (`timeouts.delete`):", map(_name, left())))
 
 
-async def remove_fixtures(
-    writer: Writer, fixtures: Sequence[Fixture], *, unless_machines: bool = False
+async def remove_support_resources(
+    writer: Writer, support_resources: Sequence[SupportResource], *, unless_machines: bool = False
 ) -> None:
     """With `unless_machines`, it stops early if a late launch turns out to be what still uses one."""
-    estate, limit = writer.estate, writer.latest.spec.timeouts.delete
-    deadline = time.monotonic() + min(limit, _IN_USE_SETTLES * estate.settle)
+    tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
+    deadline = time.monotonic() + min(limit, _IN_USE_SETTLES * tracker.settle)
 
-    async def remove(fixture: Fixture) -> None:
+    async def remove(support_resource: SupportResource) -> None:
         async for _ in rounds(limit):
             try:
-                await in_thread(estate.clouds[fixture.backend].remove, fixture)
+                await in_thread(tracker.clouds[support_resource.backend].remove, support_resource)
             except CloudError as error:
                 if error.kind != "in-use" or time.monotonic() >= deadline:
                     raise
                 if unless_machines:
-                    await estate.look_if_stale()
-                    if estate.standing:
+                    await tracker.look_if_stale()
+                    if tracker.standing:
                         return
             else:
-                estate.dismiss([fixture.id])
+                tracker.dismiss([support_resource.id])
                 return
 
     # The anchors come after the rest, and the home anchor last of all.
-    home = home_anchor(estate.holdings)
+    home = home_anchor(tracker.resources)
     for turn in range(3):
-        chosen = [fixture for fixture in fixtures if bool(fixture.progress) + (fixture == home) == turn]
-        if not chosen or (unless_machines and estate.standing):
+        chosen = [
+            support_resource
+            for support_resource in support_resources
+            if bool(support_resource.progress) + (support_resource == home) == turn
+        ]
+        if not chosen or (unless_machines and tracker.standing):
             continue
         writer.reporter.status(f"removing the fleet's {', '.join(dict.fromkeys(one.kind for one in chosen))}")
         await writer.fence()
@@ -102,10 +110,15 @@ async def remove_fixtures(
             raise FleetError(bulleted("These could not be removed:", lines))
 
 
-def describe(holdings: Holdings) -> list[str]:
-    fixtures = [f"{one.backend} {one.kind} {one.id} {one.region}".rstrip() for one in holdings.fixtures]
-    return [*(_name(machine) for machine in holdings.machines if machine.state != "ended"), *fixtures]
+def describe(resources: CloudResources) -> list[str]:
+    support_resources = [
+        f"{one.backend} {one.kind} {one.id} {one.region}".rstrip() for one in resources.support_resources
+    ]
+    return [
+        *(_name(machine) for machine in resources.machines if machine.state != "ended"),
+        *support_resources,
+    ]
 
 
 def _name(machine: Machine) -> str:
-    return f"{machine.stamp.fleet}-{machine.num} ({machine.id} in {machine.zone})"
+    return f"{machine.ownership.fleet}-{machine.num} ({machine.id} in {machine.zone})"

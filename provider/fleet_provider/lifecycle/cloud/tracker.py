@@ -12,41 +12,41 @@ from dataclasses import replace
 from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
 from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
 from fleet_provider.model.capacity import Backend
-from fleet_provider.model.identity import Stamp
+from fleet_provider.model.identity import Ownership
 from fleet_provider.model.record import Scope
-from fleet_provider.model.resources import Fixture, Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 
 Place = tuple[Backend, str]
 
 
-async def holdings_in(clouds: Clouds, scopes: Sequence[Scope], fleet: str | None) -> Holdings:
-    found = await every(scopes, lambda one: in_thread(clouds[one.backend].holdings, one.regions, fleet))
-    return sum(found.values(), Holdings())
+async def resources_in(clouds: Clouds, scopes: Sequence[Scope], fleet: str | None) -> CloudResources:
+    found = await every(scopes, lambda one: in_thread(clouds[one.backend].list_resources, one.regions, fleet))
+    return sum(found.values(), CloudResources())
 
 
-def by_backend(held: Holdings) -> dict[Backend, Holdings]:
+def by_backend(held: CloudResources) -> dict[Backend, CloudResources]:
     parts = {
-        backend: Holdings(
+        backend: CloudResources(
             tuple(one for one in held.machines if one.backend == backend),
-            tuple(one for one in held.fixtures if one.backend == backend),
+            tuple(one for one in held.support_resources if one.backend == backend),
         )
         for backend in BACKENDS
     }
     return {backend: part for backend, part in parts.items() if part}
 
 
-class Estate:
-    def __init__(self, clouds: Clouds, scopes: Sequence[Scope], stamp: Stamp, settle: float) -> None:
-        self.clouds, self.scopes, self.stamp, self.settle = clouds, tuple(scopes), stamp, settle
-        self.ids = {stamp.id}
+class ResourceTracker:
+    def __init__(self, clouds: Clouds, scopes: Sequence[Scope], ownership: Ownership, settle: float) -> None:
+        self.clouds, self.scopes, self.ownership, self.settle = clouds, tuple(scopes), ownership, settle
+        self.ids = {ownership.id}
         """Also those of an unfinished create that this one has taken over."""
         self.machines: dict[str, Machine] = {}
-        self.fixtures: dict[str, Fixture] = {}
-        self.locks: tuple[Fixture, ...] = ()
+        self.support_resources: dict[str, SupportResource] = {}
+        self.locks: tuple[SupportResource, ...] = ()
         """Those that the last look showed under our fleet's name, whatever their id."""
-        self.strangers: dict[str, Stamp] = {}
+        self.strangers: dict[str, Ownership] = {}
         """What has our fleet's name and another's id."""
-        self.rival: Stamp | None = None
+        self.rival: Ownership | None = None
         """A create that holds our fleet's name now."""
         self.doubted: set[Place] = set()
         """Where a call may have made something that we have not seen."""
@@ -59,8 +59,8 @@ class Estate:
         self._leaving: set[str] = set()
 
     @property
-    def holdings(self) -> Holdings:
-        return Holdings(tuple(self.standing), tuple(self.fixtures.values()))
+    def resources(self) -> CloudResources:
+        return CloudResources(tuple(self.standing), tuple(self.support_resources.values()))
 
     @property
     def standing(self) -> list[Machine]:
@@ -87,21 +87,23 @@ class Estate:
         self.has_made_something = True
         self._places.add(place)
 
-    def add(self, made: Holdings, *, listed: bool = False) -> None:
+    def add(self, made: CloudResources, *, listed: bool = False) -> None:
         made = made.without_locks()
         if listed:
             self._listed |= {machine.id for machine in made.machines}
             self._leaving |= {machine.id for machine in made.machines if not machine.alive}
         else:
             # GCP uses names again, and what we knew of an earlier bearer does not hold for the new one.
-            for name in [*(one.id for one in made.machines), *(one.id for one in made.fixtures)]:
+            for name in [*(one.id for one in made.machines), *(one.id for one in made.support_resources)]:
                 self._listed.discard(name)
                 self._leaving.discard(name)
                 self._absent_since.pop(name, None)
         self.machines |= {machine.id: machine for machine in made.machines}
-        self.fixtures |= {fixture.id: fixture for fixture in made.fixtures}
+        self.support_resources |= {
+            support_resource.id: support_resource for support_resource in made.support_resources
+        }
         self._places |= {(one.backend, one.region) for one in made.machines if one.state != "ended"}
-        self._places |= {(one.backend, one.region) for one in made.fixtures}
+        self._places |= {(one.backend, one.region) for one in made.support_resources}
 
     def doubt(self, place: Place) -> None:
         self.doubted.add(place)
@@ -116,26 +118,34 @@ class Estate:
         """The cloud has agreed to end or remove these."""
         self._leaving.update(ids)
 
-    async def restamp(self, stamp: Stamp) -> None:
+    async def set_ownership(self, ownership: Ownership) -> None:
         """Gives all of it this id and owner. After a failure, doing so with the former stamp undoes it."""
-        held, parts = self.holdings, by_backend(self.holdings)
-        self.machines |= {one.id: replace(one, stamp=stamp) for one in held.machines}
-        self.fixtures |= {one.id: replace(one, stamp=stamp) for one in held.fixtures}
-        await every(parts, lambda backend: in_thread(self.clouds[backend].restamp, parts[backend], stamp))
+        held, parts = self.resources, by_backend(self.resources)
+        self.machines |= {one.id: replace(one, ownership=ownership) for one in held.machines}
+        self.support_resources |= {
+            one.id: replace(one, ownership=ownership) for one in held.support_resources
+        }
+        await every(
+            parts, lambda backend: in_thread(self.clouds[backend].set_ownership, parts[backend], ownership)
+        )
 
     async def look(self, *, everywhere: bool = False) -> None:
         began = self._looked_at = time.monotonic()
-        seen = await holdings_in(
-            self.clouds, self.scopes if everywhere else self._visited(), self.stamp.fleet
+        seen = await resources_in(
+            self.clouds, self.scopes if everywhere else self._visited(), self.ownership.fleet
         )
         self.locks, seen = seen.locks, seen.without_locks()
         own = seen.of(*self.ids)
-        stamps = {one.id: one.stamp for one in seen.machines} | {one.id: one.stamp for one in seen.fixtures}
-        self.strangers = {name: stamp for name, stamp in stamps.items() if stamp.id not in self.ids}
-        self.rival = next((stamp for stamp in seen.stamps if stamp.id not in self.ids), None)
+        ownerships = {one.id: one.ownership for one in seen.machines} | {
+            one.id: one.ownership for one in seen.support_resources
+        }
+        self.strangers = {
+            name: ownership for name, ownership in ownerships.items() if ownership.id not in self.ids
+        }
+        self.rival = next((ownership for ownership in seen.ownerships if ownership.id not in self.ids), None)
         self.add(own, listed=True)
-        known = {*self._expected, *self.fixtures, *(machine.id for machine in self.standing)}
-        self._absent_since = {name: self._absent_since.get(name, began) for name in known - stamps.keys()}
+        known = {*self._expected, *self.support_resources, *(machine.id for machine in self.standing)}
+        self._absent_since = {name: self._absent_since.get(name, began) for name in known - ownerships.keys()}
         for name, since in list(self._absent_since.items()):
             if self._has_left(name) or began - since >= self.settle:
                 self._forget(name, "the cloud no longer lists it")
@@ -160,12 +170,12 @@ class Estate:
 
     def _has_left(self, name: str) -> bool:
         # An end is only begun, so a machine that was never listed may simply not be listed yet.
-        return name in self._leaving and (name in self._listed or name in self.fixtures)
+        return name in self._leaving and (name in self._listed or name in self.support_resources)
 
     def _forget(self, name: str, reason: str) -> None:
         self._absent_since.pop(name, None)
         self._expected.discard(name)
-        self.fixtures.pop(name, None)
+        self.support_resources.pop(name, None)
         if machine := self.machines.get(name):
             self.machines[name] = replace(machine, state="ended", state_reason=reason)
 

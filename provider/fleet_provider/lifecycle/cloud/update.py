@@ -6,26 +6,26 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.cloud.finish import prepare_found, seal
-from fleet_provider.lifecycle.cloud.firewalls_and_tags import amend
+from fleet_provider.lifecycle.cloud.finish import mark_finished, prepare_found
+from fleet_provider.lifecycle.cloud.firewalls_and_tags import sync_firewalls_and_tags
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
-from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.cloud.power.autostop import check_idle_rules
-from fleet_provider.lifecycle.cloud.read import open_estate, probe, with_machines, with_reservation
+from fleet_provider.lifecycle.cloud.read import open_tracker, probe, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resize import choose_leavers, resize
 from fleet_provider.lifecycle.cloud.rollback import rolling_back
-from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Progress
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.sizing import Goal, goal
@@ -34,10 +34,10 @@ from fleet_provider.spec import CloudSpec
 
 @dataclass(frozen=True)
 class Examined:
-    estate: Estate
-    old: Record[CloudSpec]
+    tracker: ResourceTracker
+    old: FleetRecord[CloudSpec]
     """The saved wish, with the nodes as the cloud shows them now."""
-    new: Record[CloudSpec]
+    new: FleetRecord[CloudSpec]
     """The same nodes, under the new wish and keys."""
     goal: Goal
     leaving: tuple[Node, ...]
@@ -48,103 +48,117 @@ class Examined:
 
 
 async def examine(
-    ssh: Ssh, record: Record[CloudSpec], wish: Wish[CloudSpec], checks: Checks, estate: Estate | None = None
+    ssh: Ssh,
+    record: FleetRecord[CloudSpec],
+    desired: DesiredFleet[CloudSpec],
+    checks: Checks,
+    tracker: ResourceTracker | None = None,
 ) -> Examined:
     """Changes nothing."""
-    estate = estate or await open_estate(record, wish)
+    tracker = tracker or await open_tracker(record, desired)
     attempts = Pending.of(record).attempts()
-    known = {record.applied, fingerprint(wish.spec), *(attempts or Attempts()).digests}
-    if any(one.progress and one.progress.applied not in known for one in estate.holdings.anchors):
+    known = {record.applied, fingerprint(desired.spec), *(attempts or Attempts()).digests}
+    if any(one.progress and one.progress.applied not in known for one in tracker.resources.anchors):
         raise FleetError(STALE)
-    if estate.rival and not estate.holdings:
+    if tracker.rival and not tracker.resources:
         raise FleetError(
-            f"{wish.name} was adopted or replaced by {estate.rival.owner or 'another stack'}, from another "
+            f"{desired.name} was adopted or replaced by {tracker.rival.owner or 'another stack'}, from another "
             "state. Run `pulumi refresh`, or remove the fleet from this program."
         )
-    old = await with_reservation(await with_machines(record, estate), estate, Silent())
-    check_idle_rules(old, wish.spec, checks)
-    same_login = wish.spec.login == record.wish.spec.login
+    old = await with_reservation(await with_machines(record, tracker), tracker, Silent())
+    check_idle_rules(old, desired.spec, checks)
+    same_login = desired.spec.login == record.spec.login
     new = replace(
-        old, wish=wish, keys=record.keys if same_login else keys_for(wish.spec, record.keys.generated)
+        old,
+        desired=desired,
+        keys=record.keys if same_login else keys_for(desired.spec, record.keys.generated),
     )
     again = attempts is not None or record.overwritten or record.unfinished
     await Rekeying(ssh, old, new, again=again).check(checks)
     count = len(old.present)
-    wanted = goal(old, wish.spec, count)
+    wanted = goal(old, desired.spec, count)
     if old.status == "scheduled" and not (old.reservation and old.reservation.state == "active"):
         wanted = Goal(0, 0)
     leaving: tuple[Node, ...] = ()
     reason = Reason()
     if wanted.aim < count:
-        leaving, reason = await choose_leavers(old, wish, count - wanted.aim, checks)
-    return Examined(estate, old, new, wanted, leaving, reason, again)
+        leaving, reason = await choose_leavers(old, desired, count - wanted.aim, checks)
+    return Examined(tracker, old, new, wanted, leaving, reason, again)
 
 
 async def update(
-    record: Record[CloudSpec], wish: Wish[CloudSpec], reporter: Reporter
-) -> tuple[Record[CloudSpec], Record[CloudSpec]]:
+    record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], reporter: Reporter
+) -> tuple[FleetRecord[CloudSpec], FleetRecord[CloudSpec]]:
     """Returns the record as it was found, and as it is now."""
     checks = Checks()
-    async with open_ssh(wish.spec, record.pins) as ssh:
+    async with open_ssh(desired.spec, record.pins) as ssh:
         reporter.status("looking at the fleet")
-        estate = await open_estate(record, wish)
-        works = Works(record, estate, reporter, wish, record.keys, ssh, Progress(True, 0, record.applied))
-        async with works.locked("update"), rolling_back(works):
-            found = await examine(ssh, record, wish, checks, estate)
-            checks.require(f"{wish.name} was not changed:")
+        tracker = await open_tracker(record, desired)
+        operation = Operation(
+            record, tracker, reporter, desired, record.keys, ssh, Progress(True, 0, record.applied)
+        )
+        async with operation.locked("update"), rolling_back(operation):
+            found = await examine(ssh, record, desired, checks, tracker)
+            checks.require(f"{desired.name} was not changed:")
             checks.flush(reporter)
-            works.record, works.keys = found.old, found.new.keys
-            return found.old, await _apply(works, found, record)
+            operation.record, operation.keys = found.old, found.new.keys
+            return found.old, await _apply(operation, found, record)
 
 
-async def _apply(works: Works, found: Examined, saved: Record[CloudSpec]) -> Record[CloudSpec]:
-    estate, record, wish, pending = works.estate, found.old, works.wish, Pending.of(found.old)
+async def _apply(
+    operation: Operation, found: Examined, saved: FleetRecord[CloudSpec]
+) -> FleetRecord[CloudSpec]:
+    tracker, record, desired, pending = operation.tracker, found.old, operation.desired, Pending.of(found.old)
     attempts = pending.attempts()
-    pending.begin([fingerprint(wish.spec)], tags=tagged(wish).tags)
+    pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags)
     if attempts:
         # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
-        await _reopen(works.ssh, record)
+        await _reopen(operation.ssh, record)
     # First, so that nothing else has changed if a job has started on one of them since we looked.
     gone = {node.instance_id or "" for node in found.leaving}
-    await works.discard(gone, found.reason)
-    estate.stamp = found.new.stamp
-    if record.stamp != estate.stamp or (found.again and set(estate.holdings.stamps) - {estate.stamp}):
-        await works.fence()
-        await estate.restamp(estate.stamp)
-    await amend(
-        works, found.new, record.wish, again=found.again, tried_tags=attempts.tags if attempts else ()
+    await operation.discard(gone, found.reason)
+    tracker.ownership = found.new.ownership
+    if record.ownership != tracker.ownership or (
+        found.again and set(tracker.resources.ownerships) - {tracker.ownership}
+    ):
+        await operation.fence()
+        await tracker.set_ownership(tracker.ownership)
+    await sync_firewalls_and_tags(
+        operation, found.new, record.desired, again=found.again, tried_tags=attempts.tags if attempts else ()
     )
     staying = [node for node in record.present if node.instance_id not in gone]
-    nodes = await prepare_found(works, staying, record.wish.spec)
+    nodes = await prepare_found(operation, staying, record.spec)
     old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
-    await Rekeying(works.ssh, old, new, again=found.again).apply()
-    new = await _repair(works, new, everywhere=found.again or record.wish.env != wish.env)
+    await Rekeying(operation.ssh, old, new, again=found.again).apply()
+    new = await _repair(operation, new, everywhere=found.again or record.desired.env != desired.env)
     # Another writer's nodes are not set up again, but the state needs what only a login shows.
     known = {(node.instance_id, node.launch) for node in saved.nodes}
     theirs = [node.num for node in staying if node.prepared and (node.instance_id, node.launch) not in known]
     new = (await probe(new, theirs)).record
-    new = await resize(works, found.old, new, found.goal)
-    await seal(works, new.applied)
+    new = await resize(operation, found.old, new, found.goal)
+    await mark_finished(operation, new.applied)
     return new
 
 
-async def _reopen(ssh: Ssh, record: Record[CloudSpec]) -> None:
-    if record.wish.spec.readiness == "ssh":
+async def _reopen(ssh: Ssh, record: FleetRecord[CloudSpec]) -> None:
+    if record.spec.readiness == "ssh":
         logins = endpoints(record)
         running = [node.num for node in record.nodes if node.is_running and node.num in logins]
         await guard.reopen(ssh, [[logins[num]] for num in running], "")
 
 
-async def _repair(works: Works, record: Record[CloudSpec], *, everywhere: bool) -> Record[CloudSpec]:
+async def _repair(
+    operation: Operation, record: FleetRecord[CloudSpec], *, everywhere: bool
+) -> FleetRecord[CloudSpec]:
     """Writes `env` and our keys. A node that misses them gets them once a refresh finds it back."""
-    spec, hosts, logins = record.wish.spec, works.ssh.hosts, endpoints(record)
+    spec, hosts, logins = record.spec, operation.ssh.hosts, endpoints(record)
     due = {node.num for node in record.nodes if everywhere or node.needs_repair}
     if spec.readiness == "cloud" or not due:
         return record
 
     async def write(num: int) -> None:
         await hosts.edit_authorized_keys(logins[num], [record.keys.login, *spec.authorized_keys], [])
-        await hosts.write_env(logins[num], record.wish.env)
+        await hosts.write_env(logins[num], record.desired.env)
 
     running = [
         node.num for node in record.nodes if node.num in due and node.is_running and node.num in logins
@@ -154,7 +168,9 @@ async def _repair(works: Works, record: Record[CloudSpec], *, everywhere: bool) 
     if refused := [one for one in failures.values() if isinstance(one, HostError) and one.kind == "script"]:
         raise FleetError(bulleted("These nodes could not be updated:", map(str, refused)))
     if failures:
-        works.reporter.warn(bulleted("These nodes miss this update for now:", map(str, failures.values())))
+        operation.reporter.warn(
+            bulleted("These nodes miss this update for now:", map(str, failures.values()))
+        )
     nodes = (
         replace(node, status="unreachable", reason=str(failures[node.num])) if node.num in failures else node
         for node in record.nodes

@@ -7,27 +7,27 @@ from dataclasses import dataclass, field
 
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle.cloud.lock import Lock, Purpose
-from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, heartbeat, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record
-from fleet_provider.model.resources import Fixture
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.resources import SupportResource
 from fleet_provider.planning.lock_rules import home_anchor, home_of, lacks_a_launch
 from fleet_provider.spec import CloudSpec, FleetSpec
 
 
-def tagged(wish: Wish[CloudSpec]) -> CloudSpec:
-    return wish.spec.model_copy(update={"tags": {**wish.added_tags, **wish.spec.tags}})
+def tagged(desired: DesiredFleet[CloudSpec]) -> CloudSpec:
+    return desired.spec.model_copy(update={"tags": {**desired.added_tags, **desired.spec.tags}})
 
 
 @dataclass
 class Writer:
-    record: Record[CloudSpec]
-    estate: Estate
+    record: FleetRecord[CloudSpec]
+    tracker: ResourceTracker
     reporter: Reporter
-    successor: Wish[FleetSpec] | None = field(default=None, kw_only=True)
+    successor: DesiredFleet[FleetSpec] | None = field(default=None, kw_only=True)
     """What the program says now, if that differs from the record. Its time limits and its login are used."""
     lock: Lock | None = field(default=None, kw_only=True)
     """None in a create: until that ends, no state has the fleet, and its anchor keeps other creates out."""
@@ -35,8 +35,8 @@ class Writer:
     """We broke the lock of a writer that was about to end or stop machines, and still may if it wakes."""
 
     @property
-    def latest(self) -> Wish[FleetSpec]:
-        return self.successor or self.record.wish
+    def latest(self) -> DesiredFleet[FleetSpec]:
+        return self.successor or self.record.desired
 
     async def fence(self) -> None:
         """Raises LockLost unless the lock is still ours. Call it just before each change."""
@@ -67,11 +67,11 @@ class Writer:
 
     @asynccontextmanager
     async def locked(self, purpose: Purpose) -> AsyncIterator[None]:
-        """Holds the lock, and brings `estate` up to date with what the previous holder did."""
-        estate, timeouts = self.estate, self.latest.spec.timeouts
-        home = home_of(estate.holdings, estate.locks, estate.scopes)
-        spec = tagged(self.record.wish).model_copy(update={"timeouts": timeouts})
-        lock = Lock(estate.clouds[home.backend], home, estate.stamp, spec, purpose)
+        """Holds the lock, and brings `tracker` up to date with what the previous holder did."""
+        tracker, timeouts = self.tracker, self.latest.spec.timeouts
+        home = home_of(tracker.resources, tracker.locks, tracker.scopes)
+        spec = tagged(self.record.desired).model_copy(update={"timeouts": timeouts})
+        lock = Lock(tracker.clouds[home.backend], home, tracker.ownership, spec, purpose)
         try:
             broken = await self._acquire(lock, purpose)
             async with heartbeat(timeouts.takeover, lambda _: self.fence()):
@@ -86,16 +86,16 @@ class Writer:
         try:
             await lock.release()
         except FleetError as error:
-            message = f"The lock on {estate.stamp.fleet} could not be removed. {error}"
+            message = f"The lock on {tracker.ownership.fleet} could not be removed. {error}"
             if purpose in ("destroy", "cleanup"):
                 raise FleetError(f"{message}\nRun the command again to finish.") from None
             self.reporter.warn(f"{message}\nThe next command that needs it waits {timeouts.takeover:g} s.")
 
-    async def _acquire(self, lock: Lock, purpose: Purpose) -> Fixture | None:
+    async def _acquire(self, lock: Lock, purpose: Purpose) -> SupportResource | None:
         try:
             broken = await lock.acquire(self.reporter)
         except CloudError as error:
-            message = f"Could not lock {self.estate.stamp.fleet}. {error}"
+            message = f"Could not lock {self.tracker.ownership.fleet}. {error}"
             # A full quota of firewalls must not keep machines billing. The gate still looks for work.
             if purpose not in ("destroy", "cleanup"):
                 raise FleetError(f"{message}\nNothing was changed.") from None
@@ -104,41 +104,45 @@ class Writer:
         self.lock, self.late_call_possible = lock, bool(broken and broken.holder and broken.holder.retiring)
         return broken
 
-    async def _catch_up(self, purpose: Purpose, broken: Fixture | None) -> None:
-        estate = self.estate
-        had_home, was_unlisted = bool(home_anchor(estate.holdings)), estate.unlisted
+    async def _catch_up(self, purpose: Purpose, broken: SupportResource | None) -> None:
+        tracker = self.tracker
+        had_home, was_unlisted = bool(home_anchor(tracker.resources)), tracker.unlisted
         if broken:
             await self._await_launches()
-            estate.distrust_lists()
-        await estate.look(everywhere=True)
+            tracker.distrust_lists()
+        await tracker.look(everywhere=True)
         is_destroy = purpose in ("destroy", "cleanup")
         # A destroy waits out that doubt later, once it has ended the machines that it can see.
-        if (broken and not is_destroy) or estate.unlisted - was_unlisted:
+        if (broken and not is_destroy) or tracker.unlisted - was_unlisted:
             self.reporter.status("waiting for the cloud to list the whole fleet")
-            await estate.look_until_settled()
-        async for number in rounds(estate.settle):
+            await tracker.look_until_settled()
+        async for number in rounds(tracker.settle):
             if number:
-                await estate.look(everywhere=True)
-            if not lacks_a_launch(estate.holdings, estate.machines.values(), time.time(), estate.settle):
+                await tracker.look(everywhere=True)
+            if not lacks_a_launch(tracker.resources, tracker.machines.values(), time.time(), tracker.settle):
                 break
-        anchor = home_anchor(estate.holdings)
-        if anchor and broken and any(stamp.id == broken.stamp.id for stamp in estate.strangers.values()):
+        anchor = home_anchor(tracker.resources)
+        if (
+            anchor
+            and broken
+            and any(ownership.id == broken.ownership.id for ownership in tracker.strangers.values())
+        ):
             # An adoption moves the anchor last, so it was cut short, and the machines are still this fleet's.
-            estate.ids.add(broken.stamp.id)
-            await estate.look(everywhere=True)
-            await estate.restamp(anchor.stamp)
+            tracker.ids.add(broken.ownership.id)
+            await tracker.look(everywhere=True)
+            await tracker.set_ownership(anchor.ownership)
         if had_home and not anchor and not is_destroy:
-            fate = f"taken over by {estate.rival.owner or 'another stack'}" if estate.rival else "destroyed"
-            raise FleetError(f"{estate.stamp.fleet} has just been {fate}, so nothing was changed.")
+            fate = f"taken over by {tracker.rival.owner or 'another stack'}" if tracker.rival else "destroyed"
+            raise FleetError(f"{tracker.ownership.fleet} has just been {fate}, so nothing was changed.")
 
     async def _await_launches(self) -> None:
         """A request that the previous holder sent may still be making machines."""
-        estate, fleet = self.estate, self.estate.stamp.fleet
+        tracker, fleet = self.tracker, self.tracker.ownership.fleet
         async for _ in rounds(self.latest.spec.timeouts.ready):
             # Without an answer, the wait for the lists to settle has to do.
             running, _ = await each(
-                estate.scopes,
-                lambda scope: in_thread(estate.clouds[scope.backend].is_launching, fleet, scope.regions),
+                tracker.scopes,
+                lambda scope: in_thread(tracker.clouds[scope.backend].is_launching, fleet, scope.regions),
             )
             if not any(running.values()):
                 return

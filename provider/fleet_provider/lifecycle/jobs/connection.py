@@ -10,7 +10,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec
 
 if TYPE_CHECKING:
@@ -18,27 +18,29 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Site:
-    record: Record[Spec]
+class FleetConnection:
+    record: FleetRecord[Spec]
     jobs: "HostJobs"
     logins: Mapping[str, Endpoint]
     """By node name, for the nodes that may be running."""
 
 
 @asynccontextmanager
-async def open_sites(records: Sequence[Record[Spec]], reporter: Reporter) -> AsyncIterator[list[Site]]:
+async def open_sites(
+    records: Sequence[FleetRecord[Spec]], reporter: Reporter
+) -> AsyncIterator[list[FleetConnection]]:
     """From saved records, whose cloud nodes may have come, gone or moved since."""
     located = await asyncio.gather(*(locate(record, reporter) for record in records))
     async with AsyncExitStack() as stack:
-        yield [await stack.enter_async_context(open_site(record)) for record in located]
+        yield [await stack.enter_async_context(open_connection(record)) for record in located]
 
 
 @asynccontextmanager
-async def open_site(record: Record[Spec]) -> AsyncIterator[Site]:
-    spec, by_number = record.wish.spec, endpoints(record)
+async def open_connection(record: FleetRecord[Spec]) -> AsyncIterator[FleetConnection]:
+    spec, by_number = record.spec, endpoints(record)
     running = (node for node in record.nodes if node.num in by_number and node.status != "stopped")
     logins = {record.name_of(node): by_number[node.num] for node in running}
     async with open_ssh(spec, record.pins) as ssh:
         from fleet_provider.hosts.jobs import HostJobs
 
-        yield Site(record, HostJobs(ssh.connections, spec.timeouts.probe), logins)
+        yield FleetConnection(record, HostJobs(ssh.connections, spec.timeouts.probe), logins)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.concurrency import every
-from fleet_provider.lifecycle.jobs.connection import Site
+from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.job import Job, Rank
 
@@ -20,7 +20,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _SILENCE_SECONDS = 300
 
 
-async def print_logs(site: Site, job: Job, tail: int | None, sink: Sink) -> None:
+async def print_logs(site: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
     """One rank after another."""
     for rank in job.ranks:
         log = _Log(site, rank, tail, sink)
@@ -28,7 +28,7 @@ async def print_logs(site: Site, job: Job, tail: int | None, sink: Sink) -> None
             pass
 
 
-async def follow(site: Site, job: Job, tail: int | None, sink: Sink, reporter: Reporter) -> Job:
+async def follow(site: FleetConnection, job: Job, tail: int | None, sink: Sink, reporter: Reporter) -> Job:
     """Stops the other ranks when one fails. The result lacks any rank that we lost touch with."""
     logs = [_Log(site, rank, tail, sink) for rank in job.ranks]
     given_up: set[_Log] = set()
@@ -64,7 +64,7 @@ async def follow(site: Site, job: Job, tail: int | None, sink: Sink, reporter: R
 
 
 class _Log:
-    def __init__(self, site: Site, rank: Rank, tail: int | None, sink: Sink) -> None:
+    def __init__(self, site: FleetConnection, rank: Rank, tail: int | None, sink: Sink) -> None:
         self.rank = rank
         self.offset = 0
         self._site, self._tail, self._sink = site, tail, sink

@@ -7,9 +7,9 @@ from typing import Literal
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.jobs.connection import Site, open_sites
+from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_sites
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted, some
 from fleet_provider.planning.jobs.job import Job, NoSuchJob, Rank, assemble
 from fleet_provider.spec import Spec
@@ -17,7 +17,7 @@ from fleet_provider.spec import Spec
 
 @dataclass(frozen=True)
 class Found:
-    site: Site
+    site: FleetConnection
     job: Job
 
 
@@ -45,20 +45,20 @@ class Listing:
         return {node: why for node, why in self.unseen.items() if node in found.site.logins}
 
 
-async def survey_jobs(records: Sequence[Record[Spec]], reporter: Reporter) -> Listing:
+async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> Listing:
     async with open_sites(records, reporter) as sites:
         listing = await list_jobs(sites)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
 
-async def list_jobs(sites: Sequence[Site]) -> Listing:
+async def list_jobs(sites: Sequence[FleetConnection]) -> Listing:
     listings = await asyncio.gather(*map(_list_site, sites))
     jobs = (one for listing in listings for one in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
     return Listing(tuple(sorted(jobs, key=lambda one: -one.job.submission.submitted)), unseen)
 
 
-async def _list_site(site: Site) -> Listing:
+async def _list_site(site: FleetConnection) -> Listing:
     answers, failures = await each(site.logins, lambda node: site.jobs.ranks(site.logins[node]))
     unseen = {node: str(error) for node, error in failures.items()}
     ranks: list[Rank] = []
@@ -71,7 +71,7 @@ async def _list_site(site: Site) -> Listing:
 
 
 async def stop_ranks(
-    site: Site, job: Job, why: Literal["cancelled", "stopped"]
+    site: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
 ) -> tuple[Job, dict[str, FleetError]]:
     """The job as it is afterwards, and by node what could not be done."""
     alive = [rank for rank in job.ranks if rank.is_alive]
@@ -93,7 +93,7 @@ async def without_stragglers(found: Found) -> Found:
 
 
 async def cancel_job(
-    records: Sequence[Record[Spec]], job_id: str, only_of: str | None, reporter: Reporter
+    records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
 ) -> tuple[Found, Job]:
     """The job before and after. Returns only if every rank is seen to have ended."""
     async with open_sites(records, reporter) as sites:

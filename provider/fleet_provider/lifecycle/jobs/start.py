@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.jobs import Berth, Grant, Launch, Refusal
+from fleet_provider.hosts.jobs import Grant, LeaseRequest, RankCommand, Refusal
 from fleet_provider.lifecycle.concurrency import each, every, heartbeat
-from fleet_provider.lifecycle.jobs.connection import Site
+from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.jobs.env import Placement, leader_address, rank_env
+from fleet_provider.planning.jobs.env import RankLayout, leader_address, rank_env
 from fleet_provider.planning.jobs.job import Job, Rank, Submission
 from fleet_provider.planning.jobs.selection import Choice, Demand
 from fleet_provider.spec import Spec
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     demand: Demand
     command: tuple[str, ...]
     """One word is a line for `sh`. Several are a program and its arguments, which no shell reads."""
@@ -32,23 +32,23 @@ class Request:
 
 @dataclass(frozen=True)
 class Started:
-    record: Record[Spec]
+    record: FleetRecord[Spec]
     job: Job
     unlinked: str
     """Why the ranks cannot stop each other by themselves."""
 
 
-class Outrun(FleetError):
+class LeaseLost(FleetError):
     """A node that was free at our look is no longer."""
 
 
-async def start(site: Site, choice: Choice, request: Request, reporter: Reporter) -> Started:
+async def start(site: FleetConnection, choice: Choice, request: JobRequest, reporter: Reporter) -> Started:
     attempt = _Attempt(site, choice, request)
     try:
         async with heartbeat(site.jobs.patience, attempt.renew):
             await attempt.lease()
             if request.archive:
-                reporter.status(f"Copying the workdir to {counted(len(choice.seats), 'node')}")
+                reporter.status(f"Copying the workdir to {counted(len(choice.free_nodes), 'node')}")
                 await attempt.copy(request.archive)
             await attempt.start()
     except BaseException:
@@ -58,11 +58,11 @@ async def start(site: Site, choice: Choice, request: Request, reporter: Reporter
 
 
 class _Attempt:
-    def __init__(self, site: Site, choice: Choice, request: Request) -> None:
+    def __init__(self, site: FleetConnection, choice: Choice, request: JobRequest) -> None:
         self._jobs, self._choice, self._request = site.jobs, choice, request
-        self._names = [site.record.name_of(seat.node) for seat in choice.seats]
+        self._names = [site.record.name_of(free_node.node) for free_node in choice.free_nodes]
         self._logins = [site.logins[name] for name in self._names]
-        self._ranks = range(len(choice.seats))
+        self._ranks = range(len(choice.free_nodes))
         words = request.command
         shown = words[0] if len(words) == 1 else shlex.join(words)
         self._job = Submission(secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()))
@@ -87,12 +87,12 @@ class _Attempt:
         request, job = self._request, self._job.id
         argv = ("sh", "-c", *request.command) if len(request.command) == 1 else request.command
         blocks = tuple(self._grants[rank].blocks for rank in self._ranks)
-        placement = Placement(job, self._grants[0].port, blocks)
+        placement = RankLayout(job, self._grants[0].port, blocks)
 
         async def start_rank(rank: int) -> None:
             defaults, env = rank_env(self._choice, request.demand, placement, rank, request.env)
             await self._jobs.start(
-                self._logins[rank], job, Launch(argv, defaults, env, bool(request.archive))
+                self._logins[rank], job, RankCommand(argv, defaults, env, bool(request.archive))
             )
 
         self._may_have_started = True
@@ -121,21 +121,21 @@ class _Attempt:
         return Started(self._choice.record, Job(self._job, tuple(ranks)), unlinked)
 
     async def _lease(self, rank: int) -> None:
-        seat = self._choice.seats[rank]
-        berth = Berth(
+        free_node = self._choice.free_nodes[rank]
+        lease_request = LeaseRequest(
             rank,
-            seat.count,
-            seat.candidates,
-            seat.node.blocks,
-            claim_id=self._choice.record.id if seat.node.backend == "ssh" else None,
-            address=seat.node.internal_ip or "",
+            free_node.count,
+            free_node.candidates,
+            free_node.node.blocks,
+            claim_id=self._choice.record.id if free_node.node.backend == "ssh" else None,
+            address=free_node.node.internal_ip or "",
             leader=leader_address(self._choice),
             token=self._token,
             port=self._grants[0].port if rank else None,
         )
         self._asked.add(rank)
-        answer = await self._jobs.lease(self._logins[rank], self._job, berth)
+        answer = await self._jobs.lease(self._logins[rank], self._job, lease_request)
         if isinstance(answer, Refusal):
             self._asked.remove(rank)
-            raise Outrun(f"Could not lease {self._names[rank]}: {answer.reason}.")
+            raise LeaseLost(f"Could not lease {self._names[rank]}: {answer.reason}.")
         self._grants[rank] = answer

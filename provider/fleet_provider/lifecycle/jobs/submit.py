@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.jobs.connection import open_site
+from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
 from fleet_provider.lifecycle.jobs.snapshots import look
-from fleet_provider.lifecycle.jobs.start import Outrun, Request, Started, start
+from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, Started, start
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import counted
 from fleet_provider.planning.jobs.selection import Choice, NoRoom, Snapshot, choose, is_contested
 from fleet_provider.spec import Spec
@@ -24,8 +24,8 @@ _LONGEST_PAUSE = 15.0
 
 
 async def launch(
-    records: Sequence[Record[Spec]],
-    request: Request,
+    records: Sequence[FleetRecord[Spec]],
+    request: JobRequest,
     reporter: Reporter,
     announce: Callable[[str], None],
     *,
@@ -38,9 +38,9 @@ async def launch(
     while True:
         choice = await search.room_in(snapshots)
         try:
-            async with open_site(choice.record) as site:
+            async with open_connection(choice.record) as site:
                 return await start(site, choice, request, reporter)
-        except Outrun:
+        except LeaseLost:
             losses += 1
             if losses >= _MOST_LOSSES and not wait:
                 raise
@@ -53,7 +53,7 @@ async def launch(
 class _Search:
     def __init__(
         self,
-        request: Request,
+        request: JobRequest,
         reporter: Reporter,
         announce: Callable[[str], None],
         wait: bool,
@@ -95,7 +95,7 @@ class _Search:
     async def _grow(self, choice: Choice) -> Snapshot | None:
         record, self._may_grow = choice.record, False
         assert is_cloud(record)
-        self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.wish.name}.")
+        self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.name}.")
         try:
             return await grow_for(record, choice.to_launch, self._demand, self._reporter)
         except FleetError as error:

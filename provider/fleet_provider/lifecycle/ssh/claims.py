@@ -11,40 +11,42 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Claim, Progress
-from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.wording import some
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.ownership import STILL_RUNNING, Earlier, refusal, silence_needed
+from fleet_provider.planning.ownership import STILL_RUNNING, EarlierCreate, refusal, silence_needed
 from fleet_provider.spec import SshHost, SshSpec
 
 _BEATING_HOSTS = 3
 
 
 class Claiming:
-    def __init__(self, ssh: Ssh, wish: Wish[SshSpec], create_id: str, reporter: Reporter) -> None:
-        self._ssh, self._wish, self._reporter = ssh, wish, reporter
-        self._stamp = wish.stamp(create_id)
+    def __init__(self, ssh: Ssh, desired: DesiredFleet[SshSpec], create_id: str, reporter: Reporter) -> None:
+        self._ssh, self._desired, self._reporter = ssh, desired, reporter
+        self._ownership = desired.ownership(create_id)
         self._taken: dict[SshHost, Claim] = {}
         self._in_doubt: set[SshHost] = set()
         self._displaced: dict[SshHost, Claim] = {}
-        self.surveys: dict[SshHost, Survey] = {}
+        self.probes: dict[SshHost, ProbeResult] = {}
 
     def claim(self, host: SshHost, num: int, *, finished: bool, applied: str = "") -> Claim:
-        progress = Progress(finished, int(time.time()), applied or fingerprint(self._wish.spec))
-        return Claim(self._stamp, progress, num, host.label)
+        progress = Progress(finished, int(time.time()), applied or fingerprint(self._desired.spec))
+        return Claim(self._ownership, progress, num, host.label)
 
     async def take(self, claims: Mapping[SshHost, Claim], checks: Checks) -> None:
         """Claims those that are free. `others` has the rest."""
         await self._take(claims, {}, checks)
         # Of two creates that each got some hosts, the one with the lower id waits and the other gives up.
-        async for _ in rounds(self._wish.spec.timeouts.takeover):
+        async for _ in rounds(self._desired.spec.timeouts.takeover):
             rivals = {
-                host: one for host, one in self.others.items() if one.stamp.owner_key != self._stamp.owner_key
+                host: one
+                for host, one in self.others.items()
+                if one.ownership.owner_key != self._ownership.owner_key
             }
             gives_way = [
-                not one.progress.finished and self._stamp.id < one.stamp.id for one in rivals.values()
+                not one.progress.finished and self._ownership.id < one.ownership.id for one in rivals.values()
             ]
             if checks.problems or checks.unchecked or not rivals or not all(gives_way):
                 return
@@ -52,10 +54,10 @@ class Claiming:
 
     @property
     def others(self) -> dict[SshHost, Claim]:
-        held = {host: survey.claim for host, survey in self.surveys.items() if survey.claim}
-        return {host: claim for host, claim in held.items() if claim.stamp.id != self._stamp.id}
+        held = {host: probe.claim for host, probe in self.probes.items() if probe.claim}
+        return {host: claim for host, claim in held.items() if claim.ownership.id != self._ownership.id}
 
-    async def take_over(self, claims: Mapping[SshHost, Claim], earlier: Iterable[Earlier]) -> None:
+    async def take_over(self, claims: Mapping[SshHost, Claim], earlier: Iterable[EarlierCreate]) -> None:
         others, checks = self.others, Checks()
         verdicts = list(earlier)
         watched = {host: others[host] for one in verdicts if one.kind == "unfinished" for host in one.hosts}
@@ -69,21 +71,22 @@ class Claiming:
         }
         await self._take({host: claims[host] for host in others}, others, checks)
         checks.problems += [
-            refusal(self._wish, Earlier("foreign", one.stamp, (host,))) for host, one in self.others.items()
+            refusal(self._desired, EarlierCreate("foreign", one.ownership, (host,)))
+            for host, one in self.others.items()
         ]
-        checks.require(f"Cannot take over the hosts of {self._wish.name}:")
+        checks.require(f"Cannot take over the hosts of {self._desired.name}:")
 
     async def await_silence(self, unfinished: Mapping[SshHost, Claim]) -> set[SshHost]:
         """Returns the hosts that were seen to stay silent. Raises if a claim shows a sign of life."""
-        wait = silence_needed((one.progress for one in unfinished.values()), time.time(), self._wish.spec)
+        wait = silence_needed((one.progress for one in unfinished.values()), time.time(), self._desired.spec)
         if not wait:
             return set(unfinished)
         self._reporter.status(f"an earlier create did not finish; watching it for {wait:g} s")
         await asyncio.sleep(wait)
-        surveys, _ = await each(unfinished, lambda host: self._ssh.hosts.look(self._endpoint(host)))
-        if any(survey.claim not in (None, unfinished[host]) for host, survey in surveys.items()):
-            raise FleetError(STILL_RUNNING.format(fleet=self._wish.name))
-        return unfinished.keys() & surveys.keys()
+        probes, _ = await each(unfinished, lambda host: self._ssh.hosts.look(self._endpoint(host)))
+        if any(probe.claim not in (None, unfinished[host]) for host, probe in probes.items()):
+            raise FleetError(STILL_RUNNING.format(fleet=self._desired.name))
+        return unfinished.keys() & probes.keys()
 
     async def beat(self, beat: int) -> None:
         async def send(host: SshHost) -> None:
@@ -95,7 +98,7 @@ class Claiming:
 
     async def settle(self, claims: Mapping[SshHost, Claim]) -> dict[SshHost, FleetError]:
         """Writes `env` and the final claims. Returns the failures."""
-        env = self._wish.env
+        env = self._desired.env
 
         async def write(host: SshHost) -> None:
             if not await self._ssh.hosts.settle(self._endpoint(host), claims[host], env):
@@ -108,9 +111,9 @@ class Claiming:
 
         async def give_back(host: SshHost) -> None:
             if former := self._displaced.get(host):
-                await self._ssh.hosts.take(self._endpoint(host), former, self._stamp.id)
+                await self._ssh.hosts.take(self._endpoint(host), former, self._ownership.id)
             else:
-                await self._ssh.hosts.release(self._endpoint(host), self._stamp.id)
+                await self._ssh.hosts.release(self._endpoint(host), self._ownership.id)
 
         hosts = [host for host in {*self._taken, *self._in_doubt} if host not in keep]
         if hosts:
@@ -124,23 +127,23 @@ class Claiming:
     ) -> None:
         async def one(host: SshHost) -> None:
             self._in_doubt.add(host)
-            replacing = old[host].stamp.id if host in old else None
+            replacing = old[host].ownership.id if host in old else None
             try:
-                survey = await self._ssh.hosts.take(self._endpoint(host), claims[host], replacing)
+                probe = await self._ssh.hosts.take(self._endpoint(host), claims[host], replacing)
             except HostError as error:
                 if error.kind in ("login", "host-key"):
                     self._in_doubt.discard(host)
                 raise
             self._in_doubt.discard(host)
-            self.surveys[host] = survey
-            if survey.claim is None:
+            self.probes[host] = probe
+            if probe.claim is None:
                 raise FleetError(
                     f"{host.label} did not keep the claim: another run may be using it. Try again."
                 )
-            if survey.claim.stamp.id == self._stamp.id:
-                self._taken[host] = survey.claim
+            if probe.claim.ownership.id == self._ownership.id:
+                self._taken[host] = probe.claim
 
         checks.add((await each(claims, one))[1].values())
 
     def _endpoint(self, host: SshHost) -> Endpoint:
-        return host_endpoint(self._wish.spec, host)
+        return host_endpoint(self._desired.spec, host)

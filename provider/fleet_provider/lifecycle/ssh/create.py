@@ -14,47 +14,47 @@ from fleet_provider.lifecycle.ssh.deleted import gone_fleets
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.model.record import Record
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.fingerprint import fingerprint
-from fleet_provider.planning.ownership import Earlier, judge_claims, judge_in_preview, refusal
+from fleet_provider.planning.ownership import EarlierCreate, judge_claims, judge_in_preview, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _MOST_PREDECESSORS = 20
 
 
 async def check_create(
-    wish: Wish[SshSpec], former: Record[FleetSpec] | None, stack: StackPlans, checks: Checks
+    desired: DesiredFleet[SshSpec], former: FleetRecord[FleetSpec] | None, stack: StackPlans, checks: Checks
 ) -> None:
-    async with open_ssh(wish.spec, former.pins if former else {}) as ssh:
-        surveys, failures = await each(
-            wish.spec.hosts, lambda host: ssh.hosts.look(host_endpoint(wish.spec, host))
+    async with open_ssh(desired.spec, former.pins if former else {}) as ssh:
+        probes, failures = await each(
+            desired.spec.hosts, lambda host: ssh.hosts.look(host_endpoint(desired.spec, host))
         )
         checks.add(failures.values())
-        checks.problems += doubles(surveys)
-        assess(ssh, wish.spec, surveys, checks)
+        checks.problems += doubles(probes)
+        assess(ssh, desired.spec, probes, checks)
         note_first_contacts(ssh, checks)
-    book_hosts(wish, wish.spec.hosts, stack, checks)
-    found = judge_in_preview(wish, _earlier(wish, surveys, "", former), is_replace=former is not None)
+    book_hosts(desired, desired.spec.hosts, stack, checks)
+    found = judge_in_preview(desired, _earlier(desired, probes, "", former), is_replace=former is not None)
     checks.problems += found.problems
     checks.warnings += found.warnings
     checks.notes += found.notes
 
 
 async def create(
-    wish: Wish[SshSpec], former: Record[FleetSpec] | None, reporter: Reporter
-) -> Record[SshSpec]:
-    record = Record(wish, id=secrets.token_hex(8), revision=secrets.token_hex(8))
-    pending = Pending.of_create(wish)
+    desired: DesiredFleet[SshSpec], former: FleetRecord[FleetSpec] | None, reporter: Reporter
+) -> FleetRecord[SshSpec]:
+    record = FleetRecord(desired, id=secrets.token_hex(8), revision=secrets.token_hex(8))
+    pending = Pending.of_create(desired)
     tried = pending.attempts()
-    pending.begin(hosts=wish.spec.hosts)
-    async with open_ssh(wish.spec, former.pins if former else {}) as ssh:
-        claiming = Claiming(ssh, wish, record.id, reporter)
+    pending.begin(hosts=desired.spec.hosts)
+    async with open_ssh(desired.spec, former.pins if former else {}) as ssh:
+        claiming = Claiming(ssh, desired, record.id, reporter)
         try:
-            await _free_strays(ssh, claiming, wish, tried.hosts if tried else ())
+            await _free_strays(ssh, claiming, desired, tried.hosts if tried else ())
             record = await _claim_all(ssh, claiming, record, former, reporter)
         except BaseException as error:
             left = await claiming.undo()
@@ -70,25 +70,25 @@ async def create(
 async def _claim_all(
     ssh: Ssh,
     claiming: Claiming,
-    record: Record[SshSpec],
-    former: Record[FleetSpec] | None,
+    record: FleetRecord[SshSpec],
+    former: FleetRecord[FleetSpec] | None,
     reporter: Reporter,
-) -> Record[SshSpec]:
-    wish, hosts, checks = record.wish, record.wish.spec.hosts, Checks()
-    heading = f"Cannot create {wish.name}:"
+) -> FleetRecord[SshSpec]:
+    desired, hosts, checks = record.desired, record.spec.hosts, Checks()
+    heading = f"Cannot create {desired.name}:"
     reporter.status(f"claiming {counted(len(hosts), 'host')}")
-    async with heartbeat(wish.spec.timeouts.takeover, claiming.beat):
+    async with heartbeat(desired.spec.timeouts.takeover, claiming.beat):
         await claiming.take(
             {host: claiming.claim(host, num, finished=False) for num, host in enumerate(hosts)}, checks
         )
-        surveys = {host: claiming.surveys[host] for host in hosts if host in claiming.surveys}
-        earlier = _earlier(wish, surveys, record.id, former)
-        checks.problems += [refusal(wish, one) for one in earlier if one.is_refused]
-        checks.problems += doubles(surveys)
-        newcomers = assess(ssh, wish.spec, surveys, checks)
+        probes = {host: claiming.probes[host] for host in hosts if host in claiming.probes}
+        earlier = _earlier(desired, probes, record.id, former)
+        checks.problems += [refusal(desired, one) for one in earlier if one.is_refused]
+        checks.problems += doubles(probes)
+        newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
         # An adoption that was cut short has left some of its numbers in unfinished claims.
-        kept = {host: claim.num for host, claim in claiming.others.items()} if wish.spec.adopt else {}
+        kept = {host: claim.num for host, claim in claiming.others.items()} if desired.spec.adopt else {}
         nums = numbered(hosts, kept, ())
         await claiming.take_over(
             {host: claiming.claim(host, nums[host], finished=False) for host in hosts}, earlier
@@ -100,13 +100,13 @@ async def _claim_all(
     checks.add(failures.values())
     checks.require(heading)
     checks.flush(reporter)
-    applied = fingerprint(wish.spec)
+    applied = fingerprint(desired.spec)
     nodes = (replace(node, num=nums[host], applied=applied) for host, node in newcomers.nodes.items())
     succeeded = [former.id] if former else []
-    succeeded += [found.stamp.id for found in earlier if found.kind == "unfinished"]
+    succeeded += [found.ownership.id for found in earlier if found.kind == "unfinished"]
     return replace(
         record,
-        wish=replace(wish, predecessors=(*wish.predecessors, *succeeded)[-_MOST_PREDECESSORS:]),
+        desired=replace(desired, predecessors=(*desired.predecessors, *succeeded)[-_MOST_PREDECESSORS:]),
         nodes=in_order(nodes),
         network=newcomers.network,
         pins=ssh.connections.pins,
@@ -114,34 +114,43 @@ async def _claim_all(
 
 
 def _earlier(
-    wish: Wish[SshSpec], surveys: Mapping[SshHost, Survey], own_id: str, former: Record[FleetSpec] | None
-) -> tuple[Earlier, ...]:
-    claims = {host: one.claim for host, one in surveys.items() if one.claim and one.claim.stamp.id != own_id}
-    return judge_claims(wish, claims, gone_fleets(wish, claims) | ({former.id} if former else set()))
+    desired: DesiredFleet[SshSpec],
+    probes: Mapping[SshHost, ProbeResult],
+    own_id: str,
+    former: FleetRecord[FleetSpec] | None,
+) -> tuple[EarlierCreate, ...]:
+    claims = {
+        host: one.claim for host, one in probes.items() if one.claim and one.claim.ownership.id != own_id
+    }
+    return judge_claims(desired, claims, gone_fleets(desired, claims) | ({former.id} if former else set()))
 
 
-async def _free_strays(ssh: Ssh, claiming: Claiming, wish: Wish[SshSpec], tried: tuple[SshHost, ...]) -> None:
+async def _free_strays(
+    ssh: Ssh, claiming: Claiming, desired: DesiredFleet[SshSpec], tried: tuple[SshHost, ...]
+) -> None:
     """Releases what an interrupted create took and the program no longer lists."""
-    listed = {host.key for host in wish.spec.hosts}
-    logins = {host: host_endpoint(wish.spec, host) for host in tried if host.key not in listed}
-    surveys, _ = await each(logins, lambda host: ssh.hosts.look(logins[host]))
-    claims = {host: survey.claim for host, survey in surveys.items() if survey.claim}
+    listed = {host.key for host in desired.spec.hosts}
+    logins = {host: host_endpoint(desired.spec, host) for host in tried if host.key not in listed}
+    probes, _ = await each(logins, lambda host: ssh.hosts.look(logins[host]))
+    claims = {host: probe.claim for host, probe in probes.items() if probe.claim}
     strays = {
         host: claim
         for host, claim in claims.items()
-        if claim.stamp.owner_key == wish.owner.key and not claim.progress.finished and not wish.spec.adopt
+        if claim.ownership.owner_key == desired.owner.key
+        and not claim.progress.finished
+        and not desired.spec.adopt
     }
     await each(
         await claiming.await_silence(strays),
-        lambda host: ssh.hosts.release(logins[host], strays[host].stamp.id),
+        lambda host: ssh.hosts.release(logins[host], strays[host].ownership.id),
     )
 
 
-def _left_behind(record: Record[SshSpec], cause: str, left: list[str]) -> CreateFailed:
+def _left_behind(record: FleetRecord[SshSpec], cause: str, left: list[str]) -> CreateFailed:
     remedy = "The next `pulumi up` takes them over, or `pulumi-fleet release HOST` frees one."
     nodes = tuple(
         Node(num, "ssh", host.hostname, host.key[1], status="unreachable", needs_repair=True, host=host.label)
-        for num, host in enumerate(record.wish.spec.hosts)
+        for num, host in enumerate(record.spec.hosts)
     )
     message = f"{cause}\n{bulleted('Some claims could not be given back:', left, remedy)}"
     return CreateFailed(message, record, replace(record, nodes=nodes, unfinished=True))

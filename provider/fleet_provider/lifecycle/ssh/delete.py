@@ -11,41 +11,47 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.nodes.in_use import clearance, refusal
+from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _WITNESSES = 3
 
 
 class Leavers:
-    """`wish` is what the program says now. Its settings hold, and its credentials are tried too."""
+    """`desired` is what the program says now. Its settings hold, and its credentials are tried too."""
 
     def __init__(
-        self, ssh: Ssh, record: Record[SshSpec], wish: Wish[FleetSpec], hosts: Sequence[SshHost]
+        self,
+        ssh: Ssh,
+        record: FleetRecord[SshSpec],
+        desired: DesiredFleet[FleetSpec],
+        hosts: Sequence[SshHost],
     ) -> None:
         self._ssh, self._record = ssh, record
-        self._forced = guard.is_forced(wish.spec)
-        self._logins = _logins(record.wish.spec, wish.spec, hosts)
+        self._forced = guard.is_forced(desired.spec)
+        self._logins = _logins(record.spec, desired.spec, hosts)
         self._dead: dict[str, str] = {}
         # A host that the successor takes keeps its cordon.
-        listed = wish.spec.hosts if isinstance(wish.spec, SshSpec) and wish is not record.wish else ()
+        listed = (
+            desired.spec.hosts if isinstance(desired.spec, SshSpec) and desired is not record.desired else ()
+        )
         keys = {host.key for host in listed}
         self._staying = {host.label for host in hosts if host.key in keys}
 
     async def check(self, checks: Checks, staying: Sequence[Endpoint] = ()) -> None:
         if self._forced or self._record.unfinished or not self._logins:
             return
-        sightings = await guard.sight(self._ssh, self._logins, self._record.id)
+        node_uses = await guard.look_for_work(self._ssh, self._logins, self._record.id)
         others_answer = False
-        if all(one.silent for one in sightings):
+        if all(one.silent for one in node_uses):
             others_answer = bool((await each(staying[:_WITNESSES], self._ssh.hosts.look))[0])
-        found = clearance(sightings, others_answer=others_answer)
+        found = in_use_verdict(node_uses, others_answer=others_answer)
         guard.judge(found, checks)
         if found.dead:
-            self._dead = {one.node: one.silent for one in sightings if one.silent}
+            self._dead = {one.node: one.silent for one in node_uses if one.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
@@ -78,39 +84,41 @@ class Leavers:
     async def _close(self, logins: guard.Logins, closer: str) -> None:
         """A job may have started since `check`. A host that does not answer now fails its release anyway."""
         if not self._forced:
-            found = clearance(await guard.close(self._ssh, logins, self._record.id, closer))
+            found = in_use_verdict(await guard.close(self._ssh, logins, self._record.id, closer))
             if found.in_use:
                 raise FleetError(refusal(found, guard.OVERRIDE))
 
 
-async def check_delete(record: Record[SshSpec], wish: Wish[FleetSpec], checks: Checks) -> None:
-    async with open_ssh(wish.spec, record.pins) as ssh:
-        await Leavers(ssh, record, wish, record.wish.spec.hosts).check(checks)
+async def check_delete(
+    record: FleetRecord[SshSpec], desired: DesiredFleet[FleetSpec], checks: Checks
+) -> None:
+    async with open_ssh(desired.spec, record.pins) as ssh:
+        await Leavers(ssh, record, desired, record.spec.hosts).check(checks)
 
 
-async def delete(record: Record[SshSpec], wish: Wish[FleetSpec], reporter: Reporter) -> None:
-    hosts, checks = record.wish.spec.hosts, Checks()
-    async with open_ssh(wish.spec, record.pins) as ssh:
-        leavers = Leavers(ssh, record, wish, hosts)
+async def delete(record: FleetRecord[SshSpec], desired: DesiredFleet[FleetSpec], reporter: Reporter) -> None:
+    hosts, checks = record.spec.hosts, Checks()
+    async with open_ssh(desired.spec, record.pins) as ssh:
+        leavers = Leavers(ssh, record, desired, hosts)
         reporter.status("checking that no host is in use")
         await leavers.check(checks)
-        checks.require(f"{record.wish.name} was not deleted:")
+        checks.require(f"{record.name} was not deleted:")
         Pending.of(record).begin()
         reporter.status(f"releasing {counted(len(hosts), 'host')}")
         await leavers.release(checks)
-        await release_strays(ssh, record, wish.spec, hosts)
+        await release_strays(ssh, record, desired.spec, hosts)
     checks.flush(reporter)
-    checks.require(f"Some hosts of {record.wish.name} are still claimed. Run the command again:")
+    checks.require(f"Some hosts of {record.name} are still claimed. Run the command again:")
 
 
 async def release_strays(
-    ssh: Ssh, record: Record[SshSpec], spec: FleetSpec, listed: Collection[SshHost]
+    ssh: Ssh, record: FleetRecord[SshSpec], spec: FleetSpec, listed: Collection[SshHost]
 ) -> None:
     """Frees the hosts that an interrupted update took, and that neither the state nor the program has."""
     attempts = Pending.of(record).attempts()
     keys, labels = {host.key for host in listed}, {host.label for host in listed}
     strays = [host for host in (attempts.hosts if attempts else ()) if host.key not in keys]
-    logins = _logins(record.wish.spec, spec, strays)
+    logins = _logins(record.spec, spec, strays)
     await each(logins, lambda name: _free(ssh, logins[name], record.id, labels, False))
 
 

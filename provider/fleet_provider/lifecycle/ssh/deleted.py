@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Claim
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import SshHost, SshSpec
 
 
-def note_deleted(record: Record[SshSpec]) -> None:
-    _note(record.id).begin(hosts=record.wish.spec.hosts, deleted=True)
+def note_deleted(record: FleetRecord[SshSpec]) -> None:
+    _note(record.id).begin(hosts=record.spec.hosts, deleted=True)
 
 
-def gone_fleets(wish: Wish[SshSpec], claims: Mapping[SshHost, Claim]) -> set[str]:
+def gone_fleets(desired: DesiredFleet[SshSpec], claims: Mapping[SshHost, Claim]) -> set[str]:
     """The ids of the fleets that this one succeeded, and of its owner's that this computer deleted."""
-    own = [claim for claim in claims.values() if claim.stamp.owner_key == wish.owner.key]
-    ids = {claim.stamp.id for claim in own}
+    own = [claim for claim in claims.values() if claim.ownership.owner_key == desired.owner.key]
+    ids = {claim.ownership.id for claim in own}
     noted = {name: {host.label for host in (_note(name).attempts() or Attempts()).hosts} for name in ids}
     # Another copy of the state may have added a host, and lives on with it.
-    ids -= {claim.stamp.id for claim in own if claim.host not in noted[claim.stamp.id]}
-    return ids | set(wish.predecessors)
+    ids -= {claim.ownership.id for claim in own if claim.host not in noted[claim.ownership.id]}
+    return ids | set(desired.predecessors)
 
 
 def _note(create_id: str) -> Pending:

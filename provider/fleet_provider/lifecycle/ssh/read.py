@@ -8,20 +8,20 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.observation import Observation
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.model.record import Record
-from fleet_provider.planning.nodes.hardware import with_survey
+from fleet_provider.model.observation import FleetObservation
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.spec import SshSpec
 
 
-async def observe(record: Record[SshSpec], *, touch: bool) -> Observation[SshSpec]:
+async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservation[SshSpec]:
     """`touch` keeps the claims from ageing out, and is the only write."""
-    spec = record.wish.spec
+    spec = record.spec
     hosts = {host.label: host for host in spec.hosts}
     logins = {node.num: host_endpoint(spec, hosts[node.host]) for node in record.nodes}
     async with open_ssh(spec, record.pins) as ssh:
-        surveys, failures = await each(
+        probes, failures = await each(
             logins,
             lambda num: ssh.hosts.touch(logins[num], record.id) if touch else ssh.hosts.look(logins[num]),
         )
@@ -30,7 +30,7 @@ async def observe(record: Record[SshSpec], *, touch: bool) -> Observation[SshSpe
         if touch and isinstance(error, HostError) and error.kind == "format":
             raise error
     nodes = tuple(
-        seen(record, node, surveys[node.num]) if node.num in surveys else unseen(node, failures[node.num])
+        seen(record, node, probes[node.num]) if node.num in probes else unseen(node, failures[node.num])
         for node in record.nodes
     )
     attempts = Pending.of(record).attempts()
@@ -38,17 +38,17 @@ async def observe(record: Record[SshSpec], *, touch: bool) -> Observation[SshSpe
     overwritten = any(
         new.applied not in (old.applied, *own) for old, new in zip(record.nodes, nodes, strict=True)
     )
-    return Observation(
-        replace(record, nodes=nodes, pins=pins, overwritten=record.overwritten or overwritten), surveys
+    return FleetObservation(
+        replace(record, nodes=nodes, pins=pins, overwritten=record.overwritten or overwritten), probes
     )
 
 
-def seen(record: Record[SshSpec], node: Node, survey: Survey) -> Node:
-    node, claim = with_survey(node, survey), survey.claim
+def seen(record: FleetRecord[SshSpec], node: Node, probe: ProbeResult) -> Node:
+    node, claim = with_probe(node, probe), probe.claim
     if claim is None:
         return replace(node, status="degraded", reason="its claim is gone", needs_repair=True)
-    if claim.stamp.id != record.id:
-        reason = f"it now belongs to the fleet {claim.stamp.fleet} of {claim.stamp.owner}"
+    if claim.ownership.id != record.id:
+        reason = f"it now belongs to the fleet {claim.ownership.fleet} of {claim.ownership.owner}"
         return replace(node, status="missing", reason=reason)
     return replace(node, applied=claim.progress.applied)
 

@@ -10,7 +10,7 @@ from fleet_provider.lifecycle.concurrency import rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.model.identity import Claim
-from fleet_provider.planning.nodes.in_use import Clearance, clearance, refusal, sighting
+from fleet_provider.planning.nodes.in_use import InUseVerdict, in_use_verdict, node_use, refusal
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
 from fleet_provider.spec import SshSpec
 
@@ -18,7 +18,7 @@ from fleet_provider.spec import SshSpec
 @dataclass(frozen=True)
 class Hold:
     claim: Claim
-    use: Clearance
+    use: InUseVerdict
     pins: dict[str, str]
 
 
@@ -26,25 +26,25 @@ async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
     """Of the spec's one host. Refuses a create that is still running. Changes nothing."""
     (host,) = spec.hosts
     async with open_ssh(spec, {}) as ssh:
-        survey = await ssh.hosts.look(host_endpoint(spec, host))
-        if (claim := survey.claim) is None:
+        probe = await ssh.hosts.look(host_endpoint(spec, host))
+        if (claim := probe.claim) is None:
             return None
         if not claim.progress.finished and (wait := silence_needed([claim.progress], time.time(), spec)):
             reporter.status(f"its create did not finish; watching it for {wait:g} s")
             async for _ in rounds(wait, first_pause=1):
                 if (await ssh.hosts.look(host_endpoint(spec, host))).claim not in (claim, None):
-                    raise FleetError(STILL_RUNNING.format(fleet=claim.stamp.fleet))
-        use = clearance([sighting(host.label, survey, ends_machine=False)])
+                    raise FleetError(STILL_RUNNING.format(fleet=claim.ownership.fleet))
+        use = in_use_verdict([node_use(host.label, probe, ends_machine=False)])
         return Hold(claim, use, dict(ssh.connections.pins))
 
 
 async def release(spec: SshSpec, hold: Hold, *, force: bool) -> None:
     (host,) = spec.hosts
-    login, claim_id, closer = host_endpoint(spec, host), hold.claim.stamp.id, secrets.token_hex(8)
+    login, claim_id, closer = host_endpoint(spec, host), hold.claim.ownership.id, secrets.token_hex(8)
     async with open_ssh(spec, hold.pins) as ssh:
         # A job may have started while the user made up their mind.
         seen = [] if force else await guard.close(ssh, {host.label: [login]}, claim_id, closer)
-        if text := refusal(clearance(seen), "Nothing was changed. To go ahead regardless, add --force."):
+        if text := refusal(in_use_verdict(seen), "Nothing was changed. To go ahead regardless, add --force."):
             await guard.reopen(ssh, [[login]], closer)
             raise FleetError(text)
         if not await ssh.hosts.release(login, claim_id, uncordon=True):

@@ -22,9 +22,9 @@ from pathlib import Path
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.pending import state_directory
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
-from fleet_provider.planning.journal.entries import Entry
-from fleet_provider.planning.journal.entry_builder import Action, Witness, changes
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.journal.entries import JournalEntry
+from fleet_provider.planning.journal.entry_builder import Action, EntryBuilder, changes
 from fleet_provider.spec import FleetSpec
 
 FORMAT = 1
@@ -35,37 +35,39 @@ _waits: set[asyncio.Task[None]] = set()
 
 @dataclass(frozen=True)
 class Journal:
-    entries: tuple[Entry, ...]
+    entries: tuple[JournalEntry, ...]
     faults: tuple[str, ...]
     """What could not be read."""
 
 
 def record_change(
     action: Action,
-    before: Record[FleetSpec] | None,
-    after: Record[FleetSpec] | None,
+    before: FleetRecord[FleetSpec] | None,
+    after: FleetRecord[FleetSpec] | None,
     *,
     error: str | None = None,
 ) -> None:
     """For a failed create, `before` holds the nodes that were launched and rolled back."""
-    write(lambda witness: changes(action, before, after, error, witness))
+    write(lambda builder: changes(action, before, after, error, builder))
 
 
-def record_event(record: Record[FleetSpec], event: str, node: Node | None = None, detail: str = "") -> None:
+def record_event(
+    record: FleetRecord[FleetSpec], event: str, node: Node | None = None, detail: str = ""
+) -> None:
     """Something that this user did, named by a verb in the past tense."""
-    write(lambda witness: [witness.entry(record, event, node, detail)])
+    write(lambda builder: [builder.entry(record, event, node, detail)])
 
 
-def record_power(record: Record[FleetSpec], nodes: Sequence[Node], done: str | None = None) -> None:
+def record_power(record: FleetRecord[FleetSpec], nodes: Sequence[Node], done: str | None = None) -> None:
     """The starts, stops and ends that these nodes show. `done` is the one that this user brought about."""
-    write(lambda witness: [entry for node in nodes for entry in witness.power(record, node, done)])
+    write(lambda builder: [entry for node in nodes for entry in builder.power(record, node, done)])
 
 
-def write(entries_of: Callable[[Witness], Sequence[Entry]]) -> None:
+def write(entries_of: Callable[[EntryBuilder], Sequence[JournalEntry]]) -> None:
     """On an event loop it returns at once, and `asyncio.run` waits for the lines before it returns."""
     try:
-        witness = Witness(datetime.now(UTC), who())
-        entries, path = entries_of(witness), _own_file(witness)
+        builder = EntryBuilder(datetime.now(UTC), who())
+        entries, path = entries_of(builder), _own_file(builder)
     except Exception as error:
         _warn_of_loss(error)
         return
@@ -119,8 +121,8 @@ def folder() -> Path:
 def read() -> Journal:
     from pydantic import TypeAdapter
 
-    shape = TypeAdapter(Entry)
-    entries: list[Entry] = []
+    shape = TypeAdapter(JournalEntry)
+    entries: list[JournalEntry] = []
     faults: list[str] = []
     for path in _files():
         try:
@@ -154,7 +156,7 @@ def _files() -> list[Path]:
         raise FleetError(f"{why} Check PULUMI_FLEET_JOURNAL_DIR.") from None
 
 
-def _checked(entry: Entry) -> Entry:
+def _checked(entry: JournalEntry) -> JournalEntry:
     amounts = (entry.rate.price, entry.rate.disk_gb) if entry.rate else ()
     if not (entry.time.tzinfo and entry.recorded.tzinfo) or not all(0 <= (n or 0) < 1e9 for n in amounts):
         raise ValueError
@@ -169,12 +171,12 @@ def who() -> str:
     return f"{user}@{socket.gethostname().partition('.')[0]}"
 
 
-def _own_file(witness: Witness) -> Path:
-    writer = re.sub(r"[^A-Za-z0-9@_-]", "_", witness.by or "")[:100]
-    return folder() / f"{witness.now:%Y-%m}.{writer}.jsonl"
+def _own_file(builder: EntryBuilder) -> Path:
+    writer = re.sub(r"[^A-Za-z0-9@_-]", "_", builder.by or "")[:100]
+    return folder() / f"{builder.now:%Y-%m}.{writer}.jsonl"
 
 
-def _append(path: Path, entries: Sequence[Entry]) -> None:
+def _append(path: Path, entries: Sequence[JournalEntry]) -> None:
     rows = ({"format": FORMAT, **asdict(entry)} for entry in entries)
     text = "".join(json.dumps(row, default=datetime.isoformat) + "\n" for row in rows).encode()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from fleet_provider.lifecycle.store.codec import Codec
 from fleet_provider.lifecycle.store.record_codec import STORED_KEYS
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record, Scope
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord, Scope
 from fleet_provider.spec import FleetSpec, SshHost
 
 
@@ -48,12 +48,12 @@ class Pending:
     revision: str = ""
 
     @classmethod
-    def of(cls, record: Record[FleetSpec]) -> "Pending":
+    def of(cls, record: FleetRecord[FleetSpec]) -> "Pending":
         return cls(record.id, record.revision)
 
     @classmethod
-    def of_create(cls, wish: Wish[FleetSpec]) -> "Pending":
-        return cls(f"create-{wish.owner.key}")
+    def of_create(cls, desired: DesiredFleet[FleetSpec]) -> "Pending":
+        return cls(f"create-{desired.owner.key}")
 
     def attempts(self) -> Attempts | None:
         try:

@@ -5,24 +5,25 @@ import json
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.codec import Codec
 from fleet_provider.model.capacity import Accelerators, MachineType, Offer, Reservation
-from fleet_provider.model.desired import Amendment, StackConfig, Wish
+from fleet_provider.model.desired import DesiredFleet, PolicyEdit, StackConfig
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.limits import Limits
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Keys, Record, Scope
+from fleet_provider.model.record import FleetRecord, Keys, Scope
 from fleet_provider.spec import Spec
 
 STATE_FORMAT = 1
 
 # A stored key never changes. To rename a field, write `new_name=stored_key`. A new field needs a default.
 STORED_KEYS: dict[type, str] = {
-    Record: "wish id revision nodes status pins overwritten refreshed unfinished network scopes keys "
-    "images reservation firewalls applied",
-    Wish: "owner name spec inherited_env config added_tags amendments secrets protected predecessors",
+    FleetRecord: "desired=wish id revision nodes status pins overwritten refreshed unfinished network "
+    "scopes keys images reservation firewalls applied",
+    DesiredFleet: "owner name spec inherited_env config added_tags policy_edits=amendments "
+    "secrets protected predecessors",
     Owner: "organization project stack resource parents",
     StackConfig: "aws_region aws_profile aws_assume_role gcp_region gcp_project limits",
     Limits: "backends regions instance_types max_price",
-    Amendment: "by changes before in_program",
+    PolicyEdit: "by changes before in_program",
     Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
     "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
     "host_keys is_public prepared launch started_at stopped_at",
@@ -37,16 +38,16 @@ STORED_KEYS: dict[type, str] = {
 RECORD_CODEC = Codec(STORED_KEYS)
 
 
-def dump_record(record: Record[Spec]) -> str:
+def dump_record(record: FleetRecord[Spec]) -> str:
     values = {"format": STATE_FORMAT, **RECORD_CODEC.dump(record)}
     return json.dumps(values, separators=(",", ":"), sort_keys=True)
 
 
-def load_record(text: object) -> Record[Spec]:
+def load_record(text: object) -> FleetRecord[Spec]:
     try:
         values = json.loads(str(text))
         check_format(values["format"])
-        return RECORD_CODEC.load(Record, values)
+        return RECORD_CODEC.load(FleetRecord, values)
     except (ValueError, KeyError, TypeError, OverflowError):
         # The parsers' own messages quote the input.
         raise FleetError(

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import check_format, dump_record, load_record
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Keys, Record
+from fleet_provider.model.record import FleetRecord, Keys
 from fleet_provider.planning.redaction import hidden, holds_secret, texts_in
 from fleet_provider.spec import AssumeRole, Spec, SshSpec, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.addresses import Hostname, PublicKey
@@ -24,35 +24,39 @@ _MOST_PARTS = 4096
 _DISPENSABLE = ("nccl", "tags", "aws", "gcp", "prices", "authorized_keys", "source_ranges")
 
 
-def is_shared(record: Record[Spec]) -> bool:
+def is_shared(record: FleetRecord[Spec]) -> bool:
     """It lacks `env` values and `setup`, so nothing may be launched from it."""
     return record.revision == _SHARED
 
 
-def without_marked(record: Record[Spec]) -> Record[Spec]:
+def without_marked(record: FleetRecord[Spec]) -> FleetRecord[Spec]:
     """Leaves out the text that the program marked secret, wherever the nodes can be used without it."""
-    wish, values = record.wish, dump_spec(record.wish.spec)
+    desired, values = record.desired, dump_spec(record.spec)
     for name in values.keys() & _DISPENSABLE:
         value = values.pop(name)
         is_mapping = isinstance(value, dict)
         values |= (
-            {name: _unmarked(value, wish.secrets)} if is_mapping else _unmarked({name: value}, wish.secrets)
+            {name: _unmarked(value, desired.secrets)}
+            if is_mapping
+            else _unmarked({name: value}, desired.secrets)
         )
-    wish = replace(wish, spec=load_spec(values), added_tags=_unmarked(wish.added_tags, wish.secrets))
-    nodes = tuple(replace(node, reason=hidden(node.reason, wish.secrets)) for node in record.nodes)
-    images = _unmarked(record.images, wish.secrets)
-    return replace(record, wish=wish, nodes=nodes, images=images)
+    desired = replace(
+        desired, spec=load_spec(values), added_tags=_unmarked(desired.added_tags, desired.secrets)
+    )
+    nodes = tuple(replace(node, reason=hidden(node.reason, desired.secrets)) for node in record.nodes)
+    images = _unmarked(record.images, desired.secrets)
+    return replace(record, desired=desired, nodes=nodes, images=images)
 
 
-def marked_fields(record: Record[Spec]) -> list[str]:
+def marked_fields(record: FleetRecord[Spec]) -> list[str]:
     """The fields whose secret text is in the shared form all the same."""
     kept = without_marked(record)
-    secrets = {secret.strip().lower() for secret in record.wish.secrets}
+    secrets = {secret.strip().lower() for secret in record.desired.secrets}
     facts = json.loads(dump_record(replace(kept, keys=Keys())))
     facts["nodes"] = [node | {"nccl": {}} for node in facts["nodes"]]  # These come from the hardware.
     left = map_secrets(facts.pop("wish")["spec"], lambda _: None)
     shown = secrets.intersection(text.lower() for text in texts_in([left, facts]))
-    written = map_secrets(dump_spec(record.wish.spec), lambda _: None)
+    written = map_secrets(dump_spec(record.spec), lambda _: None)
     return [name for name, value in written.items() if shown.intersection(map(str.lower, texts_in(value)))]
 
 
@@ -64,36 +68,36 @@ def _unmarked(entries: Mapping[str, Any], secrets: Collection[str]) -> dict[str,
     }
 
 
-def shared_form(record: Record[Spec], *, private_keys: bool) -> dict[str, Any]:
+def shared_form(record: FleetRecord[Spec], *, private_keys: bool) -> dict[str, Any]:
     """The names in `env` stay, without their values. A passphrase never stays."""
     record, dropped = without_marked(record), object()
-    wish = record.wish
-    values: dict[str, Any] = dump_spec(wish.spec) | {"env": list(wish.spec.env)}
+    desired = record.desired
+    values: dict[str, Any] = dump_spec(desired.spec) | {"env": list(desired.spec.env)}
     kept = _without(dropped, map_secrets(values, lambda _: dropped), values, private_keys)
-    role = wish.config.aws_assume_role
-    config = replace(wish.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
-    secrets = tuple(sorted(set(wish.secrets).intersection(texts_in(kept))))
+    role = desired.config.aws_assume_role
+    config = replace(desired.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
+    secrets = tuple(sorted(set(desired.secrets).intersection(texts_in(kept))))
     # An amendment holds whole fields as they were before a policy function, secrets included.
-    wish = replace(
-        wish, spec=load_spec(kept), inherited_env={}, config=config, amendments=(), secrets=secrets
+    desired = replace(
+        desired, spec=load_spec(kept), inherited_env={}, config=config, policy_edits=(), secrets=secrets
     )
     keys = record.keys if private_keys else replace(record.keys, generated="")
-    return dict(json.loads(dump_record(replace(record, wish=wish, keys=keys, revision=_SHARED))))
+    return dict(json.loads(dump_record(replace(record, desired=desired, keys=keys, revision=_SHARED))))
 
 
-def read_shared(values: object) -> Record[Spec]:
+def read_shared(values: object) -> FleetRecord[Spec]:
     """What passes is safe to write into other tools' files."""
     if isinstance(values, dict) and isinstance(version := values.get("format"), int):
         check_format(version)
     try:
         record = load_record(json.dumps(values))
         # Unlike the state, a file comes from someone else, so its spec must pass today's rules.
-        spec, role = load_spec(dump_spec(record.wish.spec)), record.wish.config.aws_assume_role
+        spec, role = load_spec(dump_spec(record.spec)), record.desired.config.aws_assume_role
         if role:
             AssumeRole.model_validate(role.model_dump())
     except (FleetError, ValueError):
         raise FleetError("its `record` is missing or damaged") from None
-    record = replace(record, wish=replace(record.wish, spec=spec))
+    record = replace(record, desired=replace(record.desired, spec=spec))
     for fault in _faults(record):
         raise FleetError(f"its {fault} is not valid")
     return replace(record, revision=_SHARED)
@@ -111,13 +115,13 @@ def _without(dropped: object, marked: Any, plain: Any, private_keys: bool) -> An
     return plain
 
 
-def _faults(record: Record[Spec]) -> Iterator[str]:
-    spec, reservation = record.wish.spec, record.reservation
+def _faults(record: FleetRecord[Spec]) -> Iterator[str]:
+    spec, reservation = record.spec, record.reservation
     hosts = {host.label for host in spec.hosts} if isinstance(spec, SshSpec) else None
     times = [reservation.starts_at, reservation.ends_at, reservation.reclaimed_at] if reservation else []
     nums = [node.num for node in record.nodes]
     checks = {
-        "name": re.fullmatch(r"[a-z][a-z0-9-]{1,40}", record.wish.name),
+        "name": re.fullmatch(r"[a-z][a-z0-9-]{1,40}", record.name),
         "id": re.fullmatch(r"[0-9a-f]{16}", record.id),
         "list of nodes": len(set(nums)) == len(nums) <= MAX_NODES,
         "list of regions": hosts is not None

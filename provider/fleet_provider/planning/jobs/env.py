@@ -9,7 +9,7 @@ from fleet_provider.planning.nodes import nccl
 
 
 @dataclass(frozen=True)
-class Placement:
+class RankLayout:
     """What the leases settled."""
 
     job: str
@@ -19,35 +19,35 @@ class Placement:
 
 
 def leader_address(choice: Choice) -> str:
-    return (len(choice.seats) > 1 and choice.seats[0].node.internal_ip) or "127.0.0.1"
+    return (len(choice.free_nodes) > 1 and choice.free_nodes[0].node.internal_ip) or "127.0.0.1"
 
 
 def rank_env(
-    choice: Choice, demand: Demand, placement: Placement, rank: int, extra: Mapping[str, str]
+    choice: Choice, demand: Demand, placement: RankLayout, rank: int, extra: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """What the fleet's `env` may override, and then that `env` with what overrides it."""
-    seat, wish = choice.seats[rank], choice.record.wish
-    cards = visible_cards(demand.gpu, seat.node, seat.survey, placement.blocks[rank])
+    free_node, desired = choice.free_nodes[rank], choice.record.desired
+    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, placement.blocks[rank])
     rendezvous = {
         "MASTER_ADDR": leader_address(choice),
         "MASTER_PORT": str(placement.port),
         "NODE_RANK": str(rank),
-        "NNODES": str(len(choice.seats)),
+        "NNODES": str(len(choice.free_nodes)),
     }
     # torchrun takes the default of each of its options from PET_OPTION.
     torchrun = {f"PET_{name}": value for name, value in rendezvous.items()}
     torchrun["PET_NPROC_PER_NODE"] = str(len(cards) or 1)
-    derived = nccl.derive(seat.survey.inventory, seat.node.internal_ip)
-    defaults = {name: value for name, value in derived.items() if name not in wish.spec.nccl}
+    derived = nccl.derive(free_node.probe.inventory, free_node.node.internal_ip)
+    defaults = {name: value for name, value in derived.items() if name not in desired.spec.nccl}
     own = {"PULUMI_FLEET_JOB": placement.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
     indexes = ",".join(str(card.index) for card in cards)
-    if any(card.vendor == "amd" for card in seat.survey.inventory.gpus):
+    if any(card.vendor == "amd" for card in free_node.probe.inventory.gpus):
         own["HIP_VISIBLE_DEVICES"] = indexes
     # By default CUDA numbers the cards by speed, and nvidia-smi does not.
     own |= {"CUDA_VISIBLE_DEVICES": indexes, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return (
         {"PYTHONUNBUFFERED": "1", **torchrun, **defaults},
-        {**wish.env, **nccl.shared([], wish.spec.nccl), **extra, **own},
+        {**desired.env, **nccl.shared([], desired.spec.nccl), **extra, **own},
     )
 
 

@@ -7,20 +7,20 @@ from fleet_provider.model.capacity import Accelerators, Offer
 from fleet_provider.model.gpus import marketed_gb, model_name, same_model
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import Gpu as Card
-from fleet_provider.model.probe_result import Survey
+from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.planning.launch.offers import gpu_faults
 from fleet_provider.planning.nodes.blocks import count_blocks
 from fleet_provider.planning.nodes.free_gpus import gpus_of_block
 from fleet_provider.spec import CloudSpec, Gpu
 
 
-def suitable_blocks(wanted: Gpu | None, node: Node, survey: Survey) -> tuple[tuple[int, ...], int]:
+def suitable_blocks(wanted: Gpu | None, node: Node, probe: ProbeResult) -> tuple[tuple[int, ...], int]:
     """The blocks whose cards will do, free or not, and how many the job takes. No request takes them all."""
     if wanted is None:
         return tuple(range(node.blocks)), node.blocks
     needs: dict[int, int] = {}
     for block in range(node.blocks):
-        kinds = _kinds(node, gpus_of_block(node, survey, block))
+        kinds = _kinds(node, gpus_of_block(node, probe, block))
         counts = [_blocks_needed(wanted, kind, node.blocks) for kind in kinds]
         if all(counts):
             needs[block] = max(counts)
@@ -54,9 +54,11 @@ def may_supply(wanted: Gpu | None, spec: CloudSpec, nodes: Iterable[Node]) -> bo
     return (not models or any(models)) and (own.count.max is None or own.count.max >= (wanted.count.min or 0))
 
 
-def visible_cards(wanted: Gpu | None, node: Node, survey: Survey, blocks: Iterable[int]) -> tuple[Card, ...]:
+def visible_cards(
+    wanted: Gpu | None, node: Node, probe: ProbeResult, blocks: Iterable[int]
+) -> tuple[Card, ...]:
     """A block may hold more cards than the job asked for."""
-    cards = tuple(card for block in blocks for card in gpus_of_block(node, survey, block))
+    cards = tuple(card for block in blocks for card in gpus_of_block(node, probe, block))
     return cards if wanted is None or wanted.count.max is None else cards[: int(wanted.count.max)]
 
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.probe_result import Survey
-from fleet_provider.model.record import Record
+from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.jobs.gpu_fit import may_suit, may_supply, suitable_blocks
 from fleet_provider.planning.nodes.free_gpus import busy_blocks, fault, free_blocks, is_unprepared
@@ -41,27 +41,27 @@ class Demand:
 
 @dataclass(frozen=True)
 class Snapshot:
-    record: Record[Spec]
-    surveys: Mapping[int, Survey]
+    record: FleetRecord[Spec]
+    probes: Mapping[int, ProbeResult]
     """By node number, for those that answered."""
     may_grow: bool = True
     """False if we are in no position to launch, as when its cloud could not be asked."""
 
 
 @dataclass(frozen=True)
-class Seat:
+class FreeNode:
     """A node with room: any `count` of its `candidates` blocks will do."""
 
     node: Node
-    survey: Survey
+    probe: ProbeResult
     candidates: tuple[int, ...]
     count: int
 
 
 @dataclass(frozen=True)
 class Choice:
-    record: Record[Spec]
-    seats: tuple[Seat, ...]
+    record: FleetRecord[Spec]
+    free_nodes: tuple[FreeNode, ...]
     """In the order of the ranks."""
     to_launch: int = 0
 
@@ -80,8 +80,8 @@ class NoRoom(FleetError):
 
 @dataclass(frozen=True)
 class _Room:
-    record: Record[Spec]
-    seats: tuple[Seat, ...]
+    record: FleetRecord[Spec]
+    free_nodes: tuple[FreeNode, ...]
     obstacles: Counter[str]
     headroom: int
     is_split: bool
@@ -90,92 +90,98 @@ class _Room:
 
 def choose(snapshots: Sequence[Snapshot], demand: Demand, *, may_grow: bool = False) -> Choice:
     """The smallest fleet that has room, so that big ones stay whole. Only if none has, one that can grow."""
-    rooms = sorted((_room(one, demand) for one in snapshots), key=lambda room: room.record.wish.name)
+    rooms = sorted((_room(one, demand) for one in snapshots), key=lambda room: room.record.name)
     able = [
         room
         for room in rooms
-        if not room.is_split and len(room.seats) + (room.headroom if may_grow else 0) >= demand.nodes
+        if not room.is_split and len(room.free_nodes) + (room.headroom if may_grow else 0) >= demand.nodes
     ]
     if not able:
         shortfalls = {_label(room.record, snapshots): _shortfall(room, demand) for room in rooms}
         raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
-    best = min(able, key=lambda room: (max(demand.nodes - len(room.seats), 0), len(room.record.present)))
+    best = min(able, key=lambda room: (max(demand.nodes - len(room.free_nodes), 0), len(room.record.present)))
     # The fullest nodes first, so that empty ones stay whole too.
-    seats = sorted(best.seats, key=lambda seat: (len(seat.candidates), seat.node.num))[: demand.nodes]
+    free_nodes = sorted(
+        best.free_nodes, key=lambda free_node: (len(free_node.candidates), free_node.node.num)
+    )[: demand.nodes]
     return Choice(
-        best.record, tuple(sorted(seats, key=lambda seat: seat.node.num)), demand.nodes - len(seats)
+        best.record,
+        tuple(sorted(free_nodes, key=lambda free_node: free_node.node.num)),
+        demand.nodes - len(free_nodes),
     )
 
 
 def is_contested(snapshots: Sequence[Snapshot], demand: Demand) -> bool:
     """Whether there would be room if the jobs that have not started yet gave their leases back."""
 
-    def settled(survey: Survey) -> Survey:
-        return replace(survey, leases=tuple(lease for lease in survey.leases if not lease.starting))
+    def settled(probe: ProbeResult) -> ProbeResult:
+        return replace(probe, leases=tuple(lease for lease in probe.leases if not lease.starting))
 
     after = (
-        replace(one, surveys={num: settled(seen) for num, seen in one.surveys.items()}) for one in snapshots
+        replace(one, probes={num: settled(seen) for num, seen in one.probes.items()}) for one in snapshots
     )
     return any(
-        not room.is_split and len(room.seats) >= demand.nodes
+        not room.is_split and len(room.free_nodes) >= demand.nodes
         for room in (_room(one, demand) for one in after)
     )
 
 
 def _room(snapshot: Snapshot, demand: Demand) -> _Room:
     record = snapshot.record
-    verdicts = [_seat(record, node, snapshot.surveys.get(node.num), demand) for node in record.present]
+    verdicts = [_free_node(record, node, snapshot.probes.get(node.num), demand) for node in record.present]
     return _Room(
         record,
-        tuple(one for one in verdicts if isinstance(one, Seat)),
+        tuple(one for one in verdicts if isinstance(one, FreeNode)),
         Counter(one for one in verdicts if isinstance(one, str)),
         _headroom(snapshot, demand),
-        demand.nodes > 1 and record.wish.spec.placement != "cluster",
+        demand.nodes > 1 and record.spec.placement != "cluster",
     )
 
 
-def _seat(record: Record[Spec], node: Node, survey: Survey | None, demand: Demand) -> Seat | str:
+def _free_node(
+    record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, demand: Demand
+) -> FreeNode | str:
     """Or the obstacle, worded to follow a count."""
-    if survey is None:
+    if probe is None:
         silent = node.status if node.status in ("stopped", "degraded") else "unreachable"
         return silent if may_suit(demand.gpu, node) else _UNSUITED
-    if node.backend == "ssh" and not (survey.claim and survey.claim.stamp.id == record.id):
+    if node.backend == "ssh" and not (probe.claim and probe.claim.ownership.id == record.id):
         return "not claimed by it"
-    if is_unprepared(record.wish.spec, node, survey):
+    if is_unprepared(record.spec, node, probe):
         return "not set up yet"
-    if fault(node, survey):
+    if fault(node, probe):
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
-    suitable, count = suitable_blocks(demand.gpu, node, survey)
+    suitable, count = suitable_blocks(demand.gpu, node, probe)
     if len(suitable) < count:
         return _UNSUITED
-    if survey.cordon:
+    if probe.cordon:
         return "cordoned"
-    if survey.is_closing:
+    if probe.is_closing:
         return "about to be stopped or removed"
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
-    candidates = tuple(block for block in free_blocks(node, survey) if block in suitable)
+    candidates = tuple(block for block in free_blocks(node, probe) if block in suitable)
     if len(candidates) >= count:
-        return Seat(node, survey, candidates, count)
-    return "busy" if busy_blocks(node, survey) else "with GPUs of unknown use"
+        return FreeNode(node, probe, candidates, count)
+    return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
 
 
 def _headroom(snapshot: Snapshot, demand: Demand) -> int:
-    record, spec = snapshot.record, snapshot.record.wish.spec
+    record, spec = snapshot.record, snapshot.record.spec
     if not isinstance(spec, CloudSpec) or record.status != "active" or not snapshot.may_grow:
         return 0
     # Growing waits for the writer that is preparing a node, or else finishes that node.
     finished = [node for node in record.present if not node.is_unfinished]
     # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
-    if (finished and not snapshot.surveys) or not may_supply(demand.gpu, spec, record.present):
+    if (finished and not snapshot.probes) or not may_supply(demand.gpu, spec, record.present):
         return 0
     return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(finished), 0)
 
 
-def _label(record: Record[Spec], snapshots: Sequence[Snapshot]) -> str:
-    wish = record.wish
-    is_shared = sum(one.record.wish.name == wish.name for one in snapshots) > 1
-    return f"{wish.owner.stack}/{wish.name}" if is_shared else wish.name
+def _label(record: FleetRecord[Spec], snapshots: Sequence[Snapshot]) -> str:
+    desired = record.desired
+    is_shared = sum(one.record.name == desired.name for one in snapshots) > 1
+    return f"{desired.owner.stack}/{desired.name}" if is_shared else desired.name
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:
@@ -186,7 +192,7 @@ def _could_fit(room: _Room, demand: Demand) -> bool:
 def _shortfall(room: _Room, demand: Demand) -> str:
     if room.is_split:
         return "a job on several nodes needs placement: cluster"
-    short = demand.nodes - len(room.seats)
+    short = demand.nodes - len(room.free_nodes)
     notes = [f"{number} {obstacle}" for obstacle, number in room.obstacles.most_common()]
     if room.record.status != "active":
         notes.append(f"its reservation is {room.record.status}")
@@ -194,5 +200,5 @@ def _shortfall(room: _Room, demand: Demand) -> str:
         notes.append("`run` would grow it")
     elif room.headroom:
         notes.append(f"it can grow by only {room.headroom}")
-    tally = f"{len(room.seats)} of {len(room.record.present)} free, {short} short"
+    tally = f"{len(room.free_nodes)} of {len(room.record.present)} free, {short} short"
     return f"{tally} ({', '.join(notes)})" if notes else tally

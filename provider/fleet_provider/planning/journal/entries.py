@@ -24,7 +24,7 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     time: datetime
     recorded: datetime
     event: str
@@ -44,7 +44,7 @@ class Entry:
     rate: Rate | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
-    def ended_by(self, time: datetime) -> "Entry":
+    def ended_by(self, time: datetime) -> "JournalEntry":
         """This machine was found to be gone."""
         return replace(
             self, time=time, recorded=time, event="ended", by=None, detail="", late=True, rate=None, tags={}
@@ -62,9 +62,9 @@ def machine_key(machine: str) -> str:
     return hidden_machine(machine).rpartition("/")[2]
 
 
-def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
+def without_repeats(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
     """In order of time, with each start, stop and end of a machine once."""
-    kept: list[Entry] = []
+    kept: list[JournalEntry] = []
     latest: dict[str, int] = {}
     starts: dict[tuple[str, str, datetime], int] = {}
     for entry in sorted(_hidden_alike(list(entries)), key=_order):
@@ -88,13 +88,13 @@ def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
     return kept
 
 
-def still_open(ordered: Iterable[Entry]) -> list[Entry]:
+def still_open(ordered: Iterable[JournalEntry]) -> list[JournalEntry]:
     """The last start or stop of each machine that has not ended."""
     last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
     return [entry for entry in last.values() if entry.event != "ended"]
 
 
-def _hidden_alike(entries: list[Entry]) -> Iterator[Entry]:
+def _hidden_alike(entries: list[JournalEntry]) -> Iterator[JournalEntry]:
     """Earlier lines may name in clear a fleet or a machine that later lines hide. It is still the same."""
     fleets = {entry.fleet_id: entry.fleet for entry in entries if entry.fleet == entry.resource}
     machines = {entry.machine for entry in entries if entry.machine and entry.machine.startswith(MASK)}
@@ -107,7 +107,7 @@ def _hidden_alike(entries: list[Entry]) -> Iterator[Entry]:
         yield entry if is_alike else replace(entry, fleet=fleet, machine=machine)
 
 
-def _completed(first: Entry, repeat: Entry) -> Entry:
+def _completed(first: JournalEntry, repeat: JournalEntry) -> JournalEntry:
     """A repeat may know who did it, or have a price that `prices` has given since."""
     gains_price = first.rate and first.rate.price is None and repeat.rate and repeat.rate.price
     if gains_price:
@@ -115,5 +115,5 @@ def _completed(first: Entry, repeat: Entry) -> Entry:
     return replace(first, by=repeat.by) if repeat.by and not first.by else first
 
 
-def _order(entry: Entry) -> tuple[datetime, int, datetime]:
+def _order(entry: JournalEntry) -> tuple[datetime, int, datetime]:
     return entry.time, POWER_EVENTS.index(entry.event) if entry.event in POWER_EVENTS else 3, entry.recorded

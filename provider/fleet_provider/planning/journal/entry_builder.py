@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Literal
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import plain_cause
-from fleet_provider.planning.journal.entries import Entry, Rate, hidden_machine
+from fleet_provider.planning.journal.entries import JournalEntry, Rate, hidden_machine
 from fleet_provider.planning.launch.offers import with_table_price
 from fleet_provider.planning.redaction import MASK, hidden, holds_secret
 from fleet_provider.spec import CloudSpec, FleetSpec
@@ -19,20 +19,20 @@ _STATUS = {"stopped": "stopped", "ended": "missing"}
 
 
 @dataclass(frozen=True)
-class Witness:
+class EntryBuilder:
     now: datetime
     by: str | None
 
     def entry(
-        self, record: Record[FleetSpec], event: str, node: Node | None = None, detail: str = ""
-    ) -> Entry:
-        owner, secrets = record.wish.owner, record.wish.secrets
+        self, record: FleetRecord[FleetSpec], event: str, node: Node | None = None, detail: str = ""
+    ) -> JournalEntry:
+        owner, secrets = record.desired.owner, record.desired.secrets
         has_tags = event in ("created", "updated", "started")
-        return Entry(
+        return JournalEntry(
             time=self.now,
             recorded=self.now,
             event=event,
-            fleet=owner.resource if holds_secret(record.wish.name, secrets) else record.wish.name,
+            fleet=owner.resource if holds_secret(record.name, secrets) else record.name,
             fleet_id=record.id,
             stack=f"{owner.organization}/{owner.project}/{owner.stack}",
             resource=owner.resource,
@@ -45,12 +45,16 @@ class Witness:
             tags=_tags(record) if has_tags else {},
         )
 
-    def power(self, record: Record[FleetSpec], node: Node, done: str | None = None) -> list[Entry]:
+    def power(
+        self, record: FleetRecord[FleetSpec], node: Node, done: str | None = None
+    ) -> list[JournalEntry]:
         """All that one look at a cloud node tells of its starts and stops."""
         onlooker = replace(self, by=None)
         return [(self if fact[0] == done else onlooker)._fact(record, node, *fact) for fact in _facts(node)]
 
-    def node_changes(self, record: Record[FleetSpec], old: Node | None, new: Node | None) -> Iterator[Entry]:
+    def node_changes(
+        self, record: FleetRecord[FleetSpec], old: Node | None, new: Node | None
+    ) -> Iterator[JournalEntry]:
         onlooker = replace(self, by=None)
         if new is None:
             if old and old.instance_id:
@@ -61,14 +65,16 @@ class Witness:
         if new.instance_id:
             known = _facts(old) if old else []
             # An update launches machines, but starts and stops none.
-            witness = onlooker if old and old.status != "missing" else self
-            yield from (witness._fact(record, new, *fact) for fact in _facts(new) if fact not in known)
+            builder = onlooker if old and old.status != "missing" else self
+            yield from (builder._fact(record, new, *fact) for fact in _facts(new) if fact not in known)
         elif old is None:
             yield self.entry(record, "added", new, new.host)
         if event := _health_change(old, new):
             yield onlooker.entry(record, event, new, new.reason)
 
-    def _fact(self, record: Record[FleetSpec], node: Node, event: str, time: datetime | None) -> Entry:
+    def _fact(
+        self, record: FleetRecord[FleetSpec], node: Node, event: str, time: datetime | None
+    ) -> JournalEntry:
         offer = node.offer
         where = f"{offer.machine.name} in {offer.zone}" if offer and event == "started" else node.host
         entry = self.entry(
@@ -79,22 +85,24 @@ class Witness:
 
 def changes(
     action: Action,
-    before: Record[FleetSpec] | None,
-    after: Record[FleetSpec] | None,
+    before: FleetRecord[FleetSpec] | None,
+    after: FleetRecord[FleetSpec] | None,
     error: str | None,
-    witness: Witness,
-) -> list[Entry]:
+    builder: EntryBuilder,
+) -> list[JournalEntry]:
     if (record := after or before) is None:
         return []
     if before and after:
         # A host that leaves is a secret of the former program alone.
-        record = replace(after, wish=replace(after.wish, secrets=(*before.wish.secrets, *after.wish.secrets)))
+        record = replace(
+            after, desired=replace(after.desired, secrets=(*before.desired.secrets, *after.desired.secrets))
+        )
     if action == "read":
-        witness = replace(witness, by=None)
+        builder = replace(builder, by=None)
     if error is not None and action == "read":
         return []
     headline = _headline(action, before, after, error)
-    entries = [witness.entry(record, headline[0], detail=headline[1])] if headline else []
+    entries = [builder.entry(record, headline[0], detail=headline[1])] if headline else []
     if error is not None and after is None and action != "create":
         return entries  # Nothing is known of the nodes, and they may well be running.
     old = {_identity(node): node for node in before.nodes} if before else {}
@@ -102,12 +110,15 @@ def changes(
     if action == "create" and after:
         old = {key: node for key, node in old.items() if key not in new}
     for key in {**old, **new}:
-        entries += witness.node_changes(record, old.get(key), new.get(key))
+        entries += builder.node_changes(record, old.get(key), new.get(key))
     return entries
 
 
 def _headline(
-    action: Action, before: Record[FleetSpec] | None, after: Record[FleetSpec] | None, error: str | None
+    action: Action,
+    before: FleetRecord[FleetSpec] | None,
+    after: FleetRecord[FleetSpec] | None,
+    error: str | None,
 ) -> tuple[str, str] | None:
     if error is not None:
         return "failed", f"{action}: {error.strip()}"
@@ -142,26 +153,26 @@ def _identity(node: Node) -> tuple[int, str | None]:
     return node.num, node.instance_id
 
 
-def _machine(record: Record[FleetSpec], node: Node) -> str | None:
+def _machine(record: FleetRecord[FleetSpec], node: Node) -> str | None:
     if not node.instance_id or not node.offer:
         return None
     account = next((scope.account for scope in record.scopes if scope.backend == node.backend), "")
     parts = (account, node.offer.zone, node.instance_id)
-    machine, secrets = "/".join([node.backend, *parts]), record.wish.secrets
-    is_secret = any(holds_secret(part, secrets) for part in (*parts, record.wish.name))
+    machine, secrets = "/".join([node.backend, *parts]), record.desired.secrets
+    is_secret = any(holds_secret(part, secrets) for part in (*parts, record.name))
     return hidden_machine(machine) if is_secret else machine
 
 
-def _tags(record: Record[FleetSpec]) -> dict[str, str]:
-    wish = record.wish
-    tags = {**wish.added_tags, **wish.spec.tags} if isinstance(wish.spec, CloudSpec) else {}
-    return {key: MASK if holds_secret(text, wish.secrets) else text for key, text in tags.items()}
+def _tags(record: FleetRecord[FleetSpec]) -> dict[str, str]:
+    desired = record.desired
+    tags = {**desired.added_tags, **desired.spec.tags} if isinstance(desired.spec, CloudSpec) else {}
+    return {key: MASK if holds_secret(text, desired.secrets) else text for key, text in tags.items()}
 
 
-def _rate(record: Record[FleetSpec], node: Node) -> Rate | None:
-    spec, offer = record.wish.spec, node.offer
+def _rate(record: FleetRecord[FleetSpec], node: Node) -> Rate | None:
+    spec, offer = record.spec, node.offer
     if offer is None or not isinstance(spec, CloudSpec):
         return None
     price = offer.price or with_table_price(spec, offer).price
-    machine_type = hidden(offer.machine.name, record.wish.secrets)
+    machine_type = hidden(offer.machine.name, record.desired.secrets)
     return Rate(offer.backend, machine_type, offer.market, price, node.disk_gb)

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
-from fleet_provider.planning.journal.entries import POWER_EVENTS, Entry, Rate, still_open, without_repeats
+from fleet_provider.planning.journal.entries import (
+    POWER_EVENTS,
+    JournalEntry,
+    Rate,
+    still_open,
+    without_repeats,
+)
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
 
 # List prices of gp3 and pd-balanced in the clouds' cheapest regions, in dollars per GB and month.
@@ -42,10 +48,10 @@ class FleetSpend:
     spend: Spend
 
 
-def spending(entries: Iterable[Entry], since: datetime, until: datetime) -> list[FleetSpend]:
+def spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) -> list[FleetSpend]:
     """The dearest first. A machine with no recorded stop counts as running up to `until`."""
     ordered = without_repeats(entries)
-    machines: dict[str, list[Entry]] = defaultdict(list)
+    machines: dict[str, list[JournalEntry]] = defaultdict(list)
     tags: dict[tuple[str, str], Mapping[str, str]] = {}
     deleted: dict[tuple[str, str], bool] = {}
     for entry in ordered:
@@ -75,13 +81,15 @@ def by_tag(fleets: Sequence[FleetSpend]) -> dict[tuple[str, str], Spend]:
     return dict(sorted(totals.items()))
 
 
-def _fleet(entry: Entry) -> tuple[str, str]:
+def _fleet(entry: JournalEntry) -> tuple[str, str]:
     return entry.fleet, entry.stack
 
 
-def _stretches(life: Sequence[Entry], since: datetime, until: datetime) -> Iterator[tuple[Entry, Spend]]:
+def _stretches(
+    life: Sequence[JournalEntry], since: datetime, until: datetime
+) -> Iterator[tuple[JournalEntry, Spend]]:
     """Each stretch between two entries, with the start that says whose it is and what it costs."""
-    start: Entry | None = None
+    start: JournalEntry | None = None
     latest_price = next((one.rate.price for one in reversed(life) if one.rate and one.rate.price), None)
     for entry, following in zip(life, [*life[1:], None], strict=True):
         if entry.event != "stopped":

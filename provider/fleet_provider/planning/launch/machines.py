@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.offers import machine_fault, region_allowed
 from fleet_provider.planning.launch.placement import usable
@@ -87,10 +87,10 @@ def missing(node: Node, reason: str) -> Node:
 
 
 def with_reservations(
-    record: Record[CloudSpec], found: Sequence[Reservation], now: datetime
-) -> Record[CloudSpec]:
+    record: FleetRecord[CloudSpec], found: Sequence[Reservation], now: datetime
+) -> FleetRecord[CloudSpec]:
     zones = {node.offer.zone for node in record.present if node.offer}
-    if zones and record.wish.spec.placement == "cluster":
+    if zones and record.spec.placement == "cluster":
         found = [one for one in found if one.zone in zones]
     consumed = {node.reservation for node in record.present}
     live = usable(found, now) or [one for one in found if one.state == "not-started"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import CloudSpec
 
 
@@ -16,9 +16,9 @@ class Goal:
     aim: int
 
 
-def goal(record: Record[Any], spec: CloudSpec, present: int) -> Goal:
+def goal(record: FleetRecord[Any], spec: CloudSpec, present: int) -> Goal:
     """`present` counts stopped nodes too: one is never replaced by a blank one."""
-    old, new = record.wish.spec.nodes, spec.nodes
+    old, new = record.spec.nodes, spec.nodes
     ceiling = new.target if new.target < old.target else new.max
     if ceiling is not None and present > ceiling:
         return Goal(ceiling, ceiling)

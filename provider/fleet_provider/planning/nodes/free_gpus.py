@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.probe_result import Gpu, Survey
+from fleet_provider.model.probe_result import Gpu, ProbeResult
 from fleet_provider.planning.nodes.hardware import gpu_fault
 from fleet_provider.planning.nodes.in_use import gpu_holders
 from fleet_provider.spec import CloudSpec, FleetSpec
@@ -21,73 +21,68 @@ class GpuCount:
         return GpuCount(self.total + other.total, self.free + other.free, self.unknown + other.unknown)
 
 
-def count_gpus(node: Node, survey: Survey | None) -> GpuCount:
-    if survey is None:
+def count_gpus(node: Node, probe: ProbeResult | None) -> GpuCount:
+    if probe is None:
         return GpuCount(node.gpu_count, 0, 0 if node.status in ("stopped", "missing") else node.gpu_count)
-    cards = survey.inventory.gpus
+    cards = probe.inventory.gpus
     total = max(node.gpu_count, len(cards))
-    if (
-        survey.cordon
-        or survey.is_closing
-        or survey.containers
-        or len(leased_blocks(node, survey)) == node.blocks
-    ):
+    if probe.cordon or probe.is_closing or probe.containers or len(leased_blocks(node, probe)) == node.blocks:
         return GpuCount(total)
-    leased = {gpu for block in leased_blocks(node, survey) for gpu in gpus_of_block(node, survey, block)}
-    untaken = set(cards) - leased - _held(survey)
-    free = 0 if fault(node, survey) else sum(_is_readable(gpu) for gpu in untaken)
+    leased = {gpu for block in leased_blocks(node, probe) for gpu in gpus_of_block(node, probe, block)}
+    untaken = set(cards) - leased - _held(probe)
+    free = 0 if fault(node, probe) else sum(_is_readable(gpu) for gpu in untaken)
     return GpuCount(total, free, total - len(cards) + len(untaken) - free)
 
 
-def fault(node: Node, survey: Survey) -> str | None:
+def fault(node: Node, probe: ProbeResult) -> str | None:
     """Why no work should start on a node that answers."""
-    return gpu_fault(node, survey.inventory) or next((f"unseen {spot}" for spot in survey.blind_spots), None)
+    return gpu_fault(node, probe.inventory) or next((f"unseen {spot}" for spot in probe.blind_spots), None)
 
 
-def is_unprepared(spec: FleetSpec, node: Node, survey: Survey) -> bool:
+def is_unprepared(spec: FleetSpec, node: Node, probe: ProbeResult) -> bool:
     """A machine with no launch mark has no mark of being prepared either, so we ask the node itself."""
     has_setup = isinstance(spec, CloudSpec) and bool(spec.setup)
-    return not node.prepared and (bool(node.launch) or (has_setup and not survey.is_set_up))
+    return not node.prepared and (bool(node.launch) or (has_setup and not probe.is_set_up))
 
 
-def leased_blocks(node: Node, survey: Survey) -> frozenset[int]:
+def leased_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
     every = frozenset(range(node.blocks))
-    if any(not lease.blocks or lease.out_of != node.blocks for lease in survey.leases):
+    if any(not lease.blocks or lease.out_of != node.blocks for lease in probe.leases):
         return every
-    return every & {block for lease in survey.leases for block in lease.blocks}
+    return every & {block for lease in probe.leases for block in lease.blocks}
 
 
-def busy_blocks(node: Node, survey: Survey) -> frozenset[int]:
+def busy_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
     """Leased, or with a GPU that some process holds. A labelled container takes the whole node."""
-    held = _held(survey)
-    return leased_blocks(node, survey) | {
+    held = _held(probe)
+    return leased_blocks(node, probe) | {
         block
         for block in range(node.blocks)
-        if survey.containers or held.intersection(gpus_of_block(node, survey, block))
+        if probe.containers or held.intersection(gpus_of_block(node, probe, block))
     }
 
 
-def free_blocks(node: Node, survey: Survey | None) -> tuple[int, ...]:
-    if survey is None or survey.cordon or survey.is_closing or fault(node, survey):
+def free_blocks(node: Node, probe: ProbeResult | None) -> tuple[int, ...]:
+    if probe is None or probe.cordon or probe.is_closing or fault(node, probe):
         return ()
-    busy = busy_blocks(node, survey)
+    busy = busy_blocks(node, probe)
     return tuple(
         block
         for block in range(node.blocks)
-        if block not in busy and all(map(_is_readable, gpus_of_block(node, survey, block)))
+        if block not in busy and all(map(_is_readable, gpus_of_block(node, probe, block)))
     )
 
 
-def gpus_of_block(node: Node, survey: Survey, block: int) -> tuple[Gpu, ...]:
+def gpus_of_block(node: Node, probe: ProbeResult, block: int) -> tuple[Gpu, ...]:
     """Neighbouring cards, which tend to share a switch. A card that drops out moves no other."""
-    cards = survey.inventory.gpus
+    cards = probe.inventory.gpus
     total = max([node.gpu_count, *(gpu.index + 1 for gpu in cards)])
     return tuple(gpu for gpu in cards if gpu.index * node.blocks // total == block)
 
 
-def _held(survey: Survey) -> set[Gpu]:
-    indexes = {index for index, _ in gpu_holders(survey)}
-    return {gpu for gpu in survey.inventory.gpus if indexes & {gpu.index, None}}
+def _held(probe: ProbeResult) -> set[Gpu]:
+    indexes = {index for index, _ in gpu_holders(probe)}
+    return {gpu for gpu in probe.inventory.gpus if indexes & {gpu.index, None}}
 
 
 def _is_readable(gpu: Gpu) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from fleet_provider.model.gpus import model_name, same_model
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.probe_result import GpuProcess, Survey
-from fleet_provider.model.record import Record
+from fleet_provider.model.probe_result import GpuProcess, ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
 from fleet_provider.planning.nodes.health import judged
 from fleet_provider.spec import Spec
@@ -24,12 +24,12 @@ class Tally:
 
 
 def tally(
-    record: Record[Spec], surveys: Mapping[int, Survey], models: Sequence[str] = (), least: int = 0
+    record: FleetRecord[Spec], probes: Mapping[int, ProbeResult], models: Sequence[str] = (), least: int = 0
 ) -> list[Tally]:
     """`least` keeps the nodes where that many cards of one model are free, or may be."""
     found: dict[str, dict[int, GpuCount]] = defaultdict(dict)
-    for node in judged(record, surveys).present:
-        for model, count in _by_model(node, surveys.get(node.num)).items():
+    for node in judged(record, probes).present:
+        for model, count in _by_model(node, probes.get(node.num)).items():
             if node.status == "degraded":
                 count = GpuCount(count.total, 0, count.unknown + count.free)
             is_wanted = not models or any(same_model(model, wanted) for wanted in models)
@@ -38,18 +38,18 @@ def tally(
     return [Tally(model, by_node) for model, by_node in sorted(found.items())]
 
 
-def _by_model(node: Node, survey: Survey | None) -> dict[str, GpuCount]:
+def _by_model(node: Node, probe: ProbeResult | None) -> dict[str, GpuCount]:
     """The node's own model takes the cards that do not answer."""
-    whole, own = count_gpus(node, survey), node.gpu_name or "unknown"
-    if survey is None or node.offer:
+    whole, own = count_gpus(node, probe), node.gpu_name or "unknown"
+    if probe is None or node.offer:
         return {own: whole}
-    cards = survey.inventory.gpus
+    cards = probe.inventory.gpus
     others = Counter(name for card in cards if (name := model_name(card.name)) != own)
     counts = {}
     for model, total in others.items():
         # Were this model's cards all held, the node's counts would fall by just their share.
         holders = [GpuProcess(0, "", card.index) for card in cards if model_name(card.name) == model]
-        rest = count_gpus(node, replace(survey, gpu_processes=(*survey.gpu_processes, *holders)))
+        rest = count_gpus(node, replace(probe, gpu_processes=(*probe.gpu_processes, *holders)))
         counts[model] = GpuCount(total, whole.free - rest.free, whole.unknown - rest.unknown)
     taken = sum(counts.values(), GpuCount())
     counts[own] = GpuCount(whole.total - taken.total, whole.free - taken.free, whole.unknown - taken.unknown)

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 from fleet_provider.model.gpus import model_name
 from fleet_provider.model.nodes import Node, checkable_gpus
-from fleet_provider.model.probe_result import Inventory, Survey
+from fleet_provider.model.probe_result import Inventory, ProbeResult
 from fleet_provider.planning.nodes import nccl
 from fleet_provider.planning.nodes.in_use import is_occupied
 
 
-def with_survey(node: Node, survey: Survey) -> Node:
-    node = _with_hardware(node, survey.inventory)
-    if fault := gpu_fault(node, survey.inventory):
+def with_probe(node: Node, probe: ProbeResult) -> Node:
+    node = _with_hardware(node, probe.inventory)
+    if fault := gpu_fault(node, probe.inventory):
         return replace(node, status="degraded", reason=fault)
-    return replace(node, status="busy" if is_occupied(survey) else "idle", reason="")
+    return replace(node, status="busy" if is_occupied(probe) else "idle", reason="")
 
 
 def _with_hardware(node: Node, inventory: Inventory) -> Node:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleet_provider.model.probe_result import GpuProcess, Lease, Survey
+from fleet_provider.model.probe_result import GpuProcess, Lease, ProbeResult
 from fleet_provider.model.wording import bulleted
 
 CLOSED_FOR = 600
@@ -17,16 +17,16 @@ _DISPLAY = re.compile(
 )
 
 
-def gpu_holders(survey: Survey) -> tuple[tuple[int | None, str], ...]:
+def gpu_holders(probe: ProbeResult) -> tuple[tuple[int | None, str], ...]:
     """Each holder, after the index of its GPU. None is a GPU that the tool did not name."""
     seen = [
-        (one.gpu_index, f"{one.name} (pid {one.pid})") for one in survey.gpu_processes if not _is_display(one)
+        (one.gpu_index, f"{one.name} (pid {one.pid})") for one in probe.gpu_processes if not _is_display(one)
     ]
     explained = {index for index, _ in seen}
     # A process in another container's PID namespace shows only as memory.
     unseen = [
         (gpu.index, f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}")
-        for gpu in survey.inventory.gpus
+        for gpu in probe.inventory.gpus
         if (gpu.used_mib or 0) > _IDLE_MIB and not explained & {gpu.index, None}
     ]
     return (*seen, *unseen)
@@ -37,13 +37,13 @@ def _is_display(process: GpuProcess) -> bool:
     return is_small and bool(_DISPLAY.fullmatch(process.name.rpartition("/")[2]))
 
 
-def gpu_work(survey: Survey) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(holder for _, holder in gpu_holders(survey)))
+def gpu_work(probe: ProbeResult) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(holder for _, holder in gpu_holders(probe)))
 
 
-def own_work(survey: Survey) -> tuple[str, ...]:
+def own_work(probe: ProbeResult) -> tuple[str, ...]:
     """Our jobs, and the containers that carry our label."""
-    return (*map(_holder, survey.leases), *(f"container {name}" for _, name in survey.containers))
+    return (*map(_holder, probe.leases), *(f"container {name}" for _, name in probe.containers))
 
 
 def _holder(lease: Lease) -> str:
@@ -53,12 +53,12 @@ def _holder(lease: Lease) -> str:
     return "a Ray job" if re.fullmatch("ray-[0-9a-f]{8}", lease.job) else f"job {lease.job}"
 
 
-def is_occupied(survey: Survey) -> bool:
-    return bool(own_work(survey) or gpu_work(survey))
+def is_occupied(probe: ProbeResult) -> bool:
+    return bool(own_work(probe) or gpu_work(probe))
 
 
 @dataclass(frozen=True)
-class Sighting:
+class NodeUse:
     """One look at a node that is about to go."""
 
     node: str
@@ -67,41 +67,41 @@ class Sighting:
     """Why we could not look, although the node may well be running."""
     silent: str = ""
     """How it failed to answer at all."""
-    survey: Survey | None = field(default=None, compare=False)
+    probe: ProbeResult | None = field(default=None, compare=False)
 
 
-def sighting(node: str, survey: Survey, *, ends_machine: bool) -> Sighting:
+def node_use(node: str, probe: ProbeResult, *, ends_machine: bool) -> NodeUse:
     """Other people's GPU processes outlive the release of an SSH host, so only a cloud node counts them."""
-    work = own_work(survey)
-    spots = survey.blind_spots
+    work = own_work(probe)
+    spots = probe.blind_spots
     if ends_machine:
-        work += gpu_work(survey)
+        work += gpu_work(probe)
     else:
         spots = tuple(spot for spot in spots if spot.startswith("containers"))
-    return Sighting(node, work=work, hidden="; ".join(spots), survey=survey)
+    return NodeUse(node, work=work, hidden="; ".join(spots), probe=probe)
 
 
 @dataclass(frozen=True)
-class Clearance:
+class InUseVerdict:
     in_use: tuple[str, ...]
     unseen: tuple[str, ...]
     dead: tuple[str, ...]
     """Nodes that are silent while others answer. These only warn."""
 
 
-def clearance(sightings: Sequence[Sighting], *, others_answer: bool = False) -> Clearance:
-    silent = tuple(f"{one.node}: {one.silent}" for one in sightings if one.silent)
+def in_use_verdict(node_uses: Sequence[NodeUse], *, others_answer: bool = False) -> InUseVerdict:
+    silent = tuple(f"{one.node}: {one.silent}" for one in node_uses if one.silent)
     # Silence from every node is likelier to be our own network than their death.
-    believable = others_answer or len(silent) < len(sightings)
-    hidden = tuple(f"{one.node}: {one.hidden}" for one in sightings if one.hidden)
-    return Clearance(
-        in_use=tuple(f"{one.node}: {', '.join(one.work)}" for one in sightings if one.work),
+    believable = others_answer or len(silent) < len(node_uses)
+    hidden = tuple(f"{one.node}: {one.hidden}" for one in node_uses if one.hidden)
+    return InUseVerdict(
+        in_use=tuple(f"{one.node}: {', '.join(one.work)}" for one in node_uses if one.work),
         unseen=hidden if believable else hidden + silent,
         dead=silent if believable else (),
     )
 
 
-def refusal(found: Clearance, remedy: str) -> str:
+def refusal(found: InUseVerdict, remedy: str) -> str:
     """Returns why the nodes must stay, or nothing if they may go."""
     if found.in_use:
         return bulleted("These nodes are in use:", found.in_use, remedy)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import CloudSpec, Spec
 from fleet_provider.spec.host_port import host_port
 
@@ -44,9 +44,9 @@ class Listener:
         return [replace(self, first=port, last=port) for port in range(self.first, self.last + 1)]
 
 
-def listeners(record: Record[Spec], nodes: Sequence[Node], chosen: Sequence[int] = ()) -> list[Listener]:
+def listeners(record: FleetRecord[Spec], nodes: Sequence[Node], chosen: Sequence[int] = ()) -> list[Listener]:
     """`chosen` ports take the place of the fleet's own."""
-    spec = record.wish.spec
+    spec = record.spec
     opened = sorted((one.first, one.last) for one in spec.ports) if isinstance(spec, CloudSpec) else []
     ranges = [(port, port) for port in dict.fromkeys(chosen)] or opened
 

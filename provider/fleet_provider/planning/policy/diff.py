@@ -3,39 +3,39 @@
 from collections.abc import Iterator
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.limits import Limits
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.policy.functions import as_declared
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Change, Comparison, Spec, compare
 
 
-def with_policy(comparison: Comparison, saved: Wish[Spec], wish: Wish[Spec]) -> Comparison:
+def with_policy(comparison: Comparison, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> Comparison:
     """Raises where a function from outside the program would replace the fleet."""
     if comparison.action == "replace":
-        _require_program_asks(comparison, saved, wish)
-    elif saved.config.limits != wish.config.limits:
+        _require_program_asks(comparison, saved, desired)
+    elif saved.config.limits != desired.config.limits:
         # A heal or a job that grows the fleet reads them from the state.
         change = Change("", "", "update", "the limits of policy changed; no node is touched for that", False)
         return Comparison("update", (*comparison.reasons, change.reason), (*comparison.changes, change))
     return comparison
 
 
-def policy_lines(wish: Wish[Spec], kept: Record[Spec] | None) -> Iterator[str]:
+def policy_lines(desired: DesiredFleet[Spec], kept: FleetRecord[Spec] | None) -> Iterator[str]:
     """`kept` is the fleet that an update changes. Only what differs from it is told."""
-    saved = kept.wish if kept else None
-    told = [(one.by, one.changes) for one in saved.amendments] if saved else []
-    for one in wish.amendments:
+    saved = kept.desired if kept else None
+    told = [(one.by, one.changes) for one in saved.policy_edits] if saved else []
+    for one in desired.policy_edits:
         if (one.by, one.changes) not in told:
             yield f"{one.by} changes {some(one.changes)}"
     tags = saved.added_tags if saved else {}
-    if added := [f"{name}={value}" for name, value in wish.added_tags.items() if tags.get(name) != value]:
+    if added := [f"{name}={value}" for name, value in desired.added_tags.items() if tags.get(name) != value]:
         yield f"adds the tags {some(added)}"
-    if dropped := [name for name in tags if name not in wish.added_tags]:
+    if dropped := [name for name in tags if name not in desired.added_tags]:
         yield f"no longer adds the tags {some(dropped)}"
-    limits = wish.config.limits
+    limits = desired.config.limits
     if limits != (saved.config.limits if saved else Limits()):
         yield f"launches are bound to {limits}"
     for node in kept.present if kept else ():
@@ -44,17 +44,21 @@ def policy_lines(wish: Wish[Spec], kept: Record[Spec] | None) -> Iterator[str]:
             break
 
 
-def _require_program_asks(comparison: Comparison, saved: Wish[Spec], wish: Wish[Spec]) -> None:
-    outside = dict.fromkeys(one.by for one in (*saved.amendments, *wish.amendments) if not one.in_program)
-    if not outside or compare(saved.spec, wish.spec).action != "replace":
+def _require_program_asks(
+    comparison: Comparison, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]
+) -> None:
+    outside = dict.fromkeys(
+        one.by for one in (*saved.policy_edits, *desired.policy_edits) if not one.in_program
+    )
+    if not outside or compare(saved.spec, desired.spec).action != "replace":
         return
-    if compare(as_declared(saved), as_declared(wish)).action != "replace":
+    if compare(as_declared(saved), as_declared(desired)).action != "replace":
         reasons = tuple(change.reason for change in comparison.changes if change.action == "replace")
         raise FleetError(
             bulleted(
                 f"The installed policy function {some(outside)} does not do now what it did at the last "
                 f"`up`, and that would replace {saved.name}:",
-                hidden(reasons, (*saved.secrets, *wish.secrets)),
+                hidden(reasons, (*saved.secrets, *desired.secrets)),
                 "Only the program may ask for a replace. Install the same policy package everywhere, write "
                 "the value in the program, or run `pulumi up --replace URN`.",
             )

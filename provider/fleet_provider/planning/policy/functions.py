@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.desired import Amendment, Wish
+from fleet_provider.model.desired import DesiredFleet, PolicyEdit
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.redaction import hidden
@@ -27,7 +27,7 @@ class PolicyError(Exception):
 @dataclass(frozen=True)
 class Amended:
     spec: Spec
-    amendments: tuple[Amendment, ...] = ()
+    policy_edits: tuple[PolicyEdit, ...] = ()
     added_tags: Mapping[str, str] = field(default_factory=dict)
     """Kept out of the spec, where a change of tags would replace the fleet."""
     refusals: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ def amend(
 ) -> Amended:
     """Each function sees what the earlier ones did. Raises FleetError if one is broken."""
     spec, tags = start.spec, dict(start.added_tags)
-    amendments, refusals = list(start.amendments), list(start.refusals)
+    policy_edits, refusals = list(start.policy_edits), list(start.refusals)
     for name, function in functions:
         default = {"idle_duration": spec.idle_duration} if isinstance(spec, CloudSpec) else {}
         try:
@@ -55,13 +55,15 @@ def amend(
             if "idle_duration" not in spec.model_fields_set and after.idle_duration == spec.idle_duration:
                 # The function was handed the default, and did not choose it.
                 after.model_fields_set.discard("idle_duration")
-        if made := _amendments(name, spec, after, in_program=in_program):
-            amendments += made
+        if made := _policy_edits(name, spec, after, in_program=in_program):
+            policy_edits += made
             spec = after
-    return Amended(spec, tuple(amendments), tags, tuple(refusals))
+    return Amended(spec, tuple(policy_edits), tags, tuple(refusals))
 
 
-def rebased(judged: Amended, given: Spec, saved: Wish[Spec] | None) -> tuple[Amended, tuple[str, ...]]:
+def rebased(
+    judged: Amended, given: Spec, saved: DesiredFleet[Spec] | None
+) -> tuple[Amended, tuple[str, ...]]:
     """What the program's functions did to the program's spec, applied to the spec that the engine gave.
 
     The two differ under `ignore_changes` and `transforms`. Where they do, the given value holds, or what the
@@ -89,49 +91,49 @@ def rebased(judged: Amended, given: Spec, saved: Wish[Spec] | None) -> tuple[Ame
         return now
 
     earlier = (as_written(saved), as_declared(saved)) if saved else (given, given)
-    specs = given, _undone(judged.spec, judged.amendments), judged.spec, *earlier
+    specs = given, _undone(judged.spec, judged.policy_edits), judged.spec, *earlier
     spec = load_spec(merged("", *(_with_tags(side, {}) for side in specs)))
     authors = [
-        made.by for made in (*judged.amendments, *(saved.amendments if saved else ())) if made.in_program
+        made.by for made in (*judged.policy_edits, *(saved.policy_edits if saved else ())) if made.in_program
     ]
-    amendments = _amendments(", ".join(dict.fromkeys(authors)), given, spec, in_program=True)
-    return replace(judged, spec=spec, amendments=amendments), tuple(clashes)
+    policy_edits = _policy_edits(", ".join(dict.fromkeys(authors)), given, spec, in_program=True)
+    return replace(judged, spec=spec, policy_edits=policy_edits), tuple(clashes)
 
 
 def is_unseen(judged: Amended, given: Spec) -> bool:
     """Whether the functions were shown another spec than the given one."""
-    return dump_spec(_undone(judged.spec, judged.amendments)) != dump_spec(given)
+    return dump_spec(_undone(judged.spec, judged.policy_edits)) != dump_spec(given)
 
 
-def as_written(wish: Wish[Spec]) -> Spec:
+def as_written(desired: DesiredFleet[Spec]) -> Spec:
     """Before any policy function."""
-    return _undone(wish.spec, wish.amendments)
+    return _undone(desired.spec, desired.policy_edits)
 
 
-def as_declared(wish: Wish[Spec]) -> Spec:
+def as_declared(desired: DesiredFleet[Spec]) -> Spec:
     """As the program has it, its own policy functions included."""
-    return _undone(wish.spec, [one for one in wish.amendments if not one.in_program])
+    return _undone(desired.spec, [one for one in desired.policy_edits if not one.in_program])
 
 
-def _amendments(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[Amendment, ...]:
+def _policy_edits(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[PolicyEdit, ...]:
     """One, or none if nothing changed."""
     if not (changes := _described(spec, after)):
         return ()
     old, new = dump_spec(spec), dump_spec(after)
     before = {key: old.get(key) for key in sorted(old | new) if old.get(key) != new.get(key)}
-    return (Amendment(by, changes, before, in_program),)
+    return (PolicyEdit(by, changes, before, in_program),)
 
 
 def _within(values: object, key: str) -> Any:
     return values.get(key, _ABSENT) if isinstance(values, Mapping) else _ABSENT
 
 
-def _undone(spec: Spec, amendments: Sequence[Amendment]) -> Spec:
-    if not amendments:
+def _undone(spec: Spec, policy_edits: Sequence[PolicyEdit]) -> Spec:
+    if not policy_edits:
         return spec
     values = dump_spec(spec)
-    for amendment in reversed(amendments):
-        values |= amendment.before
+    for policy_edit in reversed(policy_edits):
+        values |= policy_edit.before
     return load_spec({name: value for name, value in values.items() if value is not None})
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import moment, some
 from fleet_provider.spec import CloudSpec
 
@@ -18,7 +18,11 @@ class Terms:
 
 
 def stop_terms(
-    record: Record[CloudSpec], nodes: Sequence[Node], with_ssd: Collection[str], *, discard_local_ssd: bool
+    record: FleetRecord[CloudSpec],
+    nodes: Sequence[Node],
+    with_ssd: Collection[str],
+    *,
+    discard_local_ssd: bool,
 ) -> Terms:
     """`with_ssd` holds instance ids. Raises where a stop is impossible."""
 
@@ -46,24 +50,24 @@ def stop_terms(
     return Terms((*losses, *_cut_off(record, nodes)), tuple(notes))
 
 
-def removal_terms(record: Record[CloudSpec], node: Node) -> Terms:
+def removal_terms(record: FleetRecord[CloudSpec], node: Node) -> Terms:
     lost = f"{record.name_of(node)} is ended, and all its disks are erased."
     return Terms((lost, *_cut_off(record, [node])))
 
 
-def _cut_off(record: Record[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
+def _cut_off(record: FleetRecord[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
     """Whether the last node with a public address goes, while others are reached through it."""
     nums = {node.num for node in leaving}
     staying = [node for node in record.nodes if node.is_running and node.num not in nums]
     is_last = any(node.is_public for node in leaving) and not any(node.is_public for node in staying)
-    if not is_last or not staying or record.wish.spec.login.proxy_jump:
+    if not is_last or not staying or record.spec.login.proxy_jump:
         return ()
     return (
         f"{some(map(record.name_of, staying))} cannot be reached without a node that has a public address.",
     )
 
 
-def _place(record: Record[CloudSpec]) -> str:
+def _place(record: FleetRecord[CloudSpec]) -> str:
     lost = "Their place in the reservation is given up: it is still billed, and others may take it."
     end = record.reservation and (record.reservation.reclaimed_at or record.reservation.ends_at)
     return f"{lost} They cannot start in it after {moment(end)}." if end else lost

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fleet_provider.model.desired import Wish
-from fleet_provider.model.record import Record
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.changes import changes_with_unknowns
 from fleet_provider.planning.launch.machines import has_public_ips
@@ -31,19 +31,19 @@ from fleet_provider.spec import (
 from fleet_provider.spec.scalars import listed
 
 
-def of_create(wish: Wish[Spec]) -> Plan:
-    spec = wish.spec
-    plan = Plan(wish.name, "create", warnings=spec_warnings(spec))
+def of_create(desired: DesiredFleet[Spec]) -> Plan:
+    spec = desired.spec
+    plan = Plan(desired.name, "create", warnings=spec_warnings(spec))
     if isinstance(spec, SshSpec):
         return replace(plan, hosts_added=tuple(host.label for host in spec.hosts))
     plan = replace(plan, warnings=(*plan.warnings, *_exposure(spec)), notes=tuple(_notes(spec)))
     return with_launches(plan, spec, spec.nodes.target)
 
 
-def compare_unknown(record: Record[Spec], fields: Mapping[str, Any]) -> Comparison:
+def compare_unknown(record: FleetRecord[Spec], fields: Mapping[str, Any]) -> Comparison:
     """No policy function has seen these fields, so they are also held against the spec before those ran."""
-    unamended = replace(record, wish=replace(record.wish, spec=as_written(record.wish)))
-    candidates = (unamended, record) if record.wish.amendments else (record,)
+    unamended = replace(record, desired=replace(record.desired, spec=as_written(record.desired)))
+    candidates = (unamended, record) if record.desired.policy_edits else (record,)
     comparisons = [changes_with_unknowns(one, dict(fields)) for one in candidates]
     return min(comparisons, key=lambda one: (one.action == "replace", len(one.changes)))
 
@@ -63,33 +63,29 @@ def of_unknown_create(name: str, fields: Mapping[str, Any]) -> Plan:
     )
 
 
-def of_unknown_change(record: Record[Spec], fields: Mapping[str, Any], comparison: Comparison) -> Plan:
+def of_unknown_change(record: FleetRecord[Spec], fields: Mapping[str, Any], comparison: Comparison) -> Plan:
     reasons = _reasons(comparison)
     if comparison.action == "replace":
-        return replacing(
-            of_delete(record), replace(of_unknown_create(record.wish.name, fields), reasons=reasons)
-        )
+        return replacing(of_delete(record), replace(of_unknown_create(record.name, fields), reasons=reasons))
     plan = replace(of_keeping(record, reasons), notes=(_unknown_note(fields), *_known_idle_notes(fields)))
     changed = {change.path for change in comparison.changes}
     if "nodes" in changed:
         return replace(plan, kept=0, may_resize=True, cost_after=Cost(None))
     if "ssh_config.hosts" in changed:
         return replace(plan, kept=0, may_resize=True)
-    if isinstance(spec := record.wish.spec, CloudSpec) and record.status == "active":
+    if isinstance(spec := record.spec, CloudSpec) and record.status == "active":
         return with_launches(plan, spec, max(goal(record, spec, plan.kept).aim - plan.kept, 0))
     return plan
 
 
-def of_keeping(record: Record[Spec], reasons: tuple[str, ...]) -> Plan:
+def of_keeping(record: FleetRecord[Spec], reasons: tuple[str, ...]) -> Plan:
     cost = cost_of(running_offers(record.nodes))
-    return Plan(
-        record.wish.name, "update", reasons, kept=len(record.present), cost_before=cost, cost_after=cost
-    )
+    return Plan(record.name, "update", reasons, kept=len(record.present), cost_before=cost, cost_after=cost)
 
 
-def of_delete(record: Record[Spec]) -> Plan:
+def of_delete(record: FleetRecord[Spec]) -> Plan:
     return Plan(
-        record.wish.name,
+        record.name,
         "delete",
         hosts_removed=tuple(node.host for node in record.present if node.host),
         lost=tuple(
@@ -110,12 +106,12 @@ def replacing(delete: Plan, create: Plan) -> Plan:
     )
 
 
-def of_change(record: Record[Spec], wish: Wish[Spec], comparison: Comparison) -> Plan:
-    old, new, reasons = record.wish.spec, wish.spec, _reasons(comparison)
+def of_change(record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison: Comparison) -> Plan:
+    old, new, reasons = record.spec, desired.spec, _reasons(comparison)
     if comparison.action == "replace":
-        plan = replacing(of_delete(record), replace(of_create(wish), reasons=reasons))
+        plan = replacing(of_delete(record), replace(of_create(desired), reasons=reasons))
         return replace(plan, notes=(*_freed_room(plan, old, new), *plan.notes))
-    plan = replace(of_keeping(record, reasons), fleet=wish.name)
+    plan = replace(of_keeping(record, reasons), fleet=desired.name)
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))

@@ -11,7 +11,7 @@ Outcome = Literal["no-changes", "changes", "blocked", "error"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReviewedFleet:
     urn: str
     plan: Plan
 
@@ -23,7 +23,7 @@ class Entry:
 @dataclass(frozen=True)
 class Review:
     stack: str | None = None
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[ReviewedFleet, ...] = ()
     other_changes: int = 0
     """To resources that are not fleets."""
     warnings: tuple[str, ...] = ()

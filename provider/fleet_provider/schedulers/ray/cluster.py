@@ -11,11 +11,11 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.identity import Owner
-from fleet_provider.model.record import Record, is_cloud
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.nodes.in_use import Sighting, clearance
+from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.schedulers.ray import decisions as ray
-from fleet_provider.schedulers.ray.connection import Site, observe, open_site, sight
+from fleet_provider.schedulers.ray.connection import RayConnection, look_for_work, observe, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster, Member
 from fleet_provider.schedulers.ray.spec import RaySpec
 from fleet_provider.schedulers.ray.start import start
@@ -28,38 +28,38 @@ def is_forced(spec: RaySpec, fleet: Spec) -> bool:
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
-    async with open_site(await _readdressed(cluster, reporter)) as site:
+    async with open_connection(await _readdressed(cluster, reporter)) as site:
         _, failures = await each(site.logins.values(), site.hosts.check_python)
     checks.add(error for error in failures.values() if not guard.is_silence(error))
 
 
 async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
-    async with open_site(await _located(cluster, reporter)) as site:
-        guard.judge(clearance(await sight(site, cluster.members)), checks)
+    async with open_connection(await _located(cluster, reporter)) as site:
+        guard.judge(in_use_verdict(await look_for_work(site, cluster.members)), checks)
 
 
-async def create(owner: Owner, spec: RaySpec, fleet: Record[Spec], reporter: Reporter) -> Cluster:
+async def create(owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter) -> Cluster:
     empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, secrets.token_hex(32))
     return await update(empty, owner, spec, fleet, reporter)
 
 
 async def read(cluster: Cluster, reporter: Reporter) -> Cluster:
-    async with open_site(await _located(cluster, reporter)) as site:
+    async with open_connection(await _located(cluster, reporter)) as site:
         return replace(cluster, members=await observe(site))
 
 
 async def update(
-    old: Cluster, owner: Owner, spec: RaySpec, fleet: Record[Spec], reporter: Reporter
+    old: Cluster, owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter
 ) -> Cluster:
     ray.require_one_network(fleet)
-    new, forced = replace(ray.seated(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.wish.spec)
+    new, forced = replace(ray.seated(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.spec)
     leaving, same_fleet = ray.leavers(old, new), ray.is_same_fleet(old.fleet, fleet)
     # A cloud node that has left its fleet has been ended, with all that ran on it.
     if leaving and not (same_fleet and is_cloud(fleet)):
         await _remove(old, leaving, reporter, guarded=old.head in leaving and not forced, strict=False)
     # With no version, whatever runs there was started by a run that saved nothing.
     is_new_head = not (ray.keeps_head(old, new) and old.version)
-    async with open_site(await _readdressed(new, reporter)) as site:
+    async with open_connection(await _readdressed(new, reporter)) as site:
         new = replace(new, members=await observe(site))
         due = await _due(site, new, forced=forced, is_new_head=is_new_head)
         if begun := {member.num for member in due}:
@@ -69,9 +69,9 @@ async def update(
                 # The state will not list these, so no delete would find them.
                 known = {member.num for member in old.members if member not in leaving}
                 raise await _rolled_back(site, [one for one in due if one.num not in known], error) from None
-    before, wish = old.fleet.wish, fleet.wish
+    before, desired = old.fleet.desired, fleet.desired
     if (
-        (before.env, before.spec.nccl) != (wish.env, wish.spec.nccl)
+        (before.env, before.spec.nccl) != (desired.env, desired.spec.nccl)
         and new.head
         and new.head.num not in begun
     ):
@@ -84,7 +84,7 @@ async def update(
             bulleted("Ray lacks these nodes, until `pulumi up --refresh` finds them running:", absent)
         )
     if not new.members:
-        reporter.warn(f"{fleet.wish.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
+        reporter.warn(f"{fleet.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
     reporter.status(f"{counted(len(new.members) - len(absent), 'node')} alive")
     return new
 
@@ -93,7 +93,7 @@ async def delete(cluster: Cluster, reporter: Reporter, *, forced: bool) -> None:
     await _remove(cluster, cluster.members, reporter, guarded=not forced, strict=not forced)
 
 
-async def _due(site: Site, seen: Cluster, *, forced: bool, is_new_head: bool) -> list[Member]:
+async def _due(site: RayConnection, seen: Cluster, *, forced: bool, is_new_head: bool) -> list[Member]:
     """The members to start. No worker outlives its head."""
     head = seen.head
     if head is None or head.status == "stopped":
@@ -110,14 +110,14 @@ async def _due(site: Site, seen: Cluster, *, forced: bool, is_new_head: bool) ->
     return [member for member in seen.members if member.num in site.logins]
 
 
-async def _require_no_jobs(site: Site, head: Member, *, is_ours: bool) -> None:
+async def _require_no_jobs(site: RayConnection, head: Member, *, is_ours: bool) -> None:
     """What an interrupted create left has a token that we lack, and a former worker has no dashboard."""
     checks = Checks()
     if is_ours:
-        guard.judge(clearance(await sight(site, [head])), checks)
+        guard.judge(in_use_verdict(await look_for_work(site, [head])), checks)
     elif not site.cluster.version and (await site.hosts.look(site.logins[head.num])).is_busy:
-        work = Sighting(site.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
-        guard.judge(clearance([work]), checks)
+        work = NodeUse(site.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
+        guard.judge(in_use_verdict([work]), checks)
     checks.require("Ray was not restarted:")
 
 
@@ -125,9 +125,9 @@ async def _remove(
     cluster: Cluster, members: Sequence[Member], reporter: Reporter, *, guarded: bool, strict: bool
 ) -> None:
     checks = Checks()
-    async with open_site(await _located(cluster, reporter)) as site:
+    async with open_connection(await _located(cluster, reporter)) as site:
         if guarded:
-            guard.judge(clearance(await sight(site, cluster.members)), checks)
+            guard.judge(in_use_verdict(await look_for_work(site, cluster.members)), checks)
             checks.require("Ray was not stopped:")
         reporter.status("stopping Ray")
         logins = [site.logins[member.num] for member in members if member.num in site.logins]
@@ -142,7 +142,7 @@ async def _remove(
         reporter.warn(bulleted(heading, map(str, failures.values())))
 
 
-async def _rolled_back(site: Site, members: Sequence[Member], cause: FleetError) -> FleetError:
+async def _rolled_back(site: RayConnection, members: Sequence[Member], cause: FleetError) -> FleetError:
     _, failures = await each((site.logins[member.num] for member in members), site.hosts.remove)
     left = [str(error) for error in failures.values() if str(error) not in str(cause)]
     heading = f"{cause}\nRay may be left on these hosts, until the next `up` takes it over:"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.guard import failed_sighting
+from fleet_provider.lifecycle.guard import unknown_use
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
-from fleet_provider.planning.nodes.in_use import Sighting
+from fleet_provider.planning.nodes.in_use import NodeUse
 from fleet_provider.schedulers.ray.decisions import Cluster, Member
 from fleet_provider.schedulers.ray.job import read_job
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Site:
+class RayConnection:
     cluster: Cluster
     hosts: "RayHosts"
     logins: Mapping[int, Endpoint]
@@ -42,7 +42,7 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(cluster: Cluster) -> AsyncIterator[Site]:
+async def open_connection(cluster: Cluster) -> AsyncIterator[RayConnection]:
     fleet, head = cluster.fleet, cluster.head
     by_number = endpoints(fleet)
     nodes = {member.num: cluster.node_of(member) for member in cluster.members}
@@ -51,17 +51,17 @@ async def open_site(cluster: Cluster) -> AsyncIterator[Site]:
         for num, node in nodes.items()
         if node and node.is_running and node.num in by_number
     }
-    async with open_ssh(fleet.wish.spec, fleet.pins) as ssh:
+    async with open_ssh(fleet.spec, fleet.pins) as ssh:
         from fleet_provider.schedulers.ray.dashboard import Dashboard
         from fleet_provider.schedulers.ray.host import RayHosts
 
-        dashboard, port, limit = None, cluster.spec.dashboard_port, fleet.wish.spec.timeouts.probe
+        dashboard, port, limit = None, cluster.spec.dashboard_port, fleet.spec.timeouts.probe
         if head and head.num in logins:
             dashboard = Dashboard(ssh.connections, logins[head.num], port, cluster.token, limit)
-        yield Site(cluster, RayHosts(ssh.connections, cluster), logins, dashboard)
+        yield RayConnection(cluster, RayHosts(ssh.connections, cluster), logins, dashboard)
 
 
-async def observe(site: Site) -> tuple[Member, ...]:
+async def observe(site: RayConnection) -> tuple[Member, ...]:
     """A member is alive if its processes run and the head counts it in."""
     cluster = site.cluster
     seen, failures = await each(site.logins, lambda num: site.hosts.look(site.logins[num]))
@@ -92,7 +92,7 @@ async def observe(site: Site) -> tuple[Member, ...]:
     return tuple(map(judged, cluster.members))
 
 
-async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
+async def look_for_work(site: RayConnection, members: Sequence[Member]) -> list[NodeUse]:
     """For the busy check. The head's word is the last; without it, each node's lease tells."""
     cluster, head = site.cluster, site.cluster.head
     asked = [member for member in members if member.num in site.logins]
@@ -101,7 +101,7 @@ async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
         if head and await site.head_is_running():
             jobs = [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
             work = tuple(f"Ray job {one.id}" for one in jobs if one.job.is_active)
-            return [Sighting(cluster.name_of(head), work)]
+            return [NodeUse(cluster.name_of(head), work)]
     except FleetError as error:
         unasked = error
     seen, failures = await each(asked, lambda member: site.hosts.look(site.logins[member.num]))
@@ -109,8 +109,8 @@ async def sight(site: Site, members: Sequence[Member]) -> list[Sighting]:
         seen.pop(head, None)
         failures[head] = unasked
     # Jobs end with their head, so a lease says something only while the head's fate is unknown.
-    sightings = [
-        Sighting(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
+    node_uses = [
+        NodeUse(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
         for member, presence in seen.items()
     ]
-    return sightings + [failed_sighting(cluster.name_of(member), why) for member, why in failures.items()]
+    return node_uses + [unknown_use(cluster.name_of(member), why) for member, why in failures.items()]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.desired import Wish
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner, digest
 from fleet_provider.model.limits import Limits
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
 from fleet_provider.schedulers.ray.spec import RaySpec
 from fleet_provider.spec import CloudSpec, Spec, dump_spec
@@ -52,7 +52,7 @@ class Cluster:
     id: str
     """Names its folder and its lease on each node."""
     spec: RaySpec
-    fleet: Record[Spec]
+    fleet: FleetRecord[Spec]
     """As of the last update, for a refresh or a delete, which get nothing from the program."""
     token: str = field(repr=False)
     members: tuple[Member, ...] = ()
@@ -68,7 +68,7 @@ class Cluster:
         return host_port(self.head.ip, self.spec.port) if self.head else None
 
     def name_of(self, member: Member) -> str:
-        return f"{self.fleet.wish.name}-{member.num}"
+        return f"{self.fleet.name}-{member.num}"
 
     def node_of(self, member: Member) -> Node | None:
         return next((node for node in self.fleet.nodes if member.sits_on(node)), None)
@@ -83,17 +83,17 @@ def address_of(node: Node) -> str:
     return node.internal_ip or _LOOPBACK
 
 
-def require_one_network(fleet: Record[Spec]) -> None:
+def require_one_network(fleet: FleetRecord[Spec]) -> None:
     nodes, remedy = fleet.present, 'Give the fleet placement="cluster".'
     if len(nodes) > 1 and (lacking := [fleet.name_of(node) for node in nodes if not node.internal_ip]):
         raise FleetError(
             f"Ray needs an internal address on each node, and {some(lacking)} has none. {remedy}"
         )
     if len({(node.backend, node.offer and node.offer.region) for node in nodes}) > 1:
-        raise FleetError(f"Ray needs one private network, and {fleet.wish.name} spans regions. {remedy}")
+        raise FleetError(f"Ray needs one private network, and {fleet.name} spans regions. {remedy}")
 
 
-def seated(cluster: Cluster, fleet: Record[Spec]) -> Cluster:
+def seated(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
     """With a member for each of that fleet's nodes. The head stays for as long as its node does."""
     known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
     members = []
@@ -107,7 +107,7 @@ def seated(cluster: Cluster, fleet: Record[Spec]) -> Cluster:
     return replace(cluster, fleet=fleet, members=tuple(members))
 
 
-def is_same_fleet(old: Record[Spec], new: Record[Spec]) -> bool:
+def is_same_fleet(old: FleetRecord[Spec], new: FleetRecord[Spec]) -> bool:
     return old.id == new.id
 
 
@@ -122,7 +122,7 @@ def keeps_head(before: Cluster, after: Cluster) -> bool:
     return is_same_fleet(before.fleet, after.fleet) and old == new
 
 
-def readdressed(fleet: Record[Spec], located: Record[Spec]) -> Record[Spec]:
+def readdressed(fleet: FleetRecord[Spec], located: FleetRecord[Spec]) -> FleetRecord[Spec]:
     """The same nodes, as the cloud lists them now. Which nodes there are is for the fleet to say."""
     listed = {node.instance_id: node for node in located.present if node.instance_id}
     return replace(fleet, nodes=tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes))
@@ -138,7 +138,7 @@ def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) 
     return [name for name in names if name in unknown or getattr(old, name) != getattr(new, name)]
 
 
-def reasons_to_update(cluster: Cluster, fleet: Record[Spec]) -> Iterator[str]:
+def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[str]:
     """What a refresh changes in a fleet's record, such as idle to busy, is no reason."""
     after = seated(cluster, fleet)
     before = set(cluster.members) if is_same_fleet(cluster.fleet, fleet) else set()
@@ -153,28 +153,28 @@ def reasons_to_update(cluster: Cluster, fleet: Record[Spec]) -> Iterator[str]:
         ailing = [one for one in after.members if one in before and one.status != "alive"]
         if names := [after.name_of(one) for one in ailing if one.num in running]:
             yield f"to bring back: {some(names)}"
-    if _bearing(cluster.fleet.wish) != _bearing(fleet.wish) and not (gone or new):
+    if _bearing(cluster.fleet.desired) != _bearing(fleet.desired) and not (gone or new):
         yield "it saves the fleet's new settings, and Ray goes on"
 
 
-def reasons_to_follow(cluster: Cluster, wish: Wish[Spec] | None) -> Iterator[str]:
-    """For a preview, in which the fleet's update has no result yet. `wish` is what it aims at, if known."""
-    if wish and _is_sure_to_stay(cluster, wish):
+def reasons_to_follow(cluster: Cluster, desired: DesiredFleet[Spec] | None) -> Iterator[str]:
+    """For a preview, in which the fleet's update has no result yet. `desired` is what it aims at, if known."""
+    if desired and _is_sure_to_stay(cluster, desired):
         return
     yield "it follows the fleet's update"
     if cluster.head:
         yield f"if its head, {cluster.name_of(cluster.head)}, leaves or is dead, Ray restarts on every node"
 
 
-def _is_sure_to_stay(cluster: Cluster, wish: Wish[Spec]) -> bool:
+def _is_sure_to_stay(cluster: Cluster, desired: DesiredFleet[Spec]) -> bool:
     fleet = cluster.fleet
-    if _bearing(fleet.wish) != _bearing(wish) or any(one.status != "alive" for one in cluster.members):
+    if _bearing(fleet.desired) != _bearing(desired) or any(one.status != "alive" for one in cluster.members):
         return False
-    return not isinstance(wish.spec, CloudSpec) or len(cluster.members) >= wish.spec.nodes.target
+    return not isinstance(desired.spec, CloudSpec) or len(cluster.members) >= desired.spec.nodes.target
 
 
-def _bearing(wish: Wish[Spec]) -> object:
-    fields = {name: value for name, value in dump_spec(wish.spec).items() if name not in _BESIDE_THE_POINT}
+def _bearing(desired: DesiredFleet[Spec]) -> object:
+    fields = {name: value for name, value in dump_spec(desired.spec).items() if name not in _BESIDE_THE_POINT}
     if hosts := fields.get("ssh_config", {}).get("hosts"):
         hosts.sort(key=repr)
-    return wish.owner, fields, wish.env, replace(wish.config, limits=Limits())
+    return desired.owner, fields, desired.env, replace(desired.config, limits=Limits())

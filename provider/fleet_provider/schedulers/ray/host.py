@@ -70,11 +70,11 @@ class RayHosts:
             "dashboard_port": spec.dashboard_port,
             "options": [*options, "--disable-usage-stats", *spec.start_options],
         }
-        wish = cluster.fleet.wish
+        desired = cluster.fleet.desired
         derived = {
-            name: one for name, one in (node.nccl if node else {}).items() if name not in wish.spec.nccl
+            name: one for name, one in (node.nccl if node else {}).items() if name not in desired.spec.nccl
         }
-        env = exports({**derived, **wish.env, **nccl.shared([], wish.spec.nccl)})
+        env = exports({**derived, **desired.env, **nccl.shared([], desired.spec.nccl)})
         data = {"env": env, "token": cluster.token, "settings": json.dumps(settings)}
         await self._run(endpoint, ["end_ray", "start_ray"], data | {"keeper": source("ray_keeper.py")}, 60)
 
@@ -82,14 +82,14 @@ class RayHosts:
         await self._run(endpoint, ["end_ray", "remove_ray"], {}, 120)
 
     def _python(self) -> dict[str, str]:
-        spec, env = self._cluster.spec, exports(self._cluster.fleet.wish.env)
+        spec, env = self._cluster.spec, exports(self._cluster.fleet.desired.env)
         return {"python": spec.python or "", "packages": "\n".join(spec.packages), "env": env}
 
     def _log(self, answer: Answer) -> str:
         text = "\n".join(re.sub(r"\x1b\[[0-9;]*m", "", line) for line in answer.get("log", ()))
-        cluster, wish = self._cluster, self._cluster.fleet.wish
+        cluster, desired = self._cluster, self._cluster.fleet.desired
         passwords = re.findall(r"://([^/\s]+)@", " ".join([*cluster.spec.packages, text]))
-        text = masked(hidden(text, [cluster.token, *passwords, *wish.secrets]), "", wish.env.values())
+        text = masked(hidden(text, [cluster.token, *passwords, *desired.secrets]), "", desired.env.values())
         return "\n".join(map(printable, text.split("\n")))
 
     async def _run(
@@ -103,7 +103,7 @@ class RayHosts:
     ) -> Answer:
         data = {**data, "cluster": checked_id(self._cluster.id), "grace": str(_GRACE)}
         script = compose(["held", "tree", "ray"], steps, data, read_only)
-        limit = self._cluster.fleet.wish.spec.timeouts.probe + extra_time
+        limit = self._cluster.fleet.spec.timeouts.probe + extra_time
         return await run_script(self._connections, endpoint, script, limit)
 
 

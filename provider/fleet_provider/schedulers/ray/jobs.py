@@ -8,7 +8,7 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Silent
-from fleet_provider.schedulers.ray.connection import Site, open_site
+from fleet_provider.schedulers.ray.connection import RayConnection, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.job import RayJob, read_job
 
@@ -20,7 +20,7 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
 
     async def ask(place: int) -> list[RayJob]:
         cluster = replace(clusters[place], fleet=await locate(clusters[place].fleet, Silent()))
-        async with open_site(cluster) as site:
+        async with open_connection(cluster) as site:
             if not site.logins:
                 return []
             if not await site.head_is_running():
@@ -39,7 +39,7 @@ async def print_log(
 ) -> RayJob:
     """Gives the job as it is afterwards."""
     _require_submitted(found, "keeps no log of it")
-    async with open_site(found.cluster) as site:
+    async with open_connection(found.cluster) as site:
         shown = 0
         if tail is not None or not follows:
             text = await site.dashboard.log(found.id)
@@ -63,12 +63,12 @@ async def cancel(found: RayJob, only_of: str | None) -> RayJob:
             f"Job {found.id} belongs to {found.job.submission.user}. To end it, add --all-users."
         )
     _require_submitted(found, "cannot stop it; end its process")
-    async with open_site(found.cluster) as site:
+    async with open_connection(found.cluster) as site:
         await site.dashboard.stop(found.id)
         return await _ended(site, found)
 
 
-async def _ended(site: Site, found: RayJob) -> RayJob:
+async def _ended(site: RayConnection, found: RayJob) -> RayJob:
     async for _ in rounds(_PATIENCE, longest_pause=1):
         found = read_job(found.cluster, await site.dashboard.job(found.id))
         if not found.job.is_active:

@@ -8,11 +8,13 @@ from fleet_provider.lifecycle.concurrency import each, every, rounds
 from fleet_provider.lifecycle.guard import is_silence
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import bulleted, counted, some
-from fleet_provider.schedulers.ray.connection import Site
+from fleet_provider.schedulers.ray.connection import RayConnection
 from fleet_provider.schedulers.ray.decisions import Cluster, Member, with_members
 
 
-async def start(site: Site, cluster: Cluster, members: Sequence[Member], reporter: Reporter) -> Cluster:
+async def start(
+    site: RayConnection, cluster: Cluster, members: Sequence[Member], reporter: Reporter
+) -> Cluster:
     """Gives `cluster` with those members as they are afterwards. A worker that is silent only warns."""
     head, version = cluster.members[0], cluster.version
     workers = [member for member in members if member.num != head.num]
@@ -44,7 +46,7 @@ async def start(site: Site, cluster: Cluster, members: Sequence[Member], reporte
 
 
 async def _launch(
-    site: Site, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
+    site: RayConnection, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
 ) -> None:
     """The head counts a killed node in for a while yet, so the ids in `earlier` prove nothing."""
     cluster, waiting, cause = site.cluster, list(members), ""

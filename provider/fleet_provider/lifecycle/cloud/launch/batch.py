@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fleet_provider.clouds.protocol import Launch
+from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.lifecycle.cloud.launch.readiness import Readiness
-from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.concurrency import in_thread, rounds
 from fleet_provider.lifecycle.ssh_access import gateway_among
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.resources import Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.model.wording import counted
 from fleet_provider.planning.launch import failover
 from fleet_provider.planning.launch.failed_nodes import Fault, deserves_relaunch, error_of
@@ -32,23 +32,25 @@ class Delivery:
 
 
 class Batch:
-    def __init__(self, works: Works, order: Order, peers: Sequence[Node], launched: dict[str, Node]) -> None:
+    def __init__(
+        self, operation: Operation, order: Order, peers: Sequence[Node], launched: dict[str, Node]
+    ) -> None:
         """Each machine goes into `launched` as soon as it exists, so that the caller can always end it."""
-        self._works, self._spec, self._order = works, works.spec, order
+        self._operation, self._spec, self._order = operation, operation.spec, order
         self._peers, self._launched = peers, launched
         self._one_address = False
         self._good: list[Node] = []
 
     async def deliver(self, image: str | None) -> Delivery:
         """After a refusal that is not final, none of this batch's machines is left."""
-        works, order, offer = self._works, self._order, self._order.offer
-        works.reporter.status(f"launching {len(order.nums)} x {offer.machine.name} in {offer.zone}")
-        cloud = works.estate.clouds[offer.backend]
-        site = await in_thread(cloud.inspect, self._spec, offer, order.reservation, image)
+        operation, order, offer = self._operation, self._order, self._order.offer
+        operation.reporter.status(f"launching {len(order.nums)} x {offer.machine.name} in {offer.zone}")
+        cloud = operation.tracker.clouds[offer.backend]
+        site = await in_thread(cloud.check_launch, self._spec, offer, order.reservation, image)
         self._one_address = needs_gateway(site.address_room, len(order.nums), self._peers)
-        await works.open_firewall((offer.backend, offer.region))
-        request = Launch(
-            works.estate.stamp,
+        await operation.open_firewall((offer.backend, offer.region))
+        request = LaunchRequest(
+            operation.tracker.ownership,
             self._spec,
             offer,
             site,
@@ -69,12 +71,12 @@ class Batch:
         nodes = tuple(replace(node, disk_gb=node.disk_gb or site.disk_gb) for node in self._good)
         return Delivery(nodes, site.image, shortfall)
 
-    async def _launch_placed(self, request: Launch) -> tuple[Launch, tuple[Machine, ...]]:
+    async def _launch_placed(self, request: LaunchRequest) -> tuple[LaunchRequest, tuple[Machine, ...]]:
         placement = place(self._spec, request.offer.machine, request.reservation)
         group = request.reservation.placement_group if request.reservation else None
         # A cluster that had to do without its own group stays so.
         if placement.group == "own" and all(node.placement_group for node in self._peers):
-            group = await self._works.make_group(request.offer)
+            group = await self._operation.make_group(request.offer)
         try:
             placed = replace(request, placement_group=group)
             return placed, await self._launch(placed)
@@ -83,49 +85,49 @@ class Batch:
                 raise
             cause = error.code
         machines = await self._launch(request)
-        self._works.reporter.warn(
+        self._operation.reporter.warn(
             f"The reservation's machines did not fit a placement group ({cause}), so they were launched "
             "without one. Traffic between them may be slower."
         )
         return request, machines
 
-    async def _launch(self, request: Launch) -> tuple[Machine, ...]:
-        works, offer = self._works, request.offer
-        data = user_data(self._spec, works.keys.login, offer.backend, request.nums)
+    async def _launch(self, request: LaunchRequest) -> tuple[Machine, ...]:
+        operation, offer = self._operation, request.offer
+        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums)
         request = replace(request, user_data=data, token=secrets.token_hex(16))
-        cloud = works.estate.clouds[offer.backend]
-        works.launches.add(request.token)
-        launch = partial(cloud.launch, request, fence=works.fence_in_thread)
+        cloud = operation.tracker.clouds[offer.backend]
+        operation.launches.add(request.token)
+        launch = partial(cloud.launch, request, fence=operation.fence_in_thread)
         try:
-            machines = await works.make((offer.backend, offer.region), lambda: in_thread(launch))
+            machines = await operation.make((offer.backend, offer.region), lambda: in_thread(launch))
         except CloudError as error:
             if error.kind != "transient" or not (machines := await self._sweep(request)):
                 raise
-        works.estate.add(Holdings(machines))
+        operation.tracker.add(CloudResources(machines))
         self._launched |= {machine.id: node_of(machine, offer, self._spec) for machine in machines}
-        await works.fence()
+        await operation.fence()
         return machines
 
-    async def _sweep(self, request: Launch) -> tuple[Machine, ...]:
+    async def _sweep(self, request: LaunchRequest) -> tuple[Machine, ...]:
         """After a launch with no clear answer, nothing else is tried until we know what it made."""
-        estate = self._works.estate
-        self._works.reporter.status("the launch got no clear answer; looking for its machines")
+        tracker = self._operation.tracker
+        self._operation.reporter.status("the launch got no clear answer; looking for its machines")
         found: list[Machine] = []
-        async for _ in rounds(2 * estate.settle):
-            await estate.look()
-            found = [machine for machine in estate.holdings.alive if machine.launch == request.token]
-            if len(found) >= len(request.nums) or not estate.is_in_doubt:
+        async for _ in rounds(2 * tracker.settle):
+            await tracker.look()
+            found = [machine for machine in tracker.resources.alive if machine.launch == request.token]
+            if len(found) >= len(request.nums) or not tracker.is_in_doubt:
                 break
         if len(found) >= request.at_least:
             return tuple(found)
-        await self._works.discard([machine.id for machine in found])
+        await self._operation.discard([machine.id for machine in found])
         return ()
 
     async def _bring_up(self, ids: Sequence[str]) -> dict[str, Fault]:
         nodes = [self._launched[name] for name in ids]
         peers, reservation = [*self._peers, *self._good], self._order.reservation
         readiness = Readiness(
-            self._works, nodes, peers, one_address=self._one_address, reservation=reservation
+            self._operation, nodes, peers, one_address=self._one_address, reservation=reservation
         )
         try:
             await readiness.run()
@@ -133,17 +135,17 @@ class Batch:
             if error.kind not in ("quota", "cloud-quota"):
                 # Another zone would cost another launch, and fail in the same way.
                 raise CloudError("request", error.code, error.message) from None
-            await self._works.discard(_ids([*nodes, *self._good]))
+            await self._operation.discard(_ids([*nodes, *self._good]))
             raise
         self._one_address = readiness.one_address
         self._good += readiness.ready.values()
         return readiness.faults
 
-    async def _relaunch(self, request: Launch, faults: Mapping[str, Fault]) -> dict[str, Fault]:
+    async def _relaunch(self, request: LaunchRequest, faults: Mapping[str, Fault]) -> dict[str, Fault]:
         bad = {name: fault for name, fault in faults.items() if fault.kind != "stranded"}
         for fault in bad.values():
-            self._works.reporter.warn(f"{fault.text}\nLaunching it again.")
-        await self._works.discard(bad)
+            self._operation.reporter.warn(f"{fault.text}\nLaunching it again.")
+        await self._operation.discard(bad)
         nums = failover.one_request(sorted(self._launched[name].num for name in bad))
         try:
             machines = await self._launch_in_freed_places(replace(request, nums=nums, at_least=1))
@@ -157,7 +159,7 @@ class Batch:
         stranded = [name for name in faults if name not in bad]
         return lacking | await self._bring_up([*(machine.id for machine in machines), *stranded])
 
-    async def _launch_in_freed_places(self, request: Launch) -> tuple[Machine, ...]:
+    async def _launch_in_freed_places(self, request: LaunchRequest) -> tuple[Machine, ...]:
         """A full reservation has room again only a little after its machines have ended."""
         async for _ in rounds(self._spec.timeouts.settle, longest_pause=10):
             try:
@@ -174,11 +176,11 @@ class Batch:
         error = error_of(list(faults.values()), self._order.offer, len(good))
         is_cut_off = self._one_address and not gateway_among([*self._peers, *good])
         if len(good) >= self._order.needed and not is_cut_off:
-            await self._works.discard(faults)
-            self._works.reporter.warn(f"Gave up {counted(len(faults), 'node')}. {error}")
+            await self._operation.discard(faults)
+            self._operation.reporter.warn(f"Gave up {counted(len(faults), 'node')}. {error}")
             return error
         if not failover.is_final(error):
-            await self._works.discard([*faults, *_ids(good)])
+            await self._operation.discard([*faults, *_ids(good)])
         raise error
 
 

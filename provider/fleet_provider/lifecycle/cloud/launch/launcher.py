@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.launch.batch import Batch
-from fleet_provider.lifecycle.cloud.offers import Choices, shop_again
-from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.offers import OfferSearch, find_offers_again
+from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.concurrency import now, rounds
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
@@ -18,9 +18,9 @@ from fleet_provider.planning.launch.sizing import Goal
 
 
 class Launcher:
-    def __init__(self, works: Works, peers: Sequence[Node], images: Mapping[str, str]) -> None:
-        self._works, self._spec, self._peers = works, works.spec, list(peers)
-        self._is_cluster = works.spec.placement == "cluster"
+    def __init__(self, operation: Operation, peers: Sequence[Node], images: Mapping[str, str]) -> None:
+        self._operation, self._spec, self._peers = operation, operation.spec, list(peers)
+        self._is_cluster = operation.spec.placement == "cluster"
         self.images = dict(images)
         self.added: list[Node] = []
         self.launched: dict[str, Node] = {}
@@ -32,35 +32,37 @@ class Launcher:
         return self._peers + self.added
 
     async def reach(
-        self, goal: Goal, choices: Choices, accept: Callable[[Offer], bool] = lambda _: True
+        self, goal: Goal, search: OfferSearch, accept: Callable[[Offer], bool] = lambda _: True
     ) -> None:
         """On failure the caller rolls back."""
-        works, retry = self._works, self._spec.retry
+        operation, retry = self._operation, self._spec.retry
         attempts: list[Attempt] = []
         began, retried = time.monotonic(), ""
         async for number in rounds(retry.duration if retry else 0, longest_pause=60, first_pause=2):
             if number:
-                choices = await shop_again(works.estate.clouds, self._spec, works.estate.scopes, choices)
+                search = await find_offers_again(
+                    operation.tracker.clouds, self._spec, operation.tracker.scopes, search
+                )
                 retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
             options = failover.options(
-                choices.shortlist.offers, choices.reserved, self._spec, self._peers, now()
+                search.shortlist.offers, search.reserved, self._spec, self._peers, now()
             )
             tries = [one for one in options if accept(one.offer)]
             if options and not tries and not number:
-                raise choices.nothing_for_job(works.wish.name)
+                raise search.nothing_for_job(operation.desired.name)
             # In a later round, spot prices may be over `max_price` for the moment.
-            if not tries and len(self.nodes) < goal.least and (not number or choices.reserved):
-                raise choices.nothing_left(self._spec, works.wish.name)
+            if not tries and len(self.nodes) < goal.least and (not number or search.reserved):
+                raise search.nothing_left(self._spec, operation.desired.name)
             attempts = await self._try_all(goal, tries) or attempts
             if len(self.nodes) >= goal.least or not failover.worth_retrying(retry, attempts):
                 break
-            works.reporter.status(
+            operation.reporter.status(
                 f"{attempts[-1].error.code}; retrying ({time.monotonic() - began:.0f} s so far)"
             )
         self._conclude(goal, attempts, retried)
 
     def _conclude(self, goal: Goal, attempts: Sequence[Attempt], retried: str) -> None:
-        have, name, warn = len(self.nodes), self._works.wish.name, self._works.reporter.warn
+        have, name, warn = len(self.nodes), self._operation.desired.name, self._operation.reporter.warn
         if have < goal.least:
             heading = f"{name} needs {counted(goal.least, 'node')}, and could get {have}{retried}:"
             raise FleetError(failover.table(heading, attempts))
@@ -88,7 +90,7 @@ class Launcher:
     async def _attempt(self, order: Order) -> Attempt | None:
         """None if all of the order came."""
         image_key = failover.image_key(order.offer)
-        batch = Batch(self._works, order, self.nodes, self.launched)
+        batch = Batch(self._operation, order, self.nodes, self.launched)
         try:
             delivery = await batch.deliver(self.images.get(image_key))
         except CloudError as error:
@@ -105,6 +107,6 @@ class Launcher:
         if attempts[-1].error.kind == "conflict":
             raise attempts[-1].error
         if not self.added or len(self.nodes) < goal.least:
-            raise FleetError(failover.table(f"Cannot launch {self._works.wish.name}:", attempts))
-        await self._works.discard(self.launched.keys() - {node.instance_id for node in self.added})
+            raise FleetError(failover.table(f"Cannot launch {self._operation.desired.name}:", attempts))
+        await self._operation.discard(self.launched.keys() - {node.instance_id for node in self.added})
         return attempts

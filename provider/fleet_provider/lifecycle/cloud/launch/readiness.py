@@ -6,23 +6,23 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.checks import could_not_ask
-from fleet_provider.lifecycle.cloud.operation import Works
+from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
 from fleet_provider.lifecycle.ssh_access import by_any, gateway_among, node_endpoint
 from fleet_provider.model.capacity import Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node, checkable_gpus
-from fleet_provider.model.resources import Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.planning.launch.failed_nodes import Fault, reservation_fault
 from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
 from fleet_provider.planning.launch.machines import has_public_ips, with_machine
 from fleet_provider.planning.launch.user_data import BootReport, boot_report
-from fleet_provider.planning.nodes.hardware import with_survey
+from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.redaction import masked
 from fleet_provider.spec import CloudSpec
 
 # Until one machine has booted, asking about all of them would only use up the API's rate limit.
-_SCOUTS = 2
+_FIRST_POLLED = 2
 # Some images load their GPU driver minutes after SSH is up.
 _DRIVER_SETTLES = 5
 
@@ -32,7 +32,7 @@ class Readiness:
 
     def __init__(
         self,
-        works: Works,
+        operation: Operation,
         nodes: Sequence[Node],
         peers: Sequence[Node],
         *,
@@ -41,11 +41,11 @@ class Readiness:
         reservation: Reservation | None = None,
     ) -> None:
         """`former` has another login to try. With `one_address`, one node is the jump host of the rest."""
-        self._works, self._spec, self._peers = works, works.spec, peers
-        self._logins = [works.spec, *([former] if former else [])]
+        self._operation, self._spec, self._peers = operation, operation.spec, peers
+        self._logins = [operation.spec, *([former] if former else [])]
         self.one_address, self._reservation = one_address, reservation
         self._waiting = {node.instance_id or "": node for node in nodes}
-        self._excuses = dict.fromkeys(self._waiting, "it is still starting")
+        self._waiting_reasons = dict.fromkeys(self._waiting, "it is still starting")
         self._exposed: set[str] = set()
         self._jump_node: str | None = None
         self._has_booted = False
@@ -57,32 +57,38 @@ class Readiness:
         by_console = self._spec.readiness == "cloud"
         limit = timeouts.ready + (timeouts.setup if by_console and self._spec.setup else 0)
         async for number in rounds(limit):
-            why = f" (last seen: {self._excuses[next(iter(self._waiting))]})" if number else ""
-            self._works.reporter.status(f"waiting for the nodes: {len(self.ready)} of {total} are up{why}")
+            why = f" (last seen: {self._waiting_reasons[next(iter(self._waiting))]})" if number else ""
+            self._operation.reporter.status(
+                f"waiting for the nodes: {len(self.ready)} of {total} are up{why}"
+            )
             try:
                 await self._poll(number, self._read_console if by_console else self._log_in)
             except CloudError as error:
                 # A spell of throttling must not cost machines that may not be had again.
                 if error.kind != "transient":
                     raise
-                self._excuses = dict.fromkeys(self._excuses, f"the cloud could not be asked: {error}")
+                self._waiting_reasons = dict.fromkeys(
+                    self._waiting_reasons, f"the cloud could not be asked: {error}"
+                )
             if not self._waiting:
                 break
         # The jump node goes first, so that those behind it are not blamed.
         for name in sorted(self._waiting, key=lambda name: name != self._jump_node):
             if name in self._waiting:
-                self._fail(name, Fault("unready", f"was not ready after {limit:g} s: {self._excuses[name]}"))
+                self._fail(
+                    name, Fault("unready", f"was not ready after {limit:g} s: {self._waiting_reasons[name]}")
+                )
         if not by_console:
             if self._spec.setup:
-                self._works.reporter.status("running `setup`")
+                self._operation.reporter.status("running `setup`")
             await every(list(self.ready), self._prepare, at_once=2000)
 
     async def _poll(self, number: int, examine: Callable[[str], Awaitable[None]]) -> None:
-        self._works.require_lock()
-        await self._works.estate.look()
+        self._operation.require_lock()
+        await self._operation.tracker.look()
         running = await self._addressed(self._running())
         if running and not self._has_booted:
-            scouts = [running[(number * _SCOUTS + at) % len(running)] for at in range(_SCOUTS)]
+            scouts = [running[(number * _FIRST_POLLED + at) % len(running)] for at in range(_FIRST_POLLED)]
             await every(dict.fromkeys(scouts), examine)
             if not self._has_booted:
                 return
@@ -133,42 +139,48 @@ class Readiness:
             if error.kind != "quota" or not (exposed or self._gateway()):
                 raise
             self.one_address, self._jump_node = True, exposed
-            self._works.reporter.warn(RAN_OUT_WARNING)
+            self._operation.reporter.warn(RAN_OUT_WARNING)
             return []
         return [name for name in running if name not in owed]
 
     async def _expose(self, name: str) -> None:
-        machine, estate = self._machine(name), self._works.estate
-        cloud, place = estate.clouds[machine.backend], (machine.backend, machine.region)
-        self._excuses[name] = "it got no public address"
-        if address := await self._works.make(place, lambda: in_thread(cloud.expose, machine, self._spec)):
-            estate.add(Holdings(fixtures=(address,)))
+        machine, tracker = self._machine(name), self._operation.tracker
+        cloud, place = tracker.clouds[machine.backend], (machine.backend, machine.region)
+        self._waiting_reasons[name] = "it got no public address"
+        if address := await self._operation.make(
+            place, lambda: in_thread(cloud.assign_public_ip, machine, self._spec)
+        ):
+            tracker.add(CloudResources(support_resources=(address,)))
         self._exposed.add(name)
 
     async def _log_in(self, name: str) -> None:
         node = await self._with_host_keys(name)
         if not node.host_keys:
-            self._excuses[name] = "the cloud shows no host key for it. The image must run cloud-init"
+            self._waiting_reasons[name] = "the cloud shows no host key for it. The image must run cloud-init"
             return
         self._has_booted = True
         gateway = None if node.is_public else self._gateway()
         if gateway and gateway.instance_id in self._waiting:
-            self._excuses[name] = "the node that leads to it is not up"
+            self._waiting_reasons[name] = "the node that leads to it is not up"
             return
         try:
-            survey = await by_any(self._endpoints(node), self._works.ssh.hosts.look)
+            probe = await by_any(self._endpoints(node), self._operation.ssh.hosts.look)
         except HostError as error:
             remedy = 'Check `source_ranges` and your route to the nodes, or set readiness="cloud".'
-            self._excuses[name] = f"{error} {remedy}" if error.kind == "unreachable" else str(error)
+            self._waiting_reasons[name] = f"{error} {remedy}" if error.kind == "unreachable" else str(error)
             return
-        _, port, _ = self._works.ssh.connections.resolve(self._endpoints(node)[0])
-        self.ready[name] = with_survey(replace(self._waiting.pop(name), port=port), survey)
+        _, port, _ = self._operation.ssh.connections.resolve(self._endpoints(node)[0])
+        self.ready[name] = with_probe(replace(self._waiting.pop(name), port=port), probe)
 
     async def _read_console(self, name: str) -> None:
         machine = self._machine(name)
-        report = boot_report(await in_thread(self._works.estate.clouds[machine.backend].console, machine))
+        report = boot_report(
+            await in_thread(self._operation.tracker.clouds[machine.backend].console, machine)
+        )
         if report is None:
-            self._excuses[name] = "its console shows no end of the boot. The image must run cloud-init"
+            self._waiting_reasons[name] = (
+                "its console shows no end of the boot. The image must run cloud-init"
+            )
             return
         self._has_booted = True
         node = await self._with_host_keys(name)
@@ -203,8 +215,8 @@ class Readiness:
             self._fail(name, fault)
 
     async def _set_up(self, name: str, login: Endpoint) -> Fault | None:
-        hosts, spec, node = self._works.ssh.hosts, self._spec, self.ready[name]
-        if env := self._works.wish.env:
+        hosts, spec, node = self._operation.ssh.hosts, self._spec, self.ready[name]
+        if env := self._operation.desired.env:
             await hosts.write_env(login, env)
         if spec.setup:
             result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked)
@@ -212,21 +224,21 @@ class Readiness:
                 return self._setup_fault(result.exit_code, result.output_tail)
         if spec.setup or node.status == "degraded":
             async for _ in rounds(min(spec.timeouts.ready, _DRIVER_SETTLES * spec.timeouts.settle)):
-                survey = await hosts.look(login)
-                node = with_survey(node, survey)
-                if node.is_healthy or survey.inventory.gpus:
+                probe = await hosts.look(login)
+                node = with_probe(node, probe)
+                if node.is_healthy or probe.inventory.gpus:
                     break
         self.ready[name] = replace(node, prepared=True, needs_repair=False)
         return None if node.is_healthy else Fault("unready", f"is degraded: {node.reason}")
 
     async def _is_running(self, name: str) -> bool:
-        await self._works.estate.look_if_stale()
+        await self._operation.tracker.look_if_stale()
         return self._machine(name).state == "running"
 
     async def _with_host_keys(self, name: str) -> Node:
         if not self._waiting[name].host_keys:
             machine = self._machine(name)
-            keys = await in_thread(self._works.estate.clouds[machine.backend].host_keys, machine)
+            keys = await in_thread(self._operation.tracker.clouds[machine.backend].host_keys, machine)
             self._waiting[name] = replace(self._waiting[name], host_keys=keys)
         return self._waiting[name]
 
@@ -234,12 +246,14 @@ class Readiness:
         return Fault("setup", f"failed `setup` with exit code {code}. Its last output:\n{output}")
 
     def _masked(self, text: str) -> str:
-        wish = self._works.wish
-        return masked(text, self._spec.setup or "", [*wish.env.values(), *wish.secrets])
+        desired = self._operation.desired
+        return masked(text, self._spec.setup or "", [*desired.env.values(), *desired.secrets])
 
     def _fail(self, name: str, fault: Fault) -> None:
         node = self._waiting.pop(name, None) or self.ready.pop(name)
-        self.faults[name] = replace(fault, text=f"{self._works.wish.name}-{node.num} ({name}) {fault.text}")
+        self.faults[name] = replace(
+            fault, text=f"{self._operation.desired.name}-{node.num} ({name}) {fault.text}"
+        )
         if name == self._jump_node and self._spec.readiness == "ssh":
             for other in list(self._waiting):
                 self._fail(other, Fault("stranded", "could not be checked without that jump node"))
@@ -249,7 +263,7 @@ class Readiness:
 
     def _endpoints(self, node: Node) -> list[Endpoint]:
         gateway = None if node.is_public else self._gateway()
-        return [node_endpoint(spec, self._works.keys.generated, node, gateway) for spec in self._logins]
+        return [node_endpoint(spec, self._operation.keys.generated, node, gateway) for spec in self._logins]
 
     def _machine(self, name: str) -> Machine:
-        return self._works.estate.machines[name]
+        return self._operation.tracker.machines[name]

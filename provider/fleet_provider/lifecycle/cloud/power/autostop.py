@@ -11,25 +11,25 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.cloud.operation import Works
-from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.cloud.operation import Operation
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, in_thread
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.power.idle_rules import IdleRule, idle_changes, rule_for
 from fleet_provider.spec import CloudSpec
 
 
-def check_idle_rules(old: Record[CloudSpec], spec: CloudSpec, checks: Checks) -> None:
+def check_idle_rules(old: FleetRecord[CloudSpec], spec: CloudSpec, checks: Checks) -> None:
     changed = [node for node in old.present if _rule(old, node) != rule_for(spec, node.num)]
     if not changed or spec.readiness != "cloud":
         return
     names = some(map(old.name_of, changed))
-    if spec.keeps_reserved_nodes and any(idle_changes(old.wish.spec, spec)):
+    if spec.keeps_reserved_nodes and any(idle_changes(old.spec, spec)):
         # The program may be unchanged, and a refusal would block each of its updates.
         checks.warnings.append(
             f'With readiness="cloud" we cannot log in to change the idle rule of {names}, by which a node '
@@ -44,22 +44,22 @@ def check_idle_rules(old: Record[CloudSpec], spec: CloudSpec, checks: Checks) ->
 
 
 async def apply_idle_rules(
-    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec]
-) -> Record[CloudSpec]:
+    operation: Operation, before: FleetRecord[CloudSpec] | None, record: FleetRecord[CloudSpec]
+) -> FleetRecord[CloudSpec]:
     """A node that this run launched must take its rule. Any other that cannot is marked for repair."""
     old = {node.instance_id: node for node in before.present} if before else {}
     # Only an adoption starts out as finished.
-    if before is None and works.progress.finished:
-        return await _renew(works, None, record, record.present)
+    if before is None and operation.progress.finished:
+        return await _renew(operation, None, record, record.present)
     launched = [node for node in record.present if node.instance_id not in old and _rule(record, node)]
-    await _arm(works, record, launched)
+    await _arm(operation, record, launched)
     if before is None:
         return record
     checks = Checks()
-    check_idle_rules(before, record.wish.spec, checks)
-    checks.require(f"{record.wish.name} keeps its idle rules:")
+    check_idle_rules(before, record.spec, checks)
+    checks.require(f"{record.name} keeps its idle rules:")
     tried = set((Pending.of(before).attempts() or Attempts()).digests)
-    is_unsure = before.overwritten or before.unfinished or bool(tried - {fingerprint(record.wish.spec)})
+    is_unsure = before.overwritten or before.unfinished or bool(tried - {fingerprint(record.spec)})
 
     def is_due(node: Node) -> bool:
         if is_unsure or node.needs_repair:
@@ -67,50 +67,57 @@ async def apply_idle_rules(
         return _rule(before, node) != _rule(record, node) or (not node.prepared and bool(_rule(record, node)))
 
     due = [node for node in record.present if node.instance_id in old and is_due(old[node.instance_id])]
-    return await _renew(works, before, record, due)
+    return await _renew(operation, before, record, due)
 
 
-async def _arm(works: Works, record: Record[CloudSpec], nodes: Sequence[Node]) -> None:
+async def _arm(operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequence[Node]) -> None:
     """For new nodes. With readiness="cloud" their rule came in the user data."""
     if not nodes:
         return
-    works.reporter.status("setting what idle nodes do")
-    await allow_ending(works.estate, record, nodes, ())
-    if record.wish.spec.readiness == "ssh" and (failures := await install(works.ssh, record, nodes)):
+    operation.reporter.status("setting what idle nodes do")
+    await allow_ending(operation.tracker, record, nodes, ())
+    if record.spec.readiness == "ssh" and (failures := await install(operation.ssh, record, nodes)):
         raise FleetError(bulleted("These nodes would not stop themselves when idle:", failures.values()))
 
 
 async def _renew(
-    works: Works, before: Record[CloudSpec] | None, record: Record[CloudSpec], nodes: Sequence[Node]
-) -> Record[CloudSpec]:
+    operation: Operation,
+    before: FleetRecord[CloudSpec] | None,
+    record: FleetRecord[CloudSpec],
+    nodes: Sequence[Node],
+) -> FleetRecord[CloudSpec]:
     """For nodes that may have any rule."""
     ruled = {node.num for node in nodes if _rule(record, node) or (before and _rule(before, node))}
-    if record.wish.spec.readiness == "cloud":
+    if record.spec.readiness == "cloud":
         if before is None and ruled:
-            works.reporter.warn('With readiness="cloud", adopted nodes keep the idle rules that they had.')
+            operation.reporter.warn(
+                'With readiness="cloud", adopted nodes keep the idle rules that they had.'
+            )
         return record
     try:
-        await _set_poweroff(works.estate, [node for node in nodes if node.num in ruled], ends=False)
+        await _set_poweroff(operation.tracker, [node for node in nodes if node.num in ruled], ends=False)
         # Most fleets never had a rule, and their owners need not have this right.
         with suppress(FleetError):
-            await _set_poweroff(works.estate, [node for node in nodes if node.num not in ruled], ends=False)
-        failures = await install(works.ssh, record, nodes)
-        await allow_ending(works.estate, record, nodes, failures)
+            await _set_poweroff(
+                operation.tracker, [node for node in nodes if node.num not in ruled], ends=False
+            )
+        failures = await install(operation.ssh, record, nodes)
+        await allow_ending(operation.tracker, record, nodes, failures)
     except FleetError as error:
         if before:
             raise
         failures = dict.fromkeys(ruled, str(error))  # An adoption cannot be undone by now.
     if told := dict.fromkeys(why for num, why in failures.items() if num in ruled):
-        works.reporter.warn(bulleted("These nodes keep their former idle rule for now:", told))
+        operation.reporter.warn(bulleted("These nodes keep their former idle rule for now:", told))
     marked = (replace(node, needs_repair=True) if node.num in failures else node for node in record.nodes)
     return replace(record, nodes=tuple(marked))
 
 
-async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) -> dict[int, str]:
+async def install(ssh: Ssh, record: FleetRecord[CloudSpec], nodes: Sequence[Node]) -> dict[int, str]:
     """Returns why, by number, for those that did not take their rule."""
     from fleet_provider.hosts.operations import install_idle_rule
 
-    logins, limit = endpoints(record), record.wish.spec.timeouts.probe
+    logins, limit = endpoints(record), record.spec.timeouts.probe
     by_num = {node.num: node for node in nodes}
 
     async def on(num: int) -> None:
@@ -124,19 +131,19 @@ async def install(ssh: Ssh, record: Record[CloudSpec], nodes: Sequence[Node]) ->
 
 
 async def allow_ending(
-    estate: Estate, record: Record[CloudSpec], nodes: Iterable[Node], failed: Collection[int]
+    tracker: ResourceTracker, record: FleetRecord[CloudSpec], nodes: Iterable[Node], failed: Collection[int]
 ) -> None:
     ending = [one for one in nodes if one.num not in failed and (rule := _rule(record, one)) and rule.down]
-    await _set_poweroff(estate, ending, ends=True)
+    await _set_poweroff(tracker, ending, ends=True)
 
 
-async def _set_poweroff(estate: Estate, nodes: Sequence[Node], *, ends: bool) -> None:
+async def _set_poweroff(tracker: ResourceTracker, nodes: Sequence[Node], *, ends: bool) -> None:
     ids = {node.instance_id for node in nodes}
-    machines = [machine for machine in estate.holdings.alive if machine.id in ids]
+    machines = [machine for machine in tracker.resources.alive if machine.id in ids]
     for backend in {machine.backend for machine in machines}:
         own = [machine for machine in machines if machine.backend == backend]
-        await in_thread(estate.clouds[backend].end_on_poweroff, own, ends)
+        await in_thread(tracker.clouds[backend].end_on_poweroff, own, ends)
 
 
-def _rule(record: Record[CloudSpec], node: Node) -> IdleRule | None:
-    return rule_for(record.wish.spec, node.num)
+def _rule(record: FleetRecord[CloudSpec], node: Node) -> IdleRule | None:
+    return rule_for(record.spec, node.num)

@@ -7,47 +7,47 @@ from typing import Self
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import guard
 from fleet_provider.lifecycle.cloud.gate import Reason
-from fleet_provider.lifecycle.cloud.in_use import sight
+from fleet_provider.lifecycle.cloud.in_use import look_for_work
 from fleet_provider.lifecycle.cloud.lock import Purpose
-from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
-from fleet_provider.lifecycle.cloud.tracker import Estate
+from fleet_provider.lifecycle.cloud.read import open_tracker, with_machines
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import now, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import record_power
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.launch.machines import is_machine_of
 from fleet_provider.planning.lock_rules import LAGGING_SETTLES
-from fleet_provider.planning.nodes.in_use import clearance, refusal
+from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
 from fleet_provider.spec import CloudSpec
 
 
-class Switchboard(Writer):
+class PowerControl(Writer):
     @classmethod
-    async def open(cls, saved: Record[CloudSpec], reporter: Reporter) -> Self:
+    async def open(cls, saved: FleetRecord[CloudSpec], reporter: Reporter) -> Self:
         reporter.status("looking at the fleet")
-        estate = await open_estate(saved, saved.wish, patient=False)
-        if _may_lag(saved, estate):
+        tracker = await open_tracker(saved, saved.desired, patient=False)
+        if _may_lag(saved, tracker):
             reporter.status("waiting for the cloud to list the whole fleet")
-            await estate.look_until_settled()
-        if estate.rival and not estate.holdings:
-            owner = estate.rival.owner or "another stack"
-            raise FleetError(f"{saved.wish.name} now belongs to {owner}. Run `pulumi refresh`.")
-        return cls(await with_machines(saved, estate), estate, reporter)
+            await tracker.look_until_settled()
+        if tracker.rival and not tracker.resources:
+            owner = tracker.rival.owner or "another stack"
+            raise FleetError(f"{saved.name} now belongs to {owner}. Run `pulumi refresh`.")
+        return cls(await with_machines(saved, tracker), tracker, reporter)
 
     def choose(self, num: int | None) -> list[Node]:
         """That node, or all that exist."""
         nodes = [node for node in self.record.nodes if num in (None, node.num)]
-        alive = {machine.id for machine in self.estate.holdings.alive}
+        alive = {machine.id for machine in self.tracker.resources.alive}
         lacking = [
             f"{self.record.name_of(one)}: {one.reason}" for one in nodes if one.instance_id not in alive
         ]
         if num is not None and (lacking or not nodes):
             others = some(str(node.num) for node in self.record.nodes if node.instance_id in alive) or "none"
-            why = lacking[0] if lacking else f"{self.record.wish.name} has no node {num}"
+            why = lacking[0] if lacking else f"{self.record.name} has no node {num}"
             raise FleetError(f"{why}. The fleet's nodes: {others}.")
         if lacking:
             self.reporter.warn(bulleted("These nodes are left out:", lacking))
@@ -57,7 +57,7 @@ class Switchboard(Writer):
         return chosen
 
     def machine(self, node: Node) -> Machine:
-        return self.estate.machines[node.instance_id or ""]
+        return self.tracker.machines[node.instance_id or ""]
 
     def current(self, nodes: Collection[Node]) -> list[Node]:
         ids = {node.instance_id for node in nodes}
@@ -67,7 +67,7 @@ class Switchboard(Writer):
     async def changing(self, purpose: Purpose, nodes: Sequence[Node]) -> AsyncIterator[None]:
         """Holds the lock. Fails if a writer that came first has ended one of the chosen nodes."""
         async with self.locked(purpose):
-            self.record = await with_machines(self.record, self.estate)
+            self.record = await with_machines(self.record, self.tracker)
             if ended := [node for node in nodes if not self.is_alive(node)]:
                 names = some(map(self.record.name_of, ended))
                 raise FleetError(f"Another command has just ended {names}, so nothing was changed.")
@@ -78,20 +78,20 @@ class Switchboard(Writer):
 
     async def require_unused(self, nodes: Sequence[Node], verb: str, *, force: bool) -> Reason:
         """Refuses before any wait for the lock. Returns what to tell the gate, which looks again."""
-        if force or guard.is_forced(self.record.wish.spec):
+        if force or guard.is_forced(self.record.spec):
             return Reason(forced=True)
         running = [node for node in nodes if self.machine(node).state == "running"]
         self.reporter.status("checking that no node is in use")
-        if running and self.record.wish.spec.readiness == "cloud":
+        if running and self.record.spec.readiness == "cloud":
             self.reporter.warn('With readiness="cloud", nothing checks whether a node is in use.')
-        seen = await sight(self.record, self.record.wish, running)
-        found = clearance(list(seen.values()))
+        seen = await look_for_work(self.record, self.record.desired, running)
+        found = in_use_verdict(list(seen.values()))
         remedy = f"Nothing was changed. To {verb} regardless, add --force."
         if text := refusal(found, remedy):
             raise FleetError(text)
         if found.dead:
             self.reporter.warn(bulleted("These nodes do not answer, so they go unchecked:", found.dead))
-        return Reason(remedy, excused={name for name, sighting in seen.items() if sighting.silent})
+        return Reason(remedy, excused={name for name, node_use in seen.items() if node_use.silent})
 
     def by_number(self, nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[int, str]:
         return {node.num: why for node in nodes if (why := reasons.get(node.instance_id or ""))}
@@ -105,23 +105,23 @@ class Switchboard(Writer):
             self.require_lock()
             if nodes:
                 self.reporter.status(f"{doing}: {len(nodes) - len(late)} of {len(nodes)} done")
-                await self.estate.look()
+                await self.tracker.look()
             if not (late := [node.num for node in nodes if not is_done(self.machine(node))]):
                 break
-        self.record = await with_machines(self.record, self.estate)
+        self.record = await with_machines(self.record, self.tracker)
         return late
 
     def listed(self, heading: str, reasons: Mapping[int, str], closing: str = "") -> str:
         alike: dict[str, list[str]] = {}
         for num, why in reasons.items():
-            alike.setdefault(why, []).append(f"{self.record.wish.name}-{num}")
+            alike.setdefault(why, []).append(f"{self.record.name}-{num}")
         return bulleted(heading, (f"{some(names)}: {why}" for why, names in alike.items()), closing)
 
 
-def _may_lag(saved: Record[CloudSpec], estate: Estate) -> bool:
+def _may_lag(saved: FleetRecord[CloudSpec], tracker: ResourceTracker) -> bool:
     """Otherwise a machine that is not listed has ended, and waiting for it would delay every command."""
-    starts = [node.started_at for node in saved.nodes if node.instance_id in estate.unlisted]
+    starts = [node.started_at for node in saved.nodes if node.instance_id in tracker.unlisted]
     is_young = any(
-        not time or (now() - time).total_seconds() < LAGGING_SETTLES * estate.settle for time in starts
+        not time or (now() - time).total_seconds() < LAGGING_SETTLES * tracker.settle for time in starts
     )
-    return bool(starts) and (is_young or not estate.holdings.anchors)
+    return bool(starts) and (is_young or not tracker.resources.anchors)

@@ -10,31 +10,31 @@ from contextlib import AsyncExitStack, suppress
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.cloud.gate import Reason, retire
-from fleet_provider.lifecycle.cloud.power.control import Switchboard
+from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.power.start import await_logins
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event
 from fleet_provider.model.nodes import Node
 
 
-async def reboot(board: Switchboard, node: Node, *, force: bool) -> bool:
+async def reboot(power: PowerControl, node: Node, *, force: bool) -> bool:
     """Returns whether we have logged in since."""
-    record, machine = board.record, board.machine(node)
+    record, machine = power.record, power.machine(node)
     name = record.name_of(node)
     if machine.state != "running":
-        start = f"Run `pulumi-fleet start {record.wish.name}:{node.num}`"
+        start = f"Run `pulumi-fleet start {record.name}:{node.num}`"
         remedy = start if node.status == "stopped" else "Try again soon"
         raise FleetError(f"{name} is {machine.state}, so it cannot be rebooted. {remedy}.")
-    reason = await board.require_unused([node], "reboot", force=force)
-    async with board.changing("reboot", [node]):
-        return await _reboot(board, node, reason)
+    reason = await power.require_unused([node], "reboot", force=force)
+    async with power.changing("reboot", [node]):
+        return await _reboot(power, node, reason)
 
 
-async def _reboot(board: Switchboard, node: Node, reason: Reason) -> bool:
-    record = board.record
-    spec, name = record.wish.spec, record.name_of(node)
+async def _reboot(power: PowerControl, node: Node, reason: Reason) -> bool:
+    record = power.record
+    spec, name = record.spec, record.name_of(node)
     if spec.readiness == "cloud":
-        await _ask(board, node, reason)
+        await _ask(power, node, reason)
         return False
     async with open_ssh(spec, record.pins) as ssh:
         async with AsyncExitStack() as stack:
@@ -42,8 +42,8 @@ async def _reboot(board: Switchboard, node: Node, reason: Reason) -> bool:
             # A node that is hung is the usual reason for a reboot.
             with suppress(HostError):
                 link = await stack.enter_async_context(ssh.connections.link(endpoints(record)[node.num]))
-            await _ask(board, node, reason)
-            board.reporter.status(f"waiting for {name} to go down")
+            await _ask(power, node, reason)
+            power.reporter.status(f"waiting for {name} to go down")
             try:
                 if link:
                     await asyncio.wait_for(link.connection.wait_closed(), spec.timeouts.ready)
@@ -53,10 +53,10 @@ async def _reboot(board: Switchboard, node: Node, reason: Reason) -> bool:
                     f"{spec.timeouts.ready:g} s (`timeouts.ready`)."
                 ) from None
         failure = f"Rebooted, but not back in {spec.timeouts.ready:g} s (`timeouts.ready`):"
-        return bool(await await_logins(board, ssh, [node], failure))
+        return bool(await await_logins(power, ssh, [node], failure))
 
 
-async def _ask(board: Switchboard, node: Node, reason: Reason) -> None:
-    for why in (await retire(board, [board.machine(node)], "reboot", reason)).refused.values():
-        raise FleetError(f"{board.record.name_of(node)} was not rebooted. {why}")
-    record_event(board.record, "rebooted", node)
+async def _ask(power: PowerControl, node: Node, reason: Reason) -> None:
+    for why in (await retire(power, [power.machine(node)], "reboot", reason)).refused.values():
+        raise FleetError(f"{power.record.name_of(node)} was not rebooted. {why}")
+    record_event(power.record, "rebooted", node)

@@ -9,7 +9,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.power import autostop
-from fleet_provider.lifecycle.cloud.power.control import Switchboard
+from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.power.stop import is_off, switch_off
 from fleet_provider.lifecycle.cloud.tracker import by_backend
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
@@ -17,98 +17,98 @@ from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event, record_power
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.resources import Holdings, Machine
+from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
 
 
-async def start(board: Switchboard, nodes: Sequence[Node]) -> None:
-    async with board.changing("start", nodes):
+async def start(power: PowerControl, nodes: Sequence[Node]) -> None:
+    async with power.changing("start", nodes):
         # Those that another `start` has brought up meanwhile are not ours to stop again.
-        if stopped := [node for node in nodes if board.machine(node).state == "stopped"]:
-            await _start_all(board, stopped)
+        if stopped := [node for node in nodes if power.machine(node).state == "stopped"]:
+            await _start_all(power, stopped)
 
 
-async def _start_all(board: Switchboard, nodes: Sequence[Node]) -> None:
-    limit = board.record.wish.spec.timeouts.delete
-    if any(board.machine(node).is_stopping for node in nodes):
-        if late := await board.until(nodes, is_off, limit, "waiting for a stop to finish"):
+async def _start_all(power: PowerControl, nodes: Sequence[Node]) -> None:
+    limit = power.record.spec.timeouts.delete
+    if any(power.machine(node).is_stopping for node in nodes):
+        if late := await power.until(nodes, is_off, limit, "waiting for a stop to finish"):
             reasons = dict.fromkeys(late, f"still stopping after {limit:g} s (`timeouts.delete`)")
-            raise FleetError(board.listed("Nothing was started:", reasons))
-        record_power(board.record, board.current(nodes))
-    attempt = _Start(board, nodes)
+            raise FleetError(power.listed("Nothing was started:", reasons))
+        record_power(power.record, power.current(nodes))
+    attempt = _Start(power, nodes)
     try:
         await attempt.run()
     except BaseException as error:
         outcome = await attempt.undo()
         if not isinstance(error, FleetError):
-            board.reporter.warn(outcome)
+            power.reporter.warn(outcome)
             raise
-        record_event(board.record, "failed", detail=f"start: {' '.join(str(error).split())}")
+        record_event(power.record, "failed", detail=f"start: {' '.join(str(error).split())}")
         raise FleetError(f"{error}\n{outcome}") from None
 
 
 class _Start:
-    def __init__(self, board: Switchboard, nodes: Sequence[Node]) -> None:
-        self._board, self._nodes, self._spec = board, nodes, board.record.wish.spec
-        self._last_starts = {node.instance_id: board.machine(node).started_at for node in nodes}
+    def __init__(self, power: PowerControl, nodes: Sequence[Node]) -> None:
+        self._power, self._nodes, self._spec = power, nodes, power.record.spec
+        self._last_starts = {node.instance_id: power.machine(node).started_at for node in nodes}
         self._refused: dict[int, str] = {}
-        self._failure = f"{board.record.wish.name} did not start:"
+        self._failure = f"{power.record.name} did not start:"
 
     async def run(self) -> None:
-        board, limit = self._board, self._spec.timeouts.ready
-        board.reporter.status(f"starting {counted(len(self._nodes), 'node')}")
+        power, limit = self._power, self._spec.timeouts.ready
+        power.reporter.status(f"starting {counted(len(self._nodes), 'node')}")
         self._refused = await self._ask()
         self._require(self._refused)
-        await board.until(
+        await power.until(
             self._nodes, lambda one: self._moved(one) and one.state != "pending", limit, "starting"
         )
-        record_power(board.record, board.current(self._nodes), done="started")
-        machines = {node.num: board.machine(node) for node in self._nodes}
+        record_power(power.record, power.current(self._nodes), done="started")
+        machines = {node.num: power.machine(node) for node in self._nodes}
         self._require(
             {n: f"it is {m.state}. {m.state_reason}" for n, m in machines.items() if m.state != "running"}
         )
         if self._spec.readiness == "ssh":
-            async with open_ssh(self._spec, board.record.pins) as ssh:
+            async with open_ssh(self._spec, power.record.pins) as ssh:
                 await self._repair(
-                    ssh, await await_logins(board, ssh, board.current(self._nodes), self._failure)
+                    ssh, await await_logins(power, ssh, power.current(self._nodes), self._failure)
                 )
 
     async def _ask(self) -> dict[int, str]:
         """Returns why, by number, for each node that its cloud refused."""
-        board = self._board
-        parts = by_backend(Holdings(tuple(map(board.machine, self._nodes))))
+        power = self._power
+        parts = by_backend(CloudResources(tuple(map(power.machine, self._nodes))))
 
         def send(backend: Backend) -> Mapping[str, str]:
-            return board.estate.clouds[backend].start(parts[backend].machines, fence=board.fence_in_thread)
+            return power.tracker.clouds[backend].start(parts[backend].machines, fence=power.fence_in_thread)
 
-        await board.fence()
+        await power.fence()
         answers, failures = await each(parts, lambda backend: in_thread(send, backend))
         refused = {name: why for answer in answers.values() for name, why in answer.items()}
         refused |= {one.id: str(error) for name, error in failures.items() for one in parts[name].machines}
-        return board.by_number(self._nodes, refused)
+        return power.by_number(self._nodes, refused)
 
     async def undo(self) -> str:
-        board, name = self._board, self._board.record.wish.name
+        power, name = self._power, self._power.record.name
         spared: Collection[str] = ()
         try:
-            was_overtaken = await board.regain_lock()
+            was_overtaken = await power.regain_lock()
             # A list that lags shows a machine as stopped for a while after its start.
             unsure = [node for node in self._nodes if node.num not in self._refused]
-            await board.until(unsure, self._moved, self._spec.timeouts.settle, "undoing the start")
-            await (board.estate.look_until_settled() if was_overtaken else board.estate.look())
-            if not any(map(board.is_alive, self._nodes)):
+            await power.until(unsure, self._moved, self._spec.timeouts.settle, "undoing the start")
+            await (power.tracker.look_until_settled() if was_overtaken else power.tracker.look())
+            if not any(map(power.is_alive, self._nodes)):
                 return f"The nodes are gone: another command has ended them, or taken {name} over."
             if was_overtaken:
                 return "The nodes are left as they are, since the other command may count on them."
             spared, left = await switch_off(
-                board, self._nodes, Reason(excuses_silence=True), discard_local_ssd=False
+                power, self._nodes, Reason(excuses_silence=True), discard_local_ssd=False
             )
         except FleetError as error:
             left = {node.num: str(error) for node in self._nodes}
         if left:
             remedy = f"Run `pulumi-fleet stop {name}`."
-            return board.listed("These nodes could not be stopped again, and may cost money:", left, remedy)
+            return power.listed("These nodes could not be stopped again, and may cost money:", left, remedy)
         if spared:
             return bulleted(
                 "These nodes stay up, as they may be in use:", spared, "The rest are stopped again."
@@ -120,34 +120,34 @@ class _Start:
 
     def _require(self, faults: dict[int, str]) -> None:
         if faults:
-            raise FleetError(self._board.listed(self._failure, faults))
+            raise FleetError(self._power.listed(self._failure, faults))
 
     async def _repair(self, ssh: Ssh, nodes: Sequence[Node]) -> None:
         """An update cannot reach a stopped node, whose former idle rule would end it against the spec."""
-        board = self._board
+        power = self._power
         stale = [node for node in nodes if node.needs_repair]
-        failures = await autostop.install(ssh, board.record, stale)
+        failures = await autostop.install(ssh, power.record, stale)
         if failures:
-            board.reporter.warn(bulleted("These nodes keep their former idle rule:", failures.values()))
-        await autostop.allow_ending(board.estate, board.record, stale, failures)
+            power.reporter.warn(bulleted("These nodes keep their former idle rule:", failures.values()))
+        await autostop.allow_ending(power.tracker, power.record, stale, failures)
 
 
-async def await_logins(board: Switchboard, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
+async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
     """Returns those that let us in. One that answers and refuses this login has started all the same."""
-    timeouts, logins = board.record.wish.spec.timeouts, endpoints(board.record)
+    timeouts, logins = power.record.spec.timeouts, endpoints(power.record)
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
     look = ssh.hosts.look
-    if board.late_call_possible:
+    if power.late_call_possible:
         # A boot has opened the nodes, or they were stopped and so never closed.
         look = partial(ssh.hosts.close, closer=secrets.token_hex(8), claim_id=None)
-        board.reporter.warn(
+        power.reporter.warn(
             f"The nodes take no job for {CLOSED_FOR // 60} minutes. The command that held the lock was about "
             "to end or stop machines, and may still do so if it is only frozen."
         )
     async for _ in rounds(timeouts.ready):
-        board.require_lock()
-        board.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
+        power.require_lock()
+        power.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
         _, failures = await each(waiting, lambda num: look(logins[num]))
         waiting = list(failures)
         if not any(map(_is_silence, failures.values())):
@@ -156,10 +156,10 @@ async def await_logins(board: Switchboard, ssh: Ssh, nodes: Sequence[Node], fail
         if not waiting or time.monotonic() > patience:
             break
     if silent := {num: str(error) for num, error in failures.items() if _is_silence(error)}:
-        raise FleetError(board.listed(failure, silent))
+        raise FleetError(power.listed(failure, silent))
     if failures:
         reasons = {num: str(error) for num, error in failures.items()}
-        board.reporter.warn(board.listed("These nodes run, but did not let us in:", reasons))
+        power.reporter.warn(power.listed("These nodes run, but did not let us in:", reasons))
     return [node for node in nodes if node.num not in failures]
 
 

@@ -4,51 +4,51 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet_provider.lifecycle.cloud.read import open_estate, with_machines
+from fleet_provider.lifecycle.cloud.read import open_tracker, with_machines
 from fleet_provider.lifecycle.concurrency import now
 from fleet_provider.lifecycle.store import journal
-from fleet_provider.model.record import Record
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
-from fleet_provider.planning.journal.entries import Entry, machine_key, still_open, without_repeats
-from fleet_provider.planning.journal.entry_builder import Witness
+from fleet_provider.planning.journal.entries import JournalEntry, machine_key, still_open, without_repeats
+from fleet_provider.planning.journal.entry_builder import EntryBuilder
 from fleet_provider.spec import CloudSpec
 
 
-async def catch_up(saved: Record[CloudSpec], known: Sequence[Entry]) -> list[Entry]:
+async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry]) -> list[JournalEntry]:
     """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
-    estate = await open_estate(saved, saved.wish, patient=False)
-    record, witness = await with_machines(saved, estate), Witness(now(), None)
-    seen = [entry for node in record.nodes for entry in witness.power(record, node)]
-    machines = {machine_key(name): machine for name, machine in estate.machines.items()}
+    tracker = await open_tracker(saved, saved.desired, patient=False)
+    record, builder = await with_machines(saved, tracker), EntryBuilder(now(), None)
+    seen = [entry for node in record.nodes for entry in builder.power(record, node)]
+    machines = {machine_key(name): machine for name, machine in tracker.machines.items()}
     # A node that a job added is in no saved state, and does not join the record once it has ended.
     seen += [
-        _end_of(last, machine, witness.now)
+        _end_of(last, machine, builder.now)
         for last in still_open(without_repeats([*known, *seen]))
         if last.fleet_id == record.id and (machine := machines.get(_key_of(last))) and not machine.alive
     ]
-    if estate.holdings.anchors:
+    if tracker.resources.anchors:
         # The lists show this fleet, so they would show a machine that started a while ago.
-        settled = witness.now - timedelta(seconds=estate.settle)
-        listed = {*map(machine_key, estate.strangers), *machines}
+        settled = builder.now - timedelta(seconds=tracker.settle)
+        listed = {*map(machine_key, tracker.strangers), *machines}
         seen += [
-            last.ended_by(witness.now)
+            last.ended_by(builder.now)
             for last in still_open(without_repeats([*known, *seen]))
             if last.fleet_id == record.id and last.time < settled and _key_of(last) not in listed
         ]
     # By their time of writing, as `without_repeats` may return a copy of an entry.
-    news = [entry for entry in without_repeats([*known, *seen]) if entry.recorded == witness.now]
+    news = [entry for entry in without_repeats([*known, *seen]) if entry.recorded == builder.now]
     unpriced = {(one.machine, one.time) for one in without_repeats(known) if one.rate and not one.rate.price}
     news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
     journal.write(lambda _: news)
     return news
 
 
-def _end_of(last: Entry, machine: Machine, noticed: datetime) -> Entry:
+def _end_of(last: JournalEntry, machine: Machine, noticed: datetime) -> JournalEntry:
     end = last.ended_by(noticed)
     if machine.stopped_at and machine.stopped_at >= last.time:
         return replace(end, time=machine.stopped_at, late=False)
     return end
 
 
-def _key_of(entry: Entry) -> str:
+def _key_of(entry: JournalEntry) -> str:
     return machine_key(entry.machine or "")

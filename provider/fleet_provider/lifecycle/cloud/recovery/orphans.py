@@ -9,22 +9,22 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.gate import Reason
-from fleet_provider.lifecycle.cloud.in_use import sight
+from fleet_provider.lifecycle.cloud.in_use import look_for_work
 from fleet_provider.lifecycle.cloud.offers import offers_of
 from fleet_provider.lifecycle.cloud.read import with_machines
-from fleet_provider.lifecycle.cloud.tracker import Estate, holdings_in
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, resources_in
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import record_change
 from fleet_provider.model.capacity import Backend
-from fleet_provider.model.desired import StackConfig, Wish
+from fleet_provider.model.desired import DesiredFleet, StackConfig
 from fleet_provider.model.identity import Owner
-from fleet_provider.model.record import Record, Scope
-from fleet_provider.model.resources import Holdings
+from fleet_provider.model.record import FleetRecord, Scope
+from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.launch.offers import region_allowed
-from fleet_provider.planning.nodes.in_use import Clearance, clearance
+from fleet_provider.planning.nodes.in_use import InUseVerdict, in_use_verdict
 from fleet_provider.planning.orphans import Orphan, signs
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
 from fleet_provider.planning.preview.hourly_cost import Cost, cost_of
@@ -39,7 +39,7 @@ class Search:
     clouds: Clouds
     scopes: tuple[Scope, ...]
     """Where we looked."""
-    seen: Holdings
+    seen: CloudResources
     unsearched: dict[str, str]
     """Why, by cloud or region."""
 
@@ -48,16 +48,16 @@ class Search:
         clouds = Clouds(spec, config)
         parts, closed = await each(clouds.backends(), lambda backend: _parts_of(clouds, spec, backend))
         listed = [scope for scopes in parts.values() for scope in scopes]
-        found, failures = await each(listed, lambda scope: holdings_in(clouds, [scope], None), at_once=8)
+        found, failures = await each(listed, lambda scope: resources_in(clouds, [scope], None), at_once=8)
         unsearched = {str(backend): str(error) for backend, error in closed.items()}
         unsearched |= {f"{one.backend} {some(one.regions, 3)}": str(error) for one, error in failures.items()}
         if not found:
             lines = [f"{place}: {why}" for place, why in unsearched.items()] or ["no region has that name"]
             raise FleetError(bulleted("Nothing could be searched:", lines))
-        return cls(spec, clouds, tuple(found), sum(found.values(), Holdings()), unsearched)
+        return cls(spec, clouds, tuple(found), sum(found.values(), CloudResources()), unsearched)
 
     async def cost(self, orphan: Orphan) -> Cost:
-        running = [machine for machine in orphan.holdings.alive if machine.state != "stopped"]
+        running = [machine for machine in orphan.resources.alive if machine.state != "stopped"]
         try:
             offers = await offers_of(self.clouds, self.spec, running)
         except FleetError:
@@ -67,50 +67,52 @@ class Search:
             for one in running
         )
 
-    async def examine(self, orphan: Orphan, reporter: Reporter) -> Clearance:
+    async def examine(self, orphan: Orphan, reporter: Reporter) -> InUseVerdict:
         """Refuses a create that is still running. Changes nothing."""
-        estate, before = self._estate(orphan), signs(orphan.holdings)
+        tracker, before = self._tracker(orphan), signs(orphan.resources)
         if not any(sign.finished for sign in before) and (
             wait := silence_needed(before, time.time(), self.spec)
         ):
             reporter.status(f"its create did not finish; watching it for {wait:g} s")
             async for _ in rounds(wait):
-                await estate.look()
-                if signs(estate.holdings) - before:
-                    raise FleetError(STILL_RUNNING.format(fleet=orphan.stamp.fleet))
+                await tracker.look()
+                if signs(tracker.resources) - before:
+                    raise FleetError(STILL_RUNNING.format(fleet=orphan.ownership.fleet))
         reporter.status("checking that no node is in use")
-        record = await self._record(estate)
-        seen = await sight(record, record.wish, [node for node in record.nodes if node.is_running])
-        return clearance(list(seen.values()))
+        record = await self._record(tracker)
+        seen = await look_for_work(record, record.desired, [node for node in record.nodes if node.is_running])
+        return in_use_verdict(list(seen.values()))
 
     async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool = False) -> None:
         """The user has agreed to end the nodes that we cannot look at."""
-        estate = self._estate(orphan)
-        await estate.look(everywhere=True)
-        writer = Writer(await self._record(estate), estate, reporter)
+        tracker = self._tracker(orphan)
+        await tracker.look(everywhere=True)
+        writer = Writer(await self._record(tracker), tracker, reporter)
         async with writer.locked("cleanup"):
             # While the user made up their mind, a rerun may have taken it over.
-            if signs(estate.holdings) - signs(orphan.holdings) or _is_changing_hands(orphan, estate):
-                raise FleetError(f"Another run is working on {orphan.stamp.fleet}, so it was not deleted.")
-            remedy = f"{orphan.stamp.fleet} was not deleted. To go ahead regardless, add --force."
+            if signs(tracker.resources) - signs(orphan.resources) or _is_changing_hands(orphan, tracker):
+                raise FleetError(
+                    f"Another run is working on {orphan.ownership.fleet}, so it was not deleted."
+                )
+            remedy = f"{orphan.ownership.fleet} was not deleted. To go ahead regardless, add --force."
             await teardown.clear(writer, Reason(remedy, forced=force, excused=None))
         record_change("delete", writer.record, None)
 
-    def _estate(self, orphan: Orphan) -> Estate:
+    def _tracker(self, orphan: Orphan) -> ResourceTracker:
         regions: dict[tuple[Backend, str], tuple[str, ...]] = {}
         for scope in self.scopes:
             key = scope.backend, scope.account
             regions[key] = (*regions.get(key, ()), *scope.regions)
         scopes = [Scope(backend, account, names) for (backend, account), names in regions.items()]
-        estate = Estate(self.clouds, scopes, orphan.stamp, self.spec.timeouts.settle)
-        estate.add(orphan.holdings, listed=True)
-        return estate
+        tracker = ResourceTracker(self.clouds, scopes, orphan.ownership, self.spec.timeouts.settle)
+        tracker.add(orphan.resources, listed=True)
+        return tracker
 
-    async def _record(self, estate: Estate) -> Record[CloudSpec]:
-        stamp = estate.stamp
-        organization, project, stack, resource = [*stamp.owner.split("/", 3), "", "", ""][:4]
-        wish = Wish(Owner(organization, project, stack, resource), stamp.fleet, self.spec)
-        return await with_machines(Record(wish, stamp.id, ""), estate)
+    async def _record(self, tracker: ResourceTracker) -> FleetRecord[CloudSpec]:
+        ownership = tracker.ownership
+        organization, project, stack, resource = [*ownership.owner.split("/", 3), "", "", ""][:4]
+        desired = DesiredFleet(Owner(organization, project, stack, resource), ownership.fleet, self.spec)
+        return await with_machines(FleetRecord(desired, ownership.id, ""), tracker)
 
 
 async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:
@@ -122,7 +124,7 @@ async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequen
     return [Scope(backend, account.id, (one,)) for one in regions if region_allowed(spec, one)]
 
 
-def _is_changing_hands(orphan: Orphan, estate: Estate) -> bool:
-    held = orphan.holdings
+def _is_changing_hands(orphan: Orphan, tracker: ResourceTracker) -> bool:
+    held = orphan.resources
     ids = {one.id for one in held.alive} | {one.id for one in held.anchors}
-    return not ids.isdisjoint(estate.strangers)
+    return not ids.isdisjoint(tracker.strangers)
