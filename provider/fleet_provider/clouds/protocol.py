@@ -27,7 +27,7 @@ class LaunchPrerequisites:
     """Resolved to something that does not move."""
     disk_gb: int
     address_room: int | None = None
-    """How many more public addresses `assign_public_ip` can allocate. None if the launch itself gives them."""
+    """How many more public addresses `assign_public_ip` can allocate. None if the launch gives them."""
     warnings: tuple[str, ...] = ()
 
 

@@ -138,8 +138,8 @@ class Policy:
         offers = [node.offer for node in record.present if node.offer]
         prices = [offer.price for offer in offers if offer.market != "reserved"]
         refusals = [
-            f"{file.name}: at the price of its present nodes, {desired.spec.nodes.max} nodes may cost more than "
-            f"max_hourly_total ({file.rules.max_hourly_total:g})"
+            f"{file.name}: at the price of its present nodes, {desired.spec.nodes.max} nodes may cost "
+            f"more than max_hourly_total ({file.rules.max_hourly_total:g})"
             for file in self.files
             if (share := share_of_total(file.rules, desired.spec)) is not None
             and any(price is None or price > share for price in prices)

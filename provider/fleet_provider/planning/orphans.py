@@ -99,4 +99,5 @@ def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census
 
 
 def in_a_stack(ownership: Ownership, census: Census) -> str:
-    return f"{ownership.fleet} is no orphan: the stack {census.stacks[ownership.id]} has it. Use `pulumi destroy` there."
+    stack = census.stacks[ownership.id]
+    return f"{ownership.fleet} is no orphan: the stack {stack} has it. Use `pulumi destroy` there."

@@ -35,7 +35,8 @@ async def prepare_found(operation: Operation, nodes: Sequence[Node], former: Clo
     failed = {name: node for node in found if (name := node.instance_id or "") in readiness.faults}
     doomed = {name for name, node in failed.items() if is_unused or node.is_unfinished}
     for name, node in failed.items():
-        stays = f"It stays, as it may hold work. To end it: pulumi-fleet remove {operation.desired.name}:{node.num}"
+        target = f"{operation.desired.name}:{node.num}"
+        stays = f"It stays, as it may hold work. To end it: pulumi-fleet remove {target}"
         operation.reporter.warn(f"{readiness.faults[name].text}\n{'Ending it.' if name in doomed else stays}")
     await operation.discard(doomed, Reason(excused=doomed))
     alive = {machine.id for machine in operation.tracker.resources.alive}

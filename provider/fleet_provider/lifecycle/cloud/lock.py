@@ -83,8 +83,8 @@ class Lock:
         """Raises LockLost if a renewal has found the lock broken. It makes no call."""
         if not self._held:
             raise LockLost(
-                f"Another command took the lock on {self._ownership.fleet}, to destroy it or because this one "
-                "had stopped responding. See `pulumi-fleet status`, and run this again if need be."
+                f"Another command took the lock on {self._ownership.fleet}, to destroy it or because this "
+                "one had stopped responding. See `pulumi-fleet status`, and run this again if need be."
             )
 
     async def release(self) -> None:

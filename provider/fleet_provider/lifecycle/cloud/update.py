@@ -62,8 +62,8 @@ async def examine(
         raise FleetError(STALE)
     if tracker.rival and not tracker.resources:
         raise FleetError(
-            f"{desired.name} was adopted or replaced by {tracker.rival.owner or 'another stack'}, from another "
-            "state. Run `pulumi refresh`, or remove the fleet from this program."
+            f"{desired.name} was adopted or replaced by {tracker.rival.owner or 'another stack'}, from "
+            "another state. Run `pulumi refresh`, or remove the fleet from this program."
         )
     old = await with_reservation(await with_machines(record, tracker), tracker, Silent())
     check_idle_rules(old, desired.spec, checks)

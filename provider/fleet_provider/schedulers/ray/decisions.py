@@ -158,7 +158,7 @@ def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[st
 
 
 def reasons_to_follow(cluster: Cluster, desired: DesiredFleet[Spec] | None) -> Iterator[str]:
-    """For a preview, in which the fleet's update has no result yet. `desired` is what it aims at, if known."""
+    """For a preview, in which the fleet's update has no result yet. `desired` is its aim, if known."""
     if desired and _is_sure_to_stay(cluster, desired):
         return
     yield "it follows the fleet's update"
