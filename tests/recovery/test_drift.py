@@ -2,7 +2,7 @@
 
 import copy
 
-from tests.recovery.grounds import launches, refused
+from tests.recovery.grounds import HASTY, launches, refused
 from tests.recovery.interrupts import Blow, Step, strike
 
 
@@ -83,7 +83,7 @@ def test_after_a_blocks_end_the_fleet_is_expired_and_is_not_healed(aws, fleet):
 
 
 def test_a_gcp_machine_that_a_killed_heal_launched_is_not_taken_for_its_namesake(gcp, fleet):
-    fields = gcp.fields("train", 1, setup='touch "$HOME/set-up"', env={"STAGE": "a"})
+    fields = gcp.fields("train", 1, setup='touch "$HOME/set-up"', env={"STAGE": "a"}, timeouts=HASTY)
     fleet.up(**fields)
     gcp.lose("train-0")
     fleet.refresh()
@@ -126,8 +126,8 @@ def test_our_own_killed_update_is_not_stale_and_leaves_no_tag_behind(aws, fleet)
         return aws.fields("train", 1, updates="extended", tags=tags)
 
     fleet.up(**program())
-    # The fourth call is the last, which puts the new spec's digest on the fleet.
-    assert strike(aws.sandbox, Blow("kill", "after", Step("aws", 3)), fleet, "up", program(first="1"))
+    # The sixth call puts the new spec's digest on the fleet.
+    assert strike(aws.sandbox, Blow("kill", "after", Step("aws", 5)), fleet, "up", program(first="1"))
     assert aws.sandbox.aws.security_groups()[0].tags["pulumi-fleet:applied"] != fleet.record.applied
-    fleet.up(**program(second="2"))
+    fleet.up(**program(second="2") | {"timeouts": HASTY})
     assert {"first", "second"} & aws.sandbox.aws.instances()[0].tags.keys() == {"second"}

@@ -21,7 +21,8 @@ from fleet_provider.lifecycle.ssh import release
 from fleet_provider.model.probe_result import Cordon
 from fleet_provider.planning.jobs.selection import NoRoom, choose
 from fleet_provider.spec import load_spec
-from tests.recovery.grounds import CALM
+from tests.recovery.grounds import CALM, HASTY
+from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.cloud_driver import eventually
 from tests.support.job_fleets import launched
 from tests.support.snapshots import demand
@@ -256,3 +257,69 @@ def test_the_advice_for_a_refused_destroy_works_as_worded(aws, fleet):
     assert fleet.up(**aws.fields("train", 1, force_destroy=True)) == "update"
     fleet.destroy()
     assert aws.sandbox.leftovers() == []
+
+
+def test_shrinking_does_not_take_a_silent_node_that_was_busy_for_a_broken_one(aws, fleet):
+    fleet.up(**aws.fields("train", 2, updates="extended"))
+    busy = aws.guest(fleet.record.nodes[0].instance_id)
+    busy.start_gpu_process()
+    fleet.refresh()
+    busy.go_down()
+    fleet.up(**aws.fields("train", 1, updates="extended"))
+    assert [node.num for node in fleet.record.nodes] == [0]
+
+
+def test_a_machine_that_is_listed_as_starting_is_looked_at_too(gcp, fleet):
+    fleet.up(**gcp.fields("train", 1))
+    gcp.guest("train-0").start_gpu_process("trainer")
+    gcp.machine("train-0").status = "STAGING"
+    with pytest.raises(FleetError, match=r"(?s)in use.*trainer"):
+        fleet.destroy()
+
+
+def when_set_up(ground, work):
+    """Runs `work` on the guest of the first new machine, just before its `setup`."""
+    guests = []
+
+    def is_due(call):
+        guests.extend([call.host] * (call.service == "ssh" and call.mutating))
+        return bool(guests)
+
+    return meanwhile(ground.sandbox, is_due, lambda: work(ground.sandbox.guests[guests[0]]))
+
+
+def test_a_failed_create_ends_every_node_but_the_one_in_use(aws, fleet):
+    with (
+        when_set_up(aws, lambda guest: guest.start_gpu_process("trainer")),
+        pytest.raises(FleetError, match=r"(?s)exit code 3.*trainer.*This is left"),
+    ):
+        fleet.up(**aws.fields("train", 3, setup="exit 3"))
+    assert len(aws.held("train")) == 1
+
+
+def test_a_bad_new_node_that_is_in_use_is_not_launched_a_second_time(aws, fleet):
+    def program(size):
+        return aws.fields("train", size, updates="extended", setup="test ! -e bad")
+
+    def spoil(guest):
+        (guest.home / "bad").touch()
+        guest.start_gpu_process("trainer")
+
+    fleet.up(**program(0))
+    with when_set_up(aws, spoil), pytest.raises(FleetError, match=r"(?s)in use.*trainer"):
+        fleet.up(**program(2))
+    assert len(aws.held("train")) == 1
+
+
+def test_an_update_opens_the_nodes_that_its_own_dead_run_closed_and_no_others(aws, fleet):
+    fields = aws.fields("train", 1, timeouts=HASTY)
+    fleet.up(**fields)
+    record = fleet.record
+    kill = Blow("kill", "before", Step("aws", 2))
+    assert strike(aws.sandbox, kill, fleet, "destroy", {})
+    with pytest.raises(NoRoom, match="about to be stopped"):
+        launched(record, "true")
+    leases = aws.guest(record.nodes[0].instance_id).host_dir / "shared/leases"
+    (leases / "closing-0123456789abcdef").mkdir()
+    fleet.up(**fields)
+    assert [path.name for path in leases.iterdir()] == ["closing-0123456789abcdef"]

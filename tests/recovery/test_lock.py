@@ -216,3 +216,29 @@ def test_nodes_that_start_while_a_frozen_writer_could_still_end_them_take_no_job
     assert "take no job for 10 minutes" in str(log)
     with pytest.raises(FleetError, match="about to be stopped or removed"):
         launched(fleet.record, "true")
+
+
+def test_a_destroy_goes_on_if_its_lock_cannot_be_renewed(aws, fleet):
+    fleet.up(**aws.fields("train", 1))
+    aws.sandbox.faults.add(effect="deny", action="CreateTags")
+    fleet.destroy()
+    assert aws.sandbox.leftovers() == []
+
+
+def test_a_grower_that_cannot_renew_its_lock_keeps_the_node_that_others_may_count_on(aws, fleet):
+    fleet.up(**aws.fields("train", "0..1"))
+
+    def marks_prepared(call):
+        return call.action == "CreateTags" and "prepared" in str(call.parameters)
+
+    with (
+        meanwhile(
+            aws.sandbox,
+            marks_prepared,
+            lambda: aws.sandbox.faults.add(effect="deny", action="CreateTags"),
+            "after",
+        ),
+        pytest.raises(FleetError),
+    ):
+        grown(fleet.record)
+    assert len(aws.held("train")) == 1

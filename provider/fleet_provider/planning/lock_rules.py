@@ -45,9 +45,11 @@ def launches_among(machines: Iterable[Machine], tokens: Collection[str]) -> tupl
 
 
 def lacks_a_launch(held: CloudResources, known: Iterable[Machine], now: float, settle: float) -> bool:
-    """Whether the last writer has just launched machines that are not among the known ones."""
+    """Whether the last writer has just launched machines that we do not yet know as prepared or ended."""
     anchor = home_anchor(held)
     if not anchor or not anchor.progress or now - anchor.progress.beat > LAGGING_SETTLES * settle:
         return False
-    counts = Counter(machine.launch[:_TOKEN_DIGITS] for machine in known)
+    counts = Counter(
+        machine.launch[:_TOKEN_DIGITS] for machine in known if machine.prepared or not machine.alive
+    )
     return any(counts[token] < count for token, count in anchor.progress.launches)

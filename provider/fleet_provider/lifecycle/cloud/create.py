@@ -187,7 +187,7 @@ class _Create:
         with suppress(FleetError):
             await self._tracker.look()
         try:
-            await teardown.clear(self._operation, takeover.unsaved(self._spec))
+            await takeover.clear_unsaved(self._operation)
         except FleetError as error:
             remedy = (
                 "The next `pulumi up` takes it over or ends it. `pulumi-fleet orphans` can remove it too."

@@ -31,7 +31,7 @@ async def prepare_found(operation: Operation, nodes: Sequence[Node], former: Clo
     one_address = await _shares_an_address(operation, found, others)
     readiness = Readiness(operation, found, others, one_address=one_address, former=former)
     await readiness.run()
-    is_unused = operation.record.unfinished or not operation.lock
+    is_unused = operation.record.unfinished or not operation.purpose
     failed = {name: node for node in found if (name := node.instance_id or "") in readiness.faults}
     doomed = {name for name, node in failed.items() if is_unused or node.is_unfinished}
     for name, node in failed.items():
@@ -68,9 +68,11 @@ async def finish(
 
 
 async def mark_finished(operation: Operation, applied: str) -> None:
-    """The last step, so that an interruption never looks like a finished fleet or a stale state."""
+    """Writes the result on the anchors. It comes last, so that an interrupted run never looks finished."""
     # Every state lists the machines of the create.
-    launches = launches_among(operation.tracker.resources.alive, operation.launches) if operation.lock else ()
+    launches = launches_among(
+        operation.tracker.resources.alive, operation.launches if operation.purpose else ()
+    )
     await operation.write_progress(
         replace(operation.progress, finished=True, beat=int(time.time()), applied=applied, launches=launches)
     )
@@ -78,7 +80,7 @@ async def mark_finished(operation: Operation, applied: str) -> None:
 
 
 async def _mark_prepared(operation: Operation, record: FleetRecord[CloudSpec]) -> None:
-    """From here on, other people's jobs may start on these machines."""
+    """Marks the new machines as prepared, which lets other people's jobs start on them."""
     ready = {node.instance_id for node in record.present if node.prepared and node.launch}
     due = [
         machine
@@ -86,7 +88,6 @@ async def _mark_prepared(operation: Operation, record: FleetRecord[CloudSpec]) -
         if machine.id in ready and not machine.prepared
     ]
     if parts := by_backend(CloudResources(tuple(due))):
-        await operation.fence()
         clouds = operation.tracker.clouds
         await every(parts, lambda backend: in_thread(clouds[backend].mark_prepared, parts[backend].machines))
 
@@ -95,10 +96,10 @@ async def _shares_an_address(operation: Operation, found: Sequence[Node], others
     lacking = [node for node in found if not node.is_public and has_public_ips(operation.spec, node.backend)]
     if not lacking or not (offer := lacking[0].offer):
         return False
-    site = await in_thread(
+    prerequisites = await in_thread(
         operation.tracker.clouds[offer.backend].check_launch, operation.spec, offer, None, None
     )
-    held = {one.machine_id for one in operation.tracker.support_resources.values()}
+    held = {address.machine_id for address in operation.tracker.support_resources.values()}
     return needs_gateway(
-        site.address_room, sum(node.instance_id not in held for node in lacking), [*found, *others]
+        prerequisites.address_room, sum(node.instance_id not in held for node in lacking), [*found, *others]
     )

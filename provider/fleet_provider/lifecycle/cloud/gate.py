@@ -64,12 +64,12 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
         writer.lock.retiring = True
     if not nodes:
         await writer.fence()
-        return Outcome({}, await _send(writer, machines, action, writer.fence_in_thread))
+        return Outcome({}, await _send(writer, machines, action, writer.fence_batch))
     logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
-    closer, deadline = secrets.token_hex(8), time.time() + CLOSED_FOR / 2
+    closer, deadline = writer.closer_prefix + secrets.token_hex(4), time.time() + CLOSED_FOR / 2
 
     def fence() -> None:
-        writer.fence_in_thread()
+        writer.fence_batch()
         # By the wall clock, which also runs while a laptop sleeps.
         if time.time() > deadline:
             raise FleetError("It is too long since the nodes were checked for work. Run the command again.")
@@ -78,9 +78,10 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
         to_reopen = set(logins)
         try:
             seen = await guard.close(ssh, logins, None, closer)
-            to_reopen -= {node_use.node for node_use in seen if node_use.silent}
+            to_reopen -= {use.node for use in seen if use.silent}
             spared = _spared(writer, nodes, seen, reason)
             free = [machine for machine in machines if machine.id not in spared]
+            await writer.fence()
             await in_thread(fence)
             # Unless the cloud refuses, these may be going down even if the call fails.
             going = to_reopen & {machine.id for machine in free}
@@ -95,26 +96,27 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
 def _spared(writer: Writer, nodes: Sequence[Node], seen: Sequence[NodeUse], reason: Reason) -> dict[str, str]:
     by_id = {node.instance_id or "": node for node in nodes}
     excused = set(by_id if reason.excused is None else reason.excused)
-    excused |= {name for name, node in by_id.items() if node.is_unfinished}
-    others_answer = reason.excuses_silence or any(not node_use.silent for node_use in seen)
+    starting = {name for name in by_id if writer.tracker.machines[name].state == "pending"}
+    excused |= starting | {name for name, node in by_id.items() if node.is_unfinished}
+    others_answer = reason.excuses_silence or any(not use.silent for use in seen)
     judged = {
-        node_use.node: replace(node_use, node=writer.record.name_of(by_id[node_use.node]))
-        for node_use in seen
-        if node_use.work or node_use.node not in excused
+        use.node: replace(use, node=writer.record.name_of(by_id[use.node]))
+        for use in seen
+        if use.work or use.node not in excused
     }
     found = in_use_verdict(list(judged.values()), others_answer=others_answer)
     if reason.remedy and (text := refusal(found, reason.remedy)):
         raise FleetError(text)
-    verdicts = {
-        name: in_use_verdict([node_use], others_answer=others_answer) for name, node_use in judged.items()
-    }
+    verdicts = {name: in_use_verdict([use], others_answer=others_answer) for name, use in judged.items()}
     return {name: why[0] for name, verdict in verdicts.items() if (why := verdict.in_use + verdict.unseen)}
 
 
 async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list[Node]:
     if is_blind(writer.record, writer.latest):
         return []
-    running = [_node_of(writer, machine) for machine in machines if machine.state == "running"]
+    # A list that lags may show a machine as starting when it has long been up.
+    running = [_node_of(writer, machine) for machine in machines if machine.state in ("running", "pending")]
+    running = [node for node in running if node.hostname]
     # Nobody has logged in to a new machine that has not shown its host keys yet.
     nodes = await with_host_keys(running, writer.tracker)
     return [node for node in nodes if node.host_keys or not node.is_unfinished]

@@ -17,7 +17,7 @@ from fleet_provider.spec import CloudSpec, FleetSpec
 async def look_for_work(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[FleetSpec], nodes: Sequence[Node]
 ) -> dict[str, NodeUse]:
-    """By machine id. A node that was never offered a job counts only if it shows work."""
+    """Returns what each node shows, by machine id. An unfinished node counts only if it answers."""
     nodes = [node for node in nodes if node.hostname and (node.host_keys or not node.is_unfinished)]
     if not nodes or is_blind(record, desired):
         return {}
@@ -28,9 +28,9 @@ async def look_for_work(
             ssh, {name: logins[named[name].instance_id or ""] for name in named}, None
         )
     return {
-        named[node_use.node].instance_id or "": node_use
-        for node_use in seen
-        if node_use.work or node_use.probe or not named[node_use.node].is_unfinished
+        named[use.node].instance_id or "": use
+        for use in seen
+        if use.probe or not named[use.node].is_unfinished
     }
 
 

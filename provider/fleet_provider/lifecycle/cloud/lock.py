@@ -48,8 +48,10 @@ class Lock:
         unchanged_since = 0.0
         async for _ in rounds(limit, longest_pause=min(5.0, timeouts.takeover / 2)):
             found = await in_thread(self._take)
+            is_stale = rival and time.monotonic() - unchanged_since >= timeouts.takeover / 2
             if self._held:
-                return broken
+                # A lock that was stale and has gone was probably broken by another waiter.
+                return broken or (rival if is_stale else None)
             if found is None:
                 continue
             if not rival or rival.id != found.id:
@@ -62,17 +64,24 @@ class Lock:
                 reporter.warn(f"Taking the lock on {name} from {_holder_of(found)}, because {why}.")
                 await in_thread(self._cloud.remove, found)
                 broken = found
+                # At once, or a newcomer could take it and not know of the break.
+                await in_thread(self._take)
+                if self._held:
+                    return broken
         raise FleetError(
             f"{name} is still locked by {_holder_of(rival)} after {limit:g} s. "
             "Run this again once that has ended."
         )
 
-    def renew(self) -> None:
-        """Raises LockLost if the lock was broken. Threads that call together share one renewal."""
-        asked_at = time.monotonic()
+    def renew(self, max_age: float = 0) -> None:
+        """Raises LockLost if the lock was broken. A renewal that began within `max_age` seconds will do."""
+        # By the wall clock, which also runs while a laptop sleeps.
+        oldest = time.time() - max_age
+        if self._held and max_age and self._renewed_at >= oldest:
+            return
         with self._renewal:
-            if self._held and self._renewed_at < asked_at:
-                began = time.monotonic()
+            if self._held and (self._renewed_at < oldest or self._renewed_at > time.time()):
+                began = time.time()
                 if self._cloud.renew_lock(self._held, self._with_new_beat()):
                     self._renewed_at = began
                 else:

@@ -1,4 +1,4 @@
-"""What one create or update builds with, and the fixtures that it makes on the way."""
+"""The state of one create, update or growth, and the firewalls and groups that it makes on the way."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -49,7 +49,7 @@ class Operation(Writer):
         return [machine for machine in self.tracker.standing if machine.launch in self.launches]
 
     async def make(self, place: Place, call: Callable[[], Awaitable[T]]) -> T:
-        """Unless the cloud clearly refused, a call that fails may have made something."""
+        """Makes a call that creates something. A failure with no clear answer may have created it too."""
         await self.fence()
         self.tracker.visit(place)
         try:
@@ -63,7 +63,7 @@ class Operation(Writer):
         if place in self.opened:
             return
         tracker, (backend, region) = self.tracker, place
-        is_secondary = bool(self.lock and home_anchor(tracker.resources))
+        is_secondary = bool(self.purpose and home_anchor(tracker.resources))
         progress = replace(self.progress, beat=int(time.time()), secondary=is_secondary)
         arguments = tracker.ownership, progress, self.spec, region
         made = await self.make(place, lambda: in_thread(tracker.clouds[backend].open_firewall, *arguments))
@@ -84,7 +84,7 @@ class Operation(Writer):
         home = home_anchor(held) or next(iter(held.anchors), None)
 
         def write(anchor: SupportResource) -> None:
-            own = replace(progress, secondary=bool(self.lock) and anchor != home)
+            own = replace(progress, secondary=bool(self.purpose) and anchor != home)
             tracker.clouds[anchor.backend].write_progress(replace(anchor, ownership=tracker.ownership), own)
 
         await self.fence()
@@ -93,33 +93,33 @@ class Operation(Writer):
     async def beat(self, beat: int) -> None:
         await self.write_progress(replace(self.progress, beat=beat))
 
-    async def discard(self, ids: Collection[str], reason: Reason | None = None) -> Collection[str]:
+    async def discard(self, ids: Collection[str], reason: Reason | None = None) -> None:
         """Ends machines, and frees the addresses of all that have ended: they are scarce, and cost money.
 
-        Returns the ids of those that stay because they are in use.
+        Without a reason, they are of our own launch, and one that is in use fails the operation.
         """
-        own = {machine.id for machine in self.own_machines}
-        spared = await teardown.end_machines(self, ids, reason or Reason(excused=own))
-        if spared:
+        own = Reason(
+            "They were to be launched again or given up, so the launch stops here.",
+            excused={machine.id for machine in self.own_machines},
+        )
+        if spared := await teardown.end_machines(self, ids, reason or own):
             self.reporter.warn(bulleted("These nodes are not ended, as they may be in use:", spared.values()))
         alive = {machine.id for machine in self.tracker.standing}
         held = self.tracker.support_resources.values()
-        await self.remove([one for one in held if one.kind == "address" and one.machine_id not in alive])
-        return spared.keys()
+        await self.remove([item for item in held if item.kind == "address" and item.machine_id not in alive])
 
     async def tidy(self) -> None:
         """Removes the groups and firewalls of the places that a failover left. One anchor always stays."""
         machines, held = self.tracker.standing, list(self.tracker.support_resources.values())
         groups = {(machine.region, machine.placement_group) for machine in machines}
-        spare = [one for one in held if one.kind == "placement" and (one.region, one.id) not in groups]
+        spare = [item for item in held if item.kind == "placement" and (item.region, item.id) not in groups]
         if machines:
             homes = {(machine.backend, machine.region) for machine in machines} | self.tracker.doubted
-            if self.lock and (anchor := home_anchor(self.tracker.resources)):
+            if self.purpose and (anchor := home_anchor(self.tracker.resources)):
                 homes.add((anchor.backend, anchor.region))
             homes |= {(backend, "") for backend, _ in homes}
-            spare += [
-                one for one in held if one.kind == "firewall" and (one.backend, one.region) not in homes
-            ]
+            firewalls = [item for item in held if item.kind == "firewall"]
+            spare += [item for item in firewalls if (item.backend, item.region) not in homes]
         try:
             await self.discard(())
             await self.remove(spare)
@@ -128,9 +128,9 @@ class Operation(Writer):
         except FleetError as error:
             self.reporter.warn(f"{error}\nThe next update or destroy tries again.")
 
-    async def remove(self, support_resources: Sequence[SupportResource]) -> None:
-        await teardown.remove_support_resources(self, support_resources)
-        for support_resource in support_resources:
-            self.tracker.support_resources.pop(support_resource.id, None)
-            if support_resource.kind == "firewall":
+    async def remove(self, resources: Sequence[SupportResource]) -> None:
+        await teardown.remove_support_resources(self, resources)
+        for resource in resources:
+            self.tracker.support_resources.pop(resource.id, None)
+            if resource.kind == "firewall":
                 self.opened.clear()

@@ -98,8 +98,12 @@ async def choose_leavers(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], count: int, checks: Checks
 ) -> tuple[tuple[Node, ...], Reason]:
     seen = await look_for_work(record, desired, [node for node in record.nodes if node.is_running])
+    # A node that is overloaded with work can be silent too.
+    for node in record.present:
+        if node.status == "busy" and (use := seen.get(name := node.instance_id or "")) and use.silent:
+            seen[name] = NodeUse(use.node, hidden=f"{use.silent} It was busy when it was last seen.")
     nodes = [_as_seen(node, seen.get(node.instance_id or "")) for node in record.present]
-    busy = {name for name, node_use in seen.items() if node_use.work or node_use.hidden}
+    busy = {name for name, use in seen.items() if use.work or use.hidden}
     chosen = leavers(nodes, count, [node.num for node in nodes if node.instance_id in busy])
     if strands(nodes, chosen):
         checks.problems.append(
@@ -109,7 +113,7 @@ async def choose_leavers(
         return chosen, Reason(forced=True)
     verdict = in_use_verdict(
         [seen[node.instance_id] for node in chosen if node.instance_id in seen],
-        others_answer=any(not node_use.silent for node_use in seen.values()),
+        others_answer=any(not use.silent for use in seen.values()),
     )
     if verdict.in_use:
         checks.problems.append(f"Cannot shrink to {counted(len(nodes) - count, 'node')}: too few are idle.")
@@ -119,7 +123,7 @@ async def choose_leavers(
     return chosen, Reason(guard.OVERRIDE, excused={name for name in seen if seen[name].silent})
 
 
-def _as_seen(node: Node, node_use: NodeUse | None) -> Node:
-    if node_use and node_use.probe:
-        return with_probe(node, node_use.probe)
-    return replace(node, status="unreachable") if node_use and node_use.silent else node
+def _as_seen(node: Node, use: NodeUse | None) -> Node:
+    if use and use.probe:
+        return with_probe(node, use.probe)
+    return replace(node, status="unreachable") if use and use.silent else node

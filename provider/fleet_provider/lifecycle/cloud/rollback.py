@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.planning.lock_rules import home_anchor
 
@@ -30,13 +31,15 @@ async def _roll_back(operation: Operation) -> str:
             await tracker.look_until_settled()
         is_gone = was_overtaken and not home_anchor(tracker.resources)
         # The writer that took over may have finished one of our machines, and now counts on it.
-        own = [one.id for one in operation.own_machines if is_gone or not (was_overtaken and one.prepared)]
-        await operation.discard(own)
+        spares_prepared = was_overtaken and not is_gone
+        own = [machine.id for machine in operation.own_machines if not (spares_prepared and machine.prepared)]
+        await operation.discard(own, Reason(excused=own))
         if is_gone and not tracker.standing:
             await operation.remove(list(tracker.support_resources.values()))
     except FleetError as error:
         remedy = "The next `pulumi up` or destroy finds those machines, and so does `pulumi-fleet orphans`."
         return f"Undoing the launch failed too. {error}\n{remedy}"
-    with suppress(FleetError):
-        await operation.tidy()
+    if operation.lock:
+        with suppress(FleetError):
+            await operation.tidy()
     return f"{operation.desired.name} was destroyed or adopted meanwhile." if is_gone else ""

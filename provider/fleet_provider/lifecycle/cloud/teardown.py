@@ -18,10 +18,13 @@ _IN_USE_SETTLES = 5
 
 
 async def clear(writer: Writer, reason: Reason) -> None:
-    """The anchor goes last, so that whatever is left can always be found."""
+    """Removes all of the fleet. The anchor goes last, so that whatever is left can always be found."""
     tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     async for _ in rounds(limit):
         await end_machines(writer, None, reason)
+        if writer.is_destroy and await writer.is_launching():
+            writer.reporter.status("waiting for a launch that another command began")
+            tracker.distrust_lists()
         if not tracker.is_in_doubt and tracker.unlisted <= tracker.support_resources.keys():
             await remove_support_resources(
                 writer, list(tracker.support_resources.values()), unless_machines=True
@@ -38,7 +41,7 @@ async def clear(writer: Writer, reason: Reason) -> None:
 
 
 async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reason) -> dict[str, str]:
-    """None is all of them. Returns why, by id, for those that the gate spared."""
+    """Ends those machines, or with None all. Returns why, by id, for those that the gate spared."""
     tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     spared: dict[str, str] = {}
 
@@ -71,16 +74,16 @@ async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reas
 
 
 async def remove_support_resources(
-    writer: Writer, support_resources: Sequence[SupportResource], *, unless_machines: bool = False
+    writer: Writer, resources: Sequence[SupportResource], *, unless_machines: bool = False
 ) -> None:
     """With `unless_machines`, it stops early if a late launch turns out to be what still uses one."""
     tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     deadline = time.monotonic() + min(limit, _IN_USE_SETTLES * tracker.settle)
 
-    async def remove(support_resource: SupportResource) -> None:
+    async def remove(resource: SupportResource) -> None:
         async for _ in rounds(limit):
             try:
-                await in_thread(tracker.clouds[support_resource.backend].remove, support_resource)
+                await in_thread(tracker.clouds[resource.backend].remove, resource)
             except CloudError as error:
                 if error.kind != "in-use" or time.monotonic() >= deadline:
                     raise
@@ -89,35 +92,29 @@ async def remove_support_resources(
                     if tracker.standing:
                         return
             else:
-                tracker.dismiss([support_resource.id])
+                tracker.dismiss([resource.id])
                 return
 
     # The anchors come after the rest, and the home anchor last of all.
     home = home_anchor(tracker.resources)
     for turn in range(3):
-        chosen = [
-            support_resource
-            for support_resource in support_resources
-            if bool(support_resource.progress) + (support_resource == home) == turn
-        ]
+        chosen = [resource for resource in resources if bool(resource.progress) + (resource == home) == turn]
         if not chosen or (unless_machines and tracker.standing):
             continue
-        writer.reporter.status(f"removing the fleet's {', '.join(dict.fromkeys(one.kind for one in chosen))}")
+        kinds = dict.fromkeys(resource.kind for resource in chosen)
+        writer.reporter.status(f"removing the fleet's {', '.join(kinds)}")
         await writer.fence()
         _, failures = await each(chosen, remove, at_once=16)
         if failures:
-            lines = (f"{one.kind} {one.id}: {error}" for one, error in failures.items())
+            lines = (f"{resource.kind} {resource.id}: {error}" for resource, error in failures.items())
             raise FleetError(bulleted("These could not be removed:", lines))
 
 
-def describe(resources: CloudResources) -> list[str]:
-    support_resources = [
-        f"{one.backend} {one.kind} {one.id} {one.region}".rstrip() for one in resources.support_resources
-    ]
-    return [
-        *(_name(machine) for machine in resources.machines if machine.state != "ended"),
-        *support_resources,
-    ]
+def describe(held: CloudResources) -> list[str]:
+    """Returns a line for each thing that still exists."""
+    machines = [_name(machine) for machine in held.machines if machine.state != "ended"]
+    rest = [f"{item.backend} {item.kind} {item.id} {item.region}".rstrip() for item in held.support_resources]
+    return machines + rest
 
 
 def _name(machine: Machine) -> str:

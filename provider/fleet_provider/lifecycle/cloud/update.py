@@ -113,7 +113,7 @@ async def _apply(
     pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags)
     if attempts:
         # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
-        await _reopen(operation.ssh, record)
+        await _reopen(operation, record)
     # First, so that nothing else has changed if a job has started on one of them since we looked.
     gone = {node.instance_id or "" for node in found.leaving}
     await operation.discard(gone, found.reason)
@@ -140,11 +140,11 @@ async def _apply(
     return new
 
 
-async def _reopen(ssh: Ssh, record: FleetRecord[CloudSpec]) -> None:
+async def _reopen(operation: Operation, record: FleetRecord[CloudSpec]) -> None:
     if record.spec.readiness == "ssh":
         logins = endpoints(record)
         running = [node.num for node in record.nodes if node.is_running and node.num in logins]
-        await guard.reopen(ssh, [[logins[num]] for num in running], "")
+        await guard.reopen(operation.ssh, [[logins[num]] for num in running], f"{operation.closer_prefix}*")
 
 
 async def _repair(

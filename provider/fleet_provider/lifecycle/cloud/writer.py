@@ -1,5 +1,7 @@
 """A command that changes a cloud fleet. It takes the fleet's lock, and only then lists and decides."""
 
+import os
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,8 +12,10 @@ from fleet_provider.lifecycle.cloud.lock import Lock, Purpose
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, heartbeat, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.store.journal import who
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.identity import digest
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import SupportResource
 from fleet_provider.planning.lock_rules import home_anchor, home_of, lacks_a_launch
@@ -29,8 +33,9 @@ class Writer:
     reporter: Reporter
     successor: DesiredFleet[FleetSpec] | None = field(default=None, kw_only=True)
     """What the program says now, if that differs from the record. Its time limits and its login are used."""
+    purpose: Purpose | None = field(default=None, kw_only=True)
+    """None in a create. That needs no lock, as no state has the fleet and its anchor keeps others out."""
     lock: Lock | None = field(default=None, kw_only=True)
-    """None in a create: until that ends, no state has the fleet, and its anchor keeps other creates out."""
     late_call_possible: bool = field(default=False, kw_only=True)
     """We broke the lock of a writer that was about to end or stop machines, and still may if it wakes."""
 
@@ -38,13 +43,33 @@ class Writer:
     def latest(self) -> DesiredFleet[FleetSpec]:
         return self.successor or self.record.desired
 
+    @property
+    def is_destroy(self) -> bool:
+        return self.purpose in ("destroy", "cleanup")
+
+    @property
+    def closer_prefix(self) -> str:
+        """The start of the names under which we close nodes. A rerun of the same state has the same."""
+        same_run = who(), os.environ.get("PULUMI_FLEET_STATE_DIR", ""), self.record.id, self.record.revision
+        is_pulumi = self.purpose in ("update", "destroy")
+        return digest(*same_run)[:8] if is_pulumi else secrets.token_hex(4)
+
     async def fence(self) -> None:
         """Raises LockLost unless the lock is still ours. Call it just before each change."""
         await in_thread(self.fence_in_thread)
 
-    def fence_in_thread(self) -> None:
-        if self.lock:
-            self.lock.renew()
+    def fence_in_thread(self, max_age: float = 0) -> None:
+        try:
+            if self.lock:
+                self.lock.renew(max_age)
+        except CloudError:
+            # Trouble with the lock must not keep machines billing. The gate still looks for work.
+            if not self.is_destroy:
+                raise
+
+    def fence_batch(self) -> None:
+        """For each of many requests. It makes no call while the heartbeats keep the lock fresh."""
+        self.fence_in_thread(self.latest.spec.timeouts.takeover / 2)
 
     def require_lock(self) -> None:
         """Ends a long wait once a heartbeat has found the lock broken. It makes no call."""
@@ -52,18 +77,26 @@ class Writer:
             self.lock.require()
 
     async def regain_lock(self) -> bool:
-        """Returns whether another writer had the lock. A rollback goes on without it if it must."""
-        was_lost = False
+        """Returns whether another writer may have had the lock. A rollback goes on without it if it must."""
         try:
             try:
                 await self.fence()
+                return False
             except LockLost:
-                was_lost = True
                 if self.lock:
                     await self.lock.acquire(self.reporter)
         except FleetError:
             self.lock = None
-        return was_lost
+        return True
+
+    async def is_launching(self) -> bool:
+        """Whether the cloud is still working on a launch request. Without an answer, it counts as not."""
+        tracker, fleet = self.tracker, self.tracker.ownership.fleet
+        running, _ = await each(
+            tracker.scopes,
+            lambda scope: in_thread(tracker.clouds[scope.backend].is_launching, fleet, scope.regions),
+        )
+        return any(running.values())
 
     @asynccontextmanager
     async def locked(self, purpose: Purpose) -> AsyncIterator[None]:
@@ -71,11 +104,12 @@ class Writer:
         tracker, timeouts = self.tracker, self.latest.spec.timeouts
         home = home_of(tracker.resources, tracker.locks, tracker.scopes)
         spec = tagged(self.record.desired).model_copy(update={"timeouts": timeouts})
+        self.purpose = purpose
         lock = Lock(tracker.clouds[home.backend], home, tracker.ownership, spec, purpose)
         try:
-            broken = await self._acquire(lock, purpose)
+            broken = await self._acquire(lock)
             async with heartbeat(timeouts.takeover, lambda _: self.fence()):
-                await self._catch_up(purpose, broken)
+                await self._catch_up(broken)
                 yield
         except BaseException:
             with suppress(FleetError):
@@ -87,33 +121,33 @@ class Writer:
             await lock.release()
         except FleetError as error:
             message = f"The lock on {tracker.ownership.fleet} could not be removed. {error}"
-            if purpose in ("destroy", "cleanup"):
+            if self.is_destroy:
                 raise FleetError(f"{message}\nRun the command again to finish.") from None
             self.reporter.warn(f"{message}\nThe next command that needs it waits {timeouts.takeover:g} s.")
 
-    async def _acquire(self, lock: Lock, purpose: Purpose) -> SupportResource | None:
+    async def _acquire(self, lock: Lock) -> SupportResource | None:
         try:
             broken = await lock.acquire(self.reporter)
         except CloudError as error:
             message = f"Could not lock {self.tracker.ownership.fleet}. {error}"
             # A full quota of firewalls must not keep machines billing. The gate still looks for work.
-            if purpose not in ("destroy", "cleanup"):
+            if not self.is_destroy:
                 raise FleetError(f"{message}\nNothing was changed.") from None
             self.reporter.warn(f"{message}\nGoing on without the lock.")
             return None
         self.lock, self.late_call_possible = lock, bool(broken and broken.holder and broken.holder.retiring)
         return broken
 
-    async def _catch_up(self, purpose: Purpose, broken: SupportResource | None) -> None:
+    async def _catch_up(self, broken: SupportResource | None) -> None:
         tracker = self.tracker
         had_home, was_unlisted = bool(home_anchor(tracker.resources)), tracker.unlisted
         if broken:
-            await self._await_launches()
+            if not self.is_destroy:
+                await self._await_launches()
             tracker.distrust_lists()
         await tracker.look(everywhere=True)
-        is_destroy = purpose in ("destroy", "cleanup")
-        # A destroy waits out that doubt later, once it has ended the machines that it can see.
-        if (broken and not is_destroy) or tracker.unlisted - was_unlisted:
+        # A destroy waits for all that later, once it has ended the machines that it can see.
+        if (broken and not self.is_destroy) or tracker.unlisted - was_unlisted:
             self.reporter.status("waiting for the cloud to list the whole fleet")
             await tracker.look_until_settled()
         async for number in rounds(tracker.settle):
@@ -131,20 +165,16 @@ class Writer:
             tracker.ids.add(broken.ownership.id)
             await tracker.look(everywhere=True)
             await tracker.set_ownership(anchor.ownership)
-        if had_home and not anchor and not is_destroy:
+        if had_home and not anchor and not self.is_destroy:
             fate = f"taken over by {tracker.rival.owner or 'another stack'}" if tracker.rival else "destroyed"
             raise FleetError(f"{tracker.ownership.fleet} has just been {fate}, so nothing was changed.")
 
     async def _await_launches(self) -> None:
         """A request that the previous holder sent may still be making machines."""
-        tracker, fleet = self.tracker, self.tracker.ownership.fleet
         async for _ in rounds(self.latest.spec.timeouts.ready):
-            # Without an answer, the wait for the lists to settle has to do.
-            running, _ = await each(
-                tracker.scopes,
-                lambda scope: in_thread(tracker.clouds[scope.backend].is_launching, fleet, scope.regions),
-            )
-            if not any(running.values()):
+            if not await self.is_launching():
                 return
             self.reporter.status("waiting for a launch that the previous holder of the lock began")
-        raise FleetError(f"The cloud is still launching machines for {fleet}. Run this again later.")
+        raise FleetError(
+            f"The cloud is still launching machines for {self.record.name}. Run this again later."
+        )

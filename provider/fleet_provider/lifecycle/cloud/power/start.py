@@ -80,7 +80,7 @@ class _Start:
         parts = by_backend(CloudResources(tuple(map(power.machine, self._nodes))))
 
         def send(backend: Backend) -> Mapping[str, str]:
-            return power.tracker.clouds[backend].start(parts[backend].machines, fence=power.fence_in_thread)
+            return power.tracker.clouds[backend].start(parts[backend].machines, fence=power.fence_batch)
 
         await power.fence()
         answers, failures = await each(parts, lambda backend: in_thread(send, backend))
@@ -100,7 +100,7 @@ class _Start:
             if not any(map(power.is_alive, self._nodes)):
                 return f"The nodes are gone: another command has ended them, or taken {name} over."
             if was_overtaken:
-                return "The nodes are left as they are, since the other command may count on them."
+                return f"The nodes are left as they are, as another command may have the lock on {name}."
             spared, left = await switch_off(
                 power, self._nodes, Reason(excuses_silence=True), discard_local_ssd=False
             )

@@ -35,6 +35,13 @@ def unsaved(spec: CloudSpec) -> Reason:
     return Reason(guard.OVERRIDE, forced=guard.is_forced(spec), excused=None)
 
 
+async def clear_unsaved(writer: Writer) -> None:
+    """Removes a fleet that no state has. A node in use fails this, but only after all others have ended."""
+    reason = unsaved(writer.record.spec)
+    await teardown.end_machines(writer, None, replace(reason, remedy=""))
+    await teardown.clear(writer, reason)
+
+
 async def where_to_search(operation: Operation, tried: Sequence[Scope]) -> tuple[Scope, ...]:
     """The program may have moved on since the attempts that used `tried`, even to another cloud."""
     scopes = widened(operation.tracker.scopes, tried)
@@ -123,7 +130,7 @@ async def _clear(operation: Operation, earlier: EarlierCreate, scopes: Sequence[
     leftovers.add(earlier.resources, listed=True)
     record = replace(operation.record, desired=replace(operation.desired, name=earlier.ownership.fleet))
     try:
-        await teardown.clear(Writer(record, leftovers, operation.reporter), unsaved(operation.spec))
+        await clear_unsaved(Writer(record, leftovers, operation.reporter))
     except FleetError as error:
         raise FleetError(
             f"What an earlier create of {earlier.ownership.fleet} left must go first. {error}\n"
