@@ -29,6 +29,7 @@ from tests.support.snapshots import demand
 from tests.support.writers import ENDS, meanwhile, power
 
 SOURCE = Path(fleet_provider.__file__).parent
+ADAPTERS = {"Cloud", "AwsCloud", "GcpCloud"}
 POWER_METHODS = {"terminate", "stop", "reboot"}
 POWER_CALLS = re.compile(r"(ec2:(Terminate|Stop|Reboot)Instances|Instances\.(delete|stop|suspend|reset))")
 
@@ -42,23 +43,30 @@ def takes_the_lock(call):
 
 
 def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
-    """Any mention counts, so that no alias hides one. The other objects with such methods are listed."""
-    not_clouds = {"self._jobs", "site.jobs", "site.dashboard", "server", "stopping", "rebooting"}
+    """Any mention counts, so that no alias hides one. Modules, job runners and our server are no clouds."""
     users, senders = set(), set()
     for file in [*SOURCE.rglob("*.py"), *(SOURCE.parents[1] / "sdk").rglob("*.py")]:
         if "hosts" in file.relative_to(SOURCE.parents[1]).parts:
             continue  # import-linter keeps that layer away from the clouds.
-        for node in ast.walk(ast.parse(file.read_text())):
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+        for node in nodes:
             if isinstance(node, ast.Attribute) and node.attr in POWER_METHODS:
-                if ast.unparse(node.value) not in not_clouds:
+                owner = ast.unparse(node.value)
+                if not (owner.endswith(("jobs", "dashboard", "server")) or owner in imported - ADAPTERS):
                     users.add((file.parent.name, file.name, ast.unparse(node)))
             elif isinstance(node, ast.Constant) and POWER_CALLS.fullmatch(str(node.value)):
                 senders.add(file.parent.name)
     assert {user for user in users if user[0] not in senders} == {
         ("cloud", "gate.py", f"cloud.{method}") for method in POWER_METHODS
     }
-    # Within an adapter, only its own methods of those names pass the request on.
+    # Nothing reaches into an adapter, within which only its own methods of those names pass the request on.
     assert senders == {"aws", "gcp"}
+    outside = [file for file in SOURCE.rglob("*.py") if "clouds" not in file.relative_to(SOURCE).parts]
+    assert [file.name for file in outside if re.search(r"clouds\.(aws|gcp)[. ]", file.read_text())] in (
+        [],
+        ["accounts.py"],
+    )
     assert {file for folder, file, _ in users if folder in senders} <= {"cloud.py"}
 
 
