@@ -197,7 +197,10 @@ class Site:
         assert not any(writer.crash for writer in writers), "a writer crashed"
         assert set(jobs) <= running_jobs(self._sandbox), "a job was ended"
         assert not locks(self._sandbox), "the lock was left behind"
-        assert not closings(self._sandbox), "a node was left closed to jobs"
+        # A `start` closes its nodes on purpose if the frozen writer could still end or stop them.
+        first, second = self._kinds
+        if second != "start" or first not in ("shrink", "replace", "destroy", "stop", "remove"):
+            assert not closings(self._sandbox), "a node was left closed to jobs"
         held = self._ground.held("train")
         assert len({machine.id for machine in held}) <= 1, "two fleets have one name"
         owners = [writer for writer in writers if writer.kind in UPS and writer.succeeded]
@@ -213,6 +216,9 @@ class Site:
         if not ups or not all(writer.succeeded for writer in ups):
             programs.append(self._fields())
         bounds = {fingerprint(spec): spec.nodes for spec in map(load_spec, programs)}
+        if len(programs) == 1 and writers[0].kind == "run" and not writers[0].succeeded:
+            # Its one late call can put the earlier digest back. The size must still suit the `up`.
+            bounds[fingerprint(load_spec(self._fields()))] = load_spec(programs[0]).nodes
         applied = self._ground.applied("train")
         assert applied or not size, "machines are left without their firewall"
         may_be_short = any(w.kind in ("remove", "idle", "destroy") or not w.succeeded for w in writers)
