@@ -146,6 +146,8 @@ def rare_collections():
 
 
 def _serve(pipe):
+    # The kernel hangs up on a stopped process when its group loses its parent, as under `&`.
+    os.setsid()
     with suppress(EOFError), rare_collections():
         while True:
             environment, writer = pipe.recv()
