@@ -48,7 +48,7 @@ class Lock:
         unchanged_since = 0.0
         async for _ in rounds(limit, longest_pause=min(5.0, timeouts.takeover / 2)):
             found = await in_thread(self._take)
-            is_stale = rival and time.monotonic() - unchanged_since >= timeouts.takeover / 2
+            is_stale = rival is not None and time.monotonic() - unchanged_since >= timeouts.takeover / 2
             if self._held:
                 # A lock that was stale and has gone was probably broken by another waiter.
                 return broken or (rival if is_stale else None)
