@@ -15,7 +15,7 @@ from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
 from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
-from fleet_provider.lifecycle.ssh.deleted import note_deleted
+from fleet_provider.lifecycle.ssh.deleted_fleets import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.journal import record_change
 from fleet_provider.lifecycle.store.pending import Attempts, Pending

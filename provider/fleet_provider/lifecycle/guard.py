@@ -28,12 +28,12 @@ def is_forced(spec: FleetSpec) -> bool:
 
 async def look_for_work(ssh: Ssh, logins: Logins, claim_id: str | None) -> list[NodeUse]:
     """`claim_id` is None for cloud nodes, which end with all that runs on them."""
-    return await _sight(logins, claim_id, ssh.hosts.look)
+    return await _node_uses(logins, claim_id, ssh.hosts.look)
 
 
 async def close(ssh: Ssh, logins: Logins, claim_id: str | None, closer: str) -> list[NodeUse]:
     """Like `look_for_work`, but closes each node to new jobs first, so that what it finds stays true."""
-    return await _sight(logins, claim_id, lambda login: ssh.hosts.close(login, closer, claim_id))
+    return await _node_uses(logins, claim_id, lambda login: ssh.hosts.close(login, closer, claim_id))
 
 
 async def reopen(ssh: Ssh, logins: Sequence[Sequence[Endpoint]], closer: str) -> None:
@@ -41,7 +41,7 @@ async def reopen(ssh: Ssh, logins: Sequence[Sequence[Endpoint]], closer: str) ->
     await each(map(tuple, logins), lambda tried: by_any(tried, lambda login: ssh.hosts.reopen(login, closer)))
 
 
-async def _sight(
+async def _node_uses(
     logins: Logins, claim_id: str | None, look: Callable[[Endpoint], Awaitable[ProbeResult]]
 ) -> list[NodeUse]:
     probes, failures = await each(logins, lambda name: by_any(logins[name], look))

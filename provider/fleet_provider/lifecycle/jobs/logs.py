@@ -20,17 +20,19 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _SILENCE_SECONDS = 300
 
 
-async def print_logs(site: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
+async def print_logs(connection: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
     """One rank after another."""
     for rank in job.ranks:
-        log = _Log(site, rank, tail, sink)
+        log = _Log(connection, rank, tail, sink)
         while await log.read():
             pass
 
 
-async def follow(site: FleetConnection, job: Job, tail: int | None, sink: Sink, reporter: Reporter) -> Job:
+async def follow(
+    connection: FleetConnection, job: Job, tail: int | None, sink: Sink, reporter: Reporter
+) -> Job:
     """Stops the other ranks when one fails. The result lacks any rank that we lost touch with."""
-    logs = [_Log(site, rank, tail, sink) for rank in job.ranks]
+    logs = [_Log(connection, rank, tail, sink) for rank in job.ranks]
     given_up: set[_Log] = set()
 
     def now() -> Job:
@@ -43,7 +45,7 @@ async def follow(site: FleetConnection, job: Job, tail: int | None, sink: Sink, 
             before = log.offset
             try:
                 if log.rank.is_alive and now().culprit:
-                    await site.jobs.stop(site.logins[log.rank.node], job.submission.id, "stopped")
+                    await connection.jobs.stop(connection.logins[log.rank.node], job.submission.id, "stopped")
                 if await log.read():
                     continue
                 if not log.rank.is_alive:
@@ -64,19 +66,19 @@ async def follow(site: FleetConnection, job: Job, tail: int | None, sink: Sink, 
 
 
 class _Log:
-    def __init__(self, site: FleetConnection, rank: Rank, tail: int | None, sink: Sink) -> None:
+    def __init__(self, connection: FleetConnection, rank: Rank, tail: int | None, sink: Sink) -> None:
         self.rank = rank
         self.offset = 0
-        self._site, self._tail, self._sink = site, tail, sink
+        self._connection, self._tail, self._sink = connection, tail, sink
 
     async def read(self) -> bool:
         """Whether more is waiting."""
         node, job = self.rank.node, self.rank.submission.id
-        login = self._site.logins[node]
-        chunk = await self._site.jobs.read_log(login, job, self.offset, self._tail)
+        login = self._connection.logins[node]
+        chunk = await self._connection.jobs.read_log(login, job, self.offset, self._tail)
         # Its files go when the host is released, or when it is withdrawn before its start.
         self.rank = replace(chunk.rank, node=node) if chunk.rank else replace(self.rank, phase="lost")
-        if chunk.end is None and self.rank.login != self._site.jobs.login(login):
+        if chunk.end is None and self.rank.login != self._connection.jobs.login(login):
             owner = self.rank.login
             raise FleetError(f"The log of job {job} is private to the login {owner}. Name it with --user.")
         if chunk.end is not None:

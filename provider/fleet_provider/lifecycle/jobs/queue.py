@@ -46,20 +46,22 @@ class Listing:
 
 
 async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> Listing:
-    async with open_sites(records, reporter) as sites:
-        listing = await list_jobs(sites)
+    async with open_sites(records, reporter) as connections:
+        listing = await list_jobs(connections)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
 
-async def list_jobs(sites: Sequence[FleetConnection]) -> Listing:
-    listings = await asyncio.gather(*map(_list_site, sites))
+async def list_jobs(connections: Sequence[FleetConnection]) -> Listing:
+    listings = await asyncio.gather(*map(_list_fleet, connections))
     jobs = (one for listing in listings for one in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
     return Listing(tuple(sorted(jobs, key=lambda one: -one.job.submission.submitted)), unseen)
 
 
-async def _list_site(site: FleetConnection) -> Listing:
-    answers, failures = await each(site.logins, lambda node: site.jobs.ranks(site.logins[node]))
+async def _list_fleet(connection: FleetConnection) -> Listing:
+    answers, failures = await each(
+        connection.logins, lambda node: connection.jobs.ranks(connection.logins[node])
+    )
     unseen = {node: str(error) for node, error in failures.items()}
     ranks: list[Rank] = []
     for node, (read, unreadable) in answers.items():
@@ -67,16 +69,16 @@ async def _list_site(site: FleetConnection) -> Listing:
         if unreadable:
             records = counted(len(unreadable), "job record")
             unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
-    return Listing(tuple(Found(site, job) for job in assemble(ranks)), unseen)
+    return Listing(tuple(Found(connection, job) for job in assemble(ranks)), unseen)
 
 
 async def stop_ranks(
-    site: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
+    connection: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
 ) -> tuple[Job, dict[str, FleetError]]:
     """The job as it is afterwards, and by node what could not be done."""
     alive = [rank for rank in job.ranks if rank.is_alive]
     ends, failures = await each(
-        alive, lambda rank: site.jobs.stop(site.logins[rank.node], job.submission.id, why)
+        alive, lambda rank: connection.jobs.stop(connection.logins[rank.node], job.submission.id, why)
     )
     # One that had not started is gone without a record.
     after = {rank: replace(end or replace(rank, phase=why), node=rank.node) for rank, end in ends.items()}
@@ -86,18 +88,18 @@ async def stop_ranks(
 
 async def without_stragglers(found: Found) -> Found:
     """Stops the rest of a job that has failed, where its ranks could not tell each other."""
-    site, job = found.site, found.job
-    if any(rank.login == site.jobs.login(site.logins[rank.node]) for rank in job.stragglers):
-        job, _ = await stop_ranks(site, job, "stopped")
-    return Found(site, job)
+    connection, job = found.site, found.job
+    if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
+        job, _ = await stop_ranks(connection, job, "stopped")
+    return Found(connection, job)
 
 
 async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
 ) -> tuple[Found, Job]:
     """The job before and after. Returns only if every rank is seen to have ended."""
-    async with open_sites(records, reporter) as sites:
-        listing = await list_jobs(sites)
+    async with open_sites(records, reporter) as connections:
+        listing = await list_jobs(connections)
         found = listing.find(job_id)
         submission = found.job.submission
         if found.job.is_active and only_of not in (None, submission.user):

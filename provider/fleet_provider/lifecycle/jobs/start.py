@@ -42,10 +42,12 @@ class LeaseLost(FleetError):
     """A node that was free at our look is no longer."""
 
 
-async def start(site: FleetConnection, choice: Choice, request: JobRequest, reporter: Reporter) -> Started:
-    attempt = _Attempt(site, choice, request)
+async def start(
+    connection: FleetConnection, choice: Choice, request: JobRequest, reporter: Reporter
+) -> Started:
+    attempt = _Attempt(connection, choice, request)
     try:
-        async with heartbeat(site.jobs.patience, attempt.renew):
+        async with heartbeat(connection.jobs.patience, attempt.renew):
             await attempt.lease()
             if request.archive:
                 reporter.status(f"Copying the workdir to {counted(len(choice.free_nodes), 'node')}")
@@ -58,10 +60,10 @@ async def start(site: FleetConnection, choice: Choice, request: JobRequest, repo
 
 
 class _Attempt:
-    def __init__(self, site: FleetConnection, choice: Choice, request: JobRequest) -> None:
-        self._jobs, self._choice, self._request = site.jobs, choice, request
-        self._names = [site.record.name_of(free_node.node) for free_node in choice.free_nodes]
-        self._logins = [site.logins[name] for name in self._names]
+    def __init__(self, connection: FleetConnection, choice: Choice, request: JobRequest) -> None:
+        self._jobs, self._choice, self._request = connection.jobs, choice, request
+        self._names = [connection.record.name_of(free_node.node) for free_node in choice.free_nodes]
+        self._logins = [connection.logins[name] for name in self._names]
         self._ranks = range(len(choice.free_nodes))
         words = request.command
         shown = words[0] if len(words) == 1 else shlex.join(words)

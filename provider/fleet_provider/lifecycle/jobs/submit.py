@@ -38,8 +38,8 @@ async def launch(
     while True:
         choice = await search.room_in(snapshots)
         try:
-            async with open_connection(choice.record) as site:
-                return await start(site, choice, request, reporter)
+            async with open_connection(choice.record) as connection:
+                return await start(connection, choice, request, reporter)
         except LeaseLost:
             losses += 1
             if losses >= _MOST_LOSSES and not wait:

@@ -22,7 +22,7 @@ from fleet_provider.spec import SshHost, SshSpec
 _BEATING_HOSTS = 3
 
 
-class Claiming:
+class HostClaims:
     def __init__(self, ssh: Ssh, desired: DesiredFleet[SshSpec], create_id: str, reporter: Reporter) -> None:
         self._ssh, self._desired, self._reporter = ssh, desired, reporter
         self._ownership = desired.ownership(create_id)

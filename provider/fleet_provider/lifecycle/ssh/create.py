@@ -9,8 +9,8 @@ from fleet_provider.lifecycle.concurrency import each, heartbeat
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, doubles, note_first_contacts
-from fleet_provider.lifecycle.ssh.claims import Claiming
-from fleet_provider.lifecycle.ssh.deleted import gone_fleets
+from fleet_provider.lifecycle.ssh.claims import HostClaims
+from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -52,12 +52,12 @@ async def create(
     tried = pending.attempts()
     pending.begin(hosts=desired.spec.hosts)
     async with open_ssh(desired.spec, former.pins if former else {}) as ssh:
-        claiming = Claiming(ssh, desired, record.id, reporter)
+        host_claims = HostClaims(ssh, desired, record.id, reporter)
         try:
-            await _free_strays(ssh, claiming, desired, tried.hosts if tried else ())
-            record = await _claim_all(ssh, claiming, record, former, reporter)
+            await _free_strays(ssh, host_claims, desired, tried.hosts if tried else ())
+            record = await _claim_all(ssh, host_claims, record, former, reporter)
         except BaseException as error:
-            left = await claiming.undo()
+            left = await host_claims.undo()
             if not left and not tried:
                 pending.end()
             if left and (cause := cause_of(error)):
@@ -69,7 +69,7 @@ async def create(
 
 async def _claim_all(
     ssh: Ssh,
-    claiming: Claiming,
+    host_claims: HostClaims,
     record: FleetRecord[SshSpec],
     former: FleetRecord[FleetSpec] | None,
     reporter: Reporter,
@@ -77,25 +77,25 @@ async def _claim_all(
     desired, hosts, checks = record.desired, record.spec.hosts, Checks()
     heading = f"Cannot create {desired.name}:"
     reporter.status(f"claiming {counted(len(hosts), 'host')}")
-    async with heartbeat(desired.spec.timeouts.takeover, claiming.beat):
-        await claiming.take(
-            {host: claiming.claim(host, num, finished=False) for num, host in enumerate(hosts)}, checks
+    async with heartbeat(desired.spec.timeouts.takeover, host_claims.beat):
+        await host_claims.take(
+            {host: host_claims.claim(host, num, finished=False) for num, host in enumerate(hosts)}, checks
         )
-        probes = {host: claiming.probes[host] for host in hosts if host in claiming.probes}
+        probes = {host: host_claims.probes[host] for host in hosts if host in host_claims.probes}
         earlier = _earlier(desired, probes, record.id, former)
         checks.problems += [refusal(desired, one) for one in earlier if one.is_refused]
         checks.problems += doubles(probes)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
         # An adoption that was cut short has left some of its numbers in unfinished claims.
-        kept = {host: claim.num for host, claim in claiming.others.items()} if desired.spec.adopt else {}
+        kept = {host: claim.num for host, claim in host_claims.others.items()} if desired.spec.adopt else {}
         nums = numbered(hosts, kept, ())
-        await claiming.take_over(
-            {host: claiming.claim(host, nums[host], finished=False) for host in hosts}, earlier
+        await host_claims.take_over(
+            {host: host_claims.claim(host, nums[host], finished=False) for host in hosts}, earlier
         )
     reporter.status("writing the claims")
-    failures = await claiming.settle(
-        {host: claiming.claim(host, nums[host], finished=True) for host in hosts}
+    failures = await host_claims.settle(
+        {host: host_claims.claim(host, nums[host], finished=True) for host in hosts}
     )
     checks.add(failures.values())
     checks.require(heading)
@@ -126,7 +126,7 @@ def _earlier(
 
 
 async def _free_strays(
-    ssh: Ssh, claiming: Claiming, desired: DesiredFleet[SshSpec], tried: tuple[SshHost, ...]
+    ssh: Ssh, host_claims: HostClaims, desired: DesiredFleet[SshSpec], tried: tuple[SshHost, ...]
 ) -> None:
     """Releases what an interrupted create took and the program no longer lists."""
     listed = {host.key for host in desired.spec.hosts}
@@ -141,7 +141,7 @@ async def _free_strays(
         and not desired.spec.adopt
     }
     await each(
-        await claiming.await_silence(strays),
+        await host_claims.await_silence(strays),
         lambda host: ssh.hosts.release(logins[host], strays[host].ownership.id),
     )
 

@@ -17,7 +17,7 @@ from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
-_WITNESSES = 3
+_MOST_STAYERS_ASKED = 3
 
 
 class Leavers:
@@ -47,7 +47,7 @@ class Leavers:
         node_uses = await guard.look_for_work(self._ssh, self._logins, self._record.id)
         others_answer = False
         if all(one.silent for one in node_uses):
-            others_answer = bool((await each(staying[:_WITNESSES], self._ssh.hosts.look))[0])
+            others_answer = bool((await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0])
         found = in_use_verdict(node_uses, others_answer=others_answer)
         guard.judge(found, checks)
         if found.dead:

@@ -17,9 +17,9 @@ from fleet_provider.lifecycle.ssh.check_hosts import (
     note_first_contacts,
     same_machine,
 )
-from fleet_provider.lifecycle.ssh.claims import Claiming
+from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
-from fleet_provider.lifecycle.ssh.deleted import gone_fleets
+from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
 from fleet_provider.lifecycle.ssh.read import seen, unseen
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh, proving
 from fleet_provider.lifecycle.stack_plans import StackPlans
@@ -97,16 +97,18 @@ class _Update:
 
     async def apply(self, leavers: Leavers, checks: Checks, reporter: Reporter) -> FleetRecord[SshSpec]:
         record, desired, applied = self._record, self._desired, fingerprint(self._desired.spec)
-        claiming = Claiming(self._ssh, replace(desired, protected=self._is_protected()), record.id, reporter)
+        host_claims = HostClaims(
+            self._ssh, replace(desired, protected=self._is_protected()), record.id, reporter
+        )
         Pending.of(record).begin([applied], self._match.added)
         try:
-            await self._claim(claiming, checks, reporter)
+            await self._claim(host_claims, checks, reporter)
             if self._removed:
                 reporter.status(f"releasing {some(host.label for host in self._removed)}")
             await leavers.release(checks, self._match.added)
             checks.require(f"Cannot update {desired.name}:")
         except BaseException as error:
-            left = await claiming.undo(keep={new for _, new in self._match.kept})
+            left = await host_claims.undo(keep={new for _, new in self._match.kept})
             if left and isinstance(error, FleetError):
                 raise FleetError(f"{error}\n{bulleted('The next `up` deals with these:', left)}") from None
             raise
@@ -124,21 +126,21 @@ class _Update:
             network=self._network,
         )
 
-    async def _claim(self, claiming: Claiming, checks: Checks, reporter: Reporter) -> None:
+    async def _claim(self, host_claims: HostClaims, checks: Checks, reporter: Reporter) -> None:
         heading = f"Cannot update {self._desired.name}:"
         # Until the last step they show the saved spec, so an interruption never looks like a stale state.
         before = fingerprint(self._record.spec)
         claims = {
-            host: claiming.claim(host, self._nodes[host].num, finished=True, applied=before)
+            host: host_claims.claim(host, self._nodes[host].num, finished=True, applied=before)
             for host in self._probes
             if self._own_claim(host) is None
         }
         if claims:
             reporter.status(f"claiming {some(host.label for host in claims)}")
-        await claiming.take(claims, checks)
+        await host_claims.take(claims, checks)
         checks.require(heading)
         expected = {one.ownership.id for one in self._earlier}
-        for host, probe in claiming.probes.items():
+        for host, probe in host_claims.probes.items():
             if not probe.claim or probe.claim.ownership.id in expected:
                 continue
             if probe.claim.ownership.id != self._record.id:
@@ -147,11 +149,11 @@ class _Update:
                 )
             elif probe.claim.host != host.label:
                 checks.problems.append(same_machine(probe.claim.host, host.label))
-        checks.problems += await self._second_names(claiming.probes)
+        checks.problems += await self._second_names(host_claims.probes)
         checks.require(heading)
-        await claiming.take_over(claims, self._earlier)
-        final = {host: claiming.claim(host, self._nodes[host].num, finished=True) for host in self._probes}
-        checks.add((await claiming.settle(final)).values())
+        await host_claims.take_over(claims, self._earlier)
+        final = {host: host_claims.claim(host, self._nodes[host].num, finished=True) for host in self._probes}
+        checks.add((await host_claims.settle(final)).values())
         checks.require(heading)
 
     async def _second_names(self, taken: Mapping[SshHost, ProbeResult]) -> list[str]:
