@@ -123,8 +123,8 @@ def judge_in_preview(
     """`up --replace` looks like a first create, so there a twin can only warn. Create itself refuses it."""
     doubted = [found for found in earlier if found.kind == "twin" and not is_replace]
     notes = {
-        "adopted": "adopts the fleet {0.stamp.fleet} from {0.owner} as it is, and launches nothing",
-        "unfinished": "takes over what an unfinished create of {0.stamp.fleet} left",
+        "adopted": "adopts the fleet {0.ownership.fleet} from {0.owner} as it is, and launches nothing",
+        "unfinished": "takes over what an unfinished create of {0.ownership.fleet} left",
     }
     return Findings(
         tuple(refusal(desired, found) for found in earlier if found.is_refused and found not in doubted),
