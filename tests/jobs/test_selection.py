@@ -8,7 +8,7 @@ from fleet_provider.model.gpus import marketed_gb
 from fleet_provider.model.probe_result import Cordon, GpuProcess, Lease
 from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
 from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
-from fleet_provider.planning.nodes.in_use import is_occupied
+from fleet_provider.planning.nodes.health import health_of
 from tests.support.hosts import claim
 from tests.support.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, probe
 
@@ -73,7 +73,7 @@ def holding(name, mib, gpu=0):
 )
 def test_only_what_is_seen_to_be_free_is_free(seen, free, unknown, obstacle):
     assert count_gpus(node(), seen) == GpuCount(8, free, unknown)
-    assert is_occupied(seen) == (obstacle == "busy")
+    assert health_of(node(), seen).busy == (obstacle == "busy")
     if obstacle:
         assert refusal([fleet("a", seen)], demand()).shortfalls == {
             "a": f"0 of 1 free, 1 short (1 {obstacle})"

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from fleet_provider.model.nodes import Node, free_numbers, numbered
 from fleet_provider.model.probe_result import Gpu, GpuProcess, Inventory, ProbeResult
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.health import health_of, unreachable, with_health
 
 NEW = Node(0, "ssh", "a", 22)
 
@@ -39,6 +42,23 @@ def test_a_node_is_judged_against_the_hardware_that_it_had_and_recovers(seen, st
 
 def test_a_failing_gpu_tool_does_not_degrade_a_host_that_never_had_a_card():
     assert with_probe(NEW, probe(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "idle"
+
+
+def test_a_fault_does_not_hide_that_a_node_is_busy():
+    health = health_of(replace(NEW, gpu_count=2), probe(1, processes=(GpuProcess(7, "python", 0, 30_000),)))
+    assert (health.status, list(health.faults), health.busy) == ("degraded", ["gpu"], True)
+
+
+def test_a_hung_tool_degrades_a_node_but_is_not_saved():
+    seen, node = replace(probe(), blind_spots=("containers",)), unreachable(NEW, "no route")
+    assert (health_of(node, seen).status, health_of(node, seen).reason) == ("degraded", "unseen containers")
+    assert with_probe(node, seen) == NEW
+
+
+@pytest.mark.parametrize("status", ["idle", "busy", "degraded", "unreachable", "stopped", "missing"])
+def test_a_node_that_was_not_looked_at_keeps_its_saved_health(status):
+    saved = replace(NEW, status=status, reason="why")
+    assert with_health(NEW, health_of(saved, None)) == saved
 
 
 def test_the_lowest_free_numbers_go_first():

@@ -9,7 +9,13 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Claim, Owner, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
-from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_resources, silence_needed
+from fleet_provider.planning.ownership import (
+    judge_additions,
+    judge_claims,
+    judge_in_preview,
+    judge_resources,
+    silence_needed,
+)
 from fleet_provider.spec import load_spec
 
 US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train")
@@ -39,6 +45,18 @@ def lock(owner):
 
 def desired(**fields):
     return DesiredFleet(US, "train", load_spec(fields))
+
+
+@pytest.mark.parametrize(
+    ("seen", "note"),
+    [
+        (held(THEM), f"adopts the fleet train from {THEM.label} as it is, and launches nothing"),
+        (held(finished=False), "takes over what an unfinished create of train left"),
+    ],
+)
+def test_a_preview_says_what_it_would_take_over(seen, note):
+    fleet = desired(nodes=1, adopt=True)
+    assert judge_in_preview(fleet, judge_resources(fleet, seen, None), is_replace=False).notes == (note,)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ from fleet_provider.model.capacity import Accelerators, MachineType, Offer
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import Address, Gpu, Inventory, Lease, ProbeResult
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.jobs.selection import Demand, Snapshot
+from fleet_provider.planning.jobs.selection import Demand
 from fleet_provider.spec import Gpu as GpuSpec
 from fleet_provider.spec import load_spec
 from tests.support.hosts import claim
@@ -35,7 +36,7 @@ def node(num=0, **fields):
 def _snapshot(name, values, nodes, probes):
     desired = DesiredFleet(Owner("o", "p", "s", name), name, load_spec({"placement": "cluster", **values}))
     record = FleetRecord(desired, CLAIM.ownership.id, "r", tuple(nodes))
-    return Snapshot(record, {num: one for num, one in enumerate(probes) if one})
+    return FleetObservation(record, {num: one for num, one in enumerate(probes) if one})
 
 
 def fleet(name, *probes, blocks=1, **values):

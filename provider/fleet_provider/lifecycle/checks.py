@@ -9,12 +9,13 @@ from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.ownership import Findings
 
 
 def could_not_ask(error: FleetError) -> bool:
-    if isinstance(error, HostError):
-        return error.kind in ("unreachable", "jump", "login")
-    return error.could_not_ask if isinstance(error, CloudError) else isinstance(error, CouldNotAsk)
+    if isinstance(error, HostError | CloudError):
+        return error.could_not_ask
+    return isinstance(error, CouldNotAsk)
 
 
 @dataclass
@@ -28,6 +29,11 @@ class Checks:
     def add(self, errors: Iterable[FleetError]) -> None:
         for error in errors:
             (self.unchecked if could_not_ask(error) else self.problems).append(str(error))
+
+    def add_findings(self, found: Findings) -> None:
+        self.problems += found.problems
+        self.warnings += found.warnings
+        self.notes += found.notes
 
     @contextmanager
     def asking(self) -> Iterator[None]:

@@ -6,12 +6,8 @@ from collections.abc import Iterable
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
+from fleet_provider.planning.ownership import STALE as STALE
 from fleet_provider.spec import Spec
-
-STALE = (
-    "The nodes show that a different spec was applied from another copy of this stack's state. "
-    "Run `pulumi refresh` to see the fleet as it is; the next `up` then applies this program over it."
-)
 
 
 def left_elsewhere(places: Iterable[str]) -> str:

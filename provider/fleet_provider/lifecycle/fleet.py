@@ -7,20 +7,18 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import create as cloud_create
 from fleet_provider.lifecycle.cloud import delete as cloud_delete
 from fleet_provider.lifecycle.cloud import preflight as cloud_plan
-from fleet_provider.lifecycle.cloud import read as cloud_read
 from fleet_provider.lifecycle.cloud import update as cloud_update
 from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
+from fleet_provider.lifecycle.observe import observe as observe
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
-from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
 from fleet_provider.lifecycle.ssh.deleted_fleets import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.journal import record_change
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.desired import DesiredFleet, wants_cloud, wants_ssh
-from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.preview import offline
@@ -83,22 +81,9 @@ async def create(
     return record
 
 
-async def observe(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservation[Spec]:
-    """A quick look that writes nothing. A machine that the cloud's list lacks is unreachable, not missing."""
-    if is_ssh(record):
-        return await ssh_read.observe(record, touch=False)
-    assert is_cloud(record)
-    return await cloud_read.observe(record, reporter, patient=False)
-
-
 async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec] | None:
     """None only for a fleet that was seen to be gone."""
-    found: FleetObservation[Spec]
-    if is_ssh(record):
-        found = await ssh_read.observe(record, touch=True)
-    else:
-        assert is_cloud(record)
-        found = await cloud_read.observe(record, reporter, patient=True)
+    found = await observe(record, reporter, is_refresh=True)
     after = None if found.is_gone else replace(found.record, refreshed=True)
     record_change("read", record, after)
     return after

@@ -62,7 +62,7 @@ def judge(found: InUseVerdict, checks: Checks) -> None:
 
 
 def is_silence(error: FleetError) -> bool:
-    return isinstance(error, HostError) and error.kind == "unreachable"
+    return isinstance(error, HostError) and error.is_silent
 
 
 def unknown_use(name: str, error: FleetError) -> NodeUse:

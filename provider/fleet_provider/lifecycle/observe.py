@@ -1,4 +1,4 @@
-"""Looks for people, who may have SSH access and no cloud credentials. Nothing is written."""
+"""Looks at fleets as they are now. Cloud code is imported on first use, so SSH fleets do not wait for it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,8 +7,10 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import read as ssh_read
+from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
+from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.spec import Spec
 
 
@@ -25,17 +27,31 @@ async def locate(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[S
         return record
 
 
-async def look(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservation[Spec]:
-    """Like `fleet.observe`, but goes on from the saved addresses if the cloud cannot be asked."""
-    if is_ssh(record):
-        return await ssh_read.observe(record, touch=False)
-    assert is_cloud(record)
-    # Imported here, so that a look at SSH hosts does not wait for it.
-    from fleet_provider.lifecycle.cloud.read import observe, probe
+async def observe(
+    record: FleetRecord[Spec], reporter: Reporter, *, is_refresh: bool = False
+) -> FleetObservation[Spec]:
+    """Asks the fleet's cloud, if it has one, and probes its nodes.
 
+    A refresh renews the hosts' claims, and waits for a cloud's list that lags. Any other look writes nothing,
+    and calls a machine that the list lacks unreachable, not missing.
+    """
+    if is_ssh(record):
+        return await ssh_read.observe(record, touch=is_refresh)
+    assert is_cloud(record)
+    from fleet_provider.lifecycle.cloud import read as cloud_read
+
+    return await cloud_read.observe(record, reporter, patient=is_refresh)
+
+
+async def _look(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservation[Spec]:
+    """Falls back on the saved addresses, since a teammate may have SSH access and no cloud credentials."""
     try:
-        return await observe(record, reporter, patient=False)
+        return await observe(record, reporter)
     except FleetError as error:
+        if not is_cloud(record):
+            raise
+        from fleet_provider.lifecycle.cloud.read import probe
+
         _warn_unasked(record, error, reporter)
         return replace(await probe(record), unasked=str(error))
 
@@ -49,16 +65,13 @@ async def look_at_all(
     async def attempt(record: FleetRecord[Spec]) -> FleetObservation[Spec]:
         nonlocal waiting
         try:
-            return await look(record, reporter)
+            seen = await _look(record, reporter)
         except FleetError as error:
-            nodes = tuple(
-                replace(node, status="unreachable", reason=str(error)) if node.is_running else node
-                for node in record.nodes
-            )
-            return FleetObservation(replace(record, nodes=nodes))
-        finally:
-            waiting -= 1
-            reporter.status(f"looked at {len(records) - waiting} of {len(records)} fleets")
+            nodes = (unreachable(node, str(error)) if node.is_running else node for node in record.nodes)
+            seen = FleetObservation(replace(record, nodes=tuple(nodes)))
+        waiting -= 1
+        reporter.status(f"looked at {len(records) - waiting} of {len(records)} fleets")
+        return replace(seen, may_grow=not (seen.unasked or is_shared(record)))
 
     return list(await asyncio.gather(*map(attempt, records)))
 

@@ -72,7 +72,7 @@ def host_endpoint(spec: SshSpec, host: SshHost) -> Endpoint:
 
 def gateway_among(nodes: Iterable[Node]) -> Node | None:
     """The node that leads to those which got no public address."""
-    running = (node for node in nodes if node.is_public and node.status not in ("stopped", "missing"))
+    running = (node for node in nodes if node.is_public and node.is_running)
     return min(running, key=lambda node: (node.status == "unreachable", node.num), default=None)
 
 
@@ -106,9 +106,9 @@ async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitabl
             if error.kind in ("script", "format"):
                 raise
             failures.append(error)
-            if error.kind == "unreachable" and len({(one.label, one.jump) for one in logins}) == 1:
+            if error.is_silent and len({(one.label, one.jump) for one in logins}) == 1:
                 break
-    raise min(failures, key=lambda error: error.kind == "unreachable")
+    raise min(failures, key=lambda error: error.is_silent)
 
 
 def _through(jump: JumpHost | None, endpoint: Endpoint) -> Endpoint:

@@ -17,4 +17,6 @@ class FleetObservation(Generic[S_co]):
     """By node number, for those that answered."""
     is_gone: bool = False
     unasked: str = ""
-    """Why the cloud could not be asked, so that the nodes and addresses are the saved ones."""
+    """Why the cloud could not be asked. The nodes and addresses are then the saved ones."""
+    may_grow: bool = True
+    """False if we cannot launch nodes for it, as when its cloud could not be asked."""

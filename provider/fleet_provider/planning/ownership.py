@@ -18,6 +18,11 @@ STILL_RUNNING = (
     "Wait for it to end, or stop it, then run this again."
 )
 
+STALE = (
+    "The nodes show that a different spec was applied from another copy of this stack's state. "
+    "Run `pulumi refresh` to see the fleet as it is; the next `up` then applies this program over it."
+)
+
 Kind = Literal[
     "leftover",  # Of a fleet that is gone: ours to take at once.
     "unfinished",  # Ours to take once its run has shown no sign of life.

@@ -10,8 +10,6 @@ FailureKind = Literal["unreachable", "jump", "login", "host-key", "script", "for
 
 
 class HostError(FleetError):
-    """Only "unreachable" means that the host may be dead. Any other kind means that we could not look."""
-
     def __init__(self, kind: FailureKind, message: str) -> None:
         super().__init__(kind, message)
         self.kind = kind
@@ -19,6 +17,26 @@ class HostError(FleetError):
 
     def __str__(self) -> str:
         return self._message
+
+    @property
+    def is_silent(self) -> bool:
+        """The host did not answer at all. No other failure suggests that it may be dead."""
+        return self.kind == "unreachable"
+
+    @property
+    def is_route_down(self) -> bool:
+        """The host is silent, or its jump host failed."""
+        return self.kind in ("unreachable", "jump")
+
+    @property
+    def is_login_refused(self) -> bool:
+        """The host refused our key, or we refused its key, so nothing ran there."""
+        return self.kind in ("login", "host-key")
+
+    @property
+    def could_not_ask(self) -> bool:
+        """We did not get in, so we know neither yes nor no. A wrong host key is a definite no."""
+        return self.is_route_down or self.kind == "login"
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,9 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.launch.machines import (
-    is_machine_of,
-    missing,
-    node_of,
-    unlisted,
-    with_machine,
-    with_reservations,
-)
+from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.health import missing, unlisted, unreachable
 from fleet_provider.spec import CloudSpec
 
 
@@ -108,7 +102,7 @@ async def probe(
         def seen(node: Node, login: Endpoint) -> Node:
             node = replace(node, port=ssh.connections.resolve(login)[1])
             if node.num in failures:
-                return replace(node, status="unreachable", reason=str(failures[node.num]))
+                return unreachable(node, str(failures[node.num]))
             # A key that was first seen belongs to the machine, whose address may change.
             pin = ssh.connections.pins.get(ssh.connections.pin_name(login))
             return replace(

@@ -8,12 +8,13 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
-from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, Started, start
+from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import counted
-from fleet_provider.planning.jobs.selection import Choice, NoRoom, Snapshot, choose, is_contested
+from fleet_provider.planning.jobs.selection import Choice, NoRoom, choose, is_contested
 from fleet_provider.spec import Spec
 
 # Every race has a winner, so this many losses in a row mean that something else is wrong.
@@ -34,9 +35,9 @@ async def launch(
 ) -> Started:
     """`announce` is for what the user must see, terminal or not."""
     search = _Search(request, reporter, announce, wait, may_grow)
-    snapshots, losses = await look(records, reporter), 0
+    fleets, losses = await look_at_all(records, reporter), 0
     while True:
-        choice = await search.room_in(snapshots)
+        choice = await search.room_in(fleets)
         try:
             async with open_connection(choice.record) as connection:
                 return await start(connection, choice, request, reporter)
@@ -45,7 +46,7 @@ async def launch(
             if losses >= _MOST_LOSSES and not wait:
                 raise
         await _pause(min(0.1 * losses, _LONGEST_PAUSE))
-        snapshots = await look(
+        fleets = await look_at_all(
             [choice.record if one.id == choice.record.id else one for one in records], reporter
         )
 
@@ -65,26 +66,26 @@ class _Search:
         self._may_grow = may_grow
         self._growth_failure: FleetError | None = None
 
-    async def room_in(self, snapshots: list[Snapshot]) -> Choice:
+    async def room_in(self, fleets: list[FleetObservation[Spec]]) -> Choice:
         while True:
             if not (self._may_grow or self._growth_failure):
-                snapshots = [replace(one, may_grow=False) for one in snapshots]
+                fleets = [replace(one, may_grow=False) for one in fleets]
             try:
-                return choose(snapshots, self._demand)
+                return choose(fleets, self._demand)
             except NoRoom as shortage:
-                if self._doubts < _SECOND_LOOKS and is_contested(snapshots, self._demand):
+                if self._doubts < _SECOND_LOOKS and is_contested(fleets, self._demand):
                     self._doubts += 1
                     await _pause(0.3 * self._doubts)
-                elif (choice := self._growth(snapshots)) is None:
+                elif (choice := self._growth(fleets)) is None:
                     await self._sit_out(shortage)
                 elif grown := await self._grow(choice):
-                    snapshots = [grown if one.record.id == grown.record.id else one for one in snapshots]
+                    fleets = [grown if one.record.id == grown.record.id else one for one in fleets]
                     continue
-            snapshots = await look([one.record for one in snapshots], self._reporter)
+            fleets = await look_at_all([one.record for one in fleets], self._reporter)
 
-    def _growth(self, snapshots: list[Snapshot]) -> Choice | None:
+    def _growth(self, fleets: list[FleetObservation[Spec]]) -> Choice | None:
         try:
-            choice = choose(snapshots, self._demand, may_grow=True)
+            choice = choose(fleets, self._demand, may_grow=True)
         except NoRoom:
             return None
         # There is still room to grow, so the failure was not that a rival had filled it.
@@ -92,7 +93,7 @@ class _Search:
             raise self._growth_failure
         return choice
 
-    async def _grow(self, choice: Choice) -> Snapshot | None:
+    async def _grow(self, choice: Choice) -> FleetObservation[Spec] | None:
         record, self._may_grow = choice.record, False
         assert is_cloud(record)
         self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.name}.")

@@ -1,10 +1,8 @@
 """Whether hosts that we have looked at can join a fleet, and as what nodes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cache
-from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from fleet_provider.hosts.ssh.endpoint import HostError
@@ -12,66 +10,26 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
 from fleet_provider.lifecycle.stack_plans import Key, StackPlans
 from fleet_provider.model.desired import DesiredFleet
-from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
-from fleet_provider.model.wording import counted, some
-from fleet_provider.planning.nodes.blocks import count_blocks
-from fleet_provider.planning.nodes.hardware import with_probe
-from fleet_provider.planning.nodes.internal_ips import choose_addresses
+from fleet_provider.model.wording import some
+from fleet_provider.planning.nodes.ssh_hosts import NewNodes, new_nodes
 from fleet_provider.spec import SshHost, SshSpec
 
 if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.routes import Route
 
 
-@dataclass(frozen=True)
-class Newcomers:
-    nodes: Mapping[SshHost, Node]
-    """Not numbered yet."""
-    network: str | None
+def assess(ssh: Ssh, spec: SshSpec, probes: Mapping[SshHost, ProbeResult], checks: Checks) -> NewNodes:
+    """Makes the nodes of a new fleet, and adds what is wrong with them to `checks`."""
+    new = new_nodes(spec, probes, ports_of(ssh, spec, probes))
+    checks.problems += new.problems
+    checks.warnings += new.warnings
+    return new
 
 
-def assess(
-    ssh: Ssh,
-    spec: SshSpec,
-    probes: Mapping[SshHost, ProbeResult],
-    checks: Checks,
-    network: str | None = None,
-    staying: Mapping[SshHost, Node] = MappingProxyType({}),
-) -> Newcomers:
-    """`network` is that of the nodes which are `staying`."""
-    if not probes:
-        return Newcomers({}, network)
-    inventories = {host: one.inventory for host, one in probes.items()}
-    in_use = {host: node.internal_ip for host, node in staying.items()}
-    addressing = choose_addresses(spec, inventories, network, in_use)
-    checks.problems += addressing.problems
-    nodes = {}
-    for host, probe in probes.items():
-        _, port, _ = ssh.connections.resolve(host_endpoint(spec, host))
-        node = with_probe(Node(0, "ssh", host.hostname, port, addressing.ips[host], host=host.label), probe)
-        blocks = count_blocks(host.blocks, node.cpus, node.gpu_count)
-        if blocks is None:
-            parts = f"{counted(node.gpu_count, 'GPU')} and {node.cpus or 'its'} CPUs"
-            checks.problems.append(
-                f"{host.label} cannot be shared out in {host.blocks} blocks: `blocks` must divide {parts}."
-            )
-        if node.status == "degraded":
-            checks.warnings.append(f"{host.label} is degraded: {node.reason}.")
-        elif faults := probe.inventory.gpu_faults:
-            checks.warnings.append(f"{host.label} counts as having no GPU: {faults[0]}")
-        nodes[host] = replace(node, blocks=blocks or 1)
-    return Newcomers(nodes, addressing.network)
-
-
-def doubles(probes: Mapping[SshHost, ProbeResult]) -> Iterator[str]:
-    """Names that lead to one claim lead to one machine."""
-    first: dict[tuple[str, int, str], SshHost] = {}
-    for host, probe in probes.items():
-        if claim := probe.claim:
-            other = first.setdefault((claim.ownership.id, claim.num, claim.host), host)
-            if other != host:
-                yield same_machine(other.label, host.label)
+def ports_of(ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost]) -> dict[SshHost, int]:
+    """Returns each host's SSH port, which may come from the user's SSH config."""
+    return {host: ssh.connections.resolve(host_endpoint(spec, host))[1] for host in hosts}
 
 
 def book_hosts(
@@ -102,11 +60,6 @@ def _address(route: "Route") -> Key:
         route.proxy_command,
         route.jump and _address(route.jump),
     )
-
-
-def same_machine(one: str, other: str) -> str:
-    """In a fixed order, whichever name reached it first."""
-    return f"{' and '.join(sorted((one, other)))} are the same machine. List it once."
 
 
 def note_first_contacts(ssh: Ssh, checks: Checks) -> None:

@@ -131,7 +131,7 @@ class HostClaims:
             try:
                 probe = await self._ssh.hosts.take(self._endpoint(host), claims[host], replacing)
             except HostError as error:
-                if error.kind in ("login", "host-key"):
+                if error.is_login_refused:
                     self._in_doubt.discard(host)
                 raise
             self._in_doubt.discard(host)

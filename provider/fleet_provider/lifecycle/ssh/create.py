@@ -8,7 +8,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, heartbeat
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, doubles, note_first_contacts
+from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, note_first_contacts
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
@@ -20,6 +20,7 @@ from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.nodes.ssh_hosts import listed_twice
 from fleet_provider.planning.ownership import EarlierCreate, judge_claims, judge_in_preview, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
@@ -34,14 +35,12 @@ async def check_create(
             desired.spec.hosts, lambda host: ssh.hosts.look(host_endpoint(desired.spec, host))
         )
         checks.add(failures.values())
-        checks.problems += doubles(probes)
+        checks.problems += listed_twice(probes)
         assess(ssh, desired.spec, probes, checks)
         note_first_contacts(ssh, checks)
     book_hosts(desired, desired.spec.hosts, stack, checks)
     found = judge_in_preview(desired, _earlier(desired, probes, "", former), is_replace=former is not None)
-    checks.problems += found.problems
-    checks.warnings += found.warnings
-    checks.notes += found.notes
+    checks.add_findings(found)
 
 
 async def create(
@@ -84,7 +83,7 @@ async def _claim_all(
         probes = {host: host_claims.probes[host] for host in hosts if host in host_claims.probes}
         earlier = _earlier(desired, probes, record.id, former)
         checks.problems += [refusal(desired, one) for one in earlier if one.is_refused]
-        checks.problems += doubles(probes)
+        checks.problems += listed_twice(probes)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
         # An adoption that was cut short has left some of its numbers in unfinished claims.

@@ -75,8 +75,8 @@ class Leavers:
         errors, dead = list(failures.values()), []
         if self._record.unfinished:
             # It never got into a host that refuses its login, and no check has found its dead hosts.
-            errors = [error for error in errors if not _is_of(error, "login", "host-key")]
-            dead = [error for error in errors if freed and _is_of(error, "unreachable")]
+            errors = [error for error in errors if not _is_login_refused(error)]
+            dead = [error for error in errors if freed and guard.is_silence(error)]
         if excused := errors if self._forced else dead:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
@@ -149,8 +149,8 @@ def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[s
     return logins
 
 
-def _is_of(error: FleetError, *kinds: str) -> bool:
-    return isinstance(error, HostError) and error.kind in kinds
+def _is_login_refused(error: FleetError) -> bool:
+    return isinstance(error, HostError) and error.is_login_refused
 
 
 def _not_cleaned(causes: Collection[str]) -> str:

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.nodes import Node
 from fleet_provider.model.observation import FleetObservation
-from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.hardware import with_host_probe
+from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.spec import SshSpec
 
 
@@ -30,7 +28,9 @@ async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservat
         if touch and isinstance(error, HostError) and error.kind == "format":
             raise error
     nodes = tuple(
-        seen(record, node, probes[node.num]) if node.num in probes else unseen(node, failures[node.num])
+        with_host_probe(record, node, probes[node.num])
+        if node.num in probes
+        else unreachable(node, str(failures[node.num]))
         for node in record.nodes
     )
     attempts = Pending.of(record).attempts()
@@ -41,17 +41,3 @@ async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservat
     return FleetObservation(
         replace(record, nodes=nodes, pins=pins, overwritten=record.overwritten or overwritten), probes
     )
-
-
-def seen(record: FleetRecord[SshSpec], node: Node, probe: ProbeResult) -> Node:
-    node, claim = with_probe(node, probe), probe.claim
-    if claim is None:
-        return replace(node, status="degraded", reason="its claim is gone", needs_repair=True)
-    if claim.ownership.id != record.id:
-        reason = f"it now belongs to the fleet {claim.ownership.fleet} of {claim.ownership.owner}"
-        return replace(node, status="missing", reason=reason)
-    return replace(node, applied=claim.progress.applied)
-
-
-def unseen(node: Node, error: FleetError) -> Node:
-    return replace(node, status="unreachable", reason=str(error))

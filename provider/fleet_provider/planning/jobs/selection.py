@@ -8,11 +8,13 @@ from pydantic import ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.jobs.gpu_fit import may_suit, may_supply, suitable_blocks
-from fleet_provider.planning.nodes.free_gpus import busy_blocks, fault, free_blocks, is_unprepared
+from fleet_provider.planning.nodes.free_gpus import busy_blocks, free_blocks
+from fleet_provider.planning.nodes.health import health_of
 from fleet_provider.spec import CloudSpec, Gpu, Spec
 
 _UNSUITED = "without such GPUs"
@@ -37,15 +39,6 @@ class Demand:
 
     def __str__(self) -> str:
         return counted(self.nodes, "free node") + (f" for the GPU request {self.gpu}" if self.gpu else "")
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    record: FleetRecord[Spec]
-    probes: Mapping[int, ProbeResult]
-    """By node number, for those that answered."""
-    may_grow: bool = True
-    """False if we are in no position to launch, as when its cloud could not be asked."""
 
 
 @dataclass(frozen=True)
@@ -88,16 +81,16 @@ class _Room:
     """The job spans nodes, and they are no cluster."""
 
 
-def choose(snapshots: Sequence[Snapshot], demand: Demand, *, may_grow: bool = False) -> Choice:
+def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow: bool = False) -> Choice:
     """The smallest fleet that has room, so that big ones stay whole. Only if none has, one that can grow."""
-    rooms = sorted((_room(one, demand) for one in snapshots), key=lambda room: room.record.name)
+    rooms = sorted((_room(one, demand) for one in fleets), key=lambda room: room.record.name)
     able = [
         room
         for room in rooms
         if not room.is_split and len(room.free_nodes) + (room.headroom if may_grow else 0) >= demand.nodes
     ]
     if not able:
-        shortfalls = {_label(room.record, snapshots): _shortfall(room, demand) for room in rooms}
+        shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
         raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
     best = min(able, key=lambda room: (max(demand.nodes - len(room.free_nodes), 0), len(room.record.present)))
     # The fullest nodes first, so that empty ones stay whole too.
@@ -111,29 +104,27 @@ def choose(snapshots: Sequence[Snapshot], demand: Demand, *, may_grow: bool = Fa
     )
 
 
-def is_contested(snapshots: Sequence[Snapshot], demand: Demand) -> bool:
+def is_contested(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> bool:
     """Whether there would be room if the jobs that have not started yet gave their leases back."""
 
     def settled(probe: ProbeResult) -> ProbeResult:
         return replace(probe, leases=tuple(lease for lease in probe.leases if not lease.starting))
 
-    after = (
-        replace(one, probes={num: settled(seen) for num, seen in one.probes.items()}) for one in snapshots
-    )
+    after = (replace(one, probes={num: settled(seen) for num, seen in one.probes.items()}) for one in fleets)
     return any(
         not room.is_split and len(room.free_nodes) >= demand.nodes
         for room in (_room(one, demand) for one in after)
     )
 
 
-def _room(snapshot: Snapshot, demand: Demand) -> _Room:
-    record = snapshot.record
-    verdicts = [_free_node(record, node, snapshot.probes.get(node.num), demand) for node in record.present]
+def _room(fleet: FleetObservation[Spec], demand: Demand) -> _Room:
+    record = fleet.record
+    verdicts = [_free_node(record, node, fleet.probes.get(node.num), demand) for node in record.present]
     return _Room(
         record,
         tuple(one for one in verdicts if isinstance(one, FreeNode)),
         Counter(one for one in verdicts if isinstance(one, str)),
-        _headroom(snapshot, demand),
+        _headroom(fleet, demand),
         demand.nodes > 1 and record.spec.placement != "cluster",
     )
 
@@ -142,14 +133,15 @@ def _free_node(
     record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, demand: Demand
 ) -> FreeNode | str:
     """Or the obstacle, worded to follow a count."""
+    health = health_of(node, probe, record)
     if probe is None:
-        silent = node.status if node.status in ("stopped", "degraded") else "unreachable"
+        silent = health.status if health.status in ("stopped", "degraded") else "unreachable"
         return silent if may_suit(demand.gpu, node) else _UNSUITED
-    if node.backend == "ssh" and not (probe.claim and probe.claim.ownership.id == record.id):
+    if health.power == "gone" or "claim" in health.faults:
         return "not claimed by it"
-    if is_unprepared(record.spec, node, probe):
+    if "unprepared" in health.faults:
         return "not set up yet"
-    if fault(node, probe):
+    if health.faults:
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
     suitable, count = suitable_blocks(demand.gpu, node, probe)
     if len(suitable) < count:
@@ -166,21 +158,21 @@ def _free_node(
     return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
 
 
-def _headroom(snapshot: Snapshot, demand: Demand) -> int:
-    record, spec = snapshot.record, snapshot.record.spec
-    if not isinstance(spec, CloudSpec) or record.status != "active" or not snapshot.may_grow:
+def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:
+    record, spec = fleet.record, fleet.record.spec
+    if not isinstance(spec, CloudSpec) or record.status != "active" or not fleet.may_grow:
         return 0
     # Growing waits for the writer that is preparing a node, or else finishes that node.
     finished = [node for node in record.present if not node.is_unfinished]
     # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
-    if (finished and not snapshot.probes) or not may_supply(demand.gpu, spec, record.present):
+    if (finished and not fleet.probes) or not may_supply(demand.gpu, spec, record.present):
         return 0
     return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(finished), 0)
 
 
-def _label(record: FleetRecord[Spec], snapshots: Sequence[Snapshot]) -> str:
+def _label(record: FleetRecord[Spec], fleets: Sequence[FleetObservation[Spec]]) -> str:
     desired = record.desired
-    is_shared = sum(one.record.name == desired.name for one in snapshots) > 1
+    is_shared = sum(one.record.name == desired.name for one in fleets) > 1
     return f"{desired.owner.stack}/{desired.name}" if is_shared else desired.name
 
 

@@ -11,10 +11,8 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.offers import machine_fault, region_allowed
 from fleet_provider.planning.launch.placement import usable
 from fleet_provider.planning.nodes.blocks import count_blocks
+from fleet_provider.planning.nodes.health import health_of, with_health
 from fleet_provider.spec import CloudSpec
-
-_STARTING = "it is starting"
-_UNLISTED = "the cloud does not list it at present"
 
 
 def has_public_ips(spec: CloudSpec, backend: str) -> bool:
@@ -55,12 +53,12 @@ def is_machine_of(node: Node, machine: Machine) -> bool:
 
 def with_machine(node: Node, machine: Machine) -> Node:
     node = replace(
-        node,
+        with_health(node, health_of(node, machine)),
         started_at=machine.started_at or node.started_at,
         stopped_at=machine.stopped_at if machine.state not in ("running", "pending") else None,
     )
     if not machine.alive:
-        return missing(node, machine.state_reason or "the cloud has ended it")
+        return node
     node = replace(
         node,
         hostname=machine.public_ip or machine.private_ip or "",
@@ -68,22 +66,9 @@ def with_machine(node: Node, machine: Machine) -> Node:
         placement_group=machine.placement_group,
         prepared=node.prepared or machine.prepared,
     )
-    if machine.state == "stopped":
-        return replace(node, status="stopped", reason=machine.state_reason)
-    if machine.state == "pending":
-        return replace(node, status="unreachable", reason=_STARTING)
-    node = replace(node, is_public=machine.public_ip is not None, reservation=machine.reservation)
-    # What a login found stands until the next login.
-    was_off = not node.is_running or node.reason in (_STARTING, _UNLISTED)
-    return replace(node, status="idle", reason="") if was_off else node
-
-
-def unlisted(node: Node) -> Node:
-    return replace(node, status="unreachable", reason=_UNLISTED)
-
-
-def missing(node: Node, reason: str) -> Node:
-    return node if node.status == "missing" else replace(node, status="missing", reason=reason)
+    if machine.state != "running":
+        return node
+    return replace(node, is_public=machine.public_ip is not None, reservation=machine.reservation)
 
 
 def with_reservations(

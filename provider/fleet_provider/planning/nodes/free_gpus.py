@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import Gpu, ProbeResult
-from fleet_provider.planning.nodes.hardware import gpu_fault
+from fleet_provider.planning.nodes.health import health_of
 from fleet_provider.planning.nodes.in_use import gpu_holders
-from fleet_provider.spec import CloudSpec, FleetSpec
 
 
 @dataclass(frozen=True)
@@ -23,26 +22,15 @@ class GpuCount:
 
 def count_gpus(node: Node, probe: ProbeResult | None) -> GpuCount:
     if probe is None:
-        return GpuCount(node.gpu_count, 0, 0 if node.status in ("stopped", "missing") else node.gpu_count)
+        return GpuCount(node.gpu_count, 0, node.gpu_count if node.is_running else 0)
     cards = probe.inventory.gpus
     total = max(node.gpu_count, len(cards))
     if probe.cordon or probe.is_closing or probe.containers or len(leased_blocks(node, probe)) == node.blocks:
         return GpuCount(total)
     leased = {gpu for block in leased_blocks(node, probe) for gpu in gpus_of_block(node, probe, block)}
     untaken = set(cards) - leased - _held(probe)
-    free = 0 if fault(node, probe) else sum(_is_readable(gpu) for gpu in untaken)
+    free = 0 if health_of(node, probe).faults else sum(_is_readable(gpu) for gpu in untaken)
     return GpuCount(total, free, total - len(cards) + len(untaken) - free)
-
-
-def fault(node: Node, probe: ProbeResult) -> str | None:
-    """Why no work should start on a node that answers."""
-    return gpu_fault(node, probe.inventory) or next((f"unseen {spot}" for spot in probe.blind_spots), None)
-
-
-def is_unprepared(spec: FleetSpec, node: Node, probe: ProbeResult) -> bool:
-    """A machine with no launch mark has no mark of being prepared either, so we ask the node itself."""
-    has_setup = isinstance(spec, CloudSpec) and bool(spec.setup)
-    return not node.prepared and (bool(node.launch) or (has_setup and not probe.is_set_up))
 
 
 def leased_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
@@ -63,7 +51,7 @@ def busy_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
 
 
 def free_blocks(node: Node, probe: ProbeResult | None) -> tuple[int, ...]:
-    if probe is None or probe.cordon or probe.is_closing or fault(node, probe):
+    if probe is None or probe.cordon or probe.is_closing or health_of(node, probe).faults:
         return ()
     busy = busy_blocks(node, probe)
     return tuple(

@@ -3,17 +3,26 @@
 from dataclasses import replace
 
 from fleet_provider.model.gpus import model_name
-from fleet_provider.model.nodes import Node, checkable_gpus
+from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import Inventory, ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes import nccl
-from fleet_provider.planning.nodes.in_use import is_occupied
+from fleet_provider.planning.nodes.health import health_of, with_health
+from fleet_provider.spec import SshSpec
 
 
-def with_probe(node: Node, probe: ProbeResult) -> Node:
+def with_probe(node: Node, probe: ProbeResult, record: FleetRecord[SshSpec] | None = None) -> Node:
+    """Returns the node as a refresh saves it. With `record`, its claim is judged too."""
     node = _with_hardware(node, probe.inventory)
-    if fault := gpu_fault(node, probe.inventory):
-        return replace(node, status="degraded", reason=fault)
-    return replace(node, status="busy" if is_occupied(probe) else "idle", reason="")
+    return with_health(node, health_of(node, probe, record).to_save())
+
+
+def with_host_probe(record: FleetRecord[SshSpec], node: Node, probe: ProbeResult) -> Node:
+    """Does `with_probe` for a host that the fleet has claimed, and notes what its claim says."""
+    node = with_probe(node, probe, record)
+    if probe.claim is None:
+        return replace(node, needs_repair=True)
+    return node if node.status == "missing" else replace(node, applied=probe.claim.progress.applied)
 
 
 def _with_hardware(node: Node, inventory: Inventory) -> Node:
@@ -33,13 +42,3 @@ def _with_hardware(node: Node, inventory: Inventory) -> Node:
         gpu_name=model_name(inventory.gpus[0].name) if inventory.gpus else node.gpu_name,
         gpu_count=max(node.gpu_count, len(inventory.gpus)),
     )
-
-
-def gpu_fault(node: Node, inventory: Inventory) -> str | None:
-    if inventory.gpu_tool == "unresponsive":
-        return "its GPU tool does not answer"
-    if len(inventory.gpus) < checkable_gpus(node):
-        said = f" ({inventory.gpu_faults[0]})" if inventory.gpu_faults else ""
-        return f"it shows {len(inventory.gpus)} of {node.gpu_count} GPUs{said}"
-    # A driver's tool that fails where no card was ever seen is common on CPU hosts.
-    return inventory.gpu_faults[0] if inventory.gpus and inventory.gpu_faults else None

@@ -1,35 +1,154 @@
-"""Whether a fleet is ready for work, and what to say of each node."""
+"""Decides each node's health, and whether a fleet is ready for work."""
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Literal
 
-from fleet_provider.model.nodes import Node
-from fleet_provider.model.probe_result import ProbeResult
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.nodes import Node, Status, checkable_gpus
+from fleet_provider.model.probe_result import Inventory, ProbeResult
+from fleet_provider.model.record import FleetRecord, is_ssh
+from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted, some
-from fleet_provider.planning.nodes.free_gpus import fault, is_unprepared
 from fleet_provider.planning.nodes.in_use import gpu_work, own_work
-from fleet_provider.spec import CloudSpec, Spec
+from fleet_provider.spec import CloudSpec, FleetSpec, Spec
+
+Power = Literal["on", "stopped", "gone"]
+FaultKind = Literal[
+    "claim",  # An SSH host has lost its claim.
+    "gpu",
+    "unseen",  # A tool hung, so work may be hidden from us.
+    "unprepared",
+    "saved",  # The record has the fault's text, but not its kind.
+]
+
+_STARTING = "it is starting"
+_UNLISTED = "the cloud does not list it at present"
+
+
+@dataclass(frozen=True)
+class Health:
+    power: Power = "on"
+    """A node is also "gone" once another fleet has it."""
+    reachable: bool = True
+    faults: Mapping[FaultKind, str] = field(default_factory=dict)
+    """Why no work should start on the node. The first one is shown."""
+    busy: bool = False
+    detail: str = ""
+    """Why the node is off or unreachable, or else what it is doing."""
+
+    @property
+    def status(self) -> Status:
+        if self.power != "on":
+            return "missing" if self.power == "gone" else "stopped"
+        if not self.reachable:
+            return "unreachable"
+        return "degraded" if self.faults else "busy" if self.busy else "idle"
+
+    @property
+    def reason(self) -> str:
+        return next(iter(self.faults.values())) if self.status == "degraded" else self.detail
+
+    def to_save(self) -> "Health":
+        """Leaves out what soon passes and so is no drift: a hung tool, a launch under way, and the work."""
+        faults = dict(self.faults)
+        faults.pop("unseen", None)
+        faults.pop("unprepared", None)
+        is_up = self.power == "on" and self.reachable
+        return replace(self, faults=faults, detail="" if is_up else self.detail)
+
+
+def health_of(
+    node: Node, seen: ProbeResult | Machine | None, record: FleetRecord[FleetSpec] | None = None
+) -> Health:
+    """Decides a node's health from a login, from the cloud's list, or else from what was saved.
+
+    The node's claim and its `setup` are judged only if the fleet's `record` is given.
+    """
+    if isinstance(seen, ProbeResult):
+        return _from_probe(node, seen, record)
+    return _from_machine(node, seen) if seen else _from_saved(node)
+
+
+def with_health(node: Node, health: Health) -> Node:
+    return replace(node, status=health.status, reason=health.reason)
+
+
+def unreachable(node: Node, reason: str) -> Node:
+    return with_health(node, Health(reachable=False, detail=reason))
+
+
+def unlisted(node: Node) -> Node:
+    return unreachable(node, _UNLISTED)
+
+
+def missing(node: Node, reason: str) -> Node:
+    return with_health(node, _gone(node, reason))
 
 
 def judged(record: FleetRecord[Spec], probes: Mapping[int, ProbeResult]) -> FleetRecord[Spec]:
-    """A node that answers but would be given no job counts as degraded, and a busy one says with what."""
-    nodes = tuple(_judged(record.spec, node, probes.get(node.num)) for node in record.nodes)
-    return replace(record, nodes=nodes)
+    """Returns the record as `status` shows it, with the faults and the work that a refresh does not save."""
+    nodes = (with_health(node, health_of(node, probes.get(node.num), record)) for node in record.nodes)
+    return replace(record, nodes=tuple(nodes))
 
 
-def _judged(spec: Spec, node: Node, probe: ProbeResult | None) -> Node:
-    if probe is None or not node.is_healthy:
-        return node
-    if cause := fault(node, probe):
-        return replace(node, status="degraded", reason=cause)
-    if is_unprepared(spec, node, probe):
-        return replace(node, status="degraded", reason="its launch or its `setup` has not finished")
-    if probe.is_closing:
-        return replace(node, reason="takes no new job, as it is about to be stopped or removed")
-    return replace(node, reason=some([*own_work(probe), *gpu_work(probe)], most=4))
+def _from_saved(node: Node) -> Health:
+    status = node.status
+    power: Power = "gone" if status == "missing" else "stopped" if status == "stopped" else "on"
+    faults: dict[FaultKind, str] = {"saved": node.reason} if status == "degraded" else {}
+    return Health(power, status != "unreachable", faults, status == "busy", node.reason)
+
+
+def _from_machine(node: Node, machine: Machine) -> Health:
+    if not machine.alive:
+        return _gone(node, machine.state_reason or "the cloud has ended it")
+    if machine.state == "stopped":
+        return Health("stopped", detail=machine.state_reason)
+    if machine.state == "pending":
+        return Health(reachable=False, detail=_STARTING)
+    # What a login found stands until the next login.
+    was_off = not node.is_running or node.reason in (_STARTING, _UNLISTED)
+    return Health() if was_off else _from_saved(node)
+
+
+def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] | None) -> Health:
+    faults: dict[FaultKind, str] = {}
+    if record and is_ssh(record):
+        if probe.claim is None:
+            faults["claim"] = "its claim is gone"
+        elif (holder := probe.claim.ownership).id != record.id:
+            return Health("gone", detail=f"it now belongs to the fleet {holder.fleet} of {holder.owner}")
+    if fault := _gpu_fault(node, probe.inventory):
+        faults["gpu"] = fault
+    if probe.blind_spots:
+        faults["unseen"] = f"unseen {probe.blind_spots[0]}"
+    if record and _is_unprepared(record.spec, node, probe):
+        faults["unprepared"] = "its launch or its `setup` has not finished"
+    work = [*own_work(probe), *gpu_work(probe)]
+    closing = "takes no new job, as it is about to be stopped or removed"
+    return Health(faults=faults, busy=bool(work), detail=closing if probe.is_closing else some(work, most=4))
+
+
+def _gone(node: Node, reason: str) -> Health:
+    """A node that was gone already keeps its first reason."""
+    return Health("gone", detail=node.reason if node.status == "missing" else reason)
+
+
+def _gpu_fault(node: Node, inventory: Inventory) -> str | None:
+    if inventory.gpu_tool == "unresponsive":
+        return "its GPU tool does not answer"
+    if len(inventory.gpus) < checkable_gpus(node):
+        said = f" ({inventory.gpu_faults[0]})" if inventory.gpu_faults else ""
+        return f"it shows {len(inventory.gpus)} of {node.gpu_count} GPUs{said}"
+    # CPU hosts often have a GPU tool that fails, so that counts only where there are cards.
+    return inventory.gpu_faults[0] if inventory.gpus and inventory.gpu_faults else None
+
+
+def _is_unprepared(spec: FleetSpec, node: Node, probe: ProbeResult) -> bool:
+    """A machine without a launch tag has no `prepared` tag either, so there the probe decides."""
+    has_setup = isinstance(spec, CloudSpec) and bool(spec.setup)
+    return not node.prepared and (bool(node.launch) or (has_setup and not probe.is_set_up))
 
 
 def obstacles(record: FleetRecord[Spec], probes: Mapping[int, ProbeResult]) -> list[str]:

@@ -53,10 +53,6 @@ def _holder(lease: Lease) -> str:
     return "a Ray job" if re.fullmatch("ray-[0-9a-f]{8}", lease.job) else f"job {lease.job}"
 
 
-def is_occupied(probe: ProbeResult) -> bool:
-    return bool(own_work(probe) or gpu_work(probe))
-
-
 @dataclass(frozen=True)
 class NodeUse:
     """One look at a node that is about to go."""

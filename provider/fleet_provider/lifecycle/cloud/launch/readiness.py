@@ -167,7 +167,7 @@ class Readiness:
             probe = await by_any(self._endpoints(node), self._operation.ssh.hosts.look)
         except HostError as error:
             remedy = 'Check `source_ranges` and your route to the nodes, or set readiness="cloud".'
-            self._waiting_reasons[name] = f"{error} {remedy}" if error.kind == "unreachable" else str(error)
+            self._waiting_reasons[name] = f"{error} {remedy}" if error.is_silent else str(error)
             return
         _, port, _ = self._operation.ssh.connections.resolve(self._endpoints(node)[0])
         self.ready[name] = with_probe(replace(self._waiting.pop(name), port=port), probe)
