@@ -31,12 +31,14 @@ def race(record, *desired_fleets):
         )
 
     outcomes = asyncio.run(main())
-    assert [one for one in outcomes if isinstance(one, Exception) and not isinstance(one, NoRoom)] == []
-    return [one.job for one in outcomes if not isinstance(one, NoRoom)]
+    assert [
+        outcome for outcome in outcomes if isinstance(outcome, Exception) and not isinstance(outcome, NoRoom)
+    ] == []
+    return [outcome.job for outcome in outcomes if not isinstance(outcome, NoRoom)]
 
 
 def statuses(record):
-    return [one.job.status for one in asyncio.run(collect_jobs([record], Silent())).jobs]
+    return [found.job.status for found in asyncio.run(collect_jobs([record], Silent())).jobs]
 
 
 def test_of_two_launchers_after_the_only_two_nodes_exactly_one_wins(rack):
@@ -140,7 +142,7 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
     assert log.infos == [f"Launching 1 more node in {fleet.record.name}."]
 
     async def has_succeeded():
-        return [one.job.status for one in (await collect_jobs([fleet.record], Silent())).jobs] == [
+        return [found.job.status for found in (await collect_jobs([fleet.record], Silent())).jobs] == [
             "succeeded"
         ]
 

@@ -41,7 +41,7 @@ def test_with_no_fit_each_fleet_gives_its_shortfall():
 
 def test_unreachable_nodes_are_unknown_and_never_free():
     lab = fleet("a", None, None, *[IDLE] * 6)
-    counts = (count_gpus(one, lab.probes.get(one.num)) for one in lab.record.nodes)
+    counts = (count_gpus(member, lab.probes.get(member.num)) for member in lab.record.nodes)
     assert sum(counts, GpuCount()) == GpuCount(64, 48, 16)
     assert refusal([lab], demand(7)).shortfalls == {"a": "6 of 8 free, 1 short (2 unreachable)"}
     assert count_gpus(node(status="stopped"), None) == GpuCount(8, 0, 0)

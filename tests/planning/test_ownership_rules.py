@@ -97,7 +97,7 @@ def test_a_preview_says_what_it_would_take_over(seen, note):
     ],
 )
 def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds):
-    assert [one.kind for one in judge_resources(desired(nodes=1, adopt=adopt), seen, former)] == kinds
+    assert [found.kind for found in judge_resources(desired(nodes=1, adopt=adopt), seen, former)] == kinds
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_only_a_sign_of_life_older_than_any_clock_error_saves_the_wait(age, wait
 )
 def test_what_counts_as_an_orphan(seen, census, statuses):
     census = replace(census, complete=("org",))
-    assert [one.status for one in orphans_in(seen, census, NOW, 30)] == statuses
+    assert [found.status for found in orphans_in(seen, census, NOW, 30)] == statuses
 
 
 def test_a_name_that_two_orphans_share_deletes_neither():

@@ -21,7 +21,8 @@ RANGE = {"min": 1, "target": 3, "max": 4}
 
 def nodes(*statuses):
     return tuple(
-        Node(num, "aws", "h", 22, status=one, instance_id=f"i-{num}") for num, one in enumerate(statuses)
+        Node(num, "aws", "h", 22, status=condition, instance_id=f"i-{num}")
+        for num, condition in enumerate(statuses)
     )
 
 
@@ -79,7 +80,10 @@ def test_the_node_that_leads_to_the_others_goes_last():
         ("busy", "idle", []),
         ("stopped", "stopped", []),
         ("unreachable", "busy", ["train-0 is healthy"]),
-        *(("busy", one, [f"train-0 is {one}"]) for one in ("stopped", "missing", "unreachable", "degraded")),
+        *(
+            ("busy", condition, [f"train-0 is {condition}"])
+            for condition in ("stopped", "missing", "unreachable", "degraded")
+        ),
     ],
 )
 def test_what_is_drift(before, after, found):

@@ -36,7 +36,7 @@ def node(num=0, **fields):
 def _snapshot(name, values, nodes, probes):
     desired = DesiredFleet(Owner("o", "p", "s", name), name, load_spec({"placement": "cluster", **values}))
     record = FleetRecord(desired, CLAIM.ownership.id, "r", tuple(nodes))
-    return FleetObservation(record, {num: one for num, one in enumerate(probes) if one})
+    return FleetObservation(record, {num: seen for num, seen in enumerate(probes) if seen})
 
 
 def fleet(name, *probes, blocks=1, **values):

@@ -6,7 +6,7 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import create as cloud_create
 from fleet_provider.lifecycle.cloud import delete as cloud_delete
-from fleet_provider.lifecycle.cloud import preflight as cloud_plan
+from fleet_provider.lifecycle.cloud import preflight as cloud_preflight
 from fleet_provider.lifecycle.cloud import update as cloud_update
 from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
 from fleet_provider.lifecycle.observe import observe as observe
@@ -51,7 +51,7 @@ async def plan_change(
     elif is_ssh(record) and wants_ssh(desired):
         await ssh_update.check_update(record, desired, stack, checks)
     elif is_cloud(record) and wants_cloud(desired):
-        plan = await cloud_plan.check_update(plan, record, desired, stack, checks)
+        plan = await cloud_preflight.check_update(plan, record, desired, stack, checks)
     return _concluded(plan, desired, stack, checks)
 
 
@@ -138,7 +138,7 @@ async def _check_create(
     checks: Checks,
 ) -> Plan:
     if wants_cloud(desired):
-        return await cloud_plan.check_create(plan, desired, former, stack, checks)
+        return await cloud_preflight.check_create(plan, desired, former, stack, checks)
     assert wants_ssh(desired)
     await ssh_create.check_create(desired, former, stack, checks)
     return plan

@@ -47,13 +47,13 @@ async def check_network(seen: FleetObservation[Spec]) -> NetworkCheck:
 
         listeners, closed = await each(nodes, listener_of)
 
-        async def walk(pair: tuple[int, int]) -> bool:
+        async def try_pair(pair: tuple[int, int]) -> bool:
             origin, destination = pair
             if destination in closed:
                 raise closed[destination]
             return await try_path(ssh.connections, logins[origin], listeners[destination])
 
-        working, failed = await each(pairs(list(nodes)), walk)
+        working, failed = await each(pairs(list(nodes)), try_pair)
     running = sum(node.is_running for node in record.nodes)
     return NetworkCheck(
         possible=running * (running - 1),

@@ -106,7 +106,7 @@ async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitabl
             if error.kind in ("script", "format"):
                 raise
             failures.append(error)
-            if error.is_silent and len({(one.label, one.jump) for one in logins}) == 1:
+            if error.is_silent and len({(other.label, other.jump) for other in logins}) == 1:
                 break
     raise min(failures, key=lambda error: error.is_silent)
 

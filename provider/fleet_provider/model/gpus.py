@@ -34,8 +34,8 @@ def model_name(printed: str) -> str:
     return model[0] if model else plain.replace(" ", "") or printed
 
 
-def same_model(one: str, other: str) -> bool:
-    return model_name(one.upper()) == model_name(other.upper())
+def same_model(name: str, other: str) -> bool:
+    return model_name(name.upper()) == model_name(other.upper())
 
 
 def compute_capability(model: str) -> tuple[int, int] | None:

@@ -12,7 +12,7 @@ def refusal(command, **fields):
 
 
 def column(fleet, field):
-    return {one["hostname"]: one[field] for one in fleet.instances}
+    return {instance["hostname"]: instance[field] for instance in fleet.instances}
 
 
 def give_addresses(host, **interfaces):

@@ -11,7 +11,7 @@ def test_nodes_are_numbered_in_the_order_given_and_show_their_hardware(lab, flee
     a, b = lab.add("a", gpus=4), lab.add("b", gpus=0, rc="echo Welcome; echo 'claim x' >&2")
     fleet.up(name="bench", placement="cluster", ssh_config=lab.login("b", "a"))
     fields = ("name", "hostname", "port", "internal_ip", "cpus", "gpu_name", "gpu_count", "status")
-    assert [tuple(one[field] for field in fields) for one in fleet.instances] == [
+    assert [tuple(instance[field] for field in fields) for instance in fleet.instances] == [
         ("bench-0", "b", b.port, b.internal_ip, 64, None, 0, "idle"),
         ("bench-1", "a", a.port, a.internal_ip, 64, "H100", 4, "idle"),
     ]
@@ -28,7 +28,7 @@ def test_all_failures_are_listed_together_and_no_claim_is_left(lab, fleet, prefl
     lines = refusal(fleet.up, ssh_config=login, env={"A": "1"}, **preflight).splitlines()
     assert [sum(name in line for line in lines) for name in ("good", "down", "locked", "odd")] == [0, 1, 1, 1]
     assert any(
-        "taken belongs to the fleet training of organization/tests/prod/theirs" in one for one in lines
+        "taken belongs to the fleet training of organization/tests/prod/theirs" in line for line in lines
     )
     assert lab.held("fleet") == {"taken": "training"}
     assert [path.name for path in lab.leftovers()] == ["shared"]
@@ -57,7 +57,7 @@ def test_a_replace_finds_a_machine_under_two_names_before_it_deletes(lab, fleet)
 def test_two_ports_of_a_gateway_are_two_nodes(lab, fleet):
     a, b = lab.several("ab")
     fleet.up(ssh_config=lab.login(f"127.0.0.1:{a.port}", f"127.0.0.1:{b.port}", user=a.user))
-    assert [one["port"] for one in fleet.instances] == [a.port, b.port]
+    assert [instance["port"] for instance in fleet.instances] == [a.port, b.port]
 
 
 def test_a_hosts_own_blocks_win_over_the_fleets(lab, fleet):

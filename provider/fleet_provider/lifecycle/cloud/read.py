@@ -31,9 +31,9 @@ async def observe(
     attempts = Pending.of(record).attempts()
     own = (record.applied, *(attempts.digests if attempts else ()))
     foreign = [
-        one.progress.applied
-        for one in tracker.resources.anchors
-        if one.progress and one.progress.applied not in own
+        anchor.progress.applied
+        for anchor in tracker.resources.anchors
+        if anchor.progress and anchor.progress.applied not in own
     ]
     if foreign:
         record = replace(record, applied=foreign[0], overwritten=True)
@@ -64,7 +64,9 @@ async def with_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker
     used = {node.num for node in nodes if node.status != "missing"}
     nums = numbered(found, {machine: machine.num for machine in found if machine.num not in used}, used)
     nodes = [node for node in nodes if node.status != "missing" or node.num not in nums.values()]
-    nodes += [replace(node_of(one, offers[one.id], record.spec), num=nums[one]) for one in found]
+    nodes += [
+        replace(node_of(machine, offers[machine.id], record.spec), num=nums[machine]) for machine in found
+    ]
     record = replace(record, nodes=in_order(await with_host_keys(nodes, tracker)))
     return replace(record, firewalls=firewalls_of(tracker)) if tracker.is_settled else record
 
@@ -129,7 +131,7 @@ async def with_host_keys(nodes: Sequence[Node], tracker: ResourceTracker) -> lis
     lacking = [node.instance_id or "" for node in nodes if node.is_running and not node.host_keys]
     machines = [tracker.machines[name] for name in lacking if name in tracker.machines]
     keys, _ = await each(
-        machines, lambda one: in_thread(tracker.clouds[one.backend].host_keys, one), at_once=16
+        machines, lambda machine: in_thread(tracker.clouds[machine.backend].host_keys, machine), at_once=16
     )
     by_id = {machine.id: found for machine, found in keys.items()}
     return [replace(node, host_keys=by_id.get(node.instance_id or "", node.host_keys)) for node in nodes]

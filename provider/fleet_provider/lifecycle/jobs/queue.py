@@ -30,9 +30,9 @@ class Listing:
 
     def find(self, job_id: str) -> Found:
         """The start of an id will do."""
-        matches = [one for one in self.jobs if job_id and one.job.submission.id.startswith(job_id)]
+        matches = [found for found in self.jobs if job_id and found.job.submission.id.startswith(job_id)]
         if len(matches) > 1:
-            ids = some(one.job.submission.id for one in matches)
+            ids = some(found.job.submission.id for found in matches)
             raise FleetError(f"{job_id!r} begins the ids of several jobs: {ids}. Give more of it.")
         if matches:
             return matches[0]
@@ -53,9 +53,9 @@ async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter)
 
 async def list_jobs(connections: Sequence[FleetConnection]) -> Listing:
     listings = await asyncio.gather(*map(_list_fleet, connections))
-    jobs = (one for listing in listings for one in listing.jobs)
+    jobs = (found for listing in listings for found in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
-    return Listing(tuple(sorted(jobs, key=lambda one: -one.job.submission.submitted)), unseen)
+    return Listing(tuple(sorted(jobs, key=lambda found: -found.job.submission.submitted)), unseen)
 
 
 async def _list_fleet(connection: FleetConnection) -> Listing:

@@ -89,10 +89,10 @@ class _Attempt:
         request, job = self._request, self._job.id
         argv = ("sh", "-c", *request.command) if len(request.command) == 1 else request.command
         blocks = tuple(self._grants[rank].blocks for rank in self._ranks)
-        placement = RankLayout(job, self._grants[0].port, blocks)
+        layout = RankLayout(job, self._grants[0].port, blocks)
 
         async def start_rank(rank: int) -> None:
-            defaults, env = rank_env(self._choice, request.demand, placement, rank, request.env)
+            defaults, env = rank_env(self._choice, request.demand, layout, rank, request.env)
             await self._jobs.start(
                 self._logins[rank], job, RankCommand(argv, defaults, env, bool(request.archive))
             )

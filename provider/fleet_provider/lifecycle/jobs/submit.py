@@ -47,7 +47,7 @@ async def launch(
                 raise
         await _pause(min(0.1 * losses, _LONGEST_PAUSE))
         fleets = await look_at_all(
-            [choice.record if one.id == choice.record.id else one for one in records], reporter
+            [choice.record if record.id == choice.record.id else record for record in records], reporter
         )
 
 
@@ -61,7 +61,7 @@ class _Search:
         may_grow: bool,
     ) -> None:
         self._demand, self._reporter, self._announce, self._wait = request.demand, reporter, announce, wait
-        self._doubts = self._waits = 0
+        self._second_looks = self._waits = 0
         # One try at most: new nodes that turn out useless must not be bought again and again.
         self._may_grow = may_grow
         self._growth_failure: FleetError | None = None
@@ -69,19 +69,19 @@ class _Search:
     async def room_in(self, fleets: list[FleetObservation[Spec]]) -> Choice:
         while True:
             if not (self._may_grow or self._growth_failure):
-                fleets = [replace(one, may_grow=False) for one in fleets]
+                fleets = [replace(fleet, may_grow=False) for fleet in fleets]
             try:
                 return choose(fleets, self._demand)
             except NoRoom as shortage:
-                if self._doubts < _SECOND_LOOKS and is_contested(fleets, self._demand):
-                    self._doubts += 1
-                    await _pause(0.3 * self._doubts)
+                if self._second_looks < _SECOND_LOOKS and is_contested(fleets, self._demand):
+                    self._second_looks += 1
+                    await _pause(0.3 * self._second_looks)
                 elif (choice := self._growth(fleets)) is None:
-                    await self._sit_out(shortage)
+                    await self._wait_or_fail(shortage)
                 elif grown := await self._grow(choice):
-                    fleets = [grown if one.record.id == grown.record.id else one for one in fleets]
+                    fleets = [grown if fleet.record.id == grown.record.id else fleet for fleet in fleets]
                     continue
-            fleets = await look_at_all([one.record for one in fleets], self._reporter)
+            fleets = await look_at_all([fleet.record for fleet in fleets], self._reporter)
 
     def _growth(self, fleets: list[FleetObservation[Spec]]) -> Choice | None:
         try:
@@ -103,7 +103,7 @@ class _Search:
             self._growth_failure = error
             return None
 
-    async def _sit_out(self, shortage: NoRoom) -> None:
+    async def _wait_or_fail(self, shortage: NoRoom) -> None:
         if failure := self._growth_failure:
             self._reporter.warn(str(failure))
             self._growth_failure = None

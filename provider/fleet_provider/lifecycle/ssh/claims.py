@@ -41,12 +41,13 @@ class HostClaims:
         # Of two creates that each got some hosts, the one with the lower id waits and the other gives up.
         async for _ in rounds(self._desired.spec.timeouts.takeover):
             rivals = {
-                host: one
-                for host, one in self.others.items()
-                if one.ownership.owner_key != self._ownership.owner_key
+                host: claim
+                for host, claim in self.others.items()
+                if claim.ownership.owner_key != self._ownership.owner_key
             }
             gives_way = [
-                not one.progress.finished and self._ownership.id < one.ownership.id for one in rivals.values()
+                not claim.progress.finished and self._ownership.id < claim.ownership.id
+                for claim in rivals.values()
             ]
             if checks.problems or checks.unchecked or not rivals or not all(gives_way):
                 return
@@ -60,25 +61,29 @@ class HostClaims:
     async def take_over(self, claims: Mapping[SshHost, Claim], earlier: Iterable[EarlierCreate]) -> None:
         others, checks = self.others, Checks()
         verdicts = list(earlier)
-        watched = {host: others[host] for one in verdicts if one.kind == "unfinished" for host in one.hosts}
+        watched = {
+            host: others[host] for found in verdicts if found.kind == "unfinished" for host in found.hosts
+        }
         if unseen := watched.keys() - await self.await_silence(watched):
             raise FleetError(
                 f"Cannot tell whether another run is still claiming {some(host.label for host in unseen)}: "
                 "a second look failed. Run this again."
             )
         self._displaced |= {
-            host: others[host] for one in verdicts if one.kind == "adopted" for host in one.hosts
+            host: others[host] for found in verdicts if found.kind == "adopted" for host in found.hosts
         }
         await self._take({host: claims[host] for host in others}, others, checks)
         checks.problems += [
-            refusal(self._desired, EarlierCreate("foreign", one.ownership, (host,)))
-            for host, one in self.others.items()
+            refusal(self._desired, EarlierCreate("foreign", claim.ownership, (host,)))
+            for host, claim in self.others.items()
         ]
         checks.require(f"Cannot take over the hosts of {self._desired.name}:")
 
     async def await_silence(self, unfinished: Mapping[SshHost, Claim]) -> set[SshHost]:
         """Returns the hosts that were seen to stay silent. Raises if a claim shows a sign of life."""
-        wait = silence_needed((one.progress for one in unfinished.values()), time.time(), self._desired.spec)
+        wait = silence_needed(
+            (claim.progress for claim in unfinished.values()), time.time(), self._desired.spec
+        )
         if not wait:
             return set(unfinished)
         self._reporter.status(f"an earlier create did not finish; watching it for {wait:g} s")
@@ -125,7 +130,7 @@ class HostClaims:
     async def _take(
         self, claims: Mapping[SshHost, Claim], old: Mapping[SshHost, Claim], checks: Checks
     ) -> None:
-        async def one(host: SshHost) -> None:
+        async def take_host(host: SshHost) -> None:
             self._in_doubt.add(host)
             replacing = old[host].ownership.id if host in old else None
             try:
@@ -143,7 +148,7 @@ class HostClaims:
             if probe.claim.ownership.id == self._ownership.id:
                 self._taken[host] = probe.claim
 
-        checks.add((await each(claims, one))[1].values())
+        checks.add((await each(claims, take_host))[1].values())
 
     def _endpoint(self, host: SshHost) -> Endpoint:
         return host_endpoint(self._desired.spec, host)

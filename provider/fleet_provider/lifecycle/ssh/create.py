@@ -82,7 +82,7 @@ async def _claim_all(
         )
         probes = {host: host_claims.probes[host] for host in hosts if host in host_claims.probes}
         earlier = _earlier(desired, probes, record.id, former)
-        checks.problems += [refusal(desired, one) for one in earlier if one.is_refused]
+        checks.problems += [refusal(desired, found) for found in earlier if found.is_refused]
         checks.problems += listed_twice(probes)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
@@ -119,7 +119,9 @@ def _earlier(
     former: FleetRecord[FleetSpec] | None,
 ) -> tuple[EarlierCreate, ...]:
     claims = {
-        host: one.claim for host, one in probes.items() if one.claim and one.claim.ownership.id != own_id
+        host: probe.claim
+        for host, probe in probes.items()
+        if probe.claim and probe.claim.ownership.id != own_id
     }
     return judge_claims(desired, claims, gone_fleets(desired, claims) | ({former.id} if former else set()))
 

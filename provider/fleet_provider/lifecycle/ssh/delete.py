@@ -46,12 +46,12 @@ class Leavers:
             return
         node_uses = await guard.look_for_work(self._ssh, self._logins, self._record.id)
         others_answer = False
-        if all(one.silent for one in node_uses):
+        if all(use.silent for use in node_uses):
             others_answer = bool((await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0])
         found = in_use_verdict(node_uses, others_answer=others_answer)
         guard.judge(found, checks)
         if found.dead:
-            self._dead = {one.node: one.silent for one in node_uses if one.silent}
+            self._dead = {use.node: use.silent for use in node_uses if use.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:

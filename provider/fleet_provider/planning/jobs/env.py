@@ -23,14 +23,14 @@ def leader_address(choice: Choice) -> str:
 
 
 def rank_env(
-    choice: Choice, demand: Demand, placement: RankLayout, rank: int, extra: Mapping[str, str]
+    choice: Choice, demand: Demand, layout: RankLayout, rank: int, extra: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """What the fleet's `env` may override, and then that `env` with what overrides it."""
     free_node, desired = choice.free_nodes[rank], choice.record.desired
-    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, placement.blocks[rank])
+    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
     rendezvous = {
         "MASTER_ADDR": leader_address(choice),
-        "MASTER_PORT": str(placement.port),
+        "MASTER_PORT": str(layout.port),
         "NODE_RANK": str(rank),
         "NNODES": str(len(choice.free_nodes)),
     }
@@ -39,7 +39,7 @@ def rank_env(
     torchrun["PET_NPROC_PER_NODE"] = str(len(cards) or 1)
     derived = nccl.derive(free_node.probe.inventory, free_node.node.internal_ip)
     defaults = {name: value for name, value in derived.items() if name not in desired.spec.nccl}
-    own = {"PULUMI_FLEET_JOB": placement.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
+    own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
     indexes = ",".join(str(card.index) for card in cards)
     if any(card.vendor == "amd" for card in free_node.probe.inventory.gpus):
         own["HIP_VISIBLE_DEVICES"] = indexes

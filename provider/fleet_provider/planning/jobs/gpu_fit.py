@@ -50,7 +50,7 @@ def may_supply(wanted: Gpu | None, spec: CloudSpec, nodes: Iterable[Node]) -> bo
         return offer_suits(wanted, spec, offers[0])
     if (own := spec.resources.gpu) is None:
         return bool(spec.instance_types or spec.reservation)
-    models = [same_model(one, other) for one in wanted.name for other in own.name]
+    models = [same_model(name, other) for name in wanted.name for other in own.name]
     return (not models or any(models)) and (own.count.max is None or own.count.max >= (wanted.count.min or 0))
 
 
@@ -68,8 +68,10 @@ def _kinds(node: Node, cards: Sequence[Card]) -> set[Accelerators | None]:
         return {node.offer.machine.gpus}
     total = len(cards) * node.blocks
     return {
-        Accelerators(one.vendor, model_name(one.name), total, one.memory_mib and marketed_gb(one.memory_mib))
-        for one in cards
+        Accelerators(
+            card.vendor, model_name(card.name), total, card.memory_mib and marketed_gb(card.memory_mib)
+        )
+        for card in cards
     } or {None}
 
 

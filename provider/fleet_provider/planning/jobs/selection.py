@@ -83,7 +83,7 @@ class _Room:
 
 def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow: bool = False) -> Choice:
     """The smallest fleet that has room, so that big ones stay whole. Only if none has, one that can grow."""
-    rooms = sorted((_room(one, demand) for one in fleets), key=lambda room: room.record.name)
+    rooms = sorted((_room(fleet, demand) for fleet in fleets), key=lambda room: room.record.name)
     able = [
         room
         for room in rooms
@@ -110,10 +110,12 @@ def is_contested(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> bo
     def settled(probe: ProbeResult) -> ProbeResult:
         return replace(probe, leases=tuple(lease for lease in probe.leases if not lease.starting))
 
-    after = (replace(one, probes={num: settled(seen) for num, seen in one.probes.items()}) for one in fleets)
+    after = (
+        replace(fleet, probes={num: settled(seen) for num, seen in fleet.probes.items()}) for fleet in fleets
+    )
     return any(
         not room.is_split and len(room.free_nodes) >= demand.nodes
-        for room in (_room(one, demand) for one in after)
+        for room in (_room(fleet, demand) for fleet in after)
     )
 
 
@@ -122,8 +124,8 @@ def _room(fleet: FleetObservation[Spec], demand: Demand) -> _Room:
     verdicts = [_free_node(record, node, fleet.probes.get(node.num), demand) for node in record.present]
     return _Room(
         record,
-        tuple(one for one in verdicts if isinstance(one, FreeNode)),
-        Counter(one for one in verdicts if isinstance(one, str)),
+        tuple(verdict for verdict in verdicts if isinstance(verdict, FreeNode)),
+        Counter(verdict for verdict in verdicts if isinstance(verdict, str)),
         _headroom(fleet, demand),
         demand.nodes > 1 and record.spec.placement != "cluster",
     )
@@ -172,7 +174,7 @@ def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:
 
 def _label(record: FleetRecord[Spec], fleets: Sequence[FleetObservation[Spec]]) -> str:
     desired = record.desired
-    is_shared = sum(one.record.name == desired.name for one in fleets) > 1
+    is_shared = sum(fleet.record.name == desired.name for fleet in fleets) > 1
     return f"{desired.owner.stack}/{desired.name}" if is_shared else desired.name
 
 

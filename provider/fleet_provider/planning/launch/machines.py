@@ -76,10 +76,12 @@ def with_reservations(
 ) -> FleetRecord[CloudSpec]:
     zones = {node.offer.zone for node in record.present if node.offer}
     if zones and record.spec.placement == "cluster":
-        found = [one for one in found if one.zone in zones]
+        found = [reservation for reservation in found if reservation.zone in zones]
     consumed = {node.reservation for node in record.present}
-    live = usable(found, now) or [one for one in found if one.state == "not-started"]
-    shown = min(live or found, key=lambda one: one.id not in consumed, default=record.reservation)
+    live = usable(found, now) or [reservation for reservation in found if reservation.state == "not-started"]
+    shown = min(
+        live or found, key=lambda reservation: reservation.id not in consumed, default=record.reservation
+    )
     if live:
         is_scheduled = not record.present and (record.status == "scheduled" or live[0].state != "active")
         return replace(record, status="scheduled" if is_scheduled else "active", reservation=shown)
@@ -109,6 +111,6 @@ def mismatches(spec: CloudSpec, nodes: Sequence[Node], reservations: Sequence[Re
             yield f"it has nodes in {offer.zone}, which the spec leaves out"
         if spec.spot_policy != "auto" and (offer.market == "spot") != (spec.spot_policy == "spot"):
             yield f"it has {offer.market} nodes, and `spot_policy` is {spec.spot_policy}"
-    active = {one.id for one in reservations if one.state == "active"}
+    active = {reservation.id for reservation in reservations if reservation.state == "active"}
     if active and any(node.is_running and node.reservation not in active for node in nodes):
         yield f"some of its nodes are not in the reservation {spec.reservation}"

@@ -20,7 +20,9 @@ _DISPLAY = re.compile(
 def gpu_holders(probe: ProbeResult) -> tuple[tuple[int | None, str], ...]:
     """Each holder, after the index of its GPU. None is a GPU that the tool did not name."""
     seen = [
-        (one.gpu_index, f"{one.name} (pid {one.pid})") for one in probe.gpu_processes if not _is_display(one)
+        (process.gpu_index, f"{process.name} (pid {process.pid})")
+        for process in probe.gpu_processes
+        if not _is_display(process)
     ]
     explained = {index for index, _ in seen}
     # A process in another container's PID namespace shows only as memory.
@@ -86,12 +88,12 @@ class InUseVerdict:
 
 
 def in_use_verdict(node_uses: Sequence[NodeUse], *, others_answer: bool = False) -> InUseVerdict:
-    silent = tuple(f"{one.node}: {one.silent}" for one in node_uses if one.silent)
+    silent = tuple(f"{use.node}: {use.silent}" for use in node_uses if use.silent)
     # Silence from every node is likelier to be our own network than their death.
     believable = others_answer or len(silent) < len(node_uses)
-    hidden = tuple(f"{one.node}: {one.hidden}" for one in node_uses if one.hidden)
+    hidden = tuple(f"{use.node}: {use.hidden}" for use in node_uses if use.hidden)
     return InUseVerdict(
-        in_use=tuple(f"{one.node}: {', '.join(one.work)}" for one in node_uses if one.work),
+        in_use=tuple(f"{use.node}: {', '.join(use.work)}" for use in node_uses if use.work),
         unseen=hidden if believable else hidden + silent,
         dead=silent if believable else (),
     )

@@ -34,7 +34,7 @@ def choose_addresses(
     staying: Mapping[SshHost, str | None] = MappingProxyType({}),
 ) -> Addressing:
     """`staying` has the internal IPs of the fleet's other hosts, and `settled` is their network."""
-    own = {host: one.addresses for host, one in seen.items()}
+    own = {host: inventory.addresses for host, inventory in seen.items()}
     holders = Counter(ip for addresses in own.values() for ip in {address.ip for address in addresses})
     holders.update(filter(None, staying.values()))
     must_share = spec.placement == "cluster" and len(spec.hosts) > 1
@@ -49,7 +49,8 @@ def choose_addresses(
         chosen = Addressing(network, ips, _outsiders(ips, own, f"ssh_config.network ({network})"))
     else:
         usable = {
-            host: tuple(one for one in own[host] if _is_private(one.ip) and not is_poor(one)) for host in own
+            host: tuple(address for address in own[host] if _is_private(address.ip) and not is_poor(address))
+            for host in own
         }
         chosen = _as_found(usable, settled if staying else _first_shared(usable), must_share)
         if must_share:
@@ -73,14 +74,14 @@ def _as_given(own: Addresses) -> Addressing:
 def _as_found(usable: Addresses, network: str | None, must_share: bool) -> Addressing:
     ips = _inside(network, usable) if network else dict.fromkeys(usable)
     if not must_share:
-        ips = {host: ip or next((one.ip for one in usable[host]), None) for host, ip in ips.items()}
+        ips = {host: ip or next((address.ip for address in usable[host]), None) for host, ip in ips.items()}
     return Addressing(network, ips)
 
 
 def _inside(network: str, addresses: Addresses) -> dict[SshHost, str | None]:
     wanted = ip_network(network, strict=False)
     return {
-        host: next((one.ip for one in own if ip_address(one.ip) in wanted), None)
+        host: next((address.ip for address in own if ip_address(address.ip) in wanted), None)
         for host, own in addresses.items()
     }
 
@@ -93,7 +94,7 @@ def _first_shared(usable: Addresses) -> str | None:
         for address in usable[host]
     )
     for network in candidates:
-        if all(any(ip_address(one.ip) in network for one in own) for own in usable.values()):
+        if all(any(ip_address(address.ip) in network for address in own) for own in usable.values()):
             return str(network)
     return None
 

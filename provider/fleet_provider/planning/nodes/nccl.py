@@ -6,37 +6,41 @@ from fleet_provider.model.probe_result import Inventory, RdmaDevice
 
 
 def derive(inventory: Inventory, internal_ip: str | None) -> dict[str, str]:
-    return _sockets(inventory, internal_ip) | _fabric([one for one in inventory.rdma if one.active])
+    return _sockets(inventory, internal_ip) | _fabric([device for device in inventory.rdma if device.active])
 
 
 def shared(per_node: Sequence[Mapping[str, str]], overrides: Mapping[str, str]) -> dict[str, str]:
     """What is right on every node. An empty override removes its variable."""
     first = per_node[0] if per_node else {}
-    agreed = {name: value for name, value in first.items() if all(one.get(name) == value for one in per_node)}
+    agreed = {
+        name: value for name, value in first.items() if all(other.get(name) == value for other in per_node)
+    }
     return {name: value for name, value in sorted({**agreed, **overrides}.items()) if value}
 
 
 def _sockets(inventory: Inventory, internal_ip: str | None) -> dict[str, str]:
-    name = next((one.interface for one in inventory.addresses if one.ip == internal_ip), None)
+    name = next((address.interface for address in inventory.addresses if address.ip == internal_ip), None)
     if name is None:
         return {}
     # NCCL takes a name as a prefix unless "=" comes first, so eth1 would bring in eth10.
-    is_prefix = any(one.interface != name and one.interface.startswith(name) for one in inventory.addresses)
+    is_prefix = any(
+        address.interface != name and address.interface.startswith(name) for address in inventory.addresses
+    )
     return {"NCCL_SOCKET_IFNAME": f"={name}" if is_prefix else name, "GLOO_SOCKET_IFNAME": name}
 
 
 def _fabric(active: Sequence[RdmaDevice]) -> dict[str, str]:
-    if any(one.driver == "efa" for one in active):
+    if any(device.driver == "efa" for device in active):
         # NCCL reaches EFA through libfabric, whose plugin tunes the rest for the instance type.
         return {"FI_PROVIDER": "efa"}
-    usable = [one for one in active if one.link_layer in ("InfiniBand", "Ethernet")]
+    usable = [device for device in active if device.link_layer in ("InfiniBand", "Ethernet")]
     if not usable:
         return {}
     # Slower cards serve storage or management, and a collective runs at the pace of its slowest link.
     best = max(map(_grade, usable))
-    chosen = [one for one in usable if _grade(one) == best]
-    settings = {"NCCL_IB_HCA": "=" + ",".join(one.name for one in chosen)}
-    indexes = {one.gid_index for one in chosen}
+    chosen = [device for device in usable if _grade(device) == best]
+    settings = {"NCCL_IB_HCA": "=" + ",".join(device.name for device in chosen)}
+    indexes = {device.gid_index for device in chosen}
     if len(indexes) == 1 and None not in indexes:
         settings["NCCL_IB_GID_INDEX"] = str(chosen[0].gid_index)
     return settings

@@ -47,7 +47,7 @@ class Listener:
 def listeners(record: FleetRecord[Spec], nodes: Sequence[Node], chosen: Sequence[int] = ()) -> list[Listener]:
     """`chosen` ports take the place of the fleet's own."""
     spec = record.spec
-    opened = sorted((one.first, one.last) for one in spec.ports) if isinstance(spec, CloudSpec) else []
+    opened = sorted((ports.first, ports.last) for ports in spec.ports) if isinstance(spec, CloudSpec) else []
     ranges = [(port, port) for port in dict.fromkeys(chosen)] or opened
 
     def reach(node: Node, port: int) -> Reach:

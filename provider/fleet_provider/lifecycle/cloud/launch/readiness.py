@@ -46,7 +46,7 @@ class Readiness:
         self.one_address, self._reservation = one_address, reservation
         self._waiting = {node.instance_id or "": node for node in nodes}
         self._waiting_reasons = dict.fromkeys(self._waiting, "it is still starting")
-        self._exposed: set[str] = set()
+        self._given_address: set[str] = set()
         self._jump_node: str | None = None
         self._has_booted = False
         self.ready: dict[str, Node] = {}
@@ -88,13 +88,15 @@ class Readiness:
         await self._operation.tracker.look()
         running = await self._addressed(self._running())
         if running and not self._has_booted:
-            scouts = [running[(number * _FIRST_POLLED + at) % len(running)] for at in range(_FIRST_POLLED)]
-            await every(dict.fromkeys(scouts), examine)
+            first_polled = [
+                running[(number * _FIRST_POLLED + at) % len(running)] for at in range(_FIRST_POLLED)
+            ]
+            await every(dict.fromkeys(first_polled), examine)
             if not self._has_booted:
                 return
         # The jump node goes first, or those behind it would wait for another round.
         for is_jump in (True, False):
-            due = [one for one in running if one in self._waiting and (one == self._jump_node) == is_jump]
+            due = [name for name in running if name in self._waiting and (name == self._jump_node) == is_jump]
             await every(due, examine, at_once=64)
 
     def _running(self) -> list[str]:
@@ -128,22 +130,24 @@ class Readiness:
                 and not self._jump_node
                 and (first := next(iter(self._waiting), "")) in owed
             ):
-                await self._expose(first)
+                await self._assign_address(first)
                 self._jump_node = first
             return running if self._gateway() or self._jump_node in self.faults else []
         try:
-            await every([name for name in owed if name not in self._exposed], self._expose, at_once=8)
+            await every(
+                [name for name in owed if name not in self._given_address], self._assign_address, at_once=8
+            )
         except CloudError as error:
             # Another fleet has taken the room since we looked, which is no reason to give up the machines.
-            exposed = next((name for name in self._waiting if name in self._exposed), None)
-            if error.kind != "quota" or not (exposed or self._gateway()):
+            addressed = next((name for name in self._waiting if name in self._given_address), None)
+            if error.kind != "quota" or not (addressed or self._gateway()):
                 raise
-            self.one_address, self._jump_node = True, exposed
+            self.one_address, self._jump_node = True, addressed
             self._operation.reporter.warn(RAN_OUT_WARNING)
             return []
         return [name for name in running if name not in owed]
 
-    async def _expose(self, name: str) -> None:
+    async def _assign_address(self, name: str) -> None:
         machine, tracker = self._machine(name), self._operation.tracker
         cloud, place = tracker.clouds[machine.backend], (machine.backend, machine.region)
         self._waiting_reasons[name] = "it got no public address"
@@ -151,7 +155,7 @@ class Readiness:
             place, lambda: in_thread(cloud.assign_public_ip, machine, self._spec)
         ):
             tracker.add(CloudResources(support_resources=(address,)))
-        self._exposed.add(name)
+        self._given_address.add(name)
 
     async def _log_in(self, name: str) -> None:
         node = await self._with_host_keys(name)
