@@ -17,7 +17,7 @@ H100 = Gpu(0, "nvidia", "NVIDIA H100 80GB HBM3", None, 81559, 0, 0)
 
 
 def probe(card=H100, cards=None, tool="ok", **fields):
-    """Of 8 cards. `cards` changes some by index, and None takes one away."""
+    """Returns the probe of a host with 8 cards. `cards` changes some by index, and None takes one away."""
     changes = {index: (cards or {}).get(index, {}) for index in range(8)}
     gpus = tuple(replace(card, index=n, **change) for n, change in changes.items() if change is not None)
     inventory = Inventory(64, 512, 100, (Address("eth0", "10.0.0.1", 24),), (), gpus, tool)

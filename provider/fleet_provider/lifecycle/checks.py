@@ -1,4 +1,4 @@
-"""Collects what a look before a change finds, so that all of it is reported at once."""
+"""Collects what the checks before a change find, so that all of it is reported at once."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def could_not_ask(error: FleetError) -> bool:
 @dataclass
 class Checks:
     problems: list[str] = field(default_factory=list)
-    """Each is a definite no."""
+    """Each of these is a definite reason to refuse."""
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -37,14 +37,14 @@ class Checks:
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """A failure ends the block, and is kept."""
+        """Records a FleetError that ends the block, and does not raise it."""
         try:
             yield
         except FleetError as error:
             self.add([error])
 
     def require(self, heading: str) -> None:
-        """Before acting, not knowing is as bad as a no."""
+        """Raises if there is a problem, or something that could not be checked."""
         if failures := dict.fromkeys(self.problems + self.unchecked):
             raise FleetError(bulleted(heading, failures))
 

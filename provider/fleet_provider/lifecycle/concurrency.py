@@ -1,4 +1,4 @@
-"""Waiting within a limit, and doing many things at once."""
+"""Helpers for polling, threads, heartbeats and doing many things at once."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ def now() -> datetime:
 
 
 async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """A cancelled caller still waits for the call, or its rollback could run ahead of a launch."""
+    """Runs a blocking call. A cancelled caller still waits for it, so a rollback cannot overtake a launch."""
     future = asyncio.get_running_loop().run_in_executor(_THREADS, call, *arguments)
     try:
         return await asyncio.shield(future)
@@ -34,7 +34,7 @@ async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> 
 
 
 async def rounds(limit: float, longest_pause: float = 3.0, first_pause: float = 0.1) -> AsyncIterator[int]:
-    """Counts up at once, then after growing pauses, and a last time when the limit is reached."""
+    """Yields 0, 1, 2, ...: at once, then after growing pauses, and a last time after `limit` seconds."""
     deadline, pause, number = time.monotonic() + limit, first_pause, 0
     yield number
     while (left := deadline - time.monotonic()) > 0:
@@ -46,7 +46,7 @@ async def rounds(limit: float, longest_pause: float = 3.0, first_pause: float = 
 async def each(
     items: Iterable[K], work: Callable[[K], Awaitable[T]], *, at_once: int = 2000
 ) -> tuple[dict[K, T], dict[K, FleetError]]:
-    """The results and the expected failures, both in the order of the items."""
+    """Runs `work` on all items at once. Returns the results and the FleetErrors, both in the items' order."""
     listed = list(items)
     turns = asyncio.Semaphore(at_once)
 
@@ -79,7 +79,7 @@ async def every(items: Iterable[K], work: Callable[[K], Awaitable[T]], *, at_onc
 async def heartbeat(
     takeover: float, send: Callable[[int], Coroutine[Any, Any, object]]
 ) -> AsyncIterator[None]:
-    """Shows other runs that this one is alive. No beat is still on its way when the block has ended."""
+    """Sends beats that show other runs that this one is alive. None is still under way after the block."""
     stop = asyncio.Event()
 
     async def beat() -> None:

@@ -1,4 +1,4 @@
-"""Failures that leave something behind, and the refusal to work from a stale state."""
+"""The errors and warnings of a create that left something behind."""
 
 import asyncio
 from collections.abc import Iterable
@@ -19,14 +19,14 @@ def left_elsewhere(places: Iterable[str]) -> str:
 
 
 def cause_of(error: BaseException) -> str | None:
-    """Why a create ended, unless that is a bug."""
+    """Returns why a create ended, or None if the cause is a bug."""
     if isinstance(error, asyncio.CancelledError):
         return "The create was stopped."
     return str(error) if isinstance(error, FleetError) else None
 
 
 class CreateFailed(FleetError):
-    """`made` has all the nodes that it had. Deleting `left` removes what its rollback could not."""
+    """A create failed. `made` has all the nodes that it had, and `left` what its rollback left to delete."""
 
     def __init__(self, message: str, made: FleetRecord[Spec], left: FleetRecord[Spec] | None) -> None:
         super().__init__(message)

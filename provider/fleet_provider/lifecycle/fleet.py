@@ -1,4 +1,4 @@
-"""Plan, create, read, update and delete, for any kind of fleet."""
+"""Plans, creates, reads, updates and deletes any kind of fleet."""
 
 from dataclasses import replace
 
@@ -58,7 +58,7 @@ async def plan_change(
 async def create(
     desired: DesiredFleet[Spec], reporter: Reporter, former: FleetRecord[Spec] | None = None
 ) -> FleetRecord[Spec]:
-    """`former` is the fleet that this one replaces, which is deleted by now."""
+    """Creates a fleet. `former` is the one that it replaces, which is deleted by now."""
     _require_env(desired)
     _warn_of_other_kind(desired, reporter)
     record: FleetRecord[Spec]
@@ -82,7 +82,7 @@ async def create(
 
 
 async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec] | None:
-    """None only for a fleet that was seen to be gone."""
+    """Refreshes the record. Returns None only if the fleet was seen to be gone."""
     found = await observe(record, reporter, is_refresh=True)
     after = None if found.is_gone else replace(found.record, refreshed=True)
     record_change("read", record, after)
@@ -113,7 +113,7 @@ async def update(
 async def delete(
     record: FleetRecord[Spec], reporter: Reporter, successor: DesiredFleet[Spec] | None = None
 ) -> None:
-    """In a replace, the settings of `successor` hold, and its credentials are tried too."""
+    """Deletes a fleet. In a replace, the settings of `successor` apply, and its credentials are tried too."""
     before, desired = record, successor or record.desired
     try:
         if is_ssh(record):
@@ -175,7 +175,7 @@ def _concluded(plan: Plan, desired: DesiredFleet[Spec], stack: StackPlans, check
 
 
 async def plan_delete(record: FleetRecord[Spec]) -> Plan:
-    """Changes nothing."""
+    """Checks whether the fleet can be deleted. It changes nothing."""
     plan, checks, preflight = offline.of_delete(record), Checks(), record.spec.preflight
     if preflight == "off":
         return replace(plan, notes=('preflight="off": nothing was checked',))

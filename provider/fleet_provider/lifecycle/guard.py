@@ -27,7 +27,7 @@ def is_forced(spec: FleetSpec) -> bool:
 
 
 async def look_for_work(ssh: Ssh, logins: Logins, claim_id: str | None) -> list[NodeUse]:
-    """`claim_id` is None for cloud nodes, which end with all that runs on them."""
+    """Probes the nodes for work. `claim_id` is None for cloud nodes, where every GPU process counts."""
     return await _node_uses(logins, claim_id, ssh.hosts.look)
 
 
@@ -37,7 +37,7 @@ async def close(ssh: Ssh, logins: Logins, claim_id: str | None, closer: str) -> 
 
 
 async def reopen(ssh: Ssh, logins: Sequence[Sequence[Endpoint]], closer: str) -> None:
-    """A node that cannot be reached opens by itself after a while."""
+    """Opens closed nodes to jobs again. One that cannot be reached opens by itself after a while."""
     await each(map(tuple, logins), lambda tried: by_any(tried, lambda login: ssh.hosts.reopen(login, closer)))
 
 

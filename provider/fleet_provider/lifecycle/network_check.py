@@ -9,23 +9,23 @@ from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.spec import Spec
 
-# Each node is then tried by fewer at once than its sshd lets wait for a login.
+# This keeps the connections to one node below what its sshd lets wait for a login.
 _MOST_PEERS = 8
 
 
 @dataclass(frozen=True)
 class NetworkCheck:
     possible: int
-    """The paths between all running nodes, counting each direction."""
+    """The number of paths between all running nodes, counting each direction."""
     tried: int
     faults: dict[tuple[int, int], str]
-    """By the numbers of the origin and the destination."""
+    """Why each path failed, by the numbers of its origin and its destination."""
     ssh_port_only: int = 0
-    """Paths that work, but on which no high port could be tried."""
+    """The number of paths that work, but on which no high port could be tried."""
 
 
 def pairs(nums: Sequence[int]) -> list[tuple[int, int]]:
-    """Every path of a small cluster. In a large one, each node tries a few, spread evenly."""
+    """Returns every path of a small cluster. In a large one, each node tries a few, spread evenly."""
     others = len(nums) - 1
     peers = min(others, _MOST_PEERS)
     steps = [1 + turn * others // peers for turn in range(peers)]
@@ -33,7 +33,7 @@ def pairs(nums: Sequence[int]) -> list[tuple[int, int]]:
 
 
 async def check_network(seen: FleetObservation[Spec]) -> NetworkCheck:
-    """Nodes that did not answer are left out, so that no time limit is paid twice."""
+    """Tries the paths between the nodes that answered. The others would only time out again."""
     record = seen.record
     logins = endpoints(record)
     nodes = {node.num: node for node in record.present if node.num in seen.probes}

@@ -15,7 +15,7 @@ from fleet_provider.spec import Spec
 
 
 async def locate(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec]:
-    """With the addresses that the cloud gives now, or else the saved ones. It logs in to no node."""
+    """Returns the record with the cloud's present addresses, or else the saved ones. No SSH is used."""
     if not is_cloud(record):
         return record
     from fleet_provider.lifecycle.cloud.read import open_tracker, with_machines
@@ -59,7 +59,7 @@ async def _look(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservati
 async def look_at_all(
     records: Sequence[FleetRecord[Spec]], reporter: Reporter
 ) -> list[FleetObservation[Spec]]:
-    """In the same order. One fleet's failure hides nothing about the others."""
+    """Observes the fleets at once, and keeps their order. One fleet's failure does not affect the others."""
     waiting = len(records)
 
     async def attempt(record: FleetRecord[Spec]) -> FleetObservation[Spec]:
@@ -78,5 +78,5 @@ async def look_at_all(
 
 def _warn_unasked(record: FleetRecord[Spec], error: FleetError, reporter: Reporter) -> None:
     reporter.warn(
-        f"Could not ask the cloud about {record.name}, so this goes by its saved nodes and addresses. {error}"
+        f"Could not ask the cloud about {record.name}, so its saved nodes and addresses are used. {error}"
     )

@@ -1,11 +1,11 @@
-"""How a long operation speaks while it runs."""
+"""The protocol through which a long operation reports progress and warnings."""
 
 from typing import Protocol
 
 
 class Reporter(Protocol):
     def status(self, text: str) -> None:
-        """What is happening now. The next status takes its place."""
+        """Shows what is happening now, until the next status replaces it."""
 
     def warn(self, text: str) -> None: ...
 

@@ -1,4 +1,4 @@
-"""How to log in to a fleet's nodes, as its owner or with a teammate's own user and key."""
+"""Builds the logins to a fleet's nodes, as its owner or with a teammate's own user and key."""
 
 import os
 import warnings
@@ -46,7 +46,7 @@ async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ss
 
 
 def endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:
-    """By node number. Nodes that are missing, or have no address now, are left out."""
+    """Returns each node's login, by number. Nodes that are missing, or have no address now, are left out."""
     spec = record.spec
     if isinstance(spec, SshSpec):
         hosts = {host.label: host for host in spec.hosts}
@@ -71,7 +71,7 @@ def host_endpoint(spec: SshSpec, host: SshHost) -> Endpoint:
 
 
 def gateway_among(nodes: Iterable[Node]) -> Node | None:
-    """The node that leads to those which got no public address."""
+    """Returns the node that is the jump host for those without a public address."""
     running = (node for node in nodes if node.is_public and node.is_running)
     return min(running, key=lambda node: (node.status == "unreachable", node.num), default=None)
 
@@ -92,12 +92,12 @@ def node_endpoint(spec: CloudSpec, generated_key: str, node: Node, gateway: Node
 
 
 def proving(endpoint: Endpoint) -> Endpoint:
-    """An agent's keys must not stand in for a new key that does not work."""
+    """Limits a login to its own key, so that an agent's keys cannot hide a new key that does not work."""
     return replace(endpoint, own_key_only=bool(endpoint.identity_file or endpoint.private_key))
 
 
 async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitable[T]]) -> T:
-    """Tries old and new credentials in turn. The host counts as silent only if it was so to all."""
+    """Runs `work` with the first login that gets in. The host is silent only if no login got an answer."""
     failures = []
     for login in dict.fromkeys(logins):
         try:
@@ -112,7 +112,7 @@ async def by_any(logins: Sequence[Endpoint], work: Callable[[Endpoint], Awaitabl
 
 
 def _through(jump: JumpHost | None, endpoint: Endpoint) -> Endpoint:
-    """A jump host with no user or key of its own takes the node's."""
+    """Routes a login through a jump host. A jump host with no user or key of its own takes the node's."""
     if jump is None:
         return endpoint
     keyed = jump if jump.identity_file or jump.private_key else endpoint
@@ -154,7 +154,7 @@ def with_login(record: FleetRecord[Spec], user: str | None, identity_file: Path 
 
 
 def _own(part: Part, given: dict[str, Any]) -> Part:
-    """A key file that only the fleet's owner has gives way to the SSH config and the agent."""
+    """Applies the `given` login. A key file that this computer lacks yields to the SSH config and agent."""
     changes: dict[str, Any] = {} if _exists(part.identity_file) else {"identity_file": None}
     if jump := getattr(part, "proxy_jump", None):
         changes["proxy_jump"] = _own(jump, {})

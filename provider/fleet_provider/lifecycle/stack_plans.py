@@ -1,4 +1,4 @@
-"""What the plans of one `pulumi` command have counted on so far.
+"""Tracks the hosts and capacity that the plans of one `pulumi` command have booked so far.
 
 Pulumi starts on a fleet as soon as it is planned, so a later plan may see an earlier one half carried out:
 its old nodes gone, or its new ones there. Room is therefore counted from the first plan's look, which came
@@ -20,7 +20,7 @@ Key = tuple[object, ...]
 
 @dataclass(frozen=True)
 class Supply:
-    """One look at the room in a shared thing."""
+    """The room that one plan saw in a shared thing."""
 
     free: int
     freed: int = 0
@@ -39,7 +39,7 @@ class _Booking:
 
 
 class StackPlans:
-    """One for each provider process, and safe in any thread. A fleet's later plan replaces its earlier."""
+    """Each provider process has one, for all its threads. A fleet's later plan replaces its earlier one."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -70,7 +70,7 @@ class StackPlans:
             return rooms
 
     def book_whole(self, desired: DesiredFleet[FleetSpec], keys: Iterable[Key]) -> dict[Key, str]:
-        """For what only one fleet can have. Returns those that are booked already, each with that fleet."""
+        """Books things that only one fleet can have. Returns those that another fleet has, with its name."""
         with self._lock:
             rivals = {}
             for key in keys:
@@ -81,12 +81,12 @@ class StackPlans:
             return rivals
 
     def taken_by_others(self, desired: DesiredFleet[FleetSpec], key: Key) -> dict[str, int]:
-        """By fleet."""
+        """Returns how much of it each other fleet has booked."""
         with self._lock:
             return {booking.fleet: booking.taken for booking in self._others(desired, key) if booking.taken}
 
     def cancel(self, desired: DesiredFleet[FleetSpec]) -> None:
-        """For a plan that is refused."""
+        """Drops the bookings of a plan that is refused."""
         with self._lock:
             for bookings in self._bookings.values():
                 bookings.pop(desired.owner.key, None)
@@ -96,6 +96,6 @@ class StackPlans:
 
 
 def _name(desired: DesiredFleet[FleetSpec]) -> str:
-    """By its resource too, where the name does not tell that: two fleets may ask for one name."""
+    """Returns the fleet's name, and its resource's if that differs, since two fleets may ask for one name."""
     name, resource = hidden(desired.name, desired.secrets), desired.owner.resource
     return name if desired.spec.name in (None, resource) else f"{name} (the resource {resource})"

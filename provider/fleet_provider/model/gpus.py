@@ -1,4 +1,4 @@
-"""What we know of GPU models by name."""
+"""The names, memory sizes and compute capabilities of GPU models."""
 
 import re
 
@@ -22,13 +22,13 @@ _SOLD_GB = (4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 14
 
 
 def marketed_gb(memory_mib: int) -> int:
-    """The size on the box. Error correction and the driver take up to a twelfth: an L4 shows 22.5 of 24."""
+    """Returns the advertised size. ECC and the driver take up to a twelfth: an L4 shows 22.5 of 24."""
     shown = memory_mib / 1024
     return next((size for size in _SOLD_GB if shown <= size <= shown * 12 / 11), round(shown))
 
 
 def model_name(printed: str) -> str:
-    """The model alone: "NVIDIA H100 80GB HBM3" is H100, and "NVIDIA GeForce RTX 4090" is RTX4090."""
+    """Returns the bare model: H100 for "NVIDIA H100 80GB HBM3", and RTX4090 for "NVIDIA GeForce RTX 4090"."""
     plain = _BRANDS.sub("", printed).strip()
     model = _DATA_CENTRE_MODEL.match(plain)
     return model[0] if model else plain.replace(" ", "") or printed

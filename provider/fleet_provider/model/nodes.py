@@ -21,22 +21,22 @@ class Node:
     internal_ip: str | None = None
     status: Status = "idle"
     reason: str = ""
-    """Why it is neither idle nor busy."""
+    """Why the node has that status. `planning/nodes/health.py` decides both."""
     cpus: int | None = None
     memory_gb: float | None = None
     disk_gb: float | None = None
     gpu_name: str | None = None
     gpu_count: int = 0
-    """What it should have. A card that drops out makes it degraded, and leaves this as it is."""
+    """How many GPUs it should have. If one drops out, the node is degraded and this stays the same."""
     rdma_devices: tuple[str, ...] = ()
     nccl: Mapping[str, str] = field(default_factory=dict)
     blocks: int = 1
     needs_repair: bool = False
-    """It lacks its claim or its `env`, which the next update that reaches it puts back."""
+    """The node lacks its claim or its `env`. The next update that reaches it puts them back."""
 
     # SSH hosts only.
     host: str = ""
-    """Its label in the spec."""
+    """The host's label in the spec."""
     applied: str = ""
     """The spec digest in its claim."""
 
@@ -50,7 +50,7 @@ class Node:
     prepared: bool = True
     """False until its `setup` has run and it has its `env` and its idle rule."""
     launch: str = ""
-    """The token of the request that launched it, if the machine carries that mark."""
+    """The token of the request that launched the machine, if the machine is tagged with it."""
     started_at: datetime | None = None
     stopped_at: datetime | None = None
 
@@ -64,7 +64,7 @@ class Node:
 
     @property
     def is_unfinished(self) -> bool:
-        """Whether its marks show that its launch has not finished, so that no job was ever offered it."""
+        """Whether its tags show that its launch has not finished. No job was ever offered such a node."""
         return bool(self.launch) and not self.prepared and self.is_running
 
     @property
@@ -73,7 +73,7 @@ class Node:
 
 
 def checkable_gpus(node: Node) -> int:
-    """Default images have drivers for NVIDIA cards only, so other accelerators of a cloud go uncounted."""
+    """Returns how many GPUs a probe should find. Default images have drivers for NVIDIA cards only."""
     gpus = node.offer.machine.gpus if node.offer else None
     return 0 if gpus and gpus.vendor != "nvidia" else node.gpu_count
 
@@ -84,7 +84,7 @@ def free_numbers(used: Iterable[int], wanted: int) -> tuple[int, ...]:
 
 
 def numbered(items: Sequence[K], kept: Mapping[K, int], used: Iterable[int]) -> dict[K, int]:
-    """Each keeps its number if it is the first to ask for it. The rest take the lowest that are free."""
+    """Numbers the items. The first to ask for a number in `kept` gets it; the rest get the lowest free."""
     first = {kept[item]: item for item in reversed(items) if item in kept}
     nums = {item: num for num, item in first.items()}
     rest = [item for item in items if item not in nums]

@@ -1,4 +1,4 @@
-"""One look at a whole fleet."""
+"""A fleet's record together with the probes of its nodes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from fleet_provider.model.record import FleetRecord
 @dataclass(frozen=True)
 class FleetObservation(Generic[S_co]):
     record: FleetRecord[S_co]
-    """With each node's status, hardware and address as they are now."""
+    """It has each node's status, hardware and address as they are now."""
     probes: Mapping[int, ProbeResult] = field(default_factory=dict)
-    """By node number, for those that answered."""
+    """The probe of each node that answered, by node number."""
     is_gone: bool = False
     unasked: str = ""
     """Why the cloud could not be asked. The nodes and addresses are then the saved ones."""

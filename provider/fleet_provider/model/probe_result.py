@@ -1,4 +1,4 @@
-"""What one look at a host shows."""
+"""What one probe of a host finds: its hardware, its claim and its work."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,12 +10,12 @@ GpuTool = Literal["absent", "ok", "failed", "unresponsive"]
 
 @dataclass(frozen=True)
 class Gpu:
-    """One card. None is a value that the tool would not give."""
+    """One card. A field is None if the GPU tool did not report it."""
 
     index: int
     vendor: Literal["nvidia", "amd"]
     name: str
-    """As the tool prints it, such as "NVIDIA H100 80GB HBM3"."""
+    """The name as the tool prints it, such as "NVIDIA H100 80GB HBM3"."""
     uuid: str | None = None
     memory_mib: int | None = None
     used_mib: int | None = None
@@ -47,7 +47,7 @@ class RdmaDevice:
     """Such as "mlx5_core" or "efa"."""
     gbps: int | None = None
     gid_index: int | None = None
-    """Of its RoCE v2 address over IPv4."""
+    """The index of its RoCE v2 address over IPv4."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,15 @@ class Inventory:
 
 @dataclass(frozen=True)
 class Lease:
-    """A hold on a node, or on some of its blocks, by work that is alive."""
+    """A running job's hold on a node, or on some of its blocks."""
 
     job: str
     blocks: tuple[int, ...] = ()
-    """None listed means the whole node."""
+    """If this is empty, the lease is on the whole node."""
     out_of: int = 1
     user: str = ""
     starting: bool = False
-    """Its launcher may yet give it back, for want of the other nodes."""
+    """The job has not started. Its launcher gives the lease back if it cannot get the other nodes."""
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ class ProbeResult:
     containers: tuple[tuple[str, str], ...] = ()
     """Running containers with the label `pulumi-fleet`: (the label's value, the container's name)."""
     blind_spots: tuple[str, ...] = ()
-    """Places where work could be hiding, because a tool that is installed hung."""
+    """The kinds of work that we could not see, because an installed tool hung."""
     leases: tuple[Lease, ...] = ()
     cordon: Cordon | None = None
     is_set_up: bool = False
-    """A `setup` script has run to a good end here."""
+    """A `setup` script has succeeded on this host."""
     is_closing: bool = False
-    """It takes no job, because someone is about to stop, end or release it."""
+    """The host takes no new job, because someone is about to stop, end or release it."""

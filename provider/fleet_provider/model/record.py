@@ -13,7 +13,7 @@ from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
 
 @dataclass(frozen=True)
 class Scope:
-    """Where a fleet may launch, and so where delete must look."""
+    """An account and the regions where a fleet may launch. A delete must look in all of them."""
 
     backend: Backend
     account: str
@@ -23,7 +23,7 @@ class Scope:
 @dataclass(frozen=True)
 class Keys:
     generated: str = field(default="", repr=False)
-    """Made at create even if the user has a key, so that no update makes one that a crash could lose."""
+    """A private key. Create always makes one, since a crash could lose a key that an update had made."""
     login: str = ""
     """The public key that the nodes were given for our logins."""
 
@@ -33,17 +33,17 @@ class FleetRecord(Generic[S_co]):
     desired: DesiredFleet[S_co]
     id: str
     revision: str
-    """New after every create and update."""
+    """It changes with every create and update."""
     nodes: tuple[Node, ...] = ()
     status: Literal["active", "scheduled", "expired"] = "active"
     pins: Mapping[str, str] = field(default_factory=dict)
-    """Host keys that nothing else vouches for."""
+    """The host keys seen at first contact, where neither the spec nor known_hosts gives one."""
     overwritten: bool = False
     """A refresh found that another copy of the state has applied another spec."""
     refreshed: bool = False
-    """Since the last create or update."""
+    """A refresh has run since the last create or update."""
     unfinished: bool = False
-    """What a failed create could not roll back."""
+    """The record holds only what a failed create could not roll back."""
 
     # SSH fleets only.
     network: str | None = None
@@ -56,7 +56,7 @@ class FleetRecord(Generic[S_co]):
     """The image first launched, by region and machine type."""
     reservation: Reservation | None = None
     firewalls: tuple[tuple[Backend, str], ...] = ()
-    """The anchors."""
+    """The ids of the fleet's firewalls, which are its anchors."""
     applied: str = ""
     """The spec digest on the anchors."""
 

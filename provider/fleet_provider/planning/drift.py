@@ -1,4 +1,4 @@
-"""What a refresh found that someone should know of. A change between idle and busy is not drift."""
+"""Describes the drift that a refresh found. A change between idle and busy is not drift."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def drift(before: FleetRecord[FleetSpec], after: FleetRecord[FleetSpec]) -> Iter
         elif node.needs_repair and not old.needs_repair:
             yield f"{name} needs repair: {node.reason}"
         elif node.is_running and node.hostname != old.hostname and node.started_at == old.started_at:
-            # A stop and a start are bound to change it, and leave the fleet as it was declared.
+            # A new address after a stop and a start is expected, so it is not drift.
             yield f"{name} has a new address, {node.hostname}"
 
 

@@ -1,4 +1,4 @@
-"""What to do about hosts and machines that an earlier create has marked."""
+"""Decides what to do about hosts and machines that an earlier create has claimed or tagged."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -24,10 +24,10 @@ STALE = (
 )
 
 Kind = Literal[
-    "leftover",  # Of a fleet that is gone: ours to take at once.
-    "unfinished",  # Ours to take once its run has shown no sign of life.
+    "leftover",  # Its fleet is gone, so we may take it at once.
+    "unfinished",  # We may take it once its run has shown no sign of life.
     "adopted",
-    "twin",  # Finished, and of our owner. It may be a colleague's, from another state file.
+    "twin",  # It is finished and has our owner. It may be a colleague's, from another state file.
     "foreign",
 ]
 
@@ -53,10 +53,11 @@ class EarlierCreate:
 def judge_claims(
     desired: DesiredFleet[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
 ) -> tuple[EarlierCreate, ...]:
-    """`gone` has the ids of the fleets that are known to be deleted, or that this one replaces.
+    """Groups the claims by the create that made them, and decides what each create is to us.
 
-    Nothing on a host shows that. Another stack may have our owner's name, and a fleet lives on when some of
-    its hosts are free.
+    `gone` has the ids of the fleets that are known to be deleted, or that this one replaces. Nothing on a
+    host shows that: another stack may have our owner's name, and a fleet lives on when some of its hosts are
+    free.
     """
     by_create: dict[str, dict[SshHost, Claim]] = defaultdict(dict)
     for host, claim in claims.items():
@@ -73,7 +74,7 @@ def judge_claims(
 def judge_additions(
     desired: DesiredFleet[FleetSpec], claims: Mapping[SshHost, Claim], gone: Collection[str]
 ) -> tuple[EarlierCreate, ...]:
-    """A fleet that is in the state adopts nothing, so it has no twin either."""
+    """Judges the claims on hosts that an update adds. An update adopts nothing, so a twin is foreign too."""
     return tuple(
         earlier if earlier.kind in ("leftover", "unfinished") else replace(earlier, kind="foreign")
         for earlier in judge_claims(desired, claims, gone)
@@ -83,7 +84,10 @@ def judge_additions(
 def judge_resources(
     desired: DesiredFleet[FleetSpec], seen: CloudResources, former: str | None
 ) -> tuple[EarlierCreate, ...]:
-    """By fleet name, not id: an adoption that was cut short leaves one fleet under two ids."""
+    """Groups cloud resources by fleet name, and decides what each group is to us.
+
+    Ids would not do, as an interrupted adoption leaves one fleet under two of them.
+    """
     unlocked = replace(
         seen,
         support_resources=tuple(
@@ -96,7 +100,8 @@ def judge_resources(
     verdicts = []
     for name, own_ids in ids.items():
         held = unlocked.of(*own_ids)
-        # Machines without an anchor are not a create's first steps, so they are never ended unasked.
+        # A create makes its anchor first. Machines without one count as finished, so we never end them
+        # unasked.
         finished = any(anchor.progress and anchor.progress.finished for anchor in held.anchors) or (
             bool(held.alive) and not held.anchors
         )
@@ -110,7 +115,10 @@ def judge_resources(
 
 
 def silence_needed(signs: Iterable[Progress], now: float, spec: FleetSpec) -> float:
-    """How long to watch an unfinished create. Its clock is not ours, so only a very old sign counts."""
+    """Returns how long to watch an unfinished create for a heartbeat.
+
+    Its clock may differ from ours, so we skip the wait only if its last heartbeat is very old.
+    """
     limit = spec.timeouts.takeover
     return limit if any(now - sign.beat < limit + _CLOCK_SKEW for sign in signs) else 0.0
 
@@ -125,7 +133,10 @@ class Findings:
 def judge_in_preview(
     desired: DesiredFleet[FleetSpec], earlier: Sequence[EarlierCreate], *, is_replace: bool
 ) -> Findings:
-    """`up --replace` looks like a first create, so there a twin can only warn. Create itself refuses it."""
+    """Returns what a preview says about earlier creates.
+
+    `up --replace` looks like a first create, so a twin is only a warning there. The create itself refuses it.
+    """
     doubted = [found for found in earlier if found.kind == "twin" and not is_replace]
     notes = {
         "adopted": "adopts the fleet {0.ownership.fleet} from {0.owner} as it is, and launches nothing",
@@ -168,8 +179,8 @@ def _remedy(desired: DesiredFleet[FleetSpec], earlier: EarlierCreate) -> str:
         )
     if ownership.owner_key == owner.key:
         return (
-            "That is another fleet than this state has. It may be in a stack that had this name before, or "
-            "in another backend."
+            "That is not the fleet in this state. It may be in a stack that had this name before, or in "
+            "another backend."
         )
     if ownership.owner.startswith(owner_prefix(desired)):
         renaming = "If you renamed the resource, give the old name in the resource option `aliases`."
@@ -180,7 +191,7 @@ def _remedy(desired: DesiredFleet[FleetSpec], earlier: EarlierCreate) -> str:
 
 
 def owner_prefix(desired: DesiredFleet[FleetSpec]) -> str:
-    """How the owner of every fleet of this stack begins."""
+    """Returns the prefix that the owner labels of all fleets in this stack share."""
     return desired.owner.label.removesuffix(desired.owner.resource)
 
 
@@ -206,7 +217,7 @@ def _may_adopt(desired: DesiredFleet[FleetSpec], ownerships: Sequence[Ownership]
 
 
 def _deciding(desired: DesiredFleet[FleetSpec], ownerships: Sequence[Ownership]) -> Ownership:
-    """After a change of owner or of protection that was cut short, a fleet's marks differ."""
+    """Picks the ownership that restricts us most. They differ after an interrupted change to it."""
     return max(
         ownerships, key=lambda ownership: (ownership.owner_key != desired.owner.key, ownership.protected)
     )
@@ -217,5 +228,5 @@ def _is_guarded(desired: DesiredFleet[FleetSpec], ownership: Ownership) -> bool:
 
 
 def _is_owner(name: str, ownership: Ownership) -> bool:
-    """`orphans` leaves out the organization of a backend that has none."""
+    """Accepts a name without the organization too, as `orphans` prints it for a backend that has none."""
     return ownership.owner.strip() in (name, f"organization/{name}")

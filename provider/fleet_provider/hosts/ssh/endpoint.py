@@ -41,7 +41,7 @@ class HostError(FleetError):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """What is left as None comes from the SSH config."""
+    """A host and a login to it. Fields that are None come from the SSH config."""
 
     hostname: str
     port: int | None = None
@@ -50,7 +50,7 @@ class Endpoint:
     private_key: str | None = field(default=None, repr=False)
     passphrase: str | None = field(default=None, repr=False)
     host_keys: tuple[str, ...] = ()
-    """When given, nothing else vouches for the host."""
+    """If any are given, only these host keys are accepted."""
     jump: "Endpoint | None" = None
     own_key_only: bool = False
     """Offer no key but the given one, to prove that it works."""

@@ -1,4 +1,4 @@
-"""The keys that let people in to cloud nodes, and changing them without locking anyone out."""
+"""Makes the SSH keys for cloud nodes, and changes them without locking anyone out."""
 
 from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from fleet_provider.lifecycle.checks import Checks
@@ -17,7 +17,7 @@ def keys_for(spec: CloudSpec, generated: str = "") -> Keys:
 
 
 class Rekeying:
-    """From the login and `authorized_keys` of one record to those of another, with the same nodes."""
+    """Changes the nodes' login and `authorized_keys` from those of the `old` record to those of the `new`."""
 
     def __init__(
         self, ssh: Ssh, old: FleetRecord[CloudSpec], new: FleetRecord[CloudSpec], *, again: bool
@@ -32,7 +32,7 @@ class Rekeying:
         self._again = again and new.spec.readiness == "ssh"
 
     async def check(self, checks: Checks) -> None:
-        """A node that misses the change would keep the old key, and lack the new."""
+        """Checks that every node can be reached. One that missed the change would have only the old key."""
         if not self._is_needed:
             return
         stopped = [self._new.name_of(node) for node in self._new.nodes if node.status == "stopped"]

@@ -45,7 +45,10 @@ async def observe(
 async def open_tracker(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], *, patient: bool = True
 ) -> ResourceTracker:
-    """With the credentials and time limits of `desired`. A patient look waits for what the lists lack."""
+    """Lists the fleet's resources, with the credentials and time limits of `desired`.
+
+    If `patient`, it waits for known resources that the cloud's lists still lack.
+    """
     clouds = Clouds(desired.spec, desired.config)
     await clouds.verify(record.scopes, record.name)
     tracker = ResourceTracker(clouds, record.scopes, record.ownership, desired.spec.timeouts.settle)
@@ -56,7 +59,7 @@ async def open_tracker(
 
 
 async def with_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker) -> FleetRecord[CloudSpec]:
-    """By the cloud's API alone. Machines that carry our id join the record, whoever launched them."""
+    """Updates the nodes from the cloud's API alone. Any machine with the fleet's id joins the record."""
     nodes = [_as_listed(node, tracker) for node in record.nodes]
     known = {node.instance_id for node in nodes if node.status != "missing"}
     found = [machine for machine in tracker.standing if machine.alive and machine.id not in known]
@@ -85,7 +88,7 @@ async def with_reservation(
     try:
         found = await in_thread(tracker.clouds[scope.backend].reservations, reference, scope.regions)
     except FleetError as error:
-        reporter.warn(f"Could not look up the reservation {reference}, so its saved state stands. {error}")
+        reporter.warn(f"Could not look up the reservation {reference}, so its saved state is used. {error}")
         return record
     return with_reservations(record, found, now())
 
@@ -93,7 +96,7 @@ async def with_reservation(
 async def probe(
     record: FleetRecord[CloudSpec], nums: Collection[int] | None = None
 ) -> FleetObservation[CloudSpec]:
-    """Logs in to the running nodes, unless `readiness` says that we cannot."""
+    """Probes the running nodes, unless `readiness` says that we cannot log in."""
     running = {node.num for node in record.nodes if node.is_running and (nums is None or node.num in nums)}
     logins = {num: login for num, login in endpoints(record).items() if num in running}
     if record.spec.readiness == "cloud" or not logins:
@@ -105,7 +108,7 @@ async def probe(
             node = replace(node, port=ssh.connections.resolve(login)[1])
             if node.num in failures:
                 return unreachable(node, str(failures[node.num]))
-            # A key that was first seen belongs to the machine, whose address may change.
+            # Save a key from first contact with the node, since the machine's address may change.
             pin = ssh.connections.pins.get(ssh.connections.pin_name(login))
             return replace(
                 with_probe(node, probes[node.num]), host_keys=node.host_keys or ((pin,) if pin else ())

@@ -1,1 +1,1 @@
-"""Running work on fleets: leasing nodes, starting a job, and watching and ending it."""
+"""Runs jobs on fleets: leases nodes, starts a job, follows it and ends it."""

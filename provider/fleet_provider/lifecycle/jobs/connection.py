@@ -1,4 +1,4 @@
-"""A fleet with its connections open."""
+"""Opens the SSH connections through which jobs are run on a fleet."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -22,14 +22,14 @@ class FleetConnection:
     record: FleetRecord[Spec]
     jobs: "HostJobs"
     logins: Mapping[str, Endpoint]
-    """By node name, for the nodes that may be running."""
+    """The login to each node that may be running, by node name."""
 
 
 @asynccontextmanager
 async def open_sites(
     records: Sequence[FleetRecord[Spec]], reporter: Reporter
 ) -> AsyncIterator[list[FleetConnection]]:
-    """From saved records, whose cloud nodes may have come, gone or moved since."""
+    """Connects to the fleets. It asks the clouds first, as nodes may have changed since they were saved."""
     located = await asyncio.gather(*(locate(record, reporter) for record in records))
     async with AsyncExitStack() as stack:
         yield [await stack.enter_async_context(open_connection(record)) for record in located]

@@ -1,4 +1,4 @@
-"""Taking nodes out of service, and back."""
+"""Takes a node out of service, or puts it back."""
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
@@ -10,7 +10,7 @@ from fleet_provider.spec import Spec
 
 
 async def set_cordon(record: FleetRecord[Spec], node: Node, cordon: Cordon | None) -> ProbeResult:
-    """None lifts it."""
+    """Sets the node's cordon, or lifts it if `cordon` is None."""
     name, login = record.name_of(node), endpoints(record).get(node.num)
     if login is None or node.status == "stopped":
         raise FleetError(f"{name} is {node.status}. A cordon is a mark on the node, which must be running.")

@@ -1,4 +1,4 @@
-"""Launching nodes for a job."""
+"""Launches more nodes for a job."""
 
 from functools import partial
 

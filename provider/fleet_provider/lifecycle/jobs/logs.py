@@ -1,4 +1,4 @@
-"""Reading a job's logs, to their end or to the job's."""
+"""Prints a job's logs, or follows them until the job ends."""
 
 import asyncio
 import time
@@ -16,12 +16,12 @@ Sink = Callable[[str, bytes], None]
 """Takes a node's name and the next piece of its log."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
-# As long as the ranks themselves wait for a silent node.
+# The ranks themselves wait this long for a silent node.
 _SILENCE_SECONDS = 300
 
 
 async def print_logs(connection: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
-    """One rank after another."""
+    """Prints the logs so far, one rank after another."""
     for rank in job.ranks:
         log = _Log(connection, rank, tail, sink)
         while await log.read():
@@ -31,7 +31,7 @@ async def print_logs(connection: FleetConnection, job: Job, tail: int | None, si
 async def follow(
     connection: FleetConnection, job: Job, tail: int | None, sink: Sink, reporter: Reporter
 ) -> Job:
-    """Stops the other ranks when one fails. The result lacks any rank that we lost touch with."""
+    """Streams the logs, and stops the other ranks when one fails. The result lacks ranks that went silent."""
     logs = [_Log(connection, rank, tail, sink) for rank in job.ranks]
     given_up: set[_Log] = set()
 
@@ -72,11 +72,11 @@ class _Log:
         self._connection, self._tail, self._sink = connection, tail, sink
 
     async def read(self) -> bool:
-        """Whether more is waiting."""
+        """Passes the next piece of the log to the sink. Returns whether more is waiting."""
         node, job = self.rank.node, self.rank.submission.id
         login = self._connection.logins[node]
         chunk = await self._connection.jobs.read_log(login, job, self.offset, self._tail)
-        # Its files go when the host is released, or when it is withdrawn before its start.
+        # A rank's files are removed when its host is released, or when the job is withdrawn before it starts.
         self.rank = replace(chunk.rank, node=node) if chunk.rank else replace(self.rank, phase="lost")
         if chunk.end is None and self.rank.login != self._connection.jobs.login(login):
             owner = self.rank.login

@@ -1,4 +1,4 @@
-"""Finding jobs by asking every node, and ending them."""
+"""Lists jobs by asking every node, and cancels them."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -24,12 +24,12 @@ class Found:
 @dataclass(frozen=True)
 class Listing:
     jobs: tuple[Found, ...]
-    """The newest first."""
+    """The newest comes first."""
     unseen: Mapping[str, str]
-    """By node name: why some or all of its jobs are not here."""
+    """Why some or all of a node's jobs could not be listed, by node name."""
 
     def find(self, job_id: str) -> Found:
-        """The start of an id will do."""
+        """Returns the job whose id starts with `job_id`."""
         matches = [found for found in self.jobs if job_id and found.job.submission.id.startswith(job_id)]
         if len(matches) > 1:
             ids = some(found.job.submission.id for found in matches)
@@ -39,7 +39,7 @@ class Listing:
         raise NoSuchJob(job_id, self.unseen)
 
     def hiding(self, found: Found) -> dict[str, str]:
-        """The nodes that may have the job's other ranks."""
+        """Returns the unseen nodes that may have the job's other ranks."""
         if len(found.job.ranks) >= found.job.submission.size:
             return {}
         return {node: why for node, why in self.unseen.items() if node in found.site.logins}
@@ -75,12 +75,12 @@ async def _list_fleet(connection: FleetConnection) -> Listing:
 async def stop_ranks(
     connection: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
 ) -> tuple[Job, dict[str, FleetError]]:
-    """The job as it is afterwards, and by node what could not be done."""
+    """Stops the running ranks. Returns the job as it is afterwards, and the failures by node."""
     alive = [rank for rank in job.ranks if rank.is_alive]
     ends, failures = await each(
         alive, lambda rank: connection.jobs.stop(connection.logins[rank.node], job.submission.id, why)
     )
-    # One that had not started is gone without a record.
+    # A rank that had not started leaves no record.
     after = {rank: replace(end or replace(rank, phase=why), node=rank.node) for rank, end in ends.items()}
     ranks = tuple(after.get(rank, rank) for rank in job.ranks)
     return replace(job, ranks=ranks), {rank.node: error for rank, error in failures.items()}
@@ -97,7 +97,7 @@ async def without_stragglers(found: Found) -> Found:
 async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
 ) -> tuple[Found, Job]:
-    """The job before and after. Returns only if every rank is seen to have ended."""
+    """Cancels a job, and returns it before and after. Raises unless every rank is seen to have ended."""
     async with open_sites(records, reporter) as connections:
         listing = await list_jobs(connections)
         found = listing.find(job_id)

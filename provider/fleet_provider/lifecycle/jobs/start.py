@@ -1,4 +1,4 @@
-"""Starting a job, all or nothing: lease every chosen node, copy the workdir, then start every rank."""
+"""Starts a job, all or nothing: leases every chosen node, copies the workdir, then starts every rank."""
 
 import secrets
 import shlex
@@ -39,7 +39,7 @@ class Started:
 
 
 class LeaseLost(FleetError):
-    """A node that was free at our look is no longer."""
+    """A node was free when we probed it, and has been taken since."""
 
 
 async def start(
@@ -101,7 +101,7 @@ class _Attempt:
         await every(self._ranks, start_rank, at_once=256)
 
     async def undo(self, reporter: Reporter) -> None:
-        """A node that failed to answer may have acted all the same."""
+        """Stops the job on every node that was asked, as one that failed to answer may still have acted."""
         job = self._job.id
         _, failures = await each(
             self._asked, lambda rank: self._jobs.stop(self._logins[rank], job, "stopped")

@@ -1,4 +1,4 @@
-"""Look, choose and start, again and again until the job runs or cannot."""
+"""Submits a job: probes the fleets, chooses nodes and starts it, and retries until it runs or cannot."""
 
 import asyncio
 import random
@@ -33,7 +33,7 @@ async def launch(
     wait: bool,
     may_grow: bool,
 ) -> Started:
-    """`announce` is for what the user must see, terminal or not."""
+    """Finds room and starts the job. `announce` shows what the user must see even without a terminal."""
     search = _Search(request, reporter, announce, wait, may_grow)
     fleets, losses = await look_at_all(records, reporter), 0
     while True:
@@ -62,7 +62,7 @@ class _Search:
     ) -> None:
         self._demand, self._reporter, self._announce, self._wait = request.demand, reporter, announce, wait
         self._second_looks = self._waits = 0
-        # One try at most: new nodes that turn out useless must not be bought again and again.
+        # Grow once at most, so that we do not keep buying nodes that turn out not to suit.
         self._may_grow = may_grow
         self._growth_failure: FleetError | None = None
 
@@ -88,7 +88,7 @@ class _Search:
             choice = choose(fleets, self._demand, may_grow=True)
         except NoRoom:
             return None
-        # There is still room to grow, so the failure was not that a rival had filled it.
+        # The fleet still has room to grow, so the growth did not fail because a rival had filled it.
         if self._growth_failure:
             raise self._growth_failure
         return choice
@@ -119,5 +119,5 @@ class _Search:
 
 
 async def _pause(seconds: float) -> None:
-    """Of uneven length, so that rivals fall out of step."""
+    """Sleeps for a random part of `seconds`, so that rivals fall out of step."""
     await asyncio.sleep(seconds * random.uniform(0.5, 1))

@@ -1,4 +1,4 @@
-"""Packing a folder for the nodes."""
+"""Packs a job's workdir for the nodes."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from fleet_provider.errors import FleetError
 
 
 def pack(folder: Path, scratch: Path) -> Path:
-    """Without `.git` and what Git ignores. Links stay links."""
+    """Archives the folder without `.git` and what Git ignores. Links stay links."""
     if not folder.is_dir():
         raise FleetError(f"The workdir {folder} is not a folder.")
     archive = scratch / "workdir.tar.gz"
@@ -34,7 +34,7 @@ def _contents(folder: Path) -> Iterator[Path]:
 
 
 def _known_to_git(folder: Path) -> list[Path]:
-    """Empty outside a repository, and for a folder that is itself ignored."""
+    """Lists what Git does not ignore. The list is empty outside a repository, and for an ignored folder."""
     if not any((place / ".git").exists() for place in (folder.resolve(), *folder.resolve().parents)):
         return []
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]

@@ -1,4 +1,4 @@
-"""Whether hosts that we have looked at can join a fleet, and as what nodes."""
+"""Checks the hosts that join a fleet, where that needs the user's SSH config or the stack's other plans."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -42,7 +42,7 @@ def book_hosts(
     config = cache(SshConfig)
     labels: dict[Key, str] = {}
     for host in hosts:
-        # The look at the host has reported a fault in the SSH config already.
+        # The probe of the host has already reported any fault in the SSH config.
         with suppress(HostError):
             labels[_address(find_route(config(), host_endpoint(desired.spec, host)))] = host.label
     checks.problems += [
@@ -52,7 +52,7 @@ def book_hosts(
 
 
 def _address(route: "Route") -> Key:
-    """Behind different jump hosts, one private address is two machines."""
+    """Identifies a host by its whole route. Behind different jump hosts, one address is two machines."""
     return (
         "host",
         route.hostname.lower(),

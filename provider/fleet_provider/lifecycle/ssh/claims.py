@@ -36,7 +36,7 @@ class HostClaims:
         return Claim(self._ownership, progress, num, host.label)
 
     async def take(self, claims: Mapping[SshHost, Claim], checks: Checks) -> None:
-        """Claims those that are free. `others` has the rest."""
+        """Claims the hosts that are free. Afterwards, `others` has the claims on the rest."""
         await self._take(claims, {}, checks)
         # Of two creates that each got some hosts, the one with the lower id waits and the other gives up.
         async for _ in rounds(self._desired.spec.timeouts.takeover):
@@ -112,7 +112,7 @@ class HostClaims:
         return (await each(claims, write))[1]
 
     async def undo(self, keep: Collection[SshHost] = ()) -> list[str]:
-        """Returns what could not be undone."""
+        """Gives back the hosts that were taken. Returns the errors of those that stay claimed."""
 
         async def give_back(host: SshHost) -> None:
             if former := self._displaced.get(host):

@@ -86,7 +86,7 @@ async def _claim_all(
         checks.problems += listed_twice(probes)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
-        # An adoption that was cut short has left some of its numbers in unfinished claims.
+        # An interrupted adoption has left some of the fleet's node numbers in unfinished claims.
         kept = {host: claim.num for host, claim in host_claims.others.items()} if desired.spec.adopt else {}
         nums = numbered(hosts, kept, ())
         await host_claims.take_over(

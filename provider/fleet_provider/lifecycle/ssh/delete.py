@@ -1,4 +1,4 @@
-"""Lets hosts go: all of them for a delete, some for an update."""
+"""Releases hosts: all of them for a delete, and some for an update."""
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
@@ -21,7 +21,7 @@ _MOST_STAYERS_ASKED = 3
 
 
 class Leavers:
-    """`desired` is what the program says now. Its settings hold, and its credentials are tried too."""
+    """The hosts that leave a fleet. The settings of `desired` apply, and its credentials are tried too."""
 
     def __init__(
         self,
@@ -69,12 +69,13 @@ class Leavers:
         except BaseException:
             await guard.reopen(self._ssh, list(logins.values()), closer)
             raise
-        # These stay in the fleet: under another name, or for now.
+        # Hosts that were not freed stay in the fleet, under another name or until the next try.
         kept = [logins[name] for name in logins if not freed.get(name)]
         await guard.reopen(self._ssh, kept, closer)
         errors, dead = list(failures.values()), []
         if self._record.unfinished:
-            # It never got into a host that refuses its login, and no check has found its dead hosts.
+            # A failed create never claimed a host that refuses its login. It also skips `check`, so its dead
+            # hosts are found only here.
             errors = [error for error in errors if not _is_login_refused(error)]
             dead = [error for error in errors if freed and guard.is_silence(error)]
         if excused := errors if self._forced else dead:
@@ -82,7 +83,10 @@ class Leavers:
         checks.add(error for error in errors if error not in excused)
 
     async def _close(self, logins: guard.Logins, closer: str) -> None:
-        """A job may have started since `check`. A host that does not answer now fails its release anyway."""
+        """Closes the hosts to new jobs, and raises if one has started since `check`.
+
+        A host that does not answer is no error here, as its release will fail anyway.
+        """
         if not self._forced:
             found = in_use_verdict(await guard.close(self._ssh, logins, self._record.id, closer))
             if found.in_use:
@@ -125,7 +129,7 @@ async def release_strays(
 async def _free(
     ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str], uncordon: bool
 ) -> bool:
-    """Returns False for a host that stays in the fleet, under one of the `spared` names."""
+    """Releases a host. Returns False if it stays in the fleet, under one of the `spared` names."""
 
     async def free(login: Endpoint) -> bool:
         claim = (await ssh.hosts.look(login)).claim if spared else None

@@ -1,4 +1,4 @@
-"""How we know that a claim has outlived its fleet: a delete leaves the claim of a host that is down."""
+"""Remembers which fleets this computer deleted, since a delete leaves its claim on a host that is down."""
 
 from collections.abc import Mapping
 
@@ -14,11 +14,11 @@ def note_deleted(record: FleetRecord[SshSpec]) -> None:
 
 
 def gone_fleets(desired: DesiredFleet[SshSpec], claims: Mapping[SshHost, Claim]) -> set[str]:
-    """The ids of the fleets that this one succeeded, and of its owner's that this computer deleted."""
+    """Returns the ids of this fleet's predecessors, and of its owner's fleets that this computer deleted."""
     own = [claim for claim in claims.values() if claim.ownership.owner_key == desired.owner.key]
     ids = {claim.ownership.id for claim in own}
     noted = {name: {host.label for host in (_note(name).attempts() or Attempts()).hosts} for name in ids}
-    # Another copy of the state may have added a host, and lives on with it.
+    # A claim on a host that the delete did not list means that another copy of the state still has the fleet.
     ids -= {claim.ownership.id for claim in own if claim.host not in noted[claim.ownership.id]}
     return ids | set(desired.predecessors)
 

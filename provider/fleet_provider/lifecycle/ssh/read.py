@@ -1,4 +1,4 @@
-"""Looks at every host. No answer ever drops a host or the fleet."""
+"""Probes every host of a fleet. Whatever it finds, it never drops a host or the fleet."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from fleet_provider.spec import SshSpec
 
 
 async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservation[SshSpec]:
-    """`touch` keeps the claims from ageing out, and is the only write."""
+    """Probes the hosts. `touch` renews the claims so that they do not expire, and is the only write."""
     spec = record.spec
     hosts = {host.label: host for host in spec.hosts}
     logins = {node.num: host_endpoint(spec, hosts[node.host]) for node in record.nodes}

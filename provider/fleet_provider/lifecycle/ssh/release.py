@@ -1,4 +1,4 @@
-"""Frees a host from a claim whose fleet can no longer do so."""
+"""Frees a host whose fleet can no longer release it, for `pulumi-fleet release`."""
 
 import secrets
 import time
@@ -23,7 +23,7 @@ class Hold:
 
 
 async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
-    """Of the spec's one host. Refuses a create that is still running. Changes nothing."""
+    """Returns the claim and the work on the spec's one host. Raises if its create is still running."""
     (host,) = spec.hosts
     async with open_ssh(spec, {}) as ssh:
         probe = await ssh.hosts.look(host_endpoint(spec, host))

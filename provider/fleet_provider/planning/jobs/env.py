@@ -1,4 +1,4 @@
-"""The variables that one rank of a job is given."""
+"""Builds the environment variables for one rank of a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from fleet_provider.planning.nodes import nccl
 
 @dataclass(frozen=True)
 class RankLayout:
-    """What the leases settled."""
+    """The port and the blocks that a job's leases gave it."""
 
     job: str
     port: int
     blocks: tuple[tuple[int, ...], ...]
-    """By rank."""
+    """The blocks of each rank."""
 
 
 def leader_address(choice: Choice) -> str:
@@ -25,7 +25,7 @@ def leader_address(choice: Choice) -> str:
 def rank_env(
     choice: Choice, demand: Demand, layout: RankLayout, rank: int, extra: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """What the fleet's `env` may override, and then that `env` with what overrides it."""
+    """Returns the defaults, which the fleet's `env` may override, and the variables that always apply."""
     free_node, desired = choice.free_nodes[rank], choice.record.desired
     cards = visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
     rendezvous = {
@@ -55,4 +55,4 @@ RESERVED = frozenset(
     {"PULUMI_FLEET_JOB", "PULUMI_FLEET_LEASE", "GPUS_PER_NODE", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK"}
     | {"NNODES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}
 )
-"""What a job cannot set for itself with --env."""
+"""The variables that a job cannot set with --env."""

@@ -1,4 +1,4 @@
-"""How much of a node a GPU request needs."""
+"""Decides whether a node suits a GPU request, and how much of it the request needs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fleet_provider.spec import CloudSpec, Gpu
 
 
 def suitable_blocks(wanted: Gpu | None, node: Node, probe: ProbeResult) -> tuple[tuple[int, ...], int]:
-    """The blocks whose cards will do, free or not, and how many the job takes. No request takes them all."""
+    """Returns the blocks that suit, free or not, and how many the job takes. With no request, all."""
     if wanted is None:
         return tuple(range(node.blocks)), node.blocks
     needs: dict[int, int] = {}
@@ -28,7 +28,7 @@ def suitable_blocks(wanted: Gpu | None, node: Node, probe: ProbeResult) -> tuple
 
 
 def may_suit(wanted: Gpu | None, node: Node) -> bool:
-    """By what was saved of a node that we cannot see."""
+    """Guesses from its saved hardware whether a node that we cannot see would suit."""
     if wanted is None:
         return True
     named = not wanted.name or any(same_model(name, node.gpu_name or "") for name in wanted.name)
@@ -42,7 +42,7 @@ def offer_suits(wanted: Gpu | None, spec: CloudSpec, offer: Offer) -> bool:
 
 
 def may_supply(wanted: Gpu | None, spec: CloudSpec, nodes: Iterable[Node]) -> bool:
-    """Whether a new node might suit. Only the cloud's offers can say for sure."""
+    """Returns whether a new node might suit. Only the cloud's offers can say for sure."""
     if wanted is None or 0 in wanted.count:
         return True
     offers = [node.offer for node in nodes if node.offer]
@@ -57,13 +57,16 @@ def may_supply(wanted: Gpu | None, spec: CloudSpec, nodes: Iterable[Node]) -> bo
 def visible_cards(
     wanted: Gpu | None, node: Node, probe: ProbeResult, blocks: Iterable[int]
 ) -> tuple[Card, ...]:
-    """A block may hold more cards than the job asked for."""
+    """Returns the cards that the job sees. Its blocks may hold more than it asked for."""
     cards = tuple(card for block in blocks for card in gpus_of_block(node, probe, block))
     return cards if wanted is None or wanted.count.max is None else cards[: int(wanted.count.max)]
 
 
 def _kinds(node: Node, cards: Sequence[Card]) -> set[Accelerators | None]:
-    """The node as it would be if all its cards were like each of these. A cloud's catalogue knows best."""
+    """Describes the node's GPUs once for each kind of card, as if all were of that kind.
+
+    For a cloud node, the catalogue's description is used.
+    """
     if node.offer:
         return {node.offer.machine.gpus}
     total = len(cards) * node.blocks
@@ -76,7 +79,7 @@ def _kinds(node: Node, cards: Sequence[Card]) -> set[Accelerators | None]:
 
 
 def _blocks_needed(wanted: Gpu, gpus: Accelerators | None, blocks: int) -> int:
-    """0 if no number will do."""
+    """Returns the fewest blocks that meet the request, or 0 if no number does."""
     if gpus is None:
         return int(0 in wanted.count)
     for taken in range(1, blocks + 1):

@@ -1,4 +1,4 @@
-"""A job, as put together from what each of its nodes says of its own rank."""
+"""Puts a job together from what each of its nodes says of its own rank."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.model.wording import bulleted
 
 Phase = Literal["starting", "running", "exited", "cancelled", "stopped", "abandoned", "lost"]
-"""`stopped`: because another rank failed. `abandoned`: never started. `lost`: died with no word."""
+"""A rank is `stopped` if another failed, `abandoned` if it never started, and `lost` if it left no result."""
 
 Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "unknown"]
 
@@ -17,7 +17,7 @@ _INTERRUPTED = 130
 
 class NoSuchJob(FleetError):
     def __init__(self, job_id: str, unseen: Mapping[str, str]) -> None:
-        """`unseen` says, by place, why its jobs could not be listed."""
+        """`unseen` has, for each place whose jobs could not be listed, the reason."""
         problem = f"No node has a job {job_id!r}. `pulumi-fleet queue --all-users` lists them."
         lines = [f"{place}: {why}" for place, why in unseen.items()]
         super().__init__(bulleted(f"{problem} It may be on one of these:", lines) if lines else problem)
@@ -26,11 +26,11 @@ class NoSuchJob(FleetError):
 
 @dataclass(frozen=True)
 class Submission:
-    """What every node of a job is told, and shows to every login."""
+    """The facts of a job that each of its nodes stores, and that every login can read."""
 
     id: str
     user: str
-    """The person, since a team often shares one login."""
+    """The person who submitted it. A team often shares one login."""
     command: str
     size: int
     submitted: int
@@ -64,7 +64,7 @@ class Rank:
 class Job:
     submission: Submission
     ranks: tuple[Rank, ...]
-    """Those that could be seen, in order."""
+    """The ranks that could be seen, in order."""
 
     @property
     def is_active(self) -> bool:
@@ -83,13 +83,13 @@ class Job:
 
     @property
     def culprit(self) -> Rank | None:
-        """The rank that went wrong first, leaving aside those that were only stopped."""
+        """The rank that failed first. A rank that was only stopped counts last."""
         wrong = (rank for rank in self.ranks if rank.went_wrong)
         return min(wrong, key=lambda rank: (rank.phase == "stopped", rank.ended or 0), default=None)
 
     @property
     def stragglers(self) -> tuple[Rank, ...]:
-        """The ranks that go on although the job cannot succeed."""
+        """The ranks that still run although the job cannot succeed."""
         return tuple(rank for rank in self.ranks if rank.is_alive) if self.culprit else ()
 
     @property
@@ -110,7 +110,7 @@ class Job:
 
 
 def assemble(ranks: Iterable[Rank]) -> tuple[Job, ...]:
-    """The newest first."""
+    """Groups ranks into jobs, and returns the newest first."""
     by_job: dict[str, dict[int, Rank]] = {}
     for rank in ranks:
         by_job.setdefault(rank.submission.id, {}).setdefault(rank.rank, rank)

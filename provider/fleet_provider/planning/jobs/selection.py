@@ -1,4 +1,4 @@
-"""Choosing the fleet and the nodes for a job, from one look at them all."""
+"""Chooses the fleet and the nodes for a job."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ _UNSUITED = "without such GPUs"
 class Demand:
     nodes: int
     gpu: Gpu | None = None
-    """For each node. Without it, the job takes whole nodes."""
+    """The GPUs wanted on each node. Without this, the job takes whole nodes."""
 
     @classmethod
     def parse(cls, nodes: int, gpu: object) -> "Demand":
@@ -55,7 +55,7 @@ class FreeNode:
 class Choice:
     record: FleetRecord[Spec]
     free_nodes: tuple[FreeNode, ...]
-    """In the order of the ranks."""
+    """They are in the order of the ranks."""
     to_launch: int = 0
 
 
@@ -78,11 +78,11 @@ class _Room:
     obstacles: Counter[str]
     headroom: int
     is_split: bool
-    """The job spans nodes, and they are no cluster."""
+    """The job needs several nodes, and the fleet is not a cluster."""
 
 
 def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow: bool = False) -> Choice:
-    """The smallest fleet that has room, so that big ones stay whole. Only if none has, one that can grow."""
+    """Chooses the smallest fleet with room, so that big ones stay whole, or else one that can grow."""
     rooms = sorted((_room(fleet, demand) for fleet in fleets), key=lambda room: room.record.name)
     able = [
         room
@@ -93,7 +93,7 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
         shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
         raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
     best = min(able, key=lambda room: (max(demand.nodes - len(room.free_nodes), 0), len(room.record.present)))
-    # The fullest nodes first, so that empty ones stay whole too.
+    # Take the fullest nodes first, so that empty ones stay whole too.
     free_nodes = sorted(
         best.free_nodes, key=lambda free_node: (len(free_node.candidates), free_node.node.num)
     )[: demand.nodes]
@@ -105,7 +105,7 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
 
 
 def is_contested(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> bool:
-    """Whether there would be room if the jobs that have not started yet gave their leases back."""
+    """Returns whether there would be room if the jobs that have not started gave their leases back."""
 
     def settled(probe: ProbeResult) -> ProbeResult:
         return replace(probe, leases=tuple(lease for lease in probe.leases if not lease.starting))
@@ -134,7 +134,7 @@ def _room(fleet: FleetObservation[Spec], demand: Demand) -> _Room:
 def _free_node(
     record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, demand: Demand
 ) -> FreeNode | str:
-    """Or the obstacle, worded to follow a count."""
+    """Returns the node if the job fits, or else why not, in words that can follow a count: "2 busy"."""
     health = health_of(node, probe, record)
     if probe is None:
         silent = health.status if health.status in ("stopped", "degraded") else "unreachable"
@@ -164,9 +164,9 @@ def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:
     record, spec = fleet.record, fleet.record.spec
     if not isinstance(spec, CloudSpec) or record.status != "active" or not fleet.may_grow:
         return 0
-    # Growing waits for the writer that is preparing a node, or else finishes that node.
+    # An unfinished node counts as room to grow: growing waits for its launch, or else finishes it.
     finished = [node for node in record.present if not node.is_unfinished]
-    # Someone stopped it on purpose, or the fault is in our own network. New nodes would help with neither.
+    # If no node answers, the fleet was stopped or our network is at fault. New nodes would not help.
     if (finished and not fleet.probes) or not may_supply(demand.gpu, spec, record.present):
         return 0
     return demand.nodes if spec.nodes.max is None else max(spec.nodes.max - len(finished), 0)

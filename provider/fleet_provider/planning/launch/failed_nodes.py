@@ -1,4 +1,4 @@
-"""What to do about machines that were launched and did not become nodes."""
+"""Decides what to do about machines that were launched and did not become nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Fault:
     """Why a machine that was launched did not become a node."""
 
     kind: Literal["died", "unreserved", "unready", "setup", "stranded"]
-    """Stranded is no fault of its own: the node that leads to it failed."""
+    """A "stranded" machine may be sound: its jump node failed."""
     text: str
 
 
@@ -27,10 +27,10 @@ class DiedStarting(CloudError):
 
 
 def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault | None:
-    """For a machine that was to be reserved. Without `wanted`, any reservation will do."""
+    """Returns a fault if a machine is not in the `wanted` reservation, or in any if none is named."""
     if not consumed:
         return Fault("unreserved", "started outside the reservation")
-    # By name alone: Google may give a shared one's project by its number.
+    # Compare only the names, since Google may give a shared reservation's project as a number.
     if wanted and consumed.rpartition("/")[2] != wanted.id.rpartition("/")[2]:
         remedy = " Google chooses among automatic reservations: name that one, or a specific one."
         text = f"took a place in {consumed}, not in {wanted.id}."
@@ -39,7 +39,7 @@ def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault
 
 
 def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:
-    """A fault that every node shares would only come back."""
+    """Returns whether to launch replacements. A fault that every node shares would only come back."""
     faults = [fault for fault in faults if fault.kind != "stranded"]
     kinds = {fault.kind for fault in faults}
     if good:

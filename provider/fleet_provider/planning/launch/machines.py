@@ -1,4 +1,4 @@
-"""What the cloud says of its machines and reservations, folded into a fleet's record."""
+"""Updates a fleet's record from what the cloud says of its machines and reservations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,7 +42,10 @@ def node_of(machine: Machine, offer: Offer, spec: CloudSpec) -> Node:
 
 
 def is_machine_of(node: Node, machine: Machine) -> bool:
-    """Where the id is a name, a later machine can have it too, with other host keys and a blank disk."""
+    """Returns whether this is still the node's machine.
+
+    Where the id is a name, a later machine can have it too, with other host keys and a blank disk.
+    """
     if node.instance_id != machine.id or not machine.uid:
         return node.instance_id == machine.id
     if node.launch or machine.launch:
@@ -96,12 +99,12 @@ def _outliving(node: Node) -> Node:
 
 
 def mismatches(spec: CloudSpec, nodes: Sequence[Node], reservations: Sequence[Reservation]) -> Iterator[str]:
-    """Why machines that exist are not what the spec describes."""
+    """Yields each way in which existing machines differ from what the spec describes."""
     if spec.nodes.max is not None and len(nodes) > spec.nodes.max:
         yield f"it has {len(nodes)} nodes, and `nodes` allows {spec.nodes.max}"
     offers = dict.fromkeys(node.offer for node in nodes if node.offer)
     if spec.placement == "cluster" and len({offer.zone for offer in offers}) > 1:
-        yield "its nodes are in several zones, so it is no cluster"
+        yield "its nodes are in several zones, so it is not a cluster"
     for offer in offers:
         if fault := machine_fault(spec, offer.machine):
             yield f"the spec rules out {offer.machine.name}: {fault}"

@@ -1,11 +1,11 @@
-"""Sharing a node out in equal parts."""
+"""Divides a node into equal blocks."""
 
 import math
 from typing import Literal
 
 
 def count_blocks(asked: int | Literal["auto"] | None, cpus: int | None, gpus: int) -> int | None:
-    """None if the parts would not be equal. A CPU count that is unknown rules nothing out."""
+    """Returns the number of blocks, or None if they would not be equal. An unknown CPU count allows any."""
     most = math.gcd(cpus or 0, gpus)
     if asked == "auto":
         return most or 1

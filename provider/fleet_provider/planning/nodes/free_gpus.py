@@ -1,4 +1,4 @@
-"""Which GPUs and blocks of one node can be had. A survey of None is a node that could not be looked at."""
+"""Decides which GPUs and blocks of a node are free. The probe is None if we could not look at the node."""
 
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ def leased_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
 
 
 def busy_blocks(node: Node, probe: ProbeResult) -> frozenset[int]:
-    """Leased, or with a GPU that some process holds. A labelled container takes the whole node."""
+    """Returns the blocks that are leased or have a GPU in use. A labelled container takes the whole node."""
     held = _held(probe)
     return leased_blocks(node, probe) | {
         block
@@ -62,7 +62,7 @@ def free_blocks(node: Node, probe: ProbeResult | None) -> tuple[int, ...]:
 
 
 def gpus_of_block(node: Node, probe: ProbeResult, block: int) -> tuple[Gpu, ...]:
-    """Neighbouring cards, which tend to share a switch. A card that drops out moves no other."""
+    """Returns a run of neighbouring cards, as those tend to share a switch. A lost card shifts no other."""
     cards = probe.inventory.gpus
     total = max([node.gpu_count, *(gpu.index + 1 for gpu in cards)])
     return tuple(gpu for gpu in cards if gpu.index * node.blocks // total == block)

@@ -1,4 +1,4 @@
-"""A fleet's GPUs, counted by model."""
+"""Counts a fleet's GPUs by model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class Tally:
 def tally(
     record: FleetRecord[Spec], probes: Mapping[int, ProbeResult], models: Sequence[str] = (), least: int = 0
 ) -> list[Tally]:
-    """`least` keeps the nodes where that many cards of one model are free, or may be."""
+    """Counts the GPUs of each model, on the nodes where at least `least` of them are or may be free."""
     found: dict[str, dict[int, GpuCount]] = defaultdict(dict)
     for node in judged(record, probes).present:
         for model, count in _by_model(node, probes.get(node.num)).items():
@@ -39,7 +39,7 @@ def tally(
 
 
 def _by_model(node: Node, probe: ProbeResult | None) -> dict[str, GpuCount]:
-    """The node's own model takes the cards that do not answer."""
+    """Counts a node's GPUs by model. Cards that do not answer count as the node's saved model."""
     whole, own = count_gpus(node, probe), node.gpu_name or "unknown"
     if probe is None or node.offer:
         return {own: whole}
@@ -47,7 +47,7 @@ def _by_model(node: Node, probe: ProbeResult | None) -> dict[str, GpuCount]:
     others = Counter(name for card in cards if (name := model_name(card.name)) != own)
     counts = {}
     for model, total in others.items():
-        # Were this model's cards all held, the node's counts would fall by just their share.
+        # Count again as if this model's cards were all in use. The difference is their share.
         holders = [GpuProcess(0, "", card.index) for card in cards if model_name(card.name) == model]
         rest = count_gpus(node, replace(probe, gpu_processes=(*probe.gpu_processes, *holders)))
         counts[model] = GpuCount(total, whole.free - rest.free, whole.unknown - rest.unknown)

@@ -26,7 +26,7 @@ def with_host_probe(record: FleetRecord[SshSpec], node: Node, probe: ProbeResult
 
 
 def _with_hardware(node: Node, inventory: Inventory) -> Node:
-    """What the cloud's catalogue says of a node stands; the host tells the rest."""
+    """Takes the hardware from the probe, except for what the cloud's catalogue already gives."""
     node = replace(
         node,
         disk_gb=inventory.disk_gb or node.disk_gb,

@@ -152,7 +152,7 @@ def _is_unprepared(spec: FleetSpec, node: Node, probe: ProbeResult) -> bool:
 
 
 def obstacles(record: FleetRecord[Spec], probes: Mapping[int, ProbeResult]) -> list[str]:
-    """None for a fleet that is ready. Busy nodes are ready, and a cloud fleet needs only `nodes.min`."""
+    """Returns why the fleet is not ready. Busy nodes count as ready, and a cloud fleet needs `nodes.min`."""
     if record.status != "active":
         return [f"it is {record.status}"]
     spec = record.spec
@@ -171,13 +171,13 @@ def obstacles(record: FleetRecord[Spec], probes: Mapping[int, ProbeResult]) -> l
 
 
 def last_moment(record: FleetRecord[Spec]) -> datetime | None:
-    """The cloud takes a Capacity Block's machines back before the block ends."""
+    """Returns when the reserved nodes go. The cloud takes a Capacity Block's back before the block ends."""
     reservation = record.reservation
     return (reservation.reclaimed_at or reservation.ends_at) if reservation else None
 
 
 def span(seconds: float) -> str:
-    """Rounded down, so that it never promises too much."""
+    """Formats a duration. It rounds down, so that it never promises too much time."""
     hours, minutes = divmod(max(int(seconds), 0) // 60, 60)
     days, hours = divmod(hours, 24)
     return f"{days}d {hours}h" if days else f"{hours}h {minutes}m" if hours else f"{minutes}m"

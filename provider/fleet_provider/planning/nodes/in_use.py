@@ -1,4 +1,4 @@
-"""Whether a node is in use, and whether that stops its removal."""
+"""Decides whether a node is in use, and whether that stops its removal."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _DISPLAY = re.compile(
 
 
 def gpu_holders(probe: ProbeResult) -> tuple[tuple[int | None, str], ...]:
-    """Each holder, after the index of its GPU. None is a GPU that the tool did not name."""
+    """Returns a GPU index and a description for each process on a GPU. The index is None if unknown."""
     seen = [
         (process.gpu_index, f"{process.name} (pid {process.pid})")
         for process in probe.gpu_processes
@@ -44,32 +44,35 @@ def gpu_work(probe: ProbeResult) -> tuple[str, ...]:
 
 
 def own_work(probe: ProbeResult) -> tuple[str, ...]:
-    """Our jobs, and the containers that carry our label."""
+    """Describes our jobs, and the containers that carry our label."""
     return (*map(_holder, probe.leases), *(f"container {name}" for _, name in probe.containers))
 
 
 def _holder(lease: Lease) -> str:
     if lease.user:
         return f"job {lease.job} of {lease.user}"
-    # That name is the cluster's, which `logs` and `cancel` would not know.
+    # Ray's lease is named for its cluster. That is no job id that `logs` or `cancel` would know.
     return "a Ray job" if re.fullmatch("ray-[0-9a-f]{8}", lease.job) else f"job {lease.job}"
 
 
 @dataclass(frozen=True)
 class NodeUse:
-    """One look at a node that is about to go."""
+    """The work found on a node that is about to be stopped or removed."""
 
     node: str
     work: tuple[str, ...] = ()
     hidden: str = ""
     """Why we could not look, although the node may well be running."""
     silent: str = ""
-    """How it failed to answer at all."""
+    """The error, if the node did not answer at all."""
     probe: ProbeResult | None = field(default=None, compare=False)
 
 
 def node_use(node: str, probe: ProbeResult, *, ends_machine: bool) -> NodeUse:
-    """Other people's GPU processes outlive the release of an SSH host, so only a cloud node counts them."""
+    """Lists the work that removing the node would harm.
+
+    Other people's GPU processes count only on a cloud node, since they outlive the release of an SSH host.
+    """
     work = own_work(probe)
     spots = probe.blind_spots
     if ends_machine:
@@ -84,12 +87,12 @@ class InUseVerdict:
     in_use: tuple[str, ...]
     unseen: tuple[str, ...]
     dead: tuple[str, ...]
-    """Nodes that are silent while others answer. These only warn."""
+    """The nodes that are silent while others answer. They cause only a warning."""
 
 
 def in_use_verdict(node_uses: Sequence[NodeUse], *, others_answer: bool = False) -> InUseVerdict:
     silent = tuple(f"{use.node}: {use.silent}" for use in node_uses if use.silent)
-    # Silence from every node is likelier to be our own network than their death.
+    # If every node is silent, our own network is more likely at fault than all of them.
     believable = others_answer or len(silent) < len(node_uses)
     hidden = tuple(f"{use.node}: {use.hidden}" for use in node_uses if use.hidden)
     return InUseVerdict(

@@ -1,4 +1,4 @@
-"""Which of its addresses each SSH host gives the others."""
+"""Chooses the address by which the other hosts reach each SSH host."""
 
 import re
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ def choose_addresses(
     settled: str | None = None,
     staying: Mapping[SshHost, str | None] = MappingProxyType({}),
 ) -> Addressing:
-    """`staying` has the internal IPs of the fleet's other hosts, and `settled` is their network."""
+    """Picks each host's IP. `staying` has the IPs of the fleet's other hosts, and `settled` their network."""
     own = {host: inventory.addresses for host, inventory in seen.items()}
     holders = Counter(ip for addresses in own.values() for ip in {address.ip for address in addresses})
     holders.update(filter(None, staying.values()))

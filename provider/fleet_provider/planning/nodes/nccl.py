@@ -1,4 +1,4 @@
-"""The NCCL and Gloo variables that a node's hardware calls for. Where we cannot tell, we set nothing."""
+"""Derives NCCL and Gloo variables from a node's hardware. Where we cannot tell, we set nothing."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ def derive(inventory: Inventory, internal_ip: str | None) -> dict[str, str]:
 
 
 def shared(per_node: Sequence[Mapping[str, str]], overrides: Mapping[str, str]) -> dict[str, str]:
-    """What is right on every node. An empty override removes its variable."""
+    """Returns the variables that all nodes share, with the overrides. An empty override removes one."""
     first = per_node[0] if per_node else {}
     agreed = {
         name: value for name, value in first.items() if all(other.get(name) == value for other in per_node)
@@ -47,6 +47,6 @@ def _fabric(active: Sequence[RdmaDevice]) -> dict[str, str]:
 
 
 def _grade(device: RdmaDevice) -> tuple[bool, int, bool]:
-    """An Ethernet card without an address comes last, however fast it is."""
+    """Ranks a card. An Ethernet card without an address comes last, however fast it is."""
     is_infiniband = device.link_layer == "InfiniBand"
     return is_infiniband or device.gid_index is not None, device.gbps or 0, is_infiniband

@@ -1,4 +1,4 @@
-"""The ports of a fleet's nodes, and who can reach each."""
+"""Lists the ports of a fleet's nodes, and who can reach each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class Listener:
 
 
 def listeners(record: FleetRecord[Spec], nodes: Sequence[Node], chosen: Sequence[int] = ()) -> list[Listener]:
-    """`chosen` ports take the place of the fleet's own."""
+    """Lists each node's ports: the `chosen` ones if there are any, or else the fleet's own."""
     spec = record.spec
     opened = sorted((ports.first, ports.last) for ports in spec.ports) if isinstance(spec, CloudSpec) else []
     ranges = [(port, port) for port in dict.fromkeys(chosen)] or opened

@@ -28,7 +28,7 @@ _DRIVER_SETTLES = 5
 
 
 class Readiness:
-    """For one batch of machines. `ready` and `faults` are by machine id."""
+    """Waits for one batch of machines and prepares them. `ready` and `faults` are keyed by machine id."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class Readiness:
         return reservation_fault(machine.reservation, self._reservation) if is_reserved else None
 
     async def _addressed(self, running: list[str]) -> list[str]:
-        """Those that have the address by which we will reach them."""
+        """Assigns the public addresses that are due, and returns the machines that we can reach already."""
         private = [name for name in running if not self._waiting[name].is_public]
         owed = [name for name in private if has_public_ips(self._spec, self._waiting[name].backend)]
         if self.one_address:
@@ -165,7 +165,7 @@ class Readiness:
         self._has_booted = True
         gateway = None if node.is_public else self._gateway()
         if gateway and gateway.instance_id in self._waiting:
-            self._waiting_reasons[name] = "the node that leads to it is not up"
+            self._waiting_reasons[name] = "its jump node is not up"
             return
         try:
             probe = await by_any(self._endpoints(node), self._operation.ssh.hosts.look)
@@ -183,7 +183,7 @@ class Readiness:
         )
         if report is None:
             self._waiting_reasons[name] = (
-                "its console shows no end of the boot. The image must run cloud-init"
+                "its console does not show a finished boot. The image must run cloud-init"
             )
             return
         self._has_booted = True
