@@ -23,6 +23,7 @@ FaultKind = Literal[
     "saved",  # The record has the fault's text, but not its kind.
 ]
 
+# States keep these two reasons, and `_from_machine` compares them, so their wording must not change.
 _STARTING = "it is starting"
 _UNLISTED = "the cloud does not list it at present"
 
