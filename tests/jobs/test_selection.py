@@ -8,7 +8,7 @@ from fleet_provider.model.gpus import marketed_gb
 from fleet_provider.model.probe_result import Cordon, GpuProcess, Lease
 from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
 from fleet_provider.planning.nodes.free_gpus import GpuCount, count_gpus
-from fleet_provider.planning.nodes.in_use import is_occupied
+from fleet_provider.planning.nodes.health import health_of
 from tests.support.hosts import claim
 from tests.support.snapshots import H100, IDLE, TAKEN, cloud, demand, fleet, node, probe
 
@@ -41,7 +41,7 @@ def test_with_no_fit_each_fleet_gives_its_shortfall():
 
 def test_unreachable_nodes_are_unknown_and_never_free():
     lab = fleet("a", None, None, *[IDLE] * 6)
-    counts = (count_gpus(one, lab.probes.get(one.num)) for one in lab.record.nodes)
+    counts = (count_gpus(member, lab.probes.get(member.num)) for member in lab.record.nodes)
     assert sum(counts, GpuCount()) == GpuCount(64, 48, 16)
     assert refusal([lab], demand(7)).shortfalls == {"a": "6 of 8 free, 1 short (2 unreachable)"}
     assert count_gpus(node(status="stopped"), None) == GpuCount(8, 0, 0)
@@ -73,7 +73,7 @@ def holding(name, mib, gpu=0):
 )
 def test_only_what_is_seen_to_be_free_is_free(seen, free, unknown, obstacle):
     assert count_gpus(node(), seen) == GpuCount(8, free, unknown)
-    assert is_occupied(seen) == (obstacle == "busy")
+    assert health_of(node(), seen).busy == (obstacle == "busy")
     if obstacle:
         assert refusal([fleet("a", seen)], demand()).shortfalls == {
             "a": f"0 of 1 free, 1 short (1 {obstacle})"

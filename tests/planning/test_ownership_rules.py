@@ -9,7 +9,13 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Claim, Owner, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.orphans import EVERY_STACK, Census, named, orphans_in
-from fleet_provider.planning.ownership import judge_additions, judge_claims, judge_resources, silence_needed
+from fleet_provider.planning.ownership import (
+    judge_additions,
+    judge_claims,
+    judge_in_preview,
+    judge_resources,
+    silence_needed,
+)
 from fleet_provider.spec import load_spec
 
 US, THEM = Owner("org", "ml", "dev", "train"), Owner("org", "ml", "prod", "train")
@@ -39,6 +45,18 @@ def lock(owner):
 
 def desired(**fields):
     return DesiredFleet(US, "train", load_spec(fields))
+
+
+@pytest.mark.parametrize(
+    ("seen", "note"),
+    [
+        (held(THEM), f"adopts the fleet train from {THEM.label} as it is, and launches nothing"),
+        (held(finished=False), "takes over what an unfinished create of train left"),
+    ],
+)
+def test_a_preview_says_what_it_would_take_over(seen, note):
+    fleet = desired(nodes=1, adopt=True)
+    assert judge_in_preview(fleet, judge_resources(fleet, seen, None), is_replace=False).notes == (note,)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +97,7 @@ def desired(**fields):
     ],
 )
 def test_what_a_create_does_about_machines_that_exist(seen, adopt, former, kinds):
-    assert [one.kind for one in judge_resources(desired(nodes=1, adopt=adopt), seen, former)] == kinds
+    assert [found.kind for found in judge_resources(desired(nodes=1, adopt=adopt), seen, former)] == kinds
 
 
 @pytest.mark.parametrize(
@@ -126,7 +144,7 @@ def test_only_a_sign_of_life_older_than_any_clock_error_saves_the_wait(age, wait
 )
 def test_what_counts_as_an_orphan(seen, census, statuses):
     census = replace(census, complete=("org",))
-    assert [one.status for one in orphans_in(seen, census, NOW, 30)] == statuses
+    assert [found.status for found in orphans_in(seen, census, NOW, 30)] == statuses
 
 
 def test_a_name_that_two_orphans_share_deletes_neither():

@@ -4,9 +4,10 @@ from fleet_provider.model.capacity import Accelerators, MachineType, Offer
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import Address, Gpu, Inventory, Lease, ProbeResult
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.jobs.selection import Demand, Snapshot
+from fleet_provider.planning.jobs.selection import Demand
 from fleet_provider.spec import Gpu as GpuSpec
 from fleet_provider.spec import load_spec
 from tests.support.hosts import claim
@@ -16,7 +17,7 @@ H100 = Gpu(0, "nvidia", "NVIDIA H100 80GB HBM3", None, 81559, 0, 0)
 
 
 def probe(card=H100, cards=None, tool="ok", **fields):
-    """Of 8 cards. `cards` changes some by index, and None takes one away."""
+    """Returns the probe of a host with 8 cards. `cards` changes some by index, and None takes one away."""
     changes = {index: (cards or {}).get(index, {}) for index in range(8)}
     gpus = tuple(replace(card, index=n, **change) for n, change in changes.items() if change is not None)
     inventory = Inventory(64, 512, 100, (Address("eth0", "10.0.0.1", 24),), (), gpus, tool)
@@ -35,7 +36,7 @@ def node(num=0, **fields):
 def _snapshot(name, values, nodes, probes):
     desired = DesiredFleet(Owner("o", "p", "s", name), name, load_spec({"placement": "cluster", **values}))
     record = FleetRecord(desired, CLAIM.ownership.id, "r", tuple(nodes))
-    return Snapshot(record, {num: one for num, one in enumerate(probes) if one})
+    return FleetObservation(record, {num: seen for num, seen in enumerate(probes) if seen})
 
 
 def fleet(name, *probes, blocks=1, **values):

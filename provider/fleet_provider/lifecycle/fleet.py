@@ -1,4 +1,4 @@
-"""Plan, create, read, update and delete, for any kind of fleet."""
+"""Plans, creates, reads, updates and deletes any kind of fleet."""
 
 from dataclasses import replace
 
@@ -6,21 +6,19 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import create as cloud_create
 from fleet_provider.lifecycle.cloud import delete as cloud_delete
-from fleet_provider.lifecycle.cloud import preflight as cloud_plan
-from fleet_provider.lifecycle.cloud import read as cloud_read
+from fleet_provider.lifecycle.cloud import preflight as cloud_preflight
 from fleet_provider.lifecycle.cloud import update as cloud_update
 from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
+from fleet_provider.lifecycle.observe import observe as observe
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete
-from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.ssh import update as ssh_update
-from fleet_provider.lifecycle.ssh.deleted import note_deleted
+from fleet_provider.lifecycle.ssh.deleted_fleets import note_deleted
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.journal import record_change
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.desired import DesiredFleet, wants_cloud, wants_ssh
-from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.preview import offline
@@ -53,14 +51,14 @@ async def plan_change(
     elif is_ssh(record) and wants_ssh(desired):
         await ssh_update.check_update(record, desired, stack, checks)
     elif is_cloud(record) and wants_cloud(desired):
-        plan = await cloud_plan.check_update(plan, record, desired, stack, checks)
+        plan = await cloud_preflight.check_update(plan, record, desired, stack, checks)
     return _concluded(plan, desired, stack, checks)
 
 
 async def create(
     desired: DesiredFleet[Spec], reporter: Reporter, former: FleetRecord[Spec] | None = None
 ) -> FleetRecord[Spec]:
-    """`former` is the fleet that this one replaces, which is deleted by now."""
+    """Creates a fleet. `former` is the one that it replaces, which is deleted by now."""
     _require_env(desired)
     _warn_of_other_kind(desired, reporter)
     record: FleetRecord[Spec]
@@ -83,22 +81,9 @@ async def create(
     return record
 
 
-async def observe(record: FleetRecord[Spec], reporter: Reporter) -> FleetObservation[Spec]:
-    """A quick look that writes nothing. A machine that the cloud's list lacks is unreachable, not missing."""
-    if is_ssh(record):
-        return await ssh_read.observe(record, touch=False)
-    assert is_cloud(record)
-    return await cloud_read.observe(record, reporter, patient=False)
-
-
 async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec] | None:
-    """None only for a fleet that was seen to be gone."""
-    found: FleetObservation[Spec]
-    if is_ssh(record):
-        found = await ssh_read.observe(record, touch=True)
-    else:
-        assert is_cloud(record)
-        found = await cloud_read.observe(record, reporter, patient=True)
+    """Refreshes the record. Returns None only if the fleet was seen to be gone."""
+    found = await observe(record, reporter, is_refresh=True)
     after = None if found.is_gone else replace(found.record, refreshed=True)
     record_change("read", record, after)
     return after
@@ -128,7 +113,7 @@ async def update(
 async def delete(
     record: FleetRecord[Spec], reporter: Reporter, successor: DesiredFleet[Spec] | None = None
 ) -> None:
-    """In a replace, the settings of `successor` hold, and its credentials are tried too."""
+    """Deletes a fleet. In a replace, the settings of `successor` apply, and its credentials are tried too."""
     before, desired = record, successor or record.desired
     try:
         if is_ssh(record):
@@ -153,7 +138,7 @@ async def _check_create(
     checks: Checks,
 ) -> Plan:
     if wants_cloud(desired):
-        return await cloud_plan.check_create(plan, desired, former, stack, checks)
+        return await cloud_preflight.check_create(plan, desired, former, stack, checks)
     assert wants_ssh(desired)
     await ssh_create.check_create(desired, former, stack, checks)
     return plan
@@ -190,7 +175,7 @@ def _concluded(plan: Plan, desired: DesiredFleet[Spec], stack: StackPlans, check
 
 
 async def plan_delete(record: FleetRecord[Spec]) -> Plan:
-    """Changes nothing."""
+    """Checks whether the fleet can be deleted. It changes nothing."""
     plan, checks, preflight = offline.of_delete(record), Checks(), record.spec.preflight
     if preflight == "off":
         return replace(plan, notes=('preflight="off": nothing was checked',))

@@ -17,15 +17,9 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.launch.machines import (
-    is_machine_of,
-    missing,
-    node_of,
-    unlisted,
-    with_machine,
-    with_reservations,
-)
+from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.health import missing, unlisted, unreachable
 from fleet_provider.spec import CloudSpec
 
 
@@ -37,9 +31,9 @@ async def observe(
     attempts = Pending.of(record).attempts()
     own = (record.applied, *(attempts.digests if attempts else ()))
     foreign = [
-        one.progress.applied
-        for one in tracker.resources.anchors
-        if one.progress and one.progress.applied not in own
+        anchor.progress.applied
+        for anchor in tracker.resources.anchors
+        if anchor.progress and anchor.progress.applied not in own
     ]
     if foreign:
         record = replace(record, applied=foreign[0], overwritten=True)
@@ -51,7 +45,10 @@ async def observe(
 async def open_tracker(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], *, patient: bool = True
 ) -> ResourceTracker:
-    """With the credentials and time limits of `desired`. A patient look waits for what the lists lack."""
+    """Lists the fleet's resources, with the credentials and time limits of `desired`.
+
+    If `patient`, it waits for known resources that the cloud's lists still lack.
+    """
     clouds = Clouds(desired.spec, desired.config)
     await clouds.verify(record.scopes, record.name)
     tracker = ResourceTracker(clouds, record.scopes, record.ownership, desired.spec.timeouts.settle)
@@ -62,7 +59,7 @@ async def open_tracker(
 
 
 async def with_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker) -> FleetRecord[CloudSpec]:
-    """By the cloud's API alone. Machines that carry our id join the record, whoever launched them."""
+    """Updates the nodes from the cloud's API alone. Any machine with the fleet's id joins the record."""
     nodes = [_as_listed(node, tracker) for node in record.nodes]
     known = {node.instance_id for node in nodes if node.status != "missing"}
     found = [machine for machine in tracker.standing if machine.alive and machine.id not in known]
@@ -70,7 +67,9 @@ async def with_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker
     used = {node.num for node in nodes if node.status != "missing"}
     nums = numbered(found, {machine: machine.num for machine in found if machine.num not in used}, used)
     nodes = [node for node in nodes if node.status != "missing" or node.num not in nums.values()]
-    nodes += [replace(node_of(one, offers[one.id], record.spec), num=nums[one]) for one in found]
+    nodes += [
+        replace(node_of(machine, offers[machine.id], record.spec), num=nums[machine]) for machine in found
+    ]
     record = replace(record, nodes=in_order(await with_host_keys(nodes, tracker)))
     return replace(record, firewalls=firewalls_of(tracker)) if tracker.is_settled else record
 
@@ -89,7 +88,7 @@ async def with_reservation(
     try:
         found = await in_thread(tracker.clouds[scope.backend].reservations, reference, scope.regions)
     except FleetError as error:
-        reporter.warn(f"Could not look up the reservation {reference}, so its saved state stands. {error}")
+        reporter.warn(f"Could not look up the reservation {reference}, so its saved state is used. {error}")
         return record
     return with_reservations(record, found, now())
 
@@ -97,7 +96,7 @@ async def with_reservation(
 async def probe(
     record: FleetRecord[CloudSpec], nums: Collection[int] | None = None
 ) -> FleetObservation[CloudSpec]:
-    """Logs in to the running nodes, unless `readiness` says that we cannot."""
+    """Probes the running nodes, unless `readiness` says that we cannot log in."""
     running = {node.num for node in record.nodes if node.is_running and (nums is None or node.num in nums)}
     logins = {num: login for num, login in endpoints(record).items() if num in running}
     if record.spec.readiness == "cloud" or not logins:
@@ -108,8 +107,8 @@ async def probe(
         def seen(node: Node, login: Endpoint) -> Node:
             node = replace(node, port=ssh.connections.resolve(login)[1])
             if node.num in failures:
-                return replace(node, status="unreachable", reason=str(failures[node.num]))
-            # A key that was first seen belongs to the machine, whose address may change.
+                return unreachable(node, str(failures[node.num]))
+            # Save a key from first contact with the node, since the machine's address may change.
             pin = ssh.connections.pins.get(ssh.connections.pin_name(login))
             return replace(
                 with_probe(node, probes[node.num]), host_keys=node.host_keys or ((pin,) if pin else ())
@@ -135,7 +134,7 @@ async def with_host_keys(nodes: Sequence[Node], tracker: ResourceTracker) -> lis
     lacking = [node.instance_id or "" for node in nodes if node.is_running and not node.host_keys]
     machines = [tracker.machines[name] for name in lacking if name in tracker.machines]
     keys, _ = await each(
-        machines, lambda one: in_thread(tracker.clouds[one.backend].host_keys, one), at_once=16
+        machines, lambda machine: in_thread(tracker.clouds[machine.backend].host_keys, machine), at_once=16
     )
     by_id = {machine.id: found for machine, found in keys.items()}
     return [replace(node, host_keys=by_id.get(node.instance_id or "", node.host_keys)) for node in nodes]

@@ -1,4 +1,4 @@
-"""Finding jobs by asking every node, and ending them."""
+"""Lists jobs by asking every node, and cancels them."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -24,42 +24,44 @@ class Found:
 @dataclass(frozen=True)
 class Listing:
     jobs: tuple[Found, ...]
-    """The newest first."""
+    """The newest comes first."""
     unseen: Mapping[str, str]
-    """By node name: why some or all of its jobs are not here."""
+    """Why some or all of a node's jobs could not be listed, by node name."""
 
     def find(self, job_id: str) -> Found:
-        """The start of an id will do."""
-        matches = [one for one in self.jobs if job_id and one.job.submission.id.startswith(job_id)]
+        """Returns the job whose id starts with `job_id`."""
+        matches = [found for found in self.jobs if job_id and found.job.submission.id.startswith(job_id)]
         if len(matches) > 1:
-            ids = some(one.job.submission.id for one in matches)
+            ids = some(found.job.submission.id for found in matches)
             raise FleetError(f"{job_id!r} begins the ids of several jobs: {ids}. Give more of it.")
         if matches:
             return matches[0]
         raise NoSuchJob(job_id, self.unseen)
 
     def hiding(self, found: Found) -> dict[str, str]:
-        """The nodes that may have the job's other ranks."""
+        """Returns the unseen nodes that may have the job's other ranks."""
         if len(found.job.ranks) >= found.job.submission.size:
             return {}
         return {node: why for node, why in self.unseen.items() if node in found.site.logins}
 
 
 async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> Listing:
-    async with open_sites(records, reporter) as sites:
-        listing = await list_jobs(sites)
+    async with open_sites(records, reporter) as connections:
+        listing = await list_jobs(connections)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
 
-async def list_jobs(sites: Sequence[FleetConnection]) -> Listing:
-    listings = await asyncio.gather(*map(_list_site, sites))
-    jobs = (one for listing in listings for one in listing.jobs)
+async def list_jobs(connections: Sequence[FleetConnection]) -> Listing:
+    listings = await asyncio.gather(*map(_list_fleet, connections))
+    jobs = (found for listing in listings for found in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
-    return Listing(tuple(sorted(jobs, key=lambda one: -one.job.submission.submitted)), unseen)
+    return Listing(tuple(sorted(jobs, key=lambda found: -found.job.submission.submitted)), unseen)
 
 
-async def _list_site(site: FleetConnection) -> Listing:
-    answers, failures = await each(site.logins, lambda node: site.jobs.ranks(site.logins[node]))
+async def _list_fleet(connection: FleetConnection) -> Listing:
+    answers, failures = await each(
+        connection.logins, lambda node: connection.jobs.ranks(connection.logins[node])
+    )
     unseen = {node: str(error) for node, error in failures.items()}
     ranks: list[Rank] = []
     for node, (read, unreadable) in answers.items():
@@ -67,18 +69,18 @@ async def _list_site(site: FleetConnection) -> Listing:
         if unreadable:
             records = counted(len(unreadable), "job record")
             unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
-    return Listing(tuple(Found(site, job) for job in assemble(ranks)), unseen)
+    return Listing(tuple(Found(connection, job) for job in assemble(ranks)), unseen)
 
 
 async def stop_ranks(
-    site: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
+    connection: FleetConnection, job: Job, why: Literal["cancelled", "stopped"]
 ) -> tuple[Job, dict[str, FleetError]]:
-    """The job as it is afterwards, and by node what could not be done."""
+    """Stops the running ranks. Returns the job as it is afterwards, and the failures by node."""
     alive = [rank for rank in job.ranks if rank.is_alive]
     ends, failures = await each(
-        alive, lambda rank: site.jobs.stop(site.logins[rank.node], job.submission.id, why)
+        alive, lambda rank: connection.jobs.stop(connection.logins[rank.node], job.submission.id, why)
     )
-    # One that had not started is gone without a record.
+    # A rank that had not started leaves no record.
     after = {rank: replace(end or replace(rank, phase=why), node=rank.node) for rank, end in ends.items()}
     ranks = tuple(after.get(rank, rank) for rank in job.ranks)
     return replace(job, ranks=ranks), {rank.node: error for rank, error in failures.items()}
@@ -86,18 +88,18 @@ async def stop_ranks(
 
 async def without_stragglers(found: Found) -> Found:
     """Stops the rest of a job that has failed, where its ranks could not tell each other."""
-    site, job = found.site, found.job
-    if any(rank.login == site.jobs.login(site.logins[rank.node]) for rank in job.stragglers):
-        job, _ = await stop_ranks(site, job, "stopped")
-    return Found(site, job)
+    connection, job = found.site, found.job
+    if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
+        job, _ = await stop_ranks(connection, job, "stopped")
+    return Found(connection, job)
 
 
 async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
 ) -> tuple[Found, Job]:
-    """The job before and after. Returns only if every rank is seen to have ended."""
-    async with open_sites(records, reporter) as sites:
-        listing = await list_jobs(sites)
+    """Cancels a job, and returns it before and after. Raises unless every rank is seen to have ended."""
+    async with open_sites(records, reporter) as connections:
+        listing = await list_jobs(connections)
         found = listing.find(job_id)
         submission = found.job.submission
         if found.job.is_active and only_of not in (None, submission.user):

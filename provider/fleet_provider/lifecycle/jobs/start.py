@@ -1,4 +1,4 @@
-"""Starting a job, all or nothing: lease every chosen node, copy the workdir, then start every rank."""
+"""Starts a job, all or nothing: leases every chosen node, copies the workdir, then starts every rank."""
 
 import secrets
 import shlex
@@ -39,13 +39,15 @@ class Started:
 
 
 class LeaseLost(FleetError):
-    """A node that was free at our look is no longer."""
+    """A node was free when we probed it, and has been taken since."""
 
 
-async def start(site: FleetConnection, choice: Choice, request: JobRequest, reporter: Reporter) -> Started:
-    attempt = _Attempt(site, choice, request)
+async def start(
+    connection: FleetConnection, choice: Choice, request: JobRequest, reporter: Reporter
+) -> Started:
+    attempt = _Attempt(connection, choice, request)
     try:
-        async with heartbeat(site.jobs.patience, attempt.renew):
+        async with heartbeat(connection.jobs.patience, attempt.renew):
             await attempt.lease()
             if request.archive:
                 reporter.status(f"Copying the workdir to {counted(len(choice.free_nodes), 'node')}")
@@ -58,10 +60,10 @@ async def start(site: FleetConnection, choice: Choice, request: JobRequest, repo
 
 
 class _Attempt:
-    def __init__(self, site: FleetConnection, choice: Choice, request: JobRequest) -> None:
-        self._jobs, self._choice, self._request = site.jobs, choice, request
-        self._names = [site.record.name_of(free_node.node) for free_node in choice.free_nodes]
-        self._logins = [site.logins[name] for name in self._names]
+    def __init__(self, connection: FleetConnection, choice: Choice, request: JobRequest) -> None:
+        self._jobs, self._choice, self._request = connection.jobs, choice, request
+        self._names = [connection.record.name_of(free_node.node) for free_node in choice.free_nodes]
+        self._logins = [connection.logins[name] for name in self._names]
         self._ranks = range(len(choice.free_nodes))
         words = request.command
         shown = words[0] if len(words) == 1 else shlex.join(words)
@@ -87,10 +89,10 @@ class _Attempt:
         request, job = self._request, self._job.id
         argv = ("sh", "-c", *request.command) if len(request.command) == 1 else request.command
         blocks = tuple(self._grants[rank].blocks for rank in self._ranks)
-        placement = RankLayout(job, self._grants[0].port, blocks)
+        layout = RankLayout(job, self._grants[0].port, blocks)
 
         async def start_rank(rank: int) -> None:
-            defaults, env = rank_env(self._choice, request.demand, placement, rank, request.env)
+            defaults, env = rank_env(self._choice, request.demand, layout, rank, request.env)
             await self._jobs.start(
                 self._logins[rank], job, RankCommand(argv, defaults, env, bool(request.archive))
             )
@@ -99,7 +101,7 @@ class _Attempt:
         await every(self._ranks, start_rank, at_once=256)
 
     async def undo(self, reporter: Reporter) -> None:
-        """A node that failed to answer may have acted all the same."""
+        """Stops the job on every node that was asked, as one that failed to answer may still have acted."""
         job = self._job.id
         _, failures = await each(
             self._asked, lambda rank: self._jobs.stop(self._logins[rank], job, "stopped")

@@ -1,4 +1,4 @@
-"""Look, choose and start, again and again until the job runs or cannot."""
+"""Submits a job: probes the fleets, chooses nodes and starts it, and retries until it runs or cannot."""
 
 import asyncio
 import random
@@ -8,12 +8,13 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
-from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, Started, start
+from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import counted
-from fleet_provider.planning.jobs.selection import Choice, NoRoom, Snapshot, choose, is_contested
+from fleet_provider.planning.jobs.selection import Choice, NoRoom, choose, is_contested
 from fleet_provider.spec import Spec
 
 # Every race has a winner, so this many losses in a row mean that something else is wrong.
@@ -32,21 +33,21 @@ async def launch(
     wait: bool,
     may_grow: bool,
 ) -> Started:
-    """`announce` is for what the user must see, terminal or not."""
+    """Finds room and starts the job. `announce` shows what the user must see even without a terminal."""
     search = _Search(request, reporter, announce, wait, may_grow)
-    snapshots, losses = await look(records, reporter), 0
+    fleets, losses = await look_at_all(records, reporter), 0
     while True:
-        choice = await search.room_in(snapshots)
+        choice = await search.room_in(fleets)
         try:
-            async with open_connection(choice.record) as site:
-                return await start(site, choice, request, reporter)
+            async with open_connection(choice.record) as connection:
+                return await start(connection, choice, request, reporter)
         except LeaseLost:
             losses += 1
             if losses >= _MOST_LOSSES and not wait:
                 raise
         await _pause(min(0.1 * losses, _LONGEST_PAUSE))
-        snapshots = await look(
-            [choice.record if one.id == choice.record.id else one for one in records], reporter
+        fleets = await look_at_all(
+            [choice.record if record.id == choice.record.id else record for record in records], reporter
         )
 
 
@@ -60,39 +61,39 @@ class _Search:
         may_grow: bool,
     ) -> None:
         self._demand, self._reporter, self._announce, self._wait = request.demand, reporter, announce, wait
-        self._doubts = self._waits = 0
-        # One try at most: new nodes that turn out useless must not be bought again and again.
+        self._second_looks = self._waits = 0
+        # Grow once at most, so that we do not keep buying nodes that turn out not to suit.
         self._may_grow = may_grow
         self._growth_failure: FleetError | None = None
 
-    async def room_in(self, snapshots: list[Snapshot]) -> Choice:
+    async def room_in(self, fleets: list[FleetObservation[Spec]]) -> Choice:
         while True:
             if not (self._may_grow or self._growth_failure):
-                snapshots = [replace(one, may_grow=False) for one in snapshots]
+                fleets = [replace(fleet, may_grow=False) for fleet in fleets]
             try:
-                return choose(snapshots, self._demand)
+                return choose(fleets, self._demand)
             except NoRoom as shortage:
-                if self._doubts < _SECOND_LOOKS and is_contested(snapshots, self._demand):
-                    self._doubts += 1
-                    await _pause(0.3 * self._doubts)
-                elif (choice := self._growth(snapshots)) is None:
-                    await self._sit_out(shortage)
+                if self._second_looks < _SECOND_LOOKS and is_contested(fleets, self._demand):
+                    self._second_looks += 1
+                    await _pause(0.3 * self._second_looks)
+                elif (choice := self._growth(fleets)) is None:
+                    await self._wait_or_fail(shortage)
                 elif grown := await self._grow(choice):
-                    snapshots = [grown if one.record.id == grown.record.id else one for one in snapshots]
+                    fleets = [grown if fleet.record.id == grown.record.id else fleet for fleet in fleets]
                     continue
-            snapshots = await look([one.record for one in snapshots], self._reporter)
+            fleets = await look_at_all([fleet.record for fleet in fleets], self._reporter)
 
-    def _growth(self, snapshots: list[Snapshot]) -> Choice | None:
+    def _growth(self, fleets: list[FleetObservation[Spec]]) -> Choice | None:
         try:
-            choice = choose(snapshots, self._demand, may_grow=True)
+            choice = choose(fleets, self._demand, may_grow=True)
         except NoRoom:
             return None
-        # There is still room to grow, so the failure was not that a rival had filled it.
+        # The fleet still has room to grow, so the growth did not fail because a rival had filled it.
         if self._growth_failure:
             raise self._growth_failure
         return choice
 
-    async def _grow(self, choice: Choice) -> Snapshot | None:
+    async def _grow(self, choice: Choice) -> FleetObservation[Spec] | None:
         record, self._may_grow = choice.record, False
         assert is_cloud(record)
         self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.name}.")
@@ -102,7 +103,7 @@ class _Search:
             self._growth_failure = error
             return None
 
-    async def _sit_out(self, shortage: NoRoom) -> None:
+    async def _wait_or_fail(self, shortage: NoRoom) -> None:
         if failure := self._growth_failure:
             self._reporter.warn(str(failure))
             self._growth_failure = None
@@ -118,5 +119,5 @@ class _Search:
 
 
 async def _pause(seconds: float) -> None:
-    """Of uneven length, so that rivals fall out of step."""
+    """Sleeps for a random part of `seconds`, so that rivals fall out of step."""
     await asyncio.sleep(seconds * random.uniform(0.5, 1))

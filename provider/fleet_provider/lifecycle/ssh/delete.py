@@ -1,4 +1,4 @@
-"""Lets hosts go: all of them for a delete, some for an update."""
+"""Releases hosts: all of them for a delete, and some for an update."""
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
@@ -17,11 +17,11 @@ from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
-_WITNESSES = 3
+_MOST_STAYERS_ASKED = 3
 
 
 class Leavers:
-    """`desired` is what the program says now. Its settings hold, and its credentials are tried too."""
+    """The hosts that leave a fleet. The settings of `desired` apply, and its credentials are tried too."""
 
     def __init__(
         self,
@@ -46,12 +46,12 @@ class Leavers:
             return
         node_uses = await guard.look_for_work(self._ssh, self._logins, self._record.id)
         others_answer = False
-        if all(one.silent for one in node_uses):
-            others_answer = bool((await each(staying[:_WITNESSES], self._ssh.hosts.look))[0])
+        if all(use.silent for use in node_uses):
+            others_answer = bool((await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0])
         found = in_use_verdict(node_uses, others_answer=others_answer)
         guard.judge(found, checks)
         if found.dead:
-            self._dead = {one.node: one.silent for one in node_uses if one.silent}
+            self._dead = {use.node: use.silent for use in node_uses if use.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
@@ -69,20 +69,24 @@ class Leavers:
         except BaseException:
             await guard.reopen(self._ssh, list(logins.values()), closer)
             raise
-        # These stay in the fleet: under another name, or for now.
+        # Hosts that were not freed stay in the fleet, under another name or until the next try.
         kept = [logins[name] for name in logins if not freed.get(name)]
         await guard.reopen(self._ssh, kept, closer)
         errors, dead = list(failures.values()), []
         if self._record.unfinished:
-            # It never got into a host that refuses its login, and no check has found its dead hosts.
-            errors = [error for error in errors if not _is_of(error, "login", "host-key")]
-            dead = [error for error in errors if freed and _is_of(error, "unreachable")]
+            # A failed create never claimed a host that refuses its login. It also skips `check`, so its dead
+            # hosts are found only here.
+            errors = [error for error in errors if not _is_login_refused(error)]
+            dead = [error for error in errors if freed and guard.is_silence(error)]
         if excused := errors if self._forced else dead:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
 
     async def _close(self, logins: guard.Logins, closer: str) -> None:
-        """A job may have started since `check`. A host that does not answer now fails its release anyway."""
+        """Closes the hosts to new jobs, and raises if one has started since `check`.
+
+        A host that does not answer is no error here, as its release will fail anyway.
+        """
         if not self._forced:
             found = in_use_verdict(await guard.close(self._ssh, logins, self._record.id, closer))
             if found.in_use:
@@ -125,7 +129,7 @@ async def release_strays(
 async def _free(
     ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str], uncordon: bool
 ) -> bool:
-    """Returns False for a host that stays in the fleet, under one of the `spared` names."""
+    """Releases a host. Returns False if it stays in the fleet, under one of the `spared` names."""
 
     async def free(login: Endpoint) -> bool:
         claim = (await ssh.hosts.look(login)).claim if spared else None
@@ -149,8 +153,8 @@ def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[s
     return logins
 
 
-def _is_of(error: FleetError, *kinds: str) -> bool:
-    return isinstance(error, HostError) and error.kind in kinds
+def _is_login_refused(error: FleetError) -> bool:
+    return isinstance(error, HostError) and error.is_login_refused
 
 
 def _not_cleaned(causes: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""The variables that one rank of a job is given."""
+"""Builds the environment variables for one rank of a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from fleet_provider.planning.nodes import nccl
 
 @dataclass(frozen=True)
 class RankLayout:
-    """What the leases settled."""
+    """The port and the blocks that a job's leases gave it."""
 
     job: str
     port: int
     blocks: tuple[tuple[int, ...], ...]
-    """By rank."""
+    """The blocks of each rank."""
 
 
 def leader_address(choice: Choice) -> str:
@@ -23,14 +23,14 @@ def leader_address(choice: Choice) -> str:
 
 
 def rank_env(
-    choice: Choice, demand: Demand, placement: RankLayout, rank: int, extra: Mapping[str, str]
+    choice: Choice, demand: Demand, layout: RankLayout, rank: int, extra: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """What the fleet's `env` may override, and then that `env` with what overrides it."""
+    """Returns the defaults, which the fleet's `env` may override, and the variables that always apply."""
     free_node, desired = choice.free_nodes[rank], choice.record.desired
-    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, placement.blocks[rank])
+    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
     rendezvous = {
         "MASTER_ADDR": leader_address(choice),
-        "MASTER_PORT": str(placement.port),
+        "MASTER_PORT": str(layout.port),
         "NODE_RANK": str(rank),
         "NNODES": str(len(choice.free_nodes)),
     }
@@ -39,7 +39,7 @@ def rank_env(
     torchrun["PET_NPROC_PER_NODE"] = str(len(cards) or 1)
     derived = nccl.derive(free_node.probe.inventory, free_node.node.internal_ip)
     defaults = {name: value for name, value in derived.items() if name not in desired.spec.nccl}
-    own = {"PULUMI_FLEET_JOB": placement.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
+    own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
     indexes = ",".join(str(card.index) for card in cards)
     if any(card.vendor == "amd" for card in free_node.probe.inventory.gpus):
         own["HIP_VISIBLE_DEVICES"] = indexes
@@ -55,4 +55,4 @@ RESERVED = frozenset(
     {"PULUMI_FLEET_JOB", "PULUMI_FLEET_LEASE", "GPUS_PER_NODE", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK"}
     | {"NNODES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}
 )
-"""What a job cannot set for itself with --env."""
+"""The variables that a job cannot set with --env."""

@@ -1,4 +1,4 @@
-"""What the cloud says of its machines and reservations, folded into a fleet's record."""
+"""Updates a fleet's record from what the cloud says of its machines and reservations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +11,8 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.offers import machine_fault, region_allowed
 from fleet_provider.planning.launch.placement import usable
 from fleet_provider.planning.nodes.blocks import count_blocks
+from fleet_provider.planning.nodes.health import health_of, with_health
 from fleet_provider.spec import CloudSpec
-
-_STARTING = "it is starting"
-_UNLISTED = "the cloud does not list it at present"
 
 
 def has_public_ips(spec: CloudSpec, backend: str) -> bool:
@@ -44,7 +42,10 @@ def node_of(machine: Machine, offer: Offer, spec: CloudSpec) -> Node:
 
 
 def is_machine_of(node: Node, machine: Machine) -> bool:
-    """Where the id is a name, a later machine can have it too, with other host keys and a blank disk."""
+    """Returns whether this is still the node's machine.
+
+    Where the id is a name, a later machine can have it too, with other host keys and a blank disk.
+    """
     if node.instance_id != machine.id or not machine.uid:
         return node.instance_id == machine.id
     if node.launch or machine.launch:
@@ -55,12 +56,12 @@ def is_machine_of(node: Node, machine: Machine) -> bool:
 
 def with_machine(node: Node, machine: Machine) -> Node:
     node = replace(
-        node,
+        with_health(node, health_of(node, machine)),
         started_at=machine.started_at or node.started_at,
         stopped_at=machine.stopped_at if machine.state not in ("running", "pending") else None,
     )
     if not machine.alive:
-        return missing(node, machine.state_reason or "the cloud has ended it")
+        return node
     node = replace(
         node,
         hostname=machine.public_ip or machine.private_ip or "",
@@ -68,22 +69,9 @@ def with_machine(node: Node, machine: Machine) -> Node:
         placement_group=machine.placement_group,
         prepared=node.prepared or machine.prepared,
     )
-    if machine.state == "stopped":
-        return replace(node, status="stopped", reason=machine.state_reason)
-    if machine.state == "pending":
-        return replace(node, status="unreachable", reason=_STARTING)
-    node = replace(node, is_public=machine.public_ip is not None, reservation=machine.reservation)
-    # What a login found stands until the next login.
-    was_off = not node.is_running or node.reason in (_STARTING, _UNLISTED)
-    return replace(node, status="idle", reason="") if was_off else node
-
-
-def unlisted(node: Node) -> Node:
-    return replace(node, status="unreachable", reason=_UNLISTED)
-
-
-def missing(node: Node, reason: str) -> Node:
-    return node if node.status == "missing" else replace(node, status="missing", reason=reason)
+    if machine.state != "running":
+        return node
+    return replace(node, is_public=machine.public_ip is not None, reservation=machine.reservation)
 
 
 def with_reservations(
@@ -91,10 +79,12 @@ def with_reservations(
 ) -> FleetRecord[CloudSpec]:
     zones = {node.offer.zone for node in record.present if node.offer}
     if zones and record.spec.placement == "cluster":
-        found = [one for one in found if one.zone in zones]
+        found = [reservation for reservation in found if reservation.zone in zones]
     consumed = {node.reservation for node in record.present}
-    live = usable(found, now) or [one for one in found if one.state == "not-started"]
-    shown = min(live or found, key=lambda one: one.id not in consumed, default=record.reservation)
+    live = usable(found, now) or [reservation for reservation in found if reservation.state == "not-started"]
+    shown = min(
+        live or found, key=lambda reservation: reservation.id not in consumed, default=record.reservation
+    )
     if live:
         is_scheduled = not record.present and (record.status == "scheduled" or live[0].state != "active")
         return replace(record, status="scheduled" if is_scheduled else "active", reservation=shown)
@@ -109,12 +99,12 @@ def _outliving(node: Node) -> Node:
 
 
 def mismatches(spec: CloudSpec, nodes: Sequence[Node], reservations: Sequence[Reservation]) -> Iterator[str]:
-    """Why machines that exist are not what the spec describes."""
+    """Yields each way in which existing machines differ from what the spec describes."""
     if spec.nodes.max is not None and len(nodes) > spec.nodes.max:
         yield f"it has {len(nodes)} nodes, and `nodes` allows {spec.nodes.max}"
     offers = dict.fromkeys(node.offer for node in nodes if node.offer)
     if spec.placement == "cluster" and len({offer.zone for offer in offers}) > 1:
-        yield "its nodes are in several zones, so it is no cluster"
+        yield "its nodes are in several zones, so it is not a cluster"
     for offer in offers:
         if fault := machine_fault(spec, offer.machine):
             yield f"the spec rules out {offer.machine.name}: {fault}"
@@ -124,6 +114,6 @@ def mismatches(spec: CloudSpec, nodes: Sequence[Node], reservations: Sequence[Re
             yield f"it has nodes in {offer.zone}, which the spec leaves out"
         if spec.spot_policy != "auto" and (offer.market == "spot") != (spec.spot_policy == "spot"):
             yield f"it has {offer.market} nodes, and `spot_policy` is {spec.spot_policy}"
-    active = {one.id for one in reservations if one.state == "active"}
+    active = {reservation.id for reservation in reservations if reservation.state == "active"}
     if active and any(node.is_running and node.reservation not in active for node in nodes):
         yield f"some of its nodes are not in the reservation {spec.reservation}"
