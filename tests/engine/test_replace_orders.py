@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import Adapter
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from tests.support.deployment import QUICK, Deployment, Transcript

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.ray import RayAdapter
 from fleet_provider.engine.request import ResourceInputs
-from fleet_provider.engine.scheduler_adapter import RayAdapter
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
 from tests.support.deployment import Transcript

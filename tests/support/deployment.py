@@ -7,8 +7,8 @@ saved form after every step, and each command gets a new adapter, as it would ge
 import asyncio
 import os
 
-from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import Adapter
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import outputs_of, record_in
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from fleet_provider.engine.adapter import Adapter
 from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import Adapter
 from tests.support.deployment import Transcript
 
 

@@ -17,7 +17,7 @@ from pulumi.runtime import rpc
 from fleet_provider.startup import collect_garbage_rarely
 
 if TYPE_CHECKING:
-    from fleet_provider.engine.adapter import Adapter
+    from fleet_provider.engine.kinds.fleet import Adapter
     from fleet_provider.engine.request import ResourceInputs
 
 T = TypeVar("T")
@@ -126,16 +126,16 @@ def run(call: "Callable[[Adapter], Coroutine[Any, Any, T]]") -> T:
 
 
 def _adapter() -> "Adapter":
-    from fleet_provider.engine.adapter import Adapter
+    from fleet_provider.engine.kinds.fleet import Adapter
     from fleet_provider.engine.log import EngineLog
-    from fleet_provider.engine.snapshot import Snapshot
+    from fleet_provider.engine.stack_state import StackState
     from fleet_provider.engine.watchdog import exit_with_engine
 
     with _first_call:
         if not _adapters:
             address = sys.argv[-1]
             exit_with_engine(address)
-            _adapters.append(Adapter(lambda urn: EngineLog(address, urn), RESOURCE_TYPE, Snapshot()))
+            _adapters.append(Adapter(lambda urn: EngineLog(address, urn), RESOURCE_TYPE, StackState()))
     return _adapters[0]
 
 

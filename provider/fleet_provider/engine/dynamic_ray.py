@@ -13,9 +13,9 @@ from pulumi.runtime import rpc
 from fleet_provider.engine.dynamic import Properties, checked, diff_result, run
 
 if TYPE_CHECKING:
-    from fleet_provider.engine.adapter import Adapter
+    from fleet_provider.engine.kinds.fleet import Adapter
+    from fleet_provider.engine.kinds.ray import RayAdapter
     from fleet_provider.engine.request import ResourceInputs
-    from fleet_provider.engine.scheduler_adapter import RayAdapter
     from fleet_provider.schedulers.ray.decisions import Cluster
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class RayProvider(dynamic.ResourceProvider):
 
 
 def _run(call: "Callable[[RayAdapter], Coroutine[Any, Any, T]]") -> T:
-    from fleet_provider.engine.scheduler_adapter import RayAdapter
+    from fleet_provider.engine.kinds.ray import RayAdapter
 
     def with_ours(fleets: "Adapter") -> Coroutine[Any, Any, T]:
         return call(_adapters.setdefault(id(fleets), RayAdapter(fleets)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from pulumi.runtime.proto import provider_pb2 as pb
 
-from fleet_provider.engine.adapter import Adapter
+from fleet_provider.engine.kinds.fleet import Adapter
 from fleet_provider.engine.plugin import known_outputs
 from fleet_provider.engine.plugin.config import ProviderConfig, context_in
 from fleet_provider.engine.plugin.diff import diff_response

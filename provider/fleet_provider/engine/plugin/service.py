@@ -14,7 +14,7 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 from pulumi.runtime.proto import plugin_pb2
 from pulumi.runtime.proto import provider_pb2 as pb
 
-from fleet_provider.engine.adapter import Adapter
+from fleet_provider.engine.kinds.fleet import Adapter
 from fleet_provider.engine.plugin import function_token, plugin_version
 from fleet_provider.engine.plugin.config import ProviderConfig, with_secret_role
 from fleet_provider.engine.plugin.operations import Operations

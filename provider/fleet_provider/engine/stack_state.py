@@ -12,7 +12,7 @@ from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 
 
-class Snapshot:
+class StackState:
     """Each answer is None where the state lacks the resource or cannot be read."""
 
     def __init__(self) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from fleet_provider.engine.adapter import Adapter, Log
 from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import Adapter, Log
 from fleet_provider.engine.request import ResourceInputs, urn_of
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
@@ -60,7 +60,7 @@ class RayAdapter:
         elif request.says_retain and (old := await self._saved(request)):
             await self._check_replace(old, request, "`--replace` or a resource option")
         elif request.is_known and fleet.spec.preflight != "off":
-            from fleet_provider.schedulers.ray import cluster as lifecycle
+            from fleet_provider.schedulers.ray import lifecycle
 
             checks, owner = Checks(), request.owner
             empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, "")
@@ -89,13 +89,13 @@ class RayAdapter:
         return Verdict("update" if reasons else "none")
 
     async def create(self, request: ResourceInputs) -> Cluster:
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         fleet = load_record(request.fields.get(FLEET))
         return await lifecycle.create(request.owner, _spec(request), fleet, self.fleets.log(request.urn))
 
     async def read(self, cluster: Cluster) -> Cluster:
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         log = self._log_of(cluster)
         after = await lifecycle.read(cluster, log)
@@ -107,13 +107,13 @@ class RayAdapter:
         return after
 
     async def update(self, cluster: Cluster, request: ResourceInputs) -> Cluster:
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         fleet, log = load_record(request.fields.get(FLEET)), self.fleets.log(request.urn)
         return await lifecycle.update(cluster, request.owner, _spec(request), fleet, log)
 
     async def delete(self, cluster: Cluster) -> None:
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         await lifecycle.delete(self._current(cluster), self._log_of(cluster), forced=self._is_forced(cluster))
 
@@ -132,7 +132,7 @@ class RayAdapter:
         self._replace_checked[request.urn] = request.fields
 
     async def _check_restart(self, cluster: Cluster, request: ResourceInputs, heading: str) -> None:
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         checks, fleet, log = Checks(), _fleet(request), self.fleets.log(request.urn)
         if (fleet or cluster.fleet).spec.preflight == "off":
@@ -150,7 +150,7 @@ class RayAdapter:
 
     def _is_forced(self, cluster: Cluster) -> bool:
         """By what the program says now, as a delete is given only the old outputs."""
-        from fleet_provider.schedulers.ray import cluster as lifecycle
+        from fleet_provider.schedulers.ray import lifecycle
 
         desired = self.fleets.successor(cluster.fleet) or cluster.fleet.desired
         return lifecycle.is_forced(self._successors.get(cluster.owner.key, cluster.spec), desired.spec)

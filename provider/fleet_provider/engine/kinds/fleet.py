@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import ResourceInputs, urn_of
-from fleet_provider.engine.snapshot import Snapshot
+from fleet_provider.engine.stack_state import StackState
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.stack_plans import StackPlans
@@ -70,7 +70,7 @@ class Adapter:
     open_log: Callable[[str], Log]
     """Takes a URN."""
     resource_type: str
-    snapshot: Snapshot | None = None
+    snapshot: StackState | None = None
     _declared: dict[str, _Declared] = field(default_factory=dict)
     """By URN."""
     _deleted: set[str] = field(default_factory=set)

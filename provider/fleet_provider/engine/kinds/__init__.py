@@ -1,0 +1,1 @@
+"""The kinds of resource, each behind the `ResourceKind` protocol."""
