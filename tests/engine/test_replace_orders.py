@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from fleet_provider.engine.dynamic import RESOURCE_TYPE
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 from fleet_provider.errors import FleetError
 from tests.support.deployment import QUICK, Deployment, Transcript
 
@@ -32,8 +32,8 @@ class Run:
 
     def __init__(self, deployment, preview=False, **context):
         self.record, self.preview, self.log = deployment.record, preview, Transcript()
-        self.context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::train", "protect": False, **context}
-        self.adapter = Adapter(lambda _: self.log, RESOURCE_TYPE)
+        self.context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_FLEET}::train", "protect": False, **context}
+        self.adapter = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def call(self, calls, fields):
         request, adapter = (

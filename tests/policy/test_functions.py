@@ -67,7 +67,7 @@ def test_a_functions_message_does_not_quote_a_secret(policy, install, body):
 def test_a_shared_record_lacks_what_a_function_replaced(policy, install):
     install('def rule(spec, owner): spec["env"]["SITE"] = "a"')
     fields = {"nodes": 1, "env": {"TOKEN": "written-secret"}}
-    desired = Policy.find().governed(
+    desired = Policy.find().apply(
         ResourceInputs.of(fields, "urn:pulumi:dev::tests::fleet:index:Fleet::train")
     )
     assert "written-secret" in str(desired.policy_edits[0].before)

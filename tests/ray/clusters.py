@@ -2,10 +2,10 @@
 
 import asyncio
 
-from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
-from fleet_provider.engine.kinds.fleet import Adapter
-from fleet_provider.engine.kinds.ray import RayAdapter
+from fleet_provider.engine.kinds.fleet import FleetKind
+from fleet_provider.engine.kinds.ray import RayKind
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.tokens import DYNAMIC_FLEET, DYNAMIC_RAY
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
 from tests.support.deployment import Transcript
@@ -21,7 +21,7 @@ class RayDeployment:
 
     def up(self, fleet, **fields):
         """Returns "create", "update", "replace" or "none"."""
-        context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"}
+        context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_RAY}::ray"}
         request = ResourceInputs.of(
             {**self.fields, **fields, "fleet": dump_record(fleet), "context": context}
         )
@@ -51,4 +51,4 @@ class RayDeployment:
 
     def _adapter(self):
         self.log = Transcript()
-        return RayAdapter(Adapter(lambda _: self.log, "fleet"))
+        return RayKind(FleetKind(DYNAMIC_FLEET, lambda _: self.log))

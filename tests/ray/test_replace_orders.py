@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.tokens import DYNAMIC_RAY
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from tests.ray.test_lifecycle import lab as lab
@@ -16,7 +16,7 @@ def test_a_replace_for_an_option_is_checked_before_ray_is_stopped(lab):
     lab.ray.up(fleet)
 
     async def preview(has_diff, fields, **context):
-        context["urn"] = f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"
+        context["urn"] = f"urn:pulumi:dev::tests::{DYNAMIC_RAY}::ray"
         request = ResourceInputs.of(
             {**lab.ray.fields, **fields, "fleet": dump_record(fleet), "context": context}
         )

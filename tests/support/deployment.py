@@ -7,10 +7,10 @@ saved form after every step, and each command gets a new adapter, as it would ge
 import asyncio
 import os
 
-from fleet_provider.engine.dynamic import RESOURCE_TYPE
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import outputs_of, record_in
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 
 QUICK = {"connect": 5, "probe": 10, "ready": 15, "delete": 30, "settle": 0.5, "takeover": 0.5}
 
@@ -84,10 +84,10 @@ class Deployment:
 
     def _adapter(self):
         self.log = Transcript()
-        return Adapter(lambda _: self.log, RESOURCE_TYPE)
+        return FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def _request(self, fields):
-        urn = f"urn:pulumi:{self.stack}::tests::{RESOURCE_TYPE}::{self.resource}"
+        urn = f"urn:pulumi:{self.stack}::tests::{DYNAMIC_FLEET}::{self.resource}"
         bare = [name for name in fields.get("env", ()) if isinstance(name, str) and name in os.environ]
         context = {"urn": urn, "config": self.config, "env": {name: os.environ[name] for name in bare}}
         context["protect"] = self.protect

@@ -2,15 +2,15 @@
 
 import asyncio
 
-from fleet_provider.engine.dynamic import RESOURCE_TYPE
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 from tests.support.deployment import Transcript
 
 
 class Command:
     def __init__(self, preview=False):
         self.log, self._preview, self._planned = Transcript(), preview, {}
-        self._adapter = Adapter(lambda _: self.log, RESOURCE_TYPE)
+        self._adapter = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def plan(self, fleet, **fields):
         request = fleet._request(fields)

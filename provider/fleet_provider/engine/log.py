@@ -2,15 +2,22 @@
 
 from contextlib import suppress
 from functools import cache
+from typing import Protocol
 
 import grpc
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
-_PATIENCE = 5.0
+from fleet_provider.lifecycle.reporter import Reporter
+
+_TIMEOUT = 5.0
+
+
+class Log(Reporter, Protocol):
+    def info(self, text: str) -> None: ...
 
 
 class EngineLog:
-    """A `Reporter`. Each warning shows once, although the plan and the work may both find it."""
+    """Sends messages to the engine. A warning shows once, even if the plan and the work both find it."""
 
     def __init__(self, address: str, urn: str) -> None:
         self._address, self._urn = address, urn
@@ -39,7 +46,7 @@ class EngineLog:
             severity=severity, message=message, urn=self._urn, ephemeral=ephemeral
         )
         with suppress(grpc.RpcError):
-            _engine(self._address).Log(request, timeout=_PATIENCE)
+            _engine(self._address).Log(request, timeout=_TIMEOUT)
 
 
 @cache

@@ -11,6 +11,9 @@ from fleet_provider.planning.preview.plan import Plan
 
 ASKING = "PULUMI_FLEET_PLANS_AS_JSON"
 PREFIX = "pulumi-fleet plan 1: "
+REPLACED_BY_ENGINE = (
+    "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
+)
 
 
 def is_asked_for() -> bool:

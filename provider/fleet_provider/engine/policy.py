@@ -63,7 +63,7 @@ class Policy:
                 )
         return policy
 
-    def governed(
+    def apply(
         self, request: ResourceInputs, saved: DesiredFleet[Spec] | None = None, *, provisional: bool = False
     ) -> DesiredFleet[Spec]:
         """Functions run first and the rules judge the result, so a function can mend but not evade.

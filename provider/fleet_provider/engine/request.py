@@ -11,14 +11,7 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Owner
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import config_of
-from fleet_provider.spec import (
-    UNKNOWN,
-    Spec,
-    has_unknowns,
-    load_spec,
-    map_secrets,
-    validate_partial,
-)
+from fleet_provider.spec import UNKNOWN, Spec, has_unknowns, load_spec, map_secrets
 
 CONTEXT = "context"
 
@@ -70,9 +63,6 @@ class ResourceInputs:
         """Of a new fleet, as far as it is known."""
         name = self.fields.get("name")
         return self.owner.resource if name is UNKNOWN else str(name or self.owner.default_fleet_name())
-
-    def validate(self) -> None:
-        validate_partial(self.fields)
 
     def desired(self) -> DesiredFleet[Spec]:
         spec, owner = load_spec(self.fields), self.owner

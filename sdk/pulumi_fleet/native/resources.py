@@ -6,7 +6,8 @@ from typing import Self, TypedDict, Unpack
 import pulumi
 from pulumi import Output, ResourceOptions
 
-from fleet_provider.engine.plugin import PACKAGE, RESOURCE_TYPE
+from fleet_provider.engine.plugin import PACKAGE
+from fleet_provider.engine.tokens import PLUGIN_FLEET
 from pulumi_fleet.args import Arg, AssumeRoleArgs, FleetArgs
 from pulumi_fleet.inputs import from_file
 from pulumi_fleet.options import finished_by, fleet_inputs
@@ -43,7 +44,7 @@ class Fleet(pulumi.CustomResource, PluginOutputs):
         self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[FleetArgs]
     ) -> None:
         opts = finished_by(self, opts, fleet_inputs, FleetArgs.__annotations__)
-        super().__init__(RESOURCE_TYPE, resource_name, {"record": None, **blank_outputs(), **args}, opts)
+        super().__init__(PLUGIN_FLEET, resource_name, {"record": None, **blank_outputs(), **args}, opts)
         self._type_outputs()
 
     @classmethod

@@ -7,9 +7,10 @@ from importlib.metadata import metadata
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from fleet_provider.engine.plugin import PACKAGE, RESOURCE_TYPE, function_token, plugin_version
+from fleet_provider.engine.plugin import PACKAGE, function_token, plugin_version
 from fleet_provider.engine.plugin.config import ProviderConfig
 from fleet_provider.engine.saved import SECRET_OUTPUTS
+from fleet_provider.engine.tokens import PLUGIN_FLEET
 from fleet_provider.spec import AssumeRole, CloudSpec, Gpu, SshSpec
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.fields import input_fields, model_within
@@ -64,7 +65,7 @@ def package_schema() -> Json:
         "license": "Apache-2.0",
         "config": {"variables": settings},
         "provider": {"description": inspect.getdoc(ProviderConfig), "inputProperties": settings},
-        "resources": {RESOURCE_TYPE: resource},
+        "resources": {PLUGIN_FLEET: resource},
         "functions": calls,
         "types": types.named,
         # So that the code which `pulumi import` prints runs as it is.

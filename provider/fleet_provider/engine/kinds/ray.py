@@ -1,12 +1,13 @@
-"""Pulumi's calls for a Ray cluster. The fleet's record is one of its inputs."""
+"""Pulumi's calls for a Ray cluster. The record of its fleet is one of its inputs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import replace
 
-from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
-from fleet_provider.engine.kinds.fleet import Adapter, Log
-from fleet_provider.engine.request import ResourceInputs, urn_of
+from fleet_provider.engine.kinds.fleet import FleetKind
+from fleet_provider.engine.kinds.memory import Declared, Memory
+from fleet_provider.engine.kinds.protocol import NO_CHANGE, ResourceKind, because
+from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.saved import RAY_CODEC
+from fleet_provider.engine.tokens import DYNAMIC_RAY
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.store.record_codec import load_record
@@ -16,172 +17,165 @@ from fleet_provider.planning.redaction import hidden
 from fleet_provider.schedulers.ray import decisions as ray
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.spec import RaySpec, load_ray_spec
-from fleet_provider.schedulers.ray.state import load_cluster
-from fleet_provider.spec import UNKNOWN, Spec, has_unknowns
+from fleet_provider.spec import UNKNOWN, Comparison, Spec, has_unknowns
 
-FLEET = "fleet"
+_DeclaredRay = Declared[Cluster, RaySpec]
+
+_FLEET = "fleet"
 _RETAINED = (
     "`retain_on_delete` keeps the old Ray running on the nodes that the new one needs. "
     "Remove the option and run `pulumi up` before you make this change."
 )
 
 
-@dataclass(frozen=True)
-class Verdict:
-    action: Literal["none", "update", "replace"]
-    replaces: tuple[str, ...] = ()
+class RayKind(ResourceKind[Cluster]):
+    token = DYNAMIC_RAY
+    codec = RAY_CODEC
 
-
-@dataclass
-class RayAdapter:
-    fleets: Adapter
-    _previewing: dict[str, bool] = field(default_factory=dict)
-    """By URN, for each cluster that has been checked."""
-    _successors: dict[str, RaySpec] = field(default_factory=dict)
-    """What the program says now, by owner's key."""
-    _records: dict[str, FleetRecord[Spec]] = field(default_factory=dict)
-    """The fleets as they are now, by id."""
-    _compared: dict[str, Cluster] = field(default_factory=dict)
-    """By URN."""
-    _replace_checked: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By URN, the fields for which a replace was checked."""
+    def __init__(self, fleets: FleetKind) -> None:
+        self._fleets = fleets
+        self._memory = Memory[Cluster, RaySpec](self.token, fleets.memory.open_log, fleets.memory.stack_state)
+        self._records: dict[str, FleetRecord[Spec]] = {}
+        """The fleets as they are now, by id."""
 
     async def check(self, request: ResourceInputs, *, has_state: bool, preview: bool) -> None:
-        self._previewing[request.urn] = preview
-        spec = self._successors[request.owner.key] = _spec(request)
+        declared = self._memory.note_check(request, preview)
+        spec = declared.desired = _spec(request)
         if (fleet := _fleet(request)) is None:
             return
         self._records[fleet.id] = fleet
         ray.require_one_network(fleet)
-        if has_state or self._replace_checked.get(request.urn) == request.fields:
+        if has_state or declared.has_replace_plan:
             return
-        if cluster := self._compared.get(request.urn):
-            await self._check_replace(cluster, request, "a resource option")
-        elif request.says_retain and (old := await self._saved(request)):
-            await self._check_replace(old, request, "`--replace` or a resource option")
+        if declared.saved:
+            await self._plan_replace(declared, declared.saved, "a resource option")
+        elif request.says_retain and (old := await self._memory.find_saved(declared)):
+            await self._plan_replace(declared, old, "`--replace` or a resource option")
         elif request.is_known and fleet.spec.preflight != "off":
             from fleet_provider.schedulers.ray import lifecycle
 
             checks, owner = Checks(), request.owner
             empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, "")
-            await lifecycle.check_start(ray.seated(empty, fleet), checks, self.fleets.log(request.urn))
-            self._require(request, checks, "Cannot start Ray:", fleet)
+            await lifecycle.check_start(ray.seated(empty, fleet), checks, self._memory.log(request.urn))
+            self._require(declared, checks, "Cannot start Ray:", fleet)
 
-    async def diff(self, cluster: Cluster, request: ResourceInputs) -> Verdict:
-        if request.urn not in self._previewing:
-            # A refresh, or something upstream is being replaced. If that is the fleet, Ray must go first.
-            return Verdict("replace", (FLEET,)) if request.fields.get(FLEET) is UNKNOWN else Verdict("none")
-        self._compared[request.urn] = cluster
+    async def diff(self, state: Cluster, request: ResourceInputs, *, moved: bool = False) -> Comparison:
+        """Only one provider serves Ray, so a cluster is never `moved`."""
+        if (declared := self._memory.declared.get(request.urn)) is None:
+            # This is a refresh, or a dependency is being replaced. If that is the fleet, Ray must go first.
+            is_fleet_replaced = request.fields.get(_FLEET) is UNKNOWN
+            return because("replace", "its fleet is replaced", [_FLEET]) if is_fleet_replaced else NO_CHANGE
+        declared.saved, declared.request = state, request
         spec, fleet = _spec(request), _fleet(request)
         unknown = [name for name, value in request.fields.items() if has_unknowns(value)]
-        if fields := ray.replacing_fields(cluster.spec, spec, unknown):
-            await self._check_replace(cluster, request, some(fields))
-            return Verdict("replace", tuple(fields))
+        if fields := ray.replacing_fields(state.spec, spec, unknown):
+            await self._plan_replace(declared, state, some(fields))
+            return because("replace", "Ray reads it only when it starts", fields)
         if fleet is None:
-            reasons = list(ray.reasons_to_follow(cluster, self.fleets.successor(cluster.fleet)))
+            reasons = list(ray.reasons_to_follow(state, self._fleets.desired_now(state.fleet)))
         else:
-            reasons = list(ray.reasons_to_update(cluster, fleet))
-        if spec != cluster.spec or request.owner != cluster.owner:
+            reasons = list(ray.reasons_to_update(state, fleet))
+        if spec != state.spec or request.owner != state.owner:
             reasons.append("it saves its new settings")
-        self._tell(request, cluster, reasons)
-        if fleet and cluster.head and not ray.is_same_fleet(cluster.fleet, fleet):
-            await self._check_restart(cluster, request, f"Cannot move Ray to {fleet.name}:")
-        return Verdict("update" if reasons else "none")
+        self._show(declared, state, reasons)
+        if fleet and state.head and not ray.is_same_fleet(state.fleet, fleet):
+            await self._check_restart(declared, state, f"Cannot move Ray to {fleet.name}:")
+        # The update saves every input, so it covers whichever of them was edited.
+        return (
+            because("update", "; ".join(reasons), [_FLEET, *RaySpec.model_fields]) if reasons else NO_CHANGE
+        )
 
     async def create(self, request: ResourceInputs) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
-        fleet = load_record(request.fields.get(FLEET))
-        return await lifecycle.create(request.owner, _spec(request), fleet, self.fleets.log(request.urn))
+        fleet = load_record(request.fields.get(_FLEET))
+        return await lifecycle.create(request.owner, _spec(request), fleet, self._memory.log(request.urn))
 
-    async def read(self, cluster: Cluster) -> Cluster:
+    async def read(self, state: Cluster) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
-        log = self._log_of(cluster)
-        after = await lifecycle.read(cluster, log)
-        changed = (
-            new for old, new in zip(cluster.members, after.members, strict=True) if old.status != new.status
-        )
-        if found := [f"{after.name_of(one)} is {one.status}: {one.reason}".rstrip(": ") for one in changed]:
-            log.warn(hidden(bulleted("Drift:", found, most=20), cluster.fleet.desired.secrets))
+        log = self._memory.log_of(state.owner)
+        after = await lifecycle.read(state, log)
+        found = [
+            f"{after.name_of(new)} is {new.status}: {new.reason}".rstrip(": ")
+            for old, new in zip(state.members, after.members, strict=True)
+            if old.status != new.status
+        ]
+        if found:
+            log.warn(hidden(bulleted("Drift:", found, most=20), state.fleet.desired.secrets))
         return after
 
-    async def update(self, cluster: Cluster, request: ResourceInputs) -> Cluster:
+    async def update(self, state: Cluster, request: ResourceInputs) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
-        fleet, log = load_record(request.fields.get(FLEET)), self.fleets.log(request.urn)
-        return await lifecycle.update(cluster, request.owner, _spec(request), fleet, log)
+        fleet, log = load_record(request.fields.get(_FLEET)), self._memory.log(request.urn)
+        return await lifecycle.update(state, request.owner, _spec(request), fleet, log)
 
-    async def delete(self, cluster: Cluster) -> None:
+    async def delete(self, state: Cluster) -> None:
         from fleet_provider.schedulers.ray import lifecycle
 
-        await lifecycle.delete(self._current(cluster), self._log_of(cluster), forced=self._is_forced(cluster))
+        log = self._memory.log_of(state.owner)
+        await lifecycle.delete(self._with_current_fleet(state), log, forced=self._is_forced(state))
 
-    async def _saved(self, request: ResourceInputs) -> Cluster | None:
-        """`up --replace` calls no diff."""
-        snapshot = self.fleets.snapshot
-        text = await snapshot.record(request) if snapshot else None
-        return load_cluster(text) if text else None
-
-    async def _check_replace(self, cluster: Cluster, request: ResourceInputs, cause: str) -> None:
-        heading, fleet = "Cannot replace the Ray cluster:", _fleet(request)
-        if fleet and ray.is_same_fleet(cluster.fleet, fleet) and await self.fleets.is_retained(request):
+    async def _plan_replace(self, declared: _DeclaredRay, cluster: Cluster, cause: str) -> None:
+        heading, request = "Cannot replace the Ray cluster:", declared.request
+        fleet = _fleet(request)
+        if fleet and ray.is_same_fleet(cluster.fleet, fleet) and await self._memory.is_retained(request):
             raise FleetError(bulleted(heading, [_RETAINED]))
-        self._tell(request, cluster, [f"it is stopped and started afresh, for {cause}"])
-        await self._check_restart(cluster, request, heading)
-        self._replace_checked[request.urn] = request.fields
+        self._show(declared, cluster, [f"it is stopped and started afresh, for {cause}"])
+        await self._check_restart(declared, cluster, heading)
+        declared.replace_planned = request.fields
 
-    async def _check_restart(self, cluster: Cluster, request: ResourceInputs, heading: str) -> None:
+    async def _check_restart(self, declared: _DeclaredRay, cluster: Cluster, heading: str) -> None:
         from fleet_provider.schedulers.ray import lifecycle
 
-        checks, fleet, log = Checks(), _fleet(request), self.fleets.log(request.urn)
+        request = declared.request
+        checks, fleet, log = Checks(), _fleet(request), self._memory.log(request.urn)
         if (fleet or cluster.fleet).spec.preflight == "off":
             return
         if not self._is_forced(cluster):
-            await lifecycle.check_stop(self._current(cluster), checks, log)
+            await lifecycle.check_stop(self._with_current_fleet(cluster), checks, log)
         if fleet and request.is_known:
             await lifecycle.check_start(replace(ray.seated(cluster, fleet), spec=_spec(request)), checks, log)
-        self._require(request, checks, heading, fleet or cluster.fleet)
+        self._require(declared, checks, heading, fleet or cluster.fleet)
 
-    def _current(self, cluster: Cluster) -> Cluster:
-        """With the fleet's present credentials, unless those would miss a host that has left it."""
+    def _with_current_fleet(self, cluster: Cluster) -> Cluster:
+        """Takes the fleet's present credentials, unless a member's host has since left the fleet."""
         current = replace(cluster, fleet=self._records.get(cluster.fleet.id, cluster.fleet))
         return current if all(map(current.node_of, cluster.members)) else cluster
 
     def _is_forced(self, cluster: Cluster) -> bool:
-        """By what the program says now, as a delete is given only the old outputs."""
+        """Goes by what the program says now, because a delete is given only the old outputs."""
         from fleet_provider.schedulers.ray import lifecycle
 
-        desired = self.fleets.successor(cluster.fleet) or cluster.fleet.desired
-        return lifecycle.is_forced(self._successors.get(cluster.owner.key, cluster.spec), desired.spec)
+        declared = self._memory.by_owner(cluster.owner)
+        fleet = self._fleets.desired_now(cluster.fleet) or cluster.fleet.desired
+        return lifecycle.is_forced((declared and declared.desired) or cluster.spec, fleet.spec)
 
     def _require(
-        self, request: ResourceInputs, checks: Checks, heading: str, fleet: FleetRecord[Spec]
+        self, declared: _DeclaredRay, checks: Checks, heading: str, fleet: FleetRecord[Spec]
     ) -> None:
-        if checks.unchecked and self._previewing[request.urn] and fleet.spec.preflight != "strict":
+        """Raises for the problems found. In a preview, what could not be checked is only a warning."""
+        if checks.unchecked and declared.preview and fleet.spec.preflight != "strict":
             warning = bulleted("Not checked, so `up` may fail:", checks.unchecked, most=10)
-            self.fleets.log(request.urn).warn(hidden(warning, fleet.desired.secrets))
+            self._memory.log(declared.request.urn).warn(hidden(warning, fleet.desired.secrets))
             checks.unchecked.clear()
         try:
             checks.require(heading)
         except FleetError as error:
             raise FleetError(hidden(str(error), fleet.desired.secrets)) from None
 
-    def _tell(self, request: ResourceInputs, cluster: Cluster, reasons: list[str]) -> None:
-        if reasons and self._previewing[request.urn]:
-            self.fleets.log(request.urn).info(
-                hidden(bulleted("Ray:", reasons), cluster.fleet.desired.secrets)
-            )
-
-    def _log_of(self, cluster: Cluster) -> Log:
-        return self.fleets.log(urn_of(cluster.owner, RESOURCE_TYPE))
+    def _show(self, declared: _DeclaredRay, cluster: Cluster, reasons: list[str]) -> None:
+        if reasons and declared.preview:
+            text = hidden(bulleted("Ray:", reasons), cluster.fleet.desired.secrets)
+            self._memory.log(declared.request.urn).info(text)
 
 
 def _spec(request: ResourceInputs) -> RaySpec:
-    return load_ray_spec({name: value for name, value in request.fields.items() if name != FLEET})
+    return load_ray_spec({name: value for name, value in request.fields.items() if name != _FLEET})
 
 
 def _fleet(request: ResourceInputs) -> FleetRecord[Spec] | None:
-    """None in a preview in which the fleet changes."""
-    text = request.fields.get(FLEET)
+    """Returns the fleet's record, or None in a preview in which the fleet changes."""
+    text = request.fields.get(_FLEET)
     return None if text is UNKNOWN else load_record(text)

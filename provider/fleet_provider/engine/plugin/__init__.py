@@ -4,7 +4,6 @@ import re
 from importlib.metadata import version
 
 PACKAGE = "fleet"
-RESOURCE_TYPE = f"{PACKAGE}:index:Fleet"
 
 
 def plugin_version() -> str:

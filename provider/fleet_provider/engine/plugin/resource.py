@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from pulumi.runtime.proto import provider_pb2 as pb
 
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.plugin import known_outputs
 from fleet_provider.engine.plugin.config import ProviderConfig, context_in
 from fleet_provider.engine.plugin.diff import diff_response
@@ -18,7 +18,6 @@ from fleet_provider.engine.plugin.state import (
 )
 from fleet_provider.engine.plugin.wire import Values, decode, encode, revealed
 from fleet_provider.engine.request import ResourceInputs, settle_context
-from fleet_provider.engine.saved import record_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.failures import CreateFailed
 from fleet_provider.model.record import FleetRecord
@@ -27,7 +26,7 @@ from fleet_provider.spec import Spec
 
 @dataclass
 class FleetResource:
-    adapter: Adapter
+    kind: FleetKind
     operations: Operations
     config: ProviderConfig = field(default_factory=lambda: ProviderConfig.of({}))
     _holders: dict[str, set[str]] = field(default_factory=dict)
@@ -41,28 +40,28 @@ class FleetResource:
         inputs, olds = decode(call.news), decode(call.olds)
         preview = settle_context(context_in(inputs), revealed(context_in(olds)) if olds else None)
         request = self.config.request(inputs, call.urn)
-        await self.operations.run(self.adapter.check(request, has_state=bool(olds), preview=preview))
+        await self.operations.run(self.kind.check(request, has_state=bool(olds), preview=preview))
         return pb.CheckResponse(inputs=encode(marked_inputs(inputs)))
 
     async def diff(self, call: pb.DiffRequest) -> pb.DiffResponse:
         old, new = decode(call.old_inputs), decode(call.news)
         saved, request = revealed(decode(call.olds)), self.config.request(new, call.urn)
-        record = _record(saved, request)
+        record = self._record(saved, request)
         self._holders.setdefault(record.id, set()).add(call.id)
         if record.spec.name is None:
             self._names[call.urn] = record.name
-        comparison = await self.operations.run(self.adapter.diff(record, request))
+        comparison = await self.operations.run(self.kind.diff(record, request))
         return diff_response(comparison, self.config.request(old).fields, request.fields, (old, new))
 
     async def create(self, call: pb.CreateRequest) -> pb.CreateResponse:
         inputs = decode(call.properties)
         request = self.config.request(inputs, call.urn)
-        self.adapter.disclose(call.urn, preview=call.preview)
+        self.kind.set_preview(call.urn, preview=call.preview)
         if call.preview:
-            known = known_outputs.of_create(self.adapter.desired(request)) if request.is_known else {}
+            known = known_outputs.of_create(self.kind.desired(request)) if request.is_known else {}
             return pb.CreateResponse(properties=encode(marked_outputs(self._name(request) | known, inputs)))
         try:
-            record = await self.operations.run(self.adapter.create(request), call.timeout)
+            record = await self.operations.run(self.kind.create(request), call.timeout)
         except CreateFailed as error:
             if error.left is None:
                 raise
@@ -75,7 +74,7 @@ class FleetResource:
         # An import comes with no properties, and the option `id` with the program's arguments.
         if not saved.keys() & {"record", "format"}:
             return await self.operations.run(self._import(call.id, call.urn, is_managed=not saved))
-        record = await self.operations.run(self.adapter.read(record_in(saved)))
+        record = await self.operations.run(self.kind.read(self.kind.codec.load(saved)))
         if record is None:
             return pb.ReadResponse()
         outputs = state_of(record, inputs, saved.get(IMPORTED_FROM))
@@ -84,9 +83,9 @@ class FleetResource:
     async def update(self, call: pb.UpdateRequest) -> pb.UpdateResponse:
         saved, inputs = revealed(decode(call.olds)), decode(call.news)
         request = self.config.request(inputs, call.urn)
-        record, former = _record(saved, request), saved.get(IMPORTED_FROM)
-        self.adapter.disclose(call.urn, preview=call.preview)
-        desired = self.adapter.desired(request, record) if request.is_known else None
+        record, former = self._record(saved, request), saved.get(IMPORTED_FROM)
+        self.kind.set_preview(call.urn, preview=call.preview)
+        desired = self.kind.desired(request, record) if request.is_known else None
         takes_over = former and desired and desired.spec.adopt
         if call.preview:
             known = known_outputs.of_update(record, desired) if desired and not takes_over else {}
@@ -95,16 +94,16 @@ class FleetResource:
         if takes_over:
             record, former = await self._take_over(record, request, inputs, call.timeout), None
         else:
-            record = await self.operations.run(self.adapter.update(record, request), call.timeout)
+            record = await self.operations.run(self.kind.update(record, request), call.timeout)
         return pb.UpdateResponse(properties=encode(state_of(record, inputs, former)))
 
     async def delete(self, call: pb.DeleteRequest) -> None:
-        record = record_in(revealed(decode(call.properties)))
+        record = self.kind.codec.load(revealed(decode(call.properties)))
         if record.id in self._found or self._holders.get(record.id, set()) - {call.id}:
             # The engine takes another import id for another fleet, and deletes the one that it had.
-            self.adapter.log(call.urn).warn(f"{record.name} stays, as the program still declares it.")
+            self.kind.memory.log(call.urn).warn(f"{record.name} stays, as the program still declares it.")
             return
-        await self.operations.run(self.adapter.delete(record, call.urn), call.timeout)
+        await self.operations.run(self.kind.delete(record, call.urn), call.timeout)
 
     def _name(self, request: ResourceInputs) -> Values:
         """Other fields may be unknown."""
@@ -116,8 +115,8 @@ class FleetResource:
         from fleet_provider.lifecycle.import_fleet import find
 
         fields = await import_id.fields_of(reference, self.config.request({}))
-        found = await find(self.adapter.desired(self.config.request(fields, urn)))
-        record, log = import_id.adopting(found.record, False), self.adapter.log(urn)
+        found = await find(self.kind.desired(self.config.request(fields, urn)))
+        record, log = import_id.adopting(found.record, False), self.kind.memory.log(urn)
         name, owner = record.name, found.ownership.owner or "another stack"
         self._found.add(record.id)
         if is_managed:
@@ -138,20 +137,19 @@ class FleetResource:
         from fleet_provider.engine.plugin.import_id import adopting
         from fleet_provider.lifecycle import fleet
 
-        log = self.adapter.log(request.urn)
-        desired = self.adapter.desired(request, record)
+        log = self.kind.memory.log(request.urn)
+        desired = self.kind.desired(request, record)
         taker = replace(adopting(record, desired.spec.adopt).desired, protected=desired.protected)
         record = await self.operations.run(fleet.create(taker, log), timeout)
         try:
-            return await self.operations.run(self.adapter.update(record, request), timeout)
+            return await self.operations.run(self.kind.update(record, request), timeout)
         except FleetError as error:
             raise PartialState(str(error), record, inputs) from None
 
-
-def _record(saved: Values, request: ResourceInputs) -> FleetRecord[Spec]:
-    record = record_in(saved)
-    if not saved.get(IMPORTED_FROM):
-        return record
-    # An import is told neither the organisation nor the resource's options.
-    desired = replace(record.desired, owner=request.owner, protected=request.context.get("protect"))
-    return replace(record, desired=desired)
+    def _record(self, saved: Values, request: ResourceInputs) -> FleetRecord[Spec]:
+        record = self.kind.codec.load(saved)
+        if not saved.get(IMPORTED_FROM):
+            return record
+        # An import is told neither the organisation nor the resource's options.
+        desired = replace(record.desired, owner=request.owner, protected=request.context.get("protect"))
+        return replace(record, desired=desired)

@@ -8,12 +8,12 @@ from typing import Any
 
 import grpc
 
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.log import EngineLog
-from fleet_provider.engine.plugin import RESOURCE_TYPE
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.service import Service
 from fleet_provider.engine.stack_state import StackState
+from fleet_provider.engine.tokens import PLUGIN_FLEET
 from fleet_provider.engine.watchdog import exit_with_engine
 
 _LARGEST_MESSAGE = 400 * 1024 * 1024  # As in the engine.
@@ -35,8 +35,8 @@ def main(schema: Callable[[], dict[str, Any]]) -> None:
 
 async def _serve(engine: str, schema: Callable[[], dict[str, Any]]) -> None:
     server, operations, ended = grpc.aio.server(options=_OPTIONS), Operations(), asyncio.Event()
-    adapter = Adapter(lambda urn: EngineLog(engine, urn), RESOURCE_TYPE, StackState())
-    Service(adapter, operations, schema).add_to(server)
+    fleets = FleetKind(PLUGIN_FLEET, lambda urn: EngineLog(engine, urn), StackState())
+    Service(fleets, operations, schema).add_to(server)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, ended.set)
     port = server.add_insecure_port("127.0.0.1:0")

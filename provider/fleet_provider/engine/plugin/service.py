@@ -14,13 +14,14 @@ from google.rpc import status_pb2  # type: ignore[import-untyped]
 from pulumi.runtime.proto import plugin_pb2
 from pulumi.runtime.proto import provider_pb2 as pb
 
-from fleet_provider.engine.kinds.fleet import Adapter
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.plugin import function_token, plugin_version
 from fleet_provider.engine.plugin.config import ProviderConfig, with_secret_role
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.resource import FleetResource
 from fleet_provider.engine.plugin.state import PartialState
 from fleet_provider.engine.plugin.wire import decode, encode
+from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
 from fleet_provider.errors import FleetError
 from fleet_provider.spec import SpecError
 
@@ -32,14 +33,15 @@ _Handler = Callable[[Any], Awaitable[Any]]
 
 class Service:
     def __init__(
-        self, adapter: Adapter, operations: Operations, schema: Callable[[], dict[str, Any]]
+        self, fleets: FleetKind, operations: Operations, schema: Callable[[], dict[str, Any]]
     ) -> None:
         self._operations, self._schema = operations, schema
-        self._fleet = FleetResource(adapter, operations)
+        self._config, self._log = ProviderConfig.of({}), fleets.memory.log("")
+        # An alias can move a fleet between the providers, so its URN may have either token.
+        self._resources = dict.fromkeys(FLEET_TOKENS, FleetResource(fleets, operations))
 
     def add_to(self, server: grpc.aio.Server) -> None:
         """A call that is not listed answers "unimplemented", which engines take as "use the default"."""
-        fleet = self._fleet
         handlers: dict[str, _Handler] = {
             "GetPluginInfo": self._info,
             "GetSchema": self._get_schema,
@@ -48,12 +50,12 @@ class Service:
             "Configure": self._configure,
             "Invoke": self._invoke,
             "Cancel": self._cancel,
-            "Check": fleet.check,
-            "Diff": fleet.diff,
-            "Create": fleet.create,
-            "Read": fleet.read,
-            "Update": fleet.update,
-            "Delete": fleet.delete,
+            "Check": lambda call: self._resource(call.urn).check(call),
+            "Diff": lambda call: self._resource(call.urn).diff(call),
+            "Create": lambda call: self._resource(call.urn).create(call),
+            "Read": lambda call: self._resource(call.urn).read(call),
+            "Update": lambda call: self._resource(call.urn).update(call),
+            "Delete": lambda call: self._resource(call.urn).delete(call),
         }
         service = pb.DESCRIPTOR.services_by_name["ResourceProvider"]
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
@@ -65,6 +67,11 @@ class Service:
             for name, handler in handlers.items()
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, methods)])
+
+    def _resource(self, urn: str) -> FleetResource:
+        if (resource := self._resources.get(token := token_in(urn))) is None:
+            raise FleetError(f"The fleet provider has no resource type {token}.")
+        return resource
 
     async def _info(self, _: Empty) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=plugin_version())
@@ -89,7 +96,9 @@ class Service:
         )
 
     async def _configure(self, call: pb.ConfigureRequest) -> pb.ConfigureResponse:
-        self._fleet.config = ProviderConfig.of(decode(call.args))
+        self._config = ProviderConfig.of(decode(call.args))
+        for resource in self._resources.values():
+            resource.config = self._config
         return pb.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
 
     async def _invoke(self, call: pb.InvokeRequest) -> pb.InvokeResponse:
@@ -98,7 +107,7 @@ class Service:
         name = {function_token(name): name for name in ARGUMENTS}.get(call.tok)
         if name is None:
             raise FleetError(f"The fleet provider has no function {call.tok}.")
-        work = Call(self._fleet.config, decode(call.args), self._fleet.adapter.log("")).run(name)
+        work = Call(self._config, decode(call.args), self._log).run(name)
         reply = pb.InvokeResponse()
         getattr(reply, "return").CopyFrom(encode(await self._operations.run(work)))
         return reply

@@ -14,6 +14,7 @@ from typing import Any
 
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.pulumi_cli import stacks
+from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.preview import offline
@@ -51,7 +52,7 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     return Review(
         stack or next((urn.removeprefix("urn:pulumi:").split("::")[0] for urn in urns), None),
         tuple(sorted(entries, key=lambda entry: (entry.resource, entry.urn))),
-        sum(_type_of(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
+        sum(token_in(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
         tuple(dict.fromkeys(_named(urn, text) for urn, text in warnings)),
         tuple(dict.fromkeys(causes or [_cause_in(failure, told)])) if failure else (),
     )
@@ -125,9 +126,8 @@ def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
         unknown = Plan(name, action, may_resize=True, cost_after=Cost(None), unchecked=(_NO_PLAN,))
         plan = replace(unknown, fleet=plan.fleet, reasons=plan.reasons) if plan else unknown
     if record and action == "replace":
-        reason = "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
         lost = hidden(offline.of_delete(record), record.desired.secrets)
-        return replace(offline.replacing(lost, plan), reasons=(reason, *plan.reasons))
+        return replace(offline.replacing(lost, plan), reasons=(plan_wire.REPLACED_BY_ENGINE, *plan.reasons))
     return replace(plan, action=action)
 
 
@@ -145,16 +145,12 @@ def _cause_in(failure: str, told: set[str]) -> str:
     return stopped if told else failure.removeprefix("error: ")
 
 
-def _type_of(urn: str) -> str:
-    return urn.split("::", 3)[2].rpartition("$")[2] if urn.count("::") >= 3 else ""
-
-
 def _is_fleet(urn: str) -> bool:
-    return _type_of(urn) in stacks.FLEET_TYPES
+    return token_in(urn) in FLEET_TOKENS
 
 
 def _named(urn: str, text: str) -> str:
-    if _type_of(urn) in ("", "pulumi:pulumi:Stack"):
+    if token_in(urn) in ("", "pulumi:pulumi:Stack"):
         return text
     name = urn.split("::", 3)[3]
     return text if text.partition("\n")[0].endswith(f" {name}:") else f"{name}: {text}"

@@ -3,20 +3,18 @@
 import json
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fleet_provider.engine.saved import CODECS
+from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.ray.state import load_cluster
 from fleet_provider.spec import Spec
 
-FLEET_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
-_RAY_TYPE = "pulumi-python:dynamic/fleet:RayCluster"
 _PATIENCE = 120
 
 
@@ -42,20 +40,20 @@ def fleets_in(stack: str | None) -> list[SavedFleet]:
 
 def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
     """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
-    records, clusters, damaged = [], [], {}
-    for one in _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=True):
-        head, _, _, resource = one["urn"].split("::", 3)
-        name, text = stack or head.removeprefix("urn:pulumi:"), revealed(one["outputs"].get("record"))
+    loaded, damaged = [], {}
+    for saved in _resources(stack, CODECS, secrets=True):
+        head, _, _, resource = saved["urn"].split("::", 3)
+        name, token = stack or head.removeprefix("urn:pulumi:"), saved["type"]
         try:
-            if one["type"] == _RAY_TYPE:
-                clusters.append(load_cluster(text))
-            else:
-                records.append((name, load_record(text)))
+            state = CODECS[token].load({"record": revealed(saved["outputs"].get("record"))})
+            loaded.append((token, name, state))
         except FleetError as error:
             damaged[f"{name}/{resource}"] = str(error)
+    clusters = [cluster for token, _, cluster in loaded if token == DYNAMIC_RAY]
     fleets = [
-        SavedFleet(name, record, tuple(one for one in clusters if one.fleet.id == record.id))
-        for name, record in records
+        SavedFleet(name, record, tuple(cluster for cluster in clusters if cluster.fleet.id == record.id))
+        for token, name, record in loaded
+        if token in FLEET_TOKENS
     ]
     return fleets, damaged
 
@@ -77,14 +75,14 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
 
 def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
     """Each one's `id` is the id that its machines and claims carry."""
-    fleets = _resources(stack, FLEET_TYPES, secrets=secrets)
+    fleets = _resources(stack, FLEET_TOKENS, secrets=secrets)
     # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
     return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
 
 
 def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
     """The fleets and Ray clusters by URN, without those that the stack only reads or has yet to delete."""
-    found = _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=secrets)
+    found = _resources(stack, CODECS, secrets=secrets)
     return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
 
 
@@ -112,10 +110,10 @@ def run_pulumi(*arguments: str) -> Any:
     return json.loads(done.stdout or "null") or {}
 
 
-def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> list[dict[str, Any]]:
+def _resources(stack: str | None, tokens: Collection[str], *, secrets: bool) -> list[dict[str, Any]]:
     options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
     resources = (run_pulumi("stack", "export", *options).get("deployment") or {}).get("resources") or []
-    return [one for one in resources if one.get("type") in types and one.get("outputs")]
+    return [saved for saved in resources if saved.get("type") in tokens and saved.get("outputs")]
 
 
 def revealed(value: object) -> object:

@@ -1,0 +1,96 @@
+"""Makes the plan for a fleet's create, update or replace, with the policy applied.
+
+In each method, `desired` is None in a preview in which an input is unknown.
+"""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+
+from fleet_provider.engine.policy import Policy
+from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.lifecycle.stack_plans import StackPlans
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.desired import DesiredFleet, wants_cloud
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning import retention
+from fleet_provider.planning.changes import carry_over, changes
+from fleet_provider.planning.policy.diff import policy_lines, with_policy
+from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.spec import CloudSpec, Comparison, Spec, validate_partial
+
+
+class FleetPlanner:
+    def __init__(self) -> None:
+        self._stack = StackPlans()
+
+    @cached_property
+    def _policy(self) -> Policy:
+        """It is read only for a fleet that the program declares, so it cannot block a refresh or destroy."""
+        return Policy.find()
+
+    def desired(
+        self, request: ResourceInputs, record: FleetRecord[Spec] | None, *, provisional: bool = False
+    ) -> DesiredFleet[Spec]:
+        desired = self._policy.apply(request, record.desired if record else None, provisional=provisional)
+        return carry_over(record, desired) if record else desired
+
+    def check_known(self, request: ResourceInputs) -> None:
+        """Validates the inputs that a preview knows, and holds them to the policy."""
+        validate_partial(request.fields)
+        self._policy.check_known(request)
+
+    def compare(
+        self,
+        request: ResourceInputs,
+        record: FleetRecord[Spec],
+        desired: DesiredFleet[Spec],
+        *,
+        deleted: bool,
+    ) -> Comparison:
+        interrupted = Pending.of(record).attempts() is not None
+        comparison = changes(record, desired, datetime.now(UTC), interrupted=interrupted, deleted=deleted)
+        comparison = with_policy(comparison, record.desired, desired)
+        if comparison.action == "replace":
+            self._policy.check_replace(request, record.desired, desired)
+        return comparison
+
+    async def plan_create(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> Plan:
+        if desired is None:
+            plan = offline.of_unknown_create(request.name, request.fields)
+            return replace(plan, policy=self._policy.check_known(request))
+        from fleet_provider.lifecycle import fleet
+
+        plan = await fleet.plan_create(desired, self._stack)
+        return replace(plan, policy=tuple(policy_lines(desired, None)))
+
+    async def plan_change(
+        self,
+        request: ResourceInputs,
+        desired: DesiredFleet[Spec] | None,
+        record: FleetRecord[Spec],
+        comparison: Comparison,
+    ) -> Plan:
+        if desired is None:
+            plan = offline.of_unknown_change(record, request.fields, comparison)
+            return replace(plan, policy=self._policy.check_known(request))
+        from fleet_provider.lifecycle import fleet
+
+        kept, old = record if comparison.action == "update" else None, record.spec
+        if kept and wants_cloud(desired) and isinstance(old, CloudSpec):
+            self._policy.check_growth(record, old, desired)
+        plan = await fleet.plan_change(record, desired, comparison, self._stack)
+        return replace(plan, policy=tuple(policy_lines(desired, kept)))
+
+    async def plan_beside_retained(
+        self,
+        request: ResourceInputs,
+        desired: DesiredFleet[Spec] | None,
+        record: FleetRecord[Spec],
+        comparison: Comparison,
+    ) -> Plan:
+        """Plans a replace in which `retain_on_delete` keeps the old fleet."""
+        if desired and (problems := tuple(retention.conflicts(record, desired))):
+            return Plan(desired.name, "replace", comparison.reasons, problems=problems)
+        return retention.beside_retained(await self.plan_create(request, desired), record, comparison.reasons)

@@ -1,0 +1,51 @@
+"""Shows a fleet's plan under its resource, and fails the call if the plan has problems."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fleet_provider.engine import plan_wire
+from fleet_provider.engine.kinds.memory import Declared
+from fleet_provider.engine.log import Log
+from fleet_provider.errors import FleetError
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.preview.plan import Plan
+from fleet_provider.planning.preview.text import plan_lines, unchecked_lines
+from fleet_provider.planning.redaction import hidden
+from fleet_provider.spec import Spec
+
+DeclaredFleet = Declared[FleetRecord[Spec], DesiredFleet[Spec]]
+
+
+class PlanReporter:
+    def __init__(self, log_for: Callable[[str], Log]) -> None:
+        self._log_for = log_for
+        self._held: dict[str, Plan] = {}
+        """By URN, the plans that wait until we know whether this is a preview."""
+
+    def report(self, declared: DeclaredFleet, plan: Plan) -> None:
+        """A preview shows the whole plan. `up` has previewed already, so it shows only what is wrong."""
+        request, record, preview = declared.request, declared.saved, declared.preview
+        plan = hidden(plan, (*request.secrets, *(record.desired.secrets if record else ())))
+        log = self._log_for(request.urn)
+        if preview is False or (declared.desired and declared.desired.spec.preflight == "strict"):
+            plan = replace(plan, problems=plan.problems + plan.unchecked, unchecked=())
+        if preview is None and not plan.problems:
+            self._held[request.urn] = plan
+        elif preview and plan_wire.is_asked_for():
+            log.info(plan_wire.encode(plan))
+        else:
+            if preview is not False:
+                log.info("\n".join(plan_lines(plan)))
+            for warning in plan.warnings:
+                log.warn(warning)
+            if plan.unchecked:
+                log.warn(bulleted("Not checked, so `up` may fail:", unchecked_lines(plan), most=10))
+        if plan.problems:
+            raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems))
+
+    def release(self, declared: DeclaredFleet) -> None:
+        """Reports the plan that was held back for this resource, if there is one."""
+        if plan := self._held.pop(declared.request.urn, None):
+            self.report(declared, plan)
