@@ -55,11 +55,13 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
         bare = Output.from_input(fields["env"]).apply(_bare_names)
         context["bare_env"] = bare
         context["env"] = Output.secret(
-            bare.apply(lambda names: {one: os.environ[one] for one in names if one in os.environ})
+            bare.apply(lambda names: {name: os.environ[name] for name in names if name in os.environ})
         )
     if pending:
         # A dynamic provider gets secrets without their marks, and would show them in the plan.
-        context["secrets"] = [Output.all(one, one.is_secret()).apply(_secret_texts) for one in pending]
+        context["secrets"] = [
+            Output.all(output, output.is_secret()).apply(_secret_texts) for output in pending
+        ]
     if (verdict := verdict_on(fields, context)) is not None:
         context["policy"] = verdict
     marked = map_secrets(fields, Output.secret, lambda value, inner: Output.from_input(value).apply(inner))
@@ -68,7 +70,9 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
 
 def arguments_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """For a function, which has no owner and is under no policy."""
-    given = {name: value for name, value in _plain(arguments, lambda one: one).items() if value is not None}
+    given = {
+        name: value for name, value in _plain(arguments, lambda value: value).items() if value is not None
+    }
     return {**given, "context": {"config": _stack_config()}}
 
 

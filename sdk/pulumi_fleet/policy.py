@@ -40,16 +40,18 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
         functions += _registered.get(root, [])
     if not functions:
         return None
-    from fleet_provider.engine.policy import seal
+    from fleet_provider.engine.policy import encode_verdict
     from fleet_provider.engine.request import ResourceInputs
     from fleet_provider.planning.policy.functions import Amended, amend
     from fleet_provider.spec import load_spec
 
-    named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]
+    named = [(getattr(function, "__name__", type(function).__name__), function) for function in functions]
 
     def judge(inputs: Mapping[str, Any]) -> str:
         request = ResourceInputs.of(inputs)
-        return seal(lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True))
+        return encode_verdict(
+            lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True)
+        )
 
     owner = {name: context[name] for name in ("urn", "organization")}
     return Output.secret(Output.from_input({**fields, "context": owner}).apply(judge))

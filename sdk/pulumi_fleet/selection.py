@@ -32,10 +32,10 @@ def select(
     from fleet_provider.lifecycle.jobs.snapshots import look
 
     demand = Demand.parse(nodes, gpu)
-    known = [one.record for one in stacks.fleets_in(stack)]
-    records = [one for one in known if fleet in (None, one.name, one.desired.owner.resource)]
+    known = [saved.record for saved in stacks.fleets_in(stack)]
+    records = [record for record in known if fleet in (None, record.name, record.desired.owner.resource)]
     if fleet is not None and len(records) != 1:
-        names = some(one.name for one in known) or "none"
+        names = some(record.name for record in known) or "none"
         raise FleetError(f"{fleet!r} must name exactly one fleet. The fleets here: {names}.")
     # The caller may have an event loop running, as a notebook does.
     with ThreadPoolExecutor(1) as thread:

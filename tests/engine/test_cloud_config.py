@@ -27,7 +27,7 @@ def test_the_stacks_profile_role_and_region_are_used_and_no_credential_is_saved(
 
     (node,), fleets = sandbox.aws.instances(), stack.fleets()
     assert (node.account, node.region) == (SECOND, "eu-west-1")
-    assert set(node.security_groups) == {one["outputs"]["security_group_id"] for one in fleets.values()}
+    assert set(node.security_groups) == {fleet["outputs"]["security_group_id"] for fleet in fleets.values()}
     assert "ciphertext" in fleets["second"]["outputs"]["private_key"]
     saved = json.dumps(stack.export("--show-secrets"))
     assert not any(word in saved for word in ("-marker", "SANDBOX1", "SANDBOX2"))

@@ -1,4 +1,4 @@
-"""Each order of calls by which some engine comes to a replace, made on the adapter itself."""
+"""Each order of calls by which some engine comes to a replace, made on the kind itself."""
 
 import asyncio
 
@@ -33,19 +33,19 @@ class Run:
     def __init__(self, deployment, preview=False, **context):
         self.record, self.preview, self.log = deployment.record, preview, Transcript()
         self.context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_FLEET}::train", "protect": False, **context}
-        self.adapter = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
+        self.kind = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def call(self, calls, fields):
-        request, adapter = (
+        request, kind = (
             ResourceInputs.of({**fields, "timeouts": QUICK, "context": self.context}),
-            self.adapter,
+            self.kind,
         )
         work = {
-            "check": lambda: adapter.check(request, has_state=True, preview=self.preview),
-            "recheck": lambda: adapter.check(request, has_state=False, preview=self.preview),
-            "diff": lambda: adapter.diff(self.record, request),
-            "delete": lambda: adapter.delete(self.record),
-            "create": lambda: adapter.create(request),
+            "check": lambda: kind.check(request, has_state=True, preview=self.preview),
+            "recheck": lambda: kind.check(request, has_state=False, preview=self.preview),
+            "diff": lambda: kind.diff(self.record, request),
+            "delete": lambda: kind.delete(self.record),
+            "create": lambda: kind.create(request),
         }
         return [asyncio.run(work[name]()) for name in calls.split()][-1]
 

@@ -43,7 +43,7 @@ def test_a_name_finds_a_cloud_fleet_that_then_needs_no_change(sandbox, fields, t
     assert told.items() <= described.items()
     assert found.record.id == owner.record.id
     assert [node.instance_id for node in found.record.nodes] == [
-        one["instance_id"] for one in owner.instances
+        node["instance_id"] for node in owner.instances
     ]
     assert changes(found.record, found.record.desired, now()).action == "none"
 

@@ -7,7 +7,9 @@ ON_GCP = {"name": "eval", "nodes": 1, "backends": ["gcp"], "regions": ["us-centr
 
 
 def machines(sandbox):
-    return [one.id for one in sandbox.aws.instances()], [one.name for one in sandbox.gcp.instances()]
+    return [machine.id for machine in sandbox.aws.instances()], [
+        machine.name for machine in sandbox.gcp.instances()
+    ]
 
 
 def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_former_owner(stack, sandbox):
@@ -17,7 +19,7 @@ def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_forme
     formers["eval"].up(**ON_GCP, readiness="cloud")
     (stack.directory / "eval.yml").write_text(json.dumps(ON_GCP | {"readiness": "cloud"}))
     ids = {"lab": "ssh:gpu2,gpu1", "train": formers["train"].outputs["name"], "eval": "eval.yml"}
-    listed = [{"type": "fleet:index:Fleet", "name": name, "id": one} for name, one in ids.items()]
+    listed = [{"type": "fleet:index:Fleet", "name": name, "id": reference} for name, reference in ids.items()]
     (stack.directory / "import.json").write_text(json.dumps({"resources": listed}))
     running, calls = machines(sandbox), len(sandbox.faults.calls)
 
@@ -27,8 +29,8 @@ def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_forme
     assert mutations(sandbox, calls) == []
     for name, fleet in stack.fleets().items():
         found, known = fleet["outputs"]["instances"], formers[name].instances
-        assert [(one["name"], one["hostname"]) for one in found] == [
-            (one["name"], one["hostname"]) for one in known
+        assert [(node["name"], node["hostname"]) for node in found] == [
+            (node["name"], node["hostname"]) for node in known
         ]
 
     program = stack.directory / "__main__.py"

@@ -46,7 +46,7 @@ def test_the_command_installs_a_plugin_whose_schema_the_engine_accepts(sandbox, 
     assert fleet["inputProperties"].keys() == FleetArgs.__annotations__.keys()
     assert schema["provider"]["inputProperties"].keys() == ProviderArgs.__annotations__.keys()
     for properties in (fleet["inputProperties"], fleet["properties"], schema["config"]["variables"]):
-        assert [name for name, one in properties.items() if not one.get("description")] == []
+        assert [name for name, entry in properties.items() if not entry.get("description")] == []
     assert {name.rpartition(":")[2] for name in schema["functions"]} == {
         *("getOffers", "getReservation", "getFleet", "selectFleet")
     }

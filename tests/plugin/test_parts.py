@@ -51,7 +51,9 @@ ROLE = "arn:aws:iam::222222222222:role/fleet"
 )
 def test_the_diff_points_at_the_inputs_as_written(old, new, expected):
     reply = diff_response(compare(load_spec(old), load_spec(new)), old, new, (old, new))
-    assert {path: PropertyDiff.Kind.Name(one.kind) for path, one in reply.detailedDiff.items()} == expected
+    assert {
+        path: PropertyDiff.Kind.Name(detail.kind) for path, detail in reply.detailedDiff.items()
+    } == expected
     assert bool(reply.replaces) == any("REPLACE" in kind for kind in expected.values())
 
 
@@ -93,7 +95,7 @@ def test_what_a_preview_knows_is_what_the_operation_returns(sandbox, versions, k
         fleet.up(**fields)
         assert holds(foreseen, fleet.outputs)
         addresses = foreseen.get("addresses", UNKNOWN)
-        counts.append(0 if addresses is UNKNOWN else sum(one is not UNKNOWN for one in addresses))
+        counts.append(0 if addresses is UNKNOWN else sum(address is not UNKNOWN for address in addresses))
     assert counts == known_addresses
 
 

@@ -25,7 +25,7 @@ FUNCTIONS = """
     )
     for name, result in results.items():
         pulumi.export(name, result)
-    pulumi.export("types", results["one"].apply(lambda one: type(one["nodes"][0]["num"]).__name__))
+    pulumi.export("types", results["one"].apply(lambda found: type(found["nodes"][0]["num"]).__name__))
 """
 
 
@@ -47,14 +47,14 @@ def test_explicit_providers_put_fleets_in_several_accounts_and_new_credentials_r
     stack.pulumi("config", "set", "fleet:aws_region", "eu-west-1")
     stack.program(ACCOUNTS.format(profile="second", small=small))
     stack.up()
-    machines = {one.id: (one.account, one.region) for one in sandbox.aws.instances()}
+    machines = {machine.id: (machine.account, machine.region) for machine in sandbox.aws.instances()}
     assert sorted(machines.values()) == [("1" * 12, "eu-west-1"), ("2" * 12, "us-west-2")]
 
     stack.program(ACCOUNTS.format(profile="first", small=small))
     assert f"is in the AWS account {'2' * 12}" in stack.up(fails=True)
     stack.program(ACCOUNTS.format(profile="renamed", small=small))
     stack.up()
-    assert {one.id for one in sandbox.aws.instances()} == machines.keys()
+    assert {machine.id for machine in sandbox.aws.instances()} == machines.keys()
 
     stack.destroy()
     assert sandbox.leftovers() == []
@@ -67,11 +67,11 @@ def test_functions_tell_of_offers_reservations_and_fleets(stack, sandbox):
     stack.up()
     results = stack.exported()
 
-    assert {one["instance_type"] for one in results["offers"]["offers"]} == {"p5.48xlarge"}
+    assert {offer["instance_type"] for offer in results["offers"]["offers"]} == {"p5.48xlarge"}
     assert results["offers"]["rejected"]["without a GPU"] > 0
     [block] = results["block"]["reservations"]
     assert (block["kind"], block["zone"], block["available"]) == ("capacity-block", "us-east-1a", 4)
     assert (results["big"]["name"], results["big"]["addresses"]) == (big.outputs["name"], ["gpu2", "gpu3"])
     assert results["one"]["fleet"] == stack.fleets()["small"]["outputs"]["name"]
-    assert ([one["hostname"] for one in results["one"]["nodes"]], results["types"]) == (["gpu1"], "int")
+    assert ([node["hostname"] for node in results["one"]["nodes"]], results["types"]) == (["gpu1"], "int")
     assert set(mutations(sandbox)) <= {"exec"}

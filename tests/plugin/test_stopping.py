@@ -26,7 +26,7 @@ def start_launching(stack, sandbox):
 
 
 def listening_addresses(process):
-    sockets = {str(one.readlink()) for one in (process / "fd").iterdir() if one.exists()}
+    sockets = {str(link.readlink()) for link in (process / "fd").iterdir() if link.exists()}
     rows = [
         line.split()
         for table in ("tcp", "tcp6")
@@ -64,7 +64,7 @@ def test_what_a_failed_rollback_leaves_is_saved_and_destroy_removes_it(stack, sa
     assert "`pulumi destroy` removes it" in stack.up(fails=True)
     [machine], saved = sandbox.aws.instances(), stack.fleets()["train"]
     assert saved["initErrors"]
-    assert [one["instance_id"] for one in saved["outputs"]["instances"]] == [machine.id]
+    assert [node["instance_id"] for node in saved["outputs"]["instances"]] == [machine.id]
     assert "marker-setup" not in stack.state_file.read_text()
 
     sandbox.faults.clear()
@@ -84,7 +84,7 @@ def test_a_cancelled_create_that_cannot_roll_back_is_saved_and_the_next_up_finis
     sandbox.faults.clear()
     assert "1 updated" in stack.up()
     saved = stack.fleets()["train"]
-    assert [(one["instance_id"], one["status"]) for one in saved["outputs"]["instances"]] == [
+    assert [(node["instance_id"], node["status"]) for node in saved["outputs"]["instances"]] == [
         (machine.id, "idle")
     ]
     assert not saved.get("initErrors")

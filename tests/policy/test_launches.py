@@ -20,7 +20,7 @@ def sell_out(sandbox):
 
 
 def types(sandbox):
-    return [one.machine.name for one in sandbox.aws.instances()]
+    return [instance.machine.name for instance in sandbox.aws.instances()]
 
 
 @pytest.mark.parametrize("rule", ['instance_types = ["g6.xlarge"]', "max_price = 2", "max_hourly_total = 4"])
@@ -86,7 +86,7 @@ def test_an_installed_function_changes_a_new_fleet_but_never_replaces_one(sandbo
     fleet.preview(**fields)
     assert "policy: house changes `spot_policy` (spot -> on-demand)" in str(fleet.log)
     fleet.up(**fields)
-    assert [one["spot"] for one in fleet.instances] == [False]
+    assert [node["spot"] for node in fleet.instances] == [False]
     assert fleet.preview(**fields) == "none"
     assert fleet.preview(**fields | {"nodes": 2}) == "replace"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet_provider.engine.policy import Policy, seal
+from fleet_provider.engine.policy import Policy, encode_verdict
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.policy.functions import Amended, amend, as_written
@@ -13,8 +13,10 @@ URN = "urn:pulumi:dev::tests::fleet:index:Fleet::train"
 
 def request(function, written, given=None):
     owner = ResourceInputs.of({}, URN).owner
-    sealed = seal(lambda: amend(Amended(load_spec(written)), [("house", function)], owner, in_program=True))
-    return ResourceInputs.of({**(given or written), "context": {"policy": sealed}}, URN)
+    verdict = encode_verdict(
+        lambda: amend(Amended(load_spec(written)), [("house", function)], owner, in_program=True)
+    )
+    return ResourceInputs.of({**(given or written), "context": {"policy": verdict}}, URN)
 
 
 def nothing(spec, owner):

@@ -35,15 +35,15 @@ class RayDeployment:
         asyncio.run(self._adapter().delete(self.cluster))
         self.cluster = None
 
-    async def _up(self, adapter, request):
-        await adapter.check(request, has_state=bool(self.cluster), preview=False)
-        action = (await adapter.diff(self.cluster, request)).action if self.cluster else "create"
+    async def _up(self, kind, request):
+        await kind.check(request, has_state=bool(self.cluster), preview=False)
+        action = (await kind.diff(self.cluster, request)).action if self.cluster else "create"
         if action == "replace":
-            await adapter.delete(self.cluster)
+            await kind.delete(self.cluster)
         if action in ("create", "replace"):
-            self._save(await adapter.create(request))
+            self._save(await kind.create(request))
         elif action == "update":
-            self._save(await adapter.update(self.cluster, request))
+            self._save(await kind.update(self.cluster, request))
         return action
 
     def _save(self, cluster):

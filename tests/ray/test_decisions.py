@@ -23,8 +23,10 @@ def having(*nums, **fields):
 
 
 def running_on(record):
-    seated = ray.seated(ray.Cluster(LAB.desired.owner, "ray-0a", load_ray_spec({}), record, "hush"), record)
-    return ray.with_members(seated, [replace(one, status="alive") for one in seated.members])
+    cluster = ray.on_fleet(
+        ray.Cluster(LAB.desired.owner, "ray-0a", load_ray_spec({}), record, "hush"), record
+    )
+    return ray.with_members(cluster, [replace(member, status="alive") for member in cluster.members])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_a_dead_worker_is_brought_back_unless_its_node_is_stopped():
 
 def test_no_worker_is_due_while_the_heads_node_is_stopped():
     cluster = running_on(LAB)
-    cluster = ray.with_members(cluster, [replace(one, status="dead") for one in cluster.members])
+    cluster = ray.with_members(cluster, [replace(member, status="dead") for member in cluster.members])
     assert not list(
         ray.reasons_to_update(cluster, replace(LAB, nodes=(node(0, status="stopped"), *LAB.nodes[1:])))
     )
@@ -67,7 +69,7 @@ def test_a_preview_says_that_a_change_of_the_fleet_may_restart_ray():
 
 def test_a_new_fleet_at_the_same_addresses_shares_no_member_with_the_old():
     before = running_on(LAB)
-    after = ray.seated(before, replace(LAB, id="f" * 16))
+    after = ray.on_fleet(before, replace(LAB, id="f" * 16))
     assert ray.leavers(before, after) == before.members and not ray.keeps_head(before, after)
 
 

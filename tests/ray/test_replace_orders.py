@@ -20,11 +20,11 @@ def test_a_replace_for_an_option_is_checked_before_ray_is_stopped(lab):
         request = ResourceInputs.of(
             {**lab.ray.fields, **fields, "fleet": dump_record(fleet), "context": context}
         )
-        adapter = lab.ray._adapter()
-        await adapter.check(request, has_state=True, preview=True)
+        kind = lab.ray._adapter()
+        await kind.check(request, has_state=True, preview=True)
         if has_diff:
-            assert (await adapter.diff(lab.ray.cluster, request)).action == "none"
-        await adapter.check(request, has_state=False, preview=True)
+            assert (await kind.diff(lab.ray.cluster, request)).action == "none"
+        await kind.check(request, has_state=False, preview=True)
 
     with pytest.raises(FleetError, match="Cannot start Ray"):
         asyncio.run(preview(False, {"python": "/no/python"}))

@@ -1,7 +1,7 @@
 """One fleet in one stack, in this process: the provider's own code, called in the engine's order.
 
 It is for the many cases that a real `pulumi` command would make too slow. The state goes through its
-saved form after every step, and each command gets a new adapter, as it would get a new process.
+saved form after every step, and each command gets a new kind, as it would get a new process.
 """
 
 import asyncio
@@ -59,24 +59,24 @@ class Deployment:
             asyncio.run(self._adapter().delete(self.record))
         self.outputs = None
 
-    async def _plan(self, adapter, request, preview):
-        await adapter.check(request, has_state=self.outputs is not None, preview=preview)
+    async def _plan(self, kind, request, preview):
+        await kind.check(request, has_state=self.outputs is not None, preview=preview)
         if self.outputs is None:
             return "create"
-        action = (await adapter.diff(self.record, request)).action
+        action = (await kind.diff(self.record, request)).action
         if action == "replace":
-            await adapter.check(request, has_state=False, preview=preview)
+            await kind.check(request, has_state=False, preview=preview)
         return action
 
-    async def _up(self, adapter, request):
-        action = await self._plan(adapter, request, preview=False)
+    async def _up(self, kind, request):
+        action = await self._plan(kind, request, preview=False)
         if action == "replace":
             # The engine keeps the deleted fleet in the state until its successor exists.
-            await adapter.delete(self.record)
+            await kind.delete(self.record)
         if action in ("create", "replace"):
-            self._save(await adapter.create(request))
+            self._save(await kind.create(request))
         elif action == "update":
-            self._save(await adapter.update(self.record, request))
+            self._save(await kind.update(self.record, request))
         return action
 
     def _save(self, record):

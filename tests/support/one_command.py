@@ -10,15 +10,15 @@ from tests.support.deployment import Transcript
 class Command:
     def __init__(self, preview=False):
         self.log, self._preview, self._planned = Transcript(), preview, {}
-        self._adapter = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
+        self._kind = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def plan(self, fleet, **fields):
         request = fleet._request(fields)
         self._planned[fleet] = request
-        return asyncio.run(fleet._plan(self._adapter, request, self._preview))
+        return asyncio.run(fleet._plan(self._kind, request, self._preview))
 
     def delete(self, fleet):
-        asyncio.run(self._adapter.delete(fleet.record))
+        asyncio.run(self._kind.delete(fleet.record))
 
     def create(self, fleet):
-        fleet._save(asyncio.run(self._adapter.create(self._planned[fleet])))
+        fleet._save(asyncio.run(self._kind.create(self._planned[fleet])))

@@ -74,12 +74,12 @@ class Stack:
 
     def fleets(self):
         """The saved resources by name. Each has `id`, `urn` and `outputs`."""
-        found = [one for one in self.resources() if one["type"].endswith(":Fleet")]
-        return {one["urn"].split("::", 3)[3]: one for one in found}
+        found = [saved for saved in self.resources() if saved["type"].endswith(":Fleet")]
+        return {saved["urn"].split("::", 3)[3]: saved for saved in found}
 
     def exported(self):
         """What the program gave to `pulumi.export`."""
-        return next(one for one in self.resources() if one["type"] == "pulumi:pulumi:Stack")["outputs"]
+        return next(saved for saved in self.resources() if saved["type"] == "pulumi:pulumi:Stack")["outputs"]
 
     def command(self, *arguments, **options):
         """Runs `pulumi-fleet` in the project's folder."""

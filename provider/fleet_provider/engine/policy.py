@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 GROUP = "pulumi_fleet.policies"
 _NEAR_GROUPS = {"pulumi_fleet.policy", "pulumi-fleet.policies", "pulumi-fleet.policy"}
-_MOST_TAGS = 40
+_MAX_TAGS = 40
 _CLASH = (
     "a function of the program changes `{field}`, and so does a transform, which runs later. "
     "Use the option `transformations`, or install the function as a package."
@@ -70,14 +70,14 @@ class Policy:
 
         `provisional` says that the fleet has a `saved` wish, which is not at hand yet.
         """
-        desired, sealed = request.desired(), request.context.get("policy")
-        if not (self.files or self.functions or sealed is not None):
+        desired, verdict = request.desired(), request.context.get("policy")
+        if not (self.files or self.functions or verdict is not None):
             return desired
         from fleet_provider.planning.policy import rules
 
         start, clashes = Amended(desired.spec), tuple[str, ...]()
-        if sealed is not None:
-            judged = _unsealed(sealed)
+        if verdict is not None:
+            judged = _decode_verdict(verdict)
             start, clashes = (judged, ()) if provisional else rebased(judged, desired.spec, saved)
         amended = amend(start, self.functions, desired.owner, in_program=False)
         spec = amended.spec
@@ -89,10 +89,8 @@ class Policy:
             desired, tags = replace(desired, added_tags=added, config=config), added | spec.tags
         refusals = [*amended.refusals, *(text for _, text in self._violations(spec, desired.owner, tags))]
         refusals += [_CLASH.format(field=path) for path in clashes]
-        if len(tags) > _MOST_TAGS:
-            refusals.append(
-                f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MOST_TAGS}"
-            )
+        if len(tags) > _MAX_TAGS:
+            refusals.append(f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MAX_TAGS}")
         _refuse(desired.owner, hidden(tuple(refusals), request.secrets))
         return replace(desired, policy_edits=amended.policy_edits)
 
@@ -120,8 +118,8 @@ class Policy:
         self, request: ResourceInputs, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]
     ) -> None:
         """A function may have derived one field from another, whose edit the engine ignores."""
-        sealed, given = request.context.get("policy"), as_written(desired)
-        if not (sealed and is_unseen(_unsealed(sealed), given)):
+        verdict, given = request.context.get("policy"), as_written(desired)
+        if not (verdict and is_unseen(_decode_verdict(verdict), given)):
             return
         asked, made = compare(as_written(saved), given), compare(as_declared(saved), as_declared(desired))
         if made.action == "replace" and asked.action != "replace":
@@ -154,7 +152,7 @@ class Policy:
                 yield field, f"{file.name}: {text}"
 
 
-def seal(run: Callable[[], Amended]) -> str:
+def encode_verdict(run: Callable[[], Amended]) -> str:
     """What the program's own functions made of a spec, as one input. The provider reports any failure.
 
     It is text because Pulumi drops nulls and turns whole numbers into floats.
@@ -174,7 +172,7 @@ def seal(run: Callable[[], Amended]) -> str:
     return json.dumps(values, sort_keys=True)
 
 
-def _unsealed(text: str) -> Amended:
+def _decode_verdict(text: str) -> Amended:
     if not text:
         raise FleetError(_NOT_RUN)
     values = json.loads(text)

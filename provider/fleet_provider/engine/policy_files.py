@@ -53,11 +53,11 @@ def read_policy(path: Path) -> "PolicyFile":
     try:
         rules = Rules.model_validate(values)
     except ValidationError as error:
-        for one in error.errors():
-            is_unknown = one["type"] == "extra_forbidden"
-            unknown = f"is not a rule; {suggestion(str(one['loc'][-1]), known)}"
-            message = unknown if is_unknown else one["msg"].removeprefix("Value error, ")
-            faults.append(f"{dotted(one['loc'])}: {message}")
+        for detail in error.errors():
+            is_unknown = detail["type"] == "extra_forbidden"
+            unknown = f"is not a rule; {suggestion(str(detail['loc'][-1]), known)}"
+            message = unknown if is_unknown else detail["msg"].removeprefix("Value error, ")
+            faults.append(f"{dotted(detail['loc'])}: {message}")
     if faults or not values:
         raise _broken(path, faults or ["holds no rule; add one, or remove the file"])
     return PolicyFile(_shown(path), rules)

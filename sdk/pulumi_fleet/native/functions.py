@@ -57,7 +57,7 @@ def get_reservation(
 
 def get_fleet(fleet: Reference, opts: InvokeOptions | None = None) -> Output[dict[str, Any]]:
     """The outputs of a fleet as it is now, but for its private key."""
-    return _about([fleet], _call("get_fleet", {"fleet": _reference(fleet)}, opts))
+    return _as_secret_as_nodes([fleet], _call("get_fleet", {"fleet": _reference(fleet)}, opts))
 
 
 def select_fleet(
@@ -69,7 +69,7 @@ def select_fleet(
 ) -> Output[Selection]:
     """The smallest of these fleets that has enough free nodes now, or an error. Reserves nothing."""
     arguments = {"fleets": list(map(_reference, fleets)), "nodes": nodes, "gpu": gpu}
-    return _about(fleets, _call("select_fleet", arguments, opts))
+    return _as_secret_as_nodes(fleets, _call("select_fleet", arguments, opts))
 
 
 RESULTS: dict[str, type] = {
@@ -89,9 +89,11 @@ def _reference(fleet: Reference) -> object:
     return fleet.record if isinstance(fleet, Fleet) else fleet
 
 
-def _about(fleets: Sequence[Reference], result: Output[Any]) -> Output[Any]:
+def _as_secret_as_nodes(fleets: Sequence[Reference], result: Output[Any]) -> Output[Any]:
     """A record is secret for its keys, which no result holds. So a result is as secret as the nodes are."""
     shown = [
-        one.instances if isinstance(one, Fleet) else one for one in fleets if isinstance(one, Fleet | Output)
+        fleet.instances if isinstance(fleet, Fleet) else fleet
+        for fleet in fleets
+        if isinstance(fleet, Fleet | Output)
     ]
     return Output.all(Output.unsecret(result), *shown).apply(lambda values: values[0])

@@ -50,9 +50,11 @@ def restored(sent: Any, hint: Any) -> Any:
         return None
     if is_shape(hint):
         # The members that may be absent come together.
-        has_all = any(one.may_be_absent and name in sent for name, one in members(hint).items())
-        present = {name: one for name, one in members(hint).items() if has_all or not one.may_be_absent}
-        return {name: restored(sent.get(name), one.hint) for name, one in present.items()}
+        has_all = any(member.may_be_absent and name in sent for name, member in members(hint).items())
+        present = {
+            name: member for name, member in members(hint).items() if has_all or not member.may_be_absent
+        }
+        return {name: restored(sent.get(name), member.hint) for name, member in present.items()}
     if get_origin(hint) is list:
         return [restored(item, get_args(hint)[0]) for item in sent]
     if get_origin(hint) is dict:

@@ -96,46 +96,52 @@ class _Types:
     def outputs(self, shape: type, without: tuple[str, ...] = ()) -> Json:
         texts = {
             name: text
-            for one in (shape, *shape.__bases__)
-            if hints.is_shape(one)
-            for name, text in hints.descriptions(one)
+            for base in (shape, *shape.__bases__)
+            if hints.is_shape(base)
+            for name, text in hints.descriptions(base)
         }
-        found = {name: one for name, one in hints.members(shape).items() if name not in without}
+        found = {name: member for name, member in hints.members(shape).items() if name not in without}
         properties = {
-            name: self._output(one.hint)
+            name: self._output(member.hint)
             | ({"description": texts[name]} if name in texts else {})
             | ({"secret": True} if name in SECRET_OUTPUTS else {})
-            for name, one in found.items()
+            for name, member in found.items()
         }
-        required = [name for name, one in found.items() if not (one.may_be_none or one.may_be_absent)]
+        required = [
+            name for name, member in found.items() if not (member.may_be_none or member.may_be_absent)
+        ]
         return {"type": "object", "properties": properties, "required": required}
 
     def _input(self, described: Json, annotation: Any) -> Json:
         choices = list(_choices(described))
         # One value stands for a list of one, and a number for its text. Typed languages need neither.
         if lists := [
-            one for one in choices if one["type"] == "array" and len(choices) > 1 and "items" in one
+            choice
+            for choice in choices
+            if choice["type"] == "array" and len(choices) > 1 and "items" in choice
         ]:
-            choices = [one for one in choices if one["type"] == "object" and "$ref" not in one] + lists
+            choices = [
+                choice for choice in choices if choice["type"] == "object" and "$ref" not in choice
+            ] + lists
         if _leaves(annotation) == {str}:
-            choices = [one for one in choices if one["type"] not in ("number", "boolean")]
+            choices = [choice for choice in choices if choice["type"] not in ("number", "boolean")]
         if _leaves(annotation) == {bool}:
             return {"type": "boolean"}
-        return _one_of([self._choice(one, annotation) for one in choices])
+        return _one_of([self._choice(choice, annotation) for choice in choices])
 
-    def _choice(self, one: Json, annotation: Any) -> Json:
-        if "$ref" in one:
+    def _choice(self, choice: Json, annotation: Any) -> Json:
+        if "$ref" in choice:
             model = model_within(annotation)
             assert model
             return self.model(model)
-        if one["type"] == "array":
-            return {"type": "array", "items": self._input(one.get("items", _STRING), annotation)}
-        if one["type"] == "object":
+        if choice["type"] == "array":
+            return {"type": "array", "items": self._input(choice.get("items", _STRING), annotation)}
+        if choice["type"] == "object":
             return {
                 "type": "object",
-                "additionalProperties": self._input(one["additionalProperties"], annotation),
+                "additionalProperties": self._input(choice["additionalProperties"], annotation),
             }
-        return {"type": one["type"]}
+        return {"type": choice["type"]}
 
     def _output(self, hint: Any) -> Json:
         if hints.is_shape(hint):
@@ -164,8 +170,8 @@ def _choices(described: Json) -> Iterator[Json]:
 
 
 def _one_of(kinds: list[Json]) -> Json:
-    flat = [one for kind in kinds for one in kind.get("oneOf", [kind])]
-    distinct = list({json.dumps(one): one for one in flat}.values())
+    flat = [option for kind in kinds for option in kind.get("oneOf", [kind])]
+    distinct = list({json.dumps(option): option for option in flat}.values())
     return distinct[0] if len(distinct) == 1 else {"oneOf": distinct}
 
 

@@ -3,7 +3,7 @@ PATIENT = {"takeover": 120}
 
 
 def machines(sandbox):
-    return {one.id for one in sandbox.aws.instances()}
+    return {machine.id for machine in sandbox.aws.instances()}
 
 
 def test_a_rename_keeps_the_fleet_with_an_alias_and_never_takes_its_hosts_without(new_stack, lab, sandbox):
@@ -55,7 +55,7 @@ def test_two_stacks_race_for_one_host_and_otherwise_keep_apart(new_stack, lab, s
     for stack in (dev, prod):
         stack.declare(train=CLOUD)
         stack.up()
-    [kept] = [one["instance_id"] for one in prod.fleets()["train"]["outputs"]["instances"]]
+    [kept] = [node["instance_id"] for node in prod.fleets()["train"]["outputs"]["instances"]]
     assert len(machines(sandbox)) == 2
     dev.destroy()
     assert machines(sandbox) == {kept}

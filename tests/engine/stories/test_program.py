@@ -37,8 +37,8 @@ def test_outputs_have_their_documented_types_and_stay_known_in_an_unchanged_prev
     [host], nodes = shown["lab.instances"], shown["train.instances"]
     assert host.keys() == Instance.__required_keys__
     assert [node.keys() for node in nodes] == [Instance.__annotations__.keys()] * 2
-    for one in (host, *nodes):
-        assert {type(one[key]) for key in ("num", "port", "cpus", "gpu_count", "blocks")} == {int}
+    for instance in (host, *nodes):
+        assert {type(instance[key]) for key in ("num", "port", "cpus", "gpu_count", "blocks")} == {int}
     assert (host["name"], host["port"], host["blocks"]) == (f"{shown['lab.name']}-0", a.port, 2)
     assert (host["gpu_name"], host["gpu_count"], host["internal_ip"]) == ("H100", 2, a.internal_ip)
     assert (shown["lab.status"], shown["lab.price_per_hour"], shown["lab.starts_at"]) == (

@@ -17,7 +17,7 @@ def test_each_kind_of_replace_says_why_and_deletes_first(new_stack, lab, sandbox
         count=CLOUD,
     )
     stack.up()
-    before, machines = ids(stack), {one.id for one in sandbox.aws.instances()}
+    before, machines = ids(stack), {machine.id for machine in sandbox.aws.instances()}
 
     changed = {
         "field": {"ssh_config": lab.login("a"), "placement": "cluster"},
@@ -40,7 +40,7 @@ def test_each_kind_of_replace_says_why_and_deletes_first(new_stack, lab, sandbox
     assert lab.held() == {"a": after["field"], "b": after["login"], "c": after["host"], "e": after["coming"]}
     assert bastion.logins() > 0
     assert len(sandbox.aws.instances()) == 3
-    assert not machines & {one.id for one in sandbox.aws.instances()}
+    assert not machines & {machine.id for machine in sandbox.aws.instances()}
 
     # Were the new fleet created first, it would find its host taken.
     stack.up("--replace", stack.fleets()["login"]["urn"])

@@ -23,13 +23,14 @@ def test_one_file_gets_the_placement_that_each_kind_of_reservation_takes(new_sta
     declare(stack, block=BLOCK, ordinary=ORDINARY, grouped=IN_GROUP)
     stack.up()
 
-    launched = {one: [] for one in (BLOCK, ORDINARY, IN_GROUP)}
+    launched = {key: [] for key in (BLOCK, ORDINARY, IN_GROUP)}
     for instance in sandbox.aws.instances():
         launched[instance.reservation].append(instance)
-        assert [one.card for one in instance.interfaces if one.type.startswith("efa")] == list(range(32))
+        assert [nic.card for nic in instance.interfaces if nic.type.startswith("efa")] == list(range(32))
     [own_group] = [group.name for group in sandbox.aws.placement_groups() if group.client_made]
     assert {
-        key: [(one.lifecycle, one.placement_group) for one in both] for key, both in launched.items()
+        key: [(machine.lifecycle, machine.placement_group) for machine in both]
+        for key, both in launched.items()
     } == {
         BLOCK: [("capacity-block", None)] * 2,
         ORDINARY: [(None, own_group)] * 2,
@@ -37,7 +38,7 @@ def test_one_file_gets_the_placement_that_each_kind_of_reservation_takes(new_sta
     }
     assert all(first.launch_id == second.launch_id for first, second in launched.values())
     for fleet in stack.fleets().values():
-        assert [(one["status"], one["gpu_count"]) for one in fleet["outputs"]["instances"]] == [
+        assert [(node["status"], node["gpu_count"]) for node in fleet["outputs"]["instances"]] == [
             ("idle", 8)
         ] * 2
 

@@ -8,7 +8,8 @@ PASSPHRASE, WRONG_PASSPHRASE, TOKEN = "marker-passphrase", "marker-wrong", "mark
 
 def nodes(stack):
     return [
-        (one["num"], one["hostname"], one["status"]) for one in stack.fleets()["lab"]["outputs"]["instances"]
+        (node["num"], node["hostname"], node["status"])
+        for node in stack.fleets()["lab"]["outputs"]["instances"]
     ]
 
 

@@ -35,4 +35,4 @@ def test_fleets_fed_by_another_resource_preview_blind_and_survive_its_replace(ne
     assert "1 replaced" in stack.up()
     assert {name: fleet["id"] for name, fleet in stack.fleets().items()} == before
     assert lab.held() == {"a": before["lab"], "b": before["lab"]}
-    assert [one.id for one in sandbox.aws.instances()] == [machine.id]
+    assert [found.id for found in sandbox.aws.instances()] == [machine.id]

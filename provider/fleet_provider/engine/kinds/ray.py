@@ -56,7 +56,7 @@ class RayKind(ResourceKind[Cluster]):
 
             checks, owner = Checks(), request.owner
             empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, "")
-            await lifecycle.check_start(ray.seated(empty, fleet), checks, self._memory.log(request.urn))
+            await lifecycle.check_start(ray.on_fleet(empty, fleet), checks, self._memory.log(request.urn))
             self._require(declared, checks, "Cannot start Ray:", fleet)
 
     async def diff(self, state: Cluster, request: ResourceInputs, *, moved: bool = False) -> Comparison:
@@ -136,7 +136,9 @@ class RayKind(ResourceKind[Cluster]):
         if not self._is_forced(cluster):
             await lifecycle.check_stop(self._with_current_fleet(cluster), checks, log)
         if fleet and request.is_known:
-            await lifecycle.check_start(replace(ray.seated(cluster, fleet), spec=_spec(request)), checks, log)
+            await lifecycle.check_start(
+                replace(ray.on_fleet(cluster, fleet), spec=_spec(request)), checks, log
+            )
         self._require(declared, checks, heading, fleet or cluster.fleet)
 
     def _with_current_fleet(self, cluster: Cluster) -> Cluster:

@@ -14,7 +14,7 @@ from fleet_provider.spec import UNKNOWN, AssumeRole, has_unknowns
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.errors import dotted, suggestion
 
-_ENGINES_OWN = ("version", "pluginDownloadURL", "pluginChecksums")
+_ENGINE_SETTINGS = ("version", "pluginDownloadURL", "pluginChecksums")
 _AWS_CREDENTIALS = ("aws_profile", "aws_assume_role")
 
 
@@ -41,11 +41,11 @@ class ProviderConfig(Model):
         given = {
             name: value
             for name, value in revealed(values).items()
-            if name not in _ENGINES_OWN and not name.startswith("__") and not has_unknowns(value)
+            if name not in _ENGINE_SETTINGS and not name.startswith("__") and not has_unknowns(value)
         }
-        if strange := sorted(given.keys() - cls.model_fields.keys()):
-            hint = suggestion(strange[0], list(cls.model_fields))
-            raise FleetError(f"`{strange[0]}` is not a setting of the fleet provider; {hint}")
+        if unknown := sorted(given.keys() - cls.model_fields.keys()):
+            hint = suggestion(unknown[0], list(cls.model_fields))
+            raise FleetError(f"`{unknown[0]}` is not a setting of the fleet provider; {hint}")
         try:
             return cls.model_validate(given)
         except ValidationError as error:

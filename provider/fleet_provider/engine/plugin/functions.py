@@ -46,7 +46,7 @@ class Call:
         return result
 
     async def get_offers(self) -> Values:
-        clouds, spec = self._asking()
+        clouds, spec = self._clouds_and_spec()
         search = await find_offers(clouds, spec)
         for warning in search.warnings:
             self.reporter.warn(warning)
@@ -56,10 +56,13 @@ class Call:
         }
 
     async def get_reservation(self) -> Values:
-        clouds, spec = self._asking()
+        clouds, spec = self._clouds_and_spec()
         _, found = await find_reservations(clouds, spec, clouds.backends()[0])
         return {
-            "reservations": [reservation_entry(one) for one in sorted(found, key=lambda one: -one.available)]
+            "reservations": [
+                reservation_entry(reservation)
+                for reservation in sorted(found, key=lambda reservation: -reservation.available)
+            ]
         }
 
     async def get_fleet(self) -> Values:
@@ -76,10 +79,10 @@ class Call:
         found = await every(range(len(references)), lambda at: self._record(references[at]))
         records = list({record.id: record for record in found.values()}.values())
         choice = choose(await look(records, self.reporter), demand)
-        seated = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
-        return {"fleet": choice.record.name, "nodes": seated}
+        chosen = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
+        return {"fleet": choice.record.name, "nodes": chosen}
 
-    def _asking(self) -> tuple[Clouds, CloudSpec]:
+    def _clouds_and_spec(self) -> tuple[Clouds, CloudSpec]:
         desired = self.config.request(self.arguments | {"nodes": 1}, NO_URN).desired()
         assert wants_cloud(desired)
         return Clouds(desired.spec, desired.config), desired.spec

@@ -19,7 +19,7 @@ def of_create(desired: DesiredFleet[Spec]) -> Values:
     if isinstance(desired.spec, CloudSpec) or desired.spec.adopt:
         return {"name": desired.name}
     nodes = tuple(_new_node(num, host) for num, host in enumerate(desired.spec.hosts))
-    return _with_strangers(FleetRecord(desired, "", "", nodes), set(range(len(nodes))))
+    return _with_new_hosts(FleetRecord(desired, "", "", nodes), set(range(len(nodes))))
 
 
 def of_update(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Values:
@@ -33,7 +33,7 @@ def of_update(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Values:
         return {"name": desired.name}
     stays = goal(record, new, len(record.nodes)).aim == len(record.nodes)
     outputs = _of(after) if stays else _of(after) | dict.fromkeys(_OF_THE_NODES, UNKNOWN)
-    return _unsure_of_health(outputs) if stays and _is_looked_at(after, old) else outputs
+    return _with_unknown_health(outputs) if stays and _probes_kept_nodes(after, old) else outputs
 
 
 def _of_ssh_update(record: FleetRecord[Spec], old: SshSpec, new: SshSpec) -> Values:
@@ -41,35 +41,39 @@ def _of_ssh_update(record: FleetRecord[Spec], old: SshSpec, new: SshSpec) -> Val
     kept = [replace(saved[before.label], hostname=after.hostname) for before, after in match.kept]
     nums = free_numbers((node.num for node in record.nodes), len(match.added))
     added = [_new_node(num, host) for num, host in zip(nums, match.added, strict=True)]
-    outputs = _with_strangers(replace(record, nodes=in_order([*kept, *added])), set(nums))
+    outputs = _with_new_hosts(replace(record, nodes=in_order([*kept, *added])), set(nums))
     if match.added and match.removed:
         # An added host may be a removed one under a new name, which keeps its number and so its place.
         sure = min(*nums, *(saved[host.label].num for host in match.removed))
-        hosts = [one if one["num"] < sure else UNKNOWN for one in outputs["instances"]]
-        outputs |= {"instances": hosts, "addresses": [_hostname(one) for one in hosts]}
-    return _unsure_of_health(outputs) if _is_looked_at(record, old) else outputs
+        hosts = [instance if instance["num"] < sure else UNKNOWN for instance in outputs["instances"]]
+        outputs |= {"instances": hosts, "addresses": [_hostname(instance) for instance in hosts]}
+    return _with_unknown_health(outputs) if _probes_kept_nodes(record, old) else outputs
 
 
-def _is_looked_at(record: FleetRecord[Spec], old: Spec) -> bool:
+def _probes_kept_nodes(record: FleetRecord[Spec], old: Spec) -> bool:
     """Whether the update logs in to the nodes that stay, and may find them in another state."""
     changes = compare(old, record.spec).changes
-    return any(one.credential for one in changes) or any(node.awaits_repair for node in record.nodes)
+    return any(change.credential for change in changes) or any(node.awaits_repair for node in record.nodes)
 
 
-def _unsure_of_health(outputs: Values) -> Values:
+def _with_unknown_health(outputs: Values) -> Values:
     health = {"status": UNKNOWN, "reason": UNKNOWN}
-    return outputs | {"instances": [one if one is UNKNOWN else one | health for one in outputs["instances"]]}
+    return outputs | {
+        "instances": [
+            instance if instance is UNKNOWN else instance | health for instance in outputs["instances"]
+        ]
+    }
 
 
-def _with_strangers(record: FleetRecord[Spec], nums: set[int]) -> Values:
+def _with_new_hosts(record: FleetRecord[Spec], nums: set[int]) -> Values:
     """Of the hosts with these numbers we know only what the spec says."""
     outputs = _of(record)
     instances = [
         {
-            key: value if key in _FROM_THE_SPEC or one["num"] not in nums else UNKNOWN
-            for key, value in one.items()
+            key: value if key in _FROM_THE_SPEC or instance["num"] not in nums else UNKNOWN
+            for key, value in instance.items()
         }
-        for one in outputs["instances"]
+        for instance in outputs["instances"]
     ]
     return outputs | {"instances": instances} | ({"nccl": UNKNOWN} if nums else {})
 

@@ -33,7 +33,7 @@ _ACTIONS: dict[str, Action] = {
     "delete": "delete",
 }
 # Older SDKs of Pulumi print an exception without its name.
-_OURS = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
+_EXCEPTION_PREFIX = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
 _NO_PLAN = "the provider's plan did not arrive; see `pulumi preview`"
 
 
@@ -42,8 +42,8 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     plans, warnings, errors = _messages(digest.get("diagnostics") or [])
     steps = _changes(digest.get("steps") or [])
     fleets = {urn: step for urn, step in steps.items() if _is_fleet(urn)}
-    saved = _Saved(stack)
-    entries = [ReviewedFleet(urn, _settled(step, plans.get(urn), saved)) for urn, step in fleets.items()]
+    saved = _SavedRecords(stack)
+    entries = [ReviewedFleet(urn, _final_plan(step, plans.get(urn), saved)) for urn, step in fleets.items()]
     # A fleet that failed its checks has a plan and no step.
     entries += [ReviewedFleet(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
     told = {entry.urn for entry in entries if entry.plan.problems}
@@ -82,13 +82,17 @@ def _messages(
 ) -> tuple[dict[str, Plan], list[tuple[str, str]], list[tuple[str, str]]]:
     """The plans, warnings and errors. What a program prints is left out, as it may be a secret."""
     plans, found = {}, {"warning": list[tuple[str, str]](), "error": []}
-    for one in diagnostics:
-        urn, text, severity = one.get("urn", ""), one.get("message", "").strip(), one.get("severity", "")
+    for diagnostic in diagnostics:
+        urn, text, severity = (
+            diagnostic.get("urn", ""),
+            diagnostic.get("message", "").strip(),
+            diagnostic.get("severity", ""),
+        )
         if text.startswith(plan_wire.PREFIX) and _is_fleet(urn):
             if plan := plan_wire.decode(text):
                 plans[urn] = plan
         elif severity in found and text not in ("preview failed", "error: preview failed"):
-            found[severity].append((urn, _OURS.sub("", text.removeprefix(f"{severity}: "))))
+            found[severity].append((urn, _EXCEPTION_PREFIX.sub("", text.removeprefix(f"{severity}: "))))
     return plans, found["warning"], found["error"]
 
 
@@ -101,7 +105,7 @@ def _changes(steps: Sequence[Step]) -> dict[str, Step]:
     return changes
 
 
-class _Saved:
+class _SavedRecords:
     """The state is read only if some plan needs it."""
 
     def __init__(self, stack: str | None) -> None:
@@ -115,7 +119,7 @@ class _Saved:
         return self._records.get((old.get("outputs") or {}).get("create_id") or old.get("id", ""))
 
 
-def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
+def _final_plan(step: Step, plan: Plan | None, saved: _SavedRecords) -> Plan:
     action, name = _ACTIONS[step["op"]], step["urn"].split("::", 3)[3]
     if plan and plan.action == action:
         return plan

@@ -15,7 +15,7 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.spec import Spec
 
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]
     """Each one's `id` is the id that its machines and claims carry."""
     fleets = _resources(stack, FLEET_TOKENS, secrets=secrets)
     # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
-    return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
+    return [saved | {"id": saved["outputs"].get("create_id") or saved.get("id")} for saved in fleets]
 
 
 def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
@@ -87,7 +87,9 @@ def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]
 
 
 def stack_names(*, every_project: bool = False) -> list[str]:
-    return [one["name"] for one in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))]
+    return [
+        stack["name"] for stack in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))
+    ]
 
 
 def run_pulumi(*arguments: str) -> Any:
@@ -96,14 +98,14 @@ def run_pulumi(*arguments: str) -> Any:
     quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE, env=quiet
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT, env=quiet
         )
     except FileNotFoundError:
         raise FleetError(
             "The `pulumi` command is not on PATH. Install Pulumi, which keeps the state."
         ) from None
     except subprocess.TimeoutExpired:
-        raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_PATIENCE} s.") from None
+        raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_TIMEOUT} s.") from None
     if done.returncode:
         cause = done.stderr.strip().removeprefix("error: ")
         raise FleetError(f"Cannot read Pulumi's state. `pulumi {' '.join(arguments[:2])}` says: {cause}")

@@ -61,18 +61,18 @@ async def open_connection(cluster: Cluster) -> AsyncIterator[RayConnection]:
         yield RayConnection(cluster, RayHosts(ssh.connections, cluster), logins, dashboard)
 
 
-async def observe(site: RayConnection) -> tuple[Member, ...]:
+async def observe(connection: RayConnection) -> tuple[Member, ...]:
     """A member is alive if its processes run and the head counts it in."""
-    cluster = site.cluster
-    seen, failures = await each(site.logins, lambda num: site.hosts.look(site.logins[num]))
+    cluster = connection.cluster
+    seen, failures = await each(connection.logins, lambda num: connection.hosts.look(connection.logins[num]))
     head = cluster.head.num if cluster.head else -1
     counted: set[str] = set()
-    unasked = "the head cannot be reached" if head in failures else ""
+    ask_failure = "the head cannot be reached" if head in failures else ""
     if head in seen and seen[head].is_running:
         try:
-            counted = set((await site.dashboard.nodes()).values())
+            counted = set((await connection.dashboard.nodes()).values())
         except CouldNotAsk as error:
-            unasked = str(error)
+            ask_failure = str(error)
 
     def judged(member: Member) -> Member:
         if member.num in failures:
@@ -83,8 +83,8 @@ async def observe(site: RayConnection) -> tuple[Member, ...]:
             return replace(member, status="dead", reason="its node is gone")
         if not seen[member.num].is_running:
             return replace(member, status="dead", reason="Ray is not running there")
-        if unasked:
-            return replace(member, status="unreachable", reason=unasked)
+        if ask_failure:
+            return replace(member, status="unreachable", reason=ask_failure)
         if member.is_among(counted):
             return replace(member, status="alive", reason="")
         return replace(member, status="dead", reason="the head does not count it in")
@@ -92,25 +92,25 @@ async def observe(site: RayConnection) -> tuple[Member, ...]:
     return tuple(map(judged, cluster.members))
 
 
-async def look_for_work(site: RayConnection, members: Sequence[Member]) -> list[NodeUse]:
+async def look_for_work(connection: RayConnection, members: Sequence[Member]) -> list[NodeUse]:
     """For the busy check. The head's word is the last; without it, each node's lease tells."""
-    cluster, head = site.cluster, site.cluster.head
-    asked = [member for member in members if member.num in site.logins]
-    unasked: FleetError | None = None
+    cluster, head = connection.cluster, connection.cluster.head
+    asked = [member for member in members if member.num in connection.logins]
+    ask_failure: FleetError | None = None
     try:
-        if head and await site.head_is_running():
-            jobs = [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
-            work = tuple(f"Ray job {one.id}" for one in jobs if one.job.is_active)
+        if head and await connection.head_is_running():
+            jobs = [read_job(cluster, entry) for entry in await connection.dashboard.jobs()]
+            work = tuple(f"Ray job {found.id}" for found in jobs if found.job.is_active)
             return [NodeUse(cluster.name_of(head), work)]
     except FleetError as error:
-        unasked = error
-    seen, failures = await each(asked, lambda member: site.hosts.look(site.logins[member.num]))
-    if unasked and head:
+        ask_failure = error
+    seen, failures = await each(asked, lambda member: connection.hosts.look(connection.logins[member.num]))
+    if ask_failure and head:
         seen.pop(head, None)
-        failures[head] = unasked
+        failures[head] = ask_failure
     # Jobs end with their head, so a lease says something only while the head's fate is unknown.
     node_uses = [
-        NodeUse(cluster.name_of(member), ("a Ray job",) if unasked and presence.is_busy else ())
-        for member, presence in seen.items()
+        NodeUse(cluster.name_of(member), ("a Ray job",) if ask_failure and process.is_busy else ())
+        for member, process in seen.items()
     ]
     return node_uses + [unknown_use(cluster.name_of(member), why) for member, why in failures.items()]

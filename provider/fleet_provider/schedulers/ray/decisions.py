@@ -20,7 +20,7 @@ Status = Literal["alive", "dead", "unreachable", "stopped"]
 _LOOPBACK = "127.0.0.1"
 _SETTINGS = ("force_destroy", "timeout")
 # Fields of a fleet that say neither which nodes it has nor how to reach them.
-_BESIDE_THE_POINT = (
+_IRRELEVANT_FIELDS = (
     *("preflight", "updates", "adopt", "readiness", "if_not_started", "prices", "authorized_keys", "tags"),
     *("retry", "max_price", "idle_duration", "autostop", "ports", "source_ranges"),
 )
@@ -35,7 +35,7 @@ class Member:
     status: Status = "dead"
     reason: str = ""
 
-    def sits_on(self, node: Node) -> bool:
+    def runs_on(self, node: Node) -> bool:
         """An SSH host may change its label in place. It cannot change its number or its address."""
         if node.status == "missing" or self.ip != address_of(node):
             return False
@@ -71,7 +71,7 @@ class Cluster:
         return f"{self.fleet.name}-{member.num}"
 
     def node_of(self, member: Member) -> Node | None:
-        return next((node for node in self.fleet.nodes if member.sits_on(node)), None)
+        return next((node for node in self.fleet.nodes if member.runs_on(node)), None)
 
 
 def cluster_id(owner: Owner, spec: RaySpec) -> str:
@@ -93,7 +93,7 @@ def require_one_network(fleet: FleetRecord[Spec]) -> None:
         raise FleetError(f"Ray needs one private network, and {fleet.name} spans regions. {remedy}")
 
 
-def seated(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
+def on_fleet(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
     """With a member for each of that fleet's nodes. The head stays for as long as its node does."""
     known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
     members = []
@@ -101,7 +101,7 @@ def seated(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
         member = known.get(address_of(node))
         status: Status = "dead" if node.is_running else "stopped"
         fresh = Member(node.num, node.instance_id or node.host, address_of(node), status)
-        members.append(member if member and member.sits_on(node) else fresh)
+        members.append(member if member and member.runs_on(node) else fresh)
     head = cluster.head if known and cluster.head in members else next(iter(members), None)
     members.sort(key=lambda member: (member != head, member.num))
     return replace(cluster, fleet=fleet, members=tuple(members))
@@ -130,7 +130,7 @@ def readdressed(fleet: FleetRecord[Spec], located: FleetRecord[Spec]) -> FleetRe
 
 def with_members(cluster: Cluster, changed: Sequence[Member]) -> Cluster:
     by_number = {member.num: member for member in changed}
-    return replace(cluster, members=tuple(by_number.get(one.num, one) for one in cluster.members))
+    return replace(cluster, members=tuple(by_number.get(member.num, member) for member in cluster.members))
 
 
 def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) -> list[str]:
@@ -140,7 +140,7 @@ def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) 
 
 def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[str]:
     """What a refresh changes in a fleet's record, such as idle to busy, is no reason."""
-    after = seated(cluster, fleet)
+    after = on_fleet(cluster, fleet)
     before = set(cluster.members) if is_same_fleet(cluster.fleet, fleet) else set()
     running = {node.num for node in fleet.present if node.is_running}
     if gone := leavers(cluster, after):
@@ -150,10 +150,10 @@ def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[st
     if cluster.head and after.head and not keeps_head(cluster, after):
         yield f"the head moves to {after.name_of(after.head)}, so Ray restarts on every node"
     elif after.head and after.head.num in running:
-        ailing = [one for one in after.members if one in before and one.status != "alive"]
-        if names := [after.name_of(one) for one in ailing if one.num in running]:
+        not_alive = [member for member in after.members if member in before and member.status != "alive"]
+        if names := [after.name_of(member) for member in not_alive if member.num in running]:
             yield f"to bring back: {some(names)}"
-    if _bearing(cluster.fleet.desired) != _bearing(fleet.desired) and not (gone or new):
+    if _relevant_settings(cluster.fleet.desired) != _relevant_settings(fleet.desired) and not (gone or new):
         yield "it saves the fleet's new settings, and Ray goes on"
 
 
@@ -168,13 +168,17 @@ def reasons_to_follow(cluster: Cluster, desired: DesiredFleet[Spec] | None) -> I
 
 def _is_sure_to_stay(cluster: Cluster, desired: DesiredFleet[Spec]) -> bool:
     fleet = cluster.fleet
-    if _bearing(fleet.desired) != _bearing(desired) or any(one.status != "alive" for one in cluster.members):
+    if _relevant_settings(fleet.desired) != _relevant_settings(desired) or any(
+        member.status != "alive" for member in cluster.members
+    ):
         return False
     return not isinstance(desired.spec, CloudSpec) or len(cluster.members) >= desired.spec.nodes.target
 
 
-def _bearing(desired: DesiredFleet[Spec]) -> object:
-    fields = {name: value for name, value in dump_spec(desired.spec).items() if name not in _BESIDE_THE_POINT}
+def _relevant_settings(desired: DesiredFleet[Spec]) -> object:
+    fields = {
+        name: value for name, value in dump_spec(desired.spec).items() if name not in _IRRELEVANT_FIELDS
+    }
     if hosts := fields.get("ssh_config", {}).get("hosts"):
         hosts.sort(key=repr)
     return desired.owner, fields, desired.env, replace(desired.config, limits=Limits())

@@ -17,15 +17,15 @@ from fleet_provider.planning.redaction import hidden, masked
 from fleet_provider.schedulers.ray.decisions import Cluster, Member
 
 # The first with token authentication. An older one would ignore the token, and run open to all.
-_OLDEST = (2, 52)
+_MIN_VERSION = (2, 52)
 _GRACE = 10
 
 
 @dataclass(frozen=True)
-class Presence:
+class RayProcess:
     is_running: bool
     is_busy: bool
-    last_words: str
+    last_output: str
     """The end of its output, once it has exited."""
 
 
@@ -33,9 +33,9 @@ class RayHosts:
     def __init__(self, connections: Connections, cluster: Cluster) -> None:
         self._connections, self._cluster = connections, cluster
 
-    async def look(self, endpoint: Endpoint) -> Presence:
+    async def look(self, endpoint: Endpoint) -> RayProcess:
         answer = await self._run(endpoint, ["show_ray"], {}, read_only=True)
-        return Presence("running" in answer, "busy" in answer, self._log(answer))
+        return RayProcess("running" in answer, "busy" in answer, self._log(answer))
 
     async def check_python(self, endpoint: Endpoint) -> None:
         answer = await self._run(endpoint, ["choose_python", "show_version"], self._python(), read_only=True)
@@ -44,7 +44,7 @@ class RayHosts:
 
     async def install(self, endpoint: Endpoint, version: str | None) -> str:
         """Gives the version of Ray there. A virtual environment gets `version`, if that is settled."""
-        requirement = f"ray[default]=={version}" if version else "ray[default]>={}.{}".format(*_OLDEST)
+        requirement = f"ray[default]=={version}" if version else "ray[default]>={}.{}".format(*_MIN_VERSION)
         data = self._python() | {"requirement": requirement}
         answer = await self._run(endpoint, ["install_ray"], data, self._cluster.spec.timeout)
         if "uninstalled" in answer:
@@ -72,7 +72,9 @@ class RayHosts:
         }
         desired = cluster.fleet.desired
         derived = {
-            name: one for name, one in (node.nccl if node else {}).items() if name not in desired.spec.nccl
+            name: value
+            for name, value in (node.nccl if node else {}).items()
+            if name not in desired.spec.nccl
         }
         env = exports({**derived, **desired.env, **nccl.shared([], desired.spec.nccl)})
         data = {"env": env, "token": cluster.token, "settings": json.dumps(settings)}
@@ -110,10 +112,10 @@ class RayHosts:
 def _version(endpoint: Endpoint, answer: Answer) -> str:
     version = printable("".join(answer.get("version", ())), 60)
     numbers = re.fullmatch(r"(\d+)\.(\d+)[\w.+]*", version)
-    if not numbers or (int(numbers[1]), int(numbers[2])) < _OLDEST:
+    if not numbers or (int(numbers[1]), int(numbers[2])) < _MIN_VERSION:
         raise HostError(
             "script",
             f"{endpoint.label} has Ray {version or 'of no known version'}, and token authentication needs "
-            f"{_OLDEST[0]}.{_OLDEST[1]} or later. Upgrade it, or give `packages`.",
+            f"{_MIN_VERSION[0]}.{_MIN_VERSION[1]} or later. Upgrade it, or give `packages`.",
         )
     return version

@@ -43,7 +43,7 @@ def read_job(cluster: Cluster, entry: Mapping[str, Any]) -> RayJob:
     )
     # A status that is new to us must not free the nodes.
     phase = _PHASES.get(status, "running")
-    exit_code = {"SUCCEEDED": 0, "FAILED": _as_a_shell_would(code or 1)}.get(status)
+    exit_code = {"SUCCEEDED": 0, "FAILED": _shell_exit_code(code or 1)}.get(status)
     started = None if phase == "starting" else started
     ranks = tuple(
         Rank(submission, rank, "", phase, exit_code, started, ended, cluster.name_of(member))
@@ -58,16 +58,16 @@ def could_be_ours(job_id: str) -> bool:
 
 def find_job(jobs: Sequence[RayJob], wanted: str) -> RayJob | None:
     """By `ID` or `CLUSTER/ID`. The start of an id will do, unless it could begin one of our own."""
-    names = [(one, (one.id, f"{one.cluster.owner.resource}/{one.id}")) for one in jobs]
-    matches = [one for one, known in names if wanted in known]
+    names = [(found, (found.id, f"{found.cluster.owner.resource}/{found.id}")) for found in jobs]
+    matches = [found for found, known in names if wanted in known]
     if not matches and not could_be_ours(wanted):
         place = 1 if "/" in wanted else 0
-        matches = [one for one, known in names if known[place].startswith(wanted)]
+        matches = [found for found, known in names if known[place].startswith(wanted)]
     if len(matches) > 1:
-        choices = some(f"{one.cluster.owner.resource}/{one.id}" for one in matches)
+        choices = some(f"{found.cluster.owner.resource}/{found.id}" for found in matches)
         raise FleetError(f"{wanted!r} fits several Ray jobs. Give one of: {choices}.")
     return matches[0] if matches else None
 
 
-def _as_a_shell_would(code: int) -> int:
+def _shell_exit_code(code: int) -> int:
     return 128 - code if code < 0 else code

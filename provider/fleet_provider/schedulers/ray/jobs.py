@@ -12,7 +12,7 @@ from fleet_provider.schedulers.ray.connection import RayConnection, open_connect
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.job import RayJob, read_job
 
-_PATIENCE = 60
+_END_TIMEOUT = 60
 
 
 async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str, str]]:
@@ -20,12 +20,12 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
 
     async def ask(place: int) -> list[RayJob]:
         cluster = replace(clusters[place], fleet=await locate(clusters[place].fleet, Silent()))
-        async with open_connection(cluster) as site:
-            if not site.logins:
+        async with open_connection(cluster) as connection:
+            if not connection.logins:
                 return []
-            if not await site.head_is_running():
+            if not await connection.head_is_running():
                 raise CouldNotAsk("Ray's head is not running under this login.")
-            return [read_job(cluster, entry) for entry in await site.dashboard.jobs()]
+            return [read_job(cluster, entry) for entry in await connection.dashboard.jobs()]
 
     found, failures = await each(range(len(clusters)), ask)
     unseen = {
@@ -39,20 +39,20 @@ async def print_log(
 ) -> RayJob:
     """Gives the job as it is afterwards."""
     _require_submitted(found, "keeps no log of it")
-    async with open_connection(found.cluster) as site:
+    async with open_connection(found.cluster) as connection:
         shown = 0
         if tail is not None or not follows:
-            text = await site.dashboard.log(found.id)
+            text = await connection.dashboard.log(found.id)
             shown, lines = len(text), text.splitlines(keepends=True)
             write(text if tail is None else "".join(lines[max(len(lines) - tail, 0) :]))
         if not follows:
             return found
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        async for data in site.dashboard.follow(found.id):
+        async for data in connection.dashboard.follow(found.id):
             text = decoder.decode(data)
             write(text[shown:])
             shown = max(shown - len(text), 0)
-        return await _ended(site, found)
+        return await _ended(connection, found)
 
 
 async def cancel(found: RayJob, only_of: str | None) -> RayJob:
@@ -63,17 +63,17 @@ async def cancel(found: RayJob, only_of: str | None) -> RayJob:
             f"Job {found.id} belongs to {found.job.submission.user}. To end it, add --all-users."
         )
     _require_submitted(found, "cannot stop it; end its process")
-    async with open_connection(found.cluster) as site:
-        await site.dashboard.stop(found.id)
-        return await _ended(site, found)
+    async with open_connection(found.cluster) as connection:
+        await connection.dashboard.stop(found.id)
+        return await _ended(connection, found)
 
 
-async def _ended(site: RayConnection, found: RayJob) -> RayJob:
-    async for _ in rounds(_PATIENCE, longest_pause=1):
-        found = read_job(found.cluster, await site.dashboard.job(found.id))
+async def _ended(connection: RayConnection, found: RayJob) -> RayJob:
+    async for _ in rounds(_END_TIMEOUT, longest_pause=1):
+        found = read_job(found.cluster, await connection.dashboard.job(found.id))
         if not found.job.is_active:
             return found
-    raise FleetError(f"Ray still lists job {found.id} as {found.job.status} after {_PATIENCE} s.")
+    raise FleetError(f"Ray still lists job {found.id} as {found.job.status} after {_END_TIMEOUT} s.")
 
 
 def _require_submitted(found: RayJob, consequence: str) -> None:

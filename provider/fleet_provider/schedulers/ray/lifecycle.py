@@ -28,14 +28,14 @@ def is_forced(spec: RaySpec, fleet: Spec) -> bool:
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
-    async with open_connection(await _readdressed(cluster, reporter)) as site:
-        _, failures = await each(site.logins.values(), site.hosts.check_python)
+    async with open_connection(await _readdressed(cluster, reporter)) as connection:
+        _, failures = await each(connection.logins.values(), connection.hosts.check_python)
     checks.add(error for error in failures.values() if not guard.is_silence(error))
 
 
 async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
-    async with open_connection(await _located(cluster, reporter)) as site:
-        guard.judge(in_use_verdict(await look_for_work(site, cluster.members)), checks)
+    async with open_connection(await _located(cluster, reporter)) as connection:
+        guard.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
 
 
 async def create(owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter) -> Cluster:
@@ -44,31 +44,33 @@ async def create(owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter
 
 
 async def read(cluster: Cluster, reporter: Reporter) -> Cluster:
-    async with open_connection(await _located(cluster, reporter)) as site:
-        return replace(cluster, members=await observe(site))
+    async with open_connection(await _located(cluster, reporter)) as connection:
+        return replace(cluster, members=await observe(connection))
 
 
 async def update(
     old: Cluster, owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter
 ) -> Cluster:
     ray.require_one_network(fleet)
-    new, forced = replace(ray.seated(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.spec)
+    new, forced = replace(ray.on_fleet(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.spec)
     leaving, same_fleet = ray.leavers(old, new), ray.is_same_fleet(old.fleet, fleet)
     # A cloud node that has left its fleet has been ended, with all that ran on it.
     if leaving and not (same_fleet and is_cloud(fleet)):
         await _remove(old, leaving, reporter, guarded=old.head in leaving and not forced, strict=False)
     # With no version, whatever runs there was started by a run that saved nothing.
     is_new_head = not (ray.keeps_head(old, new) and old.version)
-    async with open_connection(await _readdressed(new, reporter)) as site:
-        new = replace(new, members=await observe(site))
-        due = await _due(site, new, forced=forced, is_new_head=is_new_head)
+    async with open_connection(await _readdressed(new, reporter)) as connection:
+        new = replace(new, members=await observe(connection))
+        due = await _members_to_start(connection, new, forced=forced, is_new_head=is_new_head)
         if begun := {member.num for member in due}:
             try:
-                new = await start(site, new, due, reporter)
+                new = await start(connection, new, due, reporter)
             except FleetError as error:
                 # The state will not list these, so no delete would find them.
                 known = {member.num for member in old.members if member not in leaving}
-                raise await _rolled_back(site, [one for one in due if one.num not in known], error) from None
+                raise await _rolled_back(
+                    connection, [member for member in due if member.num not in known], error
+                ) from None
     before, desired = old.fleet.desired, fleet.desired
     if (
         (before.env, before.spec.nccl) != (desired.env, desired.spec.nccl)
@@ -79,7 +81,9 @@ async def update(
             "A running Ray keeps the `env` and `nccl` that it started with. To restart it, give its URN to "
             "`pulumi up --replace`."
         )
-    if absent := [f"{new.name_of(one)}: {one.reason}" for one in new.members if one.status != "alive"]:
+    if absent := [
+        f"{new.name_of(member)}: {member.reason}" for member in new.members if member.status != "alive"
+    ]:
         reporter.warn(
             bulleted("Ray lacks these nodes, until `pulumi up --refresh` finds them running:", absent)
         )
@@ -93,7 +97,9 @@ async def delete(cluster: Cluster, reporter: Reporter, *, forced: bool) -> None:
     await _remove(cluster, cluster.members, reporter, guarded=not forced, strict=not forced)
 
 
-async def _due(site: RayConnection, seen: Cluster, *, forced: bool, is_new_head: bool) -> list[Member]:
+async def _members_to_start(
+    connection: RayConnection, seen: Cluster, *, forced: bool, is_new_head: bool
+) -> list[Member]:
     """The members to start. No worker outlives its head."""
     head = seen.head
     if head is None or head.status == "stopped":
@@ -104,19 +110,23 @@ async def _due(site: RayConnection, seen: Cluster, *, forced: bool, is_new_head:
                 f"Cannot ask Ray's head, {seen.name_of(head)}. {head.reason}\nBring it back, or remove its "
                 "host from the fleet, which moves the head."
             )
-        return [member for member in seen.members if member.status == "dead" and member.num in site.logins]
+        return [
+            member for member in seen.members if member.status == "dead" and member.num in connection.logins
+        ]
     if not forced:
-        await _require_no_jobs(site, head, is_ours=not is_new_head)
-    return [member for member in seen.members if member.num in site.logins]
+        await _require_no_jobs(connection, head, is_ours=not is_new_head)
+    return [member for member in seen.members if member.num in connection.logins]
 
 
-async def _require_no_jobs(site: RayConnection, head: Member, *, is_ours: bool) -> None:
+async def _require_no_jobs(connection: RayConnection, head: Member, *, is_ours: bool) -> None:
     """What an interrupted create left has a token that we lack, and a former worker has no dashboard."""
     checks = Checks()
     if is_ours:
-        guard.judge(in_use_verdict(await look_for_work(site, [head])), checks)
-    elif not site.cluster.version and (await site.hosts.look(site.logins[head.num])).is_busy:
-        work = NodeUse(site.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
+        guard.judge(in_use_verdict(await look_for_work(connection, [head])), checks)
+    elif (
+        not connection.cluster.version and (await connection.hosts.look(connection.logins[head.num])).is_busy
+    ):
+        work = NodeUse(connection.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
         guard.judge(in_use_verdict([work]), checks)
     checks.require("Ray was not restarted:")
 
@@ -125,13 +135,13 @@ async def _remove(
     cluster: Cluster, members: Sequence[Member], reporter: Reporter, *, guarded: bool, strict: bool
 ) -> None:
     checks = Checks()
-    async with open_connection(await _located(cluster, reporter)) as site:
+    async with open_connection(await _located(cluster, reporter)) as connection:
         if guarded:
-            guard.judge(in_use_verdict(await look_for_work(site, cluster.members)), checks)
+            guard.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
             checks.require("Ray was not stopped:")
         reporter.status("stopping Ray")
-        logins = [site.logins[member.num] for member in members if member.num in site.logins]
-        _, failures = await each(logins, site.hosts.remove)
+        logins = [connection.logins[member.num] for member in members if member.num in connection.logins]
+        _, failures = await each(logins, connection.hosts.remove)
     if strict:
         checks.add(error for error in failures.values() if not guard.is_silence(error))
         checks.require(
@@ -142,8 +152,8 @@ async def _remove(
         reporter.warn(bulleted(heading, map(str, failures.values())))
 
 
-async def _rolled_back(site: RayConnection, members: Sequence[Member], cause: FleetError) -> FleetError:
-    _, failures = await each((site.logins[member.num] for member in members), site.hosts.remove)
+async def _rolled_back(connection: RayConnection, members: Sequence[Member], cause: FleetError) -> FleetError:
+    _, failures = await each((connection.logins[member.num] for member in members), connection.hosts.remove)
     left = [str(error) for error in failures.values() if str(error) not in str(cause)]
     heading = f"{cause}\nRay may be left on these hosts, until the next `up` takes it over:"
     return FleetError(bulleted(heading, left)) if left else cause

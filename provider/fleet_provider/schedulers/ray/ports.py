@@ -9,8 +9,10 @@ from fleet_provider.schedulers.ray.decisions import Cluster
 
 def dashboards(clusters: Sequence[Cluster], nodes: Sequence[Node]) -> list[Listener]:
     return [
-        Listener(node, one.spec.dashboard_port, one.spec.dashboard_port, "tunnel", one.owner.resource)
-        for one in clusters
+        Listener(
+            node, cluster.spec.dashboard_port, cluster.spec.dashboard_port, "tunnel", cluster.owner.resource
+        )
+        for cluster in clusters
         for node in nodes
-        if one.head and one.head.sits_on(node)
+        if cluster.head and cluster.head.runs_on(node)
     ]

@@ -35,7 +35,7 @@ class RaySpec(Model):
 
     @field_validator("start_options")
     @classmethod
-    def _leave_ours_alone(cls, options: tuple[str, ...]) -> tuple[str, ...]:
+    def _reject_our_options(cls, options: tuple[str, ...]) -> tuple[str, ...]:
         for name in (option.partition("=")[0] for option in options):
             if name in _OUR_OPTIONS:
                 raise ValueError(f"has {name}, which pulumi-fleet sets itself; remove it")
@@ -45,14 +45,14 @@ class RaySpec(Model):
 
     @field_validator("port")
     @classmethod
-    def _leave_room(cls, port: int) -> int:
+    def _keep_next_port_free(cls, port: int) -> int:
         if port == 65535:
             raise ValueError("must be below 65535, as the next port is used too")
         return port
 
     @field_validator("dashboard_port")
     @classmethod
-    def _stand_apart(cls, port: int, info: ValidationInfo) -> int:
+    def _differ_from_other_ports(cls, port: int, info: ValidationInfo) -> int:
         if (first := earlier(info).get("port")) and port in (first, first + 1):
             raise ValueError("must differ from `port`, and from the port after that")
         return port
@@ -61,7 +61,9 @@ class RaySpec(Model):
 def load_ray_spec(fields: Mapping[str, object]) -> RaySpec:
     """A field that is not known yet keeps its default."""
     try:
-        return RaySpec.model_validate({name: one for name, one in fields.items() if not has_unknowns(one)})
+        return RaySpec.model_validate(
+            {name: value for name, value in fields.items() if not has_unknowns(value)}
+        )
     except ValidationError as error:
         problems = [
             Problem(

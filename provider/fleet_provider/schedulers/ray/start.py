@@ -13,7 +13,7 @@ from fleet_provider.schedulers.ray.decisions import Cluster, Member, with_member
 
 
 async def start(
-    site: RayConnection, cluster: Cluster, members: Sequence[Member], reporter: Reporter
+    connection: RayConnection, cluster: Cluster, members: Sequence[Member], reporter: Reporter
 ) -> Cluster:
     """Gives `cluster` with those members as they are afterwards. A worker that is silent only warns."""
     head, version = cluster.members[0], cluster.version
@@ -21,10 +21,10 @@ async def start(
     with_head = len(workers) < len(members)
     if with_head:
         reporter.status(f"preparing Ray on {cluster.name_of(head)}")
-        version = await site.hosts.install(site.logins[head.num], version)
+        version = await connection.hosts.install(connection.logins[head.num], version)
 
     async def prepare(member: Member) -> None:
-        found = await site.hosts.install(site.logins[member.num], version)
+        found = await connection.hosts.install(connection.logins[member.num], version)
         if found != version:
             raise FleetError(
                 f"{cluster.name_of(member)} has Ray {found}, and the head has {version}. Install the same "
@@ -37,29 +37,31 @@ async def start(
     if problems := [str(error) for error in failures.values() if not is_silence(error)]:
         raise FleetError(bulleted("Ray cannot run on every node:", problems, most=5))
     if with_head:
-        await _launch(site, [head], (), reporter)
+        await _launch(connection, [head], (), reporter)
     if ready:
-        await _launch(site, list(ready), await site.dashboard.nodes(), reporter)
-    alive = [replace(one, status="alive", reason="") for one in members if one not in failures]
-    silent = [replace(one, status="unreachable", reason=str(error)) for one, error in failures.items()]
+        await _launch(connection, list(ready), await connection.dashboard.nodes(), reporter)
+    alive = [replace(member, status="alive", reason="") for member in members if member not in failures]
+    silent = [replace(member, status="unreachable", reason=str(error)) for member, error in failures.items()]
     return replace(with_members(cluster, [*alive, *silent]), version=version)
 
 
 async def _launch(
-    site: RayConnection, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
+    connection: RayConnection, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
 ) -> None:
     """The head counts a killed node in for a while yet, so the ids in `earlier` prove nothing."""
-    cluster, waiting, cause = site.cluster, list(members), ""
-    await every(members, lambda member: site.hosts.start(site.logins[member.num], member))
+    cluster, waiting, cause = connection.cluster, list(members), ""
+    await every(members, lambda member: connection.hosts.start(connection.logins[member.num], member))
     async for _ in rounds(cluster.spec.timeout, first_pause=1):
         reporter.status(f"waiting for Ray on {some(map(cluster.name_of, waiting), 4)}")
-        for member, seen in (await every(waiting, lambda one: site.hosts.look(site.logins[one.num]))).items():
+        for member, seen in (
+            await every(waiting, lambda member: connection.hosts.look(connection.logins[member.num]))
+        ).items():
             if not seen.is_running:
                 raise FleetError(
-                    f"Ray did not start on {cluster.name_of(member)}. It said:\n{seen.last_words}"
+                    f"Ray did not start on {cluster.name_of(member)}. It said:\n{seen.last_output}"
                 )
         try:
-            joined = {ip for node, ip in (await site.dashboard.nodes()).items() if node not in earlier}
+            joined = {ip for node, ip in (await connection.dashboard.nodes()).items() if node not in earlier}
         except CouldNotAsk as error:
             cause = str(error)
             continue
