@@ -2,12 +2,12 @@
 
 
 class FleetError(Exception):
-    """Something that the user can understand and act on."""
+    """A failure that the user can understand and act on."""
 
 
 class CouldNotAsk(FleetError):
-    """A host or a cloud gave no answer, so we know neither yes nor no."""
+    """A host or a cloud gave no answer, so we do not know its state."""
 
 
 class LockLost(FleetError):
-    """Another writer has broken our lock on a fleet, so we may change it no further."""
+    """Another writer has broken our lock on a fleet, so we must stop changing the fleet."""

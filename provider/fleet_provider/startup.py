@@ -6,21 +6,21 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 
-# Python's own 700 has it search for garbage hundreds of times during our imports, which make none.
+# With its default of 700, Python collects hundreds of times during our imports, which make no garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def collect_garbage_rarely() -> None:
-    """Only for a process that is ours, and never for a user's program."""
+    """Makes garbage collection rare. Call it only in our own processes, never in a user's program."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # Spares the last search, through all that is about to go anyway.
+    # This skips the collection at exit, when every object is about to go anyway.
     atexit.register(gc.freeze)
 
 
 def on_first_use(
     package: str, names_by_module: Mapping[str, Sequence[str]]
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, for names whose modules are slow to import."""
+    """Returns a `__getattr__` and a `__dir__` for a package, which import a name when it is first used."""
     homes = {name: module for module, names in names_by_module.items() for name in names}
     loaded = vars(sys.modules[package])
 

@@ -1,4 +1,4 @@
-"""GPU fleets as code. Public are the names in `__all__`, `pulumi_fleet.args` and `pulumi_fleet.native`."""
+"""GPU fleets as code. The names in `__all__`, `pulumi_fleet.args` and `pulumi_fleet.native` are public."""
 
 from typing import TYPE_CHECKING
 

@@ -24,7 +24,7 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
     """The saved state, for `RayCluster`. A secret, whose content is not for programs."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Pulumi would give a subclass another type, by which our commands could not find it."""
+        """Keeps our type token for a subclass. Under the token from Pulumi, our commands would miss it."""
         super(dynamic.Resource, cls).__init_subclass__(**options)
 
     def __init__(
@@ -44,11 +44,14 @@ class Fleet(dynamic.Resource, FleetOutputs, module="fleet", name="Fleet"):
         opts: ResourceOptions | None = None,
         **overrides: Unpack[FleetArgs],
     ) -> Self:
-        """From a fleet file, such as one of dstack's. Each keyword takes the place of that whole field."""
+        """Declares a fleet from a fleet file, such as dstack's. Each keyword replaces that whole field."""
         return cls(resource_name, opts, **from_file(path, overrides))
 
 
 def _known_with(status: Output[Any], output: Output[Any]) -> Output[Any]:
-    """A preview would take a saved None for unknown, and the input `nccl` for the output of that name."""
+    """Returns `output`, known in a preview exactly when `status` is.
+
+    Otherwise a preview would take a saved None for unknown, and the input `nccl` for the output of that name.
+    """
     saved = output.apply(lambda value: None if isinstance(value, Unknown) else value, run_with_unknowns=True)
     return status.apply(lambda _: saved)

@@ -20,7 +20,7 @@ class _StopsProgram(SpecError, pulumi.RunError):
 
 
 def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Validates here, where the file's line numbers are still known."""
+    """Returns a fleet file's fields with the overrides. It validates them while line numbers are known."""
     from fleet_provider.spec import read_fleet_file, validate_partial
 
     given = {name: value for name, value in overrides.items() if value is not None}
@@ -33,7 +33,9 @@ def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dic
 
 
 def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """`context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
+    """Returns a fleet's inputs, with the credentials marked secret.
+
+    `context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
     values are secret, and the verdict of the program's policy functions.
     """
     pending: list[Output[Any]] = []
@@ -69,7 +71,7 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
 
 
 def arguments_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """For a function, which has no owner and is under no policy."""
+    """Returns the arguments for a provider function, which has no owner and is under no policy."""
     given = {
         name: value for name, value in _plain(arguments, lambda value: value).items() if value is not None
     }
@@ -104,7 +106,7 @@ def _stack_config() -> dict[str, Any]:
 
 
 def _plain(value: Any, for_output: Callable[[Any], Any]) -> Any:
-    """Pulumi cannot send a path or a set, and would round a long integer."""
+    """Converts paths and sets, which Pulumi cannot send, and long integers, which it would round."""
     if isinstance(value, Mapping):
         return {key: _plain(item, for_output) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset | range):

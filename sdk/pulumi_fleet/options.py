@@ -1,4 +1,4 @@
-"""Pulumi's resource options, as they stand once the program's transformations have run."""
+"""Builds a resource's inputs from its options, once the program's transformations have run."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -23,7 +23,7 @@ def finished_by(
     fields: Iterable[str],
     secret_outputs: Iterable[str] = (),
 ) -> ResourceOptions:
-    """Options under which `finish` runs after every transformation, of the resource and of its parents."""
+    """Returns options under which `finish` runs after every transformation of the resource or its parents."""
 
     def last(args: ResourceTransformationArgs) -> ResourceTransformationResult | None:
         if args.resource is not resource:
@@ -53,7 +53,7 @@ def finished_by(
 
     def first(args: ResourceTransformationArgs) -> None:
         if args.resource is resource:
-            # Pulumi is going through this list, which ends with those of the parents.
+            # Pulumi is iterating over this list, which ends with the parents' transformations.
             resource._transformations.append(last)
 
     return ResourceOptions.merge(ResourceOptions(transformations=[first]), opts)
@@ -62,7 +62,7 @@ def finished_by(
 def fleet_inputs(
     arguments: Mapping[str, Any], opts: ResourceOptions, context: dict[str, Any]
 ) -> Mapping[str, Any]:
-    """The `Finish` of both kinds of fleet."""
+    """Builds a fleet's inputs. It is the `Finish` of both the dynamic and the native fleet."""
     inherited = opts.parent is not None and getattr(opts.parent, "_protect", None)
     context["protect"] = bool(inherited if opts.protect is None else opts.protect)
     context["secret_nodes"] = nodes_are_secret(arguments)

@@ -19,7 +19,7 @@ _outside_any_program: "list[PolicyFunction]" = []
 
 
 def register_policy(function: F) -> F:
-    """Holds every fleet of this program to `function(spec, owner)`. Call it before the first `Fleet`.
+    """Applies `function(spec, owner)` to every fleet of this program. Call it before the first `Fleet`.
 
     The function changes the `spec` dictionary, returns another, or raises `PolicyError`.
     """
@@ -33,7 +33,7 @@ def register_policy(function: F) -> F:
 
 
 def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[str] | None:
-    """None where the program has no policy. It is secret, as it holds the whole spec."""
+    """Returns the result of the program's policy functions, if any. It is secret, as it holds the spec."""
     functions = list(_outside_any_program)
     if root := pulumi.runtime.get_root_resource():
         _has_fleets.add(root)

@@ -39,23 +39,23 @@ class RayNode(TypedDict):
 
 
 class RayOutputs:
-    """Apart from the resource's class, whose annotations Pulumi would take for its own output types."""
+    """The outputs. On the resource's own class, Pulumi would take these annotations for its output types."""
 
     address: Output[str | None]
-    """The head's, on the fleet's internal network. None while the fleet has no nodes."""
+    """The head's address on the fleet's internal network. None while the fleet has no nodes."""
     version: Output[str | None]
-    """Of Ray."""
+    """The version of Ray."""
     nodes: Output[list[RayNode]]
     """Sorted by `num`."""
     token: Output[str]
-    """For RAY_AUTH_TOKEN. A secret."""
+    """The value for RAY_AUTH_TOKEN. It is a secret."""
 
 
 class RayCluster(dynamic.Resource, RayOutputs, module="fleet", name="RayCluster"):
-    """Ray on every node of a fleet. Workers join and leave in place, as the fleet's nodes do."""
+    """Runs Ray on every node of a fleet. Workers join and leave in place, as the fleet's nodes do."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Pulumi would give a subclass another type, by which our commands could not find it."""
+        """Keeps our type token for a subclass. Under the token from Pulumi, our commands would miss it."""
         super(dynamic.Resource, cls).__init_subclass__(**options)
 
     def __init__(
@@ -103,5 +103,5 @@ def _sendable(value: object) -> object:
 
 
 def _typed(node: RayNode) -> RayNode:
-    """Pulumi sends every number as a float."""
+    """Makes `num` an integer again, as Pulumi sends every number as a float."""
     return {**node, "num": int(node["num"])}

@@ -1,4 +1,4 @@
-"""Finding free nodes from Python."""
+"""Finds free nodes from Python."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ class Selection:
 def select(
     nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None, stack: str | None = None
 ) -> Selection:
-    """The smallest fleet with enough free nodes, as `pulumi-fleet select` finds it. Nothing is reserved.
+    """Returns the smallest fleet with enough free nodes, like `pulumi-fleet select`. Nothing is reserved.
 
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.

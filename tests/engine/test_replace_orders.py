@@ -1,4 +1,4 @@
-"""Each order of calls by which some engine comes to a replace, made on the kind itself."""
+"""Each order of calls by which some engine comes to a replace, made on `FleetKind` itself."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""What starts often imports little."""
+"""The commands and programs that start often import little."""
 
 import ast
 import importlib

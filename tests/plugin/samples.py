@@ -18,6 +18,6 @@ def mutations(sandbox, since=0):
 
 
 def steps(stack, *options):
-    """Those of a preview, by resource name."""
+    """Returns the steps of a preview, by resource name."""
     output = stack.preview("--json", "--show-sames", *options)
     return {step["urn"].split("::", 3)[3]: step for step in json.loads(output)["steps"]}

@@ -1,4 +1,4 @@
-"""What needs no running Ray. The rest is in tests/hosts_apart."""
+"""The decisions that need no running Ray. The other tests are in tests/hosts_apart."""
 
 import json
 from dataclasses import replace

@@ -40,7 +40,7 @@ class Lab:
         self.ray = RayDeployment(python=sys.executable, port=port, dashboard_port=port + 2)
 
     def having(self, *nums):
-        """On addresses of loopback, since the hosts only pretend to have theirs."""
+        """Returns the fleet on loopback addresses, since the hosts only pretend to have theirs."""
         record = self.fleet.record
         nodes = (replace(record.nodes[num], internal_ip=f"127.0.0.{num + 2}") for num in nums)
         return replace(record, nodes=tuple(nodes))
@@ -50,7 +50,7 @@ class Lab:
         (self.folder / "jobs").write_text(json.dumps(jobs))
 
     def rays(self):
-        """For each host, its processes of Ray."""
+        """Returns Ray's processes on each host."""
         return [list(filter(_is_ray, processes_of(host.directory))) for host in self.hosts]
 
 
@@ -60,7 +60,7 @@ def _is_ray(pid):
 
 
 def _three_free_ports():
-    """Below those of jobs and those that the kernel hands out, and apart from another test process's."""
+    """Returns ports below those of jobs and of the kernel, and apart from other test processes' ports."""
     ports = count(10000 + os.getpid() % 3000 * 3, 3)
     while True:
         port = next(ports)

@@ -1,7 +1,7 @@
 """One fleet in one stack, in this process: the provider's own code, called in the engine's order.
 
 It is for the many cases that a real `pulumi` command would make too slow. The state goes through its
-saved form after every step, and each command gets a new kind, as it would get a new process.
+saved form after every step, and each command gets a new `FleetKind`, as it would get a new process.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class Deployment:
         self.protect = protect
         self.outputs = None
         self.log = Transcript()
-        """Of the last command."""
+        """The messages of the last command."""
 
     @property
     def record(self):

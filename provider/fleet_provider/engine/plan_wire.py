@@ -1,4 +1,4 @@
-"""How a plan gets from the provider to `pulumi-fleet preview`: as a message under its resource.
+"""Sends a plan from the provider to `pulumi-fleet preview`, as a message under its resource.
 
 That way it passes the engine's own filter for the stack's secret config, and needs no file or port.
 """
@@ -26,7 +26,7 @@ def encode(plan: Plan) -> str:
 
 
 def decode(message: str) -> Plan | None:
-    """None for a plan that the engine's filter has damaged, or that another release wrote."""
+    """Returns the plan, or None if the engine's filter damaged it or another release wrote it."""
     try:
         return TypeAdapter(Plan).validate_json(message.partition(PREFIX)[2])
     except ValidationError:

@@ -1,4 +1,4 @@
-"""Holds a fleet to the policy. It runs in the provider, so it holds for programs in every language."""
+"""Applies the policy to a fleet. It runs in the provider, so it covers programs in every language."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,9 +37,9 @@ _CLASH = (
     "Use the option `transformations`, or install the function as a package."
 )
 _DERIVED = (
-    "a function of the program now gives `{field}` another value, which would replace the fleet, but it was "
-    "shown values that `ignore_changes` or a transform overrides. Write the fleet's real values in the "
-    "program, or run `pulumi up --replace URN`."
+    "a function of the program now gives `{field}` another value, which would replace the fleet. But the "
+    "function saw values that `ignore_changes` or a transform overrides. Write the fleet's real values in "
+    "the program, or run `pulumi up --replace URN`."
 )
 _NOT_RUN = (
     "The program's policy functions could not run, because the fleet's arguments are not valid as they are "
@@ -66,9 +66,10 @@ class Policy:
     def apply(
         self, request: ResourceInputs, saved: DesiredFleet[Spec] | None = None, *, provisional: bool = False
     ) -> DesiredFleet[Spec]:
-        """Functions run first and the rules judge the result, so a function can mend but not evade.
+        """Returns the desired fleet as the policy changes it, or raises if the policy refuses it.
 
-        `provisional` says that the fleet has a `saved` wish, which is not at hand yet.
+        The functions run first and the rules judge their result, so a function cannot evade a rule.
+        `provisional` says that the fleet has a `saved` form, which the engine has not sent yet.
         """
         desired, verdict = request.desired(), request.context.get("policy")
         if not (self.files or self.functions or verdict is not None):
@@ -95,7 +96,7 @@ class Policy:
         return replace(desired, policy_edits=amended.policy_edits)
 
     def check_known(self, request: ResourceInputs) -> tuple[str, ...]:
-        """For a preview with unknown inputs. Returns what the plan must say."""
+        """Checks the known inputs of a preview. Returns the plan's lines on what is not checked yet."""
         if self.functions or "policy" in request.context:
             return ("not checked yet: its functions need every input, so `up` runs them and the rules",)
         if not self.files:
@@ -117,7 +118,7 @@ class Policy:
     def check_replace(
         self, request: ResourceInputs, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]
     ) -> None:
-        """A function may have derived one field from another, whose edit the engine ignores."""
+        """Refuses a replace that a function caused by deriving a field from one that the engine ignores."""
         verdict, given = request.context.get("policy"), as_written(desired)
         if not (verdict and is_unseen(_decode_verdict(verdict), given)):
             return
@@ -128,7 +129,10 @@ class Policy:
     def check_growth(
         self, record: FleetRecord[Spec], old: CloudSpec, desired: DesiredFleet[CloudSpec]
     ) -> None:
-        """The nodes that stay were launched under a larger share of the hourly total than new ones get."""
+        """Refuses a higher node limit if the present nodes' prices could then break `max_hourly_total`.
+
+        Those nodes were launched under a larger share of the total than new ones get.
+        """
         if not self.files or (desired.spec.nodes.max or 0) <= (old.nodes.max or len(record.present)):
             return
         from fleet_provider.planning.policy.rules import share_of_total
@@ -153,7 +157,7 @@ class Policy:
 
 
 def encode_verdict(run: Callable[[], Amended]) -> str:
-    """What the program's own functions made of a spec, as one input. The provider reports any failure.
+    """Runs the program's policy functions and returns the result as one input. The provider reports failures.
 
     It is text because Pulumi drops nulls and turns whole numbers into floats.
     """
@@ -199,7 +203,7 @@ def _installed_functions() -> Iterator[tuple[str, PolicyFunction]]:
 
 
 def _known_part(fields: Mapping[str, Any], unknown: set[str]) -> Spec | None:
-    """None where the known fields make no spec without the others."""
+    """Returns a spec of the known fields, or None if they are not valid without the others."""
     stand_in = {"ssh_config": {"hosts": "any"}} if "ssh_config" in fields else {"nodes": 1}
     try:
         return load_spec(stand_in | {name: value for name, value in fields.items() if name not in unknown})

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 FILE_NAME = "pulumi-fleet-policy.toml"
 VARIABLE = "PULUMI_FLEET_POLICY"
-# A file under one of these names was surely meant to hold, and must not be passed over.
+# A file under one of these names was surely meant as a policy, so we must not ignore it.
 _NEAR_MISSES = (
     *(f"{FILE_NAME}.txt", f".{FILE_NAME}", "pulumi_fleet_policy.toml", "pulumi-fleet.policy.toml"),
     *("pulumi-fleet-policies.toml", "pulumi-fleet-policy.yml", "pulumi-fleet-policy.yaml"),
@@ -22,7 +22,7 @@ _NEAR_MISSES = (
 
 
 def policy_files() -> "list[PolicyFile]":
-    """All of them hold: the one that the environment names, then those from here upwards."""
+    """Returns every policy that applies: the one that the environment names, then those from here upwards."""
     named = os.environ.get(VARIABLE, "").strip()
     if named and not (path := Path(named).expanduser()).is_absolute():
         # Pulumi starts its plugins in other folders than the user's.
@@ -85,5 +85,5 @@ def _broken(path: Path, faults: list[str]) -> FleetError:
 
 
 def _shown(path: Path) -> str:
-    """The same in every checkout."""
+    """Returns the path for messages. It is relative if it can be, so it is the same in every checkout."""
     return os.path.relpath(path) if Path.cwd().is_relative_to(path.parent) else str(path)

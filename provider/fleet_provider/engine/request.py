@@ -1,4 +1,4 @@
-"""What Pulumi hands us for one resource, as our own values."""
+"""Turns the inputs that Pulumi sends for one resource into our own values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,16 +22,16 @@ class ResourceInputs:
     fields: Mapping[str, Any] = field(repr=False)
     """The spec as written. In a preview, any part may be `UNKNOWN`."""
     context: Mapping[str, Any] = field(repr=False)
-    """What the SDK adds, because no call tells a provider of it: see `pulumi_fleet.inputs`."""
+    """What our SDK adds, because Pulumi does not tell it to a provider. See `pulumi_fleet.inputs`."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    """Text that the program marked secret, outside the fields that no plan ever shows."""
+    """The texts that the program marked secret. Those in fields that no plan shows are left out."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "ResourceInputs":
         values = {name: _plain(value) for name, value in inputs.items() if not name.startswith("__")}
         context = values.pop(CONTEXT, None)
         context = context if isinstance(context, Mapping) else {}
-        # Pulumi drops the nulls of a mapping, and those of `env` are its bare names.
+        # Pulumi drops the nulls of a mapping. In `env` they are the bare names, so we put them back.
         bare, env = context.get("bare_env"), values.get("env") or {}
         if isinstance(bare, list) and isinstance(env, Mapping):
             values["env"] = {**dict.fromkeys(bare), **env}
@@ -60,7 +60,7 @@ class ResourceInputs:
 
     @property
     def name(self) -> str:
-        """Of a new fleet, as far as it is known."""
+        """The name that a new fleet gets. While that is unknown, it is the resource's name."""
         name = self.fields.get("name")
         return self.owner.resource if name is UNKNOWN else str(name or self.owner.default_fleet_name())
 
@@ -74,7 +74,7 @@ class ResourceInputs:
 
 
 def settle_context(context: dict[str, Any], old: Mapping[str, Any] | None) -> bool | None:
-    """Makes a checked `context` fit to save, and returns whether this is a preview, if the program says.
+    """Prepares `context` for saving, in place. Returns whether this is a preview, or None if it does not say.
 
     `old` is the saved context, or None in a create or replace.
     """
@@ -86,7 +86,7 @@ def settle_context(context: dict[str, Any], old: Mapping[str, Any] | None) -> bo
             context["bare_env"] = [
                 name for name in names if ignored is not True and name not in ignored
             ] + kept
-    # A saved plan is held against the checked inputs, which must be the same in a preview and in `up`.
+    # Pulumi compares a saved plan with the checked inputs, so they must be the same in a preview and in `up`.
     preview: bool | None = context.pop("preview", None)
     return preview
 
@@ -97,7 +97,7 @@ def urn_of(owner: Owner, resource_type: str) -> str:
 
 
 def _marked(value: Any) -> list[str]:
-    """Only a plugin gets secrets with their marks on."""
+    """Returns the texts that are marked secret. Only a plugin receives those marks."""
     if isinstance(value, Mapping):
         return texts_in(_plain(value)) if rpc.is_rpc_secret(value) else _marked(list(value.values()))
     return [text for item in value for text in _marked(item)] if isinstance(value, list) else []

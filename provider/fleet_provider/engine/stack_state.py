@@ -1,4 +1,4 @@
-"""What the stack's state says of a resource, where the engine's calls leave that out.
+"""Reads facts about a resource from the stack's state, where the engine's calls leave them out.
 
 No call tells of the option `retain_on_delete`, and the check of `up --replace` looks like that of a first
 create. The state is read only when a plan depends on one of the two.
@@ -27,7 +27,7 @@ class StackState:
         return bool(saved.get("retainOnDelete")) if saved else None
 
     async def record(self, request: ResourceInputs) -> object:
-        """The output `record`. Secrets are decrypted only for a resource that is there."""
+        """Returns the output `record`. Secrets are decrypted only if the state has the resource."""
         from fleet_provider.engine.pulumi_cli.stacks import revealed
 
         if await self.resource_id(request) and (saved := await self._resource(request, secrets=True)):

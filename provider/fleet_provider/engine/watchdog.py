@@ -1,6 +1,6 @@
 """Ends this process when the engine has gone.
 
-Nothing would save what we made after that, and a rerun may be taking it over. So there is no rollback either.
+Nothing would save what we made after that. We do not roll back either, as a rerun may be taking it over.
 """
 
 import os
@@ -18,7 +18,7 @@ def exit_with_engine(address: str) -> None:
 
 
 def _watch(address: str) -> None:
-    # Our parent is a shell that outlives the engine, so only the engine's port tells.
+    # Our parent is a shell that outlives the engine, so we watch the engine's port instead.
     host, _, port = address.rpartition(":")
     while True:
         try:
@@ -26,5 +26,5 @@ def _watch(address: str) -> None:
         except ConnectionRefusedError:
             os._exit(1)
         except OSError:
-            pass  # A busy machine, or no file to spare.
+            pass  # The machine is busy, or we are out of file descriptors.
         time.sleep(_PAUSE)

@@ -1,4 +1,4 @@
-"""A replace under the option `retain_on_delete`, which leaves the old fleet as it is."""
+"""Plans a replace under the option `retain_on_delete`, which leaves the old fleet as it is."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ _OR_DROP_IT = "or remove the option and run `pulumi up` before you make this cha
 
 
 def beside_retained(create: Plan, old: FleetRecord[Spec], reasons: tuple[str, ...]) -> Plan:
-    """`create` is the plan of the new fleet alone."""
+    """Turns `create`, the plan of the new fleet alone, into a replace that keeps the old fleet."""
     note = (
         f"`retain_on_delete` keeps {old.name} and its {counted(len(old.present), 'node')}, "
         "which leave the state and are not counted here"
@@ -22,7 +22,7 @@ def beside_retained(create: Plan, old: FleetRecord[Spec], reasons: tuple[str, ..
 
 
 def conflicts(old: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Iterator[str]:
-    """What the new fleet needs and the old one keeps."""
+    """Yields a problem if the new fleet needs a name or hosts that the old one keeps."""
     before, after = old.spec, desired.spec
     same_name = old.name == desired.name
     if same_name and after.adopt:

@@ -38,7 +38,7 @@ class Selection(TypedDict):
 
 
 def get_offers(opts: InvokeOptions | None = None, **args: Unpack[FleetArgs]) -> Output[Offers]:
-    """The machines that a fleet with these fields could launch."""
+    """Lists the machines that a fleet with these fields could launch."""
     return _call("get_offers", args, opts)
 
 
@@ -50,13 +50,13 @@ def get_reservation(
     gcp: Arg[GcpOptionsArgs] = None,
     opts: InvokeOptions | None = None,
 ) -> Output[Reservations]:
-    """A reservation's place, state and room, as the cloud describes them."""
+    """Returns a reservation's place, state and room, as the cloud describes them."""
     arguments = {"reservation": reservation, "regions": regions, "aws": aws, "gcp": gcp}
     return _call("get_reservation", arguments, opts)
 
 
 def get_fleet(fleet: Reference, opts: InvokeOptions | None = None) -> Output[dict[str, Any]]:
-    """The outputs of a fleet as it is now, but for its private key."""
+    """Returns the outputs of a fleet as it is now, without its private key."""
     return _as_secret_as_nodes([fleet], _call("get_fleet", {"fleet": _reference(fleet)}, opts))
 
 
@@ -67,7 +67,7 @@ def select_fleet(
     gpu: Arg[int | str | GpuArgs] = None,
     opts: InvokeOptions | None = None,
 ) -> Output[Selection]:
-    """The smallest of these fleets that has enough free nodes now, or an error. Reserves nothing."""
+    """Returns the smallest of these fleets that has enough free nodes now, or fails. It reserves nothing."""
     arguments = {"fleets": list(map(_reference, fleets)), "nodes": nodes, "gpu": gpu}
     return _as_secret_as_nodes(fleets, _call("select_fleet", arguments, opts))
 
@@ -90,7 +90,7 @@ def _reference(fleet: Reference) -> object:
 
 
 def _as_secret_as_nodes(fleets: Sequence[Reference], result: Output[Any]) -> Output[Any]:
-    """A record is secret for its keys, which no result holds. So a result is as secret as the nodes are."""
+    """Makes a result secret only if the nodes are. A record is secret for its keys, which no result has."""
     shown = [
         fleet.instances if isinstance(fleet, Fleet) else fleet
         for fleet in fleets

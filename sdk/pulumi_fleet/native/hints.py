@@ -35,7 +35,7 @@ def is_shape(hint: Any) -> bool:
 
 
 def descriptions(shape: type) -> Iterator[tuple[str, str]]:
-    """The text that follows each member, which Python itself does not keep."""
+    """Yields each member's docstring from the source, as Python does not keep them."""
     definition = ast.parse(inspect.getsource(shape)).body[0]
     assert isinstance(definition, ast.ClassDef)
     for statement, following in pairwise(definition.body):
@@ -45,7 +45,7 @@ def descriptions(shape: type) -> Iterator[tuple[str, str]]:
 
 
 def restored(sent: Any, hint: Any) -> Any:
-    """Pulumi sends every number as a float, and leaves out what is None."""
+    """Gives a value its declared types. Pulumi sends every number as a float, and leaves out None."""
     if sent is None:
         return None
     if is_shape(hint):

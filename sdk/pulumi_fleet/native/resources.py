@@ -55,5 +55,5 @@ class Fleet(pulumi.CustomResource, PluginOutputs):
         opts: ResourceOptions | None = None,
         **overrides: Unpack[FleetArgs],
     ) -> Self:
-        """Like `pulumi_fleet.Fleet.from_yaml`."""
+        """Declares a fleet from a fleet file, like `pulumi_fleet.Fleet.from_yaml`."""
         return cls(resource_name, opts, **from_file(path, overrides))

@@ -79,7 +79,7 @@ class _Types:
         self._definitions = fleet_file_schema()["$defs"]
 
     def inputs(self, model: type[Model], described: Json) -> Json:
-        """`described` is the model's JSON Schema, which knows the shorthand of each field."""
+        """Returns a model's input properties. `described` is its JSON Schema, which has the shorthands."""
         found = {}
         for name, field in input_fields(model).items():
             kind = self._input(described["properties"][name], field.annotation)
@@ -161,7 +161,7 @@ class _Types:
 
 
 def _choices(described: Json) -> Iterator[Json]:
-    """The alternatives of a JSON Schema, each with one type that is not null."""
+    """Yields the alternatives of a JSON Schema, each with one type that is not null."""
     for alternative in described.get("anyOf", ()):
         yield from _choices(alternative)
     if "$ref" in described:

@@ -7,7 +7,7 @@ PACKAGE = "fleet"
 
 
 def plugin_version() -> str:
-    """Pulumi takes only semantic versions, so a suffix such as `rc1` is left out."""
+    """Returns our version without a suffix such as `rc1`, because Pulumi takes only semantic versions."""
     return ".".join([*re.findall(r"\d+", version("pulumi-fleet")), "0", "0"][:3])
 
 

@@ -1,4 +1,4 @@
-"""One provider's configuration, and the context that a program in another language does not send."""
+"""A provider's settings. They also fill in the context, which only a Python program sends."""
 
 import json
 import os
@@ -33,7 +33,7 @@ class ProviderConfig(Model):
     @field_validator("aws_assume_role", mode="before")
     @classmethod
     def _from_json(cls, value: object) -> object:
-        """Stack config, and some languages' SDKs, send a mapping as JSON."""
+        """Parses a mapping that came as JSON, as stack config and some languages' SDKs send it."""
         return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
 
     @classmethod

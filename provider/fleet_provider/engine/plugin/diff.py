@@ -1,4 +1,4 @@
-"""A comparison of meanings as Pulumi's diff of properties, which it shows from the inputs as written."""
+"""Turns our comparison of two specs into Pulumi's diff, whose paths point into the inputs as written."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from fleet_provider.spec.errors import Location
 
 Fields = Mapping[str, Any]
 _Found = tuple[Location, bool, bool]
-"""A place, and whether it is there before and after."""
+"""A path, and whether it has a value before and after."""
 
 _KINDS = {(False, True): "ADD", (True, False): "DELETE"}
 
@@ -20,7 +20,7 @@ _KINDS = {(False, True): "ADD", (True, False): "DELETE"}
 def diff_response(
     comparison: Comparison, old: Fields, new: Fields, marked: tuple[Fields, Fields]
 ) -> DiffResponse:
-    """`marked` are the old and new inputs with their secrets wrapped, so that no path leads into one."""
+    """Builds the reply. `marked` has the old and new inputs with secrets wrapped, so no path enters one."""
     details: dict[str, PropertyDiff] = {}
     # The changes that force a replace come first, and win where two share a place.
     for change in comparison.changes:
@@ -39,7 +39,7 @@ def diff_response(
 
 
 def _path(at: Location) -> str:
-    """In Pulumi's syntax, as a tag's key may hold any character."""
+    """Writes a path in Pulumi's syntax. It quotes keys, as a tag's key may hold any character."""
 
     def step(part: str | int) -> str:
         if isinstance(part, int):
@@ -68,7 +68,7 @@ def _places(change: Change, old: Fields, new: Fields, marked: tuple[Fields, Fiel
 
 
 def _entries(at: Location, old: Any, new: Any) -> Iterator[_Found]:
-    """Where two mappings differ. Nothing for any other values."""
+    """Yields the paths at which two mappings differ. For other values it yields nothing."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in {**old, **new}:
             before, after = old.get(key), new.get(key)
@@ -78,7 +78,7 @@ def _entries(at: Location, old: Any, new: Any) -> Iterator[_Found]:
 
 
 def _hosts(old: Fields, new: Fields, change: Change | None) -> Iterator[_Found]:
-    """The hosts that stay and that `change` is about, or without one those that come and go."""
+    """Yields the kept hosts that `change` affects. With no `change`, it yields those added and removed."""
     try:
         before, after = load_spec(old), load_spec(new)
     except SpecError:

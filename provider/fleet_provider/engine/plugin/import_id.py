@@ -1,4 +1,4 @@
-"""What an import id names: a cloud fleet's name, `ssh:` and hosts, or a fleet file."""
+"""Reads an import id, which is a cloud fleet's name, `ssh:` and a list of hosts, or a fleet file."""
 
 from dataclasses import replace
 
@@ -10,20 +10,20 @@ from fleet_provider.spec import Spec, dump_spec, load_spec, read_fleet_file
 
 _SSH = "ssh:"
 NO_URN = "urn:pulumi:stack::project::type::fleet"
-"""For what belongs to no resource."""
+"""Stands in for the URN in a call that belongs to no resource."""
 
 SHARED = (
     "{name} still belongs to {owner}, and a destroy from that state ends it for this stack too. "
     "To take it over, set adopt=True and run `pulumi up`."
 )
 UNLIKE = (
-    "This description of {name} is not all that it was last given: it may lack hosts, or fields such as "
-    "`ports` and `tags`. To keep those, import it from a fleet file that has them."
+    "The imported fields differ from those that {name} was last deployed with. They may lack hosts, or "
+    "fields such as `ports` and `tags`. To keep those, import it from a fleet file that has them."
 )
 
 
 async def fields_of(reference: str, asker: ResourceInputs) -> Values:
-    """`asker` supplies the credentials."""
+    """Returns the fields of the fleet that an import id names. `asker` supplies the credentials."""
     if reference.startswith(_SSH):
         return {"ssh_config": {"hosts": [host.strip() for host in reference.removeprefix(_SSH).split(",")]}}
     # No name has a dot or a slash.
@@ -42,6 +42,6 @@ def adopting(record: FleetRecord[Spec], adopt: bool | str) -> FleetRecord[Spec]:
 
 
 def _with_env_listed(fields: Values) -> Values:
-    """Pulumi drops the nulls of a mapping, and a bare name would go with them."""
+    """Writes `env` as a list if it has bare names. In a mapping they are nulls, which Pulumi drops."""
     spec = load_spec(fields)
     return fields | {"env": dump_spec(spec)["env"]} if None in spec.env.values() else fields

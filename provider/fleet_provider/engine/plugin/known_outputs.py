@@ -1,4 +1,4 @@
-"""The outputs that a preview can know. Each is what the operation will return, or unknown."""
+"""Predicts outputs for a preview. Each is exactly what the operation will return, or else unknown."""
 
 from dataclasses import replace
 from typing import Any
@@ -51,7 +51,7 @@ def _of_ssh_update(record: FleetRecord[Spec], old: SshSpec, new: SshSpec) -> Val
 
 
 def _probes_kept_nodes(record: FleetRecord[Spec], old: Spec) -> bool:
-    """Whether the update logs in to the nodes that stay, and may find them in another state."""
+    """Returns whether the update logs in to the nodes that stay, and may find them in another state."""
     changes = compare(old, record.spec).changes
     return any(change.credential for change in changes) or any(node.awaits_repair for node in record.nodes)
 
@@ -66,7 +66,7 @@ def _with_unknown_health(outputs: Values) -> Values:
 
 
 def _with_new_hosts(record: FleetRecord[Spec], nums: set[int]) -> Values:
-    """Of the hosts with these numbers we know only what the spec says."""
+    """Returns the outputs. For the hosts with these numbers, only what the spec says is known."""
     outputs = _of(record)
     instances = [
         {

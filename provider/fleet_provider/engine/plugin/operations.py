@@ -1,4 +1,4 @@
-"""Work that the engine can stop, and that always gets to roll back."""
+"""Runs work that the engine can cancel or time out, and always lets it roll back."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -20,7 +20,7 @@ class Operations:
         self._is_cancelled = False
 
     async def run(self, work: Coroutine[Any, Any, T], timeout: float = 0) -> T:
-        """A `timeout` of 0 is none. The rollback comes on top of it."""
+        """Runs `work` for at most `timeout` seconds, plus its rollback. A `timeout` of 0 sets no limit."""
         if self._is_cancelled:
             work.close()
             raise FleetError(_CANCELLED)
@@ -45,7 +45,7 @@ class Operations:
         return task.result()
 
     def cancel(self) -> None:
-        """Also refuses work that has not begun."""
+        """Cancels the running work, and refuses any that comes later."""
         self._is_cancelled = True
         for task in self._running:
             self._stop(task, _CANCELLED)

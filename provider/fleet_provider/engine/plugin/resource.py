@@ -1,4 +1,4 @@
-"""The `Fleet` resource over gRPC: the shared adapter, and what only a plugin can do."""
+"""Serves `FleetKind` over gRPC, and adds what only a plugin can do: import, known outputs, partial state."""
 
 from dataclasses import dataclass, field, replace
 
@@ -32,7 +32,7 @@ class FleetResource:
     _holders: dict[str, set[str]] = field(default_factory=dict)
     """By the id that a fleet's nodes carry, the ids of the resources that were compared with that fleet."""
     _found: set[str] = field(default_factory=set)
-    """The ids that the nodes carry, of each fleet that was imported or read by its name."""
+    """For each fleet that was imported or read by its name, the id that its nodes carry."""
     _names: dict[str, str] = field(default_factory=dict)
     """The default names that were saved, by URN. A replace keeps them."""
 
@@ -106,7 +106,7 @@ class FleetResource:
         await self.operations.run(self.kind.delete(record, call.urn), call.timeout)
 
     def _name(self, request: ResourceInputs) -> Values:
-        """Other fields may be unknown."""
+        """Returns the output `name`, which is known even while other fields are not."""
         default = self._names.get(request.urn) or request.owner.default_fleet_name()
         return {"name": request.fields.get("name") or default}
 
@@ -133,7 +133,7 @@ class FleetResource:
     async def _take_over(
         self, record: FleetRecord[Spec], request: ResourceInputs, inputs: Values, timeout: float
     ) -> FleetRecord[Spec]:
-        """The nodes get a new id, which must reach the state even if the rest of the update fails."""
+        """Adopts an imported fleet and updates it. The nodes' new id is saved even if the update fails."""
         from fleet_provider.engine.plugin.import_id import adopting
         from fleet_provider.lifecycle import fleet
 

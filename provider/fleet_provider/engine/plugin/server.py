@@ -19,7 +19,7 @@ from fleet_provider.engine.watchdog import exit_with_engine
 _LARGEST_MESSAGE = 400 * 1024 * 1024  # As in the engine.
 _OPTIONS = [
     ("grpc.max_receive_message_length", _LARGEST_MESSAGE),
-    # Or another process could listen on our port too.
+    # Otherwise another process could listen on our port too.
     ("grpc.so_reuseport", 0),
 ]
 _LAST_REPLIES = 2.0

@@ -1,4 +1,4 @@
-"""Pulumi's `ResourceProvider` service. It turns our failures into the engine's."""
+"""Pulumi's `ResourceProvider` service. It routes calls by type token, and reports failures over gRPC."""
 
 import json
 import traceback
@@ -41,7 +41,7 @@ class Service:
         self._resources = dict.fromkeys(FLEET_TOKENS, FleetResource(fleets, operations))
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        """A call that is not listed answers "unimplemented", which engines take as "use the default"."""
+        """Registers our handlers. Any other call answers "unimplemented", so the engine uses its default."""
         handlers: dict[str, _Handler] = {
             "GetPluginInfo": self._info,
             "GetSchema": self._get_schema,
@@ -85,7 +85,7 @@ class Service:
         return pb.CheckResponse(inputs=encode(with_secret_role(values)))
 
     async def _diff_config(self, call: pb.DiffRequest) -> pb.DiffResponse:
-        """Never a replace, which would replace every fleet. Each fleet proves new credentials for itself."""
+        """Never asks for a replace, as it would replace every fleet. Each fleet checks new credentials."""
         old, new = (ProviderConfig.of(decode(side)) for side in (call.olds, call.news))
         changed = [name for name, value in new if value != getattr(old, name)]
         # With nothing of ours changed, the engine compares its own settings, such as the version.

@@ -11,7 +11,7 @@ from fleet_provider.spec import Spec, map_secrets
 IMPORTED_FROM = "imported_from"
 """The former owner, for as long as the nodes carry its id."""
 CREATE_ID = "create_id"
-"""What the nodes carry. Unlike the resource's id, it can change in an update."""
+"""The id that the nodes carry. Unlike the resource's id, it can change in an update."""
 
 
 class PartialState(FleetError):
@@ -23,7 +23,7 @@ class PartialState(FleetError):
 
 
 def marked_inputs(inputs: Values) -> Values:
-    """Also the credentials that a program sent in plain text."""
+    """Marks the credentials secret, even those that a program sent in plain text."""
     return map_secrets(inputs, secret)
 
 
@@ -39,7 +39,7 @@ def marked_outputs(outputs: Values, inputs: Values) -> Values:
 
 
 def _nodes_are_secret(inputs: Values) -> bool:
-    # On its way here, a credential makes all of an output that holds it secret. Our SDK looks before that.
+    # Pulumi makes a whole output secret if it holds a credential. Our SDK tells us how it was before that.
     if (told := context_in(inputs).get("secret_nodes")) is not None:
         return bool(told)
     shown = {name: value for name, value in inputs.items() if name not in ("env", CONTEXT)}

@@ -1,4 +1,4 @@
-"""Pulumi's property values, with their secrets and unknowns, as Python values and back."""
+"""Converts between Pulumi's property values and Python values, and keeps secrets and unknowns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

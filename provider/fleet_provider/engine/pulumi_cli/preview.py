@@ -59,7 +59,7 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
 
 
 def _run(options: Sequence[str]) -> tuple[Mapping[str, Any], str]:
-    """The engine's JSON, and if it failed, what else it said."""
+    """Returns the engine's JSON, and its error output if it failed."""
     command = ["pulumi", "preview", "--json", "--non-interactive", "--color=never", *options]
     environment = {**os.environ, plan_wire.ASKING: "1"}
     # With this, the engine would print a stream of events in place of one document.
@@ -80,7 +80,7 @@ def _run(options: Sequence[str]) -> tuple[Mapping[str, Any], str]:
 def _messages(
     diagnostics: Sequence[Mapping[str, str]],
 ) -> tuple[dict[str, Plan], list[tuple[str, str]], list[tuple[str, str]]]:
-    """The plans, warnings and errors. What a program prints is left out, as it may be a secret."""
+    """Returns the plans, warnings and errors. What a program prints is left out, as it may be a secret."""
     plans, found = {}, {"warning": list[tuple[str, str]](), "error": []}
     for diagnostic in diagnostics:
         urn, text, severity = (
@@ -97,7 +97,7 @@ def _messages(
 
 
 def _changes(steps: Sequence[Step]) -> dict[str, Step]:
-    """One step for each resource that changes. A replace outweighs any other."""
+    """Returns one step for each resource that changes. A replace wins over any other step."""
     changes: dict[str, Step] = {}
     for step in steps:
         if step["op"] in _ACTIONS and (step["urn"] not in changes or _ACTIONS[step["op"]] == "replace"):
@@ -106,7 +106,7 @@ def _changes(steps: Sequence[Step]) -> dict[str, Step]:
 
 
 class _SavedRecords:
-    """The state is read only if some plan needs it."""
+    """The fleets before the change. The state is read only if a plan needs one."""
 
     def __init__(self, stack: str | None) -> None:
         self._stack = stack

@@ -26,12 +26,12 @@ class SavedFleet:
 
     @property
     def rays(self) -> list[Cluster]:
-        """Its Ray clusters, reached as `record` says: their own copy of the fleet may be older."""
+        """The fleet's Ray clusters. Each gets `record` as its fleet, because its own copy may be older."""
         return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
 
 
 def fleets_in(stack: str | None) -> list[SavedFleet]:
-    """None is the current stack. It gives all of the fleets, or raises."""
+    """Returns all the fleets of a stack, or of the current one for None. Raises if any is unreadable."""
     fleets, damaged = readable_fleets(stack)
     for cause in damaged.values():
         raise FleetError(cause)
@@ -39,7 +39,7 @@ def fleets_in(stack: str | None) -> list[SavedFleet]:
 
 
 def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
-    """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
+    """Returns the readable fleets, and why each other resource cannot be read, by `STACK/RESOURCE`."""
     loaded, damaged = [], {}
     for saved in _resources(stack, CODECS, secrets=True):
         head, _, _, resource = saved["urn"].split("::", 3)
@@ -59,7 +59,7 @@ def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]
 
 
 def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
-    """The fleets, and why each stack or fleet that could not be read could not."""
+    """Returns the fleets of these stacks, and the error for each stack or fleet that cannot be read."""
 
     def attempt(stack: str) -> tuple[list[SavedFleet], dict[str, str]]:
         try:
@@ -74,14 +74,14 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
 
 
 def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
-    """Each one's `id` is the id that its machines and claims carry."""
+    """Returns the fleets as exported. In each, `id` is the id that its machines and claims carry."""
     fleets = _resources(stack, FLEET_TOKENS, secrets=secrets)
     # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
     return [saved | {"id": saved["outputs"].get("create_id") or saved.get("id")} for saved in fleets]
 
 
 def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
-    """The fleets and Ray clusters by URN, without those that the stack only reads or has yet to delete."""
+    """Returns our resources by URN, without those that the stack only reads or has yet to delete."""
     found = _resources(stack, CODECS, secrets=secrets)
     return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
 
@@ -93,7 +93,7 @@ def stack_names(*, every_project: bool = False) -> list[str]:
 
 
 def run_pulumi(*arguments: str) -> Any:
-    """For a command that prints JSON."""
+    """Runs a `pulumi` command that prints JSON, and returns the parsed value."""
     command = ["pulumi", "--non-interactive", *arguments]
     quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
@@ -119,5 +119,5 @@ def _resources(stack: str | None, tokens: Collection[str], *, secrets: bool) -> 
 
 
 def revealed(value: object) -> object:
-    """An exported secret is a mapping whose `plaintext` is JSON."""
+    """Unwraps an exported secret, which is a mapping whose `plaintext` is JSON."""
     return json.loads(value["plaintext"]) if isinstance(value, dict) and "plaintext" in value else value

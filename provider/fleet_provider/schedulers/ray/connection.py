@@ -1,4 +1,4 @@
-"""A Ray cluster with its connections open, and what can be seen of it."""
+"""Opens the connections to a Ray cluster, and looks at its members and its jobs."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -34,7 +34,7 @@ class RayConnection:
         return self._dashboard
 
     async def head_is_running(self) -> bool:
-        """Ask first: once Ray has gone, anyone may listen on its port and would be handed the token."""
+        """Call this before using the dashboard. Once Ray has gone, any listener there would get the token."""
         head = self.cluster.head
         return bool(
             head and head.num in self.logins and (await self.hosts.look(self.logins[head.num])).is_running
@@ -62,7 +62,7 @@ async def open_connection(cluster: Cluster) -> AsyncIterator[RayConnection]:
 
 
 async def observe(connection: RayConnection) -> tuple[Member, ...]:
-    """A member is alive if its processes run and the head counts it in."""
+    """Returns the members with their status. One is alive if its processes run and the head lists it."""
     cluster = connection.cluster
     seen, failures = await each(connection.logins, lambda num: connection.hosts.look(connection.logins[num]))
     head = cluster.head.num if cluster.head else -1
@@ -87,13 +87,13 @@ async def observe(connection: RayConnection) -> tuple[Member, ...]:
             return replace(member, status="unreachable", reason=ask_failure)
         if member.is_among(counted):
             return replace(member, status="alive", reason="")
-        return replace(member, status="dead", reason="the head does not count it in")
+        return replace(member, status="dead", reason="the head does not list it as alive")
 
     return tuple(map(judged, cluster.members))
 
 
 async def look_for_work(connection: RayConnection, members: Sequence[Member]) -> list[NodeUse]:
-    """For the busy check. The head's word is the last; without it, each node's lease tells."""
+    """Returns the work that Ray has. The head is asked first. If it cannot answer, the nodes' leases tell."""
     cluster, head = connection.cluster, connection.cluster.head
     asked = [member for member in members if member.num in connection.logins]
     ask_failure: FleetError | None = None
@@ -108,7 +108,7 @@ async def look_for_work(connection: RayConnection, members: Sequence[Member]) ->
     if ask_failure and head:
         seen.pop(head, None)
         failures[head] = ask_failure
-    # Jobs end with their head, so a lease says something only while the head's fate is unknown.
+    # Jobs end with their head, so a lease says something only while we cannot tell whether the head runs.
     node_uses = [
         NodeUse(cluster.name_of(member), ("a Ray job",) if ask_failure and process.is_busy else ())
         for member, process in seen.items()

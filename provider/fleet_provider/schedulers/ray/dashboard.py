@@ -1,4 +1,4 @@
-"""Ray's HTTP API, on the head's loopback, through SSH. So this machine needs no Ray."""
+"""Calls Ray's HTTP API on the head's loopback, through SSH, so that this machine needs no Ray."""
 
 import asyncio
 import base64
@@ -23,14 +23,14 @@ _CLOSE, _LONG, _VERY_LONG = 8, 126, 127
 
 
 class Dashboard:
-    """Every failure is a CouldNotAsk."""
+    """A client of the dashboard. It raises CouldNotAsk for every failure."""
 
     def __init__(self, connections: Connections, head: Endpoint, port: int, token: str, limit: float) -> None:
         self._connections, self._head, self._port = connections, head, port
         self._token, self._limit = token, limit
 
     async def nodes(self) -> dict[str, str]:
-        """The address of each live node, by Ray's id for it."""
+        """Returns the address of each live node, by Ray's id for it."""
         async with self._request("GET", f"/api/v0/nodes?{_ALIVE}") as body:
             listed = (await self._json(body))["data"]["result"]["result"]
             return {node["node_id"]: node["node_ip"] for node in listed}
@@ -52,7 +52,7 @@ class Dashboard:
             return str((await self._json(body))["logs"])
 
     async def follow(self, job_id: str) -> AsyncIterator[bytes]:
-        """The log from its start until the job ends. Ray sends it as WebSocket frames, and expects none."""
+        """Yields the log from its start until the job ends. Ray sends WebSocket frames, and expects none."""
         key = base64.b64encode(secrets.token_bytes(16)).decode()
         upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
         upgrade |= {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": key}

@@ -1,4 +1,4 @@
-"""A Ray cluster on a fleet: who belongs to it, and what a change in either calls for."""
+"""A Ray cluster and its members, and the decisions on what to do when it or its fleet changes."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,13 +36,13 @@ class Member:
     reason: str = ""
 
     def runs_on(self, node: Node) -> bool:
-        """An SSH host may change its label in place. It cannot change its number or its address."""
+        """Matches an SSH host by number and address, because its label may change in place."""
         if node.status == "missing" or self.ip != address_of(node):
             return False
         return node.instance_id == self.machine if node.instance_id else node.num == self.num
 
     def is_among(self, addresses: Collection[str]) -> bool:
-        """Ray takes loopback to mean an address of its own choice. Such a node is the only one."""
+        """Any address matches a member on loopback: it is the only node, and Ray chooses its address."""
         return bool(addresses) if self.ip == _LOOPBACK else self.ip in addresses
 
 
@@ -53,10 +53,10 @@ class Cluster:
     """Names its folder and its lease on each node."""
     spec: RaySpec
     fleet: FleetRecord[Spec]
-    """As of the last update, for a refresh or a delete, which get nothing from the program."""
+    """The fleet as of the last update. A refresh or a delete needs it, as they get no inputs."""
     token: str = field(repr=False)
     members: tuple[Member, ...] = ()
-    """The head first."""
+    """The head comes first."""
     version: str | None = None
 
     @property
@@ -75,7 +75,7 @@ class Cluster:
 
 
 def cluster_id(owner: Owner, spec: RaySpec) -> str:
-    """The same on every run, so that a rerun finds what an interrupted one left."""
+    """Returns the same id on every run, so that a rerun finds what an interrupted one left."""
     return f"ray-{digest(owner.key, str(spec.port))[:8]}"
 
 
@@ -94,7 +94,7 @@ def require_one_network(fleet: FleetRecord[Spec]) -> None:
 
 
 def on_fleet(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
-    """With a member for each of that fleet's nodes. The head stays for as long as its node does."""
+    """Returns the cluster with a member for each of the fleet's nodes. The head stays while its node does."""
     known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
     members = []
     for node in sorted(fleet.present, key=lambda node: (not node.is_healthy, not node.is_running, node.num)):
@@ -117,13 +117,13 @@ def leavers(before: Cluster, after: Cluster) -> tuple[Member, ...]:
 
 
 def keeps_head(before: Cluster, after: Cluster) -> bool:
-    """Whatever was last seen of it: a new head restarts Ray, which ends its jobs."""
+    """Returns whether the head is the same node, whatever its status. A new head ends Ray's jobs."""
     old, new = (head and (head.num, head.machine, head.ip) for head in (before.head, after.head))
     return is_same_fleet(before.fleet, after.fleet) and old == new
 
 
 def readdressed(fleet: FleetRecord[Spec], located: FleetRecord[Spec]) -> FleetRecord[Spec]:
-    """The same nodes, as the cloud lists them now. Which nodes there are is for the fleet to say."""
+    """Returns `fleet` with each node as `located` lists it now. No node is added or removed."""
     listed = {node.instance_id: node for node in located.present if node.instance_id}
     return replace(fleet, nodes=tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes))
 
@@ -139,7 +139,7 @@ def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) 
 
 
 def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[str]:
-    """What a refresh changes in a fleet's record, such as idle to busy, is no reason."""
+    """Yields why the cluster needs an update. A change that a refresh found, such as busy, is no reason."""
     after = on_fleet(cluster, fleet)
     before = set(cluster.members) if is_same_fleet(cluster.fleet, fleet) else set()
     running = {node.num for node in fleet.present if node.is_running}
@@ -154,14 +154,14 @@ def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[st
         if names := [after.name_of(member) for member in not_alive if member.num in running]:
             yield f"to bring back: {some(names)}"
     if _relevant_settings(cluster.fleet.desired) != _relevant_settings(fleet.desired) and not (gone or new):
-        yield "it saves the fleet's new settings, and Ray goes on"
+        yield "it saves the fleet's new settings, and Ray keeps running"
 
 
 def reasons_to_follow(cluster: Cluster, desired: DesiredFleet[Spec] | None) -> Iterator[str]:
-    """For a preview, in which the fleet's update has no result yet. `desired` is its aim, if known."""
+    """Yields the reasons for a preview, in which we know at most the fleet's `desired` form."""
     if desired and _is_sure_to_stay(cluster, desired):
         return
-    yield "it follows the fleet's update"
+    yield "it is updated after the fleet"
     if cluster.head:
         yield f"if its head, {cluster.name_of(cluster.head)}, leaves or is dead, Ray restarts on every node"
 

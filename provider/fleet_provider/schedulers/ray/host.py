@@ -1,4 +1,4 @@
-"""Ray's processes and files on one host."""
+"""Installs, starts, inspects and removes Ray on one host."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from fleet_provider.planning.nodes import nccl
 from fleet_provider.planning.redaction import hidden, masked
 from fleet_provider.schedulers.ray.decisions import Cluster, Member
 
-# The first with token authentication. An older one would ignore the token, and run open to all.
+# The first version with token authentication. An older one would ignore the token, and run open to all.
 _MIN_VERSION = (2, 52)
 _GRACE = 10
 
@@ -43,7 +43,7 @@ class RayHosts:
             _version(endpoint, answer)
 
     async def install(self, endpoint: Endpoint, version: str | None) -> str:
-        """Gives the version of Ray there. A virtual environment gets `version`, if that is settled."""
+        """Installs Ray if needed, and returns its version. A virtual environment gets `version`, if given."""
         requirement = f"ray[default]=={version}" if version else "ray[default]>={}.{}".format(*_MIN_VERSION)
         data = self._python() | {"requirement": requirement}
         answer = await self._run(endpoint, ["install_ray"], data, self._cluster.spec.timeout)
@@ -53,7 +53,7 @@ class RayHosts:
         return _version(endpoint, answer)
 
     async def start(self, endpoint: Endpoint, member: Member) -> None:
-        """In place of any earlier run. It returns before Ray is ready."""
+        """Ends any earlier run and starts Ray. It returns before Ray is ready."""
         cluster, spec = self._cluster, self._cluster.spec
         head, node = cluster.members[0], cluster.node_of(member)
         is_head = member.num == head.num

@@ -1,4 +1,4 @@
-"""Ray's jobs in the terms of our own, so that one queue shows both."""
+"""Turns Ray's jobs into our own `Job` values, so that one queue shows both."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ class RayJob:
 
 
 def read_job(cluster: Cluster, entry: Mapping[str, Any]) -> RayJob:
-    """From an entry of the Jobs API. A job holds every node, as its tasks may land on any."""
+    """Reads an entry of the Jobs API. A job holds every node, as its tasks may land on any."""
     status, code = entry["status"], entry.get("driver_exit_code")
     started, ended = (int(entry.get(name) or 0) // 1000 or None for name in ("start_time", "end_time"))
     submission = Submission(
@@ -57,7 +57,7 @@ def could_be_ours(job_id: str) -> bool:
 
 
 def find_job(jobs: Sequence[RayJob], wanted: str) -> RayJob | None:
-    """By `ID` or `CLUSTER/ID`. The start of an id will do, unless it could begin one of our own."""
+    """Finds a job by `ID` or `CLUSTER/ID`. A prefix will do, unless it could begin one of our own job ids."""
     names = [(found, (found.id, f"{found.cluster.owner.resource}/{found.id}")) for found in jobs]
     matches = [found for found, known in names if wanted in known]
     if not matches and not could_be_ours(wanted):

@@ -1,4 +1,4 @@
-"""Listing, following and stopping the jobs of Ray clusters."""
+"""Lists, follows and stops the jobs of Ray clusters."""
 
 import codecs
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _END_TIMEOUT = 60
 
 
 async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str, str]]:
-    """The jobs, and by cluster name why some are missing."""
+    """Returns the jobs, and the error for each cluster that could not be asked."""
 
     async def ask(place: int) -> list[RayJob]:
         cluster = replace(clusters[place], fleet=await locate(clusters[place].fleet, Silent()))
@@ -37,7 +37,7 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
 async def print_log(
     found: RayJob, tail: int | None, write: Callable[[str], None], *, follows: bool
 ) -> RayJob:
-    """Gives the job as it is afterwards."""
+    """Writes the job's log, and returns the job as it is afterwards."""
     _require_submitted(found, "keeps no log of it")
     async with open_connection(found.cluster) as connection:
         shown = 0
@@ -79,5 +79,5 @@ async def _ended(connection: RayConnection, found: RayJob) -> RayJob:
 def _require_submitted(found: RayJob, consequence: str) -> None:
     if not found.is_submitted:
         raise FleetError(
-            f"Job {found.id} called ray.init by itself, not `ray job submit`. Ray {consequence}."
+            f"Job {found.id} was started by ray.init, not by `ray job submit`, so Ray {consequence}."
         )

@@ -1,4 +1,4 @@
-"""Create, read, update and delete. Each can be run again after a failure or a crash."""
+"""Creates, reads, updates and deletes a Ray cluster. Each can be run again after a failure or a crash."""
 
 import secrets
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def is_forced(spec: RaySpec, fleet: Spec) -> bool:
 
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
-    """Read-only: whether each node that answers has the Python, and the Ray, that the spec counts on."""
+    """Checks that each node that answers has the Python and the Ray that the spec needs. Changes nothing."""
     async with open_connection(await _readdressed(cluster, reporter)) as connection:
         _, failures = await each(connection.logins.values(), connection.hosts.check_python)
     checks.add(error for error in failures.values() if not guard.is_silence(error))
@@ -85,7 +85,7 @@ async def update(
         f"{new.name_of(member)}: {member.reason}" for member in new.members if member.status != "alive"
     ]:
         reporter.warn(
-            bulleted("Ray lacks these nodes, until `pulumi up --refresh` finds them running:", absent)
+            bulleted("These nodes are not in Ray. Run `pulumi up --refresh` once they are back:", absent)
         )
     if not new.members:
         reporter.warn(f"{fleet.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
@@ -100,7 +100,7 @@ async def delete(cluster: Cluster, reporter: Reporter, *, forced: bool) -> None:
 async def _members_to_start(
     connection: RayConnection, seen: Cluster, *, forced: bool, is_new_head: bool
 ) -> list[Member]:
-    """The members to start. No worker outlives its head."""
+    """Returns the members to start. If the head must start, so must every worker."""
     head = seen.head
     if head is None or head.status == "stopped":
         return []
@@ -119,7 +119,11 @@ async def _members_to_start(
 
 
 async def _require_no_jobs(connection: RayConnection, head: Member, *, is_ours: bool) -> None:
-    """What an interrupted create left has a token that we lack, and a former worker has no dashboard."""
+    """Raises if a restart of Ray would end a job.
+
+    Only our own head's dashboard can be asked. What an interrupted create left has a token that we lack, and
+    a former worker has no dashboard.
+    """
     checks = Checks()
     if is_ours:
         guard.judge(in_use_verdict(await look_for_work(connection, [head])), checks)
@@ -160,7 +164,7 @@ async def _rolled_back(connection: RayConnection, members: Sequence[Member], cau
 
 
 async def _readdressed(cluster: Cluster, reporter: Reporter) -> Cluster:
-    """A stop and a start change the addresses that the fleet saved."""
+    """Looks up the nodes' addresses, because a stop and a start change those that the fleet saved."""
     return replace(cluster, fleet=ray.readdressed(cluster.fleet, await locate(cluster.fleet, reporter)))
 
 

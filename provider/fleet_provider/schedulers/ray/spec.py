@@ -1,4 +1,4 @@
-"""What a program asks of a Ray cluster."""
+"""The fields of a Ray cluster, and their validation."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -30,7 +30,7 @@ class RaySpec(Model):
 
     @property
     def beacon_port(self) -> int:
-        """Where the head tells the workers whether a job is running."""
+        """The port on which the head tells the workers whether a job is running."""
         return self.port + 1
 
     @field_validator("start_options")
@@ -59,7 +59,7 @@ class RaySpec(Model):
 
 
 def load_ray_spec(fields: Mapping[str, object]) -> RaySpec:
-    """A field that is not known yet keeps its default."""
+    """Validates the fields, or raises SpecError. A field that is not known yet keeps its default."""
     try:
         return RaySpec.model_validate(
             {name: value for name, value in fields.items() if not has_unknowns(value)}

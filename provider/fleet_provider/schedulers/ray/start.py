@@ -1,4 +1,4 @@
-"""Starts Ray wherever it is not alive, and waits until the head counts each node in."""
+"""Starts Ray wherever it is not alive, and waits until the head lists each node."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fleet_provider.schedulers.ray.decisions import Cluster, Member, with_member
 async def start(
     connection: RayConnection, cluster: Cluster, members: Sequence[Member], reporter: Reporter
 ) -> Cluster:
-    """Gives `cluster` with those members as they are afterwards. A worker that is silent only warns."""
+    """Starts these members, and returns the cluster afterwards. An unreachable worker is no failure."""
     head, version = cluster.members[0], cluster.version
     workers = [member for member in members if member.num != head.num]
     with_head = len(workers) < len(members)
@@ -48,7 +48,7 @@ async def start(
 async def _launch(
     connection: RayConnection, members: Sequence[Member], earlier: Collection[str], reporter: Reporter
 ) -> None:
-    """The head counts a killed node in for a while yet, so the ids in `earlier` prove nothing."""
+    """Starts Ray and waits. The head lists a killed node for a while, so ids in `earlier` do not count."""
     cluster, waiting, cause = connection.cluster, list(members), ""
     await every(members, lambda member: connection.hosts.start(connection.logins[member.num], member))
     async for _ in rounds(cluster.spec.timeout, first_pause=1):

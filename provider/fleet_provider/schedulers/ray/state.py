@@ -1,4 +1,4 @@
-"""A Ray cluster as the outputs that Pulumi saves, and back."""
+"""Turns a Ray cluster into the outputs that Pulumi saves, and back."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ _CODEC = Codec(STORED_KEYS | {Member: "num machine ip status reason"})
 
 
 def outputs_of(cluster: Cluster) -> dict[str, Any]:
-    """These names and shapes are kept for good. `token` and `record` must be marked secret."""
+    """Returns the outputs, whose names and shapes are public. `token` and `record` must be marked secret."""
     nodes = [
         {
             "num": member.num,
