@@ -36,6 +36,12 @@ def test_policy_binds_a_program_that_sends_only_fields(stack, sandbox):
     assert sandbox.leftovers() == []
 
 
+def test_a_resource_type_that_the_plugin_lacks_is_refused_and_not_taken_for_a_fleet(stack, sandbox):
+    stack.program(f"pulumi.CustomResource('fleet:index:Volume', 'data', {SMALL})")
+    assert "no resource type fleet:index:Volume" in stack.up(fails=True)
+    assert sandbox.leftovers() == []
+
+
 def test_the_command_installs_a_plugin_whose_schema_the_engine_accepts(sandbox, tmp_path):
     stack = Stack(tmp_path / "project", kind="native")
     done = stack.command("plugin", "install")
