@@ -20,7 +20,7 @@ class _StopsProgram(SpecError, pulumi.RunError):
 
 
 def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Validates here, where the file's line numbers are still known."""
+    """Returns a fleet file's fields with the overrides. It validates them while line numbers are known."""
     from fleet_provider.spec import read_fleet_file, validate_partial
 
     given = {name: value for name, value in overrides.items() if value is not None}
@@ -33,7 +33,9 @@ def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dic
 
 
 def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
-    """`context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
+    """Returns a fleet's inputs, with the credentials marked secret.
+
+    `context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
     values are secret, and the verdict of the program's policy functions.
     """
     pending: list[Output[Any]] = []
@@ -55,11 +57,13 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
         bare = Output.from_input(fields["env"]).apply(_bare_names)
         context["bare_env"] = bare
         context["env"] = Output.secret(
-            bare.apply(lambda names: {one: os.environ[one] for one in names if one in os.environ})
+            bare.apply(lambda names: {name: os.environ[name] for name in names if name in os.environ})
         )
     if pending:
         # A dynamic provider gets secrets without their marks, and would show them in the plan.
-        context["secrets"] = [Output.all(one, one.is_secret()).apply(_secret_texts) for one in pending]
+        context["secrets"] = [
+            Output.all(output, output.is_secret()).apply(_secret_texts) for output in pending
+        ]
     if (verdict := verdict_on(fields, context)) is not None:
         context["policy"] = verdict
     marked = map_secrets(fields, Output.secret, lambda value, inner: Output.from_input(value).apply(inner))
@@ -67,8 +71,10 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
 
 
 def arguments_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """For a function, which has no owner and is under no policy."""
-    given = {name: value for name, value in _plain(arguments, lambda one: one).items() if value is not None}
+    """Returns the arguments for a provider function, which has no owner and is under no policy."""
+    given = {
+        name: value for name, value in _plain(arguments, lambda value: value).items() if value is not None
+    }
     return {**given, "context": {"config": _stack_config()}}
 
 
@@ -100,7 +106,7 @@ def _stack_config() -> dict[str, Any]:
 
 
 def _plain(value: Any, for_output: Callable[[Any], Any]) -> Any:
-    """Pulumi cannot send a path or a set, and would round a long integer."""
+    """Converts paths and sets, which Pulumi cannot send, and long integers, which it would round."""
     if isinstance(value, Mapping):
         return {key: _plain(item, for_output) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset | range):

@@ -19,7 +19,7 @@ _outside_any_program: "list[PolicyFunction]" = []
 
 
 def register_policy(function: F) -> F:
-    """Holds every fleet of this program to `function(spec, owner)`. Call it before the first `Fleet`.
+    """Applies `function(spec, owner)` to every fleet of this program. Call it before the first `Fleet`.
 
     The function changes the `spec` dictionary, returns another, or raises `PolicyError`.
     """
@@ -33,23 +33,25 @@ def register_policy(function: F) -> F:
 
 
 def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[str] | None:
-    """None where the program has no policy. It is secret, as it holds the whole spec."""
+    """Returns the result of the program's policy functions, if any. It is secret, as it holds the spec."""
     functions = list(_outside_any_program)
     if root := pulumi.runtime.get_root_resource():
         _has_fleets.add(root)
         functions += _registered.get(root, [])
     if not functions:
         return None
-    from fleet_provider.engine.policy import seal
+    from fleet_provider.engine.policy import encode_verdict
     from fleet_provider.engine.request import ResourceInputs
     from fleet_provider.planning.policy.functions import Amended, amend
     from fleet_provider.spec import load_spec
 
-    named = [(getattr(one, "__name__", type(one).__name__), one) for one in functions]
+    named = [(getattr(function, "__name__", type(function).__name__), function) for function in functions]
 
     def judge(inputs: Mapping[str, Any]) -> str:
         request = ResourceInputs.of(inputs)
-        return seal(lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True))
+        return encode_verdict(
+            lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True)
+        )
 
     owner = {name: context[name] for name in ("urn", "organization")}
     return Output.secret(Output.from_input({**fields, "context": owner}).apply(judge))

@@ -1,12 +1,12 @@
-"""Each order of calls by which some engine comes to a replace, made on the adapter itself."""
+"""Each order of calls by which some engine comes to a replace, made on `FleetKind` itself."""
 
 import asyncio
 
 import pytest
 
-from fleet_provider.engine.adapter import Adapter
-from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 from fleet_provider.errors import FleetError
 from tests.support.deployment import QUICK, Deployment, Transcript
 
@@ -32,20 +32,20 @@ class Run:
 
     def __init__(self, deployment, preview=False, **context):
         self.record, self.preview, self.log = deployment.record, preview, Transcript()
-        self.context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::train", "protect": False, **context}
-        self.adapter = Adapter(lambda _: self.log, RESOURCE_TYPE)
+        self.context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_FLEET}::train", "protect": False, **context}
+        self.kind = FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def call(self, calls, fields):
-        request, adapter = (
+        request, kind = (
             ResourceInputs.of({**fields, "timeouts": QUICK, "context": self.context}),
-            self.adapter,
+            self.kind,
         )
         work = {
-            "check": lambda: adapter.check(request, has_state=True, preview=self.preview),
-            "recheck": lambda: adapter.check(request, has_state=False, preview=self.preview),
-            "diff": lambda: adapter.diff(self.record, request),
-            "delete": lambda: adapter.delete(self.record),
-            "create": lambda: adapter.create(request),
+            "check": lambda: kind.check(request, has_state=True, preview=self.preview),
+            "recheck": lambda: kind.check(request, has_state=False, preview=self.preview),
+            "diff": lambda: kind.diff(self.record, request),
+            "delete": lambda: kind.delete(self.record),
+            "create": lambda: kind.create(request),
         }
         return [asyncio.run(work[name]()) for name in calls.split()][-1]
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from fleet_provider.engine.adapter import Adapter
-from fleet_provider.engine.dynamic_ray import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import FleetKind
+from fleet_provider.engine.kinds.ray import RayKind
 from fleet_provider.engine.request import ResourceInputs
-from fleet_provider.engine.scheduler_adapter import RayAdapter
+from fleet_provider.engine.tokens import DYNAMIC_FLEET, DYNAMIC_RAY
 from fleet_provider.lifecycle.store.record_codec import dump_record
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
 from tests.support.deployment import Transcript
@@ -21,7 +21,7 @@ class RayDeployment:
 
     def up(self, fleet, **fields):
         """Returns "create", "update", "replace" or "none"."""
-        context = {"urn": f"urn:pulumi:dev::tests::{RESOURCE_TYPE}::ray"}
+        context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_RAY}::ray"}
         request = ResourceInputs.of(
             {**self.fields, **fields, "fleet": dump_record(fleet), "context": context}
         )
@@ -35,15 +35,15 @@ class RayDeployment:
         asyncio.run(self._adapter().delete(self.cluster))
         self.cluster = None
 
-    async def _up(self, adapter, request):
-        await adapter.check(request, has_state=bool(self.cluster), preview=False)
-        action = (await adapter.diff(self.cluster, request)).action if self.cluster else "create"
+    async def _up(self, kind, request):
+        await kind.check(request, has_state=bool(self.cluster), preview=False)
+        action = (await kind.diff(self.cluster, request)).action if self.cluster else "create"
         if action == "replace":
-            await adapter.delete(self.cluster)
+            await kind.delete(self.cluster)
         if action in ("create", "replace"):
-            self._save(await adapter.create(request))
+            self._save(await kind.create(request))
         elif action == "update":
-            self._save(await adapter.update(self.cluster, request))
+            self._save(await kind.update(self.cluster, request))
         return action
 
     def _save(self, cluster):
@@ -51,4 +51,4 @@ class RayDeployment:
 
     def _adapter(self):
         self.log = Transcript()
-        return RayAdapter(Adapter(lambda _: self.log, "fleet"))
+        return RayKind(FleetKind(DYNAMIC_FLEET, lambda _: self.log))

@@ -1,16 +1,16 @@
 """One fleet in one stack, in this process: the provider's own code, called in the engine's order.
 
 It is for the many cases that a real `pulumi` command would make too slow. The state goes through its
-saved form after every step, and each command gets a new adapter, as it would get a new process.
+saved form after every step, and each command gets a new `FleetKind`, as it would get a new process.
 """
 
 import asyncio
 import os
 
-from fleet_provider.engine.adapter import Adapter
-from fleet_provider.engine.dynamic import RESOURCE_TYPE
+from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import outputs_of, record_in
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 
 QUICK = {"connect": 5, "probe": 10, "ready": 15, "delete": 30, "settle": 0.5, "takeover": 0.5}
 
@@ -30,7 +30,7 @@ class Deployment:
         self.protect = protect
         self.outputs = None
         self.log = Transcript()
-        """Of the last command."""
+        """The messages of the last command."""
 
     @property
     def record(self):
@@ -59,24 +59,24 @@ class Deployment:
             asyncio.run(self._adapter().delete(self.record))
         self.outputs = None
 
-    async def _plan(self, adapter, request, preview):
-        await adapter.check(request, has_state=self.outputs is not None, preview=preview)
+    async def _plan(self, kind, request, preview):
+        await kind.check(request, has_state=self.outputs is not None, preview=preview)
         if self.outputs is None:
             return "create"
-        action = (await adapter.diff(self.record, request)).action
+        action = (await kind.diff(self.record, request)).action
         if action == "replace":
-            await adapter.check(request, has_state=False, preview=preview)
+            await kind.check(request, has_state=False, preview=preview)
         return action
 
-    async def _up(self, adapter, request):
-        action = await self._plan(adapter, request, preview=False)
+    async def _up(self, kind, request):
+        action = await self._plan(kind, request, preview=False)
         if action == "replace":
             # The engine keeps the deleted fleet in the state until its successor exists.
-            await adapter.delete(self.record)
+            await kind.delete(self.record)
         if action in ("create", "replace"):
-            self._save(await adapter.create(request))
+            self._save(await kind.create(request))
         elif action == "update":
-            self._save(await adapter.update(self.record, request))
+            self._save(await kind.update(self.record, request))
         return action
 
     def _save(self, record):
@@ -84,10 +84,10 @@ class Deployment:
 
     def _adapter(self):
         self.log = Transcript()
-        return Adapter(lambda _: self.log, RESOURCE_TYPE)
+        return FleetKind(DYNAMIC_FLEET, lambda _: self.log)
 
     def _request(self, fields):
-        urn = f"urn:pulumi:{self.stack}::tests::{RESOURCE_TYPE}::{self.resource}"
+        urn = f"urn:pulumi:{self.stack}::tests::{DYNAMIC_FLEET}::{self.resource}"
         bare = [name for name in fields.get("env", ()) if isinstance(name, str) and name in os.environ]
         context = {"urn": urn, "config": self.config, "env": {name: os.environ[name] for name in bare}}
         context["protect"] = self.protect

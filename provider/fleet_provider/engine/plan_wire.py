@@ -1,4 +1,4 @@
-"""How a plan gets from the provider to `pulumi-fleet preview`: as a message under its resource.
+"""Sends a plan from the provider to `pulumi-fleet preview`, as a message under its resource.
 
 That way it passes the engine's own filter for the stack's secret config, and needs no file or port.
 """
@@ -11,6 +11,9 @@ from fleet_provider.planning.preview.plan import Plan
 
 ASKING = "PULUMI_FLEET_PLANS_AS_JSON"
 PREFIX = "pulumi-fleet plan 1: "
+REPLACED_BY_ENGINE = (
+    "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
+)
 
 
 def is_asked_for() -> bool:
@@ -23,7 +26,7 @@ def encode(plan: Plan) -> str:
 
 
 def decode(message: str) -> Plan | None:
-    """None for a plan that the engine's filter has damaged, or that another release wrote."""
+    """Returns the plan, or None if the engine's filter damaged it or another release wrote it."""
     try:
         return TypeAdapter(Plan).validate_json(message.partition(PREFIX)[2])
     except ValidationError:

@@ -35,7 +35,7 @@ def is_shape(hint: Any) -> bool:
 
 
 def descriptions(shape: type) -> Iterator[tuple[str, str]]:
-    """The text that follows each member, which Python itself does not keep."""
+    """Yields each member's docstring from the source, as Python does not keep them."""
     definition = ast.parse(inspect.getsource(shape)).body[0]
     assert isinstance(definition, ast.ClassDef)
     for statement, following in pairwise(definition.body):
@@ -45,14 +45,16 @@ def descriptions(shape: type) -> Iterator[tuple[str, str]]:
 
 
 def restored(sent: Any, hint: Any) -> Any:
-    """Pulumi sends every number as a float, and leaves out what is None."""
+    """Gives a value its declared types. Pulumi sends every number as a float, and leaves out None."""
     if sent is None:
         return None
     if is_shape(hint):
         # The members that may be absent come together.
-        has_all = any(one.may_be_absent and name in sent for name, one in members(hint).items())
-        present = {name: one for name, one in members(hint).items() if has_all or not one.may_be_absent}
-        return {name: restored(sent.get(name), one.hint) for name, one in present.items()}
+        has_all = any(member.may_be_absent and name in sent for name, member in members(hint).items())
+        present = {
+            name: member for name, member in members(hint).items() if has_all or not member.may_be_absent
+        }
+        return {name: restored(sent.get(name), member.hint) for name, member in present.items()}
     if get_origin(hint) is list:
         return [restored(item, get_args(hint)[0]) for item in sent]
     if get_origin(hint) is dict:

@@ -7,9 +7,10 @@ from importlib.metadata import metadata
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from fleet_provider.engine.plugin import PACKAGE, RESOURCE_TYPE, function_token, plugin_version
+from fleet_provider.engine.plugin import PACKAGE, function_token, plugin_version
 from fleet_provider.engine.plugin.config import ProviderConfig
 from fleet_provider.engine.saved import SECRET_OUTPUTS
+from fleet_provider.engine.tokens import PLUGIN_FLEET
 from fleet_provider.spec import AssumeRole, CloudSpec, Gpu, SshSpec
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.fields import input_fields, model_within
@@ -64,7 +65,7 @@ def package_schema() -> Json:
         "license": "Apache-2.0",
         "config": {"variables": settings},
         "provider": {"description": inspect.getdoc(ProviderConfig), "inputProperties": settings},
-        "resources": {RESOURCE_TYPE: resource},
+        "resources": {PLUGIN_FLEET: resource},
         "functions": calls,
         "types": types.named,
         # So that the code which `pulumi import` prints runs as it is.
@@ -78,7 +79,7 @@ class _Types:
         self._definitions = fleet_file_schema()["$defs"]
 
     def inputs(self, model: type[Model], described: Json) -> Json:
-        """`described` is the model's JSON Schema, which knows the shorthand of each field."""
+        """Returns a model's input properties. `described` is its JSON Schema, which has the shorthands."""
         found = {}
         for name, field in input_fields(model).items():
             kind = self._input(described["properties"][name], field.annotation)
@@ -95,46 +96,52 @@ class _Types:
     def outputs(self, shape: type, without: tuple[str, ...] = ()) -> Json:
         texts = {
             name: text
-            for one in (shape, *shape.__bases__)
-            if hints.is_shape(one)
-            for name, text in hints.descriptions(one)
+            for base in (shape, *shape.__bases__)
+            if hints.is_shape(base)
+            for name, text in hints.descriptions(base)
         }
-        found = {name: one for name, one in hints.members(shape).items() if name not in without}
+        found = {name: member for name, member in hints.members(shape).items() if name not in without}
         properties = {
-            name: self._output(one.hint)
+            name: self._output(member.hint)
             | ({"description": texts[name]} if name in texts else {})
             | ({"secret": True} if name in SECRET_OUTPUTS else {})
-            for name, one in found.items()
+            for name, member in found.items()
         }
-        required = [name for name, one in found.items() if not (one.may_be_none or one.may_be_absent)]
+        required = [
+            name for name, member in found.items() if not (member.may_be_none or member.may_be_absent)
+        ]
         return {"type": "object", "properties": properties, "required": required}
 
     def _input(self, described: Json, annotation: Any) -> Json:
         choices = list(_choices(described))
         # One value stands for a list of one, and a number for its text. Typed languages need neither.
         if lists := [
-            one for one in choices if one["type"] == "array" and len(choices) > 1 and "items" in one
+            choice
+            for choice in choices
+            if choice["type"] == "array" and len(choices) > 1 and "items" in choice
         ]:
-            choices = [one for one in choices if one["type"] == "object" and "$ref" not in one] + lists
+            choices = [
+                choice for choice in choices if choice["type"] == "object" and "$ref" not in choice
+            ] + lists
         if _leaves(annotation) == {str}:
-            choices = [one for one in choices if one["type"] not in ("number", "boolean")]
+            choices = [choice for choice in choices if choice["type"] not in ("number", "boolean")]
         if _leaves(annotation) == {bool}:
             return {"type": "boolean"}
-        return _one_of([self._choice(one, annotation) for one in choices])
+        return _one_of([self._choice(choice, annotation) for choice in choices])
 
-    def _choice(self, one: Json, annotation: Any) -> Json:
-        if "$ref" in one:
+    def _choice(self, choice: Json, annotation: Any) -> Json:
+        if "$ref" in choice:
             model = model_within(annotation)
             assert model
             return self.model(model)
-        if one["type"] == "array":
-            return {"type": "array", "items": self._input(one.get("items", _STRING), annotation)}
-        if one["type"] == "object":
+        if choice["type"] == "array":
+            return {"type": "array", "items": self._input(choice.get("items", _STRING), annotation)}
+        if choice["type"] == "object":
             return {
                 "type": "object",
-                "additionalProperties": self._input(one["additionalProperties"], annotation),
+                "additionalProperties": self._input(choice["additionalProperties"], annotation),
             }
-        return {"type": one["type"]}
+        return {"type": choice["type"]}
 
     def _output(self, hint: Any) -> Json:
         if hints.is_shape(hint):
@@ -154,7 +161,7 @@ class _Types:
 
 
 def _choices(described: Json) -> Iterator[Json]:
-    """The alternatives of a JSON Schema, each with one type that is not null."""
+    """Yields the alternatives of a JSON Schema, each with one type that is not null."""
     for alternative in described.get("anyOf", ()):
         yield from _choices(alternative)
     if "$ref" in described:
@@ -163,8 +170,8 @@ def _choices(described: Json) -> Iterator[Json]:
 
 
 def _one_of(kinds: list[Json]) -> Json:
-    flat = [one for kind in kinds for one in kind.get("oneOf", [kind])]
-    distinct = list({json.dumps(one): one for one in flat}.values())
+    flat = [option for kind in kinds for option in kind.get("oneOf", [kind])]
+    distinct = list({json.dumps(option): option for option in flat}.values())
     return distinct[0] if len(distinct) == 1 else {"oneOf": distinct}
 
 

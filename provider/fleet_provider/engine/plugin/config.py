@@ -1,4 +1,4 @@
-"""One provider's configuration, and the context that a program in another language does not send."""
+"""A provider's settings. They also fill in the context, which only a Python program sends."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from fleet_provider.spec import UNKNOWN, AssumeRole, has_unknowns
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.errors import dotted, suggestion
 
-_ENGINES_OWN = ("version", "pluginDownloadURL", "pluginChecksums")
+_ENGINE_SETTINGS = ("version", "pluginDownloadURL", "pluginChecksums")
 _AWS_CREDENTIALS = ("aws_profile", "aws_assume_role")
 
 
@@ -33,7 +33,7 @@ class ProviderConfig(Model):
     @field_validator("aws_assume_role", mode="before")
     @classmethod
     def _from_json(cls, value: object) -> object:
-        """Stack config, and some languages' SDKs, send a mapping as JSON."""
+        """Parses a mapping that came as JSON, as stack config and some languages' SDKs send it."""
         return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
 
     @classmethod
@@ -41,11 +41,11 @@ class ProviderConfig(Model):
         given = {
             name: value
             for name, value in revealed(values).items()
-            if name not in _ENGINES_OWN and not name.startswith("__") and not has_unknowns(value)
+            if name not in _ENGINE_SETTINGS and not name.startswith("__") and not has_unknowns(value)
         }
-        if strange := sorted(given.keys() - cls.model_fields.keys()):
-            hint = suggestion(strange[0], list(cls.model_fields))
-            raise FleetError(f"`{strange[0]}` is not a setting of the fleet provider; {hint}")
+        if unknown := sorted(given.keys() - cls.model_fields.keys()):
+            hint = suggestion(unknown[0], list(cls.model_fields))
+            raise FleetError(f"`{unknown[0]}` is not a setting of the fleet provider; {hint}")
         try:
             return cls.model_validate(given)
         except ValidationError as error:

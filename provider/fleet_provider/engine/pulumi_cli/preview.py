@@ -14,6 +14,7 @@ from typing import Any
 
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.pulumi_cli import stacks
+from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.preview import offline
@@ -32,7 +33,7 @@ _ACTIONS: dict[str, Action] = {
     "delete": "delete",
 }
 # Older SDKs of Pulumi print an exception without its name.
-_OURS = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
+_EXCEPTION_PREFIX = re.compile(r"\A(.*?Exception calling application: )?(pulumi-fleet: )?", re.DOTALL)
 _NO_PLAN = "the provider's plan did not arrive; see `pulumi preview`"
 
 
@@ -41,8 +42,8 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     plans, warnings, errors = _messages(digest.get("diagnostics") or [])
     steps = _changes(digest.get("steps") or [])
     fleets = {urn: step for urn, step in steps.items() if _is_fleet(urn)}
-    saved = _Saved(stack)
-    entries = [ReviewedFleet(urn, _settled(step, plans.get(urn), saved)) for urn, step in fleets.items()]
+    saved = _SavedRecords(stack)
+    entries = [ReviewedFleet(urn, _final_plan(step, plans.get(urn), saved)) for urn, step in fleets.items()]
     # A fleet that failed its checks has a plan and no step.
     entries += [ReviewedFleet(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
     told = {entry.urn for entry in entries if entry.plan.problems}
@@ -51,14 +52,14 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     return Review(
         stack or next((urn.removeprefix("urn:pulumi:").split("::")[0] for urn in urns), None),
         tuple(sorted(entries, key=lambda entry: (entry.resource, entry.urn))),
-        sum(_type_of(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
+        sum(token_in(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
         tuple(dict.fromkeys(_named(urn, text) for urn, text in warnings)),
         tuple(dict.fromkeys(causes or [_cause_in(failure, told)])) if failure else (),
     )
 
 
 def _run(options: Sequence[str]) -> tuple[Mapping[str, Any], str]:
-    """The engine's JSON, and if it failed, what else it said."""
+    """Returns the engine's JSON, and its error output if it failed."""
     command = ["pulumi", "preview", "--json", "--non-interactive", "--color=never", *options]
     environment = {**os.environ, plan_wire.ASKING: "1"}
     # With this, the engine would print a stream of events in place of one document.
@@ -79,20 +80,24 @@ def _run(options: Sequence[str]) -> tuple[Mapping[str, Any], str]:
 def _messages(
     diagnostics: Sequence[Mapping[str, str]],
 ) -> tuple[dict[str, Plan], list[tuple[str, str]], list[tuple[str, str]]]:
-    """The plans, warnings and errors. What a program prints is left out, as it may be a secret."""
+    """Returns the plans, warnings and errors. What a program prints is left out, as it may be a secret."""
     plans, found = {}, {"warning": list[tuple[str, str]](), "error": []}
-    for one in diagnostics:
-        urn, text, severity = one.get("urn", ""), one.get("message", "").strip(), one.get("severity", "")
+    for diagnostic in diagnostics:
+        urn, text, severity = (
+            diagnostic.get("urn", ""),
+            diagnostic.get("message", "").strip(),
+            diagnostic.get("severity", ""),
+        )
         if text.startswith(plan_wire.PREFIX) and _is_fleet(urn):
             if plan := plan_wire.decode(text):
                 plans[urn] = plan
         elif severity in found and text not in ("preview failed", "error: preview failed"):
-            found[severity].append((urn, _OURS.sub("", text.removeprefix(f"{severity}: "))))
+            found[severity].append((urn, _EXCEPTION_PREFIX.sub("", text.removeprefix(f"{severity}: "))))
     return plans, found["warning"], found["error"]
 
 
 def _changes(steps: Sequence[Step]) -> dict[str, Step]:
-    """One step for each resource that changes. A replace outweighs any other."""
+    """Returns one step for each resource that changes. A replace wins over any other step."""
     changes: dict[str, Step] = {}
     for step in steps:
         if step["op"] in _ACTIONS and (step["urn"] not in changes or _ACTIONS[step["op"]] == "replace"):
@@ -100,8 +105,8 @@ def _changes(steps: Sequence[Step]) -> dict[str, Step]:
     return changes
 
 
-class _Saved:
-    """The state is read only if some plan needs it."""
+class _SavedRecords:
+    """The fleets before the change. The state is read only if a plan needs one."""
 
     def __init__(self, stack: str | None) -> None:
         self._stack = stack
@@ -114,7 +119,7 @@ class _Saved:
         return self._records.get((old.get("outputs") or {}).get("create_id") or old.get("id", ""))
 
 
-def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
+def _final_plan(step: Step, plan: Plan | None, saved: _SavedRecords) -> Plan:
     action, name = _ACTIONS[step["op"]], step["urn"].split("::", 3)[3]
     if plan and plan.action == action:
         return plan
@@ -125,9 +130,8 @@ def _settled(step: Step, plan: Plan | None, saved: _Saved) -> Plan:
         unknown = Plan(name, action, may_resize=True, cost_after=Cost(None), unchecked=(_NO_PLAN,))
         plan = replace(unknown, fleet=plan.fleet, reasons=plan.reasons) if plan else unknown
     if record and action == "replace":
-        reason = "Pulumi replaces it, for `--replace`, a resource option, or a resource that it depends on"
         lost = hidden(offline.of_delete(record), record.desired.secrets)
-        return replace(offline.replacing(lost, plan), reasons=(reason, *plan.reasons))
+        return replace(offline.replacing(lost, plan), reasons=(plan_wire.REPLACED_BY_ENGINE, *plan.reasons))
     return replace(plan, action=action)
 
 
@@ -145,16 +149,12 @@ def _cause_in(failure: str, told: set[str]) -> str:
     return stopped if told else failure.removeprefix("error: ")
 
 
-def _type_of(urn: str) -> str:
-    return urn.split("::", 3)[2].rpartition("$")[2] if urn.count("::") >= 3 else ""
-
-
 def _is_fleet(urn: str) -> bool:
-    return _type_of(urn) in stacks.FLEET_TYPES
+    return token_in(urn) in FLEET_TOKENS
 
 
 def _named(urn: str, text: str) -> str:
-    if _type_of(urn) in ("", "pulumi:pulumi:Stack"):
+    if token_in(urn) in ("", "pulumi:pulumi:Stack"):
         return text
     name = urn.split("::", 3)[3]
     return text if text.partition("\n")[0].endswith(f" {name}:") else f"{name}: {text}"

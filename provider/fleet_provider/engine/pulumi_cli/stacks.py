@@ -3,21 +3,19 @@
 import json
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fleet_provider.engine.saved import CODECS
+from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.ray.state import load_cluster
 from fleet_provider.spec import Spec
 
-FLEET_TYPES = ("pulumi-python:dynamic/fleet:Fleet", "fleet:index:Fleet")
-_RAY_TYPE = "pulumi-python:dynamic/fleet:RayCluster"
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,12 @@ class SavedFleet:
 
     @property
     def rays(self) -> list[Cluster]:
-        """Its Ray clusters, reached as `record` says: their own copy of the fleet may be older."""
+        """The fleet's Ray clusters. Each gets `record` as its fleet, because its own copy may be older."""
         return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
 
 
 def fleets_in(stack: str | None) -> list[SavedFleet]:
-    """None is the current stack. It gives all of the fleets, or raises."""
+    """Returns all the fleets of a stack, or of the current one for None. Raises if any is unreadable."""
     fleets, damaged = readable_fleets(stack)
     for cause in damaged.values():
         raise FleetError(cause)
@@ -41,27 +39,27 @@ def fleets_in(stack: str | None) -> list[SavedFleet]:
 
 
 def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]]:
-    """The fleets, and why the others cannot be read, by `STACK/RESOURCE`."""
-    records, clusters, damaged = [], [], {}
-    for one in _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=True):
-        head, _, _, resource = one["urn"].split("::", 3)
-        name, text = stack or head.removeprefix("urn:pulumi:"), revealed(one["outputs"].get("record"))
+    """Returns the readable fleets, and why each other resource cannot be read, by `STACK/RESOURCE`."""
+    loaded, damaged = [], {}
+    for saved in _resources(stack, CODECS, secrets=True):
+        head, _, _, resource = saved["urn"].split("::", 3)
+        name, token = stack or head.removeprefix("urn:pulumi:"), saved["type"]
         try:
-            if one["type"] == _RAY_TYPE:
-                clusters.append(load_cluster(text))
-            else:
-                records.append((name, load_record(text)))
+            state = CODECS[token].load({"record": revealed(saved["outputs"].get("record"))})
+            loaded.append((token, name, state))
         except FleetError as error:
             damaged[f"{name}/{resource}"] = str(error)
+    clusters = [cluster for token, _, cluster in loaded if token == DYNAMIC_RAY]
     fleets = [
-        SavedFleet(name, record, tuple(one for one in clusters if one.fleet.id == record.id))
-        for name, record in records
+        SavedFleet(name, record, tuple(cluster for cluster in clusters if cluster.fleet.id == record.id))
+        for token, name, record in loaded
+        if token in FLEET_TOKENS
     ]
     return fleets, damaged
 
 
 def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
-    """The fleets, and why each stack or fleet that could not be read could not."""
+    """Returns the fleets of these stacks, and the error for each stack or fleet that cannot be read."""
 
     def attempt(stack: str) -> tuple[list[SavedFleet], dict[str, str]]:
         try:
@@ -76,48 +74,50 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
 
 
 def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
-    """Each one's `id` is the id that its machines and claims carry."""
-    fleets = _resources(stack, FLEET_TYPES, secrets=secrets)
+    """Returns the fleets as exported. In each, `id` is the id that its machines and claims carry."""
+    fleets = _resources(stack, FLEET_TOKENS, secrets=secrets)
     # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
-    return [one | {"id": one["outputs"].get("create_id") or one.get("id")} for one in fleets]
+    return [saved | {"id": saved["outputs"].get("create_id") or saved.get("id")} for saved in fleets]
 
 
 def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
-    """The fleets and Ray clusters by URN, without those that the stack only reads or has yet to delete."""
-    found = _resources(stack, (*FLEET_TYPES, _RAY_TYPE), secrets=secrets)
+    """Returns our resources by URN, without those that the stack only reads or has yet to delete."""
+    found = _resources(stack, CODECS, secrets=secrets)
     return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
 
 
 def stack_names(*, every_project: bool = False) -> list[str]:
-    return [one["name"] for one in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))]
+    return [
+        stack["name"] for stack in run_pulumi("stack", "ls", "--json", *(["--all"] if every_project else []))
+    ]
 
 
 def run_pulumi(*arguments: str) -> Any:
-    """For a command that prints JSON."""
+    """Runs a `pulumi` command that prints JSON, and returns the parsed value."""
     command = ["pulumi", "--non-interactive", *arguments]
     quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE, env=quiet
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT, env=quiet
         )
     except FileNotFoundError:
         raise FleetError(
             "The `pulumi` command is not on PATH. Install Pulumi, which keeps the state."
         ) from None
     except subprocess.TimeoutExpired:
-        raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_PATIENCE} s.") from None
+        raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_TIMEOUT} s.") from None
     if done.returncode:
         cause = done.stderr.strip().removeprefix("error: ")
         raise FleetError(f"Cannot read Pulumi's state. `pulumi {' '.join(arguments[:2])}` says: {cause}")
     return json.loads(done.stdout or "null") or {}
 
 
-def _resources(stack: str | None, types: Sequence[str], *, secrets: bool) -> list[dict[str, Any]]:
+def _resources(stack: str | None, tokens: Collection[str], *, secrets: bool) -> list[dict[str, Any]]:
     options = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
     resources = (run_pulumi("stack", "export", *options).get("deployment") or {}).get("resources") or []
-    return [one for one in resources if one.get("type") in types and one.get("outputs")]
+    return [saved for saved in resources if saved.get("type") in tokens and saved.get("outputs")]
 
 
 def revealed(value: object) -> object:
-    """An exported secret is a mapping whose `plaintext` is JSON."""
+    """Unwraps an exported secret, which is a mapping whose `plaintext` is JSON."""
     return json.loads(value["plaintext"]) if isinstance(value, dict) and "plaintext" in value else value

@@ -1,4 +1,4 @@
-"""A Ray cluster on a fleet: who belongs to it, and what a change in either calls for."""
+"""A Ray cluster and its members, and the decisions on what to do when it or its fleet changes."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ Status = Literal["alive", "dead", "unreachable", "stopped"]
 _LOOPBACK = "127.0.0.1"
 _SETTINGS = ("force_destroy", "timeout")
 # Fields of a fleet that say neither which nodes it has nor how to reach them.
-_BESIDE_THE_POINT = (
+_IRRELEVANT_FIELDS = (
     *("preflight", "updates", "adopt", "readiness", "if_not_started", "prices", "authorized_keys", "tags"),
     *("retry", "max_price", "idle_duration", "autostop", "ports", "source_ranges"),
 )
@@ -35,14 +35,14 @@ class Member:
     status: Status = "dead"
     reason: str = ""
 
-    def sits_on(self, node: Node) -> bool:
-        """An SSH host may change its label in place. It cannot change its number or its address."""
+    def runs_on(self, node: Node) -> bool:
+        """Matches an SSH host by number and address, because its label may change in place."""
         if node.status == "missing" or self.ip != address_of(node):
             return False
         return node.instance_id == self.machine if node.instance_id else node.num == self.num
 
     def is_among(self, addresses: Collection[str]) -> bool:
-        """Ray takes loopback to mean an address of its own choice. Such a node is the only one."""
+        """Any address matches a member on loopback: it is the only node, and Ray chooses its address."""
         return bool(addresses) if self.ip == _LOOPBACK else self.ip in addresses
 
 
@@ -53,10 +53,10 @@ class Cluster:
     """Names its folder and its lease on each node."""
     spec: RaySpec
     fleet: FleetRecord[Spec]
-    """As of the last update, for a refresh or a delete, which get nothing from the program."""
+    """The fleet as of the last update. A refresh or a delete needs it, as they get no inputs."""
     token: str = field(repr=False)
     members: tuple[Member, ...] = ()
-    """The head first."""
+    """The head comes first."""
     version: str | None = None
 
     @property
@@ -71,11 +71,11 @@ class Cluster:
         return f"{self.fleet.name}-{member.num}"
 
     def node_of(self, member: Member) -> Node | None:
-        return next((node for node in self.fleet.nodes if member.sits_on(node)), None)
+        return next((node for node in self.fleet.nodes if member.runs_on(node)), None)
 
 
 def cluster_id(owner: Owner, spec: RaySpec) -> str:
-    """The same on every run, so that a rerun finds what an interrupted one left."""
+    """Returns the same id on every run, so that a rerun finds what an interrupted one left."""
     return f"ray-{digest(owner.key, str(spec.port))[:8]}"
 
 
@@ -93,15 +93,15 @@ def require_one_network(fleet: FleetRecord[Spec]) -> None:
         raise FleetError(f"Ray needs one private network, and {fleet.name} spans regions. {remedy}")
 
 
-def seated(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
-    """With a member for each of that fleet's nodes. The head stays for as long as its node does."""
+def on_fleet(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
+    """Returns the cluster with a member for each of the fleet's nodes. The head stays while its node does."""
     known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
     members = []
     for node in sorted(fleet.present, key=lambda node: (not node.is_healthy, not node.is_running, node.num)):
         member = known.get(address_of(node))
         status: Status = "dead" if node.is_running else "stopped"
         fresh = Member(node.num, node.instance_id or node.host, address_of(node), status)
-        members.append(member if member and member.sits_on(node) else fresh)
+        members.append(member if member and member.runs_on(node) else fresh)
     head = cluster.head if known and cluster.head in members else next(iter(members), None)
     members.sort(key=lambda member: (member != head, member.num))
     return replace(cluster, fleet=fleet, members=tuple(members))
@@ -117,20 +117,20 @@ def leavers(before: Cluster, after: Cluster) -> tuple[Member, ...]:
 
 
 def keeps_head(before: Cluster, after: Cluster) -> bool:
-    """Whatever was last seen of it: a new head restarts Ray, which ends its jobs."""
+    """Returns whether the head is the same node, whatever its status. A new head ends Ray's jobs."""
     old, new = (head and (head.num, head.machine, head.ip) for head in (before.head, after.head))
     return is_same_fleet(before.fleet, after.fleet) and old == new
 
 
 def readdressed(fleet: FleetRecord[Spec], located: FleetRecord[Spec]) -> FleetRecord[Spec]:
-    """The same nodes, as the cloud lists them now. Which nodes there are is for the fleet to say."""
+    """Returns `fleet` with each node as `located` lists it now. No node is added or removed."""
     listed = {node.instance_id: node for node in located.present if node.instance_id}
     return replace(fleet, nodes=tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes))
 
 
 def with_members(cluster: Cluster, changed: Sequence[Member]) -> Cluster:
     by_number = {member.num: member for member in changed}
-    return replace(cluster, members=tuple(by_number.get(one.num, one) for one in cluster.members))
+    return replace(cluster, members=tuple(by_number.get(member.num, member) for member in cluster.members))
 
 
 def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) -> list[str]:
@@ -139,8 +139,8 @@ def replacing_fields(old: RaySpec, new: RaySpec, unknown: Collection[str] = ()) 
 
 
 def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[str]:
-    """What a refresh changes in a fleet's record, such as idle to busy, is no reason."""
-    after = seated(cluster, fleet)
+    """Yields why the cluster needs an update. A change that a refresh found, such as busy, is no reason."""
+    after = on_fleet(cluster, fleet)
     before = set(cluster.members) if is_same_fleet(cluster.fleet, fleet) else set()
     running = {node.num for node in fleet.present if node.is_running}
     if gone := leavers(cluster, after):
@@ -150,31 +150,35 @@ def reasons_to_update(cluster: Cluster, fleet: FleetRecord[Spec]) -> Iterator[st
     if cluster.head and after.head and not keeps_head(cluster, after):
         yield f"the head moves to {after.name_of(after.head)}, so Ray restarts on every node"
     elif after.head and after.head.num in running:
-        ailing = [one for one in after.members if one in before and one.status != "alive"]
-        if names := [after.name_of(one) for one in ailing if one.num in running]:
+        not_alive = [member for member in after.members if member in before and member.status != "alive"]
+        if names := [after.name_of(member) for member in not_alive if member.num in running]:
             yield f"to bring back: {some(names)}"
-    if _bearing(cluster.fleet.desired) != _bearing(fleet.desired) and not (gone or new):
-        yield "it saves the fleet's new settings, and Ray goes on"
+    if _relevant_settings(cluster.fleet.desired) != _relevant_settings(fleet.desired) and not (gone or new):
+        yield "it saves the fleet's new settings, and Ray keeps running"
 
 
 def reasons_to_follow(cluster: Cluster, desired: DesiredFleet[Spec] | None) -> Iterator[str]:
-    """For a preview, in which the fleet's update has no result yet. `desired` is its aim, if known."""
+    """Yields the reasons for a preview, in which we know at most the fleet's `desired` form."""
     if desired and _is_sure_to_stay(cluster, desired):
         return
-    yield "it follows the fleet's update"
+    yield "it is updated after the fleet"
     if cluster.head:
         yield f"if its head, {cluster.name_of(cluster.head)}, leaves or is dead, Ray restarts on every node"
 
 
 def _is_sure_to_stay(cluster: Cluster, desired: DesiredFleet[Spec]) -> bool:
     fleet = cluster.fleet
-    if _bearing(fleet.desired) != _bearing(desired) or any(one.status != "alive" for one in cluster.members):
+    if _relevant_settings(fleet.desired) != _relevant_settings(desired) or any(
+        member.status != "alive" for member in cluster.members
+    ):
         return False
     return not isinstance(desired.spec, CloudSpec) or len(cluster.members) >= desired.spec.nodes.target
 
 
-def _bearing(desired: DesiredFleet[Spec]) -> object:
-    fields = {name: value for name, value in dump_spec(desired.spec).items() if name not in _BESIDE_THE_POINT}
+def _relevant_settings(desired: DesiredFleet[Spec]) -> object:
+    fields = {
+        name: value for name, value in dump_spec(desired.spec).items() if name not in _IRRELEVANT_FIELDS
+    }
     if hosts := fields.get("ssh_config", {}).get("hosts"):
         hosts.sort(key=repr)
     return desired.owner, fields, desired.env, replace(desired.config, limits=Limits())

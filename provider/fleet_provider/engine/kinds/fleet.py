@@ -1,0 +1,189 @@
+"""Pulumi's calls for a fleet: which call plans which change, in every order that the engine uses."""
+
+from collections.abc import Callable
+
+from fleet_provider.engine import plan_wire
+from fleet_provider.engine.kinds.fleet_planner import FleetPlanner
+from fleet_provider.engine.kinds.fleet_report import DeclaredFleet, PlanReporter
+from fleet_provider.engine.kinds.memory import Declared, Memory
+from fleet_provider.engine.kinds.protocol import NO_CHANGE, ResourceKind, because
+from fleet_provider.engine.log import Log
+from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.engine.saved import FLEET_CODEC
+from fleet_provider.engine.stack_state import StackState
+from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.drift import drift
+from fleet_provider.planning.preview import offline
+from fleet_provider.planning.redaction import hidden
+from fleet_provider.spec import Comparison, Spec
+
+_DRIFT = "the fleet has drifted"
+_MOVED = "the fleet moves from the plugin to the dynamic resource"
+_IGNORED = "`ignore_changes` does not hold in a replace, so the new fleet gets the program's values"
+
+
+class FleetKind(ResourceKind[FleetRecord[Spec]]):
+    codec = FLEET_CODEC
+
+    def __init__(
+        self, token: str, open_log: Callable[[str], Log], stack_state: StackState | None = None
+    ) -> None:
+        self.token = token
+        self.memory = Memory[FleetRecord[Spec], DesiredFleet[Spec]](token, open_log, stack_state)
+        self._planner = FleetPlanner()
+        self._reporter = PlanReporter(self.memory.log)
+        self._deleted: set[str] = set()
+        self._drifted: set[str] = set()
+
+    async def check(self, request: ResourceInputs, *, has_state: bool, preview: bool | None) -> None:
+        """If `preview` is None, the plan is not shown until `set_preview` is called."""
+        is_second = request.urn in self.memory.declared
+        preview = True if preview is None and plan_wire.is_asked_for() else preview
+        declared = self.memory.note_check(request, preview)
+        if request.is_known:
+            declared.desired = self._planner.desired(request, declared.saved, provisional=has_state)
+        else:
+            self._planner.check_known(request)
+        if has_state or declared.has_replace_plan:
+            return
+        if not (is_second and await self.memory.find_saved(declared)):
+            plan = await self._planner.plan_create(request, declared.desired)
+            # What stands in the way may be the fleet that `--replace` replaces, under a former owner's name.
+            if not ((plan.problems or request.says_retain) and await self.memory.find_saved(declared)):
+                self._reporter.report(declared, plan)
+                return
+        assert declared.saved
+        await self._plan_replace(declared, declared.saved)
+
+    async def diff(
+        self, state: FleetRecord[Spec], request: ResourceInputs, *, moved: bool = False
+    ) -> Comparison:
+        is_drift = request.is_known and state.id in self._drifted
+        if (declared := self.memory.declared.get(request.urn)) is None:
+            # This is a refresh, or a dependency is being replaced. Its new values may well be the same,
+            # and answering "replace" would delete the fleet before anyone knows.
+            return because("update", _DRIFT) if is_drift else NO_CHANGE
+        declared.saved = state
+        if request.is_known:
+            desired = declared.desired = self._planner.desired(request, state)
+            comparison = self._planner.compare(request, state, desired, deleted=self._is_deleted(state))
+        else:
+            comparison = offline.compare_unknown(state, request.fields)
+        if comparison.action == "replace":
+            await self._plan_replace(declared, state, comparison)
+        elif comparison.action == "update":
+            plan = await self._planner.plan_change(declared.request, declared.desired, state, comparison)
+            self._reporter.report(declared, plan)
+        elif is_drift or moved:
+            # `--expect-no-changes` does not count what a refresh found, so a drift check needs this update.
+            comparison = because("update", _DRIFT if is_drift else _MOVED)
+            self._reporter.report(declared, offline.of_keeping(state, comparison.reasons))
+        return comparison
+
+    async def create(self, request: ResourceInputs) -> FleetRecord[Spec]:
+        from fleet_provider.lifecycle import fleet
+
+        declared = self.memory.declared.setdefault(request.urn, Declared(request, False))
+        declared.is_created, old = True, declared.saved
+        # A create ends all that is left of `former`. For some options the engine skips the delete, and then
+        # the old fleet must stay.
+        former = old if old and self._is_deleted(old) else None
+        return await fleet.create(self.desired(request), self.memory.log(request.urn), former)
+
+    async def read(self, state: FleetRecord[Spec]) -> FleetRecord[Spec] | None:
+        from fleet_provider.lifecycle import fleet
+
+        log = self.memory.log_of(state.desired.owner)
+        after = await fleet.read(state, log)
+        if after is None:
+            log.warn(f"Nothing of {state.name} is left, so it leaves the state.")
+        elif found := list(drift(state, after)):
+            self._drifted.add(state.id)
+            log.warn(hidden(bulleted("Drift:", found, most=20), state.desired.secrets))
+        return after
+
+    async def update(self, state: FleetRecord[Spec], request: ResourceInputs) -> FleetRecord[Spec]:
+        from fleet_provider.lifecycle import fleet
+
+        return await fleet.update(state, self.desired(request, state), self.memory.log(request.urn))
+
+    async def delete(self, state: FleetRecord[Spec], urn: str | None = None) -> None:
+        """Deletes the fleet. If that is part of a replace that has no plan yet, it is planned first."""
+        from fleet_provider.lifecycle import fleet
+
+        declared = self._declared_for(state, urn or await self._urn_in_state(state))
+        log = self.memory.log_of(state.desired.owner)
+        if declared and _awaits_replace(declared, state):
+            log = self.memory.log(declared.request.urn)
+            self.set_preview(declared.request.urn, preview=False)
+            if not declared.has_replace_plan:
+                await self._plan_replace(declared, state, is_deleting=True)
+        await fleet.delete(state, log, declared.desired if declared else None)
+        self._deleted.add(state.id)
+
+    def set_preview(self, urn: str, *, preview: bool) -> None:
+        """Shows a plan that was held back. The plugin may learn of a preview only after check and diff."""
+        if declared := self.memory.declared.get(urn):
+            declared.preview = preview
+            self._reporter.release(declared)
+
+    def desired(self, request: ResourceInputs, record: FleetRecord[Spec] | None = None) -> DesiredFleet[Spec]:
+        """Returns the fleet after policy. Values carry over from `record`, or from the fleet it replaces."""
+        declared = self.memory.declared.get(request.urn)
+        return self._planner.desired(request, record or (declared.saved if declared else None))
+
+    def desired_now(self, record: FleetRecord[Spec]) -> DesiredFleet[Spec] | None:
+        """Returns what the program now asks of this fleet, if this process has checked it."""
+        declared = self._declared_for(record)
+        return declared.desired if declared else None
+
+    async def _plan_replace(
+        self,
+        declared: DeclaredFleet,
+        record: FleetRecord[Spec],
+        comparison: Comparison | None = None,
+        *,
+        is_deleting: bool = False,
+    ) -> None:
+        """Plans and reports a replace. There is no `comparison` if the engine decided on it alone."""
+        request, declared.saved = declared.request, record
+        if comparison is None:
+            reason = _IGNORED if declared.replace_planned else plan_wire.REPLACED_BY_ENGINE
+            comparison = because("replace", reason)
+            declared.desired = self._planner.desired(request, record) if request.is_known else None
+        is_kept = not (is_deleting or self._is_deleted(record)) and await self.memory.is_retained(request)
+        plan = self._planner.plan_beside_retained if is_kept else self._planner.plan_change
+        self._reporter.report(declared, await plan(request, declared.desired, record, comparison))
+        declared.replace_planned = request.fields
+
+    def _is_deleted(self, record: FleetRecord[Spec]) -> bool:
+        attempts = Pending.of(record).attempts()
+        return record.id in self._deleted or (attempts is not None and attempts.deleted)
+
+    def _declared_for(self, record: FleetRecord[Spec], urn: str | None = None) -> DeclaredFleet | None:
+        """Finds the fleet's resource. The saved owner is tried last, as it is out of date after a rename."""
+        by_urn = self.memory.declared.get(urn) if urn else None
+        return self._holder_of(record) or by_urn or self.memory.by_owner(record.desired.owner)
+
+    def _holder_of(self, record: FleetRecord[Spec]) -> DeclaredFleet | None:
+        checked = self.memory.checked()
+        return next((other for other in checked if other.saved and other.saved.id == record.id), None)
+
+    async def _urn_in_state(self, record: FleetRecord[Spec]) -> str | None:
+        """Looks up the fleet's URN. A dynamic delete is not told it, and `up --replace` calls no diff."""
+        state = self.memory.stack_state
+        if state is None or self._holder_of(record):
+            return None
+        for declared in self.memory.checked():
+            is_waiting = not (declared.saved or declared.is_created)
+            if is_waiting and await state.resource_id(declared.request) == record.id:
+                return declared.request.urn
+        return None
+
+
+def _awaits_replace(declared: DeclaredFleet, record: FleetRecord[Spec]) -> bool:
+    """Returns False if the resource has another fleet by now, so that `record` only needs deleting."""
+    return not declared.is_created and (declared.saved is None or declared.saved.id == record.id)
