@@ -62,6 +62,8 @@ def _trace(project: Project) -> list[str]:
     )
     lines = log.read_text().splitlines()
     # Both are the provider's doing, so the trace can see what that process imports and connects to.
-    saw_provider = "import fleet_provider.engine.adapter" in lines and any("engine (" in one for one in lines)
+    saw_provider = "import fleet_provider.engine.kinds.fleet" in lines and any(
+        "engine (" in one for one in lines
+    )
     require(saw_provider, "the trace missed the provider")
     return lines
