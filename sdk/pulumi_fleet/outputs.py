@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from pulumi import Output
 
-from fleet_provider.spec import map_secrets
+from fleet_provider.spec import Backend, map_secrets
 
 SECRET_OUTPUTS = ("private_key", "record")
 
@@ -15,7 +15,7 @@ class Instance(TypedDict):
 
     num: int
     name: str
-    backend: Literal["ssh", "aws", "gcp"]
+    backend: Literal["ssh", Backend]
     hostname: str
     port: int
     internal_ip: str | None

@@ -19,10 +19,11 @@ from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.model.desired import DesiredFleet, StackConfig, wants_cloud, wants_ssh
 from fleet_provider.model.identity import Ownership, Progress
 from fleet_provider.model.nodes import in_order
-from fleet_provider.model.record import FleetRecord, Scope
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import some
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.launch.scopes import listing_scopes
 from fleet_provider.planning.ownership import EarlierCreate
 from fleet_provider.spec import CloudSpec, Spec, SshSpec
 
@@ -49,9 +50,9 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     anything = CloudSpec.model_validate({"name": name, "nodes": 0})
     clouds = Clouds(anything, config)
     regions, unlisted = await each(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
-    # An AWS account may be barred from some regions. GCP lists a whole project at once.
-    scopes = [Scope("aws", "", (region,)) for region in regions.get("aws", ())]
-    scopes += [Scope("gcp", "", tuple(regions["gcp"]))] if "gcp" in regions else []
+    scopes = [
+        scope for backend in regions for scope in listing_scopes(anything, backend, "", regions[backend])
+    ]
     seen, failures = await each(scopes, lambda scope: resources_in(clouds, [scope], name), at_once=16)
     held = sum(seen.values(), CloudResources())
     if not held:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes import nccl
@@ -15,6 +16,7 @@ def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
         (reservation.starts_at, reservation.reclaimed_at) if reservation else (None, None)
     )
     running = [node for node in record.nodes if node.is_running]
+    groups = (name for backend, name in record.firewalls if TRAITS[backend].has_security_groups)
     return {
         "name": record.name,
         "status": record.status,
@@ -23,7 +25,7 @@ def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
         "reclaimed_at": reclaimed_at.isoformat() if reclaimed_at else None,
         "addresses": [node.hostname for node in running if node.hostname],
         "instances": [instance(record, node) for node in record.nodes],
-        "security_group_id": next((name for backend, name in record.firewalls if backend == "aws"), None),
+        "security_group_id": next(groups, None),
         "nccl": nccl.shared([node.nccl for node in record.present], spec.nccl),
     }
 

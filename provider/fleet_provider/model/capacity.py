@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-Backend = Literal["aws", "gcp"]
+from fleet_provider.spec import Backend as Backend
+
 Market = Literal["on-demand", "spot", "reserved"]
 
 

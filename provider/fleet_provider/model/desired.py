@@ -1,12 +1,12 @@
 """All that a program asks of one fleet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeGuard, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeGuard, TypeVar
 
 from fleet_provider.model.identity import Owner, Ownership
 from fleet_provider.model.limits import Limits
-from fleet_provider.spec import AssumeRole, CloudSpec, FleetSpec, SshSpec
+from fleet_provider.spec import AssumeRole, Backend, CloudSpec, FleetSpec, SshSpec
 
 S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
 
@@ -22,6 +22,22 @@ class StackConfig:
     gcp_project: str | None = None
     limits: Limits = field(default_factory=Limits)
     """From policy, and these win over the spec. They are here so that no cloud is opened without them."""
+
+    def settings(self, backend: Backend) -> dict[str, Any]:
+        """Returns one cloud's fields without their prefix: `region`, and defaults for the spec's options."""
+        prefix = f"{backend}_"
+        return {
+            name.removeprefix(prefix): item for name, item in vars(self).items() if name.startswith(prefix)
+        }
+
+    def without_secrets(self) -> Self:
+        role = self.aws_assume_role
+        return replace(self, aws_assume_role=role and role.model_copy(update={"external_id": None}))
+
+    def validate(self) -> None:
+        """Raises ValueError if a setting that was loaded as it was saved breaks today's rules."""
+        if self.aws_assume_role:
+            AssumeRole.model_validate(self.aws_assume_role.model_dump())
 
 
 @dataclass(frozen=True)

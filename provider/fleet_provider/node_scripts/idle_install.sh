@@ -13,7 +13,7 @@ install_watcher() {
     if [ "$(cat "$folder/watch.sh" 2>/dev/null)" = "$script" ] && systemctl is-active --quiet "$unit"; then
         return 0
     fi
-    for tool in systemctl awk flock setsid ps timeout $(case $2 in *cloud=gcp*) echo curl ;; esac); do
+    for tool in systemctl awk flock setsid ps timeout $(case $3 in *curl*) echo curl ;; esac); do
         command -v "$tool" >/dev/null || { echo "the image lacks $tool" >&2; return 1; }
     done
     umask 022

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
@@ -71,10 +72,13 @@ def _outside_changes(saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> 
         yield "the tags that policy adds changed"
     if isinstance(saved.spec, CloudSpec) and isinstance(desired.spec, CloudSpec):
         yield from idle_changes(saved.spec, desired.spec)
-    old, new = saved.config, desired.config
-    uses_aws = isinstance(desired.spec, CloudSpec) and desired.spec.backends != ("gcp",)
-    if uses_aws and (old.aws_profile, old.aws_assume_role) != (new.aws_profile, new.aws_assume_role):
-        yield "the stack's AWS credentials changed"
+    if isinstance(desired.spec, CloudSpec):
+        for backend in desired.spec.possible_backends:
+            old, new = saved.config.settings(backend), desired.config.settings(backend)
+            if any(
+                old.get(name) != new.get(name) for name in desired.spec.options(backend).credential_fields
+            ):
+                yield f"the stack's {TRAITS[backend].title} credentials changed"
 
 
 def _repairs(record: FleetRecord[Spec], now: datetime) -> Iterator[str]:

@@ -4,12 +4,12 @@ import hashlib
 import json
 
 from fleet_provider.model.identity import digest
-from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
+from fleet_provider.spec import BACKENDS, CloudSpec, FleetSpec, SshSpec
 
 # A fixed list, so that a later release with more fields gives the same digest.
 _CLOUD_FIELDS = {
     *("nodes", "resources", "reservation", "backends", "regions", "availability_zones", "instance_types"),
-    *("spot_policy", "max_price", "tags", "ports", "source_ranges", "aws", "gcp"),
+    *("spot_policy", "max_price", "tags", "ports", "source_ranges", *BACKENDS),
     *("retry", "idle_duration", "autostop"),
 }
 
@@ -21,12 +21,15 @@ def fingerprint(spec: FleetSpec) -> str:
     if isinstance(spec, SshSpec):
         shape["hosts"] = sorted(host.key for host in spec.hosts)
     elif isinstance(spec, CloudSpec):
-        credentials = {"aws": {"profile", "assume_role"}}
+        credentials = {
+            name: set(fields) for name in BACKENDS if (fields := spec.options(name).credential_fields)
+        }
         shape |= spec.model_dump(
             mode="json", include=_CLOUD_FIELDS, exclude=credentials, exclude_defaults=True
         )
-        if not shape.get("aws"):
-            shape.pop("aws", None)  # It held only credentials.
+        for backend in credentials:
+            if not shape.get(backend):
+                shape.pop(backend, None)  # It held only credentials.
     return digest(json.dumps(_in_any_order(shape), sort_keys=True))
 
 

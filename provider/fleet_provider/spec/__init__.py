@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from fleet_provider import startup
 
+from .backends import BACKENDS, Backend
 from .errors import Problem, SpecError
 from .secrets import map_secrets
 from .unknown import UNKNOWN, has_unknowns
@@ -42,10 +43,12 @@ else:
     )
 
 __all__ = [
+    "BACKENDS",
     "UNKNOWN",
     "AssumeRole",
     "Autostop",
     "AwsOptions",
+    "Backend",
     "Change",
     "CloudSpec",
     "Comparison",

@@ -1,14 +1,15 @@
 """Fleets that are launched on a cloud."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AliasPath, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from .addresses import PublicKey, SourceRange
 from .autostop import Autostop
+from .backends import BACKENDS, Backend
 from .base import earlier
-from .cloud_options import AwsOptions, GcpOptions, Identifier
+from .cloud_options import AwsOptions, CloudOptions, GcpOptions, Identifier
 from .cloud_values import Login, Nodes, PortRange, Price, Retry, Tags
 from .errors import suggestion
 from .fleet import FleetSpec
@@ -28,7 +29,6 @@ from .scalars import (
 )
 from .unknown import has_unknowns
 
-_BACKENDS = ("aws", "gcp")
 # Names that fleet files for other tools hold. Any other name is a typo.
 _LACKING = (
     *("amddevcloud", "azure", "cloudrift", "crusoe", "cudo", "datacrunch", "digitalocean", "dstack"),
@@ -45,11 +45,12 @@ def _lacking_backends(value: object) -> tuple[str, ...]:
 def _backends(value: object) -> list[str]:
     names = [text(name).strip().lower() for name in listed(value)]
     for name in names:
-        if name not in _BACKENDS + _LACKING:
-            raise ValueError(f"{name[:30]!r} is not a backend; {suggestion(name, _BACKENDS)}")
-    ours = [name for name in names if name in _BACKENDS]
+        if name not in BACKENDS + _LACKING:
+            raise ValueError(f"{name[:30]!r} is not a backend; {suggestion(name, BACKENDS)}")
+    ours = [name for name in names if name in BACKENDS]
     if names and not ours:
-        raise ValueError(f"{', '.join(_lacking_backends(names))}: not supported; use aws, gcp or ssh_config")
+        lacking = ", ".join(_lacking_backends(names))
+        raise ValueError(f"{lacking}: not supported; use {', '.join(BACKENDS)} or ssh_config")
     return ours
 
 
@@ -77,7 +78,7 @@ class CloudSpec(FleetSpec):
         None, description="The AWS capacity reservation, Capacity Block or GCP reservation to launch in."
     )
     backends: Annotated[
-        SetOf[Annotated[Literal["aws", "gcp"], OneOf(*_BACKENDS, *_LACKING)]], BeforeValidator(_backends)
+        SetOf[Annotated[Backend, OneOf(*BACKENDS, *_LACKING)]], BeforeValidator(_backends)
     ] = Field((), description="`aws`, `gcp` or both. By default, each cloud that has credentials.")
     lacking_backends: SkipJsonSchema[Annotated[tuple[str, ...], BeforeValidator(_lacking_backends)]] = Field(
         (),
@@ -129,6 +130,24 @@ class CloudSpec(FleetSpec):
         default_factory=dict, description="Your own prices by machine type. A bare number is `on_demand`."
     )
 
+    def options(self, backend: str) -> CloudOptions:
+        """Returns the block of options for that cloud."""
+        options: CloudOptions = getattr(self, backend)
+        return options
+
+    def with_credentials_of(self, other: Self) -> Self:
+        """Returns this spec with the other's credentials for every cloud."""
+        blocks = {
+            backend: self.options(backend).model_copy(update=other.options(backend).credentials)
+            for backend in BACKENDS
+        }
+        return self.model_copy(update=blocks)
+
+    @property
+    def possible_backends(self) -> tuple[Backend, ...]:
+        """The clouds that `backends` names, or all of them if it names none."""
+        return tuple(backend for backend in BACKENDS if backend in self.backends or not self.backends)
+
     @property
     def keeps_reserved_nodes(self) -> bool:
         """Whether the default `idle_duration` gives way, as to end a node that is paid for saves nothing."""
@@ -155,9 +174,9 @@ class CloudSpec(FleetSpec):
             raise ValueError("`spot` does not go with `reservation`; remove one of them")
         return policy
 
-    @field_validator("aws", "gcp")
+    @field_validator(*BACKENDS)
     @classmethod
-    def _cloud_is_used(cls, options: AwsOptions | GcpOptions, info: ValidationInfo) -> object:
+    def _cloud_is_used(cls, options: CloudOptions, info: ValidationInfo) -> object:
         backends = earlier(info).get("backends")
         if backends and info.field_name not in backends and options != type(options)():
             raise ValueError(f"would have no effect; add {info.field_name} to `backends`, or remove it")

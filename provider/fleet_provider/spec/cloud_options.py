@@ -1,7 +1,7 @@
 """What belongs to one cloud: the `aws` and `gcp` blocks."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -34,7 +34,18 @@ class AssumeRole(Model):
         return self.role_arn
 
 
-class AwsOptions(Model):
+class _Options(Model):
+    # The fields that say who we are to the cloud. They are no part of what a fleet is.
+    credential_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def credentials(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.credential_fields}
+
+
+class AwsOptions(_Options):
+    credential_fields = ("profile", "assume_role")
+
     vpc_id: Identifier | None = Field(None, description="The VPC. By default, the region's default VPC.")
     subnet_ids: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' zone.")
     security_group_ids: SetOf[Identifier] = Field((), description="Groups added to the fleet's own.")
@@ -48,8 +59,12 @@ class AwsOptions(Model):
     )
     assume_role: AssumeRole | None = Field(None, description="A role to act as. Shorthand: its ARN.")
 
+    @property
+    def extra_firewalls(self) -> tuple[str, ...]:
+        return self.security_group_ids
 
-class GcpOptions(Model):
+
+class GcpOptions(_Options):
     project: Identifier | None = Field(None, description="The project. By default, the configured one.")
     network: Identifier | None = Field(None, description="The VPC network. By default, `default`.")
     subnetworks: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' region.")
@@ -59,3 +74,11 @@ class GcpOptions(Model):
     public_ips: Flag = Field(True, description="Give the nodes public addresses.")
     extra_networks: SetOf[Identifier] = Field((), description="Networks for extra gVNIC cards, in order.")
     rdma_network: Identifier | None = Field(None, description="The network for RDMA cards.")
+
+    @property
+    def extra_firewalls(self) -> tuple[str, ...]:
+        return self.network_tags
+
+
+# Code outside an adapter may use only what every member has, such as `public_ips` and `extra_firewalls`.
+CloudOptions = AwsOptions | GcpOptions

@@ -85,7 +85,7 @@ class AwsCloud:
         disk_gb = boot_disk_gb(chosen.id, chosen.root_gb, spec.resources.disk.size)
         warnings = network.route_warnings(subnet, spec.aws) + firewall_rules.quota_warnings(spec)
         has_ssd = bool(spec.autostop) and power.has_local_ssd(self._api, offer.region, offer.machine.name)
-        warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
+        warnings += idle_warnings(spec, offer, power.check_idle_needs, has_local_ssd=has_ssd)
         if not spec.aws.image:
             warnings += images.driver_warnings(offer.machine)
         if spec.aws.public_ips and len(self._interfaces(spec, offer)) > 1:

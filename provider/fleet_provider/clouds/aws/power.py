@@ -10,8 +10,11 @@ from fleet_provider.clouds.aws.api import Action, Api
 from fleet_provider.clouds.aws.threads import batches, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.console import idle_time_in
+from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
+from fleet_provider.planning.power.idle_rules import IdleNeeds
+from fleet_provider.spec import CloudSpec
 
 _IDS_PER_CALL = 200
 
@@ -78,3 +81,18 @@ def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fe
 
 def _merged(results: Sequence[dict[str, str]]) -> dict[str, str]:
     return {instance: why for result in results for instance, why in result.items()}
+
+
+def check_idle_needs(spec: CloudSpec, offer: Offer, needs: IdleNeeds) -> list[str]:
+    """Returns warnings about nodes that stop themselves. Raises for spot nodes, which cannot."""
+    if needs.stops and offer.market == "spot":
+        raise CloudError(
+            "not-offered" if spec.spot_policy == "auto" else "request",
+            "SpotCannotStop",
+            "AWS ends a spot node that stops itself. Set `autostop.down`, or use on-demand nodes.",
+        )
+    lost = (
+        f"`autostop` erases the local SSDs of {offer.machine.name}: AWS keeps only the boot disk through a "
+        "stop. Set `autostop.discard_local_ssd` to accept that and end this warning."
+    )
+    return [lost] if needs.keeps_ssd else []

@@ -94,7 +94,7 @@ class GcpCloud:
             warnings += (f"The default image has no drivers for {machine.gpus.name}. Set `gcp.image`.",)
         shape = self._catalog.shape_of(offer) if spec.autostop else None
         has_ssd = bool((shape and shape.local_ssds) or (reservation and reservation.has_local_ssd))
-        warnings += idle_warnings(spec, offer, has_local_ssd=has_ssd)
+        warnings += idle_warnings(spec, offer, power.check_idle_needs, has_local_ssd=has_ssd)
         return LaunchPrerequisites(
             found.path, images.disk_size(found, spec.resources.disk.size), warnings=warnings
         )

@@ -7,8 +7,11 @@ from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp.api import Api
 from fleet_provider.clouds.gcp.machines import by_id, own
 from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
+from fleet_provider.planning.power.idle_rules import IdleNeeds
+from fleet_provider.spec import CloudSpec
 
 _AT_ONCE = 64  # Each thread mostly waits, for minutes.
 
@@ -28,6 +31,31 @@ def reboot(api: Api, machine: Machine, fence: Fence) -> None:
 def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]:
     found = each(lambda machine: any(disk.type_ == "SCRATCH" for disk in own(api, machine).disks), machines)
     return tuple(machine for machine, has_some in zip(machines, found, strict=True) if has_some)
+
+
+def check_idle_needs(spec: CloudSpec, offer: Offer, needs: IdleNeeds) -> list[str]:
+    """Returns warnings about the rights that an idle VM needs. Raises if it could only lose its SSDs."""
+    account = spec.gcp.service_account
+    if needs.keeps_ssd and not account:
+        raise CloudError(
+            "request",
+            "CannotKeepLocalSsd",
+            f"To keep its local SSDs, a {offer.machine.name} must stop itself through Google's API. Set "
+            "`gcp.service_account` to one with compute.instances.stop, or set `autostop.discard_local_ssd`.",
+        )
+    warnings = []
+    if needs.keeps_ssd:
+        warnings.append(
+            f"`autostop` keeps the local SSDs, which Google bills for. {account} needs "
+            "compute.instances.stop for that, and without it an idle node keeps running."
+        )
+    if needs.ends:
+        who = f"{account} needs" if account else "it needs a `gcp.service_account` with"
+        warnings.append(
+            f"For an idle node to delete itself, {who} compute.instances.delete. Without that it only "
+            "stops, and its disk is still billed."
+        )
+    return warnings
 
 
 def _on_each(

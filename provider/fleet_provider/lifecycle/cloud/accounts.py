@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from fleet_provider.clouds.protocol import Cloud
+from fleet_provider.clouds.registry import build_cloud
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import every, in_thread
+from fleet_provider.model.backends import TRAITS, backend_of
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.model.record import Scope
-from fleet_provider.planning.launch.placement import backend_of
+from fleet_provider.spec import BACKENDS as BACKENDS
 from fleet_provider.spec import CloudSpec
-
-BACKENDS: tuple[Backend, ...] = ("aws", "gcp")
 
 
 class Clouds:
@@ -24,51 +24,38 @@ class Clouds:
 
     def __getitem__(self, backend: Backend) -> Cloud:
         if backend not in self._built:
-            self._built[backend] = self._aws() if backend == "aws" else self._gcp()
+            self._built[backend] = build_cloud(backend, self._spec, self._config)
         return self._built[backend]
 
     def backends(self) -> tuple[Backend, ...]:
         spec = self._spec
         if spec.reservation:
             backend = backend_of(spec.reservation)
-            if backend not in (spec.backends or BACKENDS):
+            if backend not in spec.possible_backends:
+                hints = " ".join(TRAITS[name].reservation_hint for name in spec.backends)
                 raise FleetError(
                     f"{spec.reservation} is the name of a reservation on {backend}, which `backends` leaves "
-                    "out. An AWS reservation has an id such as cr-0123456789abcdef0."
+                    f"out. {hints}"
                 )
             return (backend,)
         allowed = [name for name in BACKENDS if self.limits.allows_backend(name)]
         if found := spec.backends or tuple(name for name in allowed if self[name].configured()):
             return found
         raise CouldNotAsk(
-            f"There are no credentials for {' or '.join(map(str.upper, allowed))}. "
+            f"There are no credentials for {' or '.join(TRAITS[name].title for name in allowed)}. "
             "`pulumi-fleet check` says what is missing."
         )
 
     def default_region(self, backend: Backend) -> str | None:
-        configured = self._config.aws_region if backend == "aws" else self._config.gcp_region
-        return configured or self[backend].default_region()
+        return self._config.settings(backend).get("region") or self[backend].default_region()
 
     async def verify(self, scopes: Sequence[Scope], fleet: str) -> None:
         """In another account the fleet would seem to be gone."""
         accounts = await every(scopes, lambda scope: in_thread(self[scope.backend].account))
         for scope, account in accounts.items():
             if account.id != scope.account:
-                kind = "AWS account" if scope.backend == "aws" else "GCP project"
+                kind = f"{TRAITS[scope.backend].title} {TRAITS[scope.backend].account_noun}"
                 raise FleetError(
                     f"{fleet} is in the {kind} {scope.account}, but the credentials are for {account.id} "
                     f"({account.principal}). Switch to credentials for {scope.account}. Nothing was changed."
                 )
-
-    def _aws(self) -> Cloud:
-        from fleet_provider.clouds.aws import AwsCloud
-
-        given, config = self._spec.aws, self._config
-        profile, role = given.profile or config.aws_profile, given.assume_role or config.aws_assume_role
-        return AwsCloud(given.model_copy(update={"profile": profile, "assume_role": role}))
-
-    def _gcp(self) -> Cloud:
-        from fleet_provider.clouds.gcp import GcpCloud
-
-        given = self._spec.gcp
-        return GcpCloud(given.model_copy(update={"project": given.project or self._config.gcp_project}))

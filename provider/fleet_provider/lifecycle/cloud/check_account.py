@@ -6,21 +6,12 @@ from dataclasses import dataclass, field
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.offers import offers_in, ranked, wanted_regions
 from fleet_provider.planning.preview.text import rejections_text
 from fleet_provider.spec import CloudSpec
-
-_NO_CREDENTIALS = {
-    "aws": "There are no credentials. Run `aws configure` or `aws sso login`, or set AWS_PROFILE.",
-    "gcp": "There are no credentials. Run `gcloud auth application-default login`, or set "
-    "GOOGLE_CREDENTIALS. To use the service account of this VM, name gcp as a backend.",
-}
-_NO_PRICES = {
-    "aws": "allow pricing:GetProducts and ec2:DescribeSpotPriceHistory",
-    "gcp": "enable the Cloud Billing API",
-}
 
 
 @dataclass
@@ -38,7 +29,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
     cloud, found = clouds[backend], AccountCheck(backend)
     # Without a sign of credentials, Google's SDK would wait for a metadata server.
     if cloud.backend not in spec.backends and not cloud.configured():
-        found.problems.append(_NO_CREDENTIALS[cloud.backend])
+        found.problems.append(f"There are no credentials. {TRAITS[backend].no_credentials_hint}")
         return found
     try:
         account = cloud.account()
@@ -91,7 +82,8 @@ def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     samples = [offer for offer in offers if offer.machine == offers[0].machine]
     warnings = []
     if all(offer.price is None for offer in cloud.quote(offers)):
-        warnings.append(f"Prices are unknown, so `max_price` needs `prices`: {_NO_PRICES[cloud.backend]}.")
+        hint = TRAITS[cloud.backend].no_prices_hint
+        warnings.append(f"Prices are unknown, so `max_price` needs `prices`: {hint}.")
     failures = []
     for offer in samples:
         try:

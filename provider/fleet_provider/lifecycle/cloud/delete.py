@@ -83,16 +83,14 @@ async def _open(record: FleetRecord[CloudSpec], desired: DesiredFleet[FleetSpec]
     try:
         return await open_tracker(record, old)
     except FleetError as error:
-        if not isinstance(desired.spec, CloudSpec) or (desired.spec.aws, desired.config) == (
-            old.spec.aws,
-            old.config,
-        ):
+        if not isinstance(desired.spec, CloudSpec):
             raise
-        # The successor's credentials, on the old fleet's network and project.
-        credentials = {name: getattr(desired.spec.aws, name) for name in ("profile", "assume_role")}
-        spec = old.spec.model_copy(update={"aws": old.spec.aws.model_copy(update=credentials)})
+        # Try the successor's credentials, on the old fleet's network and project.
+        retry = replace(old, spec=old.spec.with_credentials_of(desired.spec), config=desired.config)
+        if retry == old:
+            raise
         try:
-            return await open_tracker(record, replace(old, spec=spec, config=desired.config))
+            return await open_tracker(record, retry)
         except FleetError:
             raise error from None
 

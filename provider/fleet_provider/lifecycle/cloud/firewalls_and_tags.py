@@ -8,7 +8,7 @@ from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import BACKENDS, CloudSpec
 
 
 async def sync_firewalls_and_tags(
@@ -24,9 +24,8 @@ async def sync_firewalls_and_tags(
     old = tagged(before) if before else new
     everything = again or before is None
     rules_differ = (old.ports, old.source_ranges) != (new.ports, new.source_ranges)
-    groups_differ = (old.aws.security_group_ids, old.gcp.network_tags) != (
-        new.aws.security_group_ids,
-        new.gcp.network_tags,
+    groups_differ = any(
+        old.options(name).extra_firewalls != new.options(name).extra_firewalls for name in BACKENDS
     )
     if everything or rules_differ or not tracker.resources.anchors:
         for place in _homes(operation, record):

@@ -9,7 +9,7 @@ from fleet_provider.spec import CloudSpec
 
 async def check_login(spec: CloudSpec, keys: Keys) -> None:
     """Raises if the key's private half is out of reach, or the jump host does not let us in."""
-    login = node_endpoint(spec, keys.generated, Node(0, "aws", "new-nodes", 22), None)
+    login = node_endpoint(spec, keys.generated, Node(0, spec.possible_backends[0], "new-nodes", 22), None)
     async with open_ssh(spec, {}) as ssh:
         from fleet_provider.hosts.ssh.config import SshConfig
         from fleet_provider.hosts.ssh.keyring import Keyring

@@ -9,6 +9,7 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
+from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import Machine
@@ -82,9 +83,8 @@ async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservat
     if fault := contradiction(spec, reservation, machine):
         raise FleetError(fault)
     offer = Offer(reservation.backend, reservation.region, reservation.zone, machine, "on-demand")
-    # A block has a price of its own, paid up front, which the API does not give.
-    is_block = reservation.kind == "capacity-block"
-    (offer,) = (with_table_price(spec, offer),) if is_block else await priced(cloud, spec, [offer])
+    has_own_price = RESERVATION_TRAITS[reservation.kind].has_own_price
+    (offer,) = (with_table_price(spec, offer),) if has_own_price else await priced(cloud, spec, [offer])
     offer = replace(offer, market="reserved")
     if fault := clouds.limits.fault(offer):
         raise FleetError(f"The reservation {reservation.id} ({machine.name} in {offer.region}) is {fault}.")

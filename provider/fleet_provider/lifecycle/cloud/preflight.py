@@ -20,6 +20,7 @@ from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import in_thread, now
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import DesiredFleet
@@ -28,7 +29,6 @@ from fleet_provider.model.record import FleetRecord, Keys, Scope, is_cloud
 from fleet_provider.model.resources import CloudResources
 from fleet_provider.planning.launch import failover
 from fleet_provider.planning.launch.gateway import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
-from fleet_provider.planning.launch.machines import has_public_ips
 from fleet_provider.planning.launch.placement import admission, place, usable
 from fleet_provider.planning.launch.user_data import user_data
 from fleet_provider.planning.ownership import judge_in_preview
@@ -77,7 +77,7 @@ class LaunchPreflight:
         for backend in dict.fromkeys(offer.backend for offer, _ in candidates):
             user_data(spec, login_key, backend, nums)
         best, reservation = candidates[0]
-        if spec.readiness == "ssh" and not (has_public_ips(spec, best.backend) or spec.login.proxy_jump):
+        if spec.readiness == "ssh" and not (spec.options(best.backend).public_ips or spec.login.proxy_jump):
             self._checks.notes.append(PRIVATE_NOTE)
         dearest = max((offer for offer, _ in candidates), key=lambda offer: offer.price or math.inf)
         return replace(
@@ -148,9 +148,7 @@ async def check_create(
     with checks.asking():
         async with open_ssh(spec, {}):
             keys = keys_for(spec)
-        user_data(
-            spec, keys.login, "gcp" if spec.backends == ("gcp",) else "aws", range(spec.nodes.target or 1)
-        )
+        user_data(spec, keys.login, spec.possible_backends[0], range(spec.nodes.target or 1))
     with checks.asking():
         search = await find_offers(clouds, spec)
         checks.warnings += search.warnings
@@ -237,11 +235,11 @@ async def check_update(
 def _book_name(
     desired: DesiredFleet[CloudSpec], scopes: Sequence[Scope], stack: StackPlans, checks: Checks
 ) -> None:
-    """A name is taken in a region of AWS, and in a whole project of GCP."""
+    """Adds a problem if another fleet of the stack has planned the same name in the same place."""
     keys = [
         ("name", desired.name, scope.account, region)
         for scope in scopes
-        for region in (scope.regions if scope.backend == "aws" else [""])
+        for region in ([""] if TRAITS[scope.backend].names_span_regions else scope.regions)
     ]
     checks.problems += [
         f"The name is taken by {rival}, in this stack. Give each fleet a `name` of its own."

@@ -13,7 +13,7 @@ from fleet_provider.lifecycle.store.record_codec import check_format, dump_recor
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, Keys
 from fleet_provider.planning.redaction import hidden, holds_secret, texts_in
-from fleet_provider.spec import AssumeRole, Spec, SshSpec, dump_spec, load_spec, map_secrets
+from fleet_provider.spec import BACKENDS, Spec, SshSpec, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.addresses import Hostname, PublicKey
 from fleet_provider.spec.limits import MAX_NODES
 
@@ -21,7 +21,7 @@ from fleet_provider.spec.limits import MAX_NODES
 _SHARED = "shared"
 _MOST_PARTS = 4096
 # The nodes can be found and used without these fields, or any entry of them.
-_DISPENSABLE = ("nccl", "tags", "aws", "gcp", "prices", "authorized_keys", "source_ranges")
+_DISPENSABLE = ("nccl", "tags", *BACKENDS, "prices", "authorized_keys", "source_ranges")
 
 
 def is_shared(record: FleetRecord[Spec]) -> bool:
@@ -74,8 +74,7 @@ def shared_form(record: FleetRecord[Spec], *, private_keys: bool) -> dict[str, A
     desired = record.desired
     values: dict[str, Any] = dump_spec(desired.spec) | {"env": list(desired.spec.env)}
     kept = _without(dropped, map_secrets(values, lambda _: dropped), values, private_keys)
-    role = desired.config.aws_assume_role
-    config = replace(desired.config, aws_assume_role=role and role.model_copy(update={"external_id": None}))
+    config = desired.config.without_secrets()
     secrets = tuple(sorted(set(desired.secrets).intersection(texts_in(kept))))
     # An amendment holds whole fields as they were before a policy function, secrets included.
     desired = replace(
@@ -92,9 +91,8 @@ def read_shared(values: object) -> FleetRecord[Spec]:
     try:
         record = load_record(json.dumps(values))
         # Unlike the state, a file comes from someone else, so its spec must pass today's rules.
-        spec, role = load_spec(dump_spec(record.spec)), record.desired.config.aws_assume_role
-        if role:
-            AssumeRole.model_validate(role.model_dump())
+        spec = load_spec(dump_spec(record.spec))
+        record.desired.config.validate()
     except (FleetError, ValueError):
         raise FleetError("its `record` is missing or damaged") from None
     record = replace(record, desired=replace(record.desired, spec=spec))

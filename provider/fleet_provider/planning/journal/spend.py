@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.planning.journal.entries import (
     POWER_EVENTS,
     JournalEntry,
@@ -14,8 +15,7 @@ from fleet_provider.planning.journal.entries import (
 )
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
 
-# List prices of gp3 and pd-balanced in the clouds' cheapest regions, in dollars per GB and month.
-DISK_PRICES = {"aws": 0.08, "gcp": 0.10}
+_DISK_PRICES: dict[str, float] = {backend: traits.disk_price for backend, traits in TRAITS.items()}
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _stretches(
 
 
 def _disk(rate: Rate, hours: float) -> Spend:
-    return Spend(disks=(rate.disk_gb or 0) * DISK_PRICES.get(rate.backend, 0) * hours / HOURS_PER_MONTH)
+    return Spend(disks=(rate.disk_gb or 0) * _DISK_PRICES.get(rate.backend, 0) * hours / HOURS_PER_MONTH)
 
 
 def _running(rate: Rate, hours: float, doubtful: bool) -> Spend:

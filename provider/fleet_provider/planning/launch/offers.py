@@ -10,7 +10,7 @@ from fleet_provider.model.capacity import Accelerators, Backend, MachineType, Ma
 from fleet_provider.model.gpus import compute_capability, same_model
 from fleet_provider.model.wording import some
 from fleet_provider.planning.nodes.blocks import count_blocks
-from fleet_provider.spec import CloudSpec, Gpu
+from fleet_provider.spec import BACKENDS, CloudSpec, Gpu
 
 _MARKETS: dict[str, tuple[Market, ...]] = {
     "on-demand": ("on-demand",),
@@ -83,7 +83,7 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
 
 def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
     """Options such as `aws.public_ips` are easily taken to hold wherever the fleet lands."""
-    given = {name for name in ("aws", "gcp") if (options := getattr(spec, name)) != type(options)()}
+    given = {name for name in BACKENDS if (options := spec.options(name)) != type(options)()}
     if len(given) == 1 and not spec.backends:
         for other in sorted({offer.backend for offer in offers} - given):
             yield (

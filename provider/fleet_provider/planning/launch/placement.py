@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Literal, TypeVar
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.capacity import Backend, MachineType, Reservation
+from fleet_provider.model.backends import RESERVATION_TRAITS
+from fleet_provider.model.capacity import MachineType, Reservation
 from fleet_provider.model.cloud_errors import Kind
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted, moment
@@ -32,26 +33,12 @@ def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None
         return Placement("none", "no placement group: the nodes may spread")
     if reservation is None:
         return Placement("own", "one zone, in a placement group of the fleet's own")
-    if reservation.kind == "capacity-block":
-        return Placement("none", "no placement group: AWS refuses one, and a block is co-located already")
+    traits = RESERVATION_TRAITS[reservation.kind]
+    if not traits.allows_own_group:
+        return Placement("none", traits.placement_reason)
     if not machine.can_cluster:
         return Placement("none", f"no placement group: {machine.name} cannot join one")
-    if reservation.kind == "gcp-dense":
-        return Placement("own", "in a compact policy of the fleet's own, which a dense reservation allows")
-    if reservation.backend == "gcp":
-        return Placement("none", "no compact policy: it would not match a reservation made without one")
-    # A group laid over a reservation that was made without one can strand some of its machines.
-    reason = (
-        "in a placement group of the fleet's own, or in none if the reservation's machines do not fit one"
-    )
-    if reservation.kind == "interruptible":
-        # AWS does not say whether such a launch may name a group at all.
-        return Placement("own", reason, ("capacity", "reservation", "request"))
-    return Placement("own", reason, ("capacity", "reservation"))
-
-
-def backend_of(reference: str) -> Backend:
-    return "aws" if reference.startswith(("cr-", "CR-", "arn:")) else "gcp"
+    return Placement("own", traits.placement_reason, traits.drops_group_on)
 
 
 def contradiction(spec: CloudSpec, reservation: Reservation, machine: MachineType) -> str | None:

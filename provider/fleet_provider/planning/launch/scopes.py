@@ -3,8 +3,18 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.capacity import Backend, Offer
 from fleet_provider.model.record import Scope
+from fleet_provider.planning.launch.offers import region_allowed
+from fleet_provider.spec import CloudSpec
+
+
+def listing_scopes(spec: CloudSpec, backend: Backend, account: str, regions: Sequence[str]) -> list[Scope]:
+    """Returns one scope for each list call, so that a region which is barred does not hide the others."""
+    if TRAITS[backend].lists_all_regions_at_once:
+        return [Scope(backend, account, tuple(regions))]
+    return [Scope(backend, account, (region,)) for region in regions if region_allowed(spec, region)]
 
 
 def widened(scopes: Sequence[Scope], tried: Sequence[Scope]) -> tuple[Scope, ...]:

@@ -4,16 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, collapse_addresses
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from fleet_provider.model.backends import backend_of
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.limits import Limits, matches
 from fleet_provider.model.wording import some
-from fleet_provider.planning.launch.machines import has_public_ips
-from fleet_provider.planning.launch.placement import backend_of
-from fleet_provider.spec import CloudSpec, Spec, SshSpec
+from fleet_provider.spec import BACKENDS, Backend, CloudSpec, Spec, SshSpec
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.cloud_values import Tags
 from fleet_provider.spec.scalars import Dollars, Flag, OneOf, SetOf, Text, Whole, matching
@@ -28,7 +27,7 @@ _WIDEST_OWN_PREFIX = 8
 class Rules(Model):
     """None is no rule. An empty list allows nothing."""
 
-    backends: SetOf[Annotated[Literal["aws", "gcp"], OneOf("aws", "gcp")]] | None = None
+    backends: SetOf[Annotated[Backend, OneOf(*BACKENDS)]] | None = None
     regions: _Patterns | None = None
     instance_types: _Patterns | None = None
     max_nodes: Whole | None = None
@@ -130,9 +129,9 @@ def _is_stack(owner: Owner, pattern: str) -> bool:
 
 
 def _is_open(spec: CloudSpec, rules: Rules) -> bool:
-    backends: Sequence[Any] = spec.backends or rules.backends or ("aws", "gcp")
+    backends: Sequence[Backend] = spec.backends or rules.backends or BACKENDS
     if spec.reservation:
         backends = [backend_of(spec.reservation)]
     ranges = collapse_addresses(IPv4Network(one) for one in spec.source_ranges)
     is_wide = any(one.prefixlen < _WIDEST_OWN_PREFIX for one in ranges)
-    return is_wide and any(has_public_ips(spec, backend) for backend in backends)
+    return is_wide and any(spec.options(backend).public_ips for backend in backends)

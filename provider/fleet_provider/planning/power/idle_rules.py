@@ -1,10 +1,9 @@
 """What each cloud node does when it is idle, and what stands in the way of that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fleet_provider.model.capacity import Offer
-from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import CloudSpec
 from fleet_provider.spec.autostop import WaitFor
 from fleet_provider.spec.scalars import duration_text
@@ -60,56 +59,31 @@ def idle_changes(old: CloudSpec, new: CloudSpec) -> Iterator[str]:
             yield "idle nodes in the reservation now end themselves, as `idle_duration` is set"
 
 
-def idle_warnings(spec: CloudSpec, offer: Offer, *, has_local_ssd: bool) -> tuple[str, ...]:
-    """Raises where a node could only stop itself by destroying what the user means to keep."""
-    ends = {0, spec.nodes.target - 1} if spec.nodes.target else set()
-    rules = [rule for num in sorted(ends) if (rule := rule_for(spec, num))]
+@dataclass(frozen=True)
+class IdleNeeds:
+    """What the idle rules of a launch ask of the cloud."""
+
+    stops: bool
+    ends: bool
+    keeps_ssd: bool
+    """Whether a node that stops itself has local SSDs that the user has not agreed to lose."""
+
+
+def idle_warnings(
+    spec: CloudSpec,
+    offer: Offer,
+    check: Callable[[CloudSpec, Offer, IdleNeeds], list[str]],
+    *,
+    has_local_ssd: bool,
+) -> tuple[str, ...]:
+    """Returns the warnings about a launch's idle rules. The adapter's `check` adds its own, or raises."""
+    first_and_last = {0, spec.nodes.target - 1} if spec.nodes.target else set()
+    rules = [rule for num in sorted(first_and_last) if (rule := rule_for(spec, num))]
     stop = next((rule for rule in rules if not rule.down), None)
     keeps_ssd = stop is not None and has_local_ssd and not stop.discard_local_ssd
-    if offer.backend == "aws":
-        warnings = _on_aws(spec, offer, stop is not None, keeps_ssd)
-    else:
-        warnings = _on_gcp(spec, offer, any(rule.down for rule in rules), keeps_ssd)
+    warnings = check(spec, offer, IdleNeeds(stop is not None, any(rule.down for rule in rules), keeps_ssd))
     if stop and offer.market == "reserved":
         warnings.append(
             "A node that stops itself gives up its place in the reservation, which is still billed."
         )
     return tuple(warnings)
-
-
-def _on_aws(spec: CloudSpec, offer: Offer, stops: bool, keeps_ssd: bool) -> list[str]:
-    if stops and offer.market == "spot":
-        raise CloudError(
-            "not-offered" if spec.spot_policy == "auto" else "request",
-            "SpotCannotStop",
-            "AWS ends a spot node that stops itself. Set `autostop.down`, or use on-demand nodes.",
-        )
-    lost = (
-        f"`autostop` erases the local SSDs of {offer.machine.name}: AWS keeps only the boot disk through a "
-        "stop. Set `autostop.discard_local_ssd` to accept that and end this warning."
-    )
-    return [lost] if keeps_ssd else []
-
-
-def _on_gcp(spec: CloudSpec, offer: Offer, ends: bool, keeps_ssd: bool) -> list[str]:
-    account = spec.gcp.service_account
-    if keeps_ssd and not account:
-        raise CloudError(
-            "request",
-            "CannotKeepLocalSsd",
-            f"To keep its local SSDs, a {offer.machine.name} must stop itself through Google's API. Set "
-            "`gcp.service_account` to one with compute.instances.stop, or set `autostop.discard_local_ssd`.",
-        )
-    warnings = []
-    if keeps_ssd:
-        warnings.append(
-            f"`autostop` keeps the local SSDs, which Google bills for. {account} needs "
-            "compute.instances.stop for that, and without it an idle node keeps running."
-        )
-    if ends:
-        needs = f"{account} needs" if account else "it needs a `gcp.service_account` with"
-        warnings.append(
-            f"For an idle node to delete itself, {needs} compute.instances.delete. Without that it only "
-            "stops, and its disk is still billed."
-        )
-    return warnings

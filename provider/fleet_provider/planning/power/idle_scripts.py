@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.capacity import Backend
 from fleet_provider.planning.power.idle_rules import IdleRule, rule_for
 from fleet_provider.spec import CloudSpec
@@ -17,43 +18,36 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 
 def installer(backend: Backend, rule: IdleRule | None) -> str:
     """For one node. Its argument is the folder to install in."""
-    return _installing('"$1"', shlex.quote(_settings(backend, rule)), backend)
+    return _installing('"$1"', shlex.quote(_settings(rule)), backend)
 
 
 def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> str:
     """For all the machines of a launch, which share their user data. Empty if none has a rule."""
-    low, high = (shlex.quote(_settings(backend, rule_for(spec, num))) for num in (nums[0], nums[-1]))
+    low, high = (shlex.quote(_settings(rule_for(spec, num))) for num in (nums[0], nums[-1]))
     if low == high:
         return _installing(FOLDER, low, backend) if rule_for(spec, nums[0]) else ""
-    if backend == "aws":
-        asked, first_spare = "ami-launch-index", sum(num < spec.nodes.min for num in nums)
-    else:
-        asked, first_spare = "name", spec.nodes.min
+    scripts, least = TRAITS[backend].idle_scripts, spec.nodes.min
+    first_spare = sum(num < least for num in nums) if scripts.number_is_launch_index else least
     choice = (
-        f"cloud={backend}; place=$(metadata {asked}) || exit",
+        f"place=$(metadata {scripts.number_key}) || exit",
         f'if [ "${{place##*-}}" -ge {first_spare} ]; then settings={high}; else settings={low}; fi',
     )
-    return "\n".join([_source("idle_metadata"), *choice, _installing(FOLDER, '"$settings"', backend)])
+    return "\n".join([_source(scripts.metadata), *choice, _installing(FOLDER, '"$settings"', backend)])
 
 
 def _installing(folder: str, settings: str, backend: Backend) -> str:
-    parts = [
-        "held",
-        "closing",
-        *(["idle_metadata"] if backend == "gcp" else []),
-        "idle_watch",
-    ]
+    parts = ["held", "closing", *TRAITS[backend].idle_scripts.power_off, "idle_watch"]
     watcher = shlex.quote("\n".join(map(_source, parts)))
     return f"{_source('idle_install')}\ninstall_watcher {folder} {settings} {watcher}"
 
 
-def _settings(backend: Backend, rule: IdleRule | None) -> str:
+def _settings(rule: IdleRule | None) -> str:
     if rule is None:
         return ""
     pause = min(max(rule.seconds / _LOOKS_PER_PERIOD, _SHORTEST_PAUSE), _LONGEST_PAUSE)
     flags = f"down={rule.down} discard={rule.discard_local_ssd}".lower()
     times = f"limit={round(rule.seconds * 100)} pause={pause:.1f}"
-    return f"cloud={backend} wait_for={rule.wait_for} {flags} {times}"
+    return f"wait_for={rule.wait_for} {flags} {times}"
 
 
 @cache

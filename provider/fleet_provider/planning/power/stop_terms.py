@@ -1,9 +1,10 @@
 """What a stop would cost a fleet, said before anything is done."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
+from fleet_provider.model.backends import TRAITS, BackendTraits
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import moment, some
@@ -25,23 +26,20 @@ def stop_terms(
     discard_local_ssd: bool,
 ) -> Terms:
     """`with_ssd` holds instance ids. Raises where a stop is impossible."""
-
-    def named(chosen: Sequence[Node], backend: str) -> str:
-        return some(record.name_of(node) for node in chosen if node.backend == backend)
-
     spot = [node for node in nodes if node.offer and node.offer.market == "spot"]
     scratch = [node for node in nodes if node.instance_id in with_ssd and not discard_local_ssd]
-    if names := named(spot, "aws"):
-        raise FleetError(
-            f"AWS cannot stop spot nodes ({names}), so nothing was stopped. End them with "
-            "`pulumi-fleet remove` or `pulumi destroy`."
-        )
     losses, notes = [], []
-    if names := named(scratch, "aws"):
-        losses.append(f"The local SSDs of {names} are erased: AWS keeps only the boot disk.")
-    if names := named(scratch, "gcp"):
-        notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
-    if names := named(spot, "gcp"):
+    for cloud, names in _names_by_cloud(record, scratch):
+        if cloud.stop_keeps_local_ssd:
+            notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
+        else:
+            losses.append(f"The local SSDs of {names} are erased: {cloud.title} keeps only the boot disk.")
+    for cloud, names in _names_by_cloud(record, spot):
+        if not cloud.can_stop_spot:
+            raise FleetError(
+                f"{cloud.title} cannot stop spot nodes ({names}), so nothing was stopped. End them with "
+                "`pulumi-fleet remove` or `pulumi destroy`."
+            )
         losses.append(f"{names}: spot capacity may be gone when you start again.")
     if any(node.reservation or (node.offer and node.offer.market == "reserved") for node in nodes):
         losses.append(_place(record))
@@ -53,6 +51,14 @@ def stop_terms(
 def removal_terms(record: FleetRecord[CloudSpec], node: Node) -> Terms:
     lost = f"{record.name_of(node)} is ended, and all its disks are erased."
     return Terms((lost, *_cut_off(record, [node])))
+
+
+def _names_by_cloud(
+    record: FleetRecord[CloudSpec], nodes: Sequence[Node]
+) -> Iterator[tuple[BackendTraits, str]]:
+    for backend, traits in TRAITS.items():
+        if names := some(record.name_of(node) for node in nodes if node.backend == backend):
+            yield traits, names
 
 
 def _cut_off(record: FleetRecord[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:

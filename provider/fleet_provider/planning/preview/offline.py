@@ -9,7 +9,6 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.changes import changes_with_unknowns
-from fleet_provider.planning.launch.machines import has_public_ips
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.policy.functions import as_written
 from fleet_provider.planning.power.idle_rules import idle_notes
@@ -191,7 +190,7 @@ def _exposure(spec: CloudSpec) -> Iterator[str]:
 
 
 def is_public(spec: CloudSpec) -> bool:
-    return any(has_public_ips(spec, backend) for backend in spec.backends or ("aws", "gcp"))
+    return any(spec.options(backend).public_ips for backend in spec.possible_backends)
 
 
 def _notes(spec: CloudSpec) -> Iterator[str]:

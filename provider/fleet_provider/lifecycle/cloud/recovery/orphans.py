@@ -23,7 +23,7 @@ from fleet_provider.model.identity import Owner
 from fleet_provider.model.record import FleetRecord, Scope
 from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import bulleted, some
-from fleet_provider.planning.launch.offers import region_allowed
+from fleet_provider.planning.launch.scopes import listing_scopes
 from fleet_provider.planning.nodes.in_use import InUseVerdict, in_use_verdict
 from fleet_provider.planning.orphans import Orphan, signs
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
@@ -116,12 +116,9 @@ class Search:
 
 
 async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:
-    """An organisation may bar some AWS regions, which must not hide the rest. GCP lists all at once."""
     account = await in_thread(clouds[backend].account)
     regions = await in_thread(clouds[backend].regions)
-    if backend == "gcp":
-        return [Scope(backend, account.id, regions)]
-    return [Scope(backend, account.id, (one,)) for one in regions if region_allowed(spec, one)]
+    return listing_scopes(spec, backend, account.id, regions)
 
 
 def _is_changing_hands(orphan: Orphan, tracker: ResourceTracker) -> bool:

@@ -1,0 +1,152 @@
+"""What differs by cloud and by kind of reservation, for the decisions that are made without an adapter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fleet_provider.model.capacity import ReservationKind
+from fleet_provider.model.cloud_errors import Kind
+from fleet_provider.spec import Backend
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdleScripts:
+    """The cloud's own parts of the idle watcher. Each script is node_scripts/NAME.sh."""
+
+    power_off: tuple[str, ...]
+    """Together these define `power_off`, which stops or ends the node that runs it."""
+    metadata: str
+    """Defines `metadata KEY`, which asks the cloud about the node that runs it."""
+    number_key: str
+    """The key whose value ends in a number that tells the machines of one launch apart."""
+    number_is_launch_index: bool
+    """Whether that number counts from 0 in each launch. If not, it is the node's number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendTraits:
+    title: str
+    account_noun: str
+    reservation_prefixes: tuple[str, ...]
+    """A `reservation` belongs to the cloud that has the longest matching prefix."""
+    disk_price: float
+    """The boot disk's list price in the cheapest region, in dollars per GB and month."""
+    can_stop_spot: bool
+    stop_keeps_local_ssd: bool
+    lists_all_regions_at_once: bool
+    """If not, each region is listed separately, and an organisation may bar some."""
+    names_span_regions: bool
+    """Whether a fleet takes its name in the whole account, and not only in its regions."""
+    has_security_groups: bool
+    """Whether the fleet's firewall is shown in the `security_group_id` output."""
+    idle_scripts: IdleScripts
+    reservation_hint: str
+    no_credentials_hint: str
+    no_prices_hint: str
+
+
+TRAITS: Mapping[Backend, BackendTraits] = {
+    "aws": BackendTraits(
+        title="AWS",
+        account_noun="account",
+        reservation_prefixes=("cr-", "CR-", "arn:"),
+        disk_price=0.08,  # gp3
+        can_stop_spot=False,
+        stop_keeps_local_ssd=False,
+        lists_all_regions_at_once=False,
+        names_span_regions=False,
+        has_security_groups=True,
+        idle_scripts=IdleScripts(
+            power_off=("idle_aws_power_off",),
+            metadata="idle_aws_metadata",
+            number_key="ami-launch-index",
+            number_is_launch_index=True,
+        ),
+        reservation_hint="An AWS reservation has an id such as cr-0123456789abcdef0.",
+        no_credentials_hint="Run `aws configure` or `aws sso login`, or set AWS_PROFILE.",
+        no_prices_hint="allow pricing:GetProducts and ec2:DescribeSpotPriceHistory",
+    ),
+    "gcp": BackendTraits(
+        title="GCP",
+        account_noun="project",
+        reservation_prefixes=("",),
+        disk_price=0.10,  # pd-balanced
+        can_stop_spot=True,
+        stop_keeps_local_ssd=True,
+        lists_all_regions_at_once=True,
+        names_span_regions=True,
+        has_security_groups=False,
+        idle_scripts=IdleScripts(
+            power_off=("idle_gcp_metadata", "idle_gcp_power_off"),
+            metadata="idle_gcp_metadata",
+            number_key="name",
+            number_is_launch_index=False,
+        ),
+        reservation_hint="A GCP reservation has a name or a path such as projects/PROJECT/reservations/NAME.",
+        no_credentials_hint="Run `gcloud auth application-default login`, or set GOOGLE_CREDENTIALS. "
+        "To use the service account of this VM, name gcp as a backend.",
+        no_prices_hint="enable the Cloud Billing API",
+    ),
+}
+
+
+def backend_of(reference: str) -> Backend:
+    """Returns the cloud that a spec's `reservation` belongs to."""
+    matches = (
+        (len(prefix), backend)
+        for backend, traits in TRAITS.items()
+        for prefix in traits.reservation_prefixes
+        if reference.startswith(prefix)
+    )
+    return max(matches)[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReservationTraits:
+    title: str
+    allows_own_group: bool
+    """Whether a cluster gets its own placement group, in a reservation that was made without one."""
+    placement_reason: str
+    drops_group_on: tuple[Kind, ...] = ()
+    """After one of these errors, the launch is tried once more without the group."""
+    has_own_price: bool = False
+    """Whether it is paid for up front at a price that the API does not give. No list price applies."""
+
+
+# A group that is added to a reservation made without one can put some of its machines out of reach.
+_GROUP_IF_IT_FITS = (
+    "in a placement group of the fleet's own, or in none if the reservation's machines do not fit one"
+)
+_NO_COMPACT_POLICY = "no compact policy: it would not match a reservation made without one"
+
+RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
+    "capacity-block": ReservationTraits(
+        title="Capacity Block",
+        allows_own_group=False,
+        placement_reason="no placement group: AWS refuses one, and a block is co-located already",
+        has_own_price=True,
+    ),
+    "on-demand": ReservationTraits(
+        title="on-demand reservation",
+        allows_own_group=True,
+        placement_reason=_GROUP_IF_IT_FITS,
+        drops_group_on=("capacity", "reservation"),
+    ),
+    "interruptible": ReservationTraits(
+        title="interruptible reservation, which its owner can take back at any time",
+        allows_own_group=True,
+        placement_reason=_GROUP_IF_IT_FITS,
+        # AWS does not say whether such a launch may name a group at all.
+        drops_group_on=("capacity", "reservation", "request"),
+    ),
+    "gcp-specific": ReservationTraits(
+        title="specific reservation", allows_own_group=False, placement_reason=_NO_COMPACT_POLICY
+    ),
+    "gcp-dense": ReservationTraits(
+        title="dense reservation",
+        allows_own_group=True,
+        placement_reason="in a compact policy of the fleet's own, which a dense reservation allows",
+    ),
+    "gcp-automatic": ReservationTraits(
+        title="automatic reservation", allows_own_group=False, placement_reason=_NO_COMPACT_POLICY
+    ),
+}
