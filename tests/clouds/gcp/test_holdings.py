@@ -27,11 +27,11 @@ def test_any_owner_fits_labels_and_descriptions(owner):
     labels = tags.labels_of(ownership)
     tags.check_tags({key.removeprefix(tags.PREFIX): value for key, value in labels.items()})
     assert tags.read_labels(labels, "train").id == ownership.id
-    text = tags.describe(tags.Mark(ownership, "team-a", DONE))
+    text = tags.describe(tags.Description(ownership, "team-a", DONE))
     read = tags.read_description(text, "train")
     assert len(text) <= 2048
     assert owner.startswith(read.ownership.owner)
-    assert read == tags.Mark(replace(ownership, owner=read.ownership.owner), "team-a", DONE)
+    assert read == tags.Description(replace(ownership, owner=read.ownership.owner), "team-a", DONE)
 
 
 @pytest.mark.parametrize(

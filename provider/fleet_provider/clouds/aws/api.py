@@ -20,6 +20,7 @@ from botocore.parsers import ResponseParserError
 
 from fleet_provider.clouds.aws.errors import classify, may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
+from fleet_provider.clouds.threads import ParallelMap
 from fleet_provider.model.capacity import Account
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import AssumeRole, AwsOptions
@@ -87,6 +88,8 @@ _CONFIG = Config(
     max_pool_connections=32,
     user_agent_extra="pulumi-fleet",
 )
+
+each = ParallelMap(16)  # Within the burst that EC2 allows for one action.
 
 
 def filters(wanted: Mapping[str, str | list[str]]) -> list[Record]:

@@ -5,8 +5,7 @@ from functools import partial
 
 from fleet_provider.clouds.aws import firewall, tags
 from fleet_provider.clouds.aws import machines as aws_machines
-from fleet_provider.clouds.aws.api import Api, Record, filters
-from fleet_provider.clouds.aws.threads import each
+from fleet_provider.clouds.aws.api import Api, Record, each, filters
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import CloudResources, Machine
 

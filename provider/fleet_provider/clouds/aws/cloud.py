@@ -1,7 +1,6 @@
 """The Cloud protocol on AWS. Its methods are described there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from fleet_provider.clouds.aws import (
     addresses,
@@ -9,9 +8,7 @@ from fleet_provider.clouds.aws import (
     catalog,
     firewall_rules,
     images,
-    interfaces,
     inventory,
-    launch_request,
     network,
     placement,
     power,
@@ -19,15 +16,16 @@ from fleet_provider.clouds.aws import (
     reservations,
     tags,
 )
+from fleet_provider.clouds.aws import launch as aws_launch
 from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.locks import Locks
-from fleet_provider.clouds.aws.threads import both
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
+from fleet_provider.clouds.threads import both
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
@@ -88,7 +86,7 @@ class AwsCloud:
         warnings += idle_warnings(spec, offer, power.check_idle_needs, has_local_ssd=has_ssd)
         if not spec.aws.image:
             warnings += images.driver_warnings(offer.machine)
-        if spec.aws.public_ips and len(self._interfaces(spec, offer)) > 1:
+        if spec.aws.public_ips and len(aws_launch.interfaces_for(self._api, spec, offer)) > 1:
             room, doubts = addresses.room(self._api, offer.region)
             return LaunchPrerequisites(chosen.id, disk_gb, address_room=room, warnings=warnings + doubts)
         return LaunchPrerequisites(chosen.id, disk_gb, warnings=warnings)
@@ -101,7 +99,9 @@ class AwsCloud:
     def take_lock(
         self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
     ) -> SupportResource | None:
-        return self._locks.take(ownership, holder, spec, region, network or self._vpc(spec, region))
+        return self._locks.take(
+            ownership, holder, spec, region, network or network.vpc(self._api, spec.aws, region)
+        )
 
     def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
         return self._locks.renew(lock, holder)
@@ -110,17 +110,7 @@ class AwsCloud:
         return placement.make(self._api, ownership, spec.tags, offer.region, offer.zone)
 
     def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
-        region = request.offer.region
-        parameters = launch_request.parameters(request, self._launch_context(request))
-        launched = [
-            aws_machines.machine(
-                instance, request.ownership, request.nums[instance.get("AmiLaunchIndex", 0)], region
-            )
-            for instance in aws_machines.run(self._api, region, parameters, fence)
-        ]
-        # The reply need not show the tags yet.
-        marked = (replace(machine, launch=request.token) for machine in launched)
-        return tuple(sorted(marked, key=lambda machine: machine.num))
+        return aws_launch.launch(self._api, self._firewalls, request, fence)
 
     def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
         """RunInstances has made all its machines by the time that it answers."""
@@ -187,24 +177,3 @@ class AwsCloud:
             placement.remove(self._api, support_resource)
         else:
             addresses.remove(self._api, support_resource)
-
-    def _vpc(self, spec: CloudSpec, region: str) -> str:
-        return network.vpc(self._api, spec.aws, region)
-
-    def _interfaces(self, spec: CloudSpec, offer: Offer) -> tuple[interfaces.Interface, ...]:
-        if spec.placement != "cluster":
-            return interfaces.PLAIN
-        return interfaces.cluster_layout(catalog.network_of(self._api, offer.region, offer.machine.name))
-
-    def _launch_context(self, request: LaunchRequest) -> launch_request.LaunchContext:
-        offer, reservation = request.offer, request.reservation
-        inherited = reservation.placement_group if reservation else None
-        return launch_request.LaunchContext(
-            image=images.resolve(self._api, offer.region, request.site.image),
-            subnet_id=network.subnet(self._api, request.spec.aws, offer.region, offer.zone).id,
-            security_group_id=self._firewalls.id_of(request.ownership, offer.region),
-            interfaces=self._interfaces(request.spec, offer),
-            shared_group_id=placement.shared_id(self._api, offer.region, inherited)
-            if inherited and inherited == request.placement_group
-            else None,
-        )

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from fleet_provider.clouds.aws import firewall_rules, machines, network, tags
-from fleet_provider.clouds.aws.api import Action, Api, Record, filters
-from fleet_provider.clouds.aws.threads import each
+from fleet_provider.clouds.aws.api import Action, Api, Record, each, filters
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership, Progress

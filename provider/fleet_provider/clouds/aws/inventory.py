@@ -5,8 +5,8 @@ from functools import partial
 
 from fleet_provider.clouds.aws import addresses, firewall, placement, power, tags
 from fleet_provider.clouds.aws import machines as aws_machines
-from fleet_provider.clouds.aws.api import Api, Record
-from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.clouds.aws.api import Api, Record, each
+from fleet_provider.clouds.threads import batches
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource

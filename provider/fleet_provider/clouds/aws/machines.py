@@ -1,4 +1,4 @@
-"""Instances: reading, launching and ending them."""
+"""Reads and terminates instances."""
 
 import re
 from collections import defaultdict
@@ -7,10 +7,9 @@ from datetime import datetime
 from typing import Literal, TypeVar
 
 from fleet_provider.clouds.aws import tags
-from fleet_provider.clouds.aws.api import Api, Record, filters
-from fleet_provider.clouds.aws.errors import may_have_acted
-from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
+from fleet_provider.clouds.threads import batches
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.resources import Machine, SupportResource
@@ -95,33 +94,6 @@ def launched_interfaces(instance: Record) -> list[Record]:
     """Not those that someone attached later, which outlive the machine."""
     found = instance.get("NetworkInterfaces", [])
     return [interface for interface in found if interface.get("Attachment", {}).get("DeleteOnTermination")]
-
-
-def run(api: Api, region: str, request: Record, fence: Fence) -> list[Record]:
-    """Send a launch until it has a clear answer. Its token makes that safe."""
-    in_doubt = False
-
-    def send() -> list[Record]:
-        nonlocal in_doubt
-        try:
-            return list(api.attempt(region, "ec2:RunInstances", **request)["Instances"])
-        except CloudError as error:
-            in_doubt = in_doubt or may_have_acted(error)
-            raise
-
-    try:
-        instances = with_backoff(send, fence)
-    except CloudError as error:
-        if error.code == "IdempotentInstanceTerminated":
-            if found := describe(api, region, filters({"client-token": request["ClientToken"]})):
-                return found
-        elif not (in_doubt and error.could_not_ask):
-            raise
-        # A replay that was turned away at the door says nothing of what the first request did.
-        raise CloudError("transient", error.code, error.message) from None
-    for instance in instances:
-        api.just_made(instance["InstanceId"], NOT_FOUND)
-    return instances
 
 
 def terminate(api: Api, doomed: Sequence[Machine], fence: Fence) -> dict[str, str]:

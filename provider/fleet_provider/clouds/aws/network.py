@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet_provider.clouds.aws.api import Action, Api, Record, filters
-from fleet_provider.clouds.aws.threads import both
+from fleet_provider.clouds.threads import both
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import AwsOptions
 

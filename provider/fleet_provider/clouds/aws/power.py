@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from fleet_provider.clouds.aws import catalog
 from fleet_provider.clouds.aws import machines as aws_machines
-from fleet_provider.clouds.aws.api import Action, Api
-from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.clouds.aws.api import Action, Api, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.console import idle_time_in
+from fleet_provider.clouds.threads import batches
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine

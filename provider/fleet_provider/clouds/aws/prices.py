@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from fleet_provider.clouds.aws.api import Api, Record
-from fleet_provider.clouds.aws.threads import each
+from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.cache import CATALOG_SECONDS, SPOT_SECONDS, cached
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from fleet_provider.clouds.aws.api import Api, Record
+from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.aws.catalog import zone_names
 from fleet_provider.clouds.aws.tags import read
-from fleet_provider.clouds.aws.threads import each
 from fleet_provider.model.capacity import Reservation, ReservationKind
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.wording import some

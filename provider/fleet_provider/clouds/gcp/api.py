@@ -10,6 +10,7 @@ import importlib
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
 from fleet_provider.clouds.gcp.paths import name_of
-from fleet_provider.clouds.gcp.threads import Memo
+from fleet_provider.clouds.threads import Memo, ParallelMap
 from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ CALL_SECONDS = 60
 _OPERATION_SECONDS = 20 * 60  # A large gang of GPU machines takes several minutes.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 3.0
 _INCOMPLETE = ("UNREACHABLE", "PARTIAL_SUCCESS")
+
+each = ParallelMap(8)  # A client keeps ten connections.
 
 
 class Api:
@@ -124,6 +127,16 @@ class Api:
             why = f"{error.message} (Google may have acted on {method}.)"
             raise CloudError("transient", error.code, why) from None
 
+    def insert(self, method: str, request: Request) -> bool:
+        """Makes a resource. Returns False if its name is taken."""
+        try:
+            self.write(method, request)
+        except CloudError as error:
+            if error.kind != "conflict":
+                raise
+            return False
+        return True
+
     def edit(self, method: str, prepare: Callable[[], Request | None]) -> None:
         """Read, change and write. Each try reads again, so a retry never writes back what is stale."""
         deadline = time.monotonic() + _OPERATION_SECONDS
@@ -196,6 +209,10 @@ class Api:
             return project
         why = "No Google Cloud project is chosen. Set `gcp.project` or GOOGLE_PROJECT."
         raise CloudError("credentials", "NoProject", why)
+
+
+def time_of(timestamp: str) -> datetime | None:
+    return datetime.fromisoformat(timestamp).astimezone(UTC) if timestamp else None
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 
 from fleet_provider.clouds.cache import CATALOG_SECONDS, cached
 from fleet_provider.clouds.gcp import series
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.paths import name_of
-from fleet_provider.clouds.gcp.threads import Memo, each
+from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.capacity import MachineType, Offer
 from fleet_provider.model.cloud_errors import CloudError
 

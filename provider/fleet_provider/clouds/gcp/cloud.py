@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.clouds.gcp import blockers, guest, images, locks, power, reservations, settings
+from fleet_provider.clouds.gcp import blockers, guest, images, locks, placement, power, reservations, settings
 from fleet_provider.clouds.gcp import launch as gcp_launch
 from fleet_provider.clouds.gcp import tags as gcp_tags
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.firewall import SupportResources, rules_for, with_current_ownership
+from fleet_provider.clouds.gcp.firewall import Firewalls, rules_for
 from fleet_provider.clouds.gcp.launch_request import network_tags
 from fleet_provider.clouds.gcp.machines import Machines
 from fleet_provider.clouds.gcp.network import Networks
 from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
-from fleet_provider.clouds.gcp.threads import Memo, each
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
+from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
@@ -37,7 +37,7 @@ class GcpCloud:
         self._catalog = Catalog(self._api)
         self._prices = Prices(self._api)
         self._networks = Networks(self._api)
-        self._support_resources = SupportResources(self._api, options)
+        self._firewalls = Firewalls(self._api, options)
         self._machines = Machines(self._api)
         self._images = Memo()
 
@@ -103,9 +103,7 @@ class GcpCloud:
         self, ownership: Ownership, progress: Progress, spec: CloudSpec, region: str
     ) -> tuple[SupportResource, ...]:
         first, extra = self._networks.first(spec.gcp, region), self._networks.extra(spec, region)
-        return self._support_resources.open_firewall(
-            ownership, progress, list(rules_for(ownership.fleet, spec, first, extra))
-        )
+        return self._firewalls.open(ownership, progress, list(rules_for(ownership.fleet, spec, first, extra)))
 
     def take_lock(
         self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
@@ -117,7 +115,7 @@ class GcpCloud:
         return locks.renew(self._api, lock, holder)
 
     def make_group(self, ownership: Ownership, spec: CloudSpec, offer: Offer) -> SupportResource:
-        return self._support_resources.make_group(ownership, offer)
+        return placement.make(self._api, self._firewalls, ownership, offer)
 
     def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         interfaces = self._networks.interfaces(request.spec, request.offer)
@@ -140,9 +138,11 @@ class GcpCloud:
             return CloudResources()
         with ThreadPoolExecutor() as pool:
             machines = pool.submit(self._machines.everywhere, fleet)
-            rules = pool.submit(self._support_resources.rules, fleet)
-            policies = pool.submit(self._support_resources.policies, fleet)
-        support_resources = rules.result() + with_current_ownership(policies.result(), rules.result())
+            rules = pool.submit(self._firewalls.find, fleet)
+            policies = pool.submit(placement.find, self._api, fleet)
+        support_resources = rules.result() + placement.with_current_ownership(
+            policies.result(), rules.result()
+        )
         return CloudResources(machines.result(), support_resources)
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
@@ -152,7 +152,7 @@ class GcpCloud:
         return guest.console(self._api, machine)
 
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
-        self._support_resources.write_progress(anchor, progress)
+        self._firewalls.write_progress(anchor, progress)
 
     def set_ownership(self, resources: CloudResources, ownership: Ownership) -> None:
         labels = gcp_tags.labels_of(ownership)
@@ -160,9 +160,9 @@ class GcpCloud:
         for rule in resources.support_resources:
             if rule.kind == "firewall" and not rule.progress:
                 with contextlib.suppress(NotFound):
-                    self._support_resources.set_ownership(rule, ownership)
+                    self._firewalls.set_ownership(rule, ownership)
         for anchor in resources.anchors:
-            self._support_resources.set_ownership(anchor, ownership)
+            self._firewalls.set_ownership(anchor, ownership)
 
     def retag(self, resources: CloudResources, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
         gcp_tags.check_tags(tags)
@@ -203,8 +203,10 @@ class GcpCloud:
     def remove(self, support_resource: SupportResource) -> None:
         if support_resource.kind == "lock":
             locks.remove(self._api, support_resource)
+        elif support_resource.kind == "placement":
+            placement.remove(self._api, self._firewalls, support_resource)
         else:
-            self._support_resources.remove(support_resource)
+            self._firewalls.remove(support_resource)
 
 
 def _check_network_tags(options: GcpOptions) -> None:

@@ -6,7 +6,7 @@ from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.firewall import lock_name, rule_resource
 from fleet_provider.clouds.gcp.paths import part_of
-from fleet_provider.clouds.gcp.tags import Mark, describe, read_description
+from fleet_provider.clouds.gcp.tags import Description, describe, read_description
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership
 from fleet_provider.model.resources import SupportResource
@@ -17,7 +17,7 @@ def take(api: Api, ownership: Ownership, holder: Holder, network: str) -> Suppor
     rule = {
         "name": name,
         "network": network,
-        "description": describe(Mark(ownership, api.project, holder=holder)),
+        "description": describe(Description(ownership, api.project, holder=holder)),
         "direction": "INGRESS",
         "disabled": True,
         # A rule must allow or deny something. No machine has this tag, should anyone enable it.
@@ -37,7 +37,7 @@ def take(api: Api, ownership: Ownership, holder: Holder, network: str) -> Suppor
 
 
 def renew(api: Api, lock: SupportResource, holder: Holder) -> bool:
-    description = describe(Mark(lock.ownership, api.project, holder=holder))
+    description = describe(Description(lock.ownership, api.project, holder=holder))
     try:
         api.write("Firewalls.patch", {**_by_id(lock), "firewall_resource": {"description": description}})
     except NotFound:

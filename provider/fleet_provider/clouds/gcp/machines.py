@@ -4,17 +4,15 @@ import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from fleet_provider.clouds.backoff import Fence, with_backoff
-from fleet_provider.clouds.gcp.api import Api, Request
+from fleet_provider.clouds.gcp.api import Api, Request, each, time_of
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
-from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
@@ -165,18 +163,14 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
         spot=instance.scheduling.provisioning_model == "SPOT",
         reservation=consumed_by(instance, project),
         placement_group=next(map(name_of, instance.resource_policies), None),
-        launched_at=_time(instance.creation_timestamp),
-        started_at=_time(instance.last_start_timestamp),
-        stopped_at=_time(instance.last_stop_timestamp),
+        launched_at=time_of(instance.creation_timestamp),
+        started_at=time_of(instance.last_start_timestamp),
+        stopped_at=time_of(instance.last_stop_timestamp),
         is_stopping=instance.status in _STOPPING,
         launch=instance.labels.get(LAUNCH_LABEL, ""),
         prepared=instance.labels.get(PREPARED_LABEL) == "true",
         uid=str(instance.id),
     )
-
-
-def _time(text: str) -> datetime | None:
-    return datetime.fromisoformat(text).astimezone(UTC) if text else None
 
 
 def by_id(instance: "compute_v1.Instance") -> Request:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.gcp import series
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.paths import name_of, part_of, path_of
-from fleet_provider.clouds.gcp.threads import Memo, each
+from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.spec import CloudSpec, GcpOptions

@@ -1,19 +1,18 @@
 """Stopping, starting and resetting VMs. Each is seen through, as Google refuses inside the operation."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.machines import by_id, own
-from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.clouds.threads import ParallelMap
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.power.idle_rules import IdleNeeds
 from fleet_provider.spec import CloudSpec
 
-_AT_ONCE = 64  # Each thread mostly waits, for minutes.
+_each_slow = ParallelMap(64)  # Each thread mostly waits, for minutes.
 
 
 def stop(api: Api, machines: Sequence[Machine], discard_local_ssd: bool, fence: Fence) -> dict[str, str]:
@@ -68,8 +67,7 @@ def _on_each(
             return str(error)
         return None
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        reasons = list(pool.map(attempt, machines))
+    reasons = _each_slow(attempt, machines)
     return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 
 

@@ -13,7 +13,7 @@ from fleet_provider.clouds.gcp.api import CALL_SECONDS, Api
 from fleet_provider.clouds.gcp.catalog import Shape
 from fleet_provider.clouds.gcp.errors import translated
 from fleet_provider.clouds.gcp.series import series_of
-from fleet_provider.clouds.gcp.threads import Memo
+from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.cloud_errors import CloudError
 
 Rates = dict[str, float]

@@ -5,13 +5,16 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import MARK_FORMAT, Holder, Ownership, Progress
+
+if TYPE_CHECKING:
+    from google.cloud import compute_v1
 
 T = TypeVar("T")
 
@@ -32,8 +35,8 @@ _HOLDER = TypeAdapter(Holder)
 
 
 @dataclass(frozen=True)
-class Mark:
-    """What a description holds."""
+class Description:
+    """What we store in the `description` of a firewall rule or a placement policy."""
 
     ownership: Ownership
     project: str
@@ -55,15 +58,15 @@ def read_labels(labels: Mapping[str, str], fleet: str | None) -> Ownership | Non
     )
 
 
-def describe(mark: Mark) -> str:
-    fields = _fields(mark.ownership) | {"project": mark.project}
-    if mark.ownership.protected:
+def describe(description: Description) -> str:
+    fields = _fields(description.ownership) | {"project": description.project}
+    if description.ownership.protected:
         fields["protected"] = True
-    if mark.progress:
-        fields["progress"] = _PROGRESS.dump_python(mark.progress, exclude_defaults=True)
-    if mark.holder:
-        fields["holder"] = dataclasses.asdict(mark.holder)
-    owner = mark.ownership.owner
+    if description.progress:
+        fields["progress"] = _PROGRESS.dump_python(description.progress, exclude_defaults=True)
+    if description.holder:
+        fields["holder"] = dataclasses.asdict(description.holder)
+    owner = description.ownership.owner
     while True:
         text = json.dumps({_DESCRIPTION_KEY: fields | {"owner": owner}}, separators=(",", ":"))
         if len(text) <= _LONGEST_DESCRIPTION or not owner:
@@ -71,7 +74,7 @@ def describe(mark: Mark) -> str:
         owner = owner[: len(owner) * 3 // 4]
 
 
-def read_description(text: str, fleet: str | None) -> Mark | None:
+def read_description(text: str, fleet: str | None) -> Description | None:
     try:
         fields = dict(json.loads(text)[_DESCRIPTION_KEY])
     except (ValueError, TypeError, KeyError, RecursionError):
@@ -79,9 +82,31 @@ def read_description(text: str, fleet: str | None) -> Mark | None:
     ownership, project = _ownership(fields, fleet), fields.get("project")
     if ownership is None or not isinstance(project, str):
         return None
-    return Mark(
+    return Description(
         ownership, project, _part(_PROGRESS, fields.get("progress")), _part(_HOLDER, fields.get("holder"))
     )
+
+
+def read_own_description(
+    resource: "compute_v1.Firewall | compute_v1.ResourcePolicy", fleet: str | None, project: str
+) -> Description | None:
+    """Returns None for a clone. Google's console copies the description into one, but it is not ours."""
+    description = read_description(resource.description, fleet)
+    is_ours = (
+        description
+        and description.project == project
+        and resource.name.startswith(f"{PREFIX}{description.ownership.fleet}-")
+    )
+    return description if is_ours else None
+
+
+def name_taken(name: str, description: Description | None) -> CloudError:
+    holder = (
+        f"another create of the fleet, by {description.ownership.owner}"
+        if description
+        else "something that is not this fleet's"
+    )
+    return CloudError("conflict", "alreadyExists", f"{name} belongs to {holder}.")
 
 
 def check_tags(tags: Mapping[str, str]) -> None:
