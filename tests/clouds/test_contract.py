@@ -559,7 +559,8 @@ def test_every_repeat_of_a_change_is_fenced_and_a_lost_lock_ends_it(driver, clou
     before, sent_at_fence = writes(sandbox), []
 
     def fence():
-        sent_at_fence.append(writes(sandbox) - before)
+        if sent := writes(sandbox) - before:  # An adapter may fence the first attempt too.
+            sent_at_fence.append(sent)
         if len(sent_at_fence) == 3:
             raise LockLost("broken")
 

@@ -5,7 +5,8 @@ transient calls in place for a bounded time, and raise `CloudError` and nothing 
 format newer than we know raise `FleetError`.
 
 A method that takes a `fence` calls it, from any thread, before each repeat of its changing call. The caller
-fences the first attempt. `LockLost` passes through, also where refusals are returned by id.
+fences the first attempt. An adapter that sends one request for each machine also calls it before each of
+those. `LockLost` passes through, also where refusals are returned by id.
 """
 
 from collections.abc import Mapping, Sequence

@@ -55,9 +55,11 @@ class Machines:
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
     def terminate(self, machine: Machine, fence: Fence) -> str | None:
-        """Why not, if it could not."""
+        """Starts to delete the VM. Returns the reason if it could not."""
         try:
-            self._api.start("Instances.delete", by_id(own(self._api, machine)), fence)
+            request = by_id(own(self._api, machine))
+            fence()  # The lock may have been lost since the first machine of the batch.
+            self._api.start("Instances.delete", request, fence)
         except NotFound:
             return None
         except CloudError as error:

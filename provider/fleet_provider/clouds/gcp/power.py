@@ -24,7 +24,7 @@ def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]
 
 
 def reboot(api: Api, machine: Machine, fence: Fence) -> None:
-    _change(api, "Instances.reset", machine, fence)
+    api.write("Instances.reset", by_id(own(api, machine)), fence=fence)
 
 
 def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]:
@@ -62,14 +62,12 @@ def _on_each(
 ) -> dict[str, str]:
     def attempt(machine: Machine) -> str | None:
         try:
-            _change(api, method, machine, fence, **options)
+            request = {**by_id(own(api, machine)), **options}
+            fence()  # The lock may have been lost since the first machine of the batch.
+            api.write(method, request, fence=fence)
         except CloudError as error:
             return str(error)
         return None
 
     reasons = _each_slow(attempt, machines)
     return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
-
-
-def _change(api: Api, method: str, machine: Machine, fence: Fence, **options: bool) -> None:
-    api.write(method, {**by_id(own(api, machine)), **options}, fence=fence)
