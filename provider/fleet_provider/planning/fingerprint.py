@@ -21,7 +21,7 @@ def fingerprint(spec: FleetSpec) -> str:
     if isinstance(spec, SshSpec):
         shape["hosts"] = sorted(host.key for host in spec.hosts)
     elif isinstance(spec, CloudSpec):
-        credentials = {
+        credentials: dict[str, set[str]] = {
             name: set(fields) for name in BACKENDS if (fields := spec.options(name).credential_fields)
         }
         shape |= spec.model_dump(

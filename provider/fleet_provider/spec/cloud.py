@@ -42,7 +42,7 @@ def _lacking_backends(value: object) -> tuple[str, ...]:
     return tuple(name for name in _LACKING if name in names)
 
 
-def _backends(value: object) -> list[str]:
+def _backends(value: object) -> list[Backend]:
     names = [text(name).strip().lower() for name in listed(value)]
     for name in names:
         if name not in BACKENDS + _LACKING:
@@ -137,7 +137,7 @@ class CloudSpec(FleetSpec):
 
     def with_credentials_of(self, other: Self) -> Self:
         """Returns this spec with the other's credentials for every cloud."""
-        blocks = {
+        blocks: dict[str, CloudOptions] = {
             backend: self.options(backend).model_copy(update=other.options(backend).credentials)
             for backend in BACKENDS
         }

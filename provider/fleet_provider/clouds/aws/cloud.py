@@ -99,9 +99,7 @@ class AwsCloud:
     def take_lock(
         self, ownership: Ownership, holder: Holder, spec: CloudSpec, region: str, network: str
     ) -> SupportResource | None:
-        return self._locks.take(
-            ownership, holder, spec, region, network or network.vpc(self._api, spec.aws, region)
-        )
+        return self._locks.take(ownership, holder, spec, region, network or self._vpc(spec, region))
 
     def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
         return self._locks.renew(lock, holder)
@@ -177,3 +175,6 @@ class AwsCloud:
             placement.remove(self._api, support_resource)
         else:
             addresses.remove(self._api, support_resource)
+
+    def _vpc(self, spec: CloudSpec, region: str) -> str:
+        return network.vpc(self._api, spec.aws, region)
