@@ -110,6 +110,8 @@ class ReservationTraits:
     """After one of these errors, the launch is tried once more without the group."""
     has_own_price: bool = False
     """Whether it is paid for up front at a price that the API does not give. No list price applies."""
+    wrong_reservation_hint: str = ""
+    """The advice for when a machine has taken a place in another reservation."""
 
 
 # A group that is added to a reservation made without one can put some of its machines out of reach.
@@ -147,6 +149,9 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
         placement_reason="in a compact policy of the fleet's own, which a dense reservation allows",
     ),
     "gcp-automatic": ReservationTraits(
-        title="automatic reservation", allows_own_group=False, placement_reason=_NO_COMPACT_POLICY
+        title="automatic reservation",
+        allows_own_group=False,
+        placement_reason=_NO_COMPACT_POLICY,
+        wrong_reservation_hint="Google chooses among automatic reservations: name that one, or a specific one.",
     ),
 }
