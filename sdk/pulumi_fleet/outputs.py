@@ -1,4 +1,4 @@
-"""What a fleet shows to the program that declares it."""
+"""Declares the outputs of a fleet, and their types."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, cast
@@ -68,7 +68,7 @@ def blank_outputs() -> dict[str, None]:
 
 
 async def nodes_are_secret(arguments: Mapping[str, Any]) -> bool:
-    """Whether the program marked a value secret that may show in `instances`, as no credential does."""
+    """Returns whether the program marked a value secret that may show in `instances`. No credential does."""
     shown = {name: value for name, value in arguments.items() if name != "env"}
     return await _holds_secret(map_secrets(shown, lambda _: None, _once_resolved))
 
@@ -86,12 +86,12 @@ async def _holds_secret(value: object) -> bool:
 
 
 def _typed_instances(listed: Any) -> Any:
-    """In a preview, the list or any value in it may be unknown."""
-    return [typed_instance(one) for one in listed] if isinstance(listed, list) else listed
+    """Restores the types of each instance. In a preview, the list or any value in it may be unknown."""
+    return [typed_instance(sent) for sent in listed] if isinstance(listed, list) else listed
 
 
 def typed_instance(sent: Mapping[str, Any]) -> Instance:
-    """Pulumi sends every number as a float, and leaves out what is None."""
+    """Restores whole numbers and None. Pulumi sends every number as a float, and leaves out None."""
     nullable = ["internal_ip", "cpus", "memory_gb", "disk_gb", "gpu_name"]
     nullable += ["reservation", "price_per_hour"] if "instance_id" in sent else []
     whole = {

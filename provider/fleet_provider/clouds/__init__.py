@@ -1,1 +1,1 @@
-"""The clouds, behind one protocol."""
+"""Holds one adapter for each cloud, and the protocol that they all meet."""

@@ -1,4 +1,4 @@
-"""Retrying a call in place."""
+"""Retries a cloud call after transient errors."""
 
 import random
 import time
@@ -16,7 +16,7 @@ _PAUSES = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 def no_fence() -> None:
-    """For a call that needs no lock."""
+    """Does nothing. It is the fence of a call that needs no lock."""
 
 
 def with_backoff(call: Callable[[], T], fence: Fence = no_fence) -> T:

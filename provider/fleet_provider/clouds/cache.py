@@ -1,4 +1,4 @@
-"""Catalogues and prices, kept on disk for a while. A cache that fails costs time and nothing else."""
+"""Caches catalogues and prices on disk. If the cache fails, the only cost is time."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ SPOT_SECONDS = 15 * 60  # Spot prices move several times a day.
 
 
 def cached(key: Sequence[str], lifetime: float, shape: TypeAdapter[T], fetch: Callable[[], T]) -> T:
-    """The key must name the endpoint and the account: both change the answer."""
+    """Returns the cached value, or fetches it. The key must name the endpoint and the account."""
     path = _folder() / f"{digest(*key)}.json"
     with contextlib.suppress(OSError, ValueError):
         if 0 <= time.time() - path.stat().st_mtime < lifetime:

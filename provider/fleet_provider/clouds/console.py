@@ -1,4 +1,4 @@
-"""What a machine prints on its serial console, on any cloud."""
+"""Parses what a machine prints on its serial console, on any cloud."""
 
 import re
 from datetime import UTC, datetime
@@ -9,17 +9,17 @@ _IDLE = re.compile(r"pulumi-fleet-idle: idle at ([0-9]{10})\b")
 
 
 def idle_time_in(output: str) -> datetime | None:
-    """When the node's idle watcher last set out to stop it."""
+    """Returns when the node's idle watcher last tried to stop it."""
     times = _IDLE.findall(output)
     return datetime.fromtimestamp(int(times[-1]), UTC) if times else None
 
 
 def host_keys_in(output: str) -> tuple[str, ...]:
-    """From the last whole block that cloud-init printed; other lines may fall in between its own."""
+    """Returns the keys in the last whole block that cloud-init printed. Other lines may be mixed in."""
     blocks = _KEY_BLOCK.findall(output)
     return public_keys_in(blocks[-1]) if blocks else ()
 
 
 def public_keys_in(text: str) -> tuple[str, ...]:
-    """Type and key alone. One that the text ends in may be cut short, and is left out."""
+    """Returns each key without its comment. A key that ends the text may be cut short, and is left out."""
     return tuple(dict.fromkeys(" ".join(key) for key in _KEY.findall(text)))

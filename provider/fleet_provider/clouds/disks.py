@@ -1,4 +1,4 @@
-"""The size of a boot disk, on any cloud."""
+"""Chooses the size of a boot disk, on any cloud."""
 
 import math
 
@@ -9,7 +9,7 @@ _LARGEST_GB = 64 * 1024  # Of gp3, pd-balanced and hyperdisk-balanced alike.
 
 
 def boot_disk_gb(image: str, least_gb: int, wanted: Range) -> int:
-    """The smallest that `resources.disk` allows and that holds the image."""
+    """Returns the smallest size that `resources.disk` allows and that holds the image."""
     size = max(least_gb, math.ceil(wanted.min or 0))
     if size not in wanted:
         why = f"{image} needs {least_gb} or more whole GB. Widen `resources.disk` from {wanted} GB."

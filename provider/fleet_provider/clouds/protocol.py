@@ -1,4 +1,4 @@
-"""All that the lifecycle may ask of a cloud.
+"""Defines everything that the lifecycle may ask of a cloud.
 
 Methods block, are safe to call from several threads, and follow every page. They retry throttled and
 transient calls in place for a bounded time, and raise `CloudError` and nothing of the SDK's own. Tags in a
@@ -22,10 +22,10 @@ from fleet_provider.spec import CloudSpec
 
 @dataclass(frozen=True)
 class LaunchPrerequisites:
-    """What a launch of one offer would use, found without changing anything."""
+    """The image, disk and addresses that a launch of one offer would use."""
 
     image: str
-    """Resolved to something that does not move."""
+    """An id or path that always means the same image, unlike a family or an SSM path."""
     disk_gb: int
     address_room: int | None = None
     """How many more public addresses `assign_public_ip` can allocate. None if the launch gives them."""
@@ -43,9 +43,9 @@ class LaunchRequest:
     reservation: Reservation | None
     placement_group: str | None
     nums: tuple[int, ...]
-    """One machine for each, in rising order; at most 40 runs of consecutive numbers."""
+    """The node number of each machine, in rising order, in at most 40 runs of consecutive numbers."""
     at_least: int
-    """Launch this many, or none."""
+    """The cloud must launch at least this many, or none."""
     user_data: str
     token: str
     """32 hex digits, new for each attempt. Sending the request again launches nothing more.
@@ -55,32 +55,32 @@ class LaunchRequest:
 
 
 class Cloud(Protocol):
-    """Built from a spec's options for that cloud, without any call."""
+    """The adapter of one cloud. It is built from the spec's options for that cloud, without any call."""
 
     backend: Backend
 
     def configured(self) -> bool:
-        """Whether there is any sign of credentials. Makes no call."""
+        """Return whether there is any sign of credentials, without making a call."""
 
     def account(self) -> Account:
-        """Whom the credentials belong to. Missing ones are a "credentials" error with the remedy."""
+        """Return whose credentials these are. Without any, raise a "credentials" error with a remedy."""
 
     def default_region(self) -> str | None:
-        """From the SDK's own settings."""
+        """Return the region in the SDK's own settings."""
 
     def regions(self) -> tuple[str, ...]:
-        """Those that the account can use."""
+        """Return the regions that the account can use."""
 
     def catalog(self, region: str) -> tuple[MachineType, ...]:
-        """Every type on offer in the region. Cached on disk."""
+        """Return every machine type on offer in the region. The answer is cached on disk."""
 
     def quote(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
-        """The same on-demand and spot offers of one region, priced. A price we cannot get stays None."""
+        """Return these on-demand and spot offers of one region with prices. An unknown price stays None."""
 
     def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
-        """What the reference names: nothing if the cloud does not know it, several for a group.
+        """Return what the reference names: nothing if the cloud does not know it, and several for a group.
 
-        `regions` is where to search, in order, if the reference does not say. Never cached.
+        `regions` is where to search, in order, if the reference does not say. The answer is never cached.
         """
 
     def check_launch(
@@ -107,10 +107,10 @@ class Cloud(Protocol):
         """
 
     def renew_lock(self, lock: SupportResource, holder: Holder) -> bool:
-        """Write the holder's beat on that very lock. False if it is gone."""
+        """Write the holder's heartbeat on this lock, and on no later one. Return False if it is gone."""
 
     def make_group(self, ownership: Ownership, spec: CloudSpec, offer: Offer) -> SupportResource:
-        """The fleet's own placement group for the offer's zone, made if it is not there."""
+        """Return the fleet's own placement group for the offer's zone. Make it if it does not exist."""
 
     def launch(self, request: LaunchRequest, *, fence: Fence = no_fence) -> tuple[Machine, ...]:
         """Send one request. The machines may still be pending, and may yet die.
@@ -120,31 +120,31 @@ class Cloud(Protocol):
         """
 
     def is_launching(self, fleet: str, regions: Sequence[str]) -> bool:
-        """Whether the cloud is still at work on a launch of that fleet, which may yet make machines."""
+        """Return whether the cloud is still running a launch of that fleet, which may yet make machines."""
 
     def mark_prepared(self, machines: Sequence[Machine]) -> None:
-        """Mark them as ready for jobs. One that is gone is passed over."""
+        """Mark the machines as ready for jobs. Skip any that is gone."""
 
     def assign_public_ip(self, machine: Machine, spec: CloudSpec) -> SupportResource | None:
         """Give a running machine a public address, reusing one allocated for it. None if it has one."""
 
     def list_resources(self, regions: Sequence[str], fleet: str | None) -> CloudResources:
-        """All that carries our tags and that fleet's name (or any name), whatever its id.
+        """Return every resource that is tagged with that fleet's name, or with any if it is None.
 
-        Never cached, but neither cloud promises that a list shows what was just made.
+        The answer is never cached, but no cloud promises that a list shows what was just made.
         """
 
     def host_keys(self, machine: Machine) -> tuple[str, ...]:
-        """Its public host keys, from the cloud's API. Empty until the machine has published them."""
+        """Return the machine's public host keys from the cloud's API, or none until it has published them."""
 
     def console(self, machine: Machine) -> str:
-        """The end of its serial output. Empty until there is some."""
+        """Return the end of the machine's serial output, or "" until there is some."""
 
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         """Write the progress on an anchor, in one step."""
 
     def set_ownership(self, resources: CloudResources, ownership: Ownership) -> None:
-        """Move everything to another id or owner, the anchors last. A lock keeps its taker's stamp."""
+        """Move everything to another id or owner, the anchors last. A lock keeps its taker's ownership."""
 
     def retag(self, resources: CloudResources, tags: Mapping[str, str], dropped: Sequence[str]) -> None:
         """Set and remove the user's own tags, on all but a lock."""
@@ -153,37 +153,37 @@ class Cloud(Protocol):
         """Give machines the fleet's firewall and exactly the spec's extra groups or network tags."""
 
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
-        """Those that have disks which a stop can erase."""
+        """Return the machines that have disks which a stop can erase."""
 
     def stop(
         self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
     ) -> Mapping[str, str]:
-        """Start to stop each running one. Returns why, by id, for those it could not.
+        """Begin to stop each running machine. Return the reason, by id, for each that failed.
 
-        Stopped already is success. AWS erases local SSDs whatever is asked, and refuses spot machines.
+        A stopped machine counts as success. See `BackendTraits` for local SSDs and spot machines.
         """
 
     def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
-        """Start each stopped one. Returns why, by id, for those it may not have.
+        """Start each stopped machine. Return the reason, by id, for each that may have failed.
 
-        Running already is success. Even after a refusal, only `resources` tells which ones run.
+        A running machine counts as success. Even after a failure, only `list_resources` tells which run.
         """
 
     def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
         """Ask for a running machine's restart. It keeps its addresses and all its disks."""
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
-        """Whether a power-off from within ends them or stops them. On GCP it always stops them."""
+        """Set whether a power-off from within ends the machines or stops them. On GCP it always stops."""
 
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
-        """A sentence for each thing that would make their delete fail half-way. Changes nothing.
+        """Return a sentence for each thing that would make their delete fail half-way. Change nothing.
 
-        What we have no right to look at is passed over. So is a machine with one of their ids that
-        came after they were listed, as the delete ends it too.
+        Skip what we have no right to look at. Also skip a machine with one of their ids that was made
+        after they were listed, as the delete ends it too.
         """
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
-        """Start to end each one. Returns why, by id, for those it could not; gone already is success."""
+        """Begin to end each machine. Return the reason, by id, for each that failed. Gone is success."""
 
     def remove(self, support_resource: SupportResource) -> None:
-        """Gone already is success. Still needed is an "in-use" error. A later lock is left alone."""
+        """Delete the resource, unless it is gone or is a later lock. Raise "in-use" if it is still needed."""

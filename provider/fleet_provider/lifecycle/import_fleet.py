@@ -31,14 +31,14 @@ from fleet_provider.spec import CloudSpec, Spec, SshSpec
 @dataclass(frozen=True)
 class Found:
     record: FleetRecord[Spec]
-    """Under the id that the nodes carry, and with the owner of the wish."""
+    """The record has the id that the nodes carry, and the owner of the desired fleet."""
     ownership: Ownership
     is_as_applied: bool
-    """Whether the spec is the one that the fleet was last given, but for settings and secrets."""
+    """Whether the fleet was last given this spec, apart from settings and secrets."""
 
 
 async def find(desired: DesiredFleet[Spec]) -> Found:
-    """Hosts tell the name of their fleet, so an SSH spec needs none."""
+    """Finds the fleet by its tags or claims. An SSH spec needs no name, as the claims hold it."""
     if wants_ssh(desired):
         return await _by_claims(desired)
     assert wants_cloud(desired)
@@ -46,7 +46,7 @@ async def find(desired: DesiredFleet[Spec]) -> Found:
 
 
 async def describe(name: str, config: StackConfig) -> dict[str, Any]:
-    """The fields that the machines of a cloud fleet show. Looks in every region."""
+    """Returns the spec fields that can be read off a cloud fleet's machines. Looks in every region."""
     anything = CloudSpec.model_validate({"name": name, "nodes": 0})
     clouds = Clouds(anything, config)
     regions, unlisted = await each(clouds.backends(), lambda backend: in_thread(clouds[backend].regions))
@@ -58,21 +58,23 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
     if not held:
         for error in (*unlisted.values(), *failures.values()):
             raise error
-    _the_one(name, held, f"any region of {' or '.join(regions)}")
+    _only_ownership(name, held, f"any region of {' or '.join(regions)}")
     if not (machines := held.alive):
-        raise FleetError(f"{name} has no nodes to tell what it is. Describe it in a fleet file.")
+        raise FleetError(f"{name} has no nodes to read its spec from. Describe it in a fleet file.")
     fields: dict[str, Any] = {
         "name": name,
         "nodes": len(machines),
-        "backends": sorted({one.backend for one in machines}),
-        "regions": sorted({one.region for one in machines}),
-        "instance_types": sorted({one.machine_type for one in machines}),
+        "backends": sorted({machine.backend for machine in machines}),
+        "regions": sorted({machine.region for machine in machines}),
+        "instance_types": sorted({machine.machine_type for machine in machines}),
     }
-    if any(one.placement_group for one in machines):
+    if any(machine.placement_group for machine in machines):
         fields["placement"] = "cluster"
-    if any(one.spot for one in machines):
-        fields["spot_policy"] = "spot" if all(one.spot for one in machines) else "auto"
-    if (reservation := machines[0].reservation) and all(one.reservation == reservation for one in machines):
+    if any(machine.spot for machine in machines):
+        fields["spot_policy"] = "spot" if all(machine.spot for machine in machines) else "auto"
+    if (reservation := machines[0].reservation) and all(
+        machine.reservation == reservation for machine in machines
+    ):
         fields["reservation"] = reservation
     kind = (await offers_of(clouds, anything, machines[:1]))[machines[0].id].machine
     wanted = anything.resources
@@ -88,12 +90,12 @@ async def describe(name: str, config: StackConfig) -> dict[str, Any]:
 async def _by_tags(desired: DesiredFleet[CloudSpec]) -> Found:
     spec, clouds = desired.spec, Clouds(desired.spec, desired.config)
     if not spec.name:
-        raise FleetError(
-            "A cloud fleet is found by its `name`, so give that. `pulumi-fleet status` shows it."
-        )
+        raise FleetError("A cloud fleet is found by its `name`, so set that. `pulumi-fleet status` shows it.")
     search = await find_offers(clouds, spec)
     held = await resources_in(clouds, search.scopes, desired.name)
-    ownership = _the_one(desired.name, held, some(region for one in search.scopes for region in one.regions))
+    ownership = _only_ownership(
+        desired.name, held, some(region for scope in search.scopes for region in scope.regions)
+    )
     applied = _applied(desired.name, [anchor.progress for anchor in held.anchors if anchor.progress])
     record = FleetRecord(
         desired,
@@ -118,7 +120,9 @@ async def _by_claims(desired: DesiredFleet[SshSpec]) -> Found:
     checks.problems += [f"{host.label} belongs to no fleet." for host in probes if host not in claims]
     ownerships = list({claim.ownership.id: claim.ownership for claim in claims.values()}.values())
     if len(ownerships) > 1:
-        checks.problems.append(f"They belong to several fleets: {some(one.fleet for one in ownerships)}.")
+        checks.problems.append(
+            f"They belong to several fleets: {some(ownership.fleet for ownership in ownerships)}."
+        )
     elif ownerships and spec.name not in (None, ownerships[0].fleet):
         checks.problems.append(f"They belong to the fleet {ownerships[0].fleet}, not to {spec.name}.")
     elif len({claim.num for claim in claims.values()}) < len(claims):
@@ -139,11 +143,11 @@ async def _by_claims(desired: DesiredFleet[SshSpec]) -> Found:
         pins=pins,
         network=seen.network,
     )
-    # An update leaves the claims of the hosts that stay as they are, so the newest decides.
+    # An update does not rewrite the claims of the hosts that stay, so one matching claim is enough.
     return Found(record, ownership, fingerprint(spec) in applied)
 
 
-def _the_one(name: str, held: CloudResources, where: str) -> Ownership:
+def _only_ownership(name: str, held: CloudResources, where: str) -> Ownership:
     if not held:
         raise FleetError(f"There is no fleet named {name} in {where}. Check the name and the credentials.")
     ownership, *others = held.ownerships

@@ -1,4 +1,4 @@
-"""What offers and reservations show, to programs and in JSON. These names and shapes are kept for good."""
+"""Formats offers and reservations for programs and JSON. The names and shapes never change."""
 
 from datetime import datetime
 from typing import TypedDict
@@ -16,7 +16,7 @@ class OfferEntry(TypedDict):
     market: str
     """`on-demand`, `spot` or `reserved`."""
     price_per_hour: float | None
-    """In dollars for each node. None where it is unknown."""
+    """The price in dollars for each node, or None if it is unknown."""
     cpus: int
     memory_gb: float
     gpu_name: str | None
@@ -57,18 +57,18 @@ def offer_entry(offer: Offer) -> OfferEntry:
     }
 
 
-def reservation_entry(one: Reservation) -> ReservationEntry:
+def reservation_entry(reservation: Reservation) -> ReservationEntry:
     return {
-        "id": one.id,
-        "kind": one.kind,
-        "state": one.state,
-        "zone": one.zone,
-        "instance_type": one.machine_type,
-        "total": one.total,
-        "available": one.available,
-        "starts_at": _iso(one.starts_at),
-        "ends_at": _iso(one.ends_at),
-        "reclaimed_at": _iso(one.reclaimed_at),
+        "id": reservation.id,
+        "kind": reservation.kind,
+        "state": reservation.state,
+        "zone": reservation.zone,
+        "instance_type": reservation.machine_type,
+        "total": reservation.total,
+        "available": reservation.available,
+        "starts_at": _iso(reservation.starts_at),
+        "ends_at": _iso(reservation.ends_at),
+        "reclaimed_at": _iso(reservation.reclaimed_at),
     }
 
 

@@ -1,4 +1,4 @@
-"""What a fleet shows to the program. These names and shapes are kept for good."""
+"""Builds a fleet's outputs from its record. Their names and shapes are public, and never change."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
 
 
 def generated_key(record: FleetRecord[Spec]) -> str | None:
-    """The private key that the nodes accept, unless the user gave their own."""
+    """Returns the generated login key, or None if the user gave their own."""
     spec = record.spec
     if not isinstance(spec, CloudSpec) or spec.login.identity_file or spec.login.private_key:
         return None

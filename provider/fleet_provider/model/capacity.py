@@ -1,4 +1,4 @@
-"""What a cloud has to offer."""
+"""Describes a cloud's machine types, offers and reservations."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,7 +24,7 @@ class Accelerators:
     """The model alone: H100, A100, L4, A10G, T4, B200."""
     count: int
     memory_gb: float | None
-    """Of one card, as marketed: 80 for an H100, 24 for an L4."""
+    """The memory of one card, as marketed: 80 for an H100, 24 for an L4."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Offer:
     machine: MachineType
     market: Market
     price: float | None = None
-    """Dollars per node and hour. None is unknown; never 0."""
+    """The price in dollars per node and hour. It is None if unknown, and never 0."""
 
 
 ReservationKind = Literal[
@@ -70,21 +70,21 @@ class Reservation:
     reference: str
     """What the user wrote: an id, a resource group's ARN, a name or a project path."""
     id: str
-    """What a machine that consumes it shows in `Machine.reservation`."""
+    """The value of `Machine.reservation` for a machine that runs in it."""
     kind: ReservationKind
     state: Literal["active", "not-started", "ended", "unusable"]
     cloud_state: str
     """The cloud's own word for the state."""
     region: str
     zone: str
-    """By the caller's own name for it, even if the reservation is another account's."""
+    """The caller's own name for the zone, even if the reservation is another account's."""
     machine_type: str
     total: int
     available: int
     attached_gpus: Accelerators | None = None
-    """Where the GPUs do not come with the type."""
+    """Set only if the GPUs do not come with the machine type."""
     placement_group: str | None = None
-    """The group or policy that it was made inside."""
+    """The placement group or policy that the reservation was made in."""
     dedicated: bool = False
     platform: str | None = None
     starts_at: datetime | None = None
@@ -92,4 +92,4 @@ class Reservation:
     reclaimed_at: datetime | None = None
     """When the cloud starts to end its machines. None if they outlive it."""
     has_local_ssd: bool = False
-    """Where they do not come with the type."""
+    """Set only if the SSDs do not come with the machine type."""

@@ -1,4 +1,4 @@
-"""A cloud's "no", classified once, in its adapter, by what to do next."""
+"""Defines the error that adapters raise. Its kind tells the caller what to try next."""
 
 from typing import Literal
 
@@ -21,7 +21,7 @@ Kind = Literal[
 
 
 class CloudError(FleetError):
-    """Keeps the cloud's own code and words."""
+    """A failed cloud call, with the cloud's own code and message."""
 
     def __init__(self, kind: Kind, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")

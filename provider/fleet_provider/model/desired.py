@@ -1,4 +1,4 @@
-"""All that a program asks of one fleet."""
+"""Holds everything that a program asks of one fleet: its spec, owner, name and stack settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,10 @@ S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
 
 @dataclass(frozen=True)
 class StackConfig:
-    """What the stack configures for Pulumi's own AWS and GCP providers. The spec wins over it."""
+    """The stack's settings for Pulumi's own cloud providers. The spec overrides them.
+
+    A cloud's fields are named BACKEND_region and BACKEND_OPTION, after the options in the spec.
+    """
 
     aws_region: str | None = None
     aws_profile: str | None = None
@@ -21,7 +24,7 @@ class StackConfig:
     gcp_region: str | None = None
     gcp_project: str | None = None
     limits: Limits = field(default_factory=Limits)
-    """From policy, and these win over the spec. They are here so that no cloud is opened without them."""
+    """Policy's limits, which override the spec. They are here so that no cloud is opened without them."""
 
     def settings(self, backend: Backend) -> dict[str, Any]:
         """Returns one cloud's fields without their prefix: `region`, and defaults for the spec's options."""
@@ -60,15 +63,15 @@ class DesiredFleet(Generic[S_co]):
     """The values of the bare names in `env`."""
     config: StackConfig = StackConfig()
     added_tags: Mapping[str, str] = field(default_factory=dict)
-    """From policy. They change in place, and the spec's own tags win."""
+    """The tags that policy adds. They change in place, and the spec's own tags override them."""
     policy_edits: tuple[PolicyEdit, ...] = ()
-    """In order. `spec` has them already."""
+    """The edits of policy functions, in order. `spec` already includes them."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Text that the program marked secret, in whatever field. A later plan must hide it too."""
     protected: bool | None = None
     """Whether the resource has the option `protect`. None if the program or the state does not say."""
     predecessors: tuple[str, ...] = ()
-    """The ids of the creates that an SSH fleet has succeeded. A host that was down may still carry one."""
+    """The ids of earlier creates that an SSH fleet took over. A host that was down may still carry one."""
 
     @property
     def env(self) -> dict[str, str]:

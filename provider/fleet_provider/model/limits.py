@@ -1,4 +1,4 @@
-"""The part of a policy that binds every launch: a create, its failover, a heal, and growth for a job."""
+"""Holds the policy limits that apply to every launch: a create, a failover, a heal or growth for a job."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from fleet_provider.model.wording import dollars, some
 
 @dataclass(frozen=True)
 class Limits:
-    """Saved with the fleet. Each policy file gives its own patterns, and a name must pass them all."""
+    """The limits are saved with the fleet. A name must match the patterns of every policy file."""
 
     backends: tuple[tuple[str, ...], ...] = ()
     regions: tuple[tuple[str, ...], ...] = ()
     instance_types: tuple[tuple[str, ...], ...] = ()
     max_price: float | None = None
-    """Per node. An hourly total is shared out over `nodes.max`, so that no mix of launches can pass it."""
+    """The cap per node. An hourly total is divided by `nodes.max`, so that no mix of launches exceeds it."""
 
     def allows_backend(self, backend: str) -> bool:
         return all(matches(backend, patterns) for patterns in self.backends)
@@ -25,7 +25,10 @@ class Limits:
         return all(matches(region, patterns) for patterns in self.regions)
 
     def fault(self, offer: Offer) -> str | None:
-        """Worded to follow a count, like the spec's own reasons. A reservation is paid for already."""
+        """Returns why policy forbids the offer, in words that follow a count, or None if it is allowed.
+
+        The price cap does not apply to a reservation, which is already paid for.
+        """
         if not self.allows_backend(offer.backend):
             return "on a backend that policy forbids"
         if not self.allows_region(offer.region):

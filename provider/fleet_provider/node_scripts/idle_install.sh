@@ -1,6 +1,6 @@
 # Run as root. Makes systemd keep a watcher running, now and after every boot.
 
-# FOLDER SETTINGS WATCHER: with no settings, it is removed. The same ones again leave its timer alone.
+# FOLDER SETTINGS WATCHER: empty settings remove the watcher. An unchanged one keeps its idle timer.
 install_watcher() {
     folder=$1 unit=pulumi-fleet-idle.service
     if [ -z "$2" ]; then

@@ -14,7 +14,8 @@ shared_folder() {
     fi
 }
 
-# PATTERN COMMAND...: a tool that hangs may be hiding work. One that is absent or fails is not.
+# PATTERN COMMAND...: whether the output matches. A command that hangs counts as a match, as it may
+# hide work. One that is absent or fails does not.
 shows() {
     pattern=$1
     shift
@@ -23,7 +24,7 @@ shows() {
     printf '%s\n' "$said" | awk "$pattern { found = 1 } END { exit !found }"
 }
 
-# Memory with no process in sight belongs to one in another PID namespace.
+# GPU memory in use with no visible process means a process in another PID namespace.
 gpu_is_held() {
     for process in /sys/class/kfd/kfd/proc/*; do [ -d "$process" ] && return 0; done
     shows '/^[0-9]+$/' nvidia-smi --query-compute-apps=pid --format=csv,noheader ||
@@ -52,14 +53,14 @@ is_in_use() {
         { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
 }
 
-# The look comes after the mark, so no job can start between the look and the power-off.
+# Closes the node to new jobs and then checks it again, so that no job can start before the power-off.
 close_if_unused() {
     leases=$(shared_folder)/leases
     (umask 0 && mkdir -p "$leases" && cd "$leases" && exec 4<. && flock 4 && hold_closed idle 1200)
     ! is_in_use
 }
 
-rest() {
+shut_down() {
     note "idle at $(date +%s)"
     power_off
 }
@@ -74,5 +75,5 @@ while sleep "$pause"; do
     clock
     [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
     close_if_unused || idle_since=
-    [ -n "$idle_since" ] && rest || rmdir "$leases/closing-idle"
+    [ -n "$idle_since" ] && shut_down || rmdir "$leases/closing-idle"
 done

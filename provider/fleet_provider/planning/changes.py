@@ -1,4 +1,4 @@
-"""What it takes to bring a fleet in line with its program. Needs no network."""
+"""Decides, without the network, what must change to make a fleet match its program."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, co
 
 
 def carry_over(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> DesiredFleet[Spec]:
-    """Keeps what the program does not say: the name, protection, and the values of bare `env` names."""
+    """Fills in what the program leaves out from the record: the name, protection and bare `env` values."""
     saved = record.desired
     name = saved.name if desired.spec.name is None and saved.spec.name is None else desired.name
     known = {**saved.inherited_env, **desired.inherited_env}
@@ -34,9 +34,12 @@ def changes(
     interrupted: bool = False,
     deleted: bool = False,
 ) -> Comparison:
-    """`interrupted` and `deleted` say what a run that Pulumi saved nothing of has done."""
+    """Returns whether the fleet needs an update or a replace, and why.
+
+    `interrupted` and `deleted` describe an earlier run whose result Pulumi did not save.
+    """
     saved = record.desired
-    # Writing the default name out is no change.
+    # A program that spells out the default name changes nothing.
     old = (
         saved.spec.model_copy(update={"name": desired.spec.name})
         if saved.name == desired.name
@@ -65,7 +68,7 @@ def _outside_changes(saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> 
     if saved.owner != desired.owner:
         yield f"the owner is now {desired.owner.label}"
     if desired.protected not in (None, bool(saved.protected)):
-        yield f"`protect` is now {'on' if desired.protected else 'off'}, which the fleet's marks record"
+        yield f"`protect` is now {'on' if desired.protected else 'off'}, which is recorded in tags or claims"
     if names := [key for key, value in desired.inherited_env.items() if saved.env.get(key, value) != value]:
         yield f"the value of {some(names)} in `env` changed"
     if saved.added_tags != desired.added_tags:

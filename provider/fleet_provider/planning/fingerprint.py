@@ -1,4 +1,4 @@
-"""A digest of what a spec asks for, safe to leave in tags and claims."""
+"""Computes digests of a spec that are safe to store in tags and claims."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import json
 from fleet_provider.model.identity import digest
 from fleet_provider.spec import BACKENDS, CloudSpec, FleetSpec, SshSpec
 
-# A fixed list, so that a later release with more fields gives the same digest.
+# The list is fixed, so that a later release with more fields gives the same digest.
 _CLOUD_FIELDS = {
     *("nodes", "resources", "reservation", "backends", "regions", "availability_zones", "instance_types"),
     *("spot_policy", "max_price", "tags", "ports", "source_ranges", *BACKENDS),
@@ -15,7 +15,10 @@ _CLOUD_FIELDS = {
 
 
 def fingerprint(spec: FleetSpec) -> str:
-    """Leaves out settings and credentials, and secrets too: a short one could be guessed from a digest."""
+    """Returns a digest of what the fleet is, without its settings, credentials and secrets.
+
+    A short secret could be guessed from a digest.
+    """
     shape: dict[str, object] = {"placement": spec.placement, "blocks": spec.blocks, "env": sorted(spec.env)}
     shape |= spec.model_dump(mode="json", include={"nccl"}, exclude_defaults=True)
     if isinstance(spec, SshSpec):
@@ -34,8 +37,8 @@ def fingerprint(spec: FleetSpec) -> str:
 
 
 def launch_fingerprint(spec: CloudSpec, login_key: str) -> str:
-    """Of what a node gets once, at its launch. A rerun can keep a node only if this is the same."""
-    # A slow hash, as `setup` may hold a password.
+    """Returns a digest of what a node gets only at launch. A rerun keeps a node only if this matches."""
+    # The hash is slow because `setup` may hold a password.
     setup = hashlib.scrypt((spec.setup or "").encode(), salt=login_key.encode(), n=2**14, r=8, p=1)
     return digest(login_key, spec.login.user, spec.readiness, setup.hex(), *sorted(spec.authorized_keys))
 

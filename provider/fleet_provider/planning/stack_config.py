@@ -1,4 +1,4 @@
-"""Which of a stack's settings for Pulumi's own AWS and GCP providers hold for a fleet."""
+"""Reads the stack's settings for Pulumi's own AWS and GCP providers, which fleets follow too."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def settings_in(get: Callable[[str], str | None]) -> dict[str, Any]:
-    """`get` gives the text of a key such as `aws:region`."""
+    """Returns the settings by their names in `StackConfig`. `get` reads a key such as `aws:region`."""
     roles = _structure(get, "aws:assumeRoles") or _structure(get, "aws:assumeRole") or []
     roles = roles if isinstance(roles, list) else [roles]
     if len(roles) > 1:
@@ -44,7 +44,7 @@ def config_of(settings: Mapping[str, Any]) -> "StackConfig":
 
 
 def _structure(get: Callable[[str], str | None], key: str) -> Any:
-    """Text that is no JSON is taken for a role's ARN."""
+    """Returns the key's value as JSON. Any other text is returned as it is, and taken for a role's ARN."""
     text = get(key)
     try:
         return json.loads(text or "null")

@@ -1,4 +1,4 @@
-"""What the user asked for: the models, their shorthand, fleet files and the update rule."""
+"""Defines what a user can ask for: the models, their shorthand, fleet files and the update rule."""
 
 from typing import TYPE_CHECKING
 

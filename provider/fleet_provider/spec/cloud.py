@@ -1,4 +1,4 @@
-"""Fleets that are launched on a cloud."""
+"""Defines the spec of a fleet that is launched on a cloud."""
 
 from typing import Annotated, Literal, Self
 
@@ -29,7 +29,7 @@ from .scalars import (
 )
 from .unknown import has_unknowns
 
-# Names that fleet files for other tools hold. Any other name is a typo.
+# Backends that fleet files for other tools name, and that we lack. Any other name is a typo.
 _LACKING = (
     *("amddevcloud", "azure", "cloudrift", "crusoe", "cudo", "datacrunch", "digitalocean", "dstack"),
     *("hotaisle", "kubernetes", "lambda", "local", "nebius", "oci", "remote", "runpod", "tensordock"),
@@ -150,7 +150,7 @@ class CloudSpec(FleetSpec):
 
     @property
     def keeps_reserved_nodes(self) -> bool:
-        """Whether the default `idle_duration` gives way, as to end a node that is paid for saves nothing."""
+        """Whether the default `idle_duration` is ignored, because ending a reserved node saves nothing."""
         has_spare_nodes = self.nodes.min != self.nodes.max
         return has_spare_nodes and bool(self.reservation) and "idle_duration" not in self.model_fields_set
 

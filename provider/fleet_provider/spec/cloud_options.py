@@ -1,4 +1,4 @@
-"""What belongs to one cloud: the `aws` and `gcp` blocks."""
+"""Defines the options that belong to one cloud: the `aws` and `gcp` blocks."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar

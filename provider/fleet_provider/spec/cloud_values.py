@@ -1,4 +1,4 @@
-"""The smaller values of a cloud fleet, each with its shorthand."""
+"""Defines the parts of a cloud spec that have a shorthand: nodes, retry, ports, prices, login and tags."""
 
 import re
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class Nodes(Model):
         try:
             return {"target": whole(given.get("min", 0)), **given}
         except ValueError:
-            # `min` reports its own fault.
+            # The validator of `min` reports this.
             return given
 
     @model_validator(mode="after")

@@ -20,7 +20,7 @@ def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
 
 
 def room(api: Api, region: str) -> tuple[int, tuple[str, ...]]:
-    """How many more can be allocated, and any warning about that figure."""
+    """Returns how many more addresses can be allocated, and any warning about that figure."""
     warnings: tuple[str, ...] = ()
     try:
         reply = api.once(

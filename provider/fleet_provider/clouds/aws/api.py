@@ -93,7 +93,7 @@ each = ParallelMap(16)  # Within the burst that EC2 allows for one action.
 
 
 def filters(wanted: Mapping[str, str | list[str]]) -> list[Record]:
-    """Filters that match their values literally."""
+    """Returns filters that match their values literally."""
     listed = {name: [values] if isinstance(values, str) else values for name, values in wanted.items()}
     return [
         {"Name": name, "Values": [re.sub(r"([\\*?])", r"\\\1", value) for value in values]}
@@ -102,7 +102,7 @@ def filters(wanted: Mapping[str, str | list[str]]) -> list[Record]:
 
 
 class Api:
-    """Safe to use from several threads. Raises `CloudError` only."""
+    """Calls AWS. It is safe to use from several threads, and raises only `CloudError`."""
 
     def __init__(self, options: AwsOptions) -> None:
         self._options = options
@@ -131,7 +131,7 @@ class Api:
 
     @property
     def home(self) -> str:
-        """Where to ask what has no region. It selects the partition."""
+        """Returns the region for calls that have none of their own. It selects the partition."""
         return self.default_region() or _FALLBACK_REGION
 
     def account(self) -> Account:
@@ -144,18 +144,18 @@ class Api:
         return ("aws", client.meta.endpoint_url, self.account().id, region, *parts)
 
     def just_made(self, resource: str, not_found: str) -> None:
-        """For a while, take this code from a call that names the resource for lag, and retry."""
+        """Note a new resource. For a while, a call that names it is retried if it fails with this code."""
         self._fresh[resource] = (not_found, time.monotonic() + _LAG_SECONDS)
 
     def forget(self, resource: str) -> None:
         self._fresh.pop(resource, None)
 
     def call(self, region: str, action: Action, **parameters: Any) -> Record:
-        """For calls that are safe to repeat."""
+        """Make a call with retries. It must be safe to repeat."""
         return with_backoff(lambda: self.attempt(region, action, **parameters))
 
     def call_unless(self, code: str, region: str, action: Action, **parameters: Any) -> Record | None:
-        """None if AWS answers with this code."""
+        """Make a call, and return None if AWS answers with this code."""
         try:
             return self.call(region, action, **parameters)
         except CloudError as error:
@@ -164,14 +164,16 @@ class Api:
             return None
 
     def delete(self, not_found: str, region: str, action: Action, **resource: str) -> None:
-        """Gone already is success."""
+        """Delete a resource. It is no error if it is already gone."""
 
         def send() -> None:
             try:
                 self.attempt(region, action, **resource)
             except CloudError as error:
                 if may_have_acted(error):
-                    self.forget(*resource.values())  # From here on, "not found" is likely our own work.
+                    self.forget(
+                        *resource.values()
+                    )  # From here on, "not found" probably means that this delete worked.
                 raise
 
         try:
@@ -185,7 +187,7 @@ class Api:
         return _all_pages(functools.partial(self.call, region, action), key, parameters)
 
     def attempt_pages(self, region: str, action: Action, key: str, **parameters: Any) -> list[Any]:
-        """For a caller that does its own retrying. Even a list of one item may start with an empty page."""
+        """Read every page without retries. Even a list of one item may start with an empty page."""
         return _all_pages(functools.partial(self.attempt, region, action), key, parameters)
 
     def attempt(self, region: str, action: Action, **parameters: Any) -> Record:
@@ -232,7 +234,7 @@ class Api:
             return self.once("role session", build)
 
     def _assume(self, role: AssumeRole) -> Record:
-        """One attempt: it runs inside the call that needs the credentials, which is retried."""
+        """Assume the role without retries. The call that needs the credentials is itself retried."""
         request = {"RoleArn": role.role_arn, "RoleSessionName": role.session_name or "pulumi-fleet"}
         if role.external_id:
             request["ExternalId"] = role.external_id
@@ -263,7 +265,7 @@ def _all_pages(send: Callable[..., Record], key: str, parameters: Record) -> lis
 
 
 def _core(profile: str | None = None) -> botocore.session.Session:
-    """All sessions share the service models: parsing EC2's takes longer than most calls."""
+    """Returns a session that shares the service models, as parsing EC2's takes longer than most calls."""
     core = botocore.session.Session(profile=profile)
     core.register_component("data_loader", _loader(os.environ.get("AWS_DATA_PATH")))
     return core

@@ -1,4 +1,4 @@
-"""What would make a fleet's delete fail half-way, found without changing anything."""
+"""Finds what would make a fleet's delete fail half-way. Changes nothing."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,7 +29,7 @@ def find(api: Api, held: CloudResources) -> tuple[str, ...]:
 
 
 def _run(check: _Check) -> list[str]:
-    """What a check has found before it lacks a right still counts."""
+    """Runs a check. If it lacks a right part-way, what it has found so far still counts."""
     found: list[str] = []
     try:
         found.extend(check())

@@ -1,4 +1,4 @@
-"""Regions, zones and instance types."""
+"""Lists regions, zones and instance types."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ def regions(api: Api) -> tuple[str, ...]:
 
 
 def zone_names(api: Api, region: str) -> dict[str, str]:
-    """This account's name for each zone id."""
+    """Returns this account's name for each zone id."""
     reply = api.once(("zones", region), lambda: api.call(region, "ec2:DescribeAvailabilityZones"))
     return {zone["ZoneId"]: zone["ZoneName"] for zone in reply["AvailabilityZones"]}
 
@@ -36,7 +36,7 @@ def machine_types(api: Api, region: str) -> tuple[MachineType, ...]:
 
 
 def network_of(api: Api, region: str, name: str) -> Record:
-    """The `NetworkInfo` of one type."""
+    """Returns the `NetworkInfo` of one type."""
     return dict(description_of(api, region, name).get("NetworkInfo", {}))
 
 
@@ -49,7 +49,7 @@ def description_of(api: Api, region: str, name: str) -> Record:
 
 
 def machine_type(description: Record, zones: Iterable[str]) -> MachineType | None:
-    """None for a type that runs no 64-bit Linux."""
+    """Translates a type's description. Returns None for a type that runs no 64-bit Linux."""
     supported = description["ProcessorInfo"]["SupportedArchitectures"]
     arch = next((ARCHITECTURES[name] for name in supported if name in ARCHITECTURES), None)
     if arch is None:
@@ -100,5 +100,5 @@ def _accelerators(description: Record) -> Accelerators | None:
 
 
 def _marketed(mebibytes: int) -> float:
-    """AWS reads the marketed "GB" as binary for some cards and as decimal for others."""
+    """Returns a card's marketed GB, which AWS reads as binary for some cards and as decimal for others."""
     return mebibytes / 1024 if mebibytes % 1024 == 0 else float(round(mebibytes * 2**20 / 10**9))

@@ -144,7 +144,11 @@ class AwsCloud:
         self._firewalls.attach(machines, spec)
 
     def with_local_ssd(self, machines: Sequence[Machine]) -> tuple[Machine, ...]:
-        return tuple(one for one in machines if power.has_local_ssd(self._api, one.region, one.machine_type))
+        return tuple(
+            machine
+            for machine in machines
+            if power.has_local_ssd(self._api, machine.region, machine.machine_type)
+        )
 
     def stop(
         self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence

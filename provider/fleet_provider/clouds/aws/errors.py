@@ -1,4 +1,4 @@
-"""AWS's refusals, classified by what to do next."""
+"""Classifies AWS's errors by what to do next."""
 
 from botocore import exceptions as sdk
 from botocore.parsers import ResponseParserError
@@ -43,7 +43,7 @@ _NO_ANSWER = (sdk.ConnectionError, sdk.HTTPClientError, sdk.IncompleteReadError,
 
 
 def refusal(code: str, message: str, status: int) -> CloudError:
-    """The code decides before the status does: a sold-out zone answers with a 5xx too."""
+    """Classifies an error by its code before its status, as a sold-out zone answers with a 5xx too."""
     if code.startswith("InvalidCapacityReservationState."):
         return CloudError("reservation", code, message)
     kind = _KINDS.get(code, "transient" if status >= 500 or status in (408, 429) else "request")
@@ -51,7 +51,7 @@ def refusal(code: str, message: str, status: int) -> CloudError:
 
 
 def may_have_acted(error: CloudError) -> bool:
-    """Throttling and lag are transient too, but they are a clear "no"."""
+    """Returns whether the call may have had an effect. Throttling and lag are transient, but had none."""
     return error.kind == "transient" and not error.code.endswith(("Exceeded", ".NotFound", ".Unknown"))
 
 

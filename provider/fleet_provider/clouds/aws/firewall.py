@@ -21,7 +21,7 @@ def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
 
 
 def lock_name(fleet: str) -> str:
-    """No fleet's name has a dot, so no firewall has this name."""
+    """Returns the name of the lock's group. No fleet's name has a dot, so no firewall has this name."""
     return f"pulumi-fleet-{fleet}.lock"
 
 
@@ -119,7 +119,7 @@ class Firewalls:
             except CloudError as error:
                 if error.code != DUPLICATE:
                     raise
-                # Ours, after a lost reply, or a rival's: its tags will tell once it is listed.
+                # The group is ours, if a reply was lost, or a rival's. Its tags will tell once it is listed.
                 raise CloudError("transient", error.code, error.message) from None
             self._api.just_made(made["GroupId"], NOT_FOUND)
             return {
@@ -155,13 +155,13 @@ class Firewalls:
             done_already, region, action, GroupId=group_id, IpPermissions=permissions
         )
         if reply is None and len(changed) > 1:
-            # One rule that is done already fails the call for all.
+            # One rule that is already in place fails the whole call.
             for rule in changed:
                 self._change(region, group_id, action, [rule])
 
 
 def groups_for(interface_kind: str, own_group: str, spec: CloudSpec) -> list[str]:
-    """An interface without an IP address has no use for the user's groups."""
+    """Returns an interface's security groups. One without an IP address does not get the user's."""
     return [own_group] if interface_kind == "efa-only" else [own_group, *spec.aws.security_group_ids]
 
 

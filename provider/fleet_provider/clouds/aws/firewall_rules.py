@@ -1,4 +1,4 @@
-"""Security group rules as values that can be compared."""
+"""Turns security group rules into values that can be compared."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -37,7 +37,7 @@ def ingress(spec: CloudSpec, group_id: str) -> set[Rule]:
 
 
 def quota_warnings(spec: CloudSpec) -> tuple[str, ...]:
-    """The account's quota may be higher, so this is no refusal."""
+    """Warns of more rules than the default quota. It is no error, as the account's may be higher."""
     if (count := len(ingress(spec, ""))) <= _DEFAULT_QUOTA:
         return ()
     return (

@@ -1,4 +1,4 @@
-"""The machine image."""
+"""Chooses and checks the machine image."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ def default_for(machine: MachineType) -> str:
 
 
 def driver_warnings(machine: MachineType) -> tuple[str, ...]:
-    """What the default image cannot drive."""
+    """Warns of accelerators for which the default image has no driver."""
     gpus = machine.gpus
     if not gpus or (gpus.vendor == "nvidia" and gpus.name not in _BEFORE_OPEN_DRIVER):
         return ()
@@ -39,7 +39,7 @@ def driver_warnings(machine: MachineType) -> tuple[str, ...]:
 
 
 def resolve(api: Api, region: str, reference: str) -> Image:
-    """An AMI id, or the path of an SSM parameter that holds one."""
+    """Looks up an image by its AMI id, or by the path of an SSM parameter that holds one."""
     image_id = reference
     if not reference.startswith("ami-"):
         path = reference.removeprefix("resolve:ssm:")  # As RunInstances itself spells it.
@@ -104,7 +104,7 @@ def _image(description: Record) -> Image:
 
 
 def _platform(name: str) -> str:
-    """Images and reservations spell some platforms differently."""
+    """Normalises a platform's name, which images and reservations sometimes spell differently."""
     return name.replace("Red Hat Enterprise Linux", "RHEL").replace("Ubuntu Pro Linux", "Ubuntu Pro")
 
 

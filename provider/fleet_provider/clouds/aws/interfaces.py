@@ -1,4 +1,4 @@
-"""Which network interfaces a machine gets, from its type's description."""
+"""Decides which network interfaces a machine gets, from its type's description."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ PLAIN = (Interface(0, 0, "interface"),)
 
 
 def cluster_layout(network: Record) -> tuple[Interface, ...]:
-    """An EFA on every card that takes one. Only the primary, which comes first, has an IP address."""
+    """Puts an EFA on every card that takes one. Only the primary, which comes first, has an IP address."""
     cards = _efa_cards(network) if network.get("EfaSupported") else []
     primary = Interface(0, 0, "efa") if 0 in cards else PLAIN[0]
     room = {

@@ -1,4 +1,4 @@
-"""Finding everything that carries our tags, and changing those tags."""
+"""Finds every resource that carries our tags, and changes those tags."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -105,7 +105,7 @@ def _tagged(found: list[Record], key: str, fleet: str | None) -> list[tuple[str,
 
 
 def _change_all(api: Api, held: CloudResources, change: _Change) -> None:
-    """Parts of machines first and anchors last, so that a rerun still finds what is left to change."""
+    """Changes parts of machines first and anchors last, so that a rerun still finds what is left."""
     present = (machine for machine in held.machines if machine.state != "ended")
     for region, found in aws_machines.by_region(present).items():
         parts = [
@@ -128,11 +128,11 @@ def _change_all(api: Api, held: CloudResources, change: _Change) -> None:
 
 
 def _change_what_is_left(change: _Change, region: str, ids: list[str]) -> None:
-    """A machine and its parts vanish after its end, and one missing id fails a whole call."""
+    """Skips ids that are gone, as one missing id fails a whole call. An ended machine's parts vanish."""
     try:
         change(region, ids)
     except CloudError as error:
-        # One that we have just launched is not gone, only not seen: that error is transient.
+        # A machine that we have just launched is not gone, only not listed yet: that error is transient.
         if not error.code.endswith(".NotFound") or (error.kind == "transient" and len(ids) == 1):
             raise
         if len(ids) > 1:
@@ -141,7 +141,7 @@ def _change_what_is_left(change: _Change, region: str, ids: list[str]) -> None:
 
 
 def _parts(instance: Record) -> list[str]:
-    """What its launch tagged beside the instance. A volume that someone attached later is not ours."""
+    """Returns what the launch tagged beside the instance. A volume that was attached later is not ours."""
     disks = [mapping.get("Ebs", {}) for mapping in instance.get("BlockDeviceMappings", [])]
     parts = [disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination")]
     parts += [interface["NetworkInterfaceId"] for interface in aws_machines.launched_interfaces(instance)]

@@ -66,7 +66,7 @@ def _run(api: Api, region: str, request: Record, fence: Fence) -> list[Record]:
                 return found
         elif not (in_doubt and error.could_not_ask):
             raise
-        # A replay that was turned away at the door says nothing of what the first request did.
+        # A replay that was refused outright says nothing about what the first request did.
         raise CloudError("transient", error.code, error.message) from None
     for instance in instances:
         api.just_made(instance["InstanceId"], NOT_FOUND)

@@ -1,4 +1,4 @@
-"""The parameters of RunInstances. Equal inputs give equal requests, which a replayed token demands."""
+"""Builds the parameters of RunInstances. Equal inputs give equal requests, as a replayed token needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ def _capacity(launch: LaunchRequest) -> Record:
 
 
 def _placement(launch: LaunchRequest, found: LaunchContext) -> Record:
-    """The subnet fixes the zone."""
+    """Returns the `Placement` parameter. It has no zone, as the subnet fixes that."""
     placement = {}
     if found.shared_group_id:
         placement["GroupId"] = found.shared_group_id
@@ -105,6 +105,6 @@ def _interfaces(launch: LaunchRequest, found: LaunchContext) -> list[Record]:
         for interface in found.interfaces
     ]
     if len(interfaces) == 1:
-        # False must be said too, or the subnet's own setting decides.
+        # Send False too, or the subnet's own setting decides.
         interfaces[0]["AssociatePublicIpAddress"] = launch.spec.aws.public_ips
     return interfaces

@@ -1,4 +1,4 @@
-"""The fleet's lock: a security group that nothing uses. Its name is unique in a VPC, and its id for good."""
+"""Keeps the fleet's lock as an unused security group. Its name is unique in a VPC, its id for ever."""
 
 import time
 from typing import Any
@@ -65,7 +65,7 @@ class Locks:
         )
 
     def _write(self, lock: SupportResource, action: Action, **parameters: Any) -> bool:
-        """False if the lock is gone."""
+        """Changes the lock. Returns False if it is gone."""
         pauses = list(_LAG_PAUSES) if time.monotonic() < self._new_until.get(lock.id, 0) else []
         while (reply := self._api.call_unless(firewall.NOT_FOUND, lock.region, action, **parameters)) is None:
             if not pauses:

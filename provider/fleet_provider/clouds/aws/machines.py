@@ -71,7 +71,7 @@ def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
 
 
 def describe_all(api: Api, region: str, known: Sequence[Machine]) -> list[Record]:
-    """Machines that are known to exist, though they may not be listed yet."""
+    """Describes machines that are known to exist, and waits for any that are not listed yet."""
 
     def look(ids: list[str]) -> list[Record]:
         launches = api.attempt_pages(region, "ec2:DescribeInstances", "Reservations", InstanceIds=ids)
@@ -91,7 +91,7 @@ def describe_one(api: Api, known: Machine) -> Record:
 
 
 def launched_interfaces(instance: Record) -> list[Record]:
-    """Not those that someone attached later, which outlive the machine."""
+    """Returns the interfaces of the launch. Any that someone attached later outlive the machine."""
     found = instance.get("NetworkInterfaces", [])
     return [interface for interface in found if interface.get("Attachment", {}).get("DeleteOnTermination")]
 
@@ -145,7 +145,7 @@ def _terminate(
             # One bad id fails the whole call.
             results = each(lambda instance: _terminate(api, region, [instance], fence, is_repeat=True), ids)
             return {instance: why for result in results for instance, why in result.items()}
-        # One that we have just launched is not gone, only not seen: that error is transient.
+        # A machine that we have just launched is not gone, only not listed yet: that error is transient.
         if error.code != NOT_FOUND or error.kind == "transient":
             return dict.fromkeys(ids, str(error))
     for instance in ids:

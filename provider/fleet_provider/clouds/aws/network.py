@@ -36,7 +36,7 @@ def vpc(api: Api, options: AwsOptions, region: str) -> str:
 
 
 def subnet(api: Api, options: AwsOptions, region: str, zone: str) -> Subnet:
-    """The same choice on every run: EFA traffic does not cross subnets."""
+    """Chooses the zone's subnet, the same on every run, as EFA traffic does not cross subnets."""
     key = ("subnets", region, options.vpc_id, options.subnet_ids)
     subnets = api.once(key, lambda: _subnets(api, options, region))
     if in_zone := [subnet for subnet in subnets if subnet.zone == zone]:
@@ -140,7 +140,7 @@ def _route(subnet_id: str, tables: list[Record]) -> _Route | None:
 
 
 def _by_id(api: Api, region: str, action: Action, key: str, field: str, ids: tuple[str, ...]) -> list[Record]:
-    """By filter, so that one error can name all that are missing."""
+    """Looks ids up by a filter, so that one error can name all that are missing."""
     matching = filters({field: list(ids)})
     return api.once((action, region, ids), lambda: api.pages(region, action, key, Filters=matching))
 

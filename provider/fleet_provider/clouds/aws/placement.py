@@ -20,7 +20,7 @@ def describe(api: Api, region: str, matching: list[Record]) -> list[Record]:
 def make(
     api: Api, ownership: Ownership, user_tags: Mapping[str, str], region: str, zone: str
 ) -> SupportResource:
-    # By its tags first: an adopted group keeps the name that it got under the former id.
+    # Look by tags first, as an adopted group keeps the name that it got under the former id.
     if existing := describe(
         api, region, tags.ownership_filters(ownership) + filters({f"tag:{tags.ZONE}": zone})
     ):
@@ -45,7 +45,7 @@ def make(
 
 
 def named(api: Api, region: str, name: str) -> Record:
-    """A group that is known to exist, though it may not be listed yet."""
+    """Describes a group that is known to exist, and waits if it is not listed yet."""
 
     def look() -> Record:
         reply = api.attempt(region, "ec2:DescribePlacementGroups", Filters=filters({"group-name": name}))
@@ -58,7 +58,7 @@ def named(api: Api, region: str, name: str) -> Record:
 
 
 def shared_id(api: Api, region: str, name: str) -> str | None:
-    """The id of the group if it is another account's: those cannot be addressed by name."""
+    """Returns the group's id if it is another account's, as such a group cannot be addressed by name."""
     found = describe(api, region, filters({"group-name": name}))
     if not found or any(f":{api.account().id}:" in group.get("GroupArn", "") for group in found):
         return None

@@ -1,4 +1,4 @@
-"""Stopping, starting and rebooting instances, and what their own power-off does."""
+"""Stops, starts and reboots instances, and sets what their own power-off does."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +34,9 @@ def reboot(api: Api, machine: Machine, fence: Fence) -> None:
 def end_on_poweroff(api: Api, machines: Sequence[Machine], ends: bool) -> None:
     behaviour = {"InstanceInitiatedShutdownBehavior": {"Value": "terminate" if ends else "stop"}}
     each(
-        lambda one: api.call(one.region, "ec2:ModifyInstanceAttribute", InstanceId=one.id, **behaviour),
+        lambda machine: api.call(
+            machine.region, "ec2:ModifyInstanceAttribute", InstanceId=machine.id, **behaviour
+        ),
         [machine for machine in machines if not machine.spot],  # Those always end, and refuse the call.
     )
 
@@ -44,7 +46,7 @@ def has_local_ssd(api: Api, region: str, machine_type: str) -> bool:
 
 
 def with_own_stop_time(api: Api, machine: Machine) -> Machine:
-    """AWS need not say when a machine powered itself off, but our idle watcher does, on the console."""
+    """Adds the stop time that the idle watcher printed on the console, as AWS may not report one."""
     if machine.stopped_at or "InstanceInitiatedShutdown" not in machine.state_reason:
         return machine
     try:

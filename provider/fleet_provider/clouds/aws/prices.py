@@ -1,4 +1,4 @@
-"""List and spot prices. A price that cannot be had is unknown, and is asked for again next time."""
+"""Reads list and spot prices. A price that cannot be read is unknown, and is asked for again next time."""
 
 import json
 import math
@@ -43,7 +43,7 @@ def quote(api: Api, offers: Sequence[Offer]) -> tuple[Offer, ...]:
 
 
 def list_prices(rows: Sequence[str]) -> Prices:
-    """By type, from the Pricing API's rows. Capacity Block rows match the same filters."""
+    """Returns prices by type from the Pricing API's rows. Capacity Block rows match the same filters."""
     prices = {}
     for row in map(json.loads, rows):
         attributes = row["product"]["attributes"]
@@ -79,7 +79,7 @@ def _on_demand(api: Api, region: str, names: list[str]) -> Prices:
 
 
 def _spot(api: Api, region: str, names: list[str]) -> Prices:
-    """By type and zone."""
+    """Returns spot prices by type and zone."""
     if not names:
         return {}
     few = names if len(names) <= _FEW_TYPES else []

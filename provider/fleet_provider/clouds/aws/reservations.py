@@ -1,4 +1,4 @@
-"""Capacity reservations, by id or by resource group."""
+"""Finds capacity reservations, by id or by resource group."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -88,14 +88,14 @@ def _state(description: Record, *, reclaimed: bool) -> _State:
 
 
 def _booked(description: Record) -> int:
-    """The size of a reservation that shows a count of 0 until its capacity is delivered."""
+    """Returns the size of a reservation that shows a count of 0 until its capacity is delivered."""
     requested = read(description).get(_BOOKED_TAG, "")
     committed: int = description.get("CommitmentInfo", {}).get("CommittedInstanceCount", 0)
     return int(requested) if requested.isdecimal() else committed
 
 
 def _search(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
-    """A region that cannot be asked matters only if no other has the reservation."""
+    """Searches the regions. One that cannot be asked is an error only if no other has the reservation."""
 
     def look(region: str) -> Reservation | CloudError | None:
         try:

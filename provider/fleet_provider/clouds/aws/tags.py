@@ -1,4 +1,4 @@
-"""Stamps, progress and node numbers as EC2 tags. This format is kept for good."""
+"""Stores ownership, progress and node numbers as EC2 tags. This format never changes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,12 +25,12 @@ _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 def fit(text: str, longest: int = _LONGEST_VALUE) -> str:
-    """Text that EC2 accepts and can send back. The limit is in UTF-16 units, the stricter reading."""
+    """Returns text that EC2 accepts and can send back. The limit counts UTF-16 units, to be safe."""
     return _NOT_XML.sub(" ", text).encode("utf-16-le")[: 2 * longest].decode("utf-16-le", "ignore")
 
 
 def users(tags: Mapping[str, str]) -> dict[str, str]:
-    """The user's tags, which can never overwrite ours."""
+    """Returns the user's tags, without any that would overwrite ours."""
     return {fit(key, _LONGEST_KEY): fit(value) for key, value in tags.items() if not key.startswith(PREFIX)}
 
 
@@ -64,7 +64,7 @@ def of_renewal(holder: Holder) -> dict[str, str]:
 
 
 def of_nums(nums: Sequence[int]) -> dict[str, str]:
-    """Runs such as `0-3,7`, continued in a second tag if one is too short."""
+    """Writes node numbers as runs such as `0-3,7`, continued in a second tag if one is too short."""
     runs = [[num for _, num in run] for _, run in groupby(enumerate(nums), lambda at: at[1] - at[0])]
     text = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
     if len(text) > len(NUMS) * _LONGEST_VALUE:
@@ -80,7 +80,7 @@ def listed(tags: Mapping[str, str]) -> list[Record]:
 def specifications(
     kinds: Sequence[str], ownership: Ownership, user_tags: Mapping[str, str], extra: Mapping[str, str]
 ) -> list[Record]:
-    """The `TagSpecifications` of a request that creates something."""
+    """Returns the `TagSpecifications` of a request that creates something."""
     tags = {"Name": ownership.fleet, **users(user_tags), **of_ownership(ownership), **extra}
     return [{"ResourceType": kind, "Tags": listed(tags)} for kind in kinds]
 
@@ -98,7 +98,7 @@ def read(resource: Record) -> dict[str, str]:
 
 
 def ownership_in(tags: Mapping[str, str], fleet: str | None) -> Ownership | None:
-    """None unless the tags are a well-formed stamp of that fleet, or with None of any."""
+    """Returns the ownership in the tags, if it is well formed and of that fleet. None means any fleet."""
     name, version = tags.get(NAME, ""), _number(tags.get(FORMAT, ""))
     if not name or not version or fleet not in (None, name):
         return None
@@ -132,14 +132,14 @@ def progress_in(tags: Mapping[str, str]) -> Progress | None:
 
 
 def holder_in(tags: Mapping[str, str]) -> Holder:
-    """Damaged tags give a holder that never renews, so that its lock can be broken."""
+    """Returns the lock's holder. Damaged tags give one that never renews, so that its lock can be broken."""
     beat = _number(tags.get(BEAT, "")) or 0
     doing, _, step = tags.get(DOING, "").partition(" ")
     return Holder(tags.get(HOLDER, ""), tags.get(WHO, ""), doing, beat, step == "retiring")
 
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:
-    """Damaged numbers give the launch index: a machine with our stamp must stay in sight."""
+    """Returns the node's number. Damaged tags give the launch index, so that the machine is still listed."""
     skip = launch_index
     for run in "".join(tags.get(key, "") for key in NUMS).split(","):
         start, _, end = run.partition("-")

@@ -1,4 +1,4 @@
-"""The one way to Compute Engine: clients, retries, pages and operations.
+"""Makes every call to Compute Engine, with its clients, retries, pages and operations.
 
 Writes use the SDK's `*_unary` methods and are polled here. The SDK's own operation futures ignore the
 endpoint, have no time limit and take some failures for success.
@@ -65,7 +65,7 @@ class Api:
         return [item for page in self._pages(method, request) for item in page.items]
 
     def everywhere(self, method: str, field: str, **request: Any) -> list[Any]:
-        """An aggregated list's items, from every zone or region."""
+        """Returns an aggregated list's items, from every zone or region."""
         scopes = (scope for page in self._pages(method, request) for scope in page.items.values())
         return [item for scope in scopes for item in getattr(scope, field)]
 
@@ -121,7 +121,7 @@ class Api:
         try:
             return with_backoff(attempt, fence_a_send)
         except CloudError as error:
-            # A replay that is turned away at the door says nothing about the send before it.
+            # A replay that is refused outright says nothing about the request before it.
             if accepted is None and not (unanswered > 1 and error.could_not_ask):
                 raise
             why = f"{error.message} (Google may have acted on {method}.)"
@@ -151,7 +151,7 @@ class Api:
         with_backoff(attempt)
 
     def peek(self, method: str, **request: Any) -> Any:
-        """One try, for a caller that does its own retrying."""
+        """Make a call without retries, for a caller that does its own."""
         return self._send(method, request)
 
     def _await(self, operation: "Operation", request: Request, deadline: float) -> "Operation":
@@ -217,7 +217,7 @@ def time_of(timestamp: str) -> datetime | None:
 
 @functools.cache
 def _compute() -> ModuleType:
-    """The import makes so many objects that collecting garbage meanwhile nearly doubles its time."""
+    """Imports the SDK with garbage collection off, which would nearly double the time."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""What would make a fleet's delete fail half-way, found without changing anything."""
+"""Finds what would make a fleet's delete fail half-way. Changes nothing."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def find(api: Api, held: CloudResources) -> tuple[str, ...]:
-    """One list tells all. Only a placement policy makes other people's machines matter."""
+    """Finds the blockers in one list. Other people's machines matter only if the fleet has a policy."""
     policies = {
         (support_resource.region, support_resource.id)
         for support_resource in held.support_resources

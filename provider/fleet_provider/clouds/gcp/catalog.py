@@ -1,4 +1,4 @@
-"""Regions, and the machine types on offer in each."""
+"""Lists regions, and the machine types on offer in each."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ class Catalog:
         self._memo = Memo()
 
     def zones(self) -> dict[str, tuple[str, ...]]:
-        """By region."""
+        """Returns the zones of each region."""
         return self._memo.get("zones", self._fetch_zones)
 
     def shapes(self, region: str) -> tuple[Shape, ...]:

@@ -133,7 +133,7 @@ class GcpCloud:
         return None
 
     def list_resources(self, regions: Sequence[str], fleet: str | None) -> CloudResources:
-        """Of the whole project, whatever `regions` says: that takes no more calls."""
+        """Lists the whole project, whatever `regions` says, as that takes no more calls."""
         if fleet is not None and not gcp_tags.FLEET_NAME.fullmatch(fleet):
             return CloudResources()
         with ThreadPoolExecutor() as pool:
@@ -172,7 +172,9 @@ class GcpCloud:
     def attach_firewalls(self, machines: Sequence[Machine], spec: CloudSpec) -> None:
         _check_network_tags(spec.gcp)
         each(
-            lambda one: self._machines.set_network_tags(one, network_tags(one.ownership.fleet, spec)),
+            lambda machine: self._machines.set_network_tags(
+                machine, network_tags(machine.ownership.fleet, spec)
+            ),
             machines,
         )
 

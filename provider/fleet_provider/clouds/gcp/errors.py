@@ -1,4 +1,4 @@
-"""Google refuses in two ways: at once with a camelCase reason, or inside an operation with a code."""
+"""Classifies Google's errors. They come at once with a camelCase reason, or in an operation with a code."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,7 +64,7 @@ _GLOBAL_QUOTA = ("_all_regions", "globally")
 
 
 class NotFound(CloudError):
-    """Success for a delete, and an answer for a look-up."""
+    """The resource does not exist. For a delete, that is success."""
 
 
 def classify(code: str, message: str, status: int) -> CloudError:
@@ -82,7 +82,7 @@ def classify(code: str, message: str, status: int) -> CloudError:
 
 
 def failure_of(operation: "Operation") -> CloudError | None:
-    """Why a finished operation failed, preferring a cause to its consequence."""
+    """Returns why a finished operation failed, preferring a cause to its consequence."""
     status = operation.http_error_status_code
     errors = sorted(operation.error.errors, key=lambda error: error.code == GANG_MISSED)
     if errors:
@@ -110,7 +110,7 @@ def translated() -> Iterator[None]:
 
 def _refusal(error: "GoogleAPICallError") -> CloudError:
     status = int(error.code or 0)
-    detail = next((each for each in error.errors if isinstance(each, dict)), {})
+    detail = next((entry for entry in error.errors if isinstance(entry, dict)), {})
     code, message = detail.get("reason", f"HTTP {status}"), detail.get("message", error.message)
     refusal = classify(code, message, status)
     if status >= 500 and refusal.kind == "request":

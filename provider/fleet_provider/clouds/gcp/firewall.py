@@ -40,7 +40,7 @@ def lock_name(fleet: str) -> str:
 
 
 def rules_for(fleet: str, spec: CloudSpec, first: Subnet, extra: tuple[Subnet, ...]) -> Iterator[Rule]:
-    """The anchor comes first. A RoCE network takes no rules."""
+    """Yields the fleet's rules, the anchor first. A RoCE network takes no rules."""
     tag = network_tag(fleet)
     common = {"direction": "INGRESS", "disabled": False, "target_tags": [tag], "network": first.network}
     everything = common | {"allowed": [{"I_p_protocol": "all"}]}
@@ -82,7 +82,7 @@ class Firewalls:
         )
 
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
-        """A "conflict" error if another run has taken the fleet over."""
+        """Raises a "conflict" error if another run has taken the fleet over."""
         self._rewrite(
             anchor,
             {anchor.ownership.id, *self._given_ids},
@@ -141,7 +141,7 @@ class Firewalls:
     def _rewrite(
         self, rule: SupportResource, ids: set[str], change: Callable[[Description], Description]
     ) -> None:
-        # Stamp and progress share one field, so each is written over a fresh reading of the other.
+        # Ownership and progress share one field, so each write starts from a fresh read.
         where = {"project": self._host, "firewall": rule.id}
 
         def prepare() -> Request | None:

@@ -1,4 +1,4 @@
-"""What a machine tells about itself through Google's API."""
+"""Reads a machine's host keys and console through Google's API."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def console(api: Api, machine: Machine) -> str:
 
 
 def _ask(api: Api, method: str, machine: Machine, **request: Any) -> Any | None:
-    """None while there is nothing to tell. A machine that is not running is not waited for."""
+    """Returns None while there is nothing to read. It does not wait for a machine that is not running."""
 
     def attempt() -> Any | None:
         try:

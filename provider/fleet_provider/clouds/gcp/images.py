@@ -1,4 +1,4 @@
-"""The boot disk: its image and its size."""
+"""Chooses the image and the size of the boot disk."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ def default_for(machine: MachineType) -> str:
 
 
 def resolve(api: Api, link: str) -> Image:
-    """A family becomes its newest image."""
+    """Looks up an image. For a family, it returns the newest image."""
     project = part_of(link, "projects") or api.project
     if link.split("/")[-2:-1] == ["family"]:
         found = api.find("Images.get_from_family", project=project, family=name_of(link))

@@ -1,4 +1,4 @@
-"""One bulk insert, and what came of it."""
+"""Sends one bulk insert, and returns the machines that it made."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,10 @@ def launch(
 
 
 def is_running(api: Api, fleet: str, zone: str) -> bool:
-    """Version 0.1 sent no prefix. Its launches show only once Google has begun on a single machine."""
+    """Returns whether a launch of the fleet is still running in the zone.
+
+    Version 0.1 sent no prefix, so its launches show only once Google has begun on a single machine.
+    """
     return any(
         (
             operation.operation_type == "bulkInsert"
@@ -60,14 +63,14 @@ def is_running(api: Api, fleet: str, zone: str) -> bool:
 
 
 def _id_prefix(fleet: str) -> str:
-    """The operation of a bulk insert names no machine, but it repeats the id of its request."""
+    """Returns the start of the fleet's request ids. A bulk insert's operation names only that id."""
     return digest(fleet)[:8]
 
 
 def _insert(
     api: Api, request: LaunchRequest, interfaces: Interfaces, fence: Fence
 ) -> tuple[Sequence[int], int]:
-    """The numbers that were asked for, and how many machines were made."""
+    """Sends the insert. Returns the numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
     reserved = reservations.reread(api, request.reservation) if request.reservation else None
     if reserved and not reserved.specific_reservation_required:
@@ -106,7 +109,7 @@ def _made(operation: "Operation") -> int:
 
 
 def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
-    """Why a gang fell short is told only by the operations of its single machines."""
+    """Returns why a bulk insert fell short, which only the operations of its single machines say."""
     group = f'operationGroupId = "{gang.operation_group_id}"'
     try:
         members = api.items("ZoneOperations.list", zone=zone, filter=group)
@@ -116,7 +119,7 @@ def _cause(api: Api, gang: "Operation", zone: str) -> CloudError | None:
 
 
 def _all(machines: Machines, request: LaunchRequest, nums: Sequence[int]) -> tuple[Machine, ...]:
-    """Google says that it made each one, so one that its list does not show yet is pending."""
+    """Returns the machines of a complete launch. Any that the list does not show yet is pending."""
     ownership, offer, reservation = request.ownership, request.offer, request.reservation
     seen = {machine.num: machine for machine in machines.listed(request)}
     return tuple(

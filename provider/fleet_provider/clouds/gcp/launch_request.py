@@ -1,4 +1,4 @@
-"""What a launch asks for, as a pure function of what was looked up."""
+"""Builds the instance properties of a launch, as a pure function of what was looked up."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any

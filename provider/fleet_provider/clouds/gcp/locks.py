@@ -1,4 +1,4 @@
-"""The fleet's lock: a disabled firewall rule. Its name is unique in a project, and its id for good."""
+"""Keeps the fleet's lock as a disabled firewall rule. Its name is unique in a project, its id for ever."""
 
 import contextlib
 
@@ -54,12 +54,12 @@ def _read(api: Api, fleet: str, network: str) -> SupportResource | None:
     name, host = lock_name(fleet), part_of(network, "projects")
     if (found := api.find("Firewalls.get", project=host, firewall=name)) is None:
         return None
-    mark = read_description(found.description, fleet)
-    if mark and mark.project == api.project:
-        return rule_resource(found, mark)
+    stored = read_description(found.description, fleet)
+    if stored and stored.project == api.project:
+        return rule_resource(found, stored)
     why = (
-        f"is the lock of a fleet in project {mark.project}. Give this fleet another `name`."
-        if mark
+        f"is the lock of a fleet in project {stored.project}. Give this fleet another `name`."
+        if stored
         else "has the name of the fleet's lock, but not its description. Delete that rule."
     )
     raise CloudError("conflict", "alreadyExists", f"The firewall rule {name} in project {host} {why}")

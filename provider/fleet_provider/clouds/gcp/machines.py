@@ -1,4 +1,4 @@
-"""The fleet's virtual machines, once they exist."""
+"""Lists, relabels and deletes the fleet's VMs."""
 
 import contextlib
 import re
@@ -46,7 +46,7 @@ class Machines:
         return self._read(listed, launch.ownership.fleet)
 
     def named(self, launch: LaunchRequest, nums: Sequence[int]) -> tuple[Machine, ...]:
-        """Those of these numbers that this launch made."""
+        """Returns the machines with these numbers that this launch made."""
         ownership, zone = launch.ownership, launch.offer.zone
         found = each(
             lambda num: self._api.find("Instances.get", zone=zone, instance=f"{ownership.fleet}-{num}"), nums
@@ -67,7 +67,7 @@ class Machines:
         return None
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
-        """The disk goes first, so that a machine with the new labels has no work left."""
+        """Relabels the boot disk and then the VM, so that a VM with the new labels needs no more work."""
         changed = partial(_relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
@@ -119,7 +119,7 @@ class Machines:
         return tuple(sorted(machines, key=lambda machine: (machine.ownership.fleet, machine.num)))
 
     def _being_deleted(self, stopping: Sequence["compute_v1.Instance"]) -> set[int]:
-        """Google shows a stop and a deletion alike; only the operation tells them apart."""
+        """Returns the ids of the VMs being deleted. Only its operation tells a delete from a stop."""
         deleting = {
             operation.target_id
             for zone in {name_of(vm.zone) for vm in stopping}
@@ -176,12 +176,12 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
 
 
 def by_id(instance: "compute_v1.Instance") -> Request:
-    """Names are used again and ids are not, so a call that comes late reaches no later machine."""
+    """Addresses a VM by id. Names are used again, so a late call by name could reach a later machine."""
     return {"zone": name_of(instance.zone), "instance": str(instance.id)}
 
 
 def own(api: Api, machine: Machine) -> "compute_v1.Instance":
-    """`NotFound` if it is gone, and a "conflict" error if another run has taken it over."""
+    """Reads the VM. Raises `NotFound` if it is gone, and "conflict" if another run has taken it over."""
     return with_backoff(lambda: _peek(api, machine, {machine.ownership.id}))
 
 

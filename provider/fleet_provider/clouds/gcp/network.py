@@ -1,4 +1,4 @@
-"""Which network and subnet each of a machine's interfaces joins."""
+"""Decides which network and subnet each of a machine's interfaces joins."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -34,7 +34,7 @@ class Interfaces:
 
 
 def host_project(options: GcpOptions, project: str) -> str:
-    """The project of the first network, and so of the firewall rules: another one for a shared VPC."""
+    """Returns the project of the first network and the firewall rules. A shared VPC is in another one."""
     named = (part_of(link, "projects") for link in (options.network or "", *options.subnetworks))
     return next(filter(None, named), project)
 
@@ -74,7 +74,7 @@ class Networks:
         return self._memo.get((options, region), lambda: self._first(options, region))
 
     def path(self, options: GcpOptions) -> str:
-        """The network of the first interface, in whatever region."""
+        """Returns the network of the first interface, which is the same in every region."""
         host = host_project(options, self._api.project)
         if options.network or not options.subnetworks:
             return self._network_path(options.network or "default", host)
@@ -142,7 +142,7 @@ class Networks:
         return subnets[:count]
 
     def _subnets(self, network: str, region: str) -> tuple[Subnet, ...]:
-        """At least one, by name."""
+        """Returns the network's subnets in the region, sorted by name. Raises if there are none."""
         self._network(network)
         project = part_of(network, "projects")
         listed = self._memo.get(

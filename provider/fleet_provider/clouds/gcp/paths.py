@@ -1,4 +1,4 @@
-"""Google names one resource by a URL, a path or a bare name."""
+"""Parses Google's three names for a resource: a URL, a path and a bare name."""
 
 import re
 
@@ -7,7 +7,7 @@ PROJECT = r"[a-z0-9][-a-z0-9.:]*"
 
 
 def path_of(link: str) -> str:
-    """`projects/...` for a URL; anything else as it is."""
+    """Returns the `projects/...` path of a URL, and anything else as it is."""
     return re.sub(r"^https?://.*?/(?=projects/)", "", link)
 
 
@@ -16,7 +16,7 @@ def name_of(link: str) -> str:
 
 
 def part_of(link: str, collection: str) -> str | None:
-    """The name that follows `projects`, `zones` or the like."""
+    """Returns the name that follows `projects`, `zones` or the like."""
     parts = re.sub(r"^(projects/[^/]+/)global/", r"\1", path_of(link)).split("/")
     return dict(zip(parts[::2], parts[1::2], strict=False)).get(collection)
 

@@ -1,4 +1,4 @@
-"""Stopping, starting and resetting VMs. Each is seen through, as Google refuses inside the operation."""
+"""Stops, starts and resets VMs. It waits for each operation, as Google reports failures only there."""
 
 from collections.abc import Sequence
 

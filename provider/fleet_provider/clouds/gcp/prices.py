@@ -1,4 +1,4 @@
-"""List prices. Cloud Billing prices a machine's parts, and names them only in free text."""
+"""Computes list prices. Cloud Billing prices a machine's parts, and names them only in free text."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -45,7 +45,7 @@ class Prices:
         self._memo = Memo()
 
     def rates(self, region: str) -> Rates:
-        """Empty if Google does not tell."""
+        """Returns the region's rates, or none if they cannot be read."""
         try:
             return self._memo.get("table", self._table).get(region, {})
         except CloudError:
@@ -96,7 +96,7 @@ class Prices:
 
 
 def price_of(shape: Shape, market: str, rates: Rates) -> float | None:
-    """None unless every part has a price: a partial sum would pass for a bargain."""
+    """Returns the sum of the parts' prices, or None if one is missing, as a partial sum would look cheap."""
     machine = shape.machine
     if shape.shared_core:
         return None  # It is billed for a fraction of the CPUs that it lists.
@@ -140,6 +140,6 @@ def _part(text: str) -> str | None:
 
 
 def _gpu_part(model: str) -> str:
-    """The same for "Nvidia H100 80GB Plus" and nvidia-h100-mega-80gb."""
+    """Returns one key for a GPU's two names, such as "Nvidia H100 80GB Plus" and nvidia-h100-mega-80gb."""
     words = set(re.split(r"[ -]", model.replace("plus", "mega"))) - {"nvidia", "tesla"}
     return f"gpu/{'-'.join(sorted(words))}"

@@ -1,4 +1,4 @@
-"""Reservations: finding them, and what a launch must repeat to consume one."""
+"""Finds reservations, and tells how a launch names one and which one a machine consumes."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _STATES: dict[str, Literal["active", "not-started", "ended"]] = {
 
 
 def find(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
-    """One for each zone that has the name. One call sees every region, so `regions` only orders them."""
+    """Returns the reservation of that name in each zone. One call sees all, so `regions` only orders them."""
     if not (wanted := _REFERENCE.fullmatch(path_of(reference))):
         return ()
     owner, name = wanted["project"] or api.project, wanted["name"]
@@ -36,12 +36,12 @@ def find(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservation,
     )
     now = datetime.now(UTC)
     found = [
-        _reservation(each, reference, owner, now)
-        for each in listed
-        if each.name == name and wanted["zone"] in (None, name_of(each.zone))
+        _reservation(described, reference, owner, now)
+        for described in listed
+        if described.name == name and wanted["zone"] in (None, name_of(described.zone))
     ]
     rank = {region: position for position, region in enumerate(regions)}
-    return tuple(sorted(found, key=lambda each: (rank.get(each.region, len(rank)), each.zone)))
+    return tuple(sorted(found, key=lambda held: (rank.get(held.region, len(rank)), held.zone)))
 
 
 def reread(api: Api, reservation: Reservation) -> "compute_v1.Reservation":
@@ -62,7 +62,7 @@ def room_in(described: "compute_v1.Reservation") -> int:
 
 
 def affinity_value(reservation: Reservation, project: str) -> str:
-    """A shared one is named by a path with no zone in it."""
+    """Returns how a launch names the reservation. A shared one is named by a path with no zone in it."""
     owner, name = part_of(reservation.id, "projects"), name_of(reservation.id)
     wanted = _REFERENCE.fullmatch(path_of(reservation.reference))
     block = (wanted and wanted["block"]) or ""
@@ -70,7 +70,7 @@ def affinity_value(reservation: Reservation, project: str) -> str:
 
 
 def consumed_by(instance: "compute_v1.Instance", project: str) -> str | None:
-    """The `Reservation.id` of what a machine consumes."""
+    """Returns the `Reservation.id` of the reservation that a machine consumes."""
     zone = name_of(instance.zone)
     affinity = instance.reservation_affinity
     specific = affinity.consume_reservation_type == "SPECIFIC_RESERVATION" and affinity.values
@@ -102,7 +102,7 @@ def _reservation(
     if described.deployment_type == "DENSE":
         kind = "gcp-dense"
     attached = shape.guest_accelerators if series.takes_attached_gpus(machine_type) else ()
-    gpus = (series.accelerators(name_of(each.accelerator_type), each.accelerator_count) for each in attached)
+    gpus = (series.accelerators(name_of(gpu.accelerator_type), gpu.accelerator_count) for gpu in attached)
     # Without a machine type it is an aggregate reservation, which is for TPUs.
     state = _STATES.get(described.status) if machine_type else None
     return Reservation(

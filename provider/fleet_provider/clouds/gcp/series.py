@@ -81,14 +81,14 @@ def disk_type(machine_type: str) -> str:
 
 
 def nic_type(machine_type: str) -> str | None:
-    """None leaves the choice to the image."""
+    """Returns the type of network card, or None to leave the choice to the image."""
     if _is_metal(machine_type):
         return "IDPF"
     return None if series_of(machine_type) in _VIRTIO else "GVNIC"
 
 
 def accelerators(accelerator_type: str, count: int) -> Accelerators:
-    """From a name such as nvidia-h100-mega-80gb. Those without a vendor are Google's TPUs."""
+    """Parses a name such as nvidia-h100-mega-80gb. Those without a vendor are Google's TPUs."""
     words = accelerator_type.split("-")
     vendor = words.pop(0) if words[0] in ("nvidia", "amd") else "google"
     sizes = [word for word in words if re.fullmatch(r"[0-9]+gb", word)]

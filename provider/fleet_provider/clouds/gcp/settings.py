@@ -1,4 +1,4 @@
-"""Credentials, project, region and endpoints, from where Google's own tools keep them."""
+"""Reads credentials, project, region and endpoints from where Google's own tools keep them."""
 
 import configparser
 import contextlib
@@ -43,7 +43,7 @@ def region() -> str | None:
 
 
 def endpoint(service: str) -> str:
-    """Without the version's path, which gcloud's setting has and the clients add."""
+    """Returns the endpoint without the version's path, which gcloud's setting has and the clients add."""
     url = (
         _variable(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{service.upper()}") or f"https://{service}.googleapis.com"
     )

@@ -1,4 +1,4 @@
-"""The stored form of a stamp: labels on machines and disks, JSON in the description of the rest."""
+"""Stores ownership as labels on machines and disks, and as JSON in the description of the rest."""
 
 import dataclasses
 import json
@@ -40,7 +40,7 @@ class Description:
 
     ownership: Ownership
     project: str
-    """Where the machines are. The rules of a shared VPC lie in another project."""
+    """The project of the machines. The rules of a shared VPC are in another project."""
     progress: Progress | None = None
     holder: Holder | None = None
 
@@ -52,7 +52,7 @@ def labels_of(ownership: Ownership) -> dict[str, str]:
 
 
 def read_labels(labels: Mapping[str, str], fleet: str | None) -> Ownership | None:
-    """None unless they are well formed and of that fleet, or of any."""
+    """Returns the ownership in the labels, if it is well formed and of that fleet. None means any fleet."""
     return _ownership(
         {key.removeprefix(PREFIX): labels[key] for key in labels if key.startswith(PREFIX)}, fleet
     )
@@ -126,7 +126,7 @@ def _part(shape: TypeAdapter[T], stored: object) -> T | None:
     try:
         return shape.validate_python(stored)
     except ValidationError:
-        return None  # The stamp alone still says whose it is to remove.
+        return None  # The ownership alone still says who may remove it.
 
 
 def _fields(ownership: Ownership) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Which clouds a fleet talks to, and as whom."""
+"""Chooses the clouds that a fleet uses, and checks that the credentials are for its accounts."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from fleet_provider.spec import CloudSpec
 
 
 class Clouds:
-    """Each SDK is imported, and each adapter built, on first use."""
+    """A fleet's adapters, by backend. Each is built on first use."""
 
     def __init__(self, spec: CloudSpec, config: StackConfig) -> None:
         self._spec, self._config = spec, config
@@ -50,7 +50,7 @@ class Clouds:
         return self._config.settings(backend).get("region") or self[backend].default_region()
 
     async def verify(self, scopes: Sequence[Scope], fleet: str) -> None:
-        """In another account the fleet would seem to be gone."""
+        """Raises if the credentials are for another account, in which the fleet would seem to be gone."""
         accounts = await every(scopes, lambda scope: in_thread(self[scope.backend].account))
         for scope, account in accounts.items():
             if account.id != scope.account:

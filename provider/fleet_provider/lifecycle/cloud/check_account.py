@@ -1,4 +1,4 @@
-"""Finds out, read-only, whether a cloud can be used, as whom, and what is missing."""
+"""Checks, without changing anything, whether a cloud can be used, as whom, and what is missing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
     except FleetError as error:
         found.problems.append(str(error))
         return found
-    regions = [one for one in wanted_regions(spec, known, found.default_region) if one in known]
+    regions = [region for region in wanted_regions(spec, known, found.default_region) if region in known]
     if not regions:
         wanted = some([*spec.regions, *spec.availability_zones]) or found.default_region
         found.problems.append(f"The account cannot use {wanted}. It has {some(known, 20)}.")
@@ -50,7 +50,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
             f"No region is configured, so a fleet searches {counted(len(known), 'region')}."
         )
     region = found.default_region if found.default_region in regions else regions[0]
-    for what, step in (("list what fleets hold", _list), ("prepare a launch", _inspect)):
+    for what, step in (("list the fleets' resources", _list), ("prepare a launch", _check_launch)):
         try:
             found.warnings += step(cloud, spec, region)
         except FleetError as error:
@@ -59,7 +59,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
 
 
 def _in_reservation(cloud: Cloud, spec: CloudSpec, regions: Sequence[str]) -> CloudSpec:
-    """Narrowed to the zone and type that its reservation fixes."""
+    """Returns the spec, narrowed to the zone and machine type of its reservation."""
     if not spec.reservation:
         return spec
     if not (held := cloud.reservations(spec.reservation, regions)):
@@ -73,8 +73,8 @@ def _list(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     return []
 
 
-def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
-    """The machine types, their prices, and the network and image of the smallest one that fits."""
+def _check_launch(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
+    """Reads the machine types and prices, and checks a launch of the smallest that fits. Returns warnings."""
     shortlist = offers_in(spec, cloud.backend, region, cloud.catalog(region))
     if not shortlist.offers:
         return [f"No machine in {region} fits. Rejected: {rejections_text(shortlist.reasons) or 'none'}."]

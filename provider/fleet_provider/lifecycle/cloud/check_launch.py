@@ -20,7 +20,7 @@ from fleet_provider.planning.launch.user_data import user_data
 from fleet_provider.planning.preview.hourly_cost import cost_of, running_offers
 from fleet_provider.planning.preview.plan import BEST_OFFERS, Plan
 
-_MOST_INSPECTED = 12
+_MOST_CHECKED = 12
 
 Candidate = tuple[Offer, Reservation | None]
 
@@ -33,9 +33,13 @@ class LaunchPreflight:
     async def check(self, plan: Plan, least: int, images: Mapping[str, str], login_key: str) -> Plan:
         spec, search = self._spec, self._search
         options = failover.options(search.shortlist.offers, search.reserved, spec, self._peers, now())
-        candidates: list[Candidate] = list(dict.fromkeys((one.offer, one.reservation) for one in options))
+        candidates: list[Candidate] = list(
+            dict.fromkeys((option.offer, option.reservation) for option in options)
+        )
         candidates = candidates or [
-            (offer, one) for one, offer in search.reserved.items() if one.state == "not-started"
+            (offer, reservation)
+            for reservation, offer in search.reserved.items()
+            if reservation.state == "not-started"
         ]
         if not candidates:
             raise search.nothing_left(spec, plan.fleet)
@@ -68,16 +72,19 @@ class LaunchPreflight:
     async def _working(
         self, candidates: list[Candidate], count: int, images: Mapping[str, str]
     ) -> list[Candidate]:
-        """From the first that works. Each reservation is inspected, as a launch may need the room of all."""
+        """Returns the candidates from the first that works, or raises if none does.
+
+        Every reservation is checked, as a launch may need the room of them all.
+        """
         attempts: list[failover.Attempt] = []
         working: list[Candidate] = []
         for at, (offer, reservation) in enumerate(candidates):
             if failover.is_ruled_out(failover.Try(offer, True, reservation), count, attempts):
                 continue
-            if len(attempts) == _MOST_INSPECTED and not (reservation or self._room.loses_nodes):
+            if len(attempts) == _MOST_CHECKED and not (reservation or self._room.loses_nodes):
                 return candidates[at:]
             try:
-                await self._inspect(offer, reservation, count, images.get(failover.image_key(offer)))
+                await self._check_offer(offer, reservation, count, images.get(failover.image_key(offer)))
             except CloudError as error:
                 attempts.append(failover.Attempt(offer, count, error, reservation))
                 if failover.is_final(error):
@@ -87,25 +94,25 @@ class LaunchPreflight:
                     return candidates[at:]
                 working.append((offer, reservation))
         if working:
-            # One that could not be asked about may work as well.
+            # A reservation that could not be checked may work as well.
             doubted = [(failed.offer, failed.reservation) for failed in attempts if _is_doubt(failed.error)]
             return working + doubted
         if all(_is_doubt(failed.error) for failed in attempts):
             raise attempts[0].error
         raise FleetError(failover.table("No launch would work:", attempts))
 
-    async def _inspect(
+    async def _check_offer(
         self, offer: Offer, reservation: Reservation | None, count: int, image: str | None
     ) -> None:
         cloud = self._room.clouds[offer.backend]
-        site = await in_thread(cloud.check_launch, self._spec, offer, reservation, image)
-        if site.address_room is not None:
-            addresses = self._room.book_addresses(offer, site.address_room, count)
+        found = await in_thread(cloud.check_launch, self._spec, offer, reservation, image)
+        if found.address_room is not None:
+            addresses = self._room.book_addresses(offer, found.address_room, count)
             if needs_gateway(addresses, count, self._peers):
                 self._checks.warnings.append(GATEWAY_WARNING)
-        self._checks.warnings += site.warnings
+        self._checks.warnings += found.warnings
 
 
 def _is_doubt(error: CloudError) -> bool:
-    """A region that has answered so far, and has no default VPC, is a definite no."""
+    """Returns whether the error leaves the answer open. A region without a default VPC is a definite no."""
     return could_not_ask(error) and error.kind != "region"

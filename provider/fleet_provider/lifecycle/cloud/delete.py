@@ -1,4 +1,4 @@
-"""Ends all that carries a fleet's id, unless it is in use."""
+"""Deletes every cloud resource that carries a fleet's id, unless a node is in use."""
 
 from dataclasses import replace
 
@@ -24,7 +24,10 @@ from fleet_provider.spec import CloudSpec, FleetSpec
 async def check_delete(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[FleetSpec], checks: Checks
 ) -> tuple[ResourceTracker, FleetRecord[CloudSpec], Reason]:
-    """`desired` is what the program says now. Its settings hold, and its credentials are tried too."""
+    """Checks that the fleet can be deleted, and adds each obstacle to `checks`.
+
+    `desired` is what the program says now. Its settings apply, and its credentials are tried too.
+    """
     tracker = await _open(record, desired)
     record = await with_machines(record, tracker)
     if desired is not record.desired:
@@ -45,7 +48,7 @@ async def check_delete(
 async def delete(
     record: FleetRecord[CloudSpec], desired: DesiredFleet[FleetSpec], reporter: Reporter
 ) -> FleetRecord[CloudSpec]:
-    """Returns the record as it was just before."""
+    """Deletes the fleet, and returns the record as it was just before."""
     checks = Checks()
     reporter.status("checking that no node is in use")
     # This first look keeps a destroy that will be refused from breaking another writer's lock.
@@ -67,7 +70,7 @@ async def delete(
 
 
 async def _blockers(tracker: ResourceTracker) -> list[str]:
-    """A replace whose delete fails half-way would leave no fleet at all."""
+    """Returns what would stop the delete half-way, which in a replace would leave no fleet at all."""
     parts = by_backend(tracker.resources)
     found = await every(parts, lambda name: in_thread(tracker.clouds[name].delete_blockers, parts[name]))
     return [blocker for blockers in found.values() for blocker in blockers]

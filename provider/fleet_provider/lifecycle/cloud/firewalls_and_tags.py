@@ -1,4 +1,4 @@
-"""Brings the firewalls and tags of machines that stay in line with the spec."""
+"""Updates the firewalls and tags of existing machines to match the spec."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ async def sync_firewalls_and_tags(
     again: bool = False,
     tried_tags: Sequence[str] = (),
 ) -> None:
-    """With no `before`, or `again`, we do not know what is in place, and write all of it."""
+    """Writes what differs from `before`. Without that, or with `again`, it writes everything."""
     tracker, new = operation.tracker, operation.spec
     old = tagged(before) if before else new
     everything = again or before is None
@@ -28,7 +28,7 @@ async def sync_firewalls_and_tags(
         old.options(name).extra_firewalls != new.options(name).extra_firewalls for name in BACKENDS
     )
     if everything or rules_differ or not tracker.resources.anchors:
-        for place in _homes(operation, record):
+        for place in _firewall_places(operation, record):
             await operation.open_firewall(place)
     for backend, held in by_backend(tracker.resources).items():
         cloud = tracker.clouds[backend]
@@ -39,7 +39,7 @@ async def sync_firewalls_and_tags(
             await in_thread(cloud.retag, held, new.tags, dropped)
 
 
-def _homes(operation: Operation, record: FleetRecord[CloudSpec]) -> list[Place]:
+def _firewall_places(operation: Operation, record: FleetRecord[CloudSpec]) -> list[Place]:
     held, first = operation.tracker.resources, {scope.backend: scope.regions[0] for scope in record.scopes}
     places = {(machine.backend, machine.region) for machine in held.alive}
     backends = {backend for backend, _ in places}

@@ -1,4 +1,4 @@
-"""Whether we could log in to nodes that do not exist yet."""
+"""Checks that we could log in to nodes that do not exist yet."""
 
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.ssh_access import node_endpoint, open_ssh
@@ -8,7 +8,7 @@ from fleet_provider.spec import CloudSpec
 
 
 async def check_login(spec: CloudSpec, keys: Keys) -> None:
-    """Raises if the key's private half is out of reach, or the jump host does not let us in."""
+    """Raises if the private key cannot be loaded, or if the jump host does not let us in."""
     login = node_endpoint(spec, keys.generated, Node(0, spec.possible_backends[0], "new-nodes", 22), None)
     async with open_ssh(spec, {}) as ssh:
         from fleet_provider.hosts.ssh.config import SshConfig

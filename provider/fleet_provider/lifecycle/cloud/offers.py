@@ -42,7 +42,10 @@ async def priced(cloud: Cloud, spec: CloudSpec, offers: Sequence[Offer]) -> list
 async def find_reservations(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None = None
 ) -> tuple[Account, Sequence[Reservation]]:
-    """An id does not name its region, so all are searched, the likely ones first."""
+    """Returns the account and the spec's reservations, or raises if there are none.
+
+    An id does not name its region, so all regions are searched, the likely ones first.
+    """
     cloud, reference = clouds[backend], spec.reservation or ""
     account = await in_thread(cloud.account)
     if regions is None:
@@ -61,9 +64,9 @@ async def find_reservations(
 async def reserved_offers(
     clouds: Clouds, spec: CloudSpec, found: Sequence[Reservation]
 ) -> dict[Reservation, Offer]:
-    """The roomiest first. Of several, those that the spec contradicts are left out."""
-    by_room = sorted(found, key=lambda one: -one.available)
-    offers, failures = await each(by_room, lambda one: _reserved_offer(clouds, spec, one))
+    """Returns each reservation's offer, the roomiest first. It skips those that contradict the spec."""
+    by_room = sorted(found, key=lambda reservation: -reservation.available)
+    offers, failures = await each(by_room, lambda reservation: _reserved_offer(clouds, spec, reservation))
     for error in failures.values():
         if not offers or could_not_ask(error):
             raise error
@@ -73,13 +76,13 @@ async def reserved_offers(
 async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservation) -> Offer:
     cloud = clouds[reservation.backend]
     catalog = await in_thread(cloud.catalog, reservation.region)
-    types = [one for one in catalog if one.name == reservation.machine_type]
+    types = [kind for kind in catalog if kind.name == reservation.machine_type]
     if not types:
         what = reservation.machine_type or "no machine type"
         raise FleetError(
             f"The reservation {reservation.id} is for {what}, which {reservation.region} does not offer."
         )
-    machine = min(types, key=lambda one: one.gpus != reservation.attached_gpus)
+    machine = min(types, key=lambda kind: kind.gpus != reservation.attached_gpus)
     if fault := contradiction(spec, reservation, machine):
         raise FleetError(fault)
     offer = Offer(reservation.backend, reservation.region, reservation.zone, machine, "on-demand")
@@ -94,15 +97,15 @@ async def _reserved_offer(clouds: Clouds, spec: CloudSpec, reservation: Reservat
 @dataclass(frozen=True)
 class OfferSearch:
     scopes: tuple[Scope, ...]
-    """Where we looked."""
+    """The clouds and regions that were searched."""
     shortlist: Shortlist
-    """The best offer first."""
+    """The offers, the best first, and the rejected ones."""
     reserved: dict[Reservation, Offer] = field(default_factory=dict)
-    """In whatever state. With any of these, nothing else may be launched."""
+    """The spec's reservations, in any state. If there are any, nothing else may be launched."""
     unasked: tuple[str, ...] = ()
     """The clouds and regions that gave no answer, each with the cause."""
     doubts: tuple[str, ...] = ()
-    """What in the spec may be a mistake."""
+    """Warnings about what may be a mistake in the spec."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -113,13 +116,13 @@ class OfferSearch:
             raise self._no_offer()
 
     def nothing_left(self, spec: CloudSpec, fleet: str) -> FleetError:
-        """Why there is nothing to try."""
+        """Returns the error that says why there is nothing to try."""
         if not self.shortlist.offers:
             return self._no_offer()
         if self.reserved and not usable(list(self.reserved), now()):
             return FleetError(state_fault(next(iter(self.reserved)), now()))
         home = ", in the zone and of the type of its other nodes" if spec.placement == "cluster" else ""
-        return FleetError(f"No offer that the spec allows suits the nodes that {fleet} lacks{home}.")
+        return FleetError(f"The spec allows no offer for the missing nodes of {fleet}{home}.")
 
     def nothing_for_job(self, fleet: str) -> FleetError:
         return FleetError(f"No offer that {fleet} may use has the job's GPUs. {self._rejected}")
@@ -135,21 +138,21 @@ class OfferSearch:
 
 
 async def find_offers(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> OfferSearch:
-    """`saved` keeps a fleet that exists to the clouds and regions that its create resolved."""
+    """Returns the ranked offers. `saved` limits an existing fleet to the clouds and regions of its create."""
     regions = {scope.backend: scope.regions for scope in saved}
     backends = tuple(regions) or clouds.backends()
     if spec.reservation:
         return await _reserved(clouds, spec, backends[0], regions.get(backends[0]))
     found, failures = await each(backends, lambda name: _open_market(clouds, spec, name, regions.get(name)))
-    unasked = _unasked({name: one for name, one in failures.items() if not isinstance(one, _NoRegion)})
+    unasked = _unasked({name: error for name, error in failures.items() if not isinstance(error, _NoRegion)})
     if not found:
         if len(failures) == 1:
             raise failures[backends[0]]
         text = bulleted("No cloud can be used:", (f"{name}: {error}" for name, error in failures.items()))
         raise CouldNotAsk(text) if unasked else FleetError(text)
-    scopes = tuple(scope for one in found.values() for scope in one.scopes)
-    shortlist = sum((one.shortlist for one in found.values()), Shortlist())
-    unasked += tuple(line for one in found.values() for line in one.unasked)
+    scopes = tuple(scope for search in found.values() for scope in search.scopes)
+    shortlist = sum((search.shortlist for search in found.values()), Shortlist())
+    unasked += tuple(line for search in found.values() for line in search.unasked)
     searched = [region for scope in scopes for region in scope.regions]
     doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
     doubts += () if saved else tuple(unbound(spec, shortlist.offers))
@@ -159,7 +162,7 @@ async def find_offers(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = 
 async def find_offers_again(
     clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: OfferSearch
 ) -> OfferSearch:
-    """While waiting, an outage is no reason to give up: the last answer stands."""
+    """Repeats a search during a wait. If the cloud cannot be asked, it returns the last result."""
     try:
         fresh = await find_offers(clouds, spec, saved)
     except FleetError as error:
@@ -170,7 +173,7 @@ async def find_offers_again(
 
 
 def _unasked(failures: Mapping[Place, FleetError]) -> tuple[str, ...]:
-    """Raises the first that is a definite no."""
+    """Returns a line for each place that could not be asked. Raises the first definite failure."""
     for error in failures.values():
         if not could_not_ask(error):
             raise error
@@ -220,12 +223,12 @@ async def _reserved(
 ) -> OfferSearch:
     account, found = await find_reservations(clouds, spec, backend, regions)
     offers = await reserved_offers(clouds, spec, found)
-    scope = Scope(backend, account.id, tuple(dict.fromkeys(one.region for one in offers)))
+    scope = Scope(backend, account.id, tuple(dict.fromkeys(reservation.region for reservation in offers)))
     return OfferSearch((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
 
 
 async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:
-    """By machine id. Machines of one kind are asked about once."""
+    """Returns each machine's offer, by machine id. Machines of one kind are priced once."""
 
     def kind(machine: Machine) -> tuple[object, ...]:
         return machine.zone, machine.machine_type, machine.spot, machine.reservation
@@ -236,12 +239,14 @@ async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]
 
 
 async def _offer_of(cloud: Cloud, spec: CloudSpec, machine: Machine) -> Offer:
-    """For a machine that we found by its tags."""
+    """Returns the offer of a machine that was found by its tags."""
     types = [
-        one for one in await in_thread(cloud.catalog, machine.region) if one.name == machine.machine_type
+        listed
+        for listed in await in_thread(cloud.catalog, machine.region)
+        if listed.name == machine.machine_type
     ]
     retired = MachineType(machine.machine_type, spec.resources.cpu.arch, 0, 0, None, True, True, ())
-    kind = min(types, key=lambda one: machine_fault(spec, one) is not None, default=retired)
+    kind = min(types, key=lambda listed: machine_fault(spec, listed) is not None, default=retired)
     offer = Offer(
         machine.backend, machine.region, machine.zone, kind, "spot" if machine.spot else "on-demand"
     )

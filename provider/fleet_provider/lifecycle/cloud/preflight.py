@@ -1,4 +1,4 @@
-"""Finds out, read-only, whether a cloud fleet's create or update will work, and what it will cost."""
+"""Checks, without changing anything, that a cloud fleet's create or update will work, and its cost."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,27 +57,27 @@ async def check_create(
     with checks.asking():
         search = await find_offers(clouds, spec)
         checks.warnings += search.warnings
-        plan = _with_choices(plan, search)
+        plan = _with_search(plan, search)
         _book_name(desired, search.scopes, stack, checks)
         earlier = await find_earlier(clouds, desired, search.scopes, former.id if former else None)
         found = judge_in_preview(desired, earlier, is_replace=former is not None)
         checks.problems += found.problems
         checks.warnings += found.warnings
         checks.notes += found.notes
-        for one in earlier:
-            if one.kind == "adopted":
-                tracker = ResourceTracker(clouds, search.scopes, one.ownership, spec.timeouts.settle)
+        for create in earlier:
+            if create.kind == "adopted":
+                tracker = ResourceTracker(clouds, search.scopes, create.ownership, spec.timeouts.settle)
                 adopted = await as_found(
-                    FleetRecord(desired, one.ownership.id, "", keys=keys), tracker, one, search
+                    FleetRecord(desired, create.ownership.id, "", keys=keys), tracker, create, search
                 )
                 checks.warnings += await _lockout(adopted)
                 return replace(plan, launches=0, offers=(), cost_after=cost_of(running_offers(adopted.nodes)))
         search.require_offers()
-        freed = sum((one.resources for one in earlier if one.kind != "foreign"), CloudResources())
+        freed = sum((create.resources for create in earlier if create.kind != "foreign"), CloudResources())
         if former and is_cloud(former) and not freed.of(former.id):
             freed += (await resources_in(clouds, search.scopes, former.name)).of(former.id)
         loses_nodes = bool(former and former.present and former.status == "active")
-        loses_nodes |= any(one.kind == "twin" and one.resources.alive for one in earlier)
+        loses_nodes |= any(create.kind == "twin" and create.resources.alive for create in earlier)
         verdict = admission(spec, list(search.reserved), now(), loses_nodes=loses_nodes)
         if verdict != "launch":
             waits = (
@@ -122,12 +122,13 @@ async def check_update(
         if plan.launches:
             clouds = found.tracker.clouds
             search = await find_offers(clouds, spec, record.scopes)
-            plan = _with_choices(plan, search)
+            plan = _with_search(plan, search)
             held = found.tracker.resources
             alive = {machine.id for machine in held.alive}
             ending = tuple(machine for machine in held.machines if not machine.alive)
             freed = CloudResources(
-                ending, tuple(one for one in held.support_resources if one.machine_id not in alive)
+                ending,
+                tuple(resource for resource in held.support_resources if resource.machine_id not in alive),
             )
             launches = LaunchPreflight(
                 Room(desired, stack, clouds, search.scopes, freed), search, staying, checks
@@ -153,7 +154,7 @@ def _book_name(
 
 
 async def _lockout(adopted: FleetRecord[CloudSpec]) -> list[str]:
-    """The warning for an adoption whose nodes may not let us in."""
+    """Returns a warning if we may be unable to log in to the adopted nodes."""
     login, way_back = adopted.desired.spec.login, _WAY_BACK.format(fleet=adopted.desired.name)
     seen = await probe(adopted)
     if seen.probes or not adopted.nodes:
@@ -164,7 +165,7 @@ async def _lockout(adopted: FleetRecord[CloudSpec]) -> list[str]:
     return [f"We cannot log in to the adopted nodes. {reasons[0]} {way_back}"] if reasons else []
 
 
-def _with_choices(plan: Plan, search: OfferSearch) -> Plan:
+def _with_search(plan: Plan, search: OfferSearch) -> Plan:
     reservations = list(search.reserved)
     return replace(
         plan,

@@ -1,4 +1,4 @@
-"""Whether a launch fits the reservations and the address quota that a stack's fleets share."""
+"""Checks that a launch fits the reservations and the address quota that a stack's fleets share."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,14 +27,14 @@ class Room:
     clouds: Clouds
     scopes: Sequence[Scope]
     freed: CloudResources
-    """What the fleet gives up before the launch."""
+    """The resources that the fleet gives up before the launch."""
     loses_nodes: bool = False
-    """Whether nodes end first, in whatever cloud or region."""
+    """Whether existing nodes end before the launch, in any cloud or region."""
 
     async def book_places(
         self, reservations: Sequence[Reservation], least: int, aim: int, checks: Checks
     ) -> dict[Reservation, int]:
-        """Returns how many places of each are still free after the earlier plans."""
+        """Books the launch's places. Returns how many of each reservation the earlier plans left free."""
         spec, held = self.desired.spec, places_held(self.freed.machines)
         by_key = {_key(reservation): reservation for reservation in reservations}
         supplies = {
@@ -75,7 +75,10 @@ class Room:
         return Counter(self.stack.taken_by_others(self.desired, _key(reservation)))
 
     def _may_wait(self, reservations: Sequence[Reservation], least: int) -> bool:
-        """Others may free their places, though not those just planned. No node is given up on that hope."""
+        """Returns whether `retry` may wait for others to free places.
+
+        Places that this change has planned will not come free, and no node is ended in the hope of room.
+        """
         retry = self.desired.spec.retry
         if not retry or "no-capacity" not in retry.on_events or self.loses_nodes or self.freed.alive:
             return False
@@ -88,7 +91,7 @@ class Room:
             yield f"This change has already planned places in it: {shares}."
 
     async def _two_steps(self, reservations: Sequence[Reservation]) -> list[str]:
-        """A neighbour that is planned later, or is no longer declared, may be about to free its places."""
+        """Returns advice if another fleet of the stack holds places, which this change may yet free."""
         seen = CloudResources()
         with suppress(FleetError):
             seen = await resources_in(self.clouds, self.scopes, None)

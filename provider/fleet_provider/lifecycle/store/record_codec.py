@@ -1,4 +1,4 @@
-"""A record as the text that Pulumi's state keeps. It holds secrets."""
+"""Converts a record to the JSON text in Pulumi's state, and back. That text holds secrets."""
 
 import json
 
@@ -49,7 +49,7 @@ def load_record(text: object) -> FleetRecord[Spec]:
         check_format(values["format"])
         return RECORD_CODEC.load(FleetRecord, values)
     except (ValueError, KeyError, TypeError, OverflowError):
-        # The parsers' own messages quote the input.
+        # The parser's own message is dropped, as it may quote a secret.
         raise FleetError(
             "The fleet's saved state cannot be read: its `record` output is missing or damaged. Restore the "
             "state from a backup, or drop the resource with `pulumi state delete` and set adopt=True."

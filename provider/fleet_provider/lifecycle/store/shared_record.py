@@ -1,4 +1,4 @@
-"""A record without its secrets, for a teammate; and the checks on one that comes back from a file."""
+"""Strips a record of its secrets for a teammate, and checks a record that is read from such a file."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from fleet_provider.spec import BACKENDS, Spec, SshSpec, dump_spec, load_spec, m
 from fleet_provider.spec.addresses import Hostname, PublicKey
 from fleet_provider.spec.limits import MAX_NODES
 
-# In the place of a revision, which only the state has.
+# A shared record has this as its revision. Only the state has a real one.
 _SHARED = "shared"
 _MOST_PARTS = 4096
 # The nodes can be found and used without these fields, or any entry of them.
@@ -25,7 +25,7 @@ _DISPENSABLE = ("nccl", "tags", *BACKENDS, "prices", "authorized_keys", "source_
 
 
 def is_shared(record: FleetRecord[Spec]) -> bool:
-    """It lacks `env` values and `setup`, so nothing may be launched from it."""
+    """Whether the record came from a shared file. It then lacks the `env` and `setup` to launch."""
     return record.revision == _SHARED
 
 
@@ -49,7 +49,7 @@ def without_marked(record: FleetRecord[Spec]) -> FleetRecord[Spec]:
 
 
 def marked_fields(record: FleetRecord[Spec]) -> list[str]:
-    """The fields whose secret text is in the shared form all the same."""
+    """Returns the fields whose secret text stays in the shared form, because the nodes need it."""
     kept = without_marked(record)
     secrets = {secret.strip().lower() for secret in record.desired.secrets}
     facts = json.loads(dump_record(replace(kept, keys=Keys())))
@@ -69,14 +69,14 @@ def _unmarked(entries: Mapping[str, Any], secrets: Collection[str]) -> dict[str,
 
 
 def shared_form(record: FleetRecord[Spec], *, private_keys: bool) -> dict[str, Any]:
-    """The names in `env` stay, without their values. A passphrase never stays."""
+    """Returns the record as JSON without secrets. `env` keeps only its names. No passphrase is kept."""
     record, dropped = without_marked(record), object()
     desired = record.desired
     values: dict[str, Any] = dump_spec(desired.spec) | {"env": list(desired.spec.env)}
     kept = _without(dropped, map_secrets(values, lambda _: dropped), values, private_keys)
     config = desired.config.without_secrets()
     secrets = tuple(sorted(set(desired.secrets).intersection(texts_in(kept))))
-    # An amendment holds whole fields as they were before a policy function, secrets included.
+    # A policy edit holds whole fields as they were before the function ran, secrets included.
     desired = replace(
         desired, spec=load_spec(kept), inherited_env={}, config=config, policy_edits=(), secrets=secrets
     )
@@ -85,7 +85,7 @@ def shared_form(record: FleetRecord[Spec], *, private_keys: bool) -> dict[str, A
 
 
 def read_shared(values: object) -> FleetRecord[Spec]:
-    """What passes is safe to write into other tools' files."""
+    """Loads a shared record and checks it, so that its values are safe to write into other tools' files."""
     if isinstance(values, dict) and isinstance(version := values.get("format"), int):
         check_format(version)
     try:

@@ -1,4 +1,4 @@
-"""What fleets have cost, from the starts and stops of their machines."""
+"""Computes what fleets have cost, from the starts and stops in the journal."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,13 +20,13 @@ _DISK_PRICES: dict[str, float] = {backend: traits.disk_price for backend, traits
 
 @dataclass(frozen=True)
 class Spend:
-    """Hours are node-hours. The four kinds after `hours` are parts of it."""
+    """Node-hours and dollars. The four fields after `hours` are parts of it."""
 
     hours: float = 0.0
     reserved_hours: float = 0.0
     unpriced_hours: float = 0.0
     doubtful_hours: float = 0.0
-    """The machine stopped at an unknown time within these."""
+    """Hours in which the machine stopped at an unknown time."""
     unpriced_reserved_hours: float = 0.0
     compute: float = 0.0
     reserved: float = 0.0
@@ -39,7 +39,7 @@ class Spend:
 
 @dataclass(frozen=True)
 class FleetSpend:
-    """A fleet that was replaced, or deleted and made again, is one."""
+    """The spend of one fleet. A fleet that was replaced, or deleted and made again, counts as one."""
 
     fleet: str
     stack: str
@@ -49,7 +49,7 @@ class FleetSpend:
 
 
 def spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) -> list[FleetSpend]:
-    """The dearest first. A machine with no recorded stop counts as running up to `until`."""
+    """Returns each fleet's spend, the dearest first. A machine with no recorded stop runs up to `until`."""
     ordered = without_repeats(entries)
     machines: dict[str, list[JournalEntry]] = defaultdict(list)
     tags: dict[tuple[str, str], Mapping[str, str]] = {}
@@ -69,7 +69,12 @@ def spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) 
     fleets = (FleetSpend(*key, tags[key], deleted[key], spend) for key, spend in totals.items())
     return sorted(
         fleets,
-        key=lambda one: (-one.spend.compute - one.spend.reserved, -one.spend.hours, one.fleet, one.stack),
+        key=lambda total: (
+            -total.spend.compute - total.spend.reserved,
+            -total.spend.hours,
+            total.fleet,
+            total.stack,
+        ),
     )
 
 
@@ -88,9 +93,11 @@ def _fleet(entry: JournalEntry) -> tuple[str, str]:
 def _stretches(
     life: Sequence[JournalEntry], since: datetime, until: datetime
 ) -> Iterator[tuple[JournalEntry, Spend]]:
-    """Each stretch between two entries, with the start that says whose it is and what it costs."""
+    """Yields the spend between each two entries of a machine, with the start entry that has its rate."""
     start: JournalEntry | None = None
-    latest_price = next((one.rate.price for one in reversed(life) if one.rate and one.rate.price), None)
+    latest_price = next(
+        (entry.rate.price for entry in reversed(life) if entry.rate and entry.rate.price), None
+    )
     for entry, following in zip(life, [*life[1:], None], strict=True):
         if entry.event != "stopped":
             start = entry if entry.event == "started" else None

@@ -1,4 +1,4 @@
-"""In what order to ask for machines, and what each refusal rules out."""
+"""Decides the order of launch attempts, and which later attempts each failure rules out."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _MOST_ROWS = 50
 class Try:
     offer: Offer
     whole: bool
-    """All that is still wanted or nothing, rather than whatever can be had."""
+    """Whether to ask for all the missing nodes or none, rather than for as many as the cloud has."""
     reservation: Reservation | None = None
 
 
@@ -38,7 +38,7 @@ class Order:
     at_least: int
     """The cloud launches this many, or none."""
     needed: int
-    """If fewer than this come up well, they are given up too."""
+    """If fewer than this many become ready, those are terminated too."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def options(
     peers: Sequence[Node],
     now: datetime,
 ) -> list[Try]:
-    """In order. New nodes of a cluster join its `peers`, in their zone and of their type."""
+    """Returns the launches to try, in order. A cluster's new nodes take the zone and type of `peers`."""
     cluster = spec.placement == "cluster"
     homes = {(node.offer.zone, node.offer.machine.name) for node in peers if node.offer and cluster}
 
@@ -65,12 +65,18 @@ def options(
 
     if not reserved:
         return list(_tries([offer for offer in offers if fits(offer)], cluster=cluster))
-    active = [one for one in usable(list(reserved), now) if fits(reserved[one])]
-    return [Try(reserved[one], whole, one) for whole in (True, False) for one in active]
+    active = [reservation for reservation in usable(list(reserved), now) if fits(reserved[reservation])]
+    return [
+        Try(reserved[reservation], whole, reservation) for whole in (True, False) for reservation in active
+    ]
 
 
 def _tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
-    """A cluster would rather be whole anywhere than short; another fleet spreads before it pays more."""
+    """Orders whole and partial launches.
+
+    A cluster tries a whole launch of every offer before a partial one. Any other fleet spreads over
+    the zones of an offer before it moves to a dearer one.
+    """
     tiers = [offers] if cluster else [list(tier) for _, tier in groupby(offers, _product)]
     for tier in tiers:
         if cluster or len(tier) > 1:
@@ -78,25 +84,25 @@ def _tries(offers: Sequence[Offer], *, cluster: bool) -> Iterator[Try]:
         yield from (Try(offer, whole=False) for offer in tier)
 
 
-def order(one: Try, goal: Goal, nodes: Sequence[Node], *, cluster: bool) -> Order:
+def order(option: Try, goal: Goal, nodes: Sequence[Node], *, cluster: bool) -> Order:
     nums = one_request(free_numbers((node.num for node in nodes), goal.aim - len(nodes)))
     needed = min(max(goal.least - len(nodes), 1), len(nums)) if cluster else 1
-    return Order(one.offer, one.reservation, nums, len(nums) if one.whole else needed, needed)
+    return Order(option.offer, option.reservation, nums, len(nums) if option.whole else needed, needed)
 
 
-def is_ruled_out(one: Try, at_least: int, attempts: Iterable[Attempt]) -> bool:
-    return any(_rules_out(attempt, one, at_least) for attempt in attempts)
+def is_ruled_out(option: Try, at_least: int, attempts: Iterable[Attempt]) -> bool:
+    return any(_rules_out(attempt, option, at_least) for attempt in attempts)
 
 
-def _rules_out(attempt: Attempt, one: Try, at_least: int) -> bool:
-    tried, kind, offer = attempt.offer, attempt.error.kind, one.offer
+def _rules_out(attempt: Attempt, option: Try, at_least: int) -> bool:
+    tried, kind, offer = attempt.offer, attempt.error.kind, option.offer
     if tried.backend != offer.backend:
         return False
     if kind == "credentials":
         return True
     if kind in ("region", "permission", "transient"):
         return tried.region == offer.region
-    if _goods(tried) != _goods(offer) or attempt.reservation != one.reservation:
+    if _goods(tried) != _goods(offer) or attempt.reservation != option.reservation:
         return False
     if kind == "not-offered":
         return tried.zone == offer.zone
@@ -130,8 +136,12 @@ def one_request(nums: Sequence[int]) -> tuple[int, ...]:
 
 def table(heading: str, attempts: Sequence[Attempt]) -> str:
     cells = [
-        (f"{one.offer.backend} {one.offer.zone}", f"{one.count} x {one.offer.machine.name}", one.offer.market)
-        for one in attempts
+        (
+            f"{attempt.offer.backend} {attempt.offer.zone}",
+            f"{attempt.count} x {attempt.offer.machine.name}",
+            attempt.offer.market,
+        )
+        for attempt in attempts
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     rows = (
@@ -150,5 +160,5 @@ def _product(offer: Offer) -> tuple[object, ...]:
 
 
 def _goods(offer: Offer) -> tuple[object, ...]:
-    """Not the whole `MachineType`, whose zones differ by region."""
+    """Identifies what an offer sells. The whole `MachineType` will not do, as its zones differ by region."""
     return offer.machine.name, offer.machine.gpus, offer.market

@@ -1,4 +1,4 @@
-"""What to do when there are fewer public addresses to be had than nodes."""
+"""Decides whether one node must be the jump host of the rest, when public addresses are scarce."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,10 @@ PRIVATE_NOTE = (
 
 
 def needs_gateway(room: int | None, count: int, peers: Sequence[Node]) -> bool:
-    """`room` is None where addresses are not scarce. Raises if not even one can be had."""
+    """Returns whether some nodes must go without a public address. Raises if no node can have one.
+
+    `room` is the number of free addresses, or None if there is no limit.
+    """
     if room is None or room >= count:
         return False
     if room or any(node.is_public and node.is_running for node in peers):

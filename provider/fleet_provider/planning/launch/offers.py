@@ -1,4 +1,4 @@
-"""Which offers a spec allows, why the others are out, and their order."""
+"""Filters and ranks offers for a spec, and gives the reason for each that it rejects."""
 
 import math
 from collections import Counter
@@ -17,7 +17,7 @@ _MARKETS: dict[str, tuple[Market, ...]] = {
     "spot": ("spot",),
     "auto": ("spot", "on-demand"),
 }
-# Reasons that say only that a machine is something else altogether.
+# These reasons only say that a machine is of another kind altogether, so they are listed last.
 _FAR = (
     "of another GPU model",
     "of another GPU vendor",
@@ -40,7 +40,7 @@ class Shortlist:
 
     @property
     def reasons(self) -> dict[str, int]:
-        """The nearest misses first: they say most about what to change."""
+        """Counts the rejections by reason. The nearest misses come first, as they show what to change."""
         counts = Counter(reason for _, reason in self.rejected)
 
         def distance(reason: str) -> tuple[object, ...]:
@@ -69,7 +69,7 @@ def region_allowed(spec: CloudSpec, region: str) -> bool:
 
 
 def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Iterator[str]:
-    """The names in the spec that match nothing in the regions searched: likely typos."""
+    """Yields a warning for each name in the spec that matches nothing that was searched, a likely typo."""
     offers = [*seen.offers, *(offer for offer, _ in seen.rejected)]
     for field, wanted, known in (
         ("regions", () if spec.availability_zones else spec.regions, regions),
@@ -77,23 +77,26 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
         ("instance_types", spec.instance_types, {offer.machine.name for offer in offers}),
     ):
         for name in wanted:
-            if not any(fnmatchcase(one, name) for one in known):
+            if not any(fnmatchcase(found, name) for found in known):
                 yield f"{name} in `{field}` matches nothing in {some(regions, 4)}."
 
 
 def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
-    """Options such as `aws.public_ips` are easily taken to hold wherever the fleet lands."""
+    """Yields a warning if the spec has options for one cloud, but may launch on another.
+
+    Users easily assume that an option such as `aws.public_ips` applies on every cloud.
+    """
     given = {name for name in BACKENDS if (options := spec.options(name)) != type(options)()}
     if len(given) == 1 and not spec.backends:
         for other in sorted({offer.backend for offer in offers} - given):
             yield (
                 f"The fleet may launch on {other}, where its `{min(given)}` options do not apply. "
-                "Set `backends` to say which clouds will do."
+                "Set `backends` to the clouds that it may use."
             )
 
 
 def offers_in(spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType]) -> Shortlist:
-    """Before prices are known, so that only the offers that fit need pricing."""
+    """Returns the region's offers without prices, so that only those that fit the spec need pricing."""
     return _split(
         (offer, fault or _offer_fault(spec, offer))
         for machine in types
@@ -115,13 +118,15 @@ def within_budget(spec: CloudSpec, offers: Iterable[Offer]) -> Shortlist:
 
 
 def ranked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
-    """By price; without one, the smallest machine first.
+    """Sorts offers by price. Among those without a price, the smallest machine comes first.
 
-    A machine is tried as spot before it is tried on demand, but a dearer machine's spot offer is not:
-    that would answer a shortage of small spot machines with the largest there is.
+    A machine is tried as spot before it is tried on demand. A dearer machine's spot offer comes later,
+    or a shortage of small spot machines would launch the largest there is.
     """
     offers = list(offers)
-    on_demand = {(one.region, one.machine): one.price for one in offers if one.market == "on-demand"}
+    on_demand = {
+        (offer.region, offer.machine): offer.price for offer in offers if offer.market == "on-demand"
+    }
 
     def rank(offer: Offer) -> tuple[object, ...]:
         machine = offer.machine
@@ -134,7 +139,7 @@ def ranked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
 
 
 def machine_fault(spec: CloudSpec, machine: MachineType) -> str | None:
-    """Worded to follow a count: "3 cannot join a cluster"."""
+    """Returns why the spec rules the type out, or None. The words follow a count: "3 over max_price"."""
     return next(_machine_faults(spec, machine), None)
 
 
@@ -145,7 +150,7 @@ def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
     if wanted.gpu:
         yield from gpu_faults(wanted.gpu, machine.gpus)
     elif machine.gpus and not (spec.instance_types or spec.reservation):
-        # Or a shortage of small machines would end in a launch of the dearest there is.
+        # Otherwise a shortage of small machines would end in a launch of the dearest there is.
         yield "with GPUs that were not asked for"
     if machine.arch != wanted.cpu.arch:
         yield f"not {wanted.cpu.arch} (resources.cpu)"

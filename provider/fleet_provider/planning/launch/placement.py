@@ -1,4 +1,4 @@
-"""Where nodes go inside a reservation, and whether they can."""
+"""Decides which placement group a launch gets, and whether a reservation can take its nodes."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ class Placement:
     group: Literal["none", "own", "reservation"]
     reason: str
     drops_group_on: tuple[Kind, ...] = ()
-    """After such a refusal, try once more without the group."""
+    """After one of these errors, the launch is tried once more without the group."""
 
 
 def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None) -> Placement:
@@ -66,19 +66,23 @@ def has_ended(reservation: Reservation, now: datetime) -> bool:
 
 
 def usable(reservations: Sequence[Reservation], now: datetime) -> list[Reservation]:
-    return [one for one in reservations if one.state == "active" and not has_ended(one, now)]
+    return [
+        reservation
+        for reservation in reservations
+        if reservation.state == "active" and not has_ended(reservation, now)
+    ]
 
 
 def admission(
     spec: CloudSpec, reservations: Sequence[Reservation], now: datetime, *, loses_nodes: bool
 ) -> Literal["launch", "wait", "defer"]:
-    """What a create does about its reservation's state. Raises if it must stop."""
+    """Returns what a create does, given the state of its reservations. Raises if it must stop."""
     if not reservations or usable(reservations, now):
         return "launch"
-    coming = [one for one in reservations if one.state == "not-started"]
+    coming = [reservation for reservation in reservations if reservation.state == "not-started"]
     if not coming:
         raise FleetError(state_fault(reservations[0], now))
-    first = min(coming, key=lambda one: one.starts_at or now)
+    first = min(coming, key=lambda reservation: reservation.starts_at or now)
     fault = state_fault(first, now)
     if loses_nodes:
         raise FleetError(f"{fault} A replace would end the present nodes first, so it is refused until then.")
@@ -105,12 +109,15 @@ def free_places(reservation: Reservation) -> int:
 
 
 def places_held(machines: Iterable[Machine]) -> Counter[str | None]:
-    """By reservation. A stopped machine has given its place back."""
+    """Counts the machines in each reservation. A stopped machine has given its place back."""
     return Counter(machine.reservation for machine in machines if machine.state not in ("stopped", "ended"))
 
 
 def spread(rooms: Mapping[K, int], least: int, aim: int, *, cluster: bool) -> dict[K, int]:
-    """How many places a launch takes of each reservation. One that lacks room may wait for its `least`."""
+    """Returns how many places a launch takes in each reservation.
+
+    If there is no room for `least`, the roomiest is booked for the rest, as the launch may wait for it.
+    """
     roomiest_first = sorted(rooms, key=lambda key: -rooms[key])
     taken: dict[K, int] = {}
     for key in roomiest_first[:1] if cluster else roomiest_first:
@@ -122,8 +129,11 @@ def spread(rooms: Mapping[K, int], least: int, aim: int, *, cluster: bool) -> di
 def room_fault(
     spec: CloudSpec, reservations: Sequence[Reservation], needed: int, rooms: Sequence[int] = ()
 ) -> str | None:
-    """`rooms` is what the fleet can have of each, where that is not what the cloud shows as free."""
-    if any(one.state == "not-started" and not one.total for one in reservations):
+    """Returns why the reservations lack room for `needed` nodes, or None if they have it.
+
+    `rooms` gives the places that the fleet can have in each, if that differs from what the cloud shows.
+    """
+    if any(reservation.state == "not-started" and not reservation.total for reservation in reservations):
         return None  # The cloud may not tell its size until it starts.
     rooms = rooms or [free_places(reservation) for reservation in reservations]
     room = max(rooms) if spec.placement == "cluster" else sum(rooms)

@@ -1,4 +1,4 @@
-"""Which clouds and regions a fleet must be looked for in."""
+"""Decides in which clouds and regions to look for a fleet's resources."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -18,11 +18,15 @@ def listing_scopes(spec: CloudSpec, backend: Backend, account: str, regions: Seq
 
 
 def widened(scopes: Sequence[Scope], tried: Sequence[Scope]) -> tuple[Scope, ...]:
-    """With the regions that earlier attempts used in the same accounts."""
+    """Returns the scopes plus the regions that earlier attempts used in the same accounts."""
 
     def regions(scope: Scope) -> Iterable[str]:
-        same = (one for one in tried if (one.backend, one.account) == (scope.backend, scope.account))
-        return dict.fromkeys([*scope.regions, *(region for one in same for region in one.regions)])
+        same = (
+            earlier
+            for earlier in tried
+            if (earlier.backend, earlier.account) == (scope.backend, scope.account)
+        )
+        return dict.fromkeys([*scope.regions, *(region for earlier in same for region in earlier.regions)])
 
     return tuple(replace(scope, regions=tuple(regions(scope))) for scope in scopes)
 
@@ -30,15 +34,16 @@ def widened(scopes: Sequence[Scope], tried: Sequence[Scope]) -> tuple[Scope, ...
 def in_use(
     scopes: Sequence[Scope], places: Collection[tuple[Backend, str]], offers: Iterable[Offer]
 ) -> tuple[Scope, ...]:
-    """The clouds that hold something, so that no other's credentials or outage can block a delete.
+    """Narrows the scopes to the clouds that hold a resource, so that no other cloud can block a delete.
 
-    In those, the regions that hold something or have an offer for a later launch.
+    In those clouds it keeps the regions that hold a resource or have an offer for a later launch.
     """
     wanted = {*places, *((offer.backend, offer.region) for offer in offers)}
     return tuple(
         replace(
             scope,
-            regions=tuple(one for one in scope.regions if (scope.backend, one) in wanted) or scope.regions,
+            regions=tuple(region for region in scope.regions if (scope.backend, region) in wanted)
+            or scope.regions,
         )
         for scope in scopes
         if any(backend == scope.backend for backend, _ in places)

@@ -1,4 +1,4 @@
-"""What a cloud node is told at its first boot, and what it says back on its console."""
+"""Builds a cloud node's cloud-init user data, and reads the boot report from its console."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from fleet_provider.model.capacity import Backend
 from fleet_provider.planning.power.idle_scripts import launch_installer
 from fleet_provider.spec import CloudSpec
 
-_LARGEST = 16 * 1024  # AWS's limit; GCP's is higher.
+_LARGEST = 16 * 1024  # The lowest limit of any cloud, which is AWS's.
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
 _OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
 
@@ -25,7 +25,7 @@ class BootReport:
 
 
 def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[int]) -> str:
-    """For the launch of the nodes with these numbers, in rising order."""
+    """Returns the user data for a launch of the nodes with these numbers, which are in rising order."""
     config: dict[str, object] = {
         "user": {"name": spec.login.user},
         "ssh_authorized_keys": [login_key, *spec.authorized_keys],

@@ -1,4 +1,4 @@
-"""The rules of a policy file, and what they mean for one fleet."""
+"""Defines the rules of a policy file, and checks a fleet against them."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ _WIDEST_OWN_PREFIX = 8
 
 
 class Rules(Model):
-    """None is no rule. An empty list allows nothing."""
+    """A field that is None sets no rule. An empty list allows nothing."""
 
     backends: SetOf[Annotated[Backend, OneOf(*BACKENDS)]] | None = None
     regions: _Patterns | None = None
@@ -53,7 +53,7 @@ def limits_of(files: Sequence[PolicyFile], spec: CloudSpec) -> Limits:
 
     caps = [file.rules.max_price for file in files]
     caps += [share_of_total(file.rules, spec) for file in files]
-    cap = min((one for one in caps if one is not None), default=None)
+    cap = min((price for price in caps if price is not None), default=None)
     return Limits(lists("backends"), lists("regions"), lists("instance_types"), cap)
 
 
@@ -64,13 +64,13 @@ def share_of_total(rules: Rules, spec: CloudSpec) -> float | None:
 
 
 def default_tags(files: Sequence[PolicyFile], spec: CloudSpec) -> dict[str, str]:
-    """Those that the spec lacks. The first file to give one wins."""
+    """Returns the default tags that the spec lacks. The first file to give a tag wins."""
     tags = {name: value for file in reversed(files) for name, value in file.rules.default_tags.items()}
     return {name: value for name, value in sorted(tags.items()) if name not in spec.tags}
 
 
 def violations(rules: Rules, spec: Spec, owner: Owner, tags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each with the field that it rests on. `tags` are all that the fleet would carry."""
+    """Yields each violation with the field that causes it. `tags` are all that the fleet would carry."""
     if rules.max_nodes is not None:
         yield from _size_violations(rules.max_nodes, spec)
     if isinstance(spec, SshSpec):
@@ -100,7 +100,7 @@ def _size_violations(most: int, spec: Spec) -> Iterator[tuple[str, str]]:
 
 
 def _place_violations(rules: Rules, spec: CloudSpec) -> Iterator[tuple[str, str]]:
-    """What the spec names outright. Its patterns and defaults are narrowed by `Limits`, not refused."""
+    """Checks what the spec names outright. `Limits` narrows its patterns and defaults instead."""
     reserved = [backend_of(spec.reservation)] if spec.reservation else []
     named: tuple[tuple[str, str, Sequence[str]], ...] = (
         ("backends", "backends", spec.backends),
@@ -132,6 +132,6 @@ def _is_open(spec: CloudSpec, rules: Rules) -> bool:
     backends: Sequence[Backend] = spec.backends or rules.backends or BACKENDS
     if spec.reservation:
         backends = [backend_of(spec.reservation)]
-    ranges = collapse_addresses(IPv4Network(one) for one in spec.source_ranges)
-    is_wide = any(one.prefixlen < _WIDEST_OWN_PREFIX for one in ranges)
+    ranges = collapse_addresses(IPv4Network(source) for source in spec.source_ranges)
+    is_wide = any(source.prefixlen < _WIDEST_OWN_PREFIX for source in ranges)
     return is_wide and any(spec.options(backend).public_ips for backend in backends)

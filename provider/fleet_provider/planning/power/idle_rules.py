@@ -1,4 +1,4 @@
-"""What each cloud node does when it is idle, and what stands in the way of that."""
+"""Decides when each cloud node stops or ends itself for being idle."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ class IdleRule:
 
 
 def rule_for(spec: CloudSpec, num: int) -> IdleRule | None:
-    """One rule for a node, because on AWS a power-off either always stops it or always ends it."""
+    """Returns the node's idle rule, from `autostop` or `idle_duration`, or None if it has none.
+
+    A node has only one, because on AWS a power-off either always stops it or always ends it.
+    """
     stop = spec.autostop
     own = IdleRule(stop.idle, stop.wait_for, stop.down, stop.discard_local_ssd) if stop else None
     # A fleet of fixed size has no spare node, even where shrinking has left it a high number.
@@ -31,7 +34,7 @@ def rule_for(spec: CloudSpec, num: int) -> IdleRule | None:
 
 
 def idle_notes(spec: CloudSpec) -> Iterator[str]:
-    """Each rule that a node of the fleet can have, in words."""
+    """Describes each rule that a node of the fleet can have."""
     least = spec.nodes.min
     lower, upper = rule_for(spec, 0), rule_for(spec, least)
     if lower == upper:
@@ -49,7 +52,10 @@ def idle_notes(spec: CloudSpec) -> Iterator[str]:
 
 
 def idle_changes(old: CloudSpec, new: CloudSpec) -> Iterator[str]:
-    """What a comparison of fields misses: the same `idle_duration` holds only if the program gives it."""
+    """Yields the change that a comparison of fields misses.
+
+    In a reservation, `idle_duration` applies only if the program sets it, even to the default value.
+    """
     spare = new.nodes.min
     is_alike = (old.idle_duration, old.autostop, old.nodes) == (new.idle_duration, new.autostop, new.nodes)
     if is_alike and rule_for(old, spare) != rule_for(new, spare):

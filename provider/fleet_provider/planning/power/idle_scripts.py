@@ -1,4 +1,4 @@
-"""The shell scripts that put a node's idle rule in place. They hold no secret."""
+"""Builds the shell scripts that install a node's idle watcher. They hold no secret."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,32 +10,35 @@ from fleet_provider.model.capacity import Backend
 from fleet_provider.planning.power.idle_rules import IdleRule, rule_for
 from fleet_provider.spec import CloudSpec
 
-# Not under /var/lib/pulumi-fleet, whose mere presence moves a host's claims and leases there.
+# This is not under /var/lib/pulumi-fleet: if that exists, a host keeps its claims and leases there.
 FOLDER = '"${PULUMI_FLEET_HOST_DIR:-/etc/pulumi-fleet}/idle"'
 _LOOKS_PER_PERIOD = 10
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 
 
 def installer(backend: Backend, rule: IdleRule | None) -> str:
-    """For one node. Its argument is the folder to install in."""
-    return _installing('"$1"', shlex.quote(_settings(rule)), backend)
+    """Returns the script for one node. The script's argument is the folder to install in."""
+    return _install_script('"$1"', shlex.quote(_settings(rule)), backend)
 
 
 def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> str:
-    """For all the machines of a launch, which share their user data. Empty if none has a rule."""
+    """Returns one script for all the machines of a launch, or "" if none has a rule.
+
+    They share their user data, so each asks the cloud for its own number if their rules differ.
+    """
     low, high = (shlex.quote(_settings(rule_for(spec, num))) for num in (nums[0], nums[-1]))
     if low == high:
-        return _installing(FOLDER, low, backend) if rule_for(spec, nums[0]) else ""
+        return _install_script(FOLDER, low, backend) if rule_for(spec, nums[0]) else ""
     scripts, least = TRAITS[backend].idle_scripts, spec.nodes.min
     first_spare = sum(num < least for num in nums) if scripts.number_is_launch_index else least
     choice = (
         f"place=$(metadata {scripts.number_key}) || exit",
         f'if [ "${{place##*-}}" -ge {first_spare} ]; then settings={high}; else settings={low}; fi',
     )
-    return "\n".join([_source(scripts.metadata), *choice, _installing(FOLDER, '"$settings"', backend)])
+    return "\n".join([_source(scripts.metadata), *choice, _install_script(FOLDER, '"$settings"', backend)])
 
 
-def _installing(folder: str, settings: str, backend: Backend) -> str:
+def _install_script(folder: str, settings: str, backend: Backend) -> str:
     parts = ["held", "closing", *TRAITS[backend].idle_scripts.power_off, "idle_watch"]
     watcher = shlex.quote("\n".join(map(_source, parts)))
     return f"{_source('idle_install')}\ninstall_watcher {folder} {settings} {watcher}"
@@ -52,7 +55,7 @@ def _settings(rule: IdleRule | None) -> str:
 
 @cache
 def _source(name: str) -> str:
-    """Without comments and indents, as user data has little room."""
+    """Returns a script without its comments and indents, because user data has little room."""
     lines = map(
         str.strip, files("fleet_provider.node_scripts").joinpath(f"{name}.sh").read_text().splitlines()
     )

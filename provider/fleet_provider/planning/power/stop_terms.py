@@ -1,4 +1,4 @@
-"""What a stop would cost a fleet, said before anything is done."""
+"""Lists what the user loses by stopping or removing nodes, before anything is done."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def stop_terms(
     *,
     discard_local_ssd: bool,
 ) -> Terms:
-    """`with_ssd` holds instance ids. Raises where a stop is impossible."""
+    """Returns the terms of a stop, or raises if it is impossible. `with_ssd` holds instance ids."""
     spot = [node for node in nodes if node.offer and node.offer.market == "spot"]
     scratch = [node for node in nodes if node.instance_id in with_ssd and not discard_local_ssd]
     losses, notes = [], []
@@ -42,7 +42,7 @@ def stop_terms(
             )
         losses.append(f"{names}: spot capacity may be gone when you start again.")
     if any(node.reservation or (node.offer and node.offer.market == "reserved") for node in nodes):
-        losses.append(_place(record))
+        losses.append(_reservation_loss(record))
     elif nodes and not spot:
         notes.append("The cloud holds no capacity for a stopped node, so a start can fail.")
     return Terms((*losses, *_cut_off(record, nodes)), tuple(notes))
@@ -62,7 +62,7 @@ def _names_by_cloud(
 
 
 def _cut_off(record: FleetRecord[CloudSpec], leaving: Sequence[Node]) -> tuple[str, ...]:
-    """Whether the last node with a public address goes, while others are reached through it."""
+    """Returns a warning if the last node with a public address leaves, and others are reached through it."""
     nums = {node.num for node in leaving}
     staying = [node for node in record.nodes if node.is_running and node.num not in nums]
     is_last = any(node.is_public for node in leaving) and not any(node.is_public for node in staying)
@@ -73,7 +73,7 @@ def _cut_off(record: FleetRecord[CloudSpec], leaving: Sequence[Node]) -> tuple[s
     )
 
 
-def _place(record: FleetRecord[CloudSpec]) -> str:
+def _reservation_loss(record: FleetRecord[CloudSpec]) -> str:
     lost = "Their place in the reservation is given up: it is still billed, and others may take it."
     end = record.reservation and (record.reservation.reclaimed_at or record.reservation.ends_at)
     return f"{lost} They cannot start in it after {moment(end)}." if end else lost

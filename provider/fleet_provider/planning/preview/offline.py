@@ -1,4 +1,4 @@
-"""As much of a plan as needs no network."""
+"""Builds the part of a preview's plan that needs no network."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -40,15 +40,18 @@ def of_create(desired: DesiredFleet[Spec]) -> Plan:
 
 
 def compare_unknown(record: FleetRecord[Spec], fields: Mapping[str, Any]) -> Comparison:
-    """No policy function has seen these fields, so they are also held against the spec before those ran."""
-    unamended = replace(record, desired=replace(record.desired, spec=as_written(record.desired)))
-    candidates = (unamended, record) if record.desired.policy_edits else (record,)
-    comparisons = [changes_with_unknowns(one, dict(fields)) for one in candidates]
-    return min(comparisons, key=lambda one: (one.action == "replace", len(one.changes)))
+    """Compares partly unknown fields with the record, and returns the smaller change.
+
+    No policy function has seen them, so they are also compared with the spec from before those ran.
+    """
+    unedited = replace(record, desired=replace(record.desired, spec=as_written(record.desired)))
+    candidates = (unedited, record) if record.desired.policy_edits else (record,)
+    comparisons = [changes_with_unknowns(candidate, dict(fields)) for candidate in candidates]
+    return min(comparisons, key=lambda comparison: (comparison.action == "replace", len(comparison.changes)))
 
 
 def of_unknown_create(name: str, fields: Mapping[str, Any]) -> Plan:
-    """For a preview in which some of the fields are not known yet."""
+    """Returns the plan of a create in which some fields are not known yet."""
     plan = Plan(name, "create", notes=(_unknown_note(fields), *_known_idle_notes(fields)))
     nodes = fields.get("nodes")
     if nodes is None:
@@ -114,7 +117,7 @@ def of_change(record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))
-        others = tuple(one.reason for one in comparison.changes if one.path != "ssh_config.hosts")
+        others = tuple(change.reason for change in comparison.changes if change.path != "ssh_config.hosts")
         plan = replace(plan, reasons=others, kept=max(plan.kept - len(removed), 0))
         return replace(plan, hosts_added=tuple(added), hosts_removed=tuple(removed))
     assert isinstance(old, CloudSpec) and isinstance(new, CloudSpec), "a change of kind replaces"
@@ -131,7 +134,7 @@ def of_change(record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison
 
 
 def with_launches(plan: Plan, spec: CloudSpec, count: int) -> Plan:
-    """`plan.cost_after` is that of the nodes that stay. The launches have no price until we have asked."""
+    """Adds launches of unknown price to a plan whose `cost_after` covers the nodes that stay."""
     stay = plan.cost_after
     if not count:
         return replace(plan, launches=0)
@@ -154,7 +157,7 @@ def _unknown_note(fields: Mapping[str, Any]) -> str:
 
 def _known_idle_notes(fields: Mapping[str, Any]) -> Iterator[str]:
     deciding = {name: fields.get(name) for name in ("nodes", "autostop", "idle_duration")}
-    # It matters only whether there is a reservation, whose id is often unknown yet.
+    # The reservation's id is often still unknown, and it only matters whether there is one.
     with suppress(SpecError):
         spec = load_spec(deciding | {"reservation": None if fields.get("reservation") is None else "any"})
         assert isinstance(spec, CloudSpec)

@@ -1,4 +1,4 @@
-"""Finds and ends fleets by their tags alone, for when no state lists them."""
+"""Finds and deletes cloud fleets that no state lists, by their tags alone."""
 
 import time
 from collections.abc import Sequence
@@ -33,24 +33,26 @@ from fleet_provider.spec import CloudSpec
 
 @dataclass(frozen=True)
 class Search:
-    """`spec` stands in for the lost ones: it has the credentials, the login and the time limits."""
+    """A search for orphans. `spec` replaces their lost specs, with credentials, login and time limits."""
 
     spec: CloudSpec
     clouds: Clouds
     scopes: tuple[Scope, ...]
-    """Where we looked."""
+    """The clouds and regions that were searched."""
     seen: CloudResources
     unsearched: dict[str, str]
-    """Why, by cloud or region."""
+    """The reason for each cloud or region that could not be searched."""
 
     @classmethod
     async def run(cls, spec: CloudSpec, config: StackConfig) -> Self:
         clouds = Clouds(spec, config)
-        parts, closed = await each(clouds.backends(), lambda backend: _parts_of(clouds, spec, backend))
+        parts, closed = await each(clouds.backends(), lambda backend: _scopes_of(clouds, spec, backend))
         listed = [scope for scopes in parts.values() for scope in scopes]
         found, failures = await each(listed, lambda scope: resources_in(clouds, [scope], None), at_once=8)
         unsearched = {str(backend): str(error) for backend, error in closed.items()}
-        unsearched |= {f"{one.backend} {some(one.regions, 3)}": str(error) for one, error in failures.items()}
+        unsearched |= {
+            f"{scope.backend} {some(scope.regions, 3)}": str(error) for scope, error in failures.items()
+        }
         if not found:
             lines = [f"{place}: {why}" for place, why in unsearched.items()] or ["no region has that name"]
             raise FleetError(bulleted("Nothing could be searched:", lines))
@@ -63,12 +65,12 @@ class Search:
         except FleetError:
             return Cost(None)
         return cost_of(
-            replace(offers[one.id], market="reserved") if one.reservation else offers[one.id]
-            for one in running
+            replace(offers[machine.id], market="reserved") if machine.reservation else offers[machine.id]
+            for machine in running
         )
 
     async def examine(self, orphan: Orphan, reporter: Reporter) -> InUseVerdict:
-        """Refuses a create that is still running. Changes nothing."""
+        """Returns whether the orphan is in use, or raises if its create is still running. Changes nothing."""
         tracker, before = self._tracker(orphan), signs(orphan.resources)
         if not any(sign.finished for sign in before) and (
             wait := silence_needed(before, time.time(), self.spec)
@@ -84,13 +86,13 @@ class Search:
         return in_use_verdict(list(seen.values()))
 
     async def delete(self, orphan: Orphan, reporter: Reporter, *, force: bool = False) -> None:
-        """The user has agreed to end the nodes that we cannot look at."""
+        """Deletes the orphan. The user has already agreed to end the nodes that we cannot check."""
         tracker = self._tracker(orphan)
         await tracker.look(everywhere=True)
         writer = Writer(await self._record(tracker), tracker, reporter)
         async with writer.locked("cleanup"):
             # While the user made up their mind, a rerun may have taken it over.
-            if signs(tracker.resources) - signs(orphan.resources) or _is_changing_hands(orphan, tracker):
+            if signs(tracker.resources) - signs(orphan.resources) or _is_being_taken_over(orphan, tracker):
                 raise FleetError(
                     f"Another run is working on {orphan.ownership.fleet}, so it was not deleted."
                 )
@@ -115,13 +117,13 @@ class Search:
         return await with_machines(FleetRecord(desired, ownership.id, ""), tracker)
 
 
-async def _parts_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:
+async def _scopes_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:
     account = await in_thread(clouds[backend].account)
     regions = await in_thread(clouds[backend].regions)
     return listing_scopes(spec, backend, account.id, regions)
 
 
-def _is_changing_hands(orphan: Orphan, tracker: ResourceTracker) -> bool:
+def _is_being_taken_over(orphan: Orphan, tracker: ResourceTracker) -> bool:
     held = orphan.resources
-    ids = {one.id for one in held.alive} | {one.id for one in held.anchors}
+    ids = {machine.id for machine in held.alive} | {anchor.id for anchor in held.anchors}
     return not ids.isdisjoint(tracker.strangers)
