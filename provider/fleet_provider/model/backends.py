@@ -152,6 +152,7 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
         title="automatic reservation",
         allows_own_group=False,
         placement_reason=_NO_COMPACT_POLICY,
-        wrong_reservation_hint="Google chooses among automatic reservations: name that one, or a specific one.",
+        wrong_reservation_hint="Google chooses among automatic reservations: "
+        "name that one, or a specific one.",
     ),
 }
