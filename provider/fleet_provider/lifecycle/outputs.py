@@ -1,7 +1,8 @@
-"""What a fleet shows to the program. These names and shapes are kept for good."""
+"""Builds a fleet's outputs from its record. Their names and shapes are public, and never change."""
 
 from typing import Any
 
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes import nccl
@@ -15,6 +16,7 @@ def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
         (reservation.starts_at, reservation.reclaimed_at) if reservation else (None, None)
     )
     running = [node for node in record.nodes if node.is_running]
+    groups = (name for backend, name in record.firewalls if TRAITS[backend].has_security_groups)
     return {
         "name": record.name,
         "status": record.status,
@@ -23,13 +25,13 @@ def public_outputs(record: FleetRecord[Spec]) -> dict[str, Any]:
         "reclaimed_at": reclaimed_at.isoformat() if reclaimed_at else None,
         "addresses": [node.hostname for node in running if node.hostname],
         "instances": [instance(record, node) for node in record.nodes],
-        "security_group_id": next((name for backend, name in record.firewalls if backend == "aws"), None),
+        "security_group_id": next(groups, None),
         "nccl": nccl.shared([node.nccl for node in record.present], spec.nccl),
     }
 
 
 def generated_key(record: FleetRecord[Spec]) -> str | None:
-    """The private key that the nodes accept, unless the user gave their own."""
+    """Returns the generated login key, or None if the user gave their own."""
     spec = record.spec
     if not isinstance(spec, CloudSpec) or spec.login.identity_file or spec.login.private_key:
         return None

@@ -1,4 +1,4 @@
-"""Stopping, starting and rebooting instances, and what their own power-off does."""
+"""Stops, starts and reboots instances, and sets what their own power-off does."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 
 from fleet_provider.clouds.aws import catalog
 from fleet_provider.clouds.aws import machines as aws_machines
-from fleet_provider.clouds.aws.api import Action, Api
-from fleet_provider.clouds.aws.threads import batches, each
+from fleet_provider.clouds.aws.api import Action, Api, each
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.console import idle_time_in
+from fleet_provider.clouds.threads import batches
+from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
+from fleet_provider.planning.power.idle_rules import IdleNeeds
+from fleet_provider.spec import CloudSpec
 
 _IDS_PER_CALL = 200
 
@@ -31,7 +34,9 @@ def reboot(api: Api, machine: Machine, fence: Fence) -> None:
 def end_on_poweroff(api: Api, machines: Sequence[Machine], ends: bool) -> None:
     behaviour = {"InstanceInitiatedShutdownBehavior": {"Value": "terminate" if ends else "stop"}}
     each(
-        lambda one: api.call(one.region, "ec2:ModifyInstanceAttribute", InstanceId=one.id, **behaviour),
+        lambda machine: api.call(
+            machine.region, "ec2:ModifyInstanceAttribute", InstanceId=machine.id, **behaviour
+        ),
         [machine for machine in machines if not machine.spot],  # Those always end, and refuse the call.
     )
 
@@ -41,7 +46,7 @@ def has_local_ssd(api: Api, region: str, machine_type: str) -> bool:
 
 
 def with_own_stop_time(api: Api, machine: Machine) -> Machine:
-    """AWS need not say when a machine powered itself off, but our idle watcher does, on the console."""
+    """Adds the stop time that the idle watcher printed on the console, as AWS may not report one."""
     if machine.stopped_at or "InstanceInitiatedShutdown" not in machine.state_reason:
         return machine
     try:
@@ -78,3 +83,18 @@ def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fe
 
 def _merged(results: Sequence[dict[str, str]]) -> dict[str, str]:
     return {instance: why for result in results for instance, why in result.items()}
+
+
+def check_idle_needs(spec: CloudSpec, offer: Offer, needs: IdleNeeds) -> list[str]:
+    """Returns warnings about nodes that stop themselves. Raises for spot nodes, which cannot."""
+    if needs.stops and offer.market == "spot":
+        raise CloudError(
+            "not-offered" if spec.spot_policy == "auto" else "request",
+            "SpotCannotStop",
+            "AWS ends a spot node that stops itself. Set `autostop.down`, or use on-demand nodes.",
+        )
+    lost = (
+        f"`autostop` erases the local SSDs of {offer.machine.name}: AWS keeps only the boot disk through a "
+        "stop. Set `autostop.discard_local_ssd` to accept that and end this warning."
+    )
+    return [lost] if needs.keeps_ssd else []

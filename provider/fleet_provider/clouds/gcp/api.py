@@ -1,4 +1,4 @@
-"""The one way to Compute Engine: clients, retries, pages and operations.
+"""Makes every call to Compute Engine, with its clients, retries, pages and operations.
 
 Writes use the SDK's `*_unary` methods and are polled here. The SDK's own operation futures ignore the
 endpoint, have no time limit and take some failures for success.
@@ -10,6 +10,7 @@ import importlib
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
 from fleet_provider.clouds.gcp.paths import name_of
-from fleet_provider.clouds.gcp.threads import Memo
+from fleet_provider.clouds.threads import Memo, ParallelMap
 from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ CALL_SECONDS = 60
 _OPERATION_SECONDS = 20 * 60  # A large gang of GPU machines takes several minutes.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 3.0
 _INCOMPLETE = ("UNREACHABLE", "PARTIAL_SUCCESS")
+
+each = ParallelMap(8)  # A client keeps ten connections.
 
 
 class Api:
@@ -62,7 +65,7 @@ class Api:
         return [item for page in self._pages(method, request) for item in page.items]
 
     def everywhere(self, method: str, field: str, **request: Any) -> list[Any]:
-        """An aggregated list's items, from every zone or region."""
+        """Returns an aggregated list's items, from every zone or region."""
         scopes = (scope for page in self._pages(method, request) for scope in page.items.values())
         return [item for scope in scopes for item in getattr(scope, field)]
 
@@ -118,11 +121,21 @@ class Api:
         try:
             return with_backoff(attempt, fence_a_send)
         except CloudError as error:
-            # A replay that is turned away at the door says nothing about the send before it.
+            # A replay that is refused outright says nothing about the request before it.
             if accepted is None and not (unanswered > 1 and error.could_not_ask):
                 raise
             why = f"{error.message} (Google may have acted on {method}.)"
             raise CloudError("transient", error.code, why) from None
+
+    def insert(self, method: str, request: Request) -> bool:
+        """Makes a resource. Returns False if its name is taken."""
+        try:
+            self.write(method, request)
+        except CloudError as error:
+            if error.kind != "conflict":
+                raise
+            return False
+        return True
 
     def edit(self, method: str, prepare: Callable[[], Request | None]) -> None:
         """Read, change and write. Each try reads again, so a retry never writes back what is stale."""
@@ -138,7 +151,7 @@ class Api:
         with_backoff(attempt)
 
     def peek(self, method: str, **request: Any) -> Any:
-        """One try, for a caller that does its own retrying."""
+        """Make a call without retries, for a caller that does its own."""
         return self._send(method, request)
 
     def _await(self, operation: "Operation", request: Request, deadline: float) -> "Operation":
@@ -198,9 +211,13 @@ class Api:
         raise CloudError("credentials", "NoProject", why)
 
 
+def time_of(timestamp: str) -> datetime | None:
+    return datetime.fromisoformat(timestamp).astimezone(UTC) if timestamp else None
+
+
 @functools.cache
 def _compute() -> ModuleType:
-    """The import makes so many objects that collecting garbage meanwhile nearly doubles its time."""
+    """Imports the SDK with garbage collection off, which would nearly double the time."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Regions, and the machine types on offer in each."""
+"""Lists regions, and the machine types on offer in each."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 
 from fleet_provider.clouds.cache import CATALOG_SECONDS, cached
 from fleet_provider.clouds.gcp import series
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.paths import name_of
-from fleet_provider.clouds.gcp.threads import Memo, each
+from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.capacity import MachineType, Offer
 from fleet_provider.model.cloud_errors import CloudError
 
@@ -40,7 +40,7 @@ class Catalog:
         self._memo = Memo()
 
     def zones(self) -> dict[str, tuple[str, ...]]:
-        """By region."""
+        """Returns the zones of each region."""
         return self._memo.get("zones", self._fetch_zones)
 
     def shapes(self, region: str) -> tuple[Shape, ...]:

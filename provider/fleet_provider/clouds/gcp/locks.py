@@ -1,4 +1,4 @@
-"""The fleet's lock: a disabled firewall rule. Its name is unique in a project, and its id for good."""
+"""Keeps the fleet's lock as a disabled firewall rule. Its name is unique in a project, its id for ever."""
 
 import contextlib
 
@@ -6,7 +6,7 @@ from fleet_provider.clouds.gcp.api import Api, Request
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.firewall import lock_name, rule_resource
 from fleet_provider.clouds.gcp.paths import part_of
-from fleet_provider.clouds.gcp.tags import Mark, describe, read_description
+from fleet_provider.clouds.gcp.tags import Description, describe, read_description
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership
 from fleet_provider.model.resources import SupportResource
@@ -17,7 +17,7 @@ def take(api: Api, ownership: Ownership, holder: Holder, network: str) -> Suppor
     rule = {
         "name": name,
         "network": network,
-        "description": describe(Mark(ownership, api.project, holder=holder)),
+        "description": describe(Description(ownership, api.project, holder=holder)),
         "direction": "INGRESS",
         "disabled": True,
         # A rule must allow or deny something. No machine has this tag, should anyone enable it.
@@ -37,7 +37,7 @@ def take(api: Api, ownership: Ownership, holder: Holder, network: str) -> Suppor
 
 
 def renew(api: Api, lock: SupportResource, holder: Holder) -> bool:
-    description = describe(Mark(lock.ownership, api.project, holder=holder))
+    description = describe(Description(lock.ownership, api.project, holder=holder))
     try:
         api.write("Firewalls.patch", {**_by_id(lock), "firewall_resource": {"description": description}})
     except NotFound:
@@ -54,12 +54,12 @@ def _read(api: Api, fleet: str, network: str) -> SupportResource | None:
     name, host = lock_name(fleet), part_of(network, "projects")
     if (found := api.find("Firewalls.get", project=host, firewall=name)) is None:
         return None
-    mark = read_description(found.description, fleet)
-    if mark and mark.project == api.project:
-        return rule_resource(found, mark)
+    stored = read_description(found.description, fleet)
+    if stored and stored.project == api.project:
+        return rule_resource(found, stored)
     why = (
-        f"is the lock of a fleet in project {mark.project}. Give this fleet another `name`."
-        if mark
+        f"is the lock of a fleet in project {stored.project}. Give this fleet another `name`."
+        if stored
         else "has the name of the fleet's lock, but not its description. Delete that rule."
     )
     raise CloudError("conflict", "alreadyExists", f"The firewall rule {name} in project {host} {why}")

@@ -1,20 +1,18 @@
-"""The fleet's virtual machines, once they exist."""
+"""Lists, relabels and deletes the fleet's VMs."""
 
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from fleet_provider.clouds.backoff import Fence, with_backoff
-from fleet_provider.clouds.gcp.api import Api, Request
+from fleet_provider.clouds.gcp.api import Api, Request, each, time_of
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.paths import name_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
-from fleet_provider.clouds.gcp.threads import each
 from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
@@ -48,7 +46,7 @@ class Machines:
         return self._read(listed, launch.ownership.fleet)
 
     def named(self, launch: LaunchRequest, nums: Sequence[int]) -> tuple[Machine, ...]:
-        """Those of these numbers that this launch made."""
+        """Returns the machines with these numbers that this launch made."""
         ownership, zone = launch.ownership, launch.offer.zone
         found = each(
             lambda num: self._api.find("Instances.get", zone=zone, instance=f"{ownership.fleet}-{num}"), nums
@@ -57,9 +55,11 @@ class Machines:
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
     def terminate(self, machine: Machine, fence: Fence) -> str | None:
-        """Why not, if it could not."""
+        """Starts to delete the VM. Returns the reason if it could not."""
         try:
-            self._api.start("Instances.delete", by_id(own(self._api, machine)), fence)
+            request = by_id(own(self._api, machine))
+            fence()  # The lock may have been lost since the first machine of the batch.
+            self._api.start("Instances.delete", request, fence)
         except NotFound:
             return None
         except CloudError as error:
@@ -67,7 +67,7 @@ class Machines:
         return None
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
-        """The disk goes first, so that a machine with the new labels has no work left."""
+        """Relabels the boot disk and then the VM, so that a VM with the new labels needs no more work."""
         changed = partial(_relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
@@ -119,7 +119,7 @@ class Machines:
         return tuple(sorted(machines, key=lambda machine: (machine.ownership.fleet, machine.num)))
 
     def _being_deleted(self, stopping: Sequence["compute_v1.Instance"]) -> set[int]:
-        """Google shows a stop and a deletion alike; only the operation tells them apart."""
+        """Returns the ids of the VMs being deleted. Only its operation tells a delete from a stop."""
         deleting = {
             operation.target_id
             for zone in {name_of(vm.zone) for vm in stopping}
@@ -165,9 +165,9 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
         spot=instance.scheduling.provisioning_model == "SPOT",
         reservation=consumed_by(instance, project),
         placement_group=next(map(name_of, instance.resource_policies), None),
-        launched_at=_time(instance.creation_timestamp),
-        started_at=_time(instance.last_start_timestamp),
-        stopped_at=_time(instance.last_stop_timestamp),
+        launched_at=time_of(instance.creation_timestamp),
+        started_at=time_of(instance.last_start_timestamp),
+        stopped_at=time_of(instance.last_stop_timestamp),
         is_stopping=instance.status in _STOPPING,
         launch=instance.labels.get(LAUNCH_LABEL, ""),
         prepared=instance.labels.get(PREPARED_LABEL) == "true",
@@ -175,17 +175,13 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
     )
 
 
-def _time(text: str) -> datetime | None:
-    return datetime.fromisoformat(text).astimezone(UTC) if text else None
-
-
 def by_id(instance: "compute_v1.Instance") -> Request:
-    """Names are used again and ids are not, so a call that comes late reaches no later machine."""
+    """Addresses a VM by id. Names are used again, so a late call by name could reach a later machine."""
     return {"zone": name_of(instance.zone), "instance": str(instance.id)}
 
 
 def own(api: Api, machine: Machine) -> "compute_v1.Instance":
-    """`NotFound` if it is gone, and a "conflict" error if another run has taken it over."""
+    """Reads the VM. Raises `NotFound` if it is gone, and "conflict" if another run has taken it over."""
     return with_backoff(lambda: _peek(api, machine, {machine.ownership.id}))
 
 

@@ -1,16 +1,18 @@
-"""Stopping, starting and resetting VMs. Each is seen through, as Google refuses inside the operation."""
+"""Stops, starts and resets VMs. It waits for each operation, as Google reports failures only there."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, each
 from fleet_provider.clouds.gcp.machines import by_id, own
-from fleet_provider.clouds.gcp.threads import each
+from fleet_provider.clouds.threads import ParallelMap
+from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
+from fleet_provider.planning.power.idle_rules import IdleNeeds
+from fleet_provider.spec import CloudSpec
 
-_AT_ONCE = 64  # Each thread mostly waits, for minutes.
+_each_slow = ParallelMap(64)  # Each thread mostly waits, for minutes.
 
 
 def stop(api: Api, machines: Sequence[Machine], discard_local_ssd: bool, fence: Fence) -> dict[str, str]:
@@ -22,7 +24,7 @@ def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]
 
 
 def reboot(api: Api, machine: Machine, fence: Fence) -> None:
-    _change(api, "Instances.reset", machine, fence)
+    api.write("Instances.reset", by_id(own(api, machine)), fence=fence)
 
 
 def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]:
@@ -30,20 +32,42 @@ def with_local_ssd(api: Api, machines: Sequence[Machine]) -> tuple[Machine, ...]
     return tuple(machine for machine, has_some in zip(machines, found, strict=True) if has_some)
 
 
+def check_idle_needs(spec: CloudSpec, offer: Offer, needs: IdleNeeds) -> list[str]:
+    """Returns warnings about the rights that an idle VM needs. Raises if it could only lose its SSDs."""
+    account = spec.gcp.service_account
+    if needs.keeps_ssd and not account:
+        raise CloudError(
+            "request",
+            "CannotKeepLocalSsd",
+            f"To keep its local SSDs, a {offer.machine.name} must stop itself through Google's API. Set "
+            "`gcp.service_account` to one with compute.instances.stop, or set `autostop.discard_local_ssd`.",
+        )
+    warnings = []
+    if needs.keeps_ssd:
+        warnings.append(
+            f"`autostop` keeps the local SSDs, which Google bills for. {account} needs "
+            "compute.instances.stop for that, and without it an idle node keeps running."
+        )
+    if needs.ends:
+        who = f"{account} needs" if account else "it needs a `gcp.service_account` with"
+        warnings.append(
+            f"For an idle node to delete itself, {who} compute.instances.delete. Without that it only "
+            "stops, and its disk is still billed."
+        )
+    return warnings
+
+
 def _on_each(
     api: Api, method: str, machines: Sequence[Machine], fence: Fence, **options: bool
 ) -> dict[str, str]:
     def attempt(machine: Machine) -> str | None:
         try:
-            _change(api, method, machine, fence, **options)
+            request = {**by_id(own(api, machine)), **options}
+            fence()  # The lock may have been lost since the first machine of the batch.
+            api.write(method, request, fence=fence)
         except CloudError as error:
             return str(error)
         return None
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        reasons = list(pool.map(attempt, machines))
+    reasons = _each_slow(attempt, machines)
     return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
-
-
-def _change(api: Api, method: str, machine: Machine, fence: Fence, **options: bool) -> None:
-    api.write(method, {**by_id(own(api, machine)), **options}, fence=fence)

@@ -1,4 +1,4 @@
-"""Finds out, read-only, whether a cloud can be used, as whom, and what is missing."""
+"""Checks, without changing anything, whether a cloud can be used, as whom, and what is missing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,21 +6,12 @@ from dataclasses import dataclass, field
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.capacity import Backend
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.offers import offers_in, ranked, wanted_regions
 from fleet_provider.planning.preview.text import rejections_text
 from fleet_provider.spec import CloudSpec
-
-_NO_CREDENTIALS = {
-    "aws": "There are no credentials. Run `aws configure` or `aws sso login`, or set AWS_PROFILE.",
-    "gcp": "There are no credentials. Run `gcloud auth application-default login`, or set "
-    "GOOGLE_CREDENTIALS. To use the service account of this VM, name gcp as a backend.",
-}
-_NO_PRICES = {
-    "aws": "allow pricing:GetProducts and ec2:DescribeSpotPriceHistory",
-    "gcp": "enable the Cloud Billing API",
-}
 
 
 @dataclass
@@ -38,7 +29,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
     cloud, found = clouds[backend], AccountCheck(backend)
     # Without a sign of credentials, Google's SDK would wait for a metadata server.
     if cloud.backend not in spec.backends and not cloud.configured():
-        found.problems.append(_NO_CREDENTIALS[cloud.backend])
+        found.problems.append(f"There are no credentials. {TRAITS[backend].no_credentials_hint}")
         return found
     try:
         account = cloud.account()
@@ -49,7 +40,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
     except FleetError as error:
         found.problems.append(str(error))
         return found
-    regions = [one for one in wanted_regions(spec, known, found.default_region) if one in known]
+    regions = [region for region in wanted_regions(spec, known, found.default_region) if region in known]
     if not regions:
         wanted = some([*spec.regions, *spec.availability_zones]) or found.default_region
         found.problems.append(f"The account cannot use {wanted}. It has {some(known, 20)}.")
@@ -59,7 +50,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
             f"No region is configured, so a fleet searches {counted(len(known), 'region')}."
         )
     region = found.default_region if found.default_region in regions else regions[0]
-    for what, step in (("list what fleets hold", _list), ("prepare a launch", _inspect)):
+    for what, step in (("list the fleets' resources", _list), ("prepare a launch", _check_launch)):
         try:
             found.warnings += step(cloud, spec, region)
         except FleetError as error:
@@ -68,7 +59,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
 
 
 def _in_reservation(cloud: Cloud, spec: CloudSpec, regions: Sequence[str]) -> CloudSpec:
-    """Narrowed to the zone and type that its reservation fixes."""
+    """Returns the spec, narrowed to the zone and machine type of its reservation."""
     if not spec.reservation:
         return spec
     if not (held := cloud.reservations(spec.reservation, regions)):
@@ -82,8 +73,8 @@ def _list(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     return []
 
 
-def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
-    """The machine types, their prices, and the network and image of the smallest one that fits."""
+def _check_launch(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
+    """Reads the machine types and prices, and checks a launch of the smallest that fits. Returns warnings."""
     shortlist = offers_in(spec, cloud.backend, region, cloud.catalog(region))
     if not shortlist.offers:
         return [f"No machine in {region} fits. Rejected: {rejections_text(shortlist.reasons) or 'none'}."]
@@ -91,7 +82,8 @@ def _inspect(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     samples = [offer for offer in offers if offer.machine == offers[0].machine]
     warnings = []
     if all(offer.price is None for offer in cloud.quote(offers)):
-        warnings.append(f"Prices are unknown, so `max_price` needs `prices`: {_NO_PRICES[cloud.backend]}.")
+        hint = TRAITS[cloud.backend].no_prices_hint
+        warnings.append(f"Prices are unknown, so `max_price` needs `prices`: {hint}.")
     failures = []
     for offer in samples:
         try:

@@ -1,4 +1,4 @@
-"""Brings the firewalls and tags of machines that stay in line with the spec."""
+"""Updates the firewalls and tags of existing machines to match the spec."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import BACKENDS, CloudSpec
 
 
 async def sync_firewalls_and_tags(
@@ -19,17 +19,16 @@ async def sync_firewalls_and_tags(
     again: bool = False,
     tried_tags: Sequence[str] = (),
 ) -> None:
-    """With no `before`, or `again`, we do not know what is in place, and write all of it."""
+    """Writes what differs from `before`. Without that, or with `again`, it writes everything."""
     tracker, new = operation.tracker, operation.spec
     old = tagged(before) if before else new
     everything = again or before is None
     rules_differ = (old.ports, old.source_ranges) != (new.ports, new.source_ranges)
-    groups_differ = (old.aws.security_group_ids, old.gcp.network_tags) != (
-        new.aws.security_group_ids,
-        new.gcp.network_tags,
+    groups_differ = any(
+        old.options(name).extra_firewalls != new.options(name).extra_firewalls for name in BACKENDS
     )
     if everything or rules_differ or not tracker.resources.anchors:
-        for place in _homes(operation, record):
+        for place in _firewall_places(operation, record):
             await operation.open_firewall(place)
     for backend, held in by_backend(tracker.resources).items():
         cloud = tracker.clouds[backend]
@@ -40,7 +39,7 @@ async def sync_firewalls_and_tags(
             await in_thread(cloud.retag, held, new.tags, dropped)
 
 
-def _homes(operation: Operation, record: FleetRecord[CloudSpec]) -> list[Place]:
+def _firewall_places(operation: Operation, record: FleetRecord[CloudSpec]) -> list[Place]:
     held, first = operation.tracker.resources, {scope.backend: scope.regions[0] for scope in record.scopes}
     places = {(machine.backend, machine.region) for machine in held.alive}
     backends = {backend for backend, _ in places}
