@@ -24,7 +24,16 @@ from fleet_provider.planning.policy.functions import (
     rebased,
 )
 from fleet_provider.planning.redaction import hidden
-from fleet_provider.spec import CloudSpec, Spec, SpecError, compare, dump_spec, has_unknowns, load_spec
+from fleet_provider.spec import (
+    BACKENDS,
+    CloudSpec,
+    Spec,
+    SpecError,
+    compare,
+    dump_spec,
+    has_unknowns,
+    load_spec,
+)
 
 if TYPE_CHECKING:
     from fleet_provider.planning.policy.rules import PolicyFile
@@ -106,7 +115,7 @@ class Policy:
         unknown = {name for name, value in request.fields.items() if has_unknowns(value)}
         if spec := _known_part(request.fields, unknown):
             tags = default_tags(self.files, spec) | spec.tags if isinstance(spec, CloudSpec) else {}
-            if unknown & {"aws", "gcp", "backends", "reservation"}:
+            if unknown & {*BACKENDS, "backends", "reservation"}:
                 unknown.add("source_ranges")
             if "reservation" in unknown:
                 unknown.add("nodes")

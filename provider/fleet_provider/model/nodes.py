@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import Literal, TypeVar
 
 from fleet_provider.model.capacity import Offer
+from fleet_provider.spec import Backend
 
 K = TypeVar("K")
 Status = Literal["idle", "busy", "degraded", "unreachable", "stopped", "missing"]
@@ -15,7 +16,7 @@ Status = Literal["idle", "busy", "degraded", "unreachable", "stopped", "missing"
 @dataclass(frozen=True)
 class Node:
     num: int
-    backend: Literal["ssh", "aws", "gcp"]
+    backend: Literal["ssh", Backend]
     hostname: str
     port: int
     internal_ip: str | None = None

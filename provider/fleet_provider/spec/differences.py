@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 
+from .backends import BACKENDS
 from .base import Model
 from .errors import Location
 from .fields import input_fields
@@ -14,7 +15,7 @@ from .scalars import duration_text
 from .ssh import DEFAULT_PORT, JumpHost, SshHost, SshSpec
 
 # The fields whose parts are compared one by one. Any other is compared whole.
-GROUPS = frozenset({"ssh_config", "proxy_jump", "login", "resources", "aws", "gcp", "timeouts"})
+GROUPS = frozenset({"ssh_config", "proxy_jump", "login", "resources", *BACKENDS, "timeouts"})
 HOSTS = ("ssh_config", "hosts")
 
 _LONGEST_SHOWN = 60

@@ -134,8 +134,10 @@ def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) ->
 def _account_lines(found: "AccountCheck") -> list[str]:
     from textwrap import fill
 
+    from fleet_provider.model.backends import TRAITS
+
     facts = [
-        ("account" if found.backend == "aws" else "project", found.account),
+        (TRAITS[found.backend].account_noun, found.account),
         ("as", found.principal),
         ("region", found.default_region),
         *(("missing", problem) for problem in found.problems),

@@ -20,10 +20,10 @@ from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.model.desired import wants_cloud
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.jobs.selection import Demand, choose
-from fleet_provider.spec import CloudSpec, Spec
+from fleet_provider.spec import BACKENDS, CloudSpec, Spec
 from fleet_provider.spec.errors import suggestion
 
-_WHERE = ("reservation", "regions", "aws", "gcp")
+_WHERE = ("reservation", "regions", *BACKENDS)
 _WHAT = ("resources", "backends", "availability_zones", "instance_types", "spot_policy", "max_price")
 ARGUMENTS = {
     "get_offers": (*_WHAT, "placement", "blocks", "prices", *_WHERE),

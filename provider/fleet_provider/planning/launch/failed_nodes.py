@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.wording import bulleted
@@ -32,9 +33,9 @@ def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault
         return Fault("unreserved", "started outside the reservation")
     # Compare only the names, since Google may give a shared reservation's project as a number.
     if wanted and consumed.rpartition("/")[2] != wanted.id.rpartition("/")[2]:
-        remedy = " Google chooses among automatic reservations: name that one, or a specific one."
+        remedy = RESERVATION_TRAITS[wanted.kind].wrong_reservation_hint
         text = f"took a place in {consumed}, not in {wanted.id}."
-        return Fault("unreserved", text + (remedy if wanted.kind == "gcp-automatic" else ""))
+        return Fault("unreserved", f"{text} {remedy}".strip())
     return None
 
 

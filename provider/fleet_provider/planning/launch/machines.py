@@ -16,7 +16,7 @@ from fleet_provider.spec import CloudSpec
 
 
 def has_public_ips(spec: CloudSpec, backend: str) -> bool:
-    return spec.aws.public_ips if backend == "aws" else spec.gcp.public_ips
+    return spec.options(backend).public_ips
 
 
 def bare_node(machine: Machine) -> Node:

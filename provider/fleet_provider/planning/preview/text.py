@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.wording import counted, dollars, moment, some
 from fleet_provider.planning.launch.placement import describe
@@ -9,14 +10,6 @@ from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH, Cost
 from fleet_provider.planning.preview.plan import Plan
 
 _MOST_REASONS = 10
-_KINDS = {
-    "capacity-block": "Capacity Block",
-    "on-demand": "on-demand reservation",
-    "interruptible": "interruptible reservation, which its owner can take back at any time",
-    "gcp-specific": "specific reservation",
-    "gcp-dense": "dense reservation",
-    "gcp-automatic": "automatic reservation",
-}
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
@@ -116,7 +109,7 @@ def _launch_facts(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _reservation_text(reservation: Reservation) -> str:
     parts = [
-        f"{reservation.reference}, {_KINDS[reservation.kind]} in {reservation.zone}",
+        f"{reservation.reference}, {RESERVATION_TRAITS[reservation.kind].title} in {reservation.zone}",
         f"room for {reservation.available} of {reservation.total}",
     ]
     if reservation.starts_at:

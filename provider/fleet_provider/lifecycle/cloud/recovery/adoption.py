@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.cloud.read import probe, with_machines
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, now
 from fleet_provider.lifecycle.ssh_access import endpoints
+from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
@@ -43,7 +44,7 @@ async def as_found(
     if not spec.reservation:
         return record
     record = with_reservations(record, list(search.reserved), now())
-    if record.reservation and record.reservation.kind == "capacity-block":
+    if record.reservation and RESERVATION_TRAITS[record.reservation.kind].has_own_price:
         offer = search.reserved.get(record.reservation)
         record = replace(
             record, nodes=tuple(replace(node, offer=offer or node.offer) for node in record.nodes)
