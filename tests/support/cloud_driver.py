@@ -65,13 +65,13 @@ class Driver:
         if reservation:
             offer = self.offer(reservation.machine_type, "reserved", reservation.zone)
         offer = offer or self.offer()
-        site = self.cloud.check_launch(spec, offer, reservation, None)
+        prerequisites = self.cloud.check_launch(spec, offer, reservation, None)
         self.open(spec, ownership)
         launch = LaunchRequest(
             ownership=ownership,
             spec=spec,
             offer=offer,
-            site=site,
+            prerequisites=prerequisites,
             reservation=reservation,
             placement_group=reservation.placement_group if reservation else None,
             nums=tuple(nums),

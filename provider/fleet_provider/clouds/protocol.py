@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class LaunchRequest:
     ownership: Ownership
     spec: CloudSpec
     offer: Offer
-    site: LaunchPrerequisites
+    prerequisites: LaunchPrerequisites
     reservation: Reservation | None
     placement_group: str | None
     nums: tuple[int, ...]

@@ -14,12 +14,12 @@ from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.identity import Claim
 from fleet_provider.model.probe_result import Cordon, ProbeResult
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
 from fleet_provider.planning.power.idle_rules import IdleRule
 from fleet_provider.planning.power.idle_scripts import FOLDER, installer
+from fleet_provider.spec import Backend
 
 _CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim")
 

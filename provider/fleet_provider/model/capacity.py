@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from fleet_provider.spec import Backend as Backend
+from fleet_provider.spec import Backend
 
 Market = Literal["on-demand", "spot", "reserved"]
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeGuard
 
-from fleet_provider.model.capacity import Backend, Reservation
+from fleet_provider.model.capacity import Reservation
 from fleet_provider.model.desired import DesiredFleet, S_co
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.nodes import Node
-from fleet_provider.spec import CloudSpec, FleetSpec, SshSpec
+from fleet_provider.spec import Backend, CloudSpec, FleetSpec, SshSpec
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.identity import Holder, Ownership, Progress
+from fleet_provider.spec import Backend
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
+from fleet_provider.spec import Backend
 
 _TOKEN_DIGITS = 8
 _MOST_LAUNCHES = 8

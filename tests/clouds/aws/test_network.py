@@ -100,7 +100,7 @@ def test_the_subnet_is_chosen_by_zone_and_route(driver, sandbox, options, zone, 
     request = driver.request(spec=spec_with(aws=options), offer=driver.offer(zone=zone))
     driver.cloud.launch(request)
     assert [instance.subnet for instance in sandbox.aws.instances()] == [subnet]
-    assert [warning in text for text in request.site.warnings] == ([True] if warning else [])
+    assert [warning in text for text in request.prerequisites.warnings] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize(

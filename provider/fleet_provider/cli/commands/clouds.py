@@ -92,8 +92,9 @@ def check(
     from concurrent.futures import ThreadPoolExecutor
 
     from fleet_provider.cli.stack_config import stack_config
-    from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
+    from fleet_provider.lifecycle.cloud.accounts import Clouds
     from fleet_provider.lifecycle.cloud.check_account import check_account
+    from fleet_provider.spec import BACKENDS
 
     spec = _spec(file, {}, backends=backends, regions=regions)
     clouds = Clouds(spec, stack_config(stack))

@@ -26,11 +26,11 @@ from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import both
-from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.power.idle_rules import idle_warnings
-from fleet_provider.spec import AwsOptions, CloudSpec
+from fleet_provider.spec import AwsOptions, Backend, CloudSpec
 
 
 class AwsCloud:

@@ -36,7 +36,7 @@ def _context(api: Api, firewalls: Firewalls, request: LaunchRequest) -> LaunchCo
     offer, reservation = request.offer, request.reservation
     inherited = reservation.placement_group if reservation else None
     return LaunchContext(
-        image=images.resolve(api, offer.region, request.site.image),
+        image=images.resolve(api, offer.region, request.prerequisites.image),
         subnet_id=network.subnet(api, request.spec.aws, offer.region, offer.zone).id,
         security_group_id=firewalls.id_of(request.ownership, offer.region),
         interfaces=interfaces_for(api, request.spec, offer),

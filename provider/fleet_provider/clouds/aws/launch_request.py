@@ -38,7 +38,7 @@ def parameters(launch: LaunchRequest, found: LaunchContext) -> Record:
         "MinCount": launch.at_least,
         "MaxCount": len(launch.nums),
         "UserData": launch.user_data,
-        "BlockDeviceMappings": _disks(found.image, launch.site.disk_gb),
+        "BlockDeviceMappings": _disks(found.image, launch.prerequisites.disk_gb),
         "NetworkInterfaces": _interfaces(launch, found),
         # Two hops, so that containers on a bridge can use the instance profile.
         "MetadataOptions": {

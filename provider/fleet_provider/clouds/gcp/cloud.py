@@ -21,12 +21,12 @@ from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import Memo
-from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.power.idle_rules import idle_warnings
-from fleet_provider.spec import CloudSpec, GcpOptions
+from fleet_provider.spec import Backend, CloudSpec, GcpOptions
 
 
 class GcpCloud:

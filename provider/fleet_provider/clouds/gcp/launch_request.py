@@ -33,8 +33,8 @@ def instance_properties(
     spec, machine = launch.spec, launch.offer.machine
     labels = {**spec.tags, **labels_of(launch.ownership), LAUNCH_LABEL: launch.token}
     boot = {
-        "source_image": launch.site.image,
-        "disk_size_gb": launch.site.disk_gb,
+        "source_image": launch.prerequisites.image,
+        "disk_size_gb": launch.prerequisites.disk_gb,
         "disk_type": series.disk_type(machine.name),
         "labels": labels,
     }

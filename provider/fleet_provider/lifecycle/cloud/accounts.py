@@ -7,11 +7,9 @@ from fleet_provider.clouds.registry import build_cloud
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.model.backends import TRAITS, backend_of
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.model.record import Scope
-from fleet_provider.spec import BACKENDS as BACKENDS
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import BACKENDS, Backend, CloudSpec
 
 
 class Clouds:

@@ -7,11 +7,10 @@ from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.offers import offers_in, ranked, wanted_regions
 from fleet_provider.planning.preview.text import rejections_text
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 
 @dataclass

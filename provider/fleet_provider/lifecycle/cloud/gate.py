@@ -16,11 +16,11 @@ from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread
 from fleet_provider.lifecycle.ssh_access import open_ssh
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR, NodeUse, in_use_verdict, refusal
+from fleet_provider.spec import Backend
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
 

@@ -10,7 +10,7 @@ from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
 from fleet_provider.model.backends import RESERVATION_TRAITS
-from fleet_provider.model.capacity import Account, Backend, MachineType, Offer, Reservation
+from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
@@ -27,7 +27,7 @@ from fleet_provider.planning.launch.offers import (
 )
 from fleet_provider.planning.launch.placement import contradiction, state_fault, usable
 from fleet_provider.planning.preview.text import rejections_text
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 Place = TypeVar("Place", bound=str)
 

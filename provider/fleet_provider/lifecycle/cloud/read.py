@@ -12,7 +12,6 @@ from fleet_provider.lifecycle.concurrency import each, in_thread, now
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
@@ -20,7 +19,7 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.health import missing, unlisted, unreachable
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 
 async def observe(

@@ -9,12 +9,12 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
+from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
+from fleet_provider.spec import BACKENDS, Backend
 
 Place = tuple[Backend, str]
 

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 
 from pydantic_core import to_jsonable_python
 
-from fleet_provider.model.capacity import Backend
-from fleet_provider.spec import CloudSpec, Spec, SshSpec, dump_spec
+from fleet_provider.spec import Backend, CloudSpec, Spec, SshSpec, dump_spec
 from fleet_provider.spec.base import Model
 
 T = TypeVar("T")

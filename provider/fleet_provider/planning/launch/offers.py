@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from fleet_provider.model.capacity import Accelerators, Backend, MachineType, Market, Offer
+from fleet_provider.model.capacity import Accelerators, MachineType, Market, Offer
 from fleet_provider.model.gpus import compute_capability, same_model
 from fleet_provider.model.wording import some
 from fleet_provider.planning.nodes.blocks import count_blocks
-from fleet_provider.spec import BACKENDS, CloudSpec, Gpu
+from fleet_provider.spec import BACKENDS, Backend, CloudSpec, Gpu
 
 _MARKETS: dict[str, tuple[Market, ...]] = {
     "on-demand": ("on-demand",),

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.model.capacity import Backend, Offer
+from fleet_provider.model.capacity import Offer
 from fleet_provider.model.record import Scope
 from fleet_provider.planning.launch.offers import region_allowed
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 
 def listing_scopes(spec: CloudSpec, backend: Backend, account: str, regions: Sequence[str]) -> list[Scope]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.capacity import Backend
 from fleet_provider.planning.power.idle_scripts import launch_installer
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 _LARGEST = 16 * 1024  # The lowest limit of any cloud, which is AWS's.
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")

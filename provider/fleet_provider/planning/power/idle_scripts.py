@@ -6,9 +6,8 @@ from functools import cache
 from importlib.resources import files
 
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.model.capacity import Backend
 from fleet_provider.planning.power.idle_rules import IdleRule, rule_for
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 # This is not under /var/lib/pulumi-fleet: if that exists, a host keeps its claims and leases there.
 FOLDER = '"${PULUMI_FLEET_HOST_DIR:-/etc/pulumi-fleet}/idle"'

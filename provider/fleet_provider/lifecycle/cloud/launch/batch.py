@@ -46,14 +46,14 @@ class Batch:
         operation, order, offer = self._operation, self._order, self._order.offer
         operation.reporter.status(f"launching {len(order.nums)} x {offer.machine.name} in {offer.zone}")
         cloud = operation.tracker.clouds[offer.backend]
-        site = await in_thread(cloud.check_launch, self._spec, offer, order.reservation, image)
-        self._one_address = needs_gateway(site.address_room, len(order.nums), self._peers)
+        prerequisites = await in_thread(cloud.check_launch, self._spec, offer, order.reservation, image)
+        self._one_address = needs_gateway(prerequisites.address_room, len(order.nums), self._peers)
         await operation.open_firewall((offer.backend, offer.region))
         request = LaunchRequest(
             operation.tracker.ownership,
             self._spec,
             offer,
-            site,
+            prerequisites,
             order.reservation,
             None,
             order.nums,
@@ -68,8 +68,8 @@ class Batch:
         shortfall = await self._give_up(faults) if faults else None
         if not shortfall and len(machines) < len(order.nums):
             shortfall = CloudError("capacity", "PartialLaunch", f"the cloud gave {len(machines)}")
-        nodes = tuple(replace(node, disk_gb=node.disk_gb or site.disk_gb) for node in self._good)
-        return Delivery(nodes, site.image, shortfall)
+        nodes = tuple(replace(node, disk_gb=node.disk_gb or prerequisites.disk_gb) for node in self._good)
+        return Delivery(nodes, prerequisites.image, shortfall)
 
     async def _launch_placed(self, request: LaunchRequest) -> tuple[LaunchRequest, tuple[Machine, ...]]:
         placement = place(self._spec, request.offer.machine, request.reservation)

@@ -15,11 +15,11 @@ from fleet_provider.lifecycle.cloud.tracker import by_backend
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event, record_power
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
+from fleet_provider.spec import Backend
 
 
 async def start(power: PowerControl, nodes: Sequence[Node]) -> None:

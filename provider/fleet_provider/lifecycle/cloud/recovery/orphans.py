@@ -17,7 +17,6 @@ from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import record_change
-from fleet_provider.model.capacity import Backend
 from fleet_provider.model.desired import DesiredFleet, StackConfig
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.record import FleetRecord, Scope
@@ -28,7 +27,7 @@ from fleet_provider.planning.nodes.in_use import InUseVerdict, in_use_verdict
 from fleet_provider.planning.orphans import Orphan, signs
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
 from fleet_provider.planning.preview.hourly_cost import Cost, cost_of
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import Backend, CloudSpec
 
 
 @dataclass(frozen=True)
