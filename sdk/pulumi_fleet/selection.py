@@ -29,7 +29,7 @@ def select(
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.
     """
-    from fleet_provider.lifecycle.jobs.snapshots import look
+    from fleet_provider.lifecycle.observe import look_at_all
 
     demand = Demand.parse(nodes, gpu)
     known = [saved.record for saved in stacks.fleets_in(stack)]
@@ -39,7 +39,7 @@ def select(
         raise FleetError(f"{fleet!r} must name exactly one fleet. The fleets here: {names}.")
     # The caller may have an event loop running, as a notebook does.
     with ThreadPoolExecutor(1) as thread:
-        choice = choose(thread.submit(asyncio.run, look(records, _Log())).result(), demand)
+        choice = choose(thread.submit(asyncio.run, look_at_all(records, _Log())).result(), demand)
     chosen = [cast(Instance, instance(choice.record, free_node.node)) for free_node in choice.free_nodes]
     return Selection(choice.record.name, chosen)
 

@@ -9,8 +9,8 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
-from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.workdir import pack
+from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.selection import NoRoom, choose
 from tests.support.deployment import Transcript
@@ -147,7 +147,7 @@ def test_a_cloud_fleet_grows_by_what_suits_the_job_and_destroy_finds_it(sandbox)
         ]
 
     asyncio.run(until(has_succeeded))
-    (seen,) = asyncio.run(look([fleet.record], Silent()))
+    (seen,) = asyncio.run(look_at_all([fleet.record], Silent()))
     assert choose([seen], demand()).free_nodes
     # A machine with no marks, as version 0.1 launched it, is asked whether its `setup` has run.
     unmarked = replace(seen, record=replace(seen.record, nodes=(replace(node, launch="", prepared=False),)))
@@ -170,7 +170,7 @@ def test_launchers_that_grow_a_fleet_at_once_leave_it_within_its_maximum(sandbox
 
     with sandbox.faults.watch(meet_at_the_lock):
         assert len(race(fleet.record, (), ())) == 1
-    (seen,) = asyncio.run(look([fleet.record], Silent()))
+    (seen,) = asyncio.run(look_at_all([fleet.record], Silent()))
     assert [node.status for node in seen.record.present] == ["busy"]
 
 

@@ -14,8 +14,8 @@ from fleet_provider.lifecycle.cloud.power import start as power_start
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.cordon import set_cordon
 from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
-from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, start
+from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.ssh import release
 from fleet_provider.model.probe_result import Cordon
@@ -99,7 +99,7 @@ def test_a_job_that_starts_after_the_first_look_is_seen_and_its_node_opens_again
 def test_after_the_gates_look_no_job_starts_even_from_an_earlier_choice(cloud, fleet, command):
     fields = cloud.fields("train", 1)
     fleet.up(**fields)
-    choice = choose(asyncio.run(look([fleet.record], Silent())), demand())
+    choice = choose(asyncio.run(look_at_all([fleet.record], Silent())), demand())
 
     async def start_as_chosen():
         async with open_connection(choice.record) as site:
@@ -172,7 +172,7 @@ def test_a_cordon_outlasts_a_replace_and_goes_with_a_destroy(rack, fleet):
     fleet.up(**rack.fields("train", 1))
     asyncio.run(set_cordon(fleet.record, fleet.record.nodes[0], Cordon("ada", "bad fan")))
     assert fleet.up(**rack.fields("train", 1, blocks="auto")) == "replace"
-    (seen,) = asyncio.run(look([fleet.record], Silent()))
+    (seen,) = asyncio.run(look_at_all([fleet.record], Silent()))
     assert seen.probes[0].cordon == Cordon("ada", "bad fan")
     fleet.destroy()
     assert not (rack.guest("gpu1").host_dir / "shared").exists()

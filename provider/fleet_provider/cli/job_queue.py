@@ -23,7 +23,7 @@ async def entries(fleets: Sequence[SavedFleet], reporter: Reporter) -> tuple[lis
         collect_jobs([one.record for one in fleets], reporter),
         ray.list_jobs([cluster for one in fleets for cluster in one.rays]),
     )
-    found = [*(QueueRow(one.site.record, one.job) for one in ours.jobs), *map(QueueRow.of_ray, rays)]
+    found = [*(QueueRow(one.connection.record, one.job) for one in ours.jobs), *map(QueueRow.of_ray, rays)]
     return sorted(found, key=lambda one: -one.job.submission.submitted), {**ours.unseen, **unseen}
 
 
@@ -53,7 +53,7 @@ def cancel(
 
     def ours(records: list[FleetRecord[Spec]]) -> tuple[Job, QueueRow]:
         found, after = asyncio.run(cancel_job(records, job_id, only_of, reporter))
-        return found.job, QueueRow(found.site.record, after)
+        return found.job, QueueRow(found.connection.record, after)
 
     def rays(found: RayJob) -> tuple[Job, QueueRow]:
         return found.job, QueueRow.of_ray(asyncio.run(ray.cancel(found, only_of)))

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
-from fleet_provider.planning.ownership import STALE as STALE
 from fleet_provider.spec import Spec
 
 

@@ -9,7 +9,7 @@ from fleet_provider.lifecycle.cloud import delete as cloud_delete
 from fleet_provider.lifecycle.cloud import preflight as cloud_preflight
 from fleet_provider.lifecycle.cloud import update as cloud_update
 from fleet_provider.lifecycle.failures import CreateFailed, left_elsewhere
-from fleet_provider.lifecycle.observe import observe as observe
+from fleet_provider.lifecycle.observe import observe
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import create as ssh_create
 from fleet_provider.lifecycle.ssh import delete as ssh_delete

@@ -48,7 +48,7 @@ def select(
     import asyncio
 
     from fleet_provider.cli.source import FleetSource
-    from fleet_provider.lifecycle.jobs.snapshots import look
+    from fleet_provider.lifecycle.observe import look_at_all
     from fleet_provider.lifecycle.outputs import instance
     from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
     from fleet_provider.planning.nodes.free_gpus import count_gpus
@@ -56,7 +56,7 @@ def select(
     demand = Demand.parse(nodes, gpu)
     records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
     with progress("Looking at the nodes") as reporter:
-        snapshots = asyncio.run(look(records, reporter))
+        snapshots = asyncio.run(look_at_all(records, reporter))
     try:
         choice = choose(snapshots, demand)
     except NoRoom as shortage:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fleet_provider.cli.console import warn
 from fleet_provider.cli.views.jobs import note, verdict
-from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connection, open_sites
+from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connection, open_connections
 from fleet_provider.lifecycle.jobs.logs import follow, print_logs
 from fleet_provider.lifecycle.jobs.queue import list_jobs, without_stragglers
 from fleet_provider.model.record import FleetRecord
@@ -33,15 +33,15 @@ def show_logs(
     records: Sequence[FleetRecord[Spec]], job_id: str, tail: int | None, *, follows: bool, as_json: bool
 ) -> int:
     async def main() -> int:
-        async with open_sites(records, _Warnings()) as sites:
+        async with open_connections(records, _Warnings()) as sites:
             listing = await list_jobs(sites)
             found = await without_stragglers(listing.find(job_id))
             for node, why in listing.hiding(found).items():
                 warn(f"A log on {node} may be missing. {why}")
             output = _Output(found.job.submission.size, as_json=as_json)
             if follows:
-                return await _follow(found.site, found.job, tail, output)
-            await print_logs(found.site, found.job, tail, output.write)
+                return await _follow(found.connection, found.job, tail, output)
+            await print_logs(found.connection, found.job, tail, output.write)
             output.close()
             return 0
 

@@ -8,11 +8,11 @@ from fleet_provider.engine.plugin.import_id import NO_URN, fields_of
 from fleet_provider.engine.plugin.wire import Values, revealed
 from fleet_provider.engine.request import CONTEXT
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import fleet, import_fleet
+from fleet_provider.lifecycle import import_fleet
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.offers import find_offers, find_reservations
 from fleet_provider.lifecycle.concurrency import every
-from fleet_provider.lifecycle.jobs.snapshots import look
+from fleet_provider.lifecycle.observe import look_at_all, observe
 from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entry
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.lifecycle.reporter import Reporter
@@ -67,7 +67,7 @@ class Call:
 
     async def get_fleet(self) -> Values:
         record = await self._record(revealed(self.arguments["fleet"]))
-        return public_outputs((await fleet.observe(record, self.reporter)).record)
+        return public_outputs((await observe(record, self.reporter)).record)
 
     async def select_fleet(self) -> Values:
         given = revealed(self.arguments)
@@ -78,7 +78,7 @@ class Call:
         references = given["fleets"] if isinstance(given["fleets"], list) else [given["fleets"]]
         found = await every(range(len(references)), lambda at: self._record(references[at]))
         records = list({record.id: record for record in found.values()}.values())
-        choice = choose(await look(records, self.reporter), demand)
+        choice = choose(await look_at_all(records, self.reporter), demand)
         chosen = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
         return {"fleet": choice.record.name, "nodes": chosen}
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.gate import Reason
@@ -32,7 +32,7 @@ async def check_delete(
     record = await with_machines(record, tracker)
     if desired is not record.desired:
         checks.problems += await _blockers(tracker)
-    if guard.is_forced(desired.spec):
+    if in_use_check.is_forced(desired.spec):
         return tracker, record, Reason(forced=True)
     running = [node for node in record.nodes if _is_up(node, tracker)]
     warn_if_blind(record, desired, running, checks)
@@ -42,7 +42,7 @@ async def check_delete(
         found = replace(found, unseen=(), dead=found.dead + found.unseen)
     judge(found, checks)
     unseen = {name for name, node_use in seen.items() if node_use.silent or node_use.hidden}
-    return tracker, record, Reason(guard.OVERRIDE, excused=unseen)
+    return tracker, record, Reason(in_use_check.OVERRIDE, excused=unseen)
 
 
 async def delete(

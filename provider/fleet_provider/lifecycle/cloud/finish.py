@@ -19,6 +19,7 @@ from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.gateway import needs_gateway
 from fleet_provider.planning.launch.machines import has_public_ips
 from fleet_provider.planning.lock_rules import launches_among
+from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.spec import CloudSpec
 
 
@@ -41,7 +42,7 @@ async def prepare_found(operation: Operation, nodes: Sequence[Node], former: Clo
     await operation.discard(doomed, Reason(excused=doomed))
     alive = {machine.id for machine in operation.tracker.resources.alive}
     kept = [
-        replace(node, status="unreachable", reason=readiness.faults[name].text, needs_repair=True)
+        replace(unreachable(node, readiness.faults[name].text), needs_repair=True)
         for name, node in failed.items()
         if name in alive
     ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.errors import FleetError, LockLost
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
@@ -77,7 +77,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
     async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
         to_reopen = set(logins)
         try:
-            seen = await guard.close(ssh, logins, None, closer)
+            seen = await in_use_check.close(ssh, logins, None, closer)
             to_reopen -= {use.node for use in seen if use.silent}
             spared = _spared(writer, nodes, seen, reason)
             free = [machine for machine in machines if machine.id not in spared]
@@ -89,7 +89,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
             refused = await _send(writer, free, action, fence)
             to_reopen |= going & refused.keys()
         finally:
-            await guard.reopen(ssh, [logins[name] for name in to_reopen], closer)
+            await in_use_check.reopen(ssh, [logins[name] for name in to_reopen], closer)
     return Outcome(spared, refused)
 
 

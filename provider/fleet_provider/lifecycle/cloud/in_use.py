@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fleet_provider.hosts.ssh.endpoint import Endpoint
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.ssh_access import gateway_among, node_endpoint, open_ssh
 from fleet_provider.model.desired import DesiredFleet
@@ -24,7 +24,7 @@ async def look_for_work(
     logins = logins_of(record, desired, nodes, record.present)
     named = {record.name_of(node): node for node in nodes}
     async with open_ssh(desired.spec, record.pins) as ssh:
-        seen = await guard.look_for_work(
+        seen = await in_use_check.look_for_work(
             ssh, {name: logins[named[name].instance_id or ""] for name in named}, None
         )
     return {
@@ -62,7 +62,7 @@ def warn_if_blind(
 
 
 def judge(found: InUseVerdict, checks: Checks) -> None:
-    guard.judge(found, checks)
+    in_use_check.judge(found, checks)
     if found.dead:
         heading = "These nodes do not answer, so they are ended unchecked:"
         checks.warnings.append(bulleted(heading, found.dead))

@@ -16,7 +16,7 @@ def keys_for(spec: CloudSpec, generated: str = "") -> Keys:
     return Keys(generated, public_key(generated, None, None))
 
 
-class Rekeying:
+class KeyChange:
     """Changes the nodes' login and `authorized_keys` from those of the `old` record to those of the `new`."""
 
     def __init__(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.finish import finish, mark_finished, prepare_found
 from fleet_provider.lifecycle.cloud.gate import Reason
@@ -27,6 +27,7 @@ from fleet_provider.model.wording import counted
 from fleet_provider.planning.launch.sizing import Goal, leavers, strands
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.spec import CloudSpec
 
@@ -109,7 +110,7 @@ async def choose_leavers(
         checks.problems.append(
             "Cannot shrink: it would end the one node through which the others are reached."
         )
-    if guard.is_forced(desired.spec):
+    if in_use_check.is_forced(desired.spec):
         return chosen, Reason(forced=True)
     verdict = in_use_verdict(
         [seen[node.instance_id] for node in chosen if node.instance_id in seen],
@@ -120,10 +121,10 @@ async def choose_leavers(
         verdict = replace(verdict, in_use=in_use_verdict(list(seen.values())).in_use)
     judge(verdict, checks)
     warn_if_blind(record, desired, chosen, checks)
-    return chosen, Reason(guard.OVERRIDE, excused={name for name in seen if seen[name].silent})
+    return chosen, Reason(in_use_check.OVERRIDE, excused={name for name in seen if seen[name].silent})
 
 
 def _as_seen(node: Node, use: NodeUse | None) -> Node:
     if use and use.probe:
         return with_probe(node, use.probe)
-    return replace(node, status="unreachable") if use and use.silent else node
+    return unreachable(node, use.silent) if use and use.silent else node

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.finish import mark_finished, prepare_found
 from fleet_provider.lifecycle.cloud.firewalls_and_tags import sync_firewalls_and_tags
 from fleet_provider.lifecycle.cloud.gate import Reason
-from fleet_provider.lifecycle.cloud.keys import Rekeying, keys_for
+from fleet_provider.lifecycle.cloud.keys import KeyChange, keys_for
 from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.cloud.power.autostop import check_idle_rules
 from fleet_provider.lifecycle.cloud.read import open_tracker, probe, with_machines, with_reservation
@@ -18,7 +18,6 @@ from fleet_provider.lifecycle.cloud.rollback import rolling_back
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.failures import STALE
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
@@ -29,6 +28,8 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.sizing import Goal, goal
+from fleet_provider.planning.nodes.health import unreachable
+from fleet_provider.planning.ownership import STALE
 from fleet_provider.spec import CloudSpec
 
 
@@ -74,7 +75,7 @@ async def examine(
         keys=record.keys if same_login else keys_for(desired.spec, record.keys.generated),
     )
     again = attempts is not None or record.overwritten or record.unfinished
-    await Rekeying(ssh, old, new, again=again).check(checks)
+    await KeyChange(ssh, old, new, again=again).check(checks)
     count = len(old.present)
     wanted = goal(old, desired.spec, count)
     if old.status == "scheduled" and not (old.reservation and old.reservation.state == "active"):
@@ -129,7 +130,7 @@ async def _apply(
     staying = [node for node in record.present if node.instance_id not in gone]
     nodes = await prepare_found(operation, staying, record.spec)
     old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
-    await Rekeying(operation.ssh, old, new, again=found.again).apply()
+    await KeyChange(operation.ssh, old, new, again=found.again).apply()
     new = await _repair(operation, new, everywhere=found.again or record.desired.env != desired.env)
     # Another writer's nodes are not set up again, but the state needs what only a login shows.
     known = {(node.instance_id, node.launch) for node in saved.nodes}
@@ -144,7 +145,9 @@ async def _reopen(operation: Operation, record: FleetRecord[CloudSpec]) -> None:
     if record.spec.readiness == "ssh":
         logins = endpoints(record)
         running = [node.num for node in record.nodes if node.is_running and node.num in logins]
-        await guard.reopen(operation.ssh, [[logins[num]] for num in running], f"{operation.closer_prefix}*")
+        await in_use_check.reopen(
+            operation.ssh, [[logins[num]] for num in running], f"{operation.closer_prefix}*"
+        )
 
 
 async def _repair(
@@ -172,8 +175,7 @@ async def _repair(
             bulleted("These nodes miss this update for now:", map(str, failures.values()))
         )
     nodes = (
-        replace(node, status="unreachable", reason=str(failures[node.num])) if node.num in failures else node
-        for node in record.nodes
+        unreachable(node, str(failures[node.num])) if node.num in failures else node for node in record.nodes
     )
     return replace(
         record, nodes=tuple(replace(node, needs_repair=node.num in due - done.keys()) for node in nodes)

@@ -26,7 +26,7 @@ class FleetConnection:
 
 
 @asynccontextmanager
-async def open_sites(
+async def open_connections(
     records: Sequence[FleetRecord[Spec]], reporter: Reporter
 ) -> AsyncIterator[list[FleetConnection]]:
     """Connects to the fleets. It asks the clouds first, as nodes may have changed since they were saved."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_sites
+from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted, some
@@ -17,7 +17,7 @@ from fleet_provider.spec import Spec
 
 @dataclass(frozen=True)
 class Found:
-    site: FleetConnection
+    connection: FleetConnection
     job: Job
 
 
@@ -42,11 +42,11 @@ class Listing:
         """Returns the unseen nodes that may have the job's other ranks."""
         if len(found.job.ranks) >= found.job.submission.size:
             return {}
-        return {node: why for node, why in self.unseen.items() if node in found.site.logins}
+        return {node: why for node, why in self.unseen.items() if node in found.connection.logins}
 
 
 async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> Listing:
-    async with open_sites(records, reporter) as connections:
+    async with open_connections(records, reporter) as connections:
         listing = await list_jobs(connections)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
@@ -88,7 +88,7 @@ async def stop_ranks(
 
 async def without_stragglers(found: Found) -> Found:
     """Stops the rest of a job that has failed, where its ranks could not tell each other."""
-    connection, job = found.site, found.job
+    connection, job = found.connection, found.job
     if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
         job, _ = await stop_ranks(connection, job, "stopped")
     return Found(connection, job)
@@ -98,13 +98,13 @@ async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
 ) -> tuple[Found, Job]:
     """Cancels a job, and returns it before and after. Raises unless every rank is seen to have ended."""
-    async with open_sites(records, reporter) as connections:
+    async with open_connections(records, reporter) as connections:
         listing = await list_jobs(connections)
         found = listing.find(job_id)
         submission = found.job.submission
         if found.job.is_active and only_of not in (None, submission.user):
             raise FleetError(f"Job {submission.id} belongs to {submission.user}. To end it, add --all-users.")
-        job, failures = await stop_ranks(found.site, found.job, "cancelled")
+        job, failures = await stop_ranks(found.connection, found.job, "cancelled")
     problems = {
         rank.node: "its processes do not end, even when killed" for rank in job.ranks if rank.is_alive
     }

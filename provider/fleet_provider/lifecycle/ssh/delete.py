@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
@@ -31,7 +31,7 @@ class Leavers:
         hosts: Sequence[SshHost],
     ) -> None:
         self._ssh, self._record = ssh, record
-        self._forced = guard.is_forced(desired.spec)
+        self._forced = in_use_check.is_forced(desired.spec)
         self._logins = _logins(record.spec, desired.spec, hosts)
         self._dead: dict[str, str] = {}
         # A host that the successor takes keeps its cordon.
@@ -44,12 +44,12 @@ class Leavers:
     async def check(self, checks: Checks, staying: Sequence[Endpoint] = ()) -> None:
         if self._forced or self._record.unfinished or not self._logins:
             return
-        node_uses = await guard.look_for_work(self._ssh, self._logins, self._record.id)
+        node_uses = await in_use_check.look_for_work(self._ssh, self._logins, self._record.id)
         others_answer = False
         if all(use.silent for use in node_uses):
             others_answer = bool((await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0])
         found = in_use_verdict(node_uses, others_answer=others_answer)
-        guard.judge(found, checks)
+        in_use_check.judge(found, checks)
         if found.dead:
             self._dead = {use.node: use.silent for use in node_uses if use.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
@@ -67,30 +67,30 @@ class Leavers:
                 ),
             )
         except BaseException:
-            await guard.reopen(self._ssh, list(logins.values()), closer)
+            await in_use_check.reopen(self._ssh, list(logins.values()), closer)
             raise
         # Hosts that were not freed stay in the fleet, under another name or until the next try.
         kept = [logins[name] for name in logins if not freed.get(name)]
-        await guard.reopen(self._ssh, kept, closer)
+        await in_use_check.reopen(self._ssh, kept, closer)
         errors, dead = list(failures.values()), []
         if self._record.unfinished:
             # A failed create never claimed a host that refuses its login. It also skips `check`, so its dead
             # hosts are found only here.
             errors = [error for error in errors if not _is_login_refused(error)]
-            dead = [error for error in errors if freed and guard.is_silence(error)]
+            dead = [error for error in errors if freed and in_use_check.is_silence(error)]
         if excused := errors if self._forced else dead:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
 
-    async def _close(self, logins: guard.Logins, closer: str) -> None:
+    async def _close(self, logins: in_use_check.Logins, closer: str) -> None:
         """Closes the hosts to new jobs, and raises if one has started since `check`.
 
         A host that does not answer is no error here, as its release will fail anyway.
         """
         if not self._forced:
-            found = in_use_verdict(await guard.close(self._ssh, logins, self._record.id, closer))
+            found = in_use_verdict(await in_use_check.close(self._ssh, logins, self._record.id, closer))
             if found.in_use:
-                raise FleetError(refusal(found, guard.OVERRIDE))
+                raise FleetError(refusal(found, in_use_check.OVERRIDE))
 
 
 async def check_delete(

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.concurrency import rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
@@ -43,9 +43,9 @@ async def release(spec: SshSpec, hold: Hold, *, force: bool) -> None:
     login, claim_id, closer = host_endpoint(spec, host), hold.claim.ownership.id, secrets.token_hex(8)
     async with open_ssh(spec, hold.pins) as ssh:
         # A job may have started while the user made up their mind.
-        seen = [] if force else await guard.close(ssh, {host.label: [login]}, claim_id, closer)
+        seen = [] if force else await in_use_check.close(ssh, {host.label: [login]}, claim_id, closer)
         if text := refusal(in_use_verdict(seen), "Nothing was changed. To go ahead regardless, add --force."):
-            await guard.reopen(ssh, [[login]], closer)
+            await in_use_check.reopen(ssh, [[login]], closer)
             raise FleetError(text)
         if not await ssh.hosts.release(login, claim_id, uncordon=True):
             raise FleetError(f"Another fleet has claimed {host.label} meanwhile, and keeps it.")

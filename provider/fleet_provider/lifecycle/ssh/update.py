@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
@@ -72,7 +72,7 @@ async def _examine(
     added = [host for host in match.added if host in probes]
     seen = HostsSeen(
         probes,
-        silent={host: str(error) for host, error in failures.items() if guard.is_silence(error)},
+        silent={host: str(error) for host, error in failures.items() if in_use_check.is_silence(error)},
         ports=ports_of(ssh, spec, added),
         rekeyed=rekeyed,
         gone=gone_fleets(desired, {host: claim for host in added if (claim := probes[host].claim)}),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.guard import unknown_use
+from fleet_provider.lifecycle.in_use_check import unknown_use
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.planning.nodes.in_use import NodeUse
 from fleet_provider.schedulers.ray.decisions import Cluster, Member

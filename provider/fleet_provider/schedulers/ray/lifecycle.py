@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.observe import locate
@@ -23,19 +23,19 @@ from fleet_provider.spec import Spec
 
 
 def is_forced(spec: RaySpec, fleet: Spec) -> bool:
-    return spec.force_destroy or guard.is_forced(fleet)
+    return spec.force_destroy or in_use_check.is_forced(fleet)
 
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     """Checks that each node that answers has the Python and the Ray that the spec needs. Changes nothing."""
     async with open_connection(await _readdressed(cluster, reporter)) as connection:
         _, failures = await each(connection.logins.values(), connection.hosts.check_python)
-    checks.add(error for error in failures.values() if not guard.is_silence(error))
+    checks.add(error for error in failures.values() if not in_use_check.is_silence(error))
 
 
 async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     async with open_connection(await _located(cluster, reporter)) as connection:
-        guard.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
+        in_use_check.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
 
 
 async def create(owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter) -> Cluster:
@@ -126,12 +126,12 @@ async def _require_no_jobs(connection: RayConnection, head: Member, *, is_ours: 
     """
     checks = Checks()
     if is_ours:
-        guard.judge(in_use_verdict(await look_for_work(connection, [head])), checks)
+        in_use_check.judge(in_use_verdict(await look_for_work(connection, [head])), checks)
     elif (
         not connection.cluster.version and (await connection.hosts.look(connection.logins[head.num])).is_busy
     ):
         work = NodeUse(connection.cluster.name_of(head), ("a job of a Ray cluster that the state has lost",))
-        guard.judge(in_use_verdict([work]), checks)
+        in_use_check.judge(in_use_verdict([work]), checks)
     checks.require("Ray was not restarted:")
 
 
@@ -141,13 +141,13 @@ async def _remove(
     checks = Checks()
     async with open_connection(await _located(cluster, reporter)) as connection:
         if guarded:
-            guard.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
+            in_use_check.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
             checks.require("Ray was not stopped:")
         reporter.status("stopping Ray")
         logins = [connection.logins[member.num] for member in members if member.num in connection.logins]
         _, failures = await each(logins, connection.hosts.remove)
     if strict:
-        checks.add(error for error in failures.values() if not guard.is_silence(error))
+        checks.add(error for error in failures.values() if not in_use_check.is_silence(error))
         checks.require(
             "Ray could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
         )

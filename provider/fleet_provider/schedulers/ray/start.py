@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import each, every, rounds
-from fleet_provider.lifecycle.guard import is_silence
+from fleet_provider.lifecycle.in_use_check import is_silence
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import bulleted, counted, some
 from fleet_provider.schedulers.ray.connection import RayConnection

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.in_use import look_for_work
 from fleet_provider.lifecycle.cloud.lock import Purpose
@@ -78,7 +78,7 @@ class PowerControl(Writer):
 
     async def require_unused(self, nodes: Sequence[Node], verb: str, *, force: bool) -> Reason:
         """Refuses before any wait for the lock. Returns what to tell the gate, which looks again."""
-        if force or guard.is_forced(self.record.spec):
+        if force or in_use_check.is_forced(self.record.spec):
             return Reason(forced=True)
         running = [node for node in nodes if self.machine(node).state == "running"]
         self.reporter.status("checking that no node is in use")

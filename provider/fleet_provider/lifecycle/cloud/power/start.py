@@ -150,12 +150,12 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
         power.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
         _, failures = await each(waiting, lambda num: look(logins[num]))
         waiting = list(failures)
-        if not any(map(_is_silence, failures.values())):
+        if not any(map(_is_route_down, failures.values())):
             # A node refuses logins for the last seconds of its boot.
             patience = min(patience, time.monotonic() + timeouts.settle)
         if not waiting or time.monotonic() > patience:
             break
-    if silent := {num: str(error) for num, error in failures.items() if _is_silence(error)}:
+    if silent := {num: str(error) for num, error in failures.items() if _is_route_down(error)}:
         raise FleetError(power.listed(failure, silent))
     if failures:
         reasons = {num: str(error) for num, error in failures.items()}
@@ -163,5 +163,5 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
     return [node for node in nodes if node.num not in failures]
 
 
-def _is_silence(error: FleetError) -> bool:
-    return isinstance(error, HostError) and error.kind in ("unreachable", "jump")
+def _is_route_down(error: FleetError) -> bool:
+    return isinstance(error, HostError) and error.is_route_down

@@ -13,6 +13,7 @@ from fleet_provider.lifecycle.store.journal import record_power
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted
+from fleet_provider.planning.nodes.health import Health, with_health
 from fleet_provider.planning.power.stop_terms import Terms, stop_terms
 
 
@@ -69,7 +70,9 @@ async def remove(power: PowerControl, node: Node, *, force: bool) -> None:
         await teardown.end_machines(power, [node.instance_id or ""], reason)
         power.record = await with_machines(power.record, tracker)
         record_power(
-            power.record, [replace(node, status="missing", reason="removed", stopped_at=None)], done="ended"
+            power.record,
+            [replace(with_health(node, Health("gone", detail="removed")), stopped_at=None)],
+            done="ended",
         )
         addresses = [one for one in tracker.support_resources.values() if one.machine_id == node.instance_id]
         await teardown.remove_support_resources(power, addresses)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle import guard
+from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.gate import Reason
@@ -32,7 +32,7 @@ from fleet_provider.spec import CloudSpec
 
 def unsaved(spec: CloudSpec) -> Reason:
     """The reason to end machines that no state has. Their key may be lost, so only visible work counts."""
-    return Reason(guard.OVERRIDE, forced=guard.is_forced(spec), excused=None)
+    return Reason(in_use_check.OVERRIDE, forced=in_use_check.is_forced(spec), excused=None)
 
 
 async def clear_unsaved(writer: Writer) -> None:
