@@ -339,7 +339,7 @@ def test_a_start_without_capacity_says_so_in_the_clouds_own_words(driver, cloud,
     (machine,) = driver.run()
     simulated.stop_instance(machine.id)
     sandbox.faults.add(effect="no-capacity", mutating=True)
-    assert re.search("InsufficientInstanceCapacity|POOL_EXHAUSTED", cloud.start([machine])[machine.id])
+    assert re.search("InsufficientInstanceCapacity|POOL_EXHAUSTED", str(cloud.start([machine])[machine.id]))
 
 
 def test_a_reboot_ends_the_work_and_keeps_the_address(driver, cloud, sandbox):

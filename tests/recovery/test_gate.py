@@ -63,10 +63,7 @@ def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
     # Nothing reaches into an adapter, within which only its own methods of those names pass the request on.
     assert senders == {"aws", "gcp"}
     outside = [file for file in SOURCE.rglob("*.py") if "clouds" not in file.relative_to(SOURCE).parts]
-    assert [file.name for file in outside if re.search(r"clouds\.(aws|gcp)[. ]", file.read_text())] in (
-        [],
-        ["accounts.py"],
-    )
+    assert [file.name for file in outside if re.search(r"clouds\.(aws|gcp)[. ]", file.read_text())] == []
     assert {file for folder, file, _ in users if folder in senders} <= {"cloud.py"}
 
 
@@ -125,6 +122,15 @@ def test_a_node_whose_stop_the_cloud_refuses_takes_jobs_again(aws, fleet):
     with pytest.raises(FleetError, match="did not stop"):
         COMMANDS["stop"](fleet, {})
     launched(fleet.record, "true")
+
+
+def test_a_node_whose_stop_got_no_clear_answer_stays_closed(aws, fleet):
+    fleet.up(**aws.fields("train", 1))
+    aws.sandbox.faults.add(effect="throttle", action="StopInstances")
+    with pytest.raises(FleetError, match="did not stop"):
+        COMMANDS["stop"](fleet, {})
+    with pytest.raises(NoRoom, match="about to be stopped"):
+        launched(fleet.record, "true")
 
 
 def test_the_idle_watcher_closes_its_node_before_it_powers_off(gcp, fleet):

@@ -242,3 +242,18 @@ def test_a_grower_that_cannot_renew_its_lock_keeps_the_node_that_others_may_coun
     ):
         grown(fleet.record)
     assert len(aws.held("train")) == 1
+
+
+def test_a_late_write_does_not_reach_the_anchor_of_the_fleet_that_replaced_this_one(gcp, fleet):
+    fleet.up(**gcp.fields("train", "0..1"))
+    record, successor = fleet.record, gcp.fields("train", 0, blocks="auto")
+
+    (anchor,) = [rule for rule in gcp.sandbox.gcp.firewalls() if rule.name.endswith("-internal")]
+
+    def writes_launches(call):
+        names = (anchor.name, str(anchor.id))
+        return call.action == "firewalls.patch" and call.parameters["path"].endswith(names)
+
+    with meanwhile(gcp.sandbox, writes_launches, lambda: fleet.up(**successor)), pytest.raises(FleetError):
+        grown(record)
+    assert gcp.applied("train") == {fleet.record.applied}

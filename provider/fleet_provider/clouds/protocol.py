@@ -15,6 +15,7 @@ from typing import Protocol
 
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.spec import Backend, CloudSpec
@@ -157,13 +158,13 @@ class Cloud(Protocol):
 
     def stop(
         self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
-    ) -> Mapping[str, str]:
+    ) -> Mapping[str, CloudError]:
         """Begin to stop each running machine. Return the reason, by id, for each that failed.
 
         A stopped machine counts as success. See `BackendTraits` for local SSDs and spot machines.
         """
 
-    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         """Start each stopped machine. Return the reason, by id, for each that may have failed.
 
         A running machine counts as success. Even after a failure, only `list_resources` tells which run.
@@ -182,7 +183,7 @@ class Cloud(Protocol):
         after they were listed, as the delete ends it too.
         """
 
-    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         """Begin to end each machine. Return the reason, by id, for each that failed. Gone is success."""
 
     def remove(self, support_resource: SupportResource) -> None:

@@ -27,6 +27,7 @@ from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import both
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.power.idle_rules import idle_warnings
@@ -152,10 +153,10 @@ class AwsCloud:
 
     def stop(
         self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
-    ) -> Mapping[str, str]:
+    ) -> Mapping[str, CloudError]:
         return power.stop(self._api, machines, fence)
 
-    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         return power.start(self._api, machines, fence)
 
     def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
@@ -167,7 +168,7 @@ class AwsCloud:
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
         return blockers.find(self._api, resources)
 
-    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         return aws_machines.terminate(self._api, machines, fence)
 
     def remove(self, support_resource: SupportResource) -> None:

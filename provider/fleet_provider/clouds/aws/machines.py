@@ -96,7 +96,7 @@ def launched_interfaces(instance: Record) -> list[Record]:
     return [interface for interface in found if interface.get("Attachment", {}).get("DeleteOnTermination")]
 
 
-def terminate(api: Api, doomed: Sequence[Machine], fence: Fence) -> dict[str, str]:
+def terminate(api: Api, doomed: Sequence[Machine], fence: Fence) -> dict[str, CloudError]:
     chunks = [
         (region, ids)
         for region, held in by_region(doomed).items()
@@ -126,7 +126,7 @@ def console(api: Api, of: Machine) -> str:
 
 def _terminate(
     api: Api, region: str, ids: list[str], fence: Fence, *, is_repeat: bool = False
-) -> dict[str, str]:
+) -> dict[str, CloudError]:
     def send() -> None:
         try:
             api.attempt(region, "ec2:TerminateInstances", InstanceIds=ids)
@@ -147,7 +147,7 @@ def _terminate(
             return {instance: why for result in results for instance, why in result.items()}
         # A machine that we have just launched is not gone, only not listed yet: that error is transient.
         if error.code != NOT_FOUND or error.kind == "transient":
-            return dict.fromkeys(ids, str(error))
+            return dict.fromkeys(ids, error)
     for instance in ids:
         api.forget(instance)
     return {}

@@ -19,11 +19,11 @@ from fleet_provider.spec import CloudSpec
 _IDS_PER_CALL = 200
 
 
-def stop(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+def stop(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, CloudError]:
     return _in_batches(api, "ec2:StopInstances", machines, fence)
 
 
-def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, CloudError]:
     return _in_batches(api, "ec2:StartInstances", machines, fence)
 
 
@@ -60,15 +60,15 @@ def with_own_stop_time(api: Api, machine: Machine) -> Machine:
     return replace(machine, stopped_at=time) if is_plausible else machine
 
 
-def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
-    def send(region: str, ids: list[str], *, is_repeat: bool = False) -> dict[str, str]:
+def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fence) -> dict[str, CloudError]:
+    def send(region: str, ids: list[str], *, is_repeat: bool = False) -> dict[str, CloudError]:
         try:
             if is_repeat:
                 fence()
             with_backoff(lambda: api.attempt(region, action, InstanceIds=ids), fence)
         except CloudError as error:
             if len(ids) == 1 or error.kind != "request":
-                return dict.fromkeys(ids, str(error))
+                return dict.fromkeys(ids, error)
             # One machine in the wrong state fails the whole call.
             return _merged(each(lambda instance: send(region, [instance], is_repeat=True), ids))
         return {}
@@ -81,7 +81,7 @@ def _in_batches(api: Api, action: Action, machines: Sequence[Machine], fence: Fe
     return _merged(each(lambda chunk: send(*chunk), chunks))
 
 
-def _merged(results: Sequence[dict[str, str]]) -> dict[str, str]:
+def _merged(results: Sequence[dict[str, CloudError]]) -> dict[str, CloudError]:
     return {instance: why for result in results for instance, why in result.items()}
 
 

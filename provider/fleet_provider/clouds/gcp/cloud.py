@@ -183,10 +183,10 @@ class GcpCloud:
 
     def stop(
         self, machines: Sequence[Machine], *, discard_local_ssd: bool, fence: Fence = no_fence
-    ) -> Mapping[str, str]:
+    ) -> Mapping[str, CloudError]:
         return power.stop(self._api, machines, discard_local_ssd, fence)
 
-    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def start(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         return power.start(self._api, machines, fence)
 
     def reboot(self, machine: Machine, *, fence: Fence = no_fence) -> None:
@@ -198,7 +198,7 @@ class GcpCloud:
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
         return blockers.find(self._api, resources)
 
-    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, str]:
+    def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:
         reasons = each(lambda machine: self._machines.terminate(machine, fence), machines)
         return {machine.id: why for machine, why in zip(machines, reasons, strict=True) if why}
 

@@ -101,9 +101,10 @@ class Firewalls:
         """Leaves alone a rule that now carries another id, as names are used again."""
         where = {"project": self._host, "firewall": rule.id}
         with suppress(NotFound):
-            description = self._description(self._api.get("Firewalls.get", **where), rule.ownership.fleet)
+            found = self._api.get("Firewalls.get", **where)
+            description = self._description(found, rule.ownership.fleet)
             if description and description.ownership.id == rule.ownership.id:
-                self._api.write("Firewalls.delete", where)
+                self._api.write("Firewalls.delete", self._by_id(found))
 
     def anchor_description(self, fleet: str) -> Description | None:
         found = self._api.find("Firewalls.get", project=self._host, firewall=anchor_name(fleet))
@@ -135,7 +136,7 @@ class Firewalls:
             fields = {
                 key: value for key, value in rule.items() if key not in ("name", "network", "direction")
             }
-            self._api.write("Firewalls.patch", where | {"firewall_resource": fields})
+            self._api.write("Firewalls.patch", self._by_id(found) | {"firewall_resource": fields})
         return rule_resource(found, present)
 
     def _rewrite(
@@ -145,17 +146,19 @@ class Firewalls:
         where = {"project": self._host, "firewall": rule.id}
 
         def prepare() -> Request | None:
-            description = self._description(self._api.peek("Firewalls.get", **where), rule.ownership.fleet)
+            found = self._api.peek("Firewalls.get", **where)
+            description = self._description(found, rule.ownership.fleet)
             if description is None or description.ownership.id not in ids:
                 raise name_taken(rule.id, description)
-            changed = change(description)
-            return (
-                None
-                if changed == description
-                else where | {"firewall_resource": {"description": describe(changed)}}
-            )
+            if (changed := change(description)) == description:
+                return None
+            return self._by_id(found) | {"firewall_resource": {"description": describe(changed)}}
 
         self._api.edit("Firewalls.patch", prepare)
+
+    def _by_id(self, rule: "compute_v1.Firewall") -> dict[str, Any]:
+        """Names a rule by its numeric id, so that a late call cannot change a later rule of the same name."""
+        return {"project": self._host, "firewall": str(rule.id)}
 
     def _description(self, rule: "compute_v1.Firewall", fleet: str | None) -> Description | None:
         return read_own_description(rule, fleet, self._api.project)

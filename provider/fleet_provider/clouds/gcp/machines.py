@@ -54,7 +54,7 @@ class Machines:
         machines = self._read(filter(None, found), ownership.fleet)
         return tuple(machine for machine in machines if machine.launch == launch.token)
 
-    def terminate(self, machine: Machine, fence: Fence) -> str | None:
+    def terminate(self, machine: Machine, fence: Fence) -> CloudError | None:
         """Starts to delete the VM. Returns the reason if it could not."""
         try:
             request = by_id(own(self._api, machine))
@@ -63,7 +63,7 @@ class Machines:
         except NotFound:
             return None
         except CloudError as error:
-            return str(error)
+            return error
         return None
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:

@@ -15,11 +15,13 @@ from fleet_provider.spec import CloudSpec
 _each_slow = ParallelMap(64)  # Each thread mostly waits, for minutes.
 
 
-def stop(api: Api, machines: Sequence[Machine], discard_local_ssd: bool, fence: Fence) -> dict[str, str]:
+def stop(
+    api: Api, machines: Sequence[Machine], discard_local_ssd: bool, fence: Fence
+) -> dict[str, CloudError]:
     return _on_each(api, "Instances.stop", machines, fence, discard_local_ssd=discard_local_ssd)
 
 
-def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, str]:
+def start(api: Api, machines: Sequence[Machine], fence: Fence) -> dict[str, CloudError]:
     return _on_each(api, "Instances.start", machines, fence)
 
 
@@ -59,14 +61,14 @@ def check_idle_needs(spec: CloudSpec, offer: Offer, needs: IdleNeeds) -> list[st
 
 def _on_each(
     api: Api, method: str, machines: Sequence[Machine], fence: Fence, **options: bool
-) -> dict[str, str]:
-    def attempt(machine: Machine) -> str | None:
+) -> dict[str, CloudError]:
+    def attempt(machine: Machine) -> CloudError | None:
         try:
             request = {**by_id(own(api, machine)), **options}
             fence()  # The lock may have been lost since the first machine of the batch.
             api.write(method, request, fence=fence)
         except CloudError as error:
-            return str(error)
+            return error
         return None
 
     reasons = _each_slow(attempt, machines)

@@ -16,6 +16,7 @@ from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread
 from fleet_provider.lifecycle.ssh_access import open_ssh
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
@@ -45,8 +46,8 @@ class Outcome:
 
     spared: Mapping[str, str]
     """These are in use, or may be."""
-    refused: Mapping[str, str]
-    """The cloud would not do it."""
+    refused: Mapping[str, FleetError]
+    """The cloud would not do it, or gave no clear answer."""
 
 
 async def retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
@@ -87,10 +88,14 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
             going = to_reopen & {machine.id for machine in free}
             to_reopen -= going
             refused = await _send(writer, free, action, fence)
-            to_reopen |= going & refused.keys()
+            to_reopen |= going & {name for name, error in refused.items() if _is_definite(error)}
         finally:
             await in_use_check.reopen(ssh, [logins[name] for name in to_reopen], closer)
     return Outcome(spared, refused)
+
+
+def _is_definite(error: FleetError) -> bool:
+    return isinstance(error, CloudError) and error.kind != "transient"
 
 
 def _spared(writer: Writer, nodes: Sequence[Node], seen: Sequence[NodeUse], reason: Reason) -> dict[str, str]:
@@ -136,8 +141,8 @@ def _node_of(writer: Writer, machine: Machine) -> Node:
 
 async def _send(
     writer: Writer, machines: Sequence[Machine], action: Action, fence: Callable[[], None]
-) -> dict[str, str]:
-    def send(backend: Backend) -> Mapping[str, str]:
+) -> dict[str, FleetError]:
+    def send(backend: Backend) -> Mapping[str, CloudError]:
         cloud, own = writer.tracker.clouds[backend], parts[backend]
         if action == "end":
             return cloud.terminate(own, fence=fence)
@@ -151,9 +156,11 @@ async def _send(
     for machine in machines:
         parts.setdefault(machine.backend, []).append(machine)
     answers, failures = await each(parts, lambda backend: in_thread(send, backend))
-    refused = {name: why for answer in answers.values() for name, why in answer.items()}
+    refused: dict[str, FleetError] = {
+        name: why for answer in answers.values() for name, why in answer.items()
+    }
     for backend, error in failures.items():
         if isinstance(error, LockLost):
             raise error
-        refused |= dict.fromkeys((machine.id for machine in parts[backend]), str(error))
+        refused |= dict.fromkeys((machine.id for machine in parts[backend]), error)
     return refused

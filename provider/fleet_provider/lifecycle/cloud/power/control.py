@@ -93,8 +93,8 @@ class PowerControl(Writer):
             self.reporter.warn(bulleted("These nodes do not answer, so they go unchecked:", found.dead))
         return Reason(remedy, excused={name for name, node_use in seen.items() if node_use.silent})
 
-    def by_number(self, nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[int, str]:
-        return {node.num: why for node in nodes if (why := reasons.get(node.instance_id or ""))}
+    def by_number(self, nodes: Sequence[Node], reasons: Mapping[str, FleetError]) -> dict[int, str]:
+        return {node.num: str(why) for node in nodes if (why := reasons.get(node.instance_id or ""))}
 
     async def until(
         self, nodes: Sequence[Node], is_done: Callable[[Machine], bool], limit: float, doing: str

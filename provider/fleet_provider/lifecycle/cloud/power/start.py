@@ -79,13 +79,13 @@ class _Start:
         power = self._power
         parts = by_backend(CloudResources(tuple(map(power.machine, self._nodes))))
 
-        def send(backend: Backend) -> Mapping[str, str]:
+        def send(backend: Backend) -> Mapping[str, FleetError]:
             return power.tracker.clouds[backend].start(parts[backend].machines, fence=power.fence_batch)
 
         await power.fence()
         answers, failures = await each(parts, lambda backend: in_thread(send, backend))
         refused = {name: why for answer in answers.values() for name, why in answer.items()}
-        refused |= {one.id: str(error) for name, error in failures.items() for one in parts[name].machines}
+        refused |= {machine.id: error for name, error in failures.items() for machine in parts[name].machines}
         return power.by_number(self._nodes, refused)
 
     async def undo(self) -> str:
