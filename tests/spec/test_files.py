@@ -20,6 +20,7 @@ def save(tmp_path):
     "content",
     [
         *(CLEAN.encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        *(f"\ufeff{CLEAN}".encode(code) for code in ("utf-8-sig", "utf-16-be", "utf-32-be")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "  # why\n\n"),
         f"---\n{CLEAN}---\n",
@@ -63,6 +64,7 @@ def test_variables_and_tags_keep_their_letters(save, text):
         ("- nodes: 1", 1, "mapping"),
         ("# nothing", None, "empty"),
         (b"nodes: 1\n# caf\xe9", 2, "UTF-8"),
+        (b"\xef\xbb\xbfnodes: 1\n#\xe9", 2, "UTF-8"),
     ],
 )
 def test_a_fault_in_a_file_has_its_line(save, content, line, words):

@@ -4,7 +4,7 @@ A scalar becomes a number or a boolean only where it would be written back lette
 text, for the field to judge, so that YAML 1.1's readings of `no`, `010`, `1:30` and `1.10` never apply.
 """
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -22,13 +22,6 @@ FilePath = str | os.PathLike[str]
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
-# UTF-32's little-endian mark starts with UTF-16's, so it goes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PASTING_FAULTS = {
     r"^```": "remove the Markdown fence on line {}",
     r"^ *\t": "indent line {} with spaces, not tabs",
@@ -83,12 +76,12 @@ def _read(path: Path) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), unmarked)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        # YAML and JSON tell their encodings apart by the same first bytes.
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        _refuse("is not UTF-8 or UTF-16 text; save it as UTF-8", data.count(b"\n", 0, error.start) + 1)
+        line = error.object.count(b"\n", 0, error.start) + 1
+        _refuse("is not UTF-8 or UTF-16 text; save it as UTF-8", line)
 
 
 def _compose(source: str) -> yaml.Node:
