@@ -12,6 +12,7 @@ from fleet_provider.spec import (
     dump_spec,
     load_spec,
 )
+from fleet_provider.spec.unknown import has_unknowns
 from tests.support.spec_samples import FULL_CLOUD, FULL_SSH, locations, with_value
 
 seeded = settings(
@@ -95,5 +96,10 @@ def test_any_partial_mapping_is_refused_or_compared(mapping, old):
         comparison = compare_partial(load_spec(old), mapping)
     except SpecError as error:
         assert error.problems
+        return
+    if has_unknowns({**mapping, "type": None}):
+        assert comparison.action != "none"
     else:
-        assert (comparison.action == "none") == (not comparison.reasons)
+        # Whether two specs differ cannot depend on which of them is the old one.
+        backwards = compare(load_spec({**mapping, "type": None}), load_spec(old))
+        assert (comparison.action == "none") == (backwards.action == "none")
