@@ -67,7 +67,8 @@ def without_repeats(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
     kept: list[JournalEntry] = []
     latest: dict[str, int] = {}
     starts: dict[tuple[str, str, datetime], int] = {}
-    for entry in sorted(_hidden_alike(list(entries)), key=_order):
+    ordered = sorted(_hidden_alike(list(entries)), key=_order)
+    for entry in ordered:
         if entry.event in ("deleted", "gone"):
             # Such as a node that a job added and that ended itself, which no state ever held.
             for last in still_open(kept[at] for at in latest.values() if kept[at].fleet_id == entry.fleet_id):
@@ -80,12 +81,12 @@ def without_repeats(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
             elif at is not None and kept[at].fleet_id != entry.fleet_id:
                 continue  # A fleet's former owner has no say over what was adopted from it.
             if at is not None and at < len(kept) and kept[at].event in (entry.event, "ended"):
-                if kept[at].event == entry.event:
-                    kept[at] = _completed(kept[at], entry)
+                if kept[at].event == entry.event and entry.by and not kept[at].by:
+                    kept[at] = replace(kept[at], by=entry.by)
                 continue
             latest[entry.machine] = len(kept)
         kept.append(entry)
-    return kept
+    return list(_with_late_prices(kept, ordered))
 
 
 def still_open(ordered: Iterable[JournalEntry]) -> list[JournalEntry]:
@@ -107,12 +108,20 @@ def _hidden_alike(entries: list[JournalEntry]) -> Iterator[JournalEntry]:
         yield entry if is_alike else replace(entry, fleet=fleet, machine=machine)
 
 
-def _completed(first: JournalEntry, repeat: JournalEntry) -> JournalEntry:
-    """A repeat may know who did it, or have a price that `prices` has given since."""
-    gains_price = first.rate and first.rate.price is None and repeat.rate and repeat.rate.price
-    if gains_price:
-        first = replace(first, rate=repeat.rate)
-    return replace(first, by=repeat.by) if repeat.by and not first.by else first
+def _with_late_prices(kept: list[JournalEntry], ordered: list[JournalEntry]) -> Iterator[JournalEntry]:
+    """Gives an unpriced start the price of a repeat of it, or else the latest price of its machine.
+
+    A user may set `prices` long after a machine has started.
+    """
+    prices = [(entry, entry.rate.price) for entry in ordered if entry.rate and entry.rate.price]
+    of_start = {(entry.machine, entry.time): price for entry, price in reversed(prices)}
+    of_machine = {entry.machine: of_start[entry.machine, entry.time] for entry, _ in prices}
+    for entry in kept:
+        if entry.rate and not entry.rate.price and entry.machine and entry.machine in of_machine:
+            price = of_start.get((entry.machine, entry.time), of_machine[entry.machine])
+            yield replace(entry, rate=replace(entry.rate, price=price))
+        else:
+            yield entry
 
 
 def _order(entry: JournalEntry) -> tuple[datetime, int, datetime]:

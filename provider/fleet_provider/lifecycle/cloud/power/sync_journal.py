@@ -35,10 +35,14 @@ async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry])
             for last in still_open(without_repeats([*known, *seen]))
             if last.fleet_id == record.id and last.time < settled and _key_of(last) not in listed
         ]
-    # By their time of writing, as `without_repeats` may return a copy of an entry.
-    news = [entry for entry in without_repeats([*known, *seen]) if entry.recorded == builder.now]
-    unpriced = {(one.machine, one.time) for one in without_repeats(known) if one.rate and not one.rate.price}
-    news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
+    # An entry is news if it was made just now, or if what we saw has changed its rate.
+    rates = {(entry.machine, entry.time, entry.event): entry.rate for entry in without_repeats(known)}
+    news = [
+        entry
+        for entry in without_repeats([*known, *seen])
+        if entry.recorded == builder.now
+        or entry.rate != rates.get((entry.machine, entry.time, entry.event), entry.rate)
+    ]
     journal.write(lambda _: news)
     return news
 
