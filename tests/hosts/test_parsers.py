@@ -133,7 +133,7 @@ STORED = json.loads(encode_claim(claim(1)))
 
 
 @settings(derandomize=True, max_examples=200)
-@given(st.sampled_from(sorted(STORED)), json_values)
+@given(st.sampled_from(sorted(STORED.keys() - {"peers"})), json_values)
 def test_any_value_in_a_claim_gives_a_sound_claim_or_our_own_error(name, value):
     folder = claim(1).ownership.id
     with suppress(HostError):
@@ -145,5 +145,10 @@ def test_any_value_in_a_claim_gives_a_sound_claim_or_our_own_error(name, value):
 def test_the_stored_form_of_a_claim_does_not_change():
     assert encode_claim(claim(1)) == (
         '{"format":1,"id":"0000000000000001","fleet":"lab","owner_key":"key","owner":"acme/ml/dev/lab",'
-        '"finished":false,"beat":100,"applied":"spec","login":"","num":0,"host":"a","peers":["p"]}'
+        '"finished":false,"beat":100,"applied":"spec","login":"","num":0,"host":"a","peers":[]}'
     )
+
+
+def test_a_claim_with_the_peers_that_the_first_release_wrote_is_read():
+    text = encode_claim(claim(1)).replace('"peers":[]', '"peers":["9d41c7e05a2b6f83"]')
+    assert decode_claim(text, claim(1).ownership.id, "a") == claim(1)

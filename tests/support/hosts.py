@@ -18,9 +18,7 @@ def endpoint(host, **fields):
 
 
 def claim(number, finished=False, owner="acme/ml/dev/lab"):
-    return Claim(
-        Ownership("lab", f"{number:016x}", "key", owner), Progress(finished, 100, "spec"), 0, "a", ("p",)
-    )
+    return Claim(Ownership("lab", f"{number:016x}", "key", owner), Progress(finished, 100, "spec"), 0, "a")
 
 
 class Run:

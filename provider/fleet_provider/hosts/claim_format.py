@@ -36,7 +36,7 @@ def encode_claim(claim: Claim) -> str:
         "login": progress.login,
         "num": claim.num,
         "host": claim.host,
-        "peers": claim.peers,
+        "peers": [],  # Version 0.1 cannot read a claim without this key.
     }
     if ownership.protected:
         fields["protected"] = True
@@ -81,7 +81,6 @@ def _claim(fields: dict[str, Any]) -> Claim:
         ),
         _count(fields["num"]),
         _text(fields["host"]),
-        tuple(_text(peer) for peer in _typed(fields["peers"], list)),
     )
 
 

@@ -94,5 +94,3 @@ class Claim:
     num: int
     host: str
     """The name under which the fleet reaches this host."""
-    peers: tuple[str, ...] = ()
-    """Only version 0.1 fills and uses this. It cannot read a claim without it."""
