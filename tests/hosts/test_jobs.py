@@ -10,8 +10,9 @@ import pytest
 
 from fleet_provider.hosts.jobs import RankCommand
 from fleet_provider.hosts.ssh.endpoint import HostError
-from tests.support.host_jobs import drive, lease_request, submission, until
+from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import endpoint
+from tests.support.polling import until
 from tests.support.sshd import processes_of
 
 HARD_TO_END = """

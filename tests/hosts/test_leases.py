@@ -8,8 +8,9 @@ from fleet_provider.hosts.jobs import Grant, RankCommand, Refusal
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.model.probe_result import Cordon, Lease
 from fleet_provider.planning.nodes.in_use import node_use
-from tests.support.host_jobs import drive, lease_request, submission, until
+from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import claim, endpoint, files
+from tests.support.polling import until
 
 CLAIM = claim(1)
 

@@ -1,6 +1,5 @@
 import asyncio
 import secrets
-import time
 from dataclasses import replace
 
 from fleet_provider.hosts.jobs import HostJobs, LeaseRequest, RankCommand
@@ -8,6 +7,7 @@ from fleet_provider.hosts.operations import Hosts
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.planning.jobs.job import Submission
 from tests.support.hosts import PATIENCE
+from tests.support.polling import until
 
 
 def submission(size=1, user="ada"):
@@ -16,14 +16,6 @@ def submission(size=1, user="ada"):
 
 def lease_request(**fields):
     return replace(LeaseRequest(0, 1, (0,), 1, None, "127.0.0.1", "127.0.0.1", "token"), **fields)
-
-
-async def until(look):
-    deadline = time.monotonic() + PATIENCE
-    while not (seen := await look() if asyncio.iscoroutinefunction(look) else look()):
-        assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(0.03)
-    return seen
 
 
 class Driver(HostJobs):
