@@ -67,7 +67,23 @@ async def apply_idle_rules(
         return _rule(before, node) != _rule(record, node) or (not node.prepared and bool(_rule(record, node)))
 
     due = [node for node in record.present if node.instance_id in old and is_due(old[node.instance_id])]
+    await _upgrade_watchers(operation, record, old.keys() - {node.instance_id for node in due})
     return await _renew(operation, before, record, due)
+
+
+async def _upgrade_watchers(
+    operation: Operation, record: FleetRecord[CloudSpec], unchanged: Collection[str | None]
+) -> None:
+    """Installs today's watcher on the nodes that version 0.1 launched, which have no launch mark.
+
+    That version's watcher does not close the node to new jobs before it powers off. The rule of the
+    `unchanged` machines stays, so this makes no cloud call and needs no further permission.
+    """
+    running = [node for node in record.present if node.instance_id in unchanged and node.is_running]
+    nodes = [node for node in running if not node.launch and _rule(record, node)]
+    if record.spec.readiness == "ssh" and (failures := await install(operation.ssh, record, nodes)):
+        heading = "These nodes keep their old idle watcher until the next update:"
+        operation.reporter.warn(bulleted(heading, failures.values()))
 
 
 async def _arm(operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequence[Node]) -> None:
