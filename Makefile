@@ -14,7 +14,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-$(BIN)/pulumi $(BIN)/sshd: | $(VENV)/installed
+$(BIN)/pulumi $(BIN)/sshd $(BIN)/shellcheck: | $(VENV)/installed
 	sh scripts/provide-tool.sh $(VENV) $(@F)
 
 demo: setup
@@ -23,10 +23,13 @@ demo: setup
 test: setup $(BIN)/sshd
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-lint: setup
+# The node scripts are fragments, which are joined with each other and with their data before they run. So they have
+# no #! line, and read (SC2154) and set (SC2034) variables that other fragments set and read.
+lint: setup $(BIN)/shellcheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/shellcheck --shell=sh --exclude=SC2154,SC2034 provider/fleet_provider/node_scripts/*.sh
 
 include $(wildcard make/*.mk)

@@ -1,7 +1,7 @@
 .PHONY: lint-workflow
 
 # actionlint also runs shellcheck on every `run:`.
-lint-workflow: $(BIN)/actionlint
+lint-workflow: $(BIN)/actionlint $(BIN)/shellcheck
 	$(BIN)/actionlint examples/github-actions/*.yml
 
 $(BIN)/actionlint: | $(VENV)/installed

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Put the Pulumi engine, OpenSSH's server or actionlint into a virtual environment's bin folder.
-# Usage: provide-tool.sh VENV pulumi|sshd|actionlint
+# Put the Pulumi engine, OpenSSH's server, actionlint or shellcheck into a virtual environment's bin folder.
+# Usage: provide-tool.sh VENV pulumi|sshd|actionlint|shellcheck
 set -eu
 
 venv=$(cd "$1" && pwd)
@@ -52,15 +52,18 @@ provide_sshd() {
     fi
 }
 
-provide_actionlint() {
-    if found=$(find_outside actionlint); then
+provide_linter() {
+    if found=$(find_outside "$tool"); then
         link "$found"
-    elif from_conda_forge actionlint shellcheck; then
-        link "$prefix/bin/actionlint" "$prefix/bin/shellcheck"
+    elif from_conda_forge "$tool"; then
+        link "$prefix/bin/$tool"
     else
-        echo "Checking the example workflow needs actionlint. Install it or micromamba, then run make lint-workflow again." >&2
+        echo "This check needs $tool. Install it or micromamba, then run make again." >&2
         exit 1
     fi
 }
 
-"provide_$tool"
+case $tool in
+actionlint | shellcheck) provide_linter ;;
+*) "provide_$tool" ;;
+esac

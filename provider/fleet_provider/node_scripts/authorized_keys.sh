@@ -1,7 +1,7 @@
 # `add` and `remove` hold a key on each line. Keys are the same when their type and base64 are.
 
 edit_authorized_keys() {
-    mkdir -p -- "$HOME/.ssh" && cd -- "$HOME/.ssh" || fail "cannot enter $HOME/.ssh"
+    { mkdir -p -- "$HOME/.ssh" && cd -- "$HOME/.ssh"; } || fail "cannot enter $HOME/.ssh"
     if [ -h authorized_keys ]; then fail "$PWD/authorized_keys is a link, which we do not follow"; fi
     old=
     if [ -e authorized_keys ]; then old=$(cat authorized_keys) || fail "cannot read $PWD/authorized_keys"; fi
@@ -9,7 +9,7 @@ edit_authorized_keys() {
     new=
     each_line "$old" keep_unless_removed
     each_line "$add" append_unless_present
-    printf '%s' "$new" >"keys-$mark" && mv -f "keys-$mark" authorized_keys || {
+    { printf '%s' "$new" >"keys-$mark" && mv -f "keys-$mark" authorized_keys; } || {
         rm -f "keys-$mark"
         fail "cannot write $PWD/authorized_keys"
     }
@@ -26,6 +26,7 @@ each_line() {
 # Options may stand before the key, and a comment after it.
 find_key() {
     key=
+    # shellcheck disable=SC2086 # This splits the line into words, with globbing off.
     set -- $1
     case ${1-} in "#"*) return 1 ;; esac
     while [ $# -gt 1 ]; do

@@ -7,6 +7,7 @@
 hold_closed() {
     is_locked "closing-$1" && return
     (umask 0 && mkdir -p "closing-$1") && exec 9<"closing-$1/." && flock 9 || return
+    # shellcheck disable=SC2016 # The inner shell expands these.
     setsid sh -c 'cd /; left=$2
         while [ -d "$1" ] && [ $((left -= 1)) -gt 0 ]; do sleep 1; done
         rmdir "$1"' sh "$PWD/closing-$1" "$2" 4<&- &

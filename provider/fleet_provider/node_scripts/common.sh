@@ -61,6 +61,7 @@ make_base() { [ -d "$base" ] || { mkdir -p -- "$base" && locate; } || fail "cann
 enter_private() {
     enter "$private" || return 1
     set -f
+    # shellcheck disable=SC2046 # This splits the listing into words, with globbing off.
     set -- $(ls -ldn .)
     set +f
     [ "$3" = "$uid" ]
@@ -69,6 +70,6 @@ enter_private() {
 make_private() {
     make_base
     mkdir -- "$private" 2>/dev/null
-    enter_private && chmod 700 . ||
+    { enter_private && chmod 700 .; } ||
         fail "$private cannot be made, or is not this login's own folder. Remove it, or make $base writable"
 }

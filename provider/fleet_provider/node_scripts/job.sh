@@ -20,14 +20,14 @@ unpack_workdir() {
     printf '%s\n' "$folder" >|workdir
     rm -rf -- "$folder"
     umask "$login_umask"
-    mkdir -p -- "${folder%/*}" && mkdir -m 700 -- "$folder" && cd -- "$folder" || fail "cannot make $folder"
+    { mkdir -p -- "${folder%/*}" && mkdir -m 700 -- "$folder" && cd -- "$folder"; } || fail "cannot make $folder"
     say reading
     said=$(tar -xzof - 2>&1 <&3) || fail "cannot unpack the workdir in $folder: ${said%%"$newline"*}"
 }
 
 start_job() {
     if has_supervisor && [ ! -e started ]; then
-        printf '%s\n' "$runner" >"run-$mark" && mv -f "run-$mark" run || fail "cannot write in $PWD"
+        { printf '%s\n' "$runner" >"run-$mark" && mv -f "run-$mark" run; } || fail "cannot write in $PWD"
         tell start
         while [ ! -e started ] && is_locked "$PWD"; do pause; done
     fi

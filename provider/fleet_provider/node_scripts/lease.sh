@@ -30,9 +30,9 @@ make_lease() {
     read_leases
     choose_blocks
     [ -n "$port" ] || choose_port
-    (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
+    { (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
         printf '1 %s %s %s %s\n' "$out_of" "$blocks" "$port" "$user" >lease) &&
-        exec 9<"$job/." && flock 9 || fail "cannot write a lease in $PWD. Is the disk full?"
+        exec 9<"$job/." && flock 9; } || fail "cannot write a lease in $PWD. Is the disk full?"
     make_record
     start_supervisor
 }
@@ -77,15 +77,15 @@ make_record() {
     make_shared jobs
     umask 022
     # Kept open, so that nothing put in its place is ever written to.
-    command exec 7>"$job" && printf '%s\n' "$record" >&7 || fail "cannot write $PWD/$job"
+    { command exec 7>"$job" && printf '%s\n' "$record" >&7; } || fail "cannot write $PWD/$job"
     umask 077
 }
 
 start_supervisor() {
     make_private
-    mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
+    { mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
         printf '%s\n' "$supervisor" >supervisor.sh && printf '%s\n' "$link_program" >link.py &&
-        printf '%s\n' "$link_settings" >link.json || fail "cannot write in $private/jobs. Is the disk full?"
+        printf '%s\n' "$link_settings" >link.json; } || fail "cannot write in $private/jobs. Is the disk full?"
     exec 6<. 8<>events
     flock 6
     setsid sh supervisor.sh "$shared" "$job" "$port" "$patience" "$grace" "$login_umask" "$ranks" \

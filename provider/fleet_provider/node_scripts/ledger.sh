@@ -65,7 +65,7 @@ make_shared() {
 
 put_cordon() {
     make_shared ""
-    (umask 022 && printf '%s\n' "$cordon" >"tmp-$mark") && rm_unless_plain cordon && mv -f "tmp-$mark" cordon || {
+    { (umask 022 && printf '%s\n' "$cordon" >"tmp-$mark") && rm_unless_plain cordon && mv -f "tmp-$mark" cordon; } || {
         rm -f "tmp-$mark"
         fail "cannot write $shared/cordon"
     }
@@ -83,6 +83,7 @@ close_node() { (is_ours && make_shared leases && lock_leases && hold_closed "$cl
 
 # Takes a name, or none for the marks of all but the idle watcher.
 reopen_node() {
+    # shellcheck disable=SC2086 # Without a name, this is a glob.
     (enter "$shared/leases" && lock_leases && rmdir closing-${1:-[0-9a-f]*})
 } 2>/dev/null
 
@@ -95,6 +96,7 @@ clear_dead_leases() {
 # Keeps the newest $1 records, and those of live jobs. Logs go with their records, as far as they are ours.
 forget_jobs() {
     if enter "$shared/jobs"; then
+        # shellcheck disable=SC2012 # POSIX find cannot sort by time.
         ls -t | tail -n "+$(($1 + 1))" | while IFS= read -r name; do
             is_locked "$shared/leases/$name" || rm -rf "./$name"
         done

@@ -3,6 +3,9 @@
 
 enter_ray() { enter_private && enter "$private/$cluster"; }
 
+# shellcheck disable=SC3067 # POSIX lacks -O, but dash, bash and BusyBox have it.
+is_own() { [ -O "$1" ]; }
+
 show_ray() {
     if is_locked "$shared/leases/$cluster"; then say busy; fi
     enter_ray || return 0
@@ -17,7 +20,7 @@ show_ray() {
 choose_python() {
     wants_venv=$packages
     chosen=${python:-python3}
-    case $chosen in "~/"*) chosen=$HOME/${chosen#??} ;; /*) ;; */*) chosen=$HOME/$chosen ;; esac
+    case $chosen in \~/*) chosen=$HOME/${chosen#??} ;; /*) ;; */*) chosen=$HOME/$chosen ;; esac
     found=$(eval "$env"; command -v "$chosen") && [ -x "$found" ] ||
         fail "there is no program $chosen. Install Python, or set \`python\` to its path"
     if [ -z "$wants_venv" ] && ! ray_version "$found" >/dev/null; then
@@ -39,7 +42,7 @@ install_ray() {
         command -v "$tool" >/dev/null || fail "Ray needs the program $tool. Install it"
     done
     make_private
-    mkdir -p "$cluster" && enter_ray || fail "cannot make $private/$cluster"
+    { mkdir -p "$cluster" && enter_ray; } || fail "cannot make $private/$cluster"
     choose_python
     if [ -n "$wants_venv" ]; then
         make_venv
@@ -60,6 +63,7 @@ make_venv() {
     (
         set -- "$python"
         eval "$env"
+        # shellcheck disable=SC2030 # Only this subshell should have it.
         export PULUMI_FLEET_LEASE="$PWD"
         "$1" -m venv venv &&
             venv/bin/python -m pip install --quiet --no-input --disable-pip-version-check -r requirements
@@ -75,13 +79,13 @@ end_ray() {
 }
 
 start_ray() {
-    enter_ray && read -r python <python || fail "$private/$cluster has gone. Run the command again"
-    if ! { read -r temp <temp && [ -d "$temp" ] && [ ! -h "$temp" ] && [ -O "$temp" ]; } 2>/dev/null; then
+    { enter_ray && read -r python <./python; } || fail "$private/$cluster has gone. Run the command again"
+    if ! { read -r temp <./temp && [ -d "$temp" ] && [ ! -h "$temp" ] && is_own "$temp"; } 2>/dev/null; then
         # Not in our own folder: the paths of Ray's sockets would be too long.
         temp=$(eval "$env"; mktemp -d "${RAY_TMPDIR:-/tmp}/ray-XXXXXXXX") || fail "cannot make Ray's temporary folder"
     fi
-    printf '%s\n' "$temp" >|temp && printf '%s' "$token" >|token && printf '%s\n' "$keeper" >|keeper.py &&
-        printf '%s\n' "$settings" >|settings.json || fail "cannot write in $PWD. Is the disk full?"
+    { printf '%s\n' "$temp" >|temp && printf '%s' "$token" >|token && printf '%s\n' "$keeper" >|keeper.py &&
+        printf '%s\n' "$settings" >|settings.json; } || fail "cannot write in $PWD. Is the disk full?"
     exec 9<.
     flock -w 10 9 || fail "Ray is being started by another run"
     (
@@ -91,6 +95,7 @@ start_ray() {
         eval "$env"
         unset RAY_AUTH_TOKEN RAY_ADDRESS
         # A job's `python` is then the one that has Ray.
+        # shellcheck disable=SC2031 # Only this subshell should have it.
         export PATH="${1%/*}:$PATH" PULUMI_FLEET_LEASE="$4"
         export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH="$4/token" RAY_USAGE_STATS_ENABLED=0
         cd || cd /
@@ -101,8 +106,8 @@ start_ray() {
 
 remove_ray() {
     if enter_ray; then
-        if read -r temp <temp && [ -O "$temp" ]; then rm -rf -- "$temp"; fi
-        cd .. && rm -rf "./$cluster" || fail "cannot remove $private/$cluster"
+        if read -r temp <./temp && is_own "$temp"; then rm -rf -- "$temp"; fi
+        { cd .. && rm -rf "./$cluster"; } || fail "cannot remove $private/$cluster"
         cd / && rmdir -- "$private"
     fi
     if enter "$shared/leases"; then rmdir "$cluster"; fi

@@ -2,6 +2,7 @@
 
 # The runner itself takes the turn, by making `setup`, so a launch that is cut short blocks no later one.
 # A #! line is read here, not by the kernel, because /var/tmp is often mounted noexec.
+# shellcheck disable=SC2016 # The runner's shell expands these.
 runner='
 file=$PWD/$1
 mkdir setup || exec rm -f "$file"

@@ -9,7 +9,7 @@ lease=$shared/leases/$job
 supervise() {
     start_link
     (while sleep "$patience" && kill -0 $$; do echo tick; done) >&8 5>&- 6<&- 7>&- 9<&- &
-    state=reserved heard=yes session= stopping=
+    state=reserved heard=yes session='' stopping=''
     while read -r event detail <&8; do
         case $state.$event in
         reserved.renew) heard=yes ;;
@@ -30,10 +30,11 @@ supervise() {
 # The file `link` gets "ok", or the reason why the other ranks will not hear of our end.
 start_link() {
     if [ "$ranks" -eq 1 ]; then
-        echo ok >link
+        echo ok >./link
         exec 5>/dev/null
         return
     fi
+    # shellcheck disable=SC2016 # The inner shell expands these.
     setsid sh -c 'python3 -I link.py "$1"; [ -s link ] || echo "it has no working python3" >link' sh "$port" \
         <outcome >&8 6<&- 7>&- 9<&- &
     exec 5>outcome

@@ -29,10 +29,12 @@ find_members() {
     for file in /proc/[0-9]*/fd/9; do
         if [ "$file" -ef "$lease" ]; then marked="$marked $file"; fi
     done
+    # shellcheck disable=SC2086,SC2116 # The echo joins the lines, as awk takes no newline in an argument.
     members=$(LC_ALL=C grep -as '' /proc/[0-9]*/stat |
         LC_ALL=C awk "$family" self=$$ job_session="$1" marked="$(echo $marked)" known=" $members ")
 }
 
+# shellcheck disable=SC2016 # This is an awk program.
 family='
 {
     split($0, path, "/")
