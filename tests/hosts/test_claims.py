@@ -55,8 +55,8 @@ def test_another_id_changes_nothing(host, target):
     assert not run.settle(target, THEIRS, {})
     assert not run.release(target, THEIRS.ownership.id)
     after = [host.claim_file().stat(), host.env_file.stat()]
-    assert [(one.st_ino, one.st_mtime_ns) for one in after] == [
-        (one.st_ino, one.st_mtime_ns) for one in before
+    assert [(stat.st_ino, stat.st_mtime_ns) for stat in after] == [
+        (stat.st_ino, stat.st_mtime_ns) for stat in before
     ]
 
 
@@ -103,7 +103,7 @@ def test_exactly_one_racer_wins(host, dead):
         for _ in range(4):
             if dead:
                 await hosts.take(targets[0], dead)
-            takes = (hosts.take(one, claim(number), replacing) for number, one in enumerate(targets))
+            takes = (hosts.take(target, claim(number), replacing) for number, target in enumerate(targets))
             (winner,) = {probe.claim for probe in await asyncio.gather(*takes)}
             assert winner not in (None, dead)
             assert await hosts.release(targets[0], winner.ownership.id)

@@ -81,7 +81,9 @@ def test_more_hosts_than_open_files_allow_all_answer(host, home):
 def test_a_chain_from_the_config_is_checked_against_a_custom_known_hosts(rack, host, home):
     outer, inner = rack.add("outer"), rack.add("inner")
     known = home / "known"
-    known.write_text("".join(f"[{one.hostname}]:{one.port} {one.host_key}\n" for one in rack.hosts.values()))
+    known.write_text(
+        "".join(f"[{server.hostname}]:{server.port} {server.host_key}\n" for server in rack.hosts.values())
+    )
     (home / ".ssh/config").write_text(
         f"Host node*\n Port {host.port}\n ProxyJump outer,{inner.user}@inner:{inner.port}\n"
         f"Host outer\n Port {outer.port}\n"

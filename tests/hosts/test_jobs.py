@@ -46,7 +46,7 @@ def test_a_job_outlives_its_connection_and_leaves_its_code_and_log(host, shell):
     host.start()
 
     async def work(jobs):
-        assert [(one.job, one.user, one.starting) for one in await jobs.leases(place)] == [
+        assert [(lease.job, lease.user, lease.starting) for lease in await jobs.leases(place)] == [
             (job, "ada", False)
         ]
         (host.home / "go").touch()

@@ -90,27 +90,25 @@ class HostJobs:
         self.patience = patience
         self._grace = grace
 
-    async def lease(
-        self, endpoint: Endpoint, job: Submission, lease_request: LeaseRequest
-    ) -> Grant | Refusal:
+    async def lease(self, endpoint: Endpoint, job: Submission, request: LeaseRequest) -> Grant | Refusal:
         link = {
-            "rank": lease_request.rank,
-            "own": lease_request.address,
-            "leader": lease_request.leader,
-            "token": lease_request.token,
+            "rank": request.rank,
+            "own": request.address,
+            "leader": request.leader,
+            "token": request.token,
         }
         data = {
             "job": checked_job_id(job.id),
-            "record": encode_record(job, lease_request.rank, self.login(endpoint)),
+            "record": encode_record(job, request.rank, self.login(endpoint)),
             "user": printable(job.user, 64),
             "ranks": job.size,
-            "count": lease_request.count,
-            "candidates": " ".join(map(str, lease_request.candidates)),
-            "out_of": lease_request.out_of,
-            "id": lease_request.claim_id or "",
-            "opening": opening(lease_request.claim_id) if lease_request.claim_id else "",
+            "count": request.count,
+            "candidates": " ".join(map(str, request.candidates)),
+            "out_of": request.out_of,
+            "id": request.claim_id or "",
+            "opening": opening(request.claim_id) if request.claim_id else "",
             "largest": LARGEST_CLAIM,
-            "port": lease_request.port or "",
+            "port": request.port or "",
             # Below the ports that the kernel hands out by itself.
             "first_port": 20_000 + 2 * secrets.randbelow(4_500),
             "patience": self.patience,
@@ -135,8 +133,8 @@ class HostJobs:
         script = compose(_PARTS, ["unpack_workdir"], data, read_only=False, upload=archive)
         await run_script(self._connections, endpoint, script, self._timeout)
 
-    async def start(self, endpoint: Endpoint, job: str, launch: RankCommand) -> None:
-        await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(launch)})
+    async def start(self, endpoint: Endpoint, job: str, command: RankCommand) -> None:
+        await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(command)})
 
     async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
         """Ends the rank and waits for that. One that had not started leaves no record."""
@@ -179,18 +177,20 @@ class HostJobs:
         read_only: bool = False,
         extra_time: float = 0,
     ) -> Answer:
-        script = compose([*_PARTS, *parts], steps, {name: str(one) for name, one in data.items()}, read_only)
+        script = compose(
+            [*_PARTS, *parts], steps, {name: str(value) for name, value in data.items()}, read_only
+        )
         return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
 
 
-def _runner(launch: RankCommand) -> str:
+def _runner(command: RankCommand) -> str:
     """Begins in the job's folder, two below the `env` file. It holds secrets, so it removes itself."""
-    place = '"$(cat workdir)"' if launch.in_workdir else '"$HOME"'
+    place = '"$(cat workdir)"' if command.in_workdir else '"$HOME"'
     return (
         'echo "session $$" >&8; exec 8>&-; rm -f run\n'
         f'set -- "${{PWD%/*/*}}/env"; cd -- {place} || exit\n'
-        f"{exports(launch.defaults)}"
+        f"{exports(command.defaults)}"
         'if [ -f "$1" ]; then . "$1"; fi\n'
-        f"{exports(launch.env)}"
-        f"exec {shlex.join(launch.argv)}"
+        f"{exports(command.env)}"
+        f"exec {shlex.join(command.argv)}"
     )

@@ -87,7 +87,9 @@ def _rank(line: str) -> Rank | None:
         return None
     job, events, fields = match[1], match[2], _decode(match[3])
     numbers = [fields.get(name) for name in ("rank", "size", "submitted")]
-    if fields.get("format") != _FORMAT or not all(type(one) is int and 0 <= one < 2**37 for one in numbers):
+    if fields.get("format") != _FORMAT or not all(
+        type(number) is int and 0 <= number < 2**37 for number in numbers
+    ):
         return None
     user, login, command = (printable(str(fields.get(name, ""))) for name in ("user", "login", "command"))
     submission = Submission(job, user, command, fields["size"], fields["submitted"])

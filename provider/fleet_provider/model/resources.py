@@ -87,41 +87,27 @@ class CloudResources:
 
     @property
     def anchors(self) -> tuple[SupportResource, ...]:
-        return tuple(
-            support_resource for support_resource in self.support_resources if support_resource.progress
-        )
+        return tuple(resource for resource in self.support_resources if resource.progress)
 
     @property
     def locks(self) -> tuple[SupportResource, ...]:
-        return tuple(
-            support_resource for support_resource in self.support_resources if support_resource.kind == "lock"
-        )
+        return tuple(resource for resource in self.support_resources if resource.kind == "lock")
 
     def without_locks(self) -> "CloudResources":
         return CloudResources(
             self.machines,
-            tuple(
-                support_resource
-                for support_resource in self.support_resources
-                if support_resource.kind != "lock"
-            ),
+            tuple(resource for resource in self.support_resources if resource.kind != "lock"),
         )
 
     @property
     def ownerships(self) -> tuple[Ownership, ...]:
         """One for each create that still has something, preferring the anchor's."""
         present = [machine.ownership for machine in self.machines if machine.state != "ended"]
-        present += [
-            support_resource.ownership for support_resource in (*self.support_resources, *self.anchors)
-        ]
+        present += [resource.ownership for resource in (*self.support_resources, *self.anchors)]
         return tuple({ownership.id: ownership for ownership in present}.values())
 
     def of(self, *ids: str) -> "CloudResources":
         return CloudResources(
             tuple(machine for machine in self.machines if machine.ownership.id in ids),
-            tuple(
-                support_resource
-                for support_resource in self.support_resources
-                if support_resource.ownership.id in ids
-            ),
+            tuple(resource for resource in self.support_resources if resource.ownership.id in ids),
         )

@@ -57,9 +57,11 @@ class Orphan:
     def since(self) -> datetime | None:
         """The earliest time that the cloud still knows of."""
         times = [machine.launched_at for machine in self.resources.alive]
-        times += [support_resource.created_at for support_resource in self.resources.support_resources]
+        times += [resource.created_at for resource in self.resources.support_resources]
         times += [
-            datetime.fromtimestamp(one.beat, UTC) for one in signs(self.resources) if 0 < one.beat < 2**35
+            datetime.fromtimestamp(progress.beat, UTC)
+            for progress in signs(self.resources)
+            if 0 < progress.beat < 2**35
         ]
         return min(filter(None, times), default=None)
 
@@ -71,30 +73,34 @@ def signs(held: CloudResources) -> set[Progress]:
 def orphans_in(seen: CloudResources, census: Census, now: float, silence: float) -> list[Orphan]:
     def status(ownership: Ownership) -> Status:
         found = signs(seen.of(ownership.id))
-        is_finished = any(one.finished for one in found) or not found
-        if not is_finished and any(now - one.beat < silence for one in found):
+        is_finished = any(progress.finished for progress in found) or not found
+        if not is_finished and any(now - progress.beat < silence for progress in found):
             return "creating"
         if census.may_hide(ownership):
             return "unknown"
         return "finished" if is_finished else "unfinished"
 
     ownerships = sorted(seen.ownerships, key=lambda ownership: (ownership.fleet, ownership.id))
-    return [Orphan(one, seen.of(one.id), status(one)) for one in ownerships if one.id not in census.stacks]
+    return [
+        Orphan(ownership, seen.of(ownership.id), status(ownership))
+        for ownership in ownerships
+        if ownership.id not in census.stacks
+    ]
 
 
 def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census) -> Orphan:
     """By a fleet's name or its id."""
-    found = [one for one in orphans if name in (one.ownership.fleet, one.ownership.id)]
+    found = [orphan for orphan in orphans if name in (orphan.ownership.fleet, orphan.ownership.id)]
     if len(found) > 1:
         raise FleetError(
-            f"Several orphans are named {name}. Give an id: {some(one.ownership.id for one in found)}."
+            f"Several orphans are named {name}. Give an id: {some(orphan.ownership.id for orphan in found)}."
         )
     if found:
         return found[0]
     for ownership in seen.ownerships:
         if name in (ownership.fleet, ownership.id):
             raise FleetError(in_a_stack(ownership, census))
-    known = some(one.ownership.fleet for one in orphans) or "none"
+    known = some(orphan.ownership.fleet for orphan in orphans) or "none"
     raise FleetError(f"There is no orphan named {name}. The orphans: {known}.")
 
 

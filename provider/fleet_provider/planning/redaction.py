@@ -11,7 +11,7 @@ MASK = "[secret]"
 # Like Pulumi, we take anything shorter for a coincidence.
 _SHORTEST = 3
 _LOGIN = re.compile(r"[\w.-]+@([\w.-]+)(?::\d+)?|([\w.-]+):\d+")
-_OUR_OWN_WORDS = {"action", "arch", "backend", "kind", "market", "state"}
+_UNMASKED_FIELDS = {"action", "arch", "backend", "kind", "market", "state"}
 _SHORTEST_VALUE = 4
 # Shorter lines are the shell's own words, such as `done` and `exit 1`, which any output may hold.
 _SHORTEST_LINE = 8
@@ -46,7 +46,7 @@ def hidden(value: T, secrets: Iterable[str]) -> T:
         if isinstance(item, tuple):
             return tuple(map(visit, item))
         if is_dataclass(item) and not isinstance(item, type):
-            names = (one.name for one in fields(item) if one.name not in _OUR_OWN_WORDS)
+            names = (field.name for field in fields(item) if field.name not in _UNMASKED_FIELDS)
             return replace(item, **{name: visit(getattr(item, name)) for name in names})
         return item
 

@@ -41,11 +41,11 @@ async def try_path(connections: Connections, origin: Endpoint, listener: SshList
     """Raises for a path that fails. False if the origin's sshd would try the SSH port only."""
     limit = connections.connect_timeout
     async with connections.link(origin) as link:
-        await _knock(link.connection, listener, limit)
+        await _try_ssh_port(link.connection, listener, limit)
         return await _try_high_port(link.connection, listener.ip, limit)
 
 
-async def _knock(origin: SSHClientConnection, listener: SshListener, limit: float) -> None:
+async def _try_ssh_port(origin: SSHClientConnection, listener: SshListener, limit: float) -> None:
     algorithms = [name.decode() for name in listener.key.sig_algorithms]
     try:
         async with asyncio.timeout(limit):

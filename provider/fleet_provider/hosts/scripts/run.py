@@ -24,7 +24,7 @@ class _Dropped(Exception):
 class _Listener(asyncssh.SSHClientSession[bytes]):
     def __init__(self, mark: str) -> None:
         self.output = bytearray()
-        self.complaints = b""
+        self.stderr = b""
         self.size = 0
         self.began = asyncio.Event()
         self.ended = asyncio.Event()
@@ -41,7 +41,7 @@ class _Listener(asyncssh.SSHClientSession[bytes]):
         if self.size > _MOST_OUTPUT:
             self.connection_lost(None)
         elif datatype == asyncssh.EXTENDED_DATA_STDERR:
-            self.complaints = (self.complaints + data)[-300:]
+            self.stderr = (self.stderr + data)[-300:]
         else:
             self.output += data
             for line, events in self._signals.items():
@@ -126,7 +126,7 @@ def _answer(endpoint: Endpoint, script: Script, listener: _Listener, timeout: fl
     answer = parse_answer(script.mark, bytes(listener.output))
     if needs in answer and "fail" not in answer:
         return answer
-    said = listener.complaints
+    said = listener.stderr
     if "fail" in answer:
         problem = printable(answer["fail"][0])
     elif "begin" not in answer:

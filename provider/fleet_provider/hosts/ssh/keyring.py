@@ -22,7 +22,7 @@ _DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 @dataclass(frozen=True)
 class OfferedKeys:
     keys: Sequence[SSHKeyPair]
-    account: str
+    summary: str
     """What was offered and what could not be, for the message of a refused login."""
 
 
@@ -91,7 +91,9 @@ class Keyring:
         key_files = [route.endpoint.identity_file, os.environ.get("PULUMI_FLEET_IDENTITY_FILE")]
         beside = [f"{path}-cert.pub" for path in (*key_files, *_other_files(route)) if path]
         certificates = [
-            one for path in (*route.certificate_files, *beside) for one in self._certificates(path)
+            certificate
+            for path in (*route.certificate_files, *beside)
+            for certificate in self._certificates(path)
         ]
         offered: dict[bytes, SSHKeyPair] = {}
         for key in keys:

@@ -23,7 +23,7 @@ _KEEPALIVE_SECONDS = 15
 _CIPHERS = "^aes256-gcm@openssh.com"
 
 
-class _Witness(asyncssh.SSHClient):
+class _HostKeyClient(asyncssh.SSHClient):
     """Checks the host key, and notes how far the handshake got."""
 
     def __init__(self, expected: Expectation, answered: asyncio.Event) -> None:
@@ -66,7 +66,7 @@ class Login:
         pauses = iter(() if route.proxy_command else _PAUSES_AFTER_HANG_UP)
         while True:
             try:
-                return await self._attempt(route, tunnel, _Witness(expected, answered), certificates)
+                return await self._attempt(route, tunnel, _HostKeyClient(expected, answered), certificates)
             except _HungUp:
                 if (pause := next(pauses, None)) is None:
                     raise
@@ -78,15 +78,15 @@ class Login:
                 certificates = False
 
     async def _attempt(
-        self, route: Route, tunnel: SSHClientConnection | None, builder: _Witness, certificates: bool
+        self, route: Route, tunnel: SSHClientConnection | None, client: _HostKeyClient, certificates: bool
     ) -> SSHClientConnection:
         if not route.proxy_command:
-            return await self._handshake(route, tunnel, None, builder, certificates)
+            return await self._handshake(route, tunnel, None, client, certificates)
         proxy = Proxy(route.proxy_command)
         try:
             await proxy.start()
             try:
-                connection = await self._handshake(route, None, proxy.socket, builder, certificates)
+                connection = await self._handshake(route, None, proxy.socket, client, certificates)
             except HostError as error:
                 raise await proxy.explain(error) from None
         except BaseException:
@@ -100,33 +100,33 @@ class Login:
         route: Route,
         tunnel: SSHClientConnection | None,
         sock: socket.socket | None,
-        builder: _Witness,
+        client: _HostKeyClient,
         certificates: bool,
     ) -> SSHClientConnection:
         async with self._keyring.offer(route, self._timeout) as offer:
             try:
                 async with asyncio.timeout(self._timeout):
-                    connection = await _connect(route, tunnel, sock, builder, offer, certificates)
+                    connection = await _connect(route, tunnel, sock, client, offer, certificates)
             except (OSError, ValueError, asyncssh.Error) as error:
-                self._record(route, builder)
-                raise _classify(route, builder, offer, error, self._timeout) from None
+                self._record(route, client)
+                raise _classify(route, client, offer, error, self._timeout) from None
         try:
-            self._record(route, builder)
+            self._record(route, client)
         except HostError:
             connection.abort()
             raise
         return connection
 
-    def _record(self, route: Route, builder: _Witness) -> None:
-        if builder.proven_key:
-            self._trust.record(route, builder.expected, builder.proven_key, builder.plain_key is None)
+    def _record(self, route: Route, client: _HostKeyClient) -> None:
+        if client.proven_key:
+            self._trust.record(route, client.expected, client.proven_key, client.plain_key is None)
 
 
 async def _connect(
     route: Route,
     tunnel: SSHClientConnection | None,
     sock: socket.socket | None,
-    builder: _Witness,
+    client: _HostKeyClient,
     offer: OfferedKeys,
     certificates: bool,
 ) -> SSHClientConnection:
@@ -138,10 +138,10 @@ async def _connect(
         tunnel=tunnel,
         sock=sock,
         config=None,
-        client_factory=lambda: builder,
-        known_hosts=([], builder.expected.authorities, builder.expected.revoked),
+        client_factory=lambda: client,
+        known_hosts=([], client.expected.authorities, client.expected.revoked),
         host_key_alias=route.host_key_alias,
-        server_host_key_algs=builder.expected.algorithms(certificates),
+        server_host_key_algs=client.expected.algorithms(certificates),
         encryption_algs=_CIPHERS,
         client_keys=offer.keys,
         preferred_auth="publickey",
@@ -155,20 +155,20 @@ async def _connect(
 
 
 def _classify(
-    route: Route, builder: _Witness, offer: OfferedKeys, error: Exception, timeout: float
+    route: Route, client: _HostKeyClient, offer: OfferedKeys, error: Exception, timeout: float
 ) -> HostError:
     cause = _cause(error, timeout)
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
-        return refusal(route, builder.expected, builder.plain_key)
+        return refusal(route, client.expected, client.plain_key)
     if isinstance(error, asyncssh.PermissionDenied):
         remedy = "Check the user, and that the key is in its authorized_keys."
         return HostError(
-            "login", f"{route.label} refused the login as {route.user}. {offer.account} {remedy}"
+            "login", f"{route.label} refused the login as {route.user}. {offer.summary} {remedy}"
         )
     out_of_files = isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
-    if builder.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
+    if client.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
         return HostError(
-            "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.account}"
+            "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.summary}"
         )
     if route.jump and isinstance(error, asyncssh.ChannelOpenError):
         if error.code != asyncssh.OPEN_CONNECT_FAILED:

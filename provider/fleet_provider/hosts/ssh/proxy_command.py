@@ -35,7 +35,7 @@ class Proxy:
     def __init__(self, command: str) -> None:
         self._command = command
         self._process: asyncio.subprocess.Process | None = None
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self.socket, self._far_end = socket.socketpair()
 
     async def start(self) -> None:
@@ -43,11 +43,11 @@ class Proxy:
         with self._far_end:
             end = self._far_end.fileno()
             self._process = await asyncio.create_subprocess_shell(
-                self._command, stdin=end, stdout=end, stderr=self._complaints, start_new_session=True
+                self._command, stdin=end, stdout=end, stderr=self._stderr, start_new_session=True
             )
 
     async def serve(self, connection: SSHClientConnection) -> None:
-        self._complaints.close()
+        self._stderr.close()
         try:
             await connection.wait_closed()
         finally:
@@ -59,14 +59,12 @@ class Proxy:
             return error
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)
-        said = printable(
-            " ".join(os.pread(self._complaints.fileno(), 1000, 0).decode(errors="replace").split())
-        )
+        said = printable(" ".join(os.pread(self._stderr.fileno(), 1000, 0).decode(errors="replace").split()))
         kind = "jump" if self._process.returncode in _CANNOT_RUN else error.kind
         return HostError(kind, f"{error} Its ProxyCommand said: {said or 'nothing'}")
 
     async def stop(self) -> None:
-        self._complaints.close()
+        self._stderr.close()
         self._far_end.close()
         self.socket.close()
         if self._process and self._process.returncode is None:

@@ -28,7 +28,7 @@ from fleet_provider.planning.journal.entry_builder import Action, EntryBuilder, 
 from fleet_provider.spec import FleetSpec
 
 FORMAT = 1
-_PATIENCE = 5.0  # A shared folder can hang for ever.
+_WRITE_SECONDS = 5.0  # A shared folder can hang for ever.
 _log = logging.getLogger(__name__)
 _waits: set[asyncio.Task[None]] = set()
 
@@ -99,13 +99,13 @@ async def written() -> None:
 
 
 async def _wait_for(writer: threading.Thread) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _WRITE_SECONDS
     while writer.is_alive() and time.monotonic() < deadline:
         # `asyncio.run` ends by cancelling each task and waiting for it, and the process may exit next.
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0.005)
     if writer.is_alive():
-        _warn_of_loss(f"its folder gave no answer in {_PATIENCE:g} s. Check PULUMI_FLEET_JOURNAL_DIR.")
+        _warn_of_loss(f"its folder gave no answer in {_WRITE_SECONDS:g} s. Check PULUMI_FLEET_JOURNAL_DIR.")
 
 
 def _warn_of_loss(cause: object) -> None:
@@ -158,7 +158,9 @@ def _files() -> list[Path]:
 
 def _checked(entry: JournalEntry) -> JournalEntry:
     amounts = (entry.rate.price, entry.rate.disk_gb) if entry.rate else ()
-    if not (entry.time.tzinfo and entry.recorded.tzinfo) or not all(0 <= (n or 0) < 1e9 for n in amounts):
+    if not (entry.time.tzinfo and entry.recorded.tzinfo) or not all(
+        0 <= (amount or 0) < 1e9 for amount in amounts
+    ):
         raise ValueError
     return entry
 

@@ -49,13 +49,13 @@ class EntryBuilder:
         self, record: FleetRecord[FleetSpec], node: Node, done: str | None = None
     ) -> list[JournalEntry]:
         """All that one look at a cloud node tells of its starts and stops."""
-        onlooker = replace(self, by=None)
-        return [(self if fact[0] == done else onlooker)._fact(record, node, *fact) for fact in _facts(node)]
+        observer = replace(self, by=None)
+        return [(self if fact[0] == done else observer)._fact(record, node, *fact) for fact in _facts(node)]
 
     def node_changes(
         self, record: FleetRecord[FleetSpec], old: Node | None, new: Node | None
     ) -> Iterator[JournalEntry]:
-        onlooker = replace(self, by=None)
+        observer = replace(self, by=None)
         if new is None:
             if old and old.instance_id:
                 yield from self.power(record, old)
@@ -65,12 +65,12 @@ class EntryBuilder:
         if new.instance_id:
             known = _facts(old) if old else []
             # An update launches machines, but starts and stops none.
-            builder = onlooker if old and old.status != "missing" else self
+            builder = observer if old and old.status != "missing" else self
             yield from (builder._fact(record, new, *fact) for fact in _facts(new) if fact not in known)
         elif old is None:
             yield self.entry(record, "added", new, new.host)
         if event := _health_change(old, new):
-            yield onlooker.entry(record, event, new, new.reason)
+            yield observer.entry(record, event, new, new.reason)
 
     def _fact(
         self, record: FleetRecord[FleetSpec], node: Node, event: str, time: datetime | None

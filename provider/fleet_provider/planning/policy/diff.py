@@ -26,10 +26,10 @@ def with_policy(comparison: Comparison, saved: DesiredFleet[Spec], desired: Desi
 def policy_lines(desired: DesiredFleet[Spec], kept: FleetRecord[Spec] | None) -> Iterator[str]:
     """`kept` is the fleet that an update changes. Only what differs from it is told."""
     saved = kept.desired if kept else None
-    told = [(one.by, one.changes) for one in saved.policy_edits] if saved else []
-    for one in desired.policy_edits:
-        if (one.by, one.changes) not in told:
-            yield f"{one.by} changes {some(one.changes)}"
+    told = [(edit.by, edit.changes) for edit in saved.policy_edits] if saved else []
+    for edit in desired.policy_edits:
+        if (edit.by, edit.changes) not in told:
+            yield f"{edit.by} changes {some(edit.changes)}"
     tags = saved.added_tags if saved else {}
     if added := [f"{name}={value}" for name, value in desired.added_tags.items() if tags.get(name) != value]:
         yield f"adds the tags {some(added)}"
@@ -48,7 +48,7 @@ def _require_program_asks(
     comparison: Comparison, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]
 ) -> None:
     outside = dict.fromkeys(
-        one.by for one in (*saved.policy_edits, *desired.policy_edits) if not one.in_program
+        edit.by for edit in (*saved.policy_edits, *desired.policy_edits) if not edit.in_program
     )
     if not outside or compare(saved.spec, desired.spec).action != "replace":
         return

@@ -112,7 +112,7 @@ def as_written(desired: DesiredFleet[Spec]) -> Spec:
 
 def as_declared(desired: DesiredFleet[Spec]) -> Spec:
     """As the program has it, its own policy functions included."""
-    return _undone(desired.spec, [one for one in desired.policy_edits if not one.in_program])
+    return _undone(desired.spec, [edit for edit in desired.policy_edits if not edit.in_program])
 
 
 def _policy_edits(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[PolicyEdit, ...]:
@@ -179,4 +179,4 @@ def _described(old: Spec, new: Spec) -> tuple[str, ...]:
     if type(old) is not type(new):
         return compare(old, new).reasons
     found = differences(old, new, frozenset())
-    return tuple(f"`{one.path}`" + (f" ({one.detail})" if one.detail else "") for one in found)
+    return tuple(f"`{change.path}`" + (f" ({change.detail})" if change.detail else "") for change in found)

@@ -43,7 +43,7 @@ class Review:
     @property
     def hourly_change(self) -> float | None:
         changes = [hourly_change(entry.plan) for entry in self.entries]
-        return None if None in changes or self.errors else round(sum(one or 0.0 for one in changes), 6)
+        return None if None in changes or self.errors else round(sum(change or 0.0 for change in changes), 6)
 
 
 def hourly_change(plan: Plan) -> float | None:

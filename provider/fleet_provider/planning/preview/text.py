@@ -52,12 +52,12 @@ def unchecked_lines(plan: Plan) -> tuple[str, ...]:
     # A reviewer who lacks a key must not be told to turn the guard off. `up` still says how.
     told = tuple(cause.partition("\nTo go ahead regardless")[0] for cause in plan.unchecked)
     checks, causes = [], "\n".join(told)
-    has_not_shopped = plan.launches and not plan.offers
-    if has_not_shopped:
+    has_no_offers = plan.launches and not plan.offers
+    if has_no_offers:
         is_reserved = plan.cost_after.reserved_nodes
         checks.append("the reservation and its room" if is_reserved else "offers and prices")
         checks.append("the network and image")
-    if plan.lost and (has_not_shopped or plan.action == "delete"):
+    if plan.lost and (has_no_offers or plan.action == "delete"):
         checks.append("whether the nodes that end are in use")
     if any(host in causes for host in plan.hosts_added):
         checks.append("the hardware and claims of new hosts")

@@ -50,9 +50,9 @@ async def apply_idle_rules(
     old = {node.instance_id: node for node in before.present} if before else {}
     # Only an adoption starts out as finished.
     if before is None and operation.progress.finished:
-        return await _renew(operation, None, record, record.present)
+        return await _replace_rules(operation, None, record, record.present)
     launched = [node for node in record.present if node.instance_id not in old and _rule(record, node)]
-    await _arm(operation, record, launched)
+    await _set_first_rules(operation, record, launched)
     if before is None:
         return record
     checks = Checks()
@@ -68,7 +68,7 @@ async def apply_idle_rules(
 
     due = [node for node in record.present if node.instance_id in old and is_due(old[node.instance_id])]
     await _upgrade_watchers(operation, record, old.keys() - {node.instance_id for node in due})
-    return await _renew(operation, before, record, due)
+    return await _replace_rules(operation, before, record, due)
 
 
 async def _upgrade_watchers(
@@ -86,7 +86,9 @@ async def _upgrade_watchers(
         operation.reporter.warn(bulleted(heading, failures.values()))
 
 
-async def _arm(operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequence[Node]) -> None:
+async def _set_first_rules(
+    operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequence[Node]
+) -> None:
     """For new nodes. With readiness="cloud" their rule came in the user data."""
     if not nodes:
         return
@@ -96,7 +98,7 @@ async def _arm(operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequ
         raise FleetError(bulleted("These nodes would not stop themselves when idle:", failures.values()))
 
 
-async def _renew(
+async def _replace_rules(
     operation: Operation,
     before: FleetRecord[CloudSpec] | None,
     record: FleetRecord[CloudSpec],
@@ -149,7 +151,9 @@ async def install(ssh: Ssh, record: FleetRecord[CloudSpec], nodes: Sequence[Node
 async def allow_ending(
     tracker: ResourceTracker, record: FleetRecord[CloudSpec], nodes: Iterable[Node], failed: Collection[int]
 ) -> None:
-    ending = [one for one in nodes if one.num not in failed and (rule := _rule(record, one)) and rule.down]
+    ending = [
+        node for node in nodes if node.num not in failed and (rule := _rule(record, node)) and rule.down
+    ]
     await _set_poweroff(tracker, ending, ends=True)
 
 
