@@ -5,7 +5,7 @@ from tests.support.sshd import SshRack
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """An empty home, and no agent."""
+    """Gives the test an empty home and no SSH agent."""
     folder = tmp_path / "home"
     (folder / ".ssh").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(folder))

@@ -22,7 +22,7 @@ FIRST, SECOND = claim(1), claim(2)
 
 @pytest.fixture
 def folder():
-    """With the modes of /var/tmp."""
+    """A state folder with the modes of /var/tmp."""
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o1777)
         yield Path(name)

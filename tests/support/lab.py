@@ -25,12 +25,12 @@ class Lab(SshRack):
         self._ssh_config.write_text(entry + self._ssh_config.read_text())
 
     def login(self, *hosts, **fields):
-        """An `ssh_config` for these hosts."""
+        """Returns an `ssh_config` for these hosts."""
         key = {} if "private_key" in fields else {"identity_file": str(self.identity_file)}
         return {**key, **fields, "hosts": list(hosts)}
 
     def claims(self):
-        """By host name, for the hosts that have one."""
+        """Returns the claim of each host that has one, by the host's name."""
         files = {name: host.claim_file() for name, host in self.hosts.items()}
         return {name: json.loads(file.read_text()) for name, file in files.items() if file}
 

@@ -89,7 +89,7 @@ def refusal(source, overrides=None):
 
 
 def locations(value, at=()):
-    """Every place in a raw value, below its top."""
+    """Yields every location in a raw value, below its top."""
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
         yield (*at, key)

@@ -63,7 +63,7 @@ def write_key(path, kind, passphrase=None):
 
 
 def processes_of(directory):
-    """What the logins of the host with that state folder have started."""
+    """Returns the processes that logins to the host with that state folder have started."""
     mark = os.fsencode(f"PULUMI_FLEET_HOST_DIR={directory}")
     found = []
     for process in Path("/proc").glob("[0-9]*"):
@@ -75,7 +75,7 @@ def processes_of(directory):
 
 def end_detached(directory):
     while found := processes_of(directory):
-        # Frozen first, so that none sees another die and reports it.
+        # Freeze them all first, so that none sees another die and reports it.
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for pid in found:
                 with suppress(ProcessLookupError):
@@ -97,7 +97,7 @@ class SshHost:
         self._server = None
         for folder in (self.home / ".ssh", self.directory, root / "bin"):
             folder.mkdir(parents=True, exist_ok=True)
-        # Held and never listening, so that nobody else gets the port while the server is stopped.
+        # This socket never listens. It keeps others from taking the port while the server is stopped.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._reservation.bind((self.hostname, 0))
@@ -121,7 +121,7 @@ class SshHost:
         return self.directory / f"user-{_NAMESPACE_UID if _in_user_namespace() else os.getuid()}" / "env"
 
     def claim_file(self):
-        """None while the host is free."""
+        """The host's claim, or None while the host is free."""
         return next(self.directory.glob("shared/claim/*/claim.json"), None)
 
     def authorize(self, *public_keys):
@@ -163,7 +163,7 @@ class SshHost:
         self.start()
 
     def start(self, *options):
-        """`options` are further lines of sshd_config."""
+        """Starts the server. `options` are further lines of sshd_config."""
         if self._server:
             return
         self._options[:0] = options
@@ -189,21 +189,21 @@ class SshHost:
             time.sleep(0.005)
 
     def stop(self):
-        """As if the power went: open connections end too."""
+        """Stops the server as if the power went, so open connections end too."""
         if self._server:
             self.send_signal(signal.SIGKILL)
             self._server.wait()
             self._server = None
 
     def send_signal(self, number):
-        """SIGSTOP makes a host that answers nothing and refuses nothing."""
+        """Signals the server. SIGSTOP makes a host that answers nothing and refuses nothing."""
         if self._server.poll() is None:
             for pid in (self._server.pid, *family_of(self._server.pid)):
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
 
     def reboot(self):
-        """Detached processes end too, which `stop` leaves running."""
+        """Also ends the detached processes, which `stop` leaves running."""
         self.stop()
         end_detached(self.directory)
         self.start()
@@ -291,7 +291,7 @@ class SshRack:
             host.close()
 
     def new_key(self, name, kind="ed25519", passphrase=None):
-        """The private key's file. The public key lies beside it, as NAME.pub."""
+        """Makes a key, and returns the private key's file. The public key lies beside it, as NAME.pub."""
         return write_key(self.directory / "keys" / name, kind, passphrase)
 
     def add(

@@ -1,4 +1,4 @@
-"""What we do on a machine, over SSH."""
+"""Logs in to hosts over SSH, and runs probes, claims and jobs on them."""
 
 import warnings
 

@@ -1,4 +1,4 @@
-"""A claim as it is stored: one line of JSON. Any login can write it, so it is read with suspicion."""
+"""Writes and reads a claim, which is one line of JSON. Any login can write it, so every value is checked."""
 
 import json
 import re
@@ -13,14 +13,14 @@ _T = TypeVar("_T")
 
 
 def checked_id(claim_id: str) -> str:
-    """An id names a folder on the host."""
+    """Returns the id if it is safe as the name of a folder on the host."""
     if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z_-]{0,63}", claim_id):
         raise HostError("format", f"{printable(claim_id, 70)!r} is not the id of a fleet.")
     return claim_id
 
 
 def opening(claim_id: str) -> str:
-    """How a claim of that id and our format begins. It is all that the shell needs to know of JSON."""
+    """Returns the text that a claim with this id begins with. The shell compares this, and parses no JSON."""
     return f'{{"format":{MARK_FORMAT},"id":"{checked_id(claim_id)}",'
 
 
@@ -49,7 +49,7 @@ def encode_claim(claim: Claim) -> str:
 
 
 def decode_claim(text: str, folder: str, place: str) -> Claim:
-    """`folder` is the name of the folder that held the claim; `place` tells the user where that is."""
+    """Parses a claim. `folder` is the name of its folder, and `place` is its location for messages."""
     try:
         fields = json.loads(text)
         if (version := _typed(fields["format"], int)) > MARK_FORMAT:

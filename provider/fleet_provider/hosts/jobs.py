@@ -1,4 +1,4 @@
-"""Jobs on one host. Each operation is one round trip, is safe to repeat, and raises HostError."""
+"""Runs jobs on one host. Each operation is one round trip, is safe to repeat, and raises HostError."""
 
 import base64
 import binascii
@@ -22,7 +22,7 @@ from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
 _KEPT_RECORDS = 200
-# As base64 with our marks, it stays under the limit on an answer.
+# A chunk of this size stays under the limit on an answer, even as base64 with a mark on each line.
 _LOG_CHUNK = 500_000
 
 
@@ -39,9 +39,9 @@ class LeaseRequest:
     address: str
     leader: str
     token: str = field(repr=False)
-    """Shared by the ranks, which know each other by it."""
+    """A secret by which the ranks of one job recognise each other."""
     port: int | None = None
-    """Rank 0 finds a free one."""
+    """None for rank 0, which finds a free port."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Grant:
     blocks: tuple[int, ...]
     port: int
     unlinked: str
-    """Why this rank cannot tell the others of a failure by itself."""
+    """Why this rank cannot tell the others of a failure by itself. Empty if it can."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Refusal:
 class RankCommand:
     argv: tuple[str, ...]
     defaults: Mapping[str, str]
-    """What the login's `env` file on the host overrides."""
+    """Variables that the login's `env` file on the host may override."""
     env: Mapping[str, str] = field(repr=False)
     in_workdir: bool = False
 
@@ -69,10 +69,10 @@ class RankCommand:
 @dataclass(frozen=True)
 class LogChunk:
     rank: Rank | None
-    """As it was before the read. So once it has ended, no more is to come than `is_full` says."""
+    """The rank's state before the log was read. If it had ended, more follows only if `is_full`."""
     data: bytes = b""
     end: int | None = None
-    """The offset to go on from. None if the log is not this login's to read."""
+    """The offset of the next chunk. None if this login may not read the log."""
 
     @property
     def is_full(self) -> bool:
@@ -109,7 +109,7 @@ class HostJobs:
             "opening": opening(request.claim_id) if request.claim_id else "",
             "largest": LARGEST_CLAIM,
             "port": request.port or "",
-            # Below the ports that the kernel hands out by itself.
+            # This is below the range from which the kernel picks ports.
             "first_port": 20_000 + 2 * secrets.randbelow(4_500),
             "patience": self.patience,
             "grace": self._grace,
@@ -128,7 +128,7 @@ class HostJobs:
         await self._run(endpoint, [], ["renew_lease"], {"job": checked_job_id(job)})
 
     async def copy_workdir(self, endpoint: Endpoint, job: str, rank: int, archive: Path) -> None:
-        """Unpacks a .tar.gz in the login's home, apart from the other ranks' in case the home is shared."""
+        """Unpacks a .tar.gz in the login's home. Each rank gets its own folder, as homes may be shared."""
         data = {"job": checked_job_id(job), "workdir": f"pulumi-fleet-work/{job}-{rank}"}
         script = compose(_PARTS, ["unpack_workdir"], data, read_only=False, upload=archive)
         await run_script(self._connections, endpoint, script, self._timeout)
@@ -137,7 +137,7 @@ class HostJobs:
         await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(command)})
 
     async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
-        """Ends the rank and waits for that. One that had not started leaves no record."""
+        """Ends the rank and waits until it has gone. A rank that had not started leaves no record."""
         data = {"job": checked_job_id(job), "outcome": why, "grace": self._grace}
         steps = ["stop_job", 'show_job "$job"']
         answer = await self._run(endpoint, ["tree"], steps, data, extra_time=self._grace + 5)
@@ -149,7 +149,7 @@ class HostJobs:
         return rank
 
     async def ranks(self, endpoint: Endpoint) -> tuple[tuple[Rank, ...], tuple[str, ...]]:
-        """Every login's, and the names of the records that cannot be read."""
+        """Returns the ranks of every login, and the names of the records that cannot be read."""
         return read_ranks(await self._run(endpoint, [], ["show_jobs"], {}, read_only=True))
 
     async def read_log(self, endpoint: Endpoint, job: str, offset: int, tail: int | None = None) -> LogChunk:
@@ -184,7 +184,10 @@ class HostJobs:
 
 
 def _runner(command: RankCommand) -> str:
-    """Begins in the job's folder, two below the `env` file. It holds secrets, so it removes itself."""
+    """Returns the script that runs a rank's command.
+
+    It starts in the job's folder, two levels below the `env` file. It holds secrets, so it removes itself.
+    """
     place = '"$(cat workdir)"' if command.in_workdir else '"$HOME"'
     return (
         'echo "session $$" >&8; exec 8>&-; rm -f run\n'

@@ -1,4 +1,4 @@
-"""Leases, job records and the cordon as they are stored (see ledger.sh). Any login can write them."""
+"""Writes and reads leases, job records and the cordon (see ledger.sh). Any login can write them."""
 
 import json
 import re
@@ -23,14 +23,14 @@ def is_job_id(text: str) -> bool:
 
 
 def checked_job_id(job: str) -> str:
-    """An id names files on the host."""
+    """Returns the id if it is safe as the name of a file on the host."""
     if not is_job_id(job):
         raise HostError("format", f"{printable(job, 70)!r} is not the id of a job.")
     return job
 
 
 def read_leases(answer: Answer) -> tuple[Lease, ...]:
-    """One that we cannot read, as in a newer format, holds the whole node."""
+    """Returns the leases. A lease that we cannot read, such as a newer one, holds the whole node."""
     leases = []
     for line in answer.get("lease", ()):
         if line.startswith(_CLOSING):
@@ -47,7 +47,7 @@ def is_closing(answer: Answer) -> bool:
 
 
 def read_grant(text: str) -> tuple[tuple[int, ...], int] | None:
-    """The blocks and the port of a lease."""
+    """Returns the blocks and the port of a lease, or None if it cannot be read."""
     match = _LEASE.fullmatch(text)
     return (_blocks(match), int(match[3])) if match else None
 
@@ -57,7 +57,7 @@ def encode_cordon(cordon: Cordon) -> str:
 
 
 def read_cordon(answer: Answer) -> Cordon | None:
-    """Whatever the file holds, it is a cordon."""
+    """Returns the cordon if its file exists, even if the file is damaged."""
     if "cordon" not in answer:
         return None
     fields = _decode(answer["cordon"][0])
@@ -76,7 +76,7 @@ def encode_record(submission: Submission, rank: int, login: str) -> str:
 
 
 def read_ranks(answer: Answer) -> tuple[tuple[Rank, ...], tuple[str, ...]]:
-    """The ranks, and the names of the records that are damaged or in a newer format."""
+    """Returns the ranks, and the names of the records that are damaged or in a newer format."""
     read = [(line, _rank(line)) for line in answer.get("job", ())]
     unreadable = tuple(printable(line.partition(" ")[0], 64) for line, rank in read if rank is None)
     return tuple(rank for _, rank in read if rank), unreadable

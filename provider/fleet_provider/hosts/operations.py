@@ -1,4 +1,4 @@
-"""What we do on a host. Each operation is one round trip, is safe to repeat, and raises HostError."""
+"""Probes, claims and sets up a host. Each operation is one round trip, is repeatable and raises HostError."""
 
 import math
 import re
@@ -36,31 +36,31 @@ class Hosts:
         self._timeout = probe_timeout
 
     async def look(self, endpoint: Endpoint) -> ProbeResult:
-        """Writes nothing on the host."""
+        """Probes the host, and writes nothing on it."""
         return await self._probe(endpoint, [], {})
 
     async def take(self, endpoint: Endpoint, claim: Claim, replacing: str | None = None) -> ProbeResult:
-        """Claims a host that is free or held by `replacing`. The survey shows who holds it afterwards."""
+        """Claims a host that is free or held by `replacing`. The result shows who holds it afterwards."""
         data = _holder(claim.ownership.id) | {"claim": encode_claim(claim), "old_id": "", "old_opening": ""}
         if replacing and replacing != claim.ownership.id:
             data |= {"old_id": replacing, "old_opening": opening(replacing)}
         return await self._probe(endpoint, ["take_claim"], data)
 
     async def touch(self, endpoint: Endpoint, claim_id: str) -> ProbeResult:
-        """Looks, and keeps that id's files from ageing out of /var/tmp."""
+        """Probes the host, and touches that claim's files so that they do not age out of /var/tmp."""
         return await self._probe(endpoint, ["touch_claim"], _holder(claim_id))
 
     async def close(self, endpoint: Endpoint, closer: str, claim_id: str | None) -> ProbeResult:
-        """Closes the node to new jobs, then looks. With `claim_id`, it closes only a host of that id."""
+        """Closes the node to new jobs, then probes it. With `claim_id`, only if that id holds the host."""
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"closer": closer, "lapse": str(CLOSED_FOR)}
         return await self._probe(endpoint, ["close_node"], data)
 
     async def reopen(self, endpoint: Endpoint, closer: str = "") -> None:
-        """Undoes that closer's `close`, or with none everyone's."""
+        """Undoes the `close` of this closer. Without a closer, it undoes all but the idle watcher's."""
         await self._run(endpoint, ["ledger"], ['reopen_node "$closer"'], {"closer": closer})
 
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
-        """Rewrites the claim, and `env` unless that is None. False if its id does not hold the host."""
+        """Rewrites the claim, and `env` unless that is None. Returns whether the id holds the host."""
         data = _holder(claim.ownership.id) | {"claim": encode_claim(claim)}
         data |= {"env": exports(env or {}), "keep_env": "yes" if env is None else ""}
         answer = await self._run(endpoint, _CLAIM_PARTS, ["settle_claim", "show_claim"], data)
@@ -68,7 +68,7 @@ class Hosts:
         return "settled" in answer
 
     async def release(self, endpoint: Endpoint, claim_id: str, *, uncordon: bool = False) -> bool:
-        """False if another id holds the host, which is then left as it is."""
+        """Removes the claim. Returns False, and changes nothing, if another id holds the host."""
         data = _holder(claim_id) | {"uncordon": "yes" if uncordon else ""}
         answer = await self._run(endpoint, _CLAIM_PARTS, ["release_claim"], data)
         return read_claim(answer, endpoint.label) is None
@@ -79,7 +79,7 @@ class Hosts:
     async def set_cordon(
         self, endpoint: Endpoint, cordon: Cordon | None, claim_id: str | None = None
     ) -> ProbeResult:
-        """None lifts it. With `claim_id`, only on a host that this id holds. Running work goes on."""
+        """Sets the cordon, or lifts it if None. Running work goes on. A `claim_id` must hold the host."""
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"cordon": encode_cordon(cordon or Cordon())}
         return await self._probe(
             endpoint, ["require_claim", "put_cordon" if cordon else "remove_cordon"], data
@@ -90,7 +90,7 @@ class Hosts:
     ) -> SetupResult:
         """Runs the script as root, once in the node's life. A later call gets the first run's result.
 
-        `mask` sees the output before it is cut or changed.
+        `mask` hides secrets, and is given the output before that is cut or changed.
         """
         data = {"script": script, "limit": str(math.ceil(timeout))}
         answer = await self._run(endpoint, ["ledger", "setup"], ["run_setup"], data, extra_time=timeout)
@@ -108,7 +108,7 @@ class Hosts:
     async def edit_authorized_keys(
         self, endpoint: Endpoint, add: Sequence[str], remove: Sequence[str]
     ) -> None:
-        """A key in both lists stays."""
+        """Adds and removes keys in the login's authorized_keys. A key in both lists stays."""
         added = {_key_words(line): line.strip() for line in add}
         removed = [words for line in remove if (words := _key_words(line)) not in added]
         data = {"add": "\n".join(added.values()), "remove": "\n".join(removed)}
@@ -132,7 +132,7 @@ class Hosts:
 
 
 def probe_script(writes: Sequence[str], data: Mapping[str, str], timeout: float) -> Script:
-    # We stop listening first; the host's own limit only clears away what hangs.
+    # We stop listening before the host's limit runs out. That limit only kills tools that hang.
     data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(timeout) + 1)}
     steps = [*writes, "show_claim", "show_holds", "probe"]
     return compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
@@ -160,7 +160,7 @@ def _key_words(line: str) -> str:
 async def install_idle_rule(
     connections: Connections, endpoint: Endpoint, backend: Backend, rule: IdleRule | None, timeout: float
 ) -> None:
-    """None removes the rule. Safe to repeat; raises HostError."""
+    """Installs the idle watcher with this rule, or removes the watcher if the rule is None."""
     data = {"installer": installer(backend, rule), "wanted": "yes" if rule else ""}
     script = compose(["idle"], [f"install_idle_rule {FOLDER}"], data, read_only=False)
     await run_script(connections, endpoint, script, timeout)

@@ -1,4 +1,4 @@
-"""Who a machine belongs to. These values are stored in cloud tags and host claims."""
+"""Says who a machine belongs to. These values are stored in cloud tags and host claims."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ _NAME_HASH_LENGTH = 6
 
 
 def digest(*parts: str) -> str:
-    """A short hash that fits a GCP label."""
+    """Returns a short hash that fits in a GCP label."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
@@ -23,7 +23,7 @@ class Owner:
     stack: str
     resource: str
     parents: str = ""
-    """The types of the components that hold the resource: names are unique only among those."""
+    """The types of the components that hold the resource. Its name is unique only within those."""
 
     @property
     def label(self) -> str:
@@ -34,7 +34,7 @@ class Owner:
         return digest(self.organization, self.project, self.stack, self.parents, self.resource)
 
     def default_fleet_name(self) -> str:
-        """The same on every run, so that a rerun finds its own leftovers."""
+        """Returns a name that is the same on every run, so that a rerun finds its own leftovers."""
         stem = re.sub(r"[^a-z0-9]+", "-", self.resource.lower()).lstrip("0123456789-") or "fleet"
         stem = stem[: _LONGEST_NAME - _NAME_HASH_LENGTH - 1].rstrip("-")
         return f"{stem}-{self.key[:_NAME_HASH_LENGTH]}"
@@ -42,16 +42,16 @@ class Owner:
 
 @dataclass(frozen=True)
 class Ownership:
-    """What everything that we make carries, from the request that makes it."""
+    """The tags that name a resource's fleet and owner. The request that makes the resource sets them."""
 
     fleet: str
     id: str
-    """Of one create: 16 hex digits. Delete removes only what carries it."""
+    """The 16 hex digits that name one create. A delete removes only what carries them."""
     owner_key: str
     owner: str
-    """For people to read; any text. Empty where the cloud has no room for it."""
+    """The owner as text, for people to read. It is empty where the cloud has no room for it."""
     protected: bool = False
-    """Whether the owner has the resource option `protect`. In a cloud, only the anchors are sure to say."""
+    """Whether the owner has the resource option `protect`. In a cloud, rely only on an anchor's value."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What we have made in a cloud, as the cloud describes it."""
+"""A fleet's machines and other cloud resources, as the cloud describes them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,7 +31,7 @@ class Machine:
     started_at: datetime | None = None
     """When it last began to run."""
     stopped_at: datetime | None = None
-    """When it last ceased to run, by a stop or its end. AWS forgets this at the next start."""
+    """When it last stopped or ended. AWS forgets this at the next start."""
     is_stopping: bool = False
     """It counts as stopped, but cannot be started yet."""
     launch: str = ""
@@ -39,7 +39,7 @@ class Machine:
     prepared: bool = False
     """Whether its launcher has marked it as ready for jobs."""
     uid: str = ""
-    """The cloud's own id, where `id` is a name that a later machine may have too."""
+    """The cloud's unique id. It is set where `id` is a name that a later machine may reuse."""
 
     @property
     def alive(self) -> bool:
@@ -48,7 +48,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class SupportResource:
-    """Anything of ours that is not a machine."""
+    """An address, placement group, firewall or lock of a fleet."""
 
     backend: Backend
     kind: Literal["address", "placement", "firewall", "lock"]
@@ -56,16 +56,16 @@ class SupportResource:
     """For a placement group or policy, its name."""
     ownership: Ownership
     region: str
-    """Empty for what is global."""
+    """Empty for a global resource."""
     progress: Progress | None = None
-    """Only on the anchor: the firewall that is made first and removed last."""
+    """Only the anchor has this. The anchor is the firewall that is made first and removed last."""
     machine_id: str | None = None
     """The machine that an address was allocated for."""
     created_at: datetime | None = None
     network: str = ""
     """The network that a firewall or a lock is in."""
     holder: Holder | None = None
-    """Only on a lock."""
+    """Only a lock has this."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class CloudResources:
 
     @property
     def ownerships(self) -> tuple[Ownership, ...]:
-        """One for each create that still has something, preferring the anchor's."""
+        """The ownership of each create that still has a resource. An anchor's tags win over the others'."""
         present = [machine.ownership for machine in self.machines if machine.state != "ended"]
         present += [resource.ownership for resource in (*self.support_resources, *self.anchors)]
         return tuple({ownership.id: ownership for ownership in present}.values())

@@ -1,4 +1,4 @@
-"""How lists, times and money read in messages."""
+"""Formats lists, times and money for messages."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -23,7 +23,10 @@ def bulleted(heading: str, lines: Iterable[str], closing: str = "", most: int = 
 
 
 def plain_cause(reason: str) -> str:
-    """Why a machine is off: without AWS's code, or what says no more, such as GCP's TERMINATED for a stop."""
+    """Returns why a machine is off, without AWS's code.
+
+    It is empty if the cloud's reason adds nothing, as with GCP's TERMINATED for a stop.
+    """
     if "InstanceInitiated" in reason:
         return "it powered itself off"
     says_nothing = reason.isupper() or "UserInitiated" in reason

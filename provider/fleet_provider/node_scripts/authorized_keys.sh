@@ -1,4 +1,4 @@
-# `add` and `remove` hold a key on each line. Keys are the same when their type and base64 are.
+# Edits authorized_keys. `add` and `remove` hold a key on each line. Keys match by their type and base64.
 
 edit_authorized_keys() {
     { mkdir -p -- "$HOME/.ssh" && cd -- "$HOME/.ssh"; } || fail "cannot enter $HOME/.ssh"

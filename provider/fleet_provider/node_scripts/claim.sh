@@ -1,4 +1,5 @@
-# The claim is $shared/claim/ID/claim.json. There is no lock to leave behind; rename() does it all:
+# Takes, rewrites and releases the host's claim, which is $shared/claim/ID/claim.json.
+# It uses no lock, which a killed run could leave behind, but only rename():
 # - renaming a full folder to `claim` fails while `claim` holds anything, so one taker wins;
 # - a path through ID exists only while ID holds the host, so nobody changes another's claim.
 # `mv a/NAME b/` is always a rename to b/NAME, whereas `mv a b` would move a into a folder b.
@@ -9,20 +10,20 @@ read_claim() {
     case $text in *"$newline"*) return 1 ;; esac
 }
 
-# Takes an id and the opening of its claim, so that a claim in a newer format is nobody's to change.
+# Whether id $1 holds the host. The claim must begin with $2, so that one in a newer format is never changed.
 holds() {
     read_claim "$1" || return 1
     case $text in "$2"*"}") return 0 ;; *) return 1 ;; esac
 }
 
-# A cloud node carries no claim, and comes with no id.
+# A cloud node has no claim, so its `id` is empty.
 is_ours() { [ -z "$id" ] || holds "$id" "$opening"; }
 
 require_claim() { is_ours || fail "this fleet no longer has its claim. Run \`pulumi up --refresh\`"; }
 
 show_claim() {
     say place "$shared/claim"
-    # A claim that changes hands while we read looks damaged once, not three times.
+    # A claim that changes hands while we read it looks damaged, so try three times.
     for attempt in 1 2 3; do
         if try_show_claim; then return 0; fi
     done
@@ -41,7 +42,7 @@ try_show_claim() {
     elif [ "$1" = "*" ]; then
         [ ! -e "$1" ]
     else
-        # Ageing removes a file before its folder.
+        # An empty folder is no claim: the cleaner of /var/tmp removes a file before its folder.
         enter "$shared/claim/$1" && [ -r . ] && [ -z "$(ls -A)" ]
     fi
 }
@@ -133,7 +134,7 @@ release_claim() {
     tidy 2>/dev/null
 }
 
-# What killed runs left goes too: ours at once, others' after a day.
+# Removes empty folders, and the stages of killed runs: ours at once, and others' after a day.
 tidy() {
     if enter "$shared/claim"; then rmdir ./*; fi
     enter "$shared" || return 0

@@ -3,7 +3,8 @@
 # has its lease by then, and the look that follows shows it, or is refused.
 # Like any lease it ends with the node's processes. It also lapses, in case its maker has died.
 
-# NAME SECONDS, in the locked folder of leases. Whatever stops this, such as a full disk, stops a job's lease too.
+# hold_closed NAME SECONDS. Call it in the folder of leases, with that folder locked.
+# It may fail, as on a full disk, but then no job can make a lease either.
 hold_closed() {
     is_locked "closing-$1" && return
     (umask 0 && mkdir -p "closing-$1") && exec 9<"closing-$1/." && flock 9 || return

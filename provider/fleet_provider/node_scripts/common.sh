@@ -1,4 +1,4 @@
-# What every script uses. Data arrives in variables, and reaches only the shell's built-in commands.
+# Helpers for every script. Data arrives in variables, and is passed only to the shell's built-in commands.
 
 newline='
 '
@@ -51,7 +51,7 @@ locate() {
     private=$base/${stem}user-$uid
 }
 
-# Working from inside a folder, once it is known to be no link, leaves nothing to swap afterwards.
+# Enters a folder unless its path has a link. Once we are inside, nobody can swap it for one.
 enter() { cd -P -- "$1" 2>/dev/null && [ "$PWD" = "$1" ]; }
 
 is_plain_file() { [ -f "$1" ] && [ ! -h "$1" ]; }

@@ -1,4 +1,4 @@
-# Talking to the supervisor of `job`, whose folder is this login's own.
+# Starts and stops `job` through its supervisor, and reads its log. The job's folder belongs to this login.
 
 pause() { sleep 0.05 2>/dev/null || sleep 1; }
 
@@ -6,7 +6,7 @@ enter_job() { enter_private && enter "$private/jobs/$job"; }
 
 has_supervisor() { enter_job && is_locked "$PWD"; }
 
-# Opened for reading too, a pipe never makes us wait.
+# Sends the supervisor an event. The pipe is opened for reading too, so that opening it never blocks.
 tell() { has_supervisor && [ -p events ] && echo "$1" 1<>events; }
 
 fail_lapsed() { fail "the lease of job $job was cancelled, or lapsed, before the job could start"; }
@@ -59,7 +59,7 @@ stop_unsupervised() {
     enter "$shared/leases" && rm -rf "./$job"
 }
 
-# From `offset`, or the last `last_lines` lines. As base64, since a log may hold any bytes.
+# Prints the log from `offset`, or its last `last_lines` lines. It uses base64, since a log may hold any bytes.
 show_log() {
     enter_job && is_plain_file log || return 0
     if [ -n "$last_lines" ]; then

@@ -1,4 +1,4 @@
-# Taking `count` of the blocks in `candidates`, and leaving a supervisor behind to hold them.
+# Leases `count` of the blocks in `candidates`, and starts a supervisor that holds them.
 
 take_lease() {
     for tool in flock setsid mkfifo awk base64; do
@@ -7,7 +7,7 @@ take_lease() {
     is_ours || refuse "it is no longer claimed by this fleet"
     make_shared leases
     lock_leases || fail "cannot lock $PWD"
-    # Held already, if the answer to a first try was lost.
+    # The lease is held already if the answer to a first try was lost.
     is_locked "$job" || make_lease
     exec 4<&-
     enter_job || fail "cannot enter the folder of job $job"
@@ -63,7 +63,7 @@ choose_blocks() {
     refuse "another job has just taken it"
 }
 
-# An even port for the job, and the next for the link between its ranks.
+# Finds a free even port for the job. The next port is for the link between its ranks.
 choose_port() {
     port=$first_port
     while case $ports in *" $port "*) ;; *) is_bound "$port" || is_bound "$((port + 1))" ;; esac; do
@@ -76,7 +76,7 @@ is_bound() { grep -qs "^ *[0-9]*: [0-9A-F]*:$(printf %04X "$1") " /proc/net/tcp 
 make_record() {
     make_shared jobs
     umask 022
-    # Kept open, so that nothing put in its place is ever written to.
+    # The record stays open, so that we never write to a file that someone put in its place.
     { command exec 7>"$job" && printf '%s\n' "$record" >&7; } || fail "cannot write $PWD/$job"
     umask 077
 }

@@ -1,4 +1,4 @@
-# What every login can see of the work on a host. All of it may have been written by anyone.
+# Reads and writes the files that show every login the work on a host. Anyone may have written them.
 #   $shared/leases/JOB/lease     "1 BLOCKS-IN-ALL ,BLOCK,BLOCK, PORT USER"; without it, the whole node is held
 #   $shared/leases/JOB/starting  until the command starts
 #   $shared/leases/JOB/released  once the job has outlived its fleet
@@ -81,7 +81,7 @@ lock_leases() { exec 4<. && flock 4; }
 
 close_node() { (is_ours && make_shared leases && lock_leases && hold_closed "$closer" "$lapse") >/dev/null 2>&1; }
 
-# Takes a name, or none for the marks of all but the idle watcher.
+# Removes the closing mark named $1. Without a name, it removes every mark but the idle watcher's.
 reopen_node() {
     # shellcheck disable=SC2086 # Without a name, this is a glob.
     (enter "$shared/leases" && lock_leases && rmdir closing-${1:-[0-9a-f]*})
@@ -93,7 +93,7 @@ clear_dead_leases() {
     done
 }
 
-# Keeps the newest $1 records, and those of live jobs. Logs go with their records, as far as they are ours.
+# Removes old job records, and this login's logs of them. It keeps the newest $1, and those of live jobs.
 forget_jobs() {
     if enter "$shared/jobs"; then
         # shellcheck disable=SC2012 # POSIX find cannot sort by time.

@@ -41,7 +41,7 @@ def admit(listener: socket.socket, token: bytes, events: selectors.BaseSelector)
 
 
 def lead(listener: socket.socket, token: bytes, events: selectors.BaseSelector) -> bool:
-    """Whether every rank succeeded."""
+    """Runs on rank 0. Returns whether every rank succeeded."""
     events.register(listener, selectors.EVENT_READ, listener)
     while len(events.get_map()) > 1:
         for key, _ in events.select():
@@ -55,7 +55,7 @@ def lead(listener: socket.socket, token: bytes, events: selectors.BaseSelector) 
 
 
 def follow(leader: socket.socket, events: selectors.BaseSelector) -> bool:
-    """Whether our own rank ended before we heard of a failure."""
+    """Runs on the other ranks. Returns whether our own rank ended before we heard of a failure."""
     events.register(leader, selectors.EVENT_READ, leader)
     if any(key.data for key, _ in events.select()):
         return False

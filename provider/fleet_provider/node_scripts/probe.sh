@@ -1,4 +1,4 @@
-# The hardware and the work on a host. Nothing here writes a file.
+# Reports the hardware and the work on a host. Nothing here writes a file.
 # Tools that can hang run side by side and report line by line, so the rest arrives without them.
 
 probe() {
@@ -79,7 +79,7 @@ start_amd() {
     fi
 }
 
-# TAG COMMAND...: a start without an exit is how a hung tool shows.
+# start TAG COMMAND... runs a tool in the background. A hung tool shows as a start with no exit.
 start() {
     has "$2" || return 0
     say "$1.start"

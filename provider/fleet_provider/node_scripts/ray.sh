@@ -1,4 +1,4 @@
-# One node of the Ray cluster `cluster`. Its folder is $private/$cluster, which its keeper holds locked.
+# Runs one node of the Ray cluster `cluster`. Its folder is $private/$cluster, which its keeper holds locked.
 # All that it starts carries that folder in PULUMI_FLEET_LEASE, so that no other Ray is ever stopped.
 
 enter_ray() { enter_private && enter "$private/$cluster"; }
@@ -16,7 +16,7 @@ show_ray() {
     fi
 }
 
-# Sets `python`, and `wants_venv` where that has no Ray of its own to offer.
+# Sets `python`. Also sets `wants_venv` if there are packages to install, or if that Python has no Ray.
 choose_python() {
     wants_venv=$packages
     chosen=${python:-python3}
@@ -52,7 +52,7 @@ install_ray() {
     show_version
 }
 
-# In a file, since a package's address may hold a password.
+# pip reads the packages from a file, since a package's address may hold a password.
 make_venv() {
     wanted=$packages$newline$requirement
     if [ -f installed ] && [ "$(cat installed)" = "$wanted" ] && ray_version "$PWD/venv/bin/python" >/dev/null; then
@@ -81,7 +81,7 @@ end_ray() {
 start_ray() {
     { enter_ray && read -r python <./python; } || fail "$private/$cluster has gone. Run the command again"
     if ! { read -r temp <./temp && [ -d "$temp" ] && [ ! -h "$temp" ] && is_own "$temp"; } 2>/dev/null; then
-        # Not in our own folder: the paths of Ray's sockets would be too long.
+        # This cannot be in our own folder, where the paths of Ray's sockets would be too long.
         temp=$(eval "$env"; mktemp -d "${RAY_TMPDIR:-/tmp}/ray-XXXXXXXX") || fail "cannot make Ray's temporary folder"
     fi
     { printf '%s\n' "$temp" >|temp && printf '%s' "$token" >|token && printf '%s\n' "$keeper" >|keeper.py &&

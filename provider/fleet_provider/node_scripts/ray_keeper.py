@@ -2,7 +2,7 @@
 
 It runs on the nodes, under Ray's own Python, and lasts as long as Ray does. Only the head can reach the
 dashboard, so it passes on what it hears: a connection to its beacon gets one byte, for busy or idle.
-Whoever gets no answer goes by the last one.
+A node that gets no answer keeps the last one.
 """
 
 import errno
@@ -29,7 +29,7 @@ class Lease:
         self._held = -1
 
     def hold(self) -> None:
-        """Call it again and again: a launcher may remove the folder just before it is locked."""
+        """Takes the lease. Call it repeatedly, as a launcher may remove the folder before it is locked."""
         with suppress(OSError):
             if self._held >= 0 and os.path.samestat(os.fstat(self._held), self._path.lstat()):
                 return
@@ -44,7 +44,7 @@ class Lease:
             self._held = -1
 
     def _open(self) -> int:
-        """Every login can write in these folders, so no link is followed."""
+        """Makes and opens the lease's folder. Every login can write here, so no link is followed."""
         folder = os.open(self._path.parents[2], os.O_RDONLY)
         for name in self._path.parts[-3:]:
             parent = folder
@@ -113,5 +113,5 @@ class Keeper:
 
 if __name__ == "__main__":
     Keeper(Path(sys.argv[1])).run(Lease(Path(sys.argv[2])), sys.argv[3])
-    # With whatever Ray left in our group.
+    # End ourselves, and whatever Ray left in our process group.
     os.killpg(0, signal.SIGKILL)

@@ -1,6 +1,6 @@
-# A cloud node's setup script: run once, by a process that outlives the connection.
+# Runs a cloud node's setup script once, in a process that outlives the connection.
 
-# The runner itself takes the turn, by making `setup`, so a launch that is cut short blocks no later one.
+# The runner that makes the folder `setup` runs the script. So a launch that is cut short blocks no later one.
 # A #! line is read here, not by the kernel, because /var/tmp is often mounted noexec.
 # shellcheck disable=SC2016 # The runner's shell expands these.
 runner='
@@ -32,11 +32,11 @@ run_setup() {
     await_setup
     if [ -f setup/log ]; then last_lines | say_lines log; fi
     if [ -f setup/code ]; then say_lines code <setup/code; fi
-    # For launchers that find this node by its tags, and must not use it half made.
+    # This mark keeps a launcher that finds the node by its tags from using it before it is set up.
     if first_line setup/code && [ "$line" = 0 ]; then make_shared set-up; fi
 }
 
-# Only whole lines, since a part of a secret could not be masked. The first of these may be cut, so it goes.
+# Prints only whole lines, since a part of a secret could not be masked. It drops the first, which may be cut.
 last_lines() {
     { echo; tail -c 200001 setup/log; } | tail -c 200001 | tr '\r' '\n' | tail -n +2 | grep -av '^$' | tail -n 40
 }

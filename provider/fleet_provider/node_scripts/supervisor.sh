@@ -19,10 +19,10 @@ supervise() {
         running.session) session=$detail ;;
         running.stop) stopping=${stopping:-$detail} ;;
         running.exit) conclude "exited $detail" ;;
-        # Or a long job's files would age out of /var/tmp.
+        # Without this, a long job's files would age out of /var/tmp.
         running.tick) touch -c log /proc/self/fd/7 /proc/self/fd/9 /proc/self/fd/9/lease ;;
         esac
-        # Until the command has a session of its own, it cannot be told from us.
+        # Until the command has a session of its own, we cannot tell its processes from ours.
         if [ -n "$stopping" ] && [ -n "$session" ]; then conclude "$stopping"; fi
     done
 }
@@ -54,7 +54,7 @@ start_command() {
 }
 
 conclude() {
-    # In a subshell, because the link may be gone and a broken pipe would end us.
+    # Write in a subshell, because the link may be gone and a broken pipe would end us.
     (echo "$1" >&5)
     if [ "$state" = running ]; then end_tree "$session"; else remove_workdir; fi
     echo "ended $(date +%s) $1" >&7
@@ -90,7 +90,7 @@ let_go() {
     enter "$shared/leases" && rm -rf "./$job"
 }
 
-# Our own group: the ticker, and ourselves.
+# Kills our own process group, which is the ticker and ourselves.
 leave() { kill -s KILL 0; }
 
 folder=$PWD

@@ -1,7 +1,7 @@
-# Ending all that a job started. A process is the job's if it has `lease` in its environment or open as
+# Ends all that a job started. A process is the job's if it has `lease` in its environment or open as
 # file 9, is in the command's session, or is the child of such a process or shares a session with one.
 
-# Takes the command's session. Returns only when nothing is left.
+# $1 is the command's session. This returns only when no process is left.
 end_tree() {
     members=
     find_members "$1"

@@ -1,4 +1,4 @@
-"""Which marked resources no stack accounts for."""
+"""Finds orphans: resources that carry a fleet's tags, but that no stack has in its state."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -24,19 +24,19 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Census:
-    """What Pulumi's backend says exists."""
+    """The stacks and fleets that Pulumi's backend knows of."""
 
     stacks: Mapping[str, str]
     """The name of the stack that has each fleet, by the fleet's id."""
     unread: Mapping[str, str] = field(default_factory=dict)
-    """Why, by stack. `EVERY_STACK` if they could not even be listed."""
+    """Why each unread stack could not be read. The key is `EVERY_STACK` if listing them failed."""
     listed: Collection[str] = ()
-    """Each stack, as organization/project/stack, of a backend that lists only those that we may read."""
+    """The stacks, as organization/project/stack, where the backend lists only those that we may read."""
     complete: Collection[str] = (SELF_MANAGED,)
     """The organizations of which we see every stack."""
 
     def may_hide(self, ownership: Ownership) -> bool:
-        # Without its anchor, a GCP fleet has only a label for its owner, which cannot be taken apart.
+        # Without its anchor, a GCP fleet names its owner only in a label, which cannot be split into parts.
         parts = ownership.owner.split("/")
         organization = parts[0] if len(parts) >= 4 else SELF_MANAGED
         if organization not in self.complete and "/".join(parts[:3]) not in self.listed:
@@ -55,7 +55,7 @@ class Orphan:
 
     @property
     def since(self) -> datetime | None:
-        """The earliest time that the cloud still knows of."""
+        """The earliest time at which the cloud shows that it existed."""
         times = [machine.launched_at for machine in self.resources.alive]
         times += [resource.created_at for resource in self.resources.support_resources]
         times += [
@@ -89,7 +89,7 @@ def orphans_in(seen: CloudResources, census: Census, now: float, silence: float)
 
 
 def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census) -> Orphan:
-    """By a fleet's name or its id."""
+    """Returns the orphan with this fleet name or id, or raises an error that says why there is none."""
     found = [orphan for orphan in orphans if name in (orphan.ownership.fleet, orphan.ownership.id)]
     if len(found) > 1:
         raise FleetError(
@@ -101,9 +101,9 @@ def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census
         if name in (ownership.fleet, ownership.id):
             raise FleetError(in_a_stack(ownership, census))
     known = some(orphan.ownership.fleet for orphan in orphans) or "none"
-    raise FleetError(f"There is no orphan named {name}. The orphans: {known}.")
+    raise FleetError(f"There is no orphan named {name}. The orphans are: {known}.")
 
 
 def in_a_stack(ownership: Ownership, census: Census) -> str:
     stack = census.stacks[ownership.id]
-    return f"{ownership.fleet} is no orphan: the stack {stack} has it. Use `pulumi destroy` there."
+    return f"{ownership.fleet} is not an orphan: the stack {stack} has it. Use `pulumi destroy` there."

@@ -13,7 +13,7 @@ _SHORTEST = 3
 _LOGIN = re.compile(r"[\w.-]+@([\w.-]+)(?::\d+)?|([\w.-]+):\d+")
 _UNMASKED_FIELDS = {"action", "arch", "backend", "kind", "market", "state"}
 _SHORTEST_VALUE = 4
-# Shorter lines are the shell's own words, such as `done` and `exit 1`, which any output may hold.
+# Shorter lines, such as `done` and `exit 1`, are common in any output.
 _SHORTEST_LINE = 8
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 _WORD = rf"""(?:{_QUOTED}|[^\s;&|()<>"'])++"""
@@ -21,16 +21,16 @@ _ASSIGNMENT = re.compile(rf"\b([A-Za-z_]\w*)=({_WORD})")
 _CREDENTIAL = re.compile(rf"(?i)(?:token|key|pass\w*|secret|auth\w*|bearer|login|\s-p)[=: \t]+({_WORD})")
 _URL_LOGIN = re.compile(r"://([^/\s]+)@")
 _RANDOM_WORD = re.compile(r"[\w+-]{16,}")
-# An `echo` into a pipe or a file is no message.
+# This matches an `echo` for people to read, but not one into a pipe or a file.
 _MESSAGE = re.compile(rf"\b(?:echo|printf)(?: +{_WORD})++(?= *(?:>&2|;|&&|$))", re.MULTILINE)
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _EXPANSION = re.compile(r"\$(?:\w+|\{[^}]*\}|\([^)]*\))")
-# What `set -x` shows after a command's name is expanded, so it may be in no line of the script.
+# `set -x` prints a command's arguments expanded, so a secret there may be in no line of the script.
 _TRACE = re.compile(r"^(\++ [^\s=]+[ =]).+", re.MULTILINE)
 
 
 def hidden(value: T, secrets: Iterable[str]) -> T:
-    """`value` is text, or dataclasses and tuples that hold text."""
+    """Returns `value` with the secrets masked. It may be text, or dataclasses and tuples that hold text."""
     words = {part.strip() for secret in secrets for part in (secret, *secret.splitlines())}
     # A host that was given as USER@HOST:PORT is shown without its user or its port.
     words |= {found[1] or found[2] for word in words if (found := _LOGIN.fullmatch(word))}
@@ -54,7 +54,7 @@ def hidden(value: T, secrets: Iterable[str]) -> T:
 
 
 def holds_secret(text: str, secrets: Collection[str]) -> bool:
-    """A whole value is no coincidence, however short."""
+    """Whether the text contains a secret. A very short secret counts only if it is the whole text."""
     return any(text.lower() == secret.strip().lower() for secret in secrets) or hidden(text, secrets) != text
 
 
@@ -66,13 +66,16 @@ def texts_in(value: object) -> list[str]:
 
 
 def masked(output: str, script: str, values: Iterable[str]) -> str:
-    """`output` must be whole lines, as the host printed them: a secret that is cut is not found."""
+    """Masks `values`, and whatever in `script` looks like a secret, in the output of that script.
+
+    `output` must be whole lines, as the host printed them, since a secret that is cut is not found.
+    """
     spans = [(found.end(1), found.end()) for found in _TRACE.finditer(output)] if script else []
     for secret in {form for text in (*values, *_secrets_in(script)) for form in _forms(text)}:
         spans += (
             [found.span() for found in re.finditer(re.escape(secret), output)] if secret in output else []
         )
-    # Secrets may overlap, and to replace one would leave a part of the other.
+    # Secrets may overlap, so replacing them one by one would leave a part of one showing.
     pieces: list[str] = []
     shown = 0
     for start, end in sorted(spans):
@@ -105,7 +108,7 @@ def _unquoted(word: str) -> str:
 
 
 def _forms(secret: str) -> Iterator[str]:
-    """Each line as it is, as a shell quotes it, and as it is read from a console."""
+    """Yields each line of a secret as it is, as a shell quotes it, and as it is read from a console."""
     for line in map(str.strip, secret.splitlines()):
         if len(line) >= _SHORTEST_VALUE:
             forms = (line, line.replace("'", "'\\''"), "".join(filter(str.isprintable, line)))

@@ -1,4 +1,4 @@
-"""Host names, users, networks and keys. What passes here is safe as a word of a command line."""
+"""Validates host names, users, networks and keys. What passes is safe as a word of a command line."""
 
 import base64
 import binascii

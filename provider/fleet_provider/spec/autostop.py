@@ -1,4 +1,4 @@
-"""When a node stops or ends itself."""
+"""The `autostop` field, which says when a node stops or ends itself."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""What all models share.
+"""The base class of the spec's models, and helpers for their validators.
 
 A rule that spans fields is a validator of the later field, and reads the earlier ones through `earlier`.
 So it is reported together with unrelated faults, and is passed over when what it needs is invalid or unknown.
@@ -12,7 +12,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from .errors import Location
 
-# The validation context under which each field is judged alone.
+# Under this validation context, each field is checked alone and no rule spans fields.
 FIELDS_ALONE = object()
 
 
@@ -40,7 +40,7 @@ class Model(BaseModel):
 
 
 def earlier(info: ValidationInfo) -> Mapping[str, Any]:
-    """The valid fields that are declared before the one being validated."""
+    """Returns the valid fields that are declared before the one being validated."""
     return {} if info.context is FIELDS_ALONE else info.data
 
 

@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare(old: Spec, new: Spec) -> Comparison:
-    """What it takes to turn a fleet of the old spec into one of the new."""
+    """Returns what it takes to turn a fleet of the old spec into one of the new."""
     return compare_known(old, new, frozenset())
 
 
@@ -53,7 +53,7 @@ def compare_known(old: Spec, new: Spec, unknown: AbstractSet[Location]) -> Compa
 def _judge(found: Difference, new: Spec) -> Change:
     effect = effect_of(found.path)
     if found.path == "login":
-        # The whole of `login` is unknown, and its user is the part that weighs most.
+        # All of `login` is unknown, so assume a change of its user, which has the strongest effect.
         effect = effect_of("login.user")
     replaces = effect is Effect.REPLACE or (effect is Effect.EXTENDED and new.updates == "strict")
     reason = _replace_reason(found, new) if replaces else _update_reason(found, effect)

@@ -13,7 +13,7 @@ from .resources import Gpu
 from .scalars import duration_text
 from .ssh import DEFAULT_PORT, JumpHost, SshHost, SshSpec
 
-# The fields whose parts are compared one by one. Any other is compared whole.
+# The parts of these fields are compared one by one. Any other field is compared whole.
 GROUPS = frozenset({"ssh_config", "proxy_jump", "login", "resources", "aws", "gcp", "timeouts"})
 HOSTS = ("ssh_config", "hosts")
 
@@ -24,14 +24,14 @@ _MOST_NAMED = 3
 @dataclass(frozen=True)
 class Difference:
     path: str
-    # Fit to print: it holds no secret, and is empty where there is nothing short to show.
+    # This is safe to print. It is empty where there is nothing short to show.
     detail: str = ""
     hosts: str = ""
     is_known: bool = True
 
 
 def differences(old: Model, new: Model, unknown: AbstractSet[Location]) -> Iterator[Difference]:
-    """What `new` holds at an unknown location is a stand-in, and is not looked at."""
+    """Yields each difference. At an unknown location `new` holds a stand-in, which is ignored."""
     yield from _fields(old, new, (), unknown)
     if isinstance(old, SshSpec) and isinstance(new, SshSpec) and ("ssh_config",) not in unknown:
         yield from _hosts(old, new, unknown)

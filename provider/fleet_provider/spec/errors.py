@@ -1,4 +1,4 @@
-"""What is wrong with a spec. No message ever quotes a secret."""
+"""The errors of an invalid spec. No message ever quotes a secret."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ class SpecError(ValueError):
 
 
 def dotted(location: Location) -> str:
-    """A key that looks like no name may be a misplaced secret, so it is left out."""
+    """Writes a location as `a.b[2]`. A key that is not like a name may be a secret, so it is left out."""
     text = ""
     for part in location:
         if isinstance(part, int):

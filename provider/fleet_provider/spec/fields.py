@@ -1,4 +1,4 @@
-"""Finds one's way about the models."""
+"""Looks up the fields and the nested models of a spec model."""
 
 from typing import get_args
 
@@ -9,19 +9,19 @@ from .errors import Location
 
 
 def input_fields(model: type[Model]) -> dict[str, FieldInfo]:
-    """The fields that a user can write."""
+    """Returns the fields that a user can write."""
     return {name: field for name, field in model.model_fields.items() if not field.exclude}
 
 
 def model_within(annotation: object) -> type[Model] | None:
-    """The model that a field holds, alone or in a list or mapping."""
+    """Returns the model that a field holds, alone or in a list or mapping."""
     if isinstance(annotation, type) and issubclass(annotation, Model):
         return annotation
     return next(filter(None, map(model_within, get_args(annotation))), None)
 
 
 def model_at(model: type[Model], location: Location) -> type[Model]:
-    """The innermost model on the way to a location."""
+    """Returns the innermost model on the way to a location."""
     for part in location:
         if isinstance(part, str) and part in model.model_fields:
             model = model_within(model.model_fields[part].annotation) or model

@@ -1,4 +1,4 @@
-"""The fields of any fleet."""
+"""The fields that SSH fleets and cloud fleets share."""
 
 import re
 from collections.abc import Mapping
@@ -85,11 +85,11 @@ def _adopt(value: object) -> bool | str:
 class Timeouts(Model):
     """Every limit is in seconds."""
 
-    connect: TimeLimit = Field(20.0, description="One SSH login.")
-    probe: TimeLimit = Field(30.0, description="One look at a host.")
-    ready: TimeLimit = Field(1200.0, description="From launch to a usable node.")
-    setup: TimeLimit = Field(1800.0, description="The `setup` script.")
-    delete: TimeLimit = Field(1800.0, description="Until everything is seen to be gone.")
+    connect: TimeLimit = Field(20.0, description="The longest that one SSH login may take.")
+    probe: TimeLimit = Field(30.0, description="The longest that one probe of a host may take.")
+    ready: TimeLimit = Field(1200.0, description="The longest time from a launch to a usable node.")
+    setup: TimeLimit = Field(1800.0, description="The longest that the `setup` script may run.")
+    delete: TimeLimit = Field(1800.0, description="How long a delete waits for everything to be gone.")
     settle: TimeLimit = Field(
         60.0, description="How long a cloud's list may lag before something counts as absent."
     )

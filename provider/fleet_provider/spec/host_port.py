@@ -1,6 +1,6 @@
-"""How a host and a port are written together."""
+"""Writes a host and a port together."""
 
 
 def host_port(host: str, port: int) -> str:
-    """An IPv6 address goes in brackets."""
+    """Returns `host:port`, with an IPv6 address in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

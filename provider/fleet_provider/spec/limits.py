@@ -1,9 +1,9 @@
-"""How large a spec may be. Past these, the answer is a quick refusal."""
+"""Limits on the size of a spec. A larger one is refused before it is validated."""
 
 MAX_NODES = 2000
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 20
-# Counted with YAML aliases written out. The largest honest fleet holds about a third of each.
+# These count YAML aliases as written out. The largest real fleet needs about a third of each.
 MAX_VALUES = 100_000
 MAX_TEXT = 16 * MAX_FILE_BYTES
 

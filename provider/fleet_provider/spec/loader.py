@@ -1,4 +1,4 @@
-"""From a file or a raw mapping to a spec, and back."""
+"""Loads a spec from a file or a raw mapping, and dumps it again."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ def validate_partial(source: SpecSource, overrides: Mapping[str, Any] | None = N
 
 
 def dump_spec(spec: Spec) -> dict[str, Any]:
-    """Plain JSON values, secrets included, that load as the same spec. None of them is null."""
+    """Returns plain JSON values, secrets included, that load as the same spec. None of them is null."""
     values = spec.model_dump(mode="json", exclude_none=True)
     # Pulumi drops the nulls of a mapping, and a bare name would go with them.
     values["env"] = [name if value is None else f"{name}={value}" for name, value in spec.env.items()]
@@ -51,7 +51,7 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
 
 
 def spec_warnings(spec: Spec) -> tuple[str, ...]:
-    """What a valid spec holds to no effect."""
+    """Returns a warning for each value of a valid spec that has no effect."""
     if isinstance(spec, SshSpec):
         return ()
     used = " and ".join(spec.backends)

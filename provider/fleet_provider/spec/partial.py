@@ -1,4 +1,4 @@
-"""Compares a saved spec with a mapping of which a preview knows only a part."""
+"""Compares a saved spec with a mapping in which a preview does not know every value yet."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +25,7 @@ def compare_partial(old: Spec, mapping: Mapping[str, Any]) -> Comparison:
     unknown: set[Location] = set()
     values = {name: value for name, value in mapping.items() if name in kind.model_fields}
     if not isinstance(old, kind):
-        # A change of kind replaces whatever the fields hold, so any spec of the new kind will do.
+        # A change of kind forces a replace, whatever the fields hold. So any spec of the new kind will do.
         return compare(old, load_spec({"ssh_config": {"hosts": "any"}} if kind is SshSpec else {"nodes": 1}))
     known = _known_part(values, dump_spec(old), (), unknown)
     # The stand-ins need not agree with the known fields, so the rules between fields are left out.
@@ -46,7 +46,7 @@ def _known_part(
             known[name] = _known_part(value, saved.get(name, {}), (*at, name), unknown)
         else:
             unknown.add((*at, name))
-            # The mode decides for other fields, so while it is unknown the default, strict, must hold.
+            # `updates` decides what other changes do, so assume the default, strict, while it is unknown.
             known[name] = None if name == "updates" else saved.get(name)
     return known
 

@@ -1,4 +1,4 @@
-"""What a node must have, and its shorthand: `gpu: H100:8`, `memory: 64GB..`."""
+"""The `resources` field, which says what a node must have, and shorthand such as `gpu: H100:8`."""
 
 import re
 from collections.abc import Callable, Mapping

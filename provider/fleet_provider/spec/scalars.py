@@ -1,4 +1,4 @@
-"""Numbers, words, durations and sizes, as people and Pulumi write them.
+"""Parses numbers, words, durations and sizes, as people and Pulumi write them.
 
 Pulumi sends every number as a float, and files hold quoted numbers, so each parser takes all forms that have
 one meaning. Each raises ValueError with a remedy, and none repeats its input, which may be a secret.
@@ -66,7 +66,7 @@ def text(value: object) -> str:
 
 
 def free_text(value: object) -> str:
-    """The value of a variable or a tag, where `true` is a word like any other."""
+    """Parses the value of a variable or a tag, where `true` is a word like any other."""
     return str(value).lower() if isinstance(value, bool) else text(value)
 
 
@@ -107,7 +107,7 @@ def duration_text(duration: float) -> str:
 
 def _time_limit(value: object) -> float:
     if as_flag(value) is False or not (limit := seconds(value)):
-        raise ValueError("every wait has a limit; give a duration above zero, such as 30m")
+        raise ValueError("cannot be turned off; give a duration above zero, such as 30m")
     return limit
 
 
@@ -180,7 +180,7 @@ def matching(pattern: str, expected: str, *, lower: bool = False) -> Callable[[o
 
 
 def listed(value: object) -> list[object]:
-    """A single value stands for a list of one, and an empty item is not given."""
+    """Returns a list without its empty items. A single value stands for a list of one."""
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if item is not None]
 

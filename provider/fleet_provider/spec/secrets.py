@@ -1,4 +1,4 @@
-"""Where the secrets are in a raw mapping."""
+"""Finds and marks the secrets in a raw mapping."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,7 +8,7 @@ from .unknown import UNKNOWN
 
 Mark = Callable[[Any], Any]
 Defer = Callable[[Any, Mark], Any]
-# True is a secret. A mapping says which keys lead to one, and holds for each item of a list too.
+# True marks a secret. A mapping says which keys lead to a secret, and applies to each item of a list too.
 _Shape = Mapping[str, "_Shape"] | bool
 
 _JUMP: _Shape = {"private_key": True}
@@ -24,7 +24,7 @@ _SECRETS: _Shape = {
 
 
 def map_secrets(mapping: Mapping[str, Any], mark: Mark, defer: Defer | None = None) -> dict[str, Any]:
-    """A copy of a raw mapping with `mark(value)` in the place of each secret.
+    """Returns a copy of a raw mapping with `mark(value)` in the place of each secret.
 
     An `env` entry written `K=V` is marked whole. A bare `K`, None and `UNKNOWN` are left alone.
 

@@ -1,4 +1,4 @@
-"""Fleets of hosts that already exist."""
+"""The spec of an SSH fleet, whose hosts already exist."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -51,7 +51,7 @@ class Destination(Model):
 
     @property
     def key(self) -> tuple[str, int]:
-        """What tells one host from another."""
+        """The hostname and port, which identify a host."""
         return self.hostname.lower(), self.port or DEFAULT_PORT
 
 

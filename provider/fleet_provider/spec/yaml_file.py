@@ -34,12 +34,12 @@ class FleetFile:
     name: str
     values: dict[str, Any]
     lines: dict[Location, int]
-    # Faults that leave the rest readable, to be reported together with those of the fields.
+    # These faults leave the rest readable, so they are reported together with those of the fields.
     problems: tuple[Problem, ...]
 
 
 def read_fleet_file(path: FilePath) -> dict[str, Any]:
-    """The file's raw mapping, not yet validated, with relative key paths made absolute."""
+    """Returns the file's raw mapping, not yet validated, with relative key paths made absolute."""
     file = parse_file(path)
     if file.problems:
         raise SpecError(file.problems, file.name)

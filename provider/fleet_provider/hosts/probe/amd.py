@@ -1,4 +1,4 @@
-"""Reading amd-smi, whose JSON changes shape between releases, and the older rocm-smi."""
+"""Parses the output of amd-smi, whose JSON changes shape between releases, and of the older rocm-smi."""
 
 import csv
 import json
@@ -63,7 +63,7 @@ def _rocm_card(index: int, row: dict[str, str]) -> Gpu:
 
 
 def _by_card(output: ToolOutput) -> dict[int, object]:
-    """Warnings may stand before and after the JSON."""
+    """Returns each card's JSON by its index. Warnings may stand before and after the JSON."""
     starts = [number for number, line in enumerate(output.lines) if line.startswith(("[", "{"))]
     for start in starts[:_JSON_STARTS_TRIED]:
         with suppress(ValueError, RecursionError):
@@ -105,7 +105,7 @@ def _name(value: object) -> str | None:
 
 
 def _quantity(value: object) -> tuple[int | None, str]:
-    """From 5, "5 MB" or {"value": 5, "unit": "MB"}."""
+    """Returns the number and the unit of 5, "5 MB" or {"value": 5, "unit": "MB"}."""
     text = f"{value.get('value')} {value.get('unit', '')}" if isinstance(value, dict) else str(value)
     number, _, unit = text.strip().partition(" ")
     return whole_number(number), unit.upper()

@@ -1,4 +1,4 @@
-"""The path from one node to another. The first one's sshd makes the connections, so no tool is needed."""
+"""Tests whether one node can reach another. The first node's sshd connects, so no tool is needed."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 
-# NCCL and Gloo listen on ports that the kernel picks from this one's range.
+# NCCL and Gloo listen on ports that the kernel picks. This port is in that range.
 HIGH_PORT = 47613
 
 
@@ -26,7 +26,7 @@ class SshListener:
 
 
 async def find_listener(connections: Connections, endpoint: Endpoint, ip: str) -> SshListener:
-    """We may come in by a gateway's port, so the node is asked for its own."""
+    """Asks a node for its own SSH port and host key, since we may reach it by a gateway's port."""
     script = compose([], ['say port "${SSH_CONNECTION##* }"'], {}, read_only=True)
     answer = await run_script(connections, endpoint, script, connections.connect_timeout)
     port = whole_number("".join(answer.get("port", ())))
@@ -38,7 +38,7 @@ async def find_listener(connections: Connections, endpoint: Endpoint, ip: str) -
 
 
 async def try_path(connections: Connections, origin: Endpoint, listener: SshListener) -> bool:
-    """Raises for a path that fails. False if the origin's sshd would try the SSH port only."""
+    """Raises if the path fails. Returns False if the origin's sshd lets us test only the SSH port."""
     limit = connections.connect_timeout
     async with connections.link(origin) as link:
         await _try_ssh_port(link.connection, listener, limit)
@@ -63,7 +63,7 @@ async def _try_ssh_port(origin: SSHClientConnection, listener: SshListener, limi
 
 
 async def _try_high_port(origin: SSHClientConnection, ip: str, limit: float) -> bool:
-    """Nothing listens there, so a refusal shows that packets got there and back."""
+    """Connects to a port where nothing listens. A refusal shows that packets got there and back."""
     try:
         async with asyncio.timeout(limit):
             _, writer = await origin.open_connection(ip, HIGH_PORT)

@@ -1,4 +1,4 @@
-"""What a tool printed, and what a GPU tool's output comes to."""
+"""Turns the output of any vendor's GPU tool into one kind of report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def conclude(
     processes: Sequence[GpuProcess],
     faults: Sequence[str],
 ) -> GpuReport:
-    """The first of `outputs` is the one that lists the cards."""
+    """Builds the report of one GPU tool. The first of `outputs` must be the one that lists the cards."""
     if not outputs[0].installed:
         return GpuReport()
     if outputs[0].failed and not faults:

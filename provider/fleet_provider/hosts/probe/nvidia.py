@@ -1,4 +1,4 @@
-"""Reading nvidia-smi."""
+"""Parses the output of nvidia-smi."""
 
 import re
 
@@ -19,7 +19,7 @@ def read_nvidia(answer: Answer) -> GpuReport:
             gpus.setdefault(gpu.index, gpu)
         else:
             others.append(line)
-    # Beside cards that answer, a line such as an infoROM warning is no fault.
+    # If some cards answer, a line such as an infoROM warning is not a fault.
     faults = [line for line in others if not gpus or _TROUBLE.search(line)]
     indexes = {gpu.uuid: gpu.index for gpu in gpus.values() if gpu.uuid}
     processes = [process for line in apps.lines if (process := _process(line, indexes))]
@@ -27,7 +27,7 @@ def read_nvidia(answer: Answer) -> GpuReport:
 
 
 def _card(line: str) -> Gpu | None:
-    """From `index, uuid, name, memory.total, memory.used, utilization.gpu`."""
+    """Parses `index, uuid, name, memory.total, memory.used, utilization.gpu`."""
     cells = [cell.strip() for cell in line.split(",")]
     if len(cells) < 6 or (index := whole_number(cells[0])) is None:
         return None
@@ -39,7 +39,7 @@ def _card(line: str) -> Gpu | None:
 
 
 def _process(line: str, indexes: dict[str, int]) -> GpuProcess | None:
-    """From `gpu_uuid, pid, process_name, used_memory`. The name may hold commas."""
+    """Parses `gpu_uuid, pid, process_name, used_memory`. The name may hold commas."""
     cells = line.split(",")
     if len(cells) < 4 or (pid := whole_number(cells[1])) is None:
         return None

@@ -1,4 +1,4 @@
-"""Turning the probe's answer into a survey."""
+"""Parses the answer of the probe script into a ProbeResult."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -58,7 +58,7 @@ def read_claim(answer: Answer, label: str) -> Claim | None:
 
 
 def _gpus(answer: Answer) -> GpuReport:
-    """One vendor's cards: images often carry a tool for cards that the machine lacks."""
+    """Reports the cards of one vendor only, since images often have a tool for cards that are absent."""
     reports = [read_nvidia(answer), read_amd_smi(answer), read_rocm_smi(answer)]
     best = min(reports, key=lambda report: (not report.gpus, report.tool == "absent"))
     blind_spots = tuple(spot for report in reports for spot in report.blind_spots)
@@ -87,7 +87,7 @@ def _addresses(answer: Answer) -> Iterator[Address]:
 
 
 def _containers(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Only our format has a tab, which sets a container apart from docker's complaints."""
+    """Yields each container's label and name. Lines without our format's tab are docker's errors."""
     for line in lines:
         value, tab, name = line.rpartition("\t")
         if tab:

@@ -1,4 +1,4 @@
-"""Reading what the kernel says of RDMA devices. Every line begins with a device's name."""
+"""Parses what the kernel says of RDMA devices. Every line begins with a device's name."""
 
 import re
 
@@ -6,12 +6,12 @@ from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.probe_result import RdmaDevice
 
-# An IPv4 address, unless it is link-local (169.254), which no router carries.
+# This matches a GID that holds an IPv4 address, except a link-local one (169.254), which is not routed.
 _ROUTABLE_GID = r"([0-9]+) (?:0000:){5}ffff:(?!a9fe)\S+ RoCE v2"
 
 
 def read_rdma(answer: Answer) -> tuple[RdmaDevice, ...]:
-    """From a line for each port, such as "mlx5_0 InfiniBand 4: ACTIVE". One active port is enough."""
+    """Parses a line for each port, such as "mlx5_0 InfiniBand 4: ACTIVE". One active port is enough."""
     devices: dict[str, RdmaDevice] = {}
     ports = (printable(port).split() for port in answer.get("rdma", ()))
     for name, link_layer, *state in (words for words in ports if len(words) > 1):

@@ -1,7 +1,7 @@
-"""Putting a script together, and taking its answer apart.
+"""Builds a script from the fragments in node_scripts, and parses its answer.
 
 A script and its data go to `sh` on stdin. Every line of the answer is `MARK TAG TEXT`, where the mark
-is new for each call, so whatever else the login prints is passed over.
+is new for each call, so whatever else the login prints is ignored.
 """
 
 import secrets
@@ -23,7 +23,7 @@ class Script:
     mark: str
     text: bytes = field(repr=False)
     upload: Path | None = None
-    """Follows on stdin once the script says "reading". The script finds it as file 3."""
+    """A file to send on stdin once the script says "reading". The script reads it as file 3."""
 
 
 def compose(
@@ -33,7 +33,7 @@ def compose(
     read_only: bool,
     upload: Path | None = None,
 ) -> Script:
-    """`steps` are functions from the files in `parts`; `data` become the variables that they read."""
+    """Builds a script that calls `steps`, which the files in `parts` define. `data` become its variables."""
     mark = secrets.token_hex(6)
     lines = [
         "# read-only" if read_only else "# writes",

@@ -1,4 +1,4 @@
-"""Running one script on a host, within limits of time and size."""
+"""Runs one script on a host, within limits of time and size."""
 
 import asyncio
 from contextlib import suppress
@@ -13,12 +13,12 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ssh.pool import Link
 
 _MOST_OUTPUT = 1_000_000
-# The last word tells a node's autostop that this is no person's session.
+# The last word tells a node's idle watcher that this session is not a person's.
 _COMMAND = "sh -s pulumi-fleet-probe"
 
 
 class _Dropped(Exception):
-    """The connection is no longer any good."""
+    """The connection failed, and must not be used again."""
 
 
 class _Listener(asyncssh.SSHClientSession[bytes]):
@@ -67,7 +67,10 @@ class _Listener(asyncssh.SSHClientSession[bytes]):
 async def run_script(
     connections: Connections, endpoint: Endpoint, script: Script, timeout: float, needs: str = "end"
 ) -> Answer:
-    """The answer, which holds the tag `needs`. The time counts from when the login shell lets us start."""
+    """Runs the script and returns its answer, which must hold the tag `needs`.
+
+    The timeout starts once the login shell has started the script.
+    """
     # A kept connection may have died since its last use. Every script is safe to run twice.
     for _ in range(2):
         async with connections.link(endpoint) as link:
@@ -78,7 +81,7 @@ async def run_script(
                 dropped = error
                 continue
         return _answer(endpoint, script, listener, timeout, needs)
-    # Only a failed login can tell a dead host from a dead jump host, or from one that is merely unwell.
+    # Log in once more: its error tells a dead host from a dead jump host, and success shows a sick host.
     async with connections.link(endpoint):
         raise HostError("script", f"{endpoint.label} accepts the login but runs no command: {dropped}.")
 
@@ -111,7 +114,7 @@ async def _listen(link: Link, script: Script, start_timeout: float, timeout: flo
 async def _upload(
     channel: asyncssh.SSHClientChannel[bytes], listener: _Listener, path: Path, timeout: float
 ) -> None:
-    """The time limit is on each step forward, so a large file takes as long as it needs."""
+    """Sends a file on stdin. The timeout applies to each chunk, so a large file has time to arrive."""
     with path.open("rb") as file:
         while chunk := file.read(2**18):
             await asyncio.wait_for(listener.wants_input.wait(), timeout)
@@ -122,7 +125,7 @@ async def _upload(
 
 def _answer(endpoint: Endpoint, script: Script, listener: _Listener, timeout: float, needs: str) -> Answer:
     if listener.size > _MOST_OUTPUT:
-        raise HostError("script", f"{endpoint.label} printed more than 1 MB. Quieten its login scripts.")
+        raise HostError("script", f"{endpoint.label} printed more than 1 MB. Make its login scripts quiet.")
     answer = parse_answer(script.mark, bytes(listener.output))
     if needs in answer and "fail" not in answer:
         return answer

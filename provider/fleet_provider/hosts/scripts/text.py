@@ -1,10 +1,10 @@
-"""Reading what a host printed, which may be anything."""
+"""Reads text from a host, which may print anything."""
 
 import re
 
 
 def printable(text: str, longest: int = 300) -> str:
-    """Without the control characters that could drive a terminal."""
+    """Shortens the text, and replaces the control characters that could drive a terminal."""
     text = text[:longest]
     return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
 

@@ -1,4 +1,4 @@
-"""Running a person's command on a host. Unlike our own scripts, it is never run twice."""
+"""Runs a user's command on a host. Unlike our own scripts, it is never run twice."""
 
 import asyncio
 import re
@@ -15,7 +15,8 @@ from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 
 CHUNK = 65536
-# On one line, which every login shell can quote. It finds the file as `locate` in common.sh does.
+# This loads the `env` file, which it finds as `locate` in common.sh does. It is one line, so that every
+# login shell can quote it.
 _WITH_ENV = (
     "f=/var/tmp/pulumi-fleet-; [ -d /var/lib/pulumi-fleet ] && f=/var/lib/pulumi-fleet/; "
     '[ -n "$PULUMI_FLEET_HOST_DIR" ] && f=$PULUMI_FLEET_HOST_DIR/; f=${f}user-$(id -u); '
@@ -28,7 +29,10 @@ _SIGNALS |= {"ALRM": 14, "TERM": 15}
 
 
 def command_line(words: Sequence[str], *, with_env: bool) -> str | None:
-    """One word is a line for the shell. Several are a program and its arguments. None is a login shell."""
+    """Returns the line to send, or None for a login shell.
+
+    One word is a line for the shell. Several are a program and its arguments. No word is a login shell.
+    """
     line = words[0] if len(words) == 1 else shlex.join(words) or None
     if not with_env:
         return line
@@ -39,7 +43,7 @@ def command_line(words: Sequence[str], *, with_env: bool) -> str | None:
 async def started(
     connections: Connections, endpoint: Endpoint, command: str | None, **terminal: Any
 ) -> AsyncIterator[SSHClientProcess[bytes]]:
-    """A command that still runs when the block ends is sent SIGTERM."""
+    """Starts a command. If it still runs when the block ends, it is sent SIGTERM."""
     line = None if command is None else command.encode(errors="surrogateescape")
     async with connections.link(endpoint) as link:
         try:
@@ -60,7 +64,7 @@ async def started(
 
 
 async def exit_code(process: SSHClientProcess[bytes], endpoint: Endpoint) -> int:
-    """As a shell gives it: 128 and the number, for a signal."""
+    """Waits for the exit code. As in a shell, a signal gives 128 plus its number."""
     await process.wait_closed()
     if process.exit_signal:
         return 128 + _SIGNALS.get(process.exit_signal[0], 127)
@@ -70,7 +74,7 @@ async def exit_code(process: SSHClientProcess[bytes], endpoint: Endpoint) -> int
 
 
 async def chunks(reader: SSHReader[bytes]) -> AsyncIterator[bytes]:
-    """A lost connection only ends them; `exit_code` reports it."""
+    """Yields the output. It ends quietly if the connection is lost, which `exit_code` then reports."""
     while True:
         try:
             data = await reader.read(CHUNK)
@@ -88,7 +92,7 @@ async def run_command(
     receive: Callable[[bool, bytes], None],
     limit: float | None,
 ) -> int:
-    """With no input. `receive` learns whether the bytes are from stderr."""
+    """Runs a command with no input. `receive` gets the output, and whether that came from stderr."""
 
     async def relay(is_error: bool, reader: SSHReader[bytes]) -> None:
         async for data in chunks(reader):
@@ -100,10 +104,12 @@ async def run_command(
                 await asyncio.gather(relay(False, process.stdout), relay(True, process.stderr))
                 return await exit_code(process, endpoint)
         except TimeoutError:
-            raise HostError("script", f"It did not end in {limit:g} s, and was sent SIGTERM.") from None
+            raise HostError(
+                "script", f"The command did not end in {limit:g} s, and was sent SIGTERM."
+            ) from None
 
 
 def split_lines(data: bytes) -> tuple[list[bytes], bytes]:
-    """The whole lines, and the rest. A carriage return ends a line too, and so does great length."""
+    """Returns the whole lines and the rest. A carriage return ends a line, and a very long line is cut."""
     *lines, rest = _LINE_END.split(data)
     return ([*lines, rest], b"") if len(rest) >= 16 * CHUNK else (lines, rest)

@@ -1,4 +1,4 @@
-"""OpenSSH's client config, read once and then asked about each host.
+"""Reads OpenSSH's client config once, and looks up each host in it.
 
 asyncssh's reader opens and parses the files again for every connection, and forgets the enclosing
 `Host` block after an `Include`.
@@ -42,7 +42,7 @@ class _Line:
 
 
 class _File:
-    """Blocks that only name hosts are found by name: a config may have one for each of 2,000 hosts."""
+    """One config file. Blocks without patterns are indexed by name, as there may be 2,000 of them."""
 
     def __init__(self, lines: Iterable[_Line]) -> None:
         self._blocks: list[list[_Line]] = [[]]
@@ -96,7 +96,7 @@ class Settings:
         return tuple(os.path.expanduser(self.expand(os.path.expandvars(word))) for word in words)  # noqa: PTH111
 
     def command(self, template: str) -> str:
-        """For a local shell, which must not be handed a name that it would interpret."""
+        """Expands a command for a local shell. It refuses names that the shell would interpret."""
         for name in (self.alias, self.hostname, self.user):
             if not re.fullmatch(r"\w[\w.:@%+-]*|::[\w.:]*", name):
                 raise HostError("login", f"{name!r} is not safe in a command of the SSH config. Rename it.")
@@ -158,7 +158,7 @@ def _read(path: Path, depth: int) -> Iterator[_Line]:
 
 
 def _split(text: str) -> list[str]:
-    """A `#` begins a comment only at the start of a word."""
+    """Splits a line into words. A `#` begins a comment only at the start of a word."""
     if re.fullmatch(r"[\w.:@%*?!,/~ -]*", text):
         return text.split()
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|\S)+""", text)

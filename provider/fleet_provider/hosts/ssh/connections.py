@@ -1,4 +1,4 @@
-"""The SSH connections of one run: shared, reused, and bounded in number."""
+"""Opens the SSH connections of one run, shares them, and limits their number."""
 
 import asyncio
 import resource
@@ -23,7 +23,7 @@ from fleet_provider.hosts.ssh.trust import Trust
 
 # sshd begins to drop connections at ten pending logins (MaxStartups).
 _PENDING_LOGINS = 8
-# A host that has not accepted a connection by then holds no pending login, and stops holding up others.
+# A host that has not accepted a connection by then has no pending login, so it gives up its turn.
 _SILENCE_SECONDS = 0.5
 _MOST_CONNECTIONS = 256
 
@@ -48,25 +48,25 @@ class Connections:
 
     @property
     def pins(self) -> dict[str, str]:
-        """The pins given, and every key verified or first seen without `host_keys`."""
+        """The host keys that were given as pins, and every key verified or first seen without `host_keys`."""
         return self._trust.pins
 
     @property
     def first_contacts(self) -> set[str]:
-        """The labels of the hosts whose key nothing vouched for."""
+        """The labels of the hosts whose key was accepted unverified, at first contact."""
         return self._trust.first_contacts
 
     def pin_name(self, endpoint: Endpoint) -> str:
         return pin_name(endpoint)
 
     def resolve(self, endpoint: Endpoint) -> tuple[str, int, str]:
-        """The hostname, port and user that a login would use."""
+        """Returns the hostname, port and user that a login would use."""
         route = self._route(endpoint)
         return route.hostname, route.port, route.user
 
     @asynccontextmanager
     async def link(self, endpoint: Endpoint) -> AsyncIterator[Link]:
-        """A connection with room for one session. It stays open at least until the block ends."""
+        """Yields a connection with room for one session. It stays open at least until the block ends."""
         async with self._lease(self._route(endpoint)) as link, link.sessions:
             yield link
 
@@ -93,7 +93,7 @@ class Connections:
             try:
                 return await stack.enter_async_context(self._lease(jump))
             except HostError as error:
-                # Remembered for as long as it took: a time-out is paid once, and a refusal is tried again.
+                # Remember the failure for as long as it took: a time-out is paid once, a refusal is retried.
                 cause, now = str(error), time.monotonic()
                 self._failed_jumps[jump] = (now + min(now - began, self.connect_timeout), cause)
         raise _jump_failed(route, jump, cause)
@@ -130,7 +130,7 @@ class Connections:
             give_way(False)
 
     async def _is_alive(self, jump: Link) -> bool:
-        """A dead jump host must not pass for a dead host behind it. Even a refusal proves it alive."""
+        """Pings a jump host, to tell its death from that of a host behind it. A refusal proves it alive."""
         try:
             async with asyncio.timeout(self.connect_timeout):
                 probe = await jump.connection.create_process(subsystem="pulumi-fleet-ping")
@@ -149,7 +149,10 @@ def _jump_failed(route: Route, jump: Route, cause: str) -> HostError:
 
 
 def _capacity() -> int:
-    """A login may hold three files (socket, agent, proxy command), and the rest of the process needs some."""
+    """Returns how many connections may be open at once.
+
+    A login may hold three files (socket, agent, proxy command), and the rest of the process needs some.
+    """
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return (
         _MOST_CONNECTIONS if limit == resource.RLIM_INFINITY else max(1, min(_MOST_CONNECTIONS, limit // 5))

@@ -1,4 +1,4 @@
-"""Which keys a login offers, and in what order. Each key is read and decrypted once."""
+"""Chooses which keys a login offers, and in what order. Each key is read and decrypted once."""
 
 import asyncio
 import copy
@@ -23,7 +23,7 @@ _DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 class OfferedKeys:
     keys: Sequence[SSHKeyPair]
     summary: str
-    """What was offered and what could not be, for the message of a refused login."""
+    """Says which keys were offered and which could not be, for the message of a refused login."""
 
 
 class Keyring:
@@ -34,7 +34,10 @@ class Keyring:
 
     @asynccontextmanager
     async def offer(self, route: Route, timeout: float) -> AsyncIterator[OfferedKeys]:
-        """Each login has its own agent socket: a request cut short would garble a shared one."""
+        """Yields the keys for one login.
+
+        Each login has its own agent socket, since a request that is cut short would garble a shared one.
+        """
         agent = asyncssh.SSHAgentClient(route.agent) if route.agent else None
         try:
             held: Sequence[SSHKeyPair] = ()
@@ -47,7 +50,7 @@ class Keyring:
                 agent.close()
 
     def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> OfferedKeys:
-        """Named keys go first, since a server hangs up after a few wrong ones."""
+        """Orders the keys. Named keys go first, since a server hangs up after a few wrong ones."""
         identities = self._given(route, held)
         own_only = route.endpoint.own_key_only
         if not own_only:
@@ -70,7 +73,10 @@ class Keyring:
         )
 
     def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> list[Identity]:
-        """A key that the program names must work, or a mistake would hide behind the user's other keys."""
+        """Returns the keys that the program or PULUMI_FLEET_IDENTITY_FILE names.
+
+        The program's key must be usable, or else the user's other keys would hide a mistake in it.
+        """
         endpoint = route.endpoint
         if endpoint.private_key:
             identity = self._from_text(endpoint.private_key, endpoint.passphrase)
@@ -113,7 +119,7 @@ def _other_files(route: Route) -> Sequence[str]:
 
 
 def _pairs(identity: Identity, held: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
-    """New ones each time: a login sets its signature algorithm on the pair."""
+    """Returns the key pairs of an identity. They are new each time, as a login sets its algorithm on them."""
     if identity.private:
         return list(asyncssh.load_keypairs([identity.private]))
     return [pair for pair in held if identity.public and pair.public_data == identity.public.public_data]

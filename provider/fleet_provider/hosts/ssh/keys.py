@@ -1,4 +1,4 @@
-"""Making and reading keys. asyncssh is slow to import, so that waits for the first call."""
+"""Makes and reads SSH keys. asyncssh is slow to import, so each function imports it when called."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ class Identity:
     name: str
     private: "SSHKey | None" = None
     public: "SSHKey | None" = None
-    """Known without the private half where an agent may hold that."""
+    """This may be known without the private key, which an agent may then hold."""
     problem: str = ""
     locked: bool = False
 
@@ -29,7 +29,7 @@ def generate_private_key() -> str:
 
 
 def public_key(private_key: str | None, identity_file: str | None, passphrase: str | None) -> str:
-    """As "type base64"."""
+    """Returns the public half of a key, as "type base64"."""
     if private_key:
         identity = identity_from_text(private_key, passphrase)
     elif identity_file:
@@ -86,7 +86,7 @@ def _identity(name: str, data: bytes, passphrase: str | None, beside: bytes) -> 
     # OpenSSH's format keeps the public half in the clear, and the file may be a public key itself.
     public = parse_public_key(data) or (parse_public_key(beside) if locked else None)
     if locked and passphrase:
-        return Identity(name, problem=f"The passphrase does not open {name}. Correct passphrase.")
+        return Identity(name, problem=f"The passphrase does not open {name}. Correct `passphrase`.")
     if locked:
         problem = f"Cannot use {name}: it is encrypted. Set passphrase, or add the key to your SSH agent."
     else:

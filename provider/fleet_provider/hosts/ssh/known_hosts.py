@@ -1,4 +1,4 @@
-"""known_hosts files. asyncssh's reader parses every key up front and gives up at one damaged line."""
+"""Reads known_hosts files. asyncssh's reader parses every key at once, and fails on one damaged line."""
 
 import base64
 import hmac
@@ -35,7 +35,7 @@ class KnownHosts:
                     self._add(line.split())
 
     def listing(self, name: str) -> Listing:
-        """`name` is `host` or `[host]:port`, in lower case."""
+        """Returns the entries for `name`, which is `host` or `[host]:port` in lower case."""
         entries = self._by_name.get(name, []) + [
             entry for matches, entry in self._by_pattern if matches(name)
         ]

@@ -1,4 +1,4 @@
-"""One login: the handshake, the check of the host key, and a name for each way in which it fails."""
+"""Logs in to one host: does the handshake, checks the host key, and explains each kind of failure."""
 
 import asyncio
 import errno
@@ -19,7 +19,7 @@ from fleet_provider.hosts.ssh.trust import Expectation, Trust, refusal
 # A busy sshd hangs up on new connections at random (MaxStartups).
 _PAUSES_AFTER_HANG_UP = (0.1, 0.3, 0.9)
 _KEEPALIVE_SECONDS = 15
-# Ahead of the defaults. asyncssh's first choice, ChaCha20, costs it three new ciphers for each packet.
+# This goes before the defaults. asyncssh's first choice, ChaCha20, builds three ciphers for each packet.
 _CIPHERS = "^aes256-gcm@openssh.com"
 
 
@@ -45,7 +45,7 @@ class _HostKeyClient(asyncssh.SSHClient):
 
 
 class _HungUp(HostError):
-    """Before the host showed its key."""
+    """The host closed the connection before it showed its key."""
 
 
 class Login:
@@ -58,9 +58,9 @@ class Login:
     async def __call__(
         self, route: Route, tunnel: SSHClientConnection | None, answered: asyncio.Event
     ) -> SSHClientConnection:
-        """`answered` is set once something has accepted the TCP connection."""
+        """Logs in, and sets `answered` once something has accepted the TCP connection."""
         if not route.user:
-            raise HostError("login", f"No user to log in to {route.label} as. Set user.")
+            raise HostError("login", f"Cannot log in to {route.label}, as no user is known. Set `user`.")
         expected = self._trust.expect(route)
         certificates = bool(expected.authorities)
         pauses = iter(() if route.proxy_command else _PAUSES_AFTER_HANG_UP)
@@ -72,7 +72,7 @@ class Login:
                     raise
                 await asyncio.sleep(pause * random.uniform(0.5, 1.5))
             except HostError as error:
-                # Like OpenSSH, judge a host whose certificate is no good by its plain key.
+                # As OpenSSH does, fall back on the plain host key if the certificate is not valid.
                 if error.kind != "host-key" or not certificates:
                     raise
                 certificates = False
@@ -130,7 +130,7 @@ async def _connect(
     offer: OfferedKeys,
     certificates: bool,
 ) -> SSHClientConnection:
-    """Everything that asyncssh would look up by itself is given, or turned off."""
+    """Calls asyncssh with every setting given or turned off, so that it looks nothing up by itself."""
     return await asyncssh.connect(
         route.hostname,
         route.port,

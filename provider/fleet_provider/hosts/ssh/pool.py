@@ -1,4 +1,4 @@
-"""A bounded set of open connections. Those in use stay; idle ones make way."""
+"""Keeps a limited number of connections open. An idle one is closed when another needs its place."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
@@ -15,13 +15,13 @@ Connect = Callable[[], Awaitable[SSHClientConnection]]
 
 
 class Link:
-    """One connection, from before it is open, shared by all who want it."""
+    """One connection that its users share. It exists while the connection is still opening."""
 
     def __init__(self, opening: Callable[["Link"], Awaitable[SSHClientConnection]]) -> None:
         self.users = 0
         self.has_room = False
         self.retired = False
-        """Set it to have the next user connect afresh."""
+        """Set this to make the next user open a new connection."""
         self.sessions = asyncio.Semaphore(_SESSIONS)
         self.tunnels = Pool(_TUNNELS)
         self.opened = asyncio.ensure_future(opening(self))

@@ -1,4 +1,4 @@
-"""ProxyCommand. asyncssh's own runs no shell, and reads the command's stderr as if it were SSH traffic."""
+"""Runs a ProxyCommand. asyncssh would run it without a shell, and read its stderr as SSH traffic."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ _EXIT_SECONDS = 1
 
 
 class Proxies:
-    """The commands that are running, each for as long as its connection lasts."""
+    """The running proxy commands. Each is stopped when its connection closes."""
 
     def __init__(self) -> None:
         self._watchers: set[asyncio.Task[None]] = set()
@@ -39,7 +39,7 @@ class Proxy:
         self.socket, self._far_end = socket.socketpair()
 
     async def start(self) -> None:
-        # A session of its own leaves the command no terminal to prompt on.
+        # In a session of its own, the command has no terminal to prompt on.
         with self._far_end:
             end = self._far_end.fileno()
             self._process = await asyncio.create_subprocess_shell(
@@ -54,7 +54,7 @@ class Proxy:
             await self.stop()
 
     async def explain(self, error: HostError) -> HostError:
-        """Adds the command's own words to the failure of a connection through it."""
+        """Adds the command's stderr to the error of a connection through it."""
         if error.kind != "unreachable" or self._process is None:
             return error
         with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""An endpoint, completed from the SSH config."""
+"""Works out how to reach an endpoint, by filling in its gaps from the SSH config."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Route:
     jump: "Route | None"
     proxy_command: str | None
     gateway: str
-    """What limits pending logins: the address, or whatever a proxy command goes through."""
+    """Pending logins are limited for each value of this: the address, or the proxy command."""
     identity_files: tuple[str, ...]
     certificate_files: tuple[str, ...]
     identities_only: bool
@@ -40,7 +40,7 @@ class Route:
 
 
 def pin_name(endpoint: Endpoint) -> str:
-    """As the program names the host, so that it is the same under every user's SSH config."""
+    """Returns the name under which a host key is pinned. It does not depend on a user's SSH config."""
     return endpoint.label.lower()
 
 

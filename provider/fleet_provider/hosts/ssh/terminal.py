@@ -25,7 +25,7 @@ async def attach(connections: Connections, endpoint: Endpoint, command: str | No
     options = {"term_type": os.environ.get("TERM") or "xterm", "term_size": _size()} if terminal else {}
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
-    # So that the terminal is put back.
+    # Cancel on these signals instead of dying, so that the terminal is restored.
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, task.cancel)
     async with started(connections, endpoint, command, **options) as process:
@@ -44,7 +44,7 @@ class Escape:
         self._at_start, self._held = True, False
 
     def filter(self, typed: bytes) -> bytes | None:
-        """None to hang up."""
+        """Returns the bytes to send, or None to hang up."""
         passed = bytearray()
         for key in typed:
             if self._held and key == ord("."):
@@ -83,7 +83,7 @@ def _raw(process: Process) -> Iterator[None]:
 
 
 def _feed(loop: asyncio.AbstractEventLoop, process: Process, escape: Escape | None) -> None:
-    """In a thread: making stdin non-blocking would change it for the user's shell too."""
+    """Copies stdin to the host, in a thread: a non-blocking stdin would affect the user's shell too."""
 
     async def send(data: bytes | None, is_last: bool) -> None:
         if data is None:

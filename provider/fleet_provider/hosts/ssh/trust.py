@@ -1,4 +1,4 @@
-"""Which host keys we accept: the given ones, else known_hosts', else the pinned one, else the first seen."""
+"""Decides which host keys to accept: the given ones, else known_hosts', else the pin, else the first seen."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Expectation:
         return self.source is None or key in self.keys
 
     def algorithms(self, certificates: bool) -> list[str]:
-        """Types that we can check go first. The others follow, so that a refusal can show the key it saw."""
+        """Orders the host key types, with those that we know first. The rest let a refusal show the key."""
         known = {name.decode() for key in self.keys for name in key.sig_algorithms}
         plain = sorted(_ALGORITHMS, key=lambda name: name not in known)
         return [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if certificates] + plain
@@ -63,7 +63,7 @@ class Trust:
         return Expectation(None, plain.keys, authorities, revoked)
 
     def record(self, route: Route, expected: Expectation, key: SSHKey, certified: bool) -> None:
-        """Call once the host has proved that it holds the key."""
+        """Pins the key. Call it only once the host has proved that it holds the key."""
         if expected.source == "host_key":
             return
         if expected.source is None and not certified and key not in expected.keys:
@@ -74,7 +74,7 @@ class Trust:
 
 
 def refusal(route: Route, expected: Expectation, seen: SSHKey | None) -> HostError:
-    """`seen` is None for a revoked key, which asyncssh refuses before we see it."""
+    """Explains a refused host key. `seen` is None for a revoked key, which asyncssh does not show us."""
     if seen is None:
         revoked = ", ".join(key.get_fingerprint() for key in expected.revoked)
         cause = f"is revoked in known_hosts ({revoked})" if revoked else "cannot be read"
@@ -86,8 +86,9 @@ def refusal(route: Route, expected: Expectation, seen: SSHKey | None) -> HostErr
         remedy += ", or put that key in known_hosts"
     return HostError(
         "host-key",
-        f"The host key of {route.label} is {seen.get_fingerprint()}, but by {expected.source} it should be "
-        f"{' or '.join(wanted)}. This may be another machine. If you know why the key changed, {remedy}.",
+        f"The host key of {route.label} is {seen.get_fingerprint()}, but according to {expected.source} it "
+        f"should be {' or '.join(wanted)}. This may be another machine. If you know why the key changed, "
+        f"{remedy}.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Ports on this machine's loopback that lead to ports on a host's."""
+"""Forwards a port on this machine's loopback to a port on a host's loopback."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ LOOPBACK = "127.0.0.1"
 async def open_tunnel(
     connections: Connections, endpoint: Endpoint, port: int, warn: Callable[[str], None]
 ) -> asyncio.Server:
-    """On the same port if that is free. A lost login is made again when the tunnel is next used."""
+    """Listens on the same port if that is free. After a lost connection, the next use logs in again."""
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

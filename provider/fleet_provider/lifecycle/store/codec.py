@@ -31,7 +31,7 @@ class _Converter(NamedTuple):
 
 
 class Codec:
-    """`keys` lists each dataclass's fields as words: `name`, or `name=key` where the stored key differs."""
+    """Stores the dataclasses in `keys`, which lists each one's fields as `name` or `name=stored_key`."""
 
     def __init__(self, keys: Mapping[type, str]) -> None:
         self._keys = keys
@@ -41,7 +41,7 @@ class Codec:
         return dict(self._of_class(type(value)).dump(value))
 
     def load(self, kind: type[T], values: object) -> T:
-        """Raises ValueError or TypeError for damaged values. A missing key gives the field's default."""
+        """Rebuilds a value. A missing key gives the default, and damage raises ValueError or TypeError."""
         loaded: T = self._of_class(kind).load(values)
         return loaded
 
@@ -75,7 +75,7 @@ class Codec:
         return _Converter(load, dump)
 
     def _of_model(self, kind: type[Model]) -> _Converter:
-        """A model's field names are public, so they need no table."""
+        """Converts a spec model. Its field names are public and fixed, so they need no table of keys."""
         fields = kind.model_fields
         loads = {name: self._of_hint(field.annotation, in_spec=True).load for name, field in fields.items()}
         blank = kind.model_construct()
@@ -132,7 +132,7 @@ def _checked(value: Any, *kinds: type) -> Any:
 
 
 def _load_int(value: Any) -> int:
-    """Some JSON writers give every number a decimal point."""
+    """Takes 2.0 for 2, since some JSON writers give every number a decimal point."""
     return int(value) if type(value) is float and value.is_integer() else int(_checked(value, int))
 
 
@@ -150,7 +150,7 @@ def _optional(part: _Converter) -> _Converter:
 
 
 def _either(parts: list[_Converter]) -> _Converter:
-    """Several types are supported only where JSON keeps them apart by itself, such as a number or a word."""
+    """Converts a union. JSON itself must tell its types apart, as it does a number and a word."""
     if len(parts) == 1:
         return parts[0]
     kinds = [kind for kind in (bool, int, float, str) if _PLAIN[kind] in parts]

@@ -47,24 +47,24 @@ def record_change(
     *,
     error: str | None = None,
 ) -> None:
-    """For a failed create, `before` holds the nodes that were launched and rolled back."""
+    """Records a Pulumi operation. For a failed create, `before` holds the nodes that were rolled back."""
     write(lambda builder: changes(action, before, after, error, builder))
 
 
 def record_event(
     record: FleetRecord[FleetSpec], event: str, node: Node | None = None, detail: str = ""
 ) -> None:
-    """Something that this user did, named by a verb in the past tense."""
+    """Records something that this user did. `event` is a verb in the past tense."""
     write(lambda builder: [builder.entry(record, event, node, detail)])
 
 
 def record_power(record: FleetRecord[FleetSpec], nodes: Sequence[Node], done: str | None = None) -> None:
-    """The starts, stops and ends that these nodes show. `done` is the one that this user brought about."""
+    """Records the starts, stops and ends that these nodes show. `done` is the event that this user caused."""
     write(lambda builder: [entry for node in nodes for entry in builder.power(record, node, done)])
 
 
 def write(entries_of: Callable[[EntryBuilder], Sequence[JournalEntry]]) -> None:
-    """On an event loop it returns at once, and `asyncio.run` waits for the lines before it returns."""
+    """Appends entries in a thread. On an event loop it returns at once, and `asyncio.run` waits for them."""
     try:
         builder = EntryBuilder(datetime.now(UTC), who())
         entries, path = entries_of(builder), _own_file(builder)
@@ -93,7 +93,7 @@ def write(entries_of: Callable[[EntryBuilder], Sequence[JournalEntry]]) -> None:
 
 
 async def written() -> None:
-    """Waits for the lines on their way, for a process that may be killed while its loop still runs."""
+    """Waits for unfinished writes. Call it in a process that may be killed while its loop still runs."""
     if waits := [wait for wait in _waits.copy() if wait.get_loop() is asyncio.get_running_loop()]:
         await asyncio.wait(waits)
 
@@ -109,7 +109,7 @@ async def _wait_for(writer: threading.Thread) -> None:
 
 
 def _warn_of_loss(cause: object) -> None:
-    _log.warning("The journal was not written, so `events` and `cost` may lack this: %s", cause)
+    _log.warning("The journal was not written, so `events` and `cost` may be incomplete: %s", cause)
 
 
 def folder() -> Path:
@@ -186,7 +186,7 @@ def _append(path: Path, entries: Sequence[JournalEntry]) -> None:
     try:
         size = os.fstat(descriptor).st_size
         is_torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
-        # One write, so that the lines of two processes never mix.
+        # A single write keeps the lines of two processes from mixing.
         os.write(descriptor, b"\n" + text if is_torn else text)
     finally:
         os.close(descriptor)

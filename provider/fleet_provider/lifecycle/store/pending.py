@@ -23,14 +23,14 @@ from fleet_provider.spec import FleetSpec, SshHost
 @dataclass(frozen=True)
 class Attempts:
     revision: str = ""
-    """Of the record that they began from. Once Pulumi has saved another, they no longer matter."""
+    """The state's revision when these attempts began. Once Pulumi saves another, they no longer matter."""
     digests: tuple[str, ...] = ()
     hosts: tuple[SshHost, ...] = ()
     scopes: tuple[Scope, ...] = ()
     deleted: bool = False
-    """The fleet is gone. After a kill, or until a replace has made its successor, the state lists it."""
+    """True if the fleet is gone. The state still lists it after a kill, or in the middle of a replace."""
     tags: tuple[str, ...] = ()
-    """The keys of the user's tags that they may have written."""
+    """The keys of the user's tags that these attempts may have written."""
 
 
 _CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags"})

@@ -34,43 +34,46 @@ class JournalEntry:
     """organization/project/stack"""
     resource: str
     by: str | None = None
-    """None for what was only observed."""
+    """The user who did it. None if it was only observed."""
     node: int | None = None
     machine: str | None = None
-    """Names a cloud machine whichever fleet holds it."""
+    """A name for a cloud machine that stays the same when another fleet adopts it."""
     detail: str = ""
     late: bool = False
-    """`time` is when it was noticed. It happened at some time before."""
+    """True if `time` is only when it was noticed, and it happened at some time before."""
     rate: Rate | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
     def ended_by(self, time: datetime) -> "JournalEntry":
-        """This machine was found to be gone."""
+        """Returns the entry which says that this machine was found to be gone at `time`."""
         return replace(
             self, time=time, recorded=time, event="ended", by=None, detail="", late=True, rate=None, tags={}
         )
 
 
 def hidden_machine(machine: str) -> str:
-    """Stands for a machine whose account, zone or id holds a secret, as a GCP id holds the fleet's name."""
+    """Returns a stand-in for a machine's name, for when its account, zone or id holds a secret.
+
+    A GCP id, for one, holds the fleet's name.
+    """
     place, _, name = machine.rpartition("/")
     return machine if machine.startswith(MASK) else f"{MASK}/{digest(place)}/{digest(name)}"
 
 
 def machine_key(machine: str) -> str:
-    """The same for a machine's id, for its name in the journal, and for what stands for that."""
+    """Returns one key for a machine's id, for its name in the journal, and for its hidden name."""
     return hidden_machine(machine).rpartition("/")[2]
 
 
 def without_repeats(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
-    """In order of time, with each start, stop and end of a machine once."""
+    """Returns the entries in order of time, with each start, stop and end once, and with late prices."""
     kept: list[JournalEntry] = []
     latest: dict[str, int] = {}
     starts: dict[tuple[str, str, datetime], int] = {}
     ordered = sorted(_hidden_alike(list(entries)), key=_order)
     for entry in ordered:
         if entry.event in ("deleted", "gone"):
-            # Such as a node that a job added and that ended itself, which no state ever held.
+            # End the fleet's open machines. One may be a job's node that ended itself and was in no state.
             for last in still_open(kept[at] for at in latest.values() if kept[at].fleet_id == entry.fleet_id):
                 latest[last.machine or ""] = len(kept)
                 kept.append(last.ended_by(entry.time))
@@ -90,13 +93,13 @@ def without_repeats(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
 
 
 def still_open(ordered: Iterable[JournalEntry]) -> list[JournalEntry]:
-    """The last start or stop of each machine that has not ended."""
+    """Returns the last start or stop of each machine that has not ended."""
     last = {entry.machine: entry for entry in ordered if entry.machine and entry.event in POWER_EVENTS}
     return [entry for entry in last.values() if entry.event != "ended"]
 
 
 def _hidden_alike(entries: list[JournalEntry]) -> Iterator[JournalEntry]:
-    """Earlier lines may name in clear a fleet or a machine that later lines hide. It is still the same."""
+    """Hides a fleet's or a machine's name in every entry if any entry hides it, so that they still match."""
     fleets = {entry.fleet_id: entry.fleet for entry in entries if entry.fleet == entry.resource}
     machines = {entry.machine for entry in entries if entry.machine and entry.machine.startswith(MASK)}
     for entry in entries:

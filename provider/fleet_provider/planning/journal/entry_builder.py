@@ -39,7 +39,7 @@ class EntryBuilder:
             by=self.by,
             node=node.num if node else None,
             machine=_machine(record, node) if node else None,
-            # Only the first line: the rest of an error may quote the output of a user's script.
+            # Keep only the first line, as the rest of an error may quote the output of a user's script.
             detail=hidden(detail, secrets).strip().partition("\n")[0][:_LONGEST_DETAIL],
             rate=_rate(record, node) if node and event == "started" else None,
             tags=_tags(record) if has_tags else {},
@@ -48,7 +48,7 @@ class EntryBuilder:
     def power(
         self, record: FleetRecord[FleetSpec], node: Node, done: str | None = None
     ) -> list[JournalEntry]:
-        """All that one look at a cloud node tells of its starts and stops."""
+        """Returns the starts and stops that a cloud node shows. `done` is the event that this user caused."""
         observer = replace(self, by=None)
         return [(self if fact[0] == done else observer)._fact(record, node, *fact) for fact in _facts(node)]
 
@@ -93,7 +93,7 @@ def changes(
     if (record := after or before) is None:
         return []
     if before and after:
-        # A host that leaves is a secret of the former program alone.
+        # Only the former program marks a host that leaves as a secret, so mask the secrets of both.
         record = replace(
             after, desired=replace(after.desired, secrets=(*before.desired.secrets, *after.desired.secrets))
         )

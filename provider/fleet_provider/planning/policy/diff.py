@@ -1,4 +1,4 @@
-"""What policy adds to a diff and to a plan."""
+"""Adds the effects of policy to a diff and to a plan."""
 
 from collections.abc import Iterator
 
@@ -13,18 +13,18 @@ from fleet_provider.spec import Change, Comparison, Spec, compare
 
 
 def with_policy(comparison: Comparison, saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> Comparison:
-    """Raises where a function from outside the program would replace the fleet."""
+    """Adds a change of limits to the comparison. Raises if an installed function would force a replace."""
     if comparison.action == "replace":
         _require_program_asks(comparison, saved, desired)
     elif saved.config.limits != desired.config.limits:
-        # A heal or a job that grows the fleet reads them from the state.
+        # The state must get the new limits, as a heal or a job that grows the fleet reads them there.
         change = Change("", "", "update", "the limits of policy changed; no node is touched for that", False)
         return Comparison("update", (*comparison.reasons, change.reason), (*comparison.changes, change))
     return comparison
 
 
 def policy_lines(desired: DesiredFleet[Spec], kept: FleetRecord[Spec] | None) -> Iterator[str]:
-    """`kept` is the fleet that an update changes. Only what differs from it is told."""
+    """Yields a plan's lines about policy. For an update of `kept`, it yields only what is new."""
     saved = kept.desired if kept else None
     told = [(edit.by, edit.changes) for edit in saved.policy_edits] if saved else []
     for edit in desired.policy_edits:
@@ -56,7 +56,7 @@ def _require_program_asks(
         reasons = tuple(change.reason for change in comparison.changes if change.action == "replace")
         raise FleetError(
             bulleted(
-                f"The installed policy function {some(outside)} does not do now what it did at the last "
+                f"The installed policy function {some(outside)} gives another result than at the last "
                 f"`up`, and that would replace {saved.name}:",
                 hidden(reasons, (*saved.secrets, *desired.secrets)),
                 "Only the program may ask for a replace. Install the same policy package everywhere, write "

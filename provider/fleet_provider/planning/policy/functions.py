@@ -1,4 +1,4 @@
-"""Policy functions: what they change in a spec, and what it was before."""
+"""Runs policy functions on a spec, and records their edits so that those can be undone."""
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from fleet_provider.spec.differences import differences
 PolicyFunction = Callable[[dict[str, Any], Owner], Mapping[str, Any] | None]
 
 _ABSENT = object()
-"""In `env`, None is a bare name."""
+"""Stands for a missing key. None cannot, as in `env` it means a bare name."""
 
 
 class PolicyError(Exception):
@@ -29,14 +29,14 @@ class Amended:
     spec: Spec
     policy_edits: tuple[PolicyEdit, ...] = ()
     added_tags: Mapping[str, str] = field(default_factory=dict)
-    """Kept out of the spec, where a change of tags would replace the fleet."""
+    """These are kept out of the spec, where a change of tags would replace the fleet."""
     refusals: tuple[str, ...] = ()
 
 
 def amend(
     start: Amended, functions: Sequence[tuple[str, PolicyFunction]], owner: Owner, *, in_program: bool
 ) -> Amended:
-    """Each function sees what the earlier ones did. Raises FleetError if one is broken."""
+    """Runs the functions in order, each on the result of the last. Raises FleetError if one is broken."""
     spec, tags = start.spec, dict(start.added_tags)
     policy_edits, refusals = list(start.policy_edits), list(start.refusals)
     for name, function in functions:
@@ -64,11 +64,11 @@ def amend(
 def rebased(
     judged: Amended, given: Spec, saved: DesiredFleet[Spec] | None
 ) -> tuple[Amended, tuple[str, ...]]:
-    """What the program's functions did to the program's spec, applied to the spec that the engine gave.
+    """Applies the edits of the program's policy functions to the spec that the engine gave.
 
-    The two differ under `ignore_changes` and `transforms`. Where they do, the given value holds, or what the
-    functions made of that value at the last `up`. Also returns the places that a function changed from a
-    value which the fleet does not have.
+    That spec differs from the program's under `ignore_changes` and `transforms`. There the given value wins,
+    or what the functions made of it at the last `up`. Also returns the path of each field that a function
+    changed, but from another value than the given one.
     """
     if not is_unseen(judged, given):
         return judged, ()
@@ -106,17 +106,17 @@ def is_unseen(judged: Amended, given: Spec) -> bool:
 
 
 def as_written(desired: DesiredFleet[Spec]) -> Spec:
-    """Before any policy function."""
+    """Returns the spec as it was before any policy function ran."""
     return _undone(desired.spec, desired.policy_edits)
 
 
 def as_declared(desired: DesiredFleet[Spec]) -> Spec:
-    """As the program has it, its own policy functions included."""
+    """Returns the spec after the program's own policy functions, but before the installed ones."""
     return _undone(desired.spec, [edit for edit in desired.policy_edits if not edit.in_program])
 
 
 def _policy_edits(by: str, spec: Spec, after: Spec, *, in_program: bool) -> tuple[PolicyEdit, ...]:
-    """One, or none if nothing changed."""
+    """Returns the edit from `spec` to `after`, or no edit if nothing changed."""
     if not (changes := _described(spec, after)):
         return ()
     old, new = dump_spec(spec), dump_spec(after)
@@ -169,7 +169,7 @@ def _call(name: str, function: PolicyFunction, values: dict[str, Any], owner: Ow
 
 
 def _without_secrets(error: Exception, spec: Spec) -> str:
-    """A function sees the secrets, and its message may quote one."""
+    """Returns the error's text with secrets masked. A function sees them, so it may quote one."""
     secrets: list[str] = []
     map_secrets(_with_tags(spec, {}), secrets.append)
     return hidden(str(error), secrets)

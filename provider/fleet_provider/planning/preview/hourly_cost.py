@@ -1,4 +1,4 @@
-"""What nodes cost by the hour."""
+"""Adds up what nodes cost by the hour."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ HOURS_PER_MONTH = 730
 
 @dataclass(frozen=True)
 class Cost:
-    """Of cloud machines alone: no disks, addresses or traffic."""
+    """The cost of cloud machines, without disks, addresses or traffic."""
 
     per_hour: float | None = 0.0
-    """What comes on top of any reservation. None is unknown."""
+    """Dollars per hour on top of any reservation. None if unknown."""
     reserved_nodes: int = 0
     """These are paid for already."""
 

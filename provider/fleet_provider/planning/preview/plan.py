@@ -27,17 +27,17 @@ class Plan:
     reservation: Reservation | None = None
     placement: str = ""
     offers: tuple[Offer, ...] = ()
-    """The best few."""
+    """The best few offers."""
     offer_count: int = 0
     rejected: dict[str, int] = field(default_factory=dict)
     cost_before: Cost = field(default_factory=Cost)
     cost_after: Cost = field(default_factory=Cost)
     cost_at_worst: Cost | None = None
-    """If failover ends at the dearest offer."""
+    """The cost if failover ends at the dearest offer."""
     may_resize: bool = False
-    """The number of nodes is not known yet."""
+    """True if the number of nodes is not known yet."""
     policy: tuple[str, ...] = ()
-    """What policy changed or bound."""
+    """What policy changed or limited."""
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     """Why it cannot be applied."""

@@ -1,4 +1,4 @@
-"""The plans of one preview together, and the gates that they must pass."""
+"""Gathers the plans of one preview, and checks them against `--fail-on` and `--max-hourly-increase`."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ class Review:
     stack: str | None = None
     entries: tuple[ReviewedFleet, ...] = ()
     other_changes: int = 0
-    """To resources that are not fleets."""
+    """The number of changes to resources that are not fleets."""
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
-    """With any of these Pulumi stopped early, and `entries` may be incomplete."""
+    """If there are errors, Pulumi stopped early and `entries` may be incomplete."""
     blocks: tuple[str, ...] = ()
     """The gates that failed."""
 
@@ -69,7 +69,7 @@ def failed_gates(review: Review, fail_on: Collection[str], most_increase: float 
 
 
 def _increase_at_most(plan: Plan) -> float | None:
-    """An unknown price never counts as a saving, nor as nothing."""
+    """Returns the most that the hourly cost can rise, or None. An unknown price never counts as zero."""
     if (exact := hourly_change(plan)) is not None:
         return exact
     return 0.0 if _launches_nothing(plan) else plan.cost_after.per_hour

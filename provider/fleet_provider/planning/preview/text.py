@@ -1,4 +1,4 @@
-"""A plan as short lines of text."""
+"""Writes a plan as short lines of text."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,14 +20,14 @@ _KINDS = {
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    """All but the problems, warnings and checks not made, which callers show with more weight."""
+    """Yields the plan's lines, except its problems, warnings and skipped checks, which callers stress."""
     if not plan.reasons:
         yield f"{plan.action}: {plan.fleet}"
     yield from (f"{label}: {text}" if label else f"  {text}" for label, text in plan_facts(plan))
 
 
 def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
-    """Each with a label. One without belongs to the fact before it."""
+    """Yields (label, text) pairs. A pair with no label continues the one before it."""
     yield from ((plan.action, reason) for reason in plan.reasons[:_MOST_REASONS])
     if len(plan.reasons) > _MOST_REASONS:
         yield plan.action, f"and {len(plan.reasons) - _MOST_REASONS:,} more changes"
@@ -46,7 +46,7 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def unchecked_lines(plan: Plan) -> tuple[str, ...]:
-    """The causes, after a line that names the checks which they are sure to have stopped."""
+    """Returns a line that names the checks which were surely skipped, and then each cause."""
     if not plan.unchecked:
         return ()
     # A reviewer who lacks a key must not be told to turn the guard off. `up` still says how.

@@ -1,7 +1,7 @@
 """Gives each node the idle rule that the spec has for it.
 
-On AWS the same power-off stops a machine or ends it, by a setting of the machine. So that setting says
-"end" only while the node is known to run no rule that asks for a stop.
+On AWS, a setting of the machine decides whether a power-off stops it or ends it. We set it to "end" only
+while we know that the node has no rule that asks for a stop.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -32,8 +32,8 @@ def check_idle_rules(old: FleetRecord[CloudSpec], spec: CloudSpec, checks: Check
     if spec.keeps_reserved_nodes and any(idle_changes(old.spec, spec)):
         # The program may be unchanged, and a refusal would block each of its updates.
         checks.warnings.append(
-            f'With readiness="cloud" we cannot log in to change the idle rule of {names}, by which a node '
-            'ends itself, with its disk. To remove it, run this update with readiness="ssh". Or run '
+            f"The idle rule of {names} ends an idle node, with its disk. Changing the rule takes a login, "
+            'which readiness="cloud" rules out. To remove it, run this update with readiness="ssh", or run '
             "`sudo systemctl disable --now pulumi-fleet-idle` on each of these nodes."
         )
     else:
@@ -46,7 +46,7 @@ def check_idle_rules(old: FleetRecord[CloudSpec], spec: CloudSpec, checks: Check
 async def apply_idle_rules(
     operation: Operation, before: FleetRecord[CloudSpec] | None, record: FleetRecord[CloudSpec]
 ) -> FleetRecord[CloudSpec]:
-    """A node that this run launched must take its rule. Any other that cannot is marked for repair."""
+    """Installs the rules that are due. A new node must take its rule, and others are marked for repair."""
     old = {node.instance_id: node for node in before.present} if before else {}
     # Only an adoption starts out as finished.
     if before is None and operation.progress.finished:
@@ -57,7 +57,7 @@ async def apply_idle_rules(
         return record
     checks = Checks()
     check_idle_rules(before, record.spec, checks)
-    checks.require(f"{record.name} keeps its idle rules:")
+    checks.require(f"Cannot change the idle rules of {record.name}:")
     tried = set((Pending.of(before).attempts() or Attempts()).digests)
     is_unsure = before.overwritten or before.unfinished or bool(tried - {fingerprint(record.spec)})
 
@@ -89,13 +89,13 @@ async def _upgrade_watchers(
 async def _set_first_rules(
     operation: Operation, record: FleetRecord[CloudSpec], nodes: Sequence[Node]
 ) -> None:
-    """For new nodes. With readiness="cloud" their rule came in the user data."""
+    """Gives new nodes their rule. With readiness="cloud" it came in their user data."""
     if not nodes:
         return
     operation.reporter.status("setting what idle nodes do")
     await allow_ending(operation.tracker, record, nodes, ())
     if record.spec.readiness == "ssh" and (failures := await install(operation.ssh, record, nodes)):
-        raise FleetError(bulleted("These nodes would not stop themselves when idle:", failures.values()))
+        raise FleetError(bulleted("Could not install the idle rule on these nodes:", failures.values()))
 
 
 async def _replace_rules(
@@ -104,7 +104,7 @@ async def _replace_rules(
     record: FleetRecord[CloudSpec],
     nodes: Sequence[Node],
 ) -> FleetRecord[CloudSpec]:
-    """For nodes that may have any rule."""
+    """Replaces whatever rule these existing nodes have. A node that fails is marked for repair."""
     ruled = {node.num for node in nodes if _rule(record, node) or (before and _rule(before, node))}
     if record.spec.readiness == "cloud":
         if before is None and ruled:
@@ -114,7 +114,7 @@ async def _replace_rules(
         return record
     try:
         await _set_poweroff(operation.tracker, [node for node in nodes if node.num in ruled], ends=False)
-        # Most fleets never had a rule, and their owners need not have this right.
+        # Most fleets never had a rule, so their owners need not have the permission for this call.
         with suppress(FleetError):
             await _set_poweroff(
                 operation.tracker, [node for node in nodes if node.num not in ruled], ends=False
@@ -132,7 +132,7 @@ async def _replace_rules(
 
 
 async def install(ssh: Ssh, record: FleetRecord[CloudSpec], nodes: Sequence[Node]) -> dict[int, str]:
-    """Returns why, by number, for those that did not take their rule."""
+    """Installs each node's rule over SSH. Returns the error of each node that failed, by its number."""
     from fleet_provider.hosts.operations import install_idle_rule
 
     logins, limit = endpoints(record), record.spec.timeouts.probe

@@ -15,7 +15,7 @@ from fleet_provider.spec import CloudSpec
 
 
 async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry]) -> list[JournalEntry]:
-    """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
+    """Asks the cloud, and returns the entries that `known` lacks. It writes them too, as clouds forget."""
     tracker = await open_tracker(saved, saved.desired, patient=False)
     record, builder = await with_machines(saved, tracker), EntryBuilder(now(), None)
     seen = [entry for node in record.nodes for entry in builder.power(record, node)]
@@ -27,7 +27,7 @@ async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry])
         if last.fleet_id == record.id and (machine := machines.get(_key_of(last))) and not machine.alive
     ]
     if tracker.resources.anchors:
-        # The lists show this fleet, so they would show a machine that started a while ago.
+        # The lists show this fleet, so a machine that started a while ago and is not listed has gone.
         settled = builder.now - timedelta(seconds=tracker.settle)
         listed = {*map(machine_key, tracker.strangers), *machines}
         seen += [
