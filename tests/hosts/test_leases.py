@@ -110,9 +110,9 @@ def test_a_release_removes_job_files_and_the_cordon_but_leaves_a_live_job_in_sig
         await jobs.vacated(place)
         alive = await jobs.launch(place, "sleep 100")
         await jobs.hosts.set_cordon(place, Cordon())
-        assert not await jobs.hosts.release(place, claim(2).ownership.id)
+        assert not await jobs.hosts.release(place, claim(2).ownership.id, uncordon=True)
         assert (await jobs.hosts.look(place)).cordon
-        assert await jobs.hosts.release(place, CLAIM.ownership.id)
+        assert await jobs.hosts.release(place, CLAIM.ownership.id, uncordon=True)
         assert (await jobs.hosts.take(place, claim(2))).cordon is None
         assert [rank.submission.id for rank in (await jobs.ranks(place))[0]] == [alive]
         await jobs.stop(place, alive, "cancelled")
