@@ -10,8 +10,9 @@ import pytest
 
 from fleet_provider.hosts.jobs import RankCommand
 from fleet_provider.hosts.ssh.endpoint import HostError
-from tests.support.host_jobs import drive, lease_request, submission, until
+from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import endpoint
+from tests.support.polling import until
 from tests.support.sshd import processes_of
 
 HARD_TO_END = """
@@ -45,7 +46,7 @@ def test_a_job_outlives_its_connection_and_leaves_its_code_and_log(host, shell):
     host.start()
 
     async def work(jobs):
-        assert [(one.job, one.user, one.starting) for one in await jobs.leases(place)] == [
+        assert [(lease.job, lease.user, lease.starting) for lease in await jobs.leases(place)] == [
             (job, "ada", False)
         ]
         (host.home / "go").touch()

@@ -3,13 +3,13 @@
 import shlex
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
 import yaml
 
 from fleet_sandbox.guests import Hardware
+from tests.support.polling import eventually
 
 CPU_ONLY = Hardware(cpus=4, memory_gb=16)
 
@@ -29,13 +29,6 @@ def output(sandbox, host, command, *options):
 def stand_in(name, *arguments):
     """Names the stand-in by its path, so that no bug can make a test run the real one."""
     return f'"$FLEET_SANDBOX_GUEST"/../bin/{name} {shlex.join(arguments)}'
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def cloud_config(sandbox, **keys):

@@ -1,7 +1,6 @@
 """Drives an adapter as the lifecycle does, one step at a time."""
 
 import secrets
-import time
 from dataclasses import dataclass, replace
 
 import pytest
@@ -11,6 +10,7 @@ from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
 from fleet_provider.spec import AwsOptions, GcpOptions, load_spec
+from tests.support.polling import eventually
 
 OWNERSHIP = Ownership("train", "0123456789abcdef", "aaaaaaaaaaaaaaaa", "acme/ml/dev/train")
 OTHER = Ownership("train", "fedcba9876543210", "bbbbbbbbbbbbbbbb", "acme/ml/prod/train")
@@ -27,14 +27,6 @@ def refusal(call, *arguments, **keywords):
     with pytest.raises(CloudError) as caught:
         call(*arguments, **keywords)
     return caught.value
-
-
-def eventually(look):
-    deadline = time.monotonic() + 30
-    while not (seen := look()):
-        assert time.monotonic() < deadline, "the cloud never got there"
-        time.sleep(0.02)
-    return seen
 
 
 @dataclass(frozen=True)

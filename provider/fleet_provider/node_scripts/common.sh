@@ -1,4 +1,4 @@
-# What every script uses. Data arrives in variables, and reaches only the shell's built-in commands.
+# Helpers for every script. Data arrives in variables, and is passed only to the shell's built-in commands.
 
 newline='
 '
@@ -51,7 +51,7 @@ locate() {
     private=$base/${stem}user-$uid
 }
 
-# Working from inside a folder, once it is known to be no link, leaves nothing to swap afterwards.
+# Enters a folder unless its path has a link. Once we are inside, nobody can swap it for one.
 enter() { cd -P -- "$1" 2>/dev/null && [ "$PWD" = "$1" ]; }
 
 is_plain_file() { [ -f "$1" ] && [ ! -h "$1" ]; }
@@ -61,6 +61,7 @@ make_base() { [ -d "$base" ] || { mkdir -p -- "$base" && locate; } || fail "cann
 enter_private() {
     enter "$private" || return 1
     set -f
+    # shellcheck disable=SC2046 # This splits the listing into words, with globbing off.
     set -- $(ls -ldn .)
     set +f
     [ "$3" = "$uid" ]
@@ -69,6 +70,6 @@ enter_private() {
 make_private() {
     make_base
     mkdir -- "$private" 2>/dev/null
-    enter_private && chmod 700 . ||
+    { enter_private && chmod 700 .; } ||
         fail "$private cannot be made, or is not this login's own folder. Remove it, or make $base writable"
 }

@@ -6,7 +6,7 @@ write_env() {
         return 0
     fi
     make_private
-    printf '# fleet %s\n%s' "$id" "$env" >"env-$mark" && rm_unless_plain env && mv -f "env-$mark" env || {
+    { printf '# fleet %s\n%s' "$id" "$env" >"env-$mark" && rm_unless_plain env && mv -f "env-$mark" env; } || {
         rm -f "env-$mark"
         fail "cannot write $private/env"
     }
@@ -22,7 +22,7 @@ remove_env_here() {
 
 # For a claim that is gone: the file may be the next holder's by now.
 remove_own_env() {
-    enter_private && is_plain_file env && read -r line <env && [ "$line" = "# fleet $id" ] && remove_env_here
+    enter_private && is_plain_file env && read -r line <./env && [ "$line" = "# fleet $id" ] && remove_env_here
 }
 
 remove_every_env() {

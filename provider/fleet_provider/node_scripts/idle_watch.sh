@@ -27,6 +27,7 @@ shows() {
 # GPU memory in use with no visible process means a process in another PID namespace.
 gpu_is_held() {
     for process in /sys/class/kfd/kfd/proc/*; do [ -d "$process" ] && return 0; done
+    # shellcheck disable=SC2016 # These are awk patterns.
     shows '/^[0-9]+$/' nvidia-smi --query-compute-apps=pid --format=csv,noheader ||
         shows '/^[0-9]+$/ && $1 > 1024' nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits
 }
@@ -35,6 +36,7 @@ gpu_is_held() {
 job_ran() {
     shared=$(shared_folder)
     seen=$newest
+    # shellcheck disable=SC2012 # Only a change in the listing matters, not its names.
     newest=$(ls -lt --full-time "$shared/jobs" 2>/dev/null | sed -n 2p)
     [ "$newest" != "$seen" ] || any_lease_is_held "$shared"
 }
@@ -75,5 +77,5 @@ while sleep "$pause"; do
     clock
     [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
     close_if_unused || idle_since=
-    [ -n "$idle_since" ] && shut_down || rmdir "$leases/closing-idle"
+    { [ -n "$idle_since" ] && shut_down; } || rmdir "$leases/closing-idle"
 done

@@ -1,4 +1,4 @@
-# Talking to the supervisor of `job`, whose folder is this login's own.
+# Starts and stops `job` through its supervisor, and reads its log. The job's folder belongs to this login.
 
 pause() { sleep 0.05 2>/dev/null || sleep 1; }
 
@@ -6,7 +6,7 @@ enter_job() { enter_private && enter "$private/jobs/$job"; }
 
 has_supervisor() { enter_job && is_locked "$PWD"; }
 
-# Opened for reading too, a pipe never makes us wait.
+# Sends the supervisor an event. The pipe is opened for reading too, so that opening it never blocks.
 tell() { has_supervisor && [ -p events ] && echo "$1" 1<>events; }
 
 fail_lapsed() { fail "the lease of job $job was cancelled, or lapsed, before the job could start"; }
@@ -20,14 +20,14 @@ unpack_workdir() {
     printf '%s\n' "$folder" >|workdir
     rm -rf -- "$folder"
     umask "$login_umask"
-    mkdir -p -- "${folder%/*}" && mkdir -m 700 -- "$folder" && cd -- "$folder" || fail "cannot make $folder"
+    { mkdir -p -- "${folder%/*}" && mkdir -m 700 -- "$folder" && cd -- "$folder"; } || fail "cannot make $folder"
     say reading
     said=$(tar -xzof - 2>&1 <&3) || fail "cannot unpack the workdir in $folder: ${said%%"$newline"*}"
 }
 
 start_job() {
     if has_supervisor && [ ! -e started ]; then
-        printf '%s\n' "$runner" >"run-$mark" && mv -f "run-$mark" run || fail "cannot write in $PWD"
+        { printf '%s\n' "$runner" >"run-$mark" && mv -f "run-$mark" run; } || fail "cannot write in $PWD"
         tell start
         while [ ! -e started ] && is_locked "$PWD"; do pause; done
     fi
@@ -59,7 +59,7 @@ stop_unsupervised() {
     enter "$shared/leases" && rm -rf "./$job"
 }
 
-# From `offset`, or the last `last_lines` lines. As base64, since a log may hold any bytes.
+# Prints the log from `offset`, or its last `last_lines` lines. It uses base64, since a log may hold any bytes.
 show_log() {
     enter_job && is_plain_file log || return 0
     if [ -n "$last_lines" ]; then

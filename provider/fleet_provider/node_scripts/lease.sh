@@ -1,4 +1,4 @@
-# Taking `count` of the blocks in `candidates`, and leaving a supervisor behind to hold them.
+# Leases `count` of the blocks in `candidates`, and starts a supervisor that holds them.
 
 take_lease() {
     for tool in flock setsid mkfifo awk base64; do
@@ -7,7 +7,7 @@ take_lease() {
     is_ours || refuse "it is no longer claimed by this fleet"
     make_shared leases
     lock_leases || fail "cannot lock $PWD"
-    # Held already, if the answer to a first try was lost.
+    # The lease is held already if the answer to a first try was lost.
     is_locked "$job" || make_lease
     exec 4<&-
     enter_job || fail "cannot enter the folder of job $job"
@@ -30,9 +30,9 @@ make_lease() {
     read_leases
     choose_blocks
     [ -n "$port" ] || choose_port
-    (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
+    { (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
         printf '1 %s %s %s %s\n' "$out_of" "$blocks" "$port" "$user" >lease) &&
-        exec 9<"$job/." && flock 9 || fail "cannot write a lease in $PWD. Is the disk full?"
+        exec 9<"$job/." && flock 9; } || fail "cannot write a lease in $PWD. Is the disk full?"
     make_record
     start_supervisor
 }
@@ -63,7 +63,7 @@ choose_blocks() {
     refuse "another job has just taken it"
 }
 
-# An even port for the job, and the next for the link between its ranks.
+# Finds a free even port for the job. The next port is for the link between its ranks.
 choose_port() {
     port=$first_port
     while case $ports in *" $port "*) ;; *) is_bound "$port" || is_bound "$((port + 1))" ;; esac; do
@@ -76,16 +76,16 @@ is_bound() { grep -qs "^ *[0-9]*: [0-9A-F]*:$(printf %04X "$1") " /proc/net/tcp 
 make_record() {
     make_shared jobs
     umask 022
-    # Kept open, so that nothing put in its place is ever written to.
-    command exec 7>"$job" && printf '%s\n' "$record" >&7 || fail "cannot write $PWD/$job"
+    # The record stays open, so that we never write to a file that someone put in its place.
+    { command exec 7>"$job" && printf '%s\n' "$record" >&7; } || fail "cannot write $PWD/$job"
     umask 077
 }
 
 start_supervisor() {
     make_private
-    mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
+    { mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
         printf '%s\n' "$supervisor" >supervisor.sh && printf '%s\n' "$link_program" >link.py &&
-        printf '%s\n' "$link_settings" >link.json || fail "cannot write in $private/jobs. Is the disk full?"
+        printf '%s\n' "$link_settings" >link.json; } || fail "cannot write in $private/jobs. Is the disk full?"
     exec 6<. 8<>events
     flock 6
     setsid sh supervisor.sh "$shared" "$job" "$port" "$patience" "$grace" "$login_umask" "$ranks" \

@@ -9,7 +9,7 @@ lease=$shared/leases/$job
 supervise() {
     start_link
     (while sleep "$patience" && kill -0 $$; do echo tick; done) >&8 5>&- 6<&- 7>&- 9<&- &
-    state=reserved heard=yes session= stopping=
+    state=reserved heard=yes session='' stopping=''
     while read -r event detail <&8; do
         case $state.$event in
         reserved.renew) heard=yes ;;
@@ -19,10 +19,10 @@ supervise() {
         running.session) session=$detail ;;
         running.stop) stopping=${stopping:-$detail} ;;
         running.exit) conclude "exited $detail" ;;
-        # Or a long job's files would age out of /var/tmp.
+        # Without this, a long job's files would age out of /var/tmp.
         running.tick) touch -c log /proc/self/fd/7 /proc/self/fd/9 /proc/self/fd/9/lease ;;
         esac
-        # Until the command has a session of its own, it cannot be told from us.
+        # Until the command has a session of its own, we cannot tell its processes from ours.
         if [ -n "$stopping" ] && [ -n "$session" ]; then conclude "$stopping"; fi
     done
 }
@@ -30,10 +30,11 @@ supervise() {
 # The file `link` gets "ok", or the reason why the other ranks will not hear of our end.
 start_link() {
     if [ "$ranks" -eq 1 ]; then
-        echo ok >link
+        echo ok >./link
         exec 5>/dev/null
         return
     fi
+    # shellcheck disable=SC2016 # The inner shell expands these.
     setsid sh -c 'python3 -I link.py "$1"; [ -s link ] || echo "it has no working python3" >link' sh "$port" \
         <outcome >&8 6<&- 7>&- 9<&- &
     exec 5>outcome
@@ -53,7 +54,7 @@ start_command() {
 }
 
 conclude() {
-    # In a subshell, because the link may be gone and a broken pipe would end us.
+    # Write in a subshell, because the link may be gone and a broken pipe would end us.
     (echo "$1" >&5)
     if [ "$state" = running ]; then end_tree "$session"; else remove_workdir; fi
     echo "ended $(date +%s) $1" >&7
@@ -89,7 +90,7 @@ let_go() {
     enter "$shared/leases" && rm -rf "./$job"
 }
 
-# Our own group: the ticker, and ourselves.
+# Kills our own process group, which is the ticker and ourselves.
 leave() { kill -s KILL 0; }
 
 folder=$PWD

@@ -1,4 +1,4 @@
-"""Which marked resources no stack accounts for."""
+"""Finds orphans: resources that carry a fleet's tags, but that no stack has in its state."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -24,19 +24,19 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Census:
-    """What Pulumi's backend says exists."""
+    """The stacks and fleets that Pulumi's backend knows of."""
 
     stacks: Mapping[str, str]
     """The name of the stack that has each fleet, by the fleet's id."""
     unread: Mapping[str, str] = field(default_factory=dict)
-    """Why, by stack. `EVERY_STACK` if they could not even be listed."""
+    """Why each unread stack could not be read. The key is `EVERY_STACK` if listing them failed."""
     listed: Collection[str] = ()
-    """Each stack, as organization/project/stack, of a backend that lists only those that we may read."""
+    """The stacks, as organization/project/stack, where the backend lists only those that we may read."""
     complete: Collection[str] = (SELF_MANAGED,)
     """The organizations of which we see every stack."""
 
     def may_hide(self, ownership: Ownership) -> bool:
-        # Without its anchor, a GCP fleet has only a label for its owner, which cannot be taken apart.
+        # Without its anchor, a GCP fleet names its owner only in a label, which cannot be split into parts.
         parts = ownership.owner.split("/")
         organization = parts[0] if len(parts) >= 4 else SELF_MANAGED
         if organization not in self.complete and "/".join(parts[:3]) not in self.listed:
@@ -55,11 +55,13 @@ class Orphan:
 
     @property
     def since(self) -> datetime | None:
-        """The earliest time that the cloud still knows of."""
+        """The earliest time at which the cloud shows that it existed."""
         times = [machine.launched_at for machine in self.resources.alive]
-        times += [support_resource.created_at for support_resource in self.resources.support_resources]
+        times += [resource.created_at for resource in self.resources.support_resources]
         times += [
-            datetime.fromtimestamp(one.beat, UTC) for one in signs(self.resources) if 0 < one.beat < 2**35
+            datetime.fromtimestamp(progress.beat, UTC)
+            for progress in signs(self.resources)
+            if 0 < progress.beat < 2**35
         ]
         return min(filter(None, times), default=None)
 
@@ -71,33 +73,37 @@ def signs(held: CloudResources) -> set[Progress]:
 def orphans_in(seen: CloudResources, census: Census, now: float, silence: float) -> list[Orphan]:
     def status(ownership: Ownership) -> Status:
         found = signs(seen.of(ownership.id))
-        is_finished = any(one.finished for one in found) or not found
-        if not is_finished and any(now - one.beat < silence for one in found):
+        is_finished = any(progress.finished for progress in found) or not found
+        if not is_finished and any(now - progress.beat < silence for progress in found):
             return "creating"
         if census.may_hide(ownership):
             return "unknown"
         return "finished" if is_finished else "unfinished"
 
     ownerships = sorted(seen.ownerships, key=lambda ownership: (ownership.fleet, ownership.id))
-    return [Orphan(one, seen.of(one.id), status(one)) for one in ownerships if one.id not in census.stacks]
+    return [
+        Orphan(ownership, seen.of(ownership.id), status(ownership))
+        for ownership in ownerships
+        if ownership.id not in census.stacks
+    ]
 
 
 def named(name: str, orphans: list[Orphan], seen: CloudResources, census: Census) -> Orphan:
-    """By a fleet's name or its id."""
-    found = [one for one in orphans if name in (one.ownership.fleet, one.ownership.id)]
+    """Returns the orphan with this fleet name or id, or raises an error that says why there is none."""
+    found = [orphan for orphan in orphans if name in (orphan.ownership.fleet, orphan.ownership.id)]
     if len(found) > 1:
         raise FleetError(
-            f"Several orphans are named {name}. Give an id: {some(one.ownership.id for one in found)}."
+            f"Several orphans are named {name}. Give an id: {some(orphan.ownership.id for orphan in found)}."
         )
     if found:
         return found[0]
     for ownership in seen.ownerships:
         if name in (ownership.fleet, ownership.id):
             raise FleetError(in_a_stack(ownership, census))
-    known = some(one.ownership.fleet for one in orphans) or "none"
-    raise FleetError(f"There is no orphan named {name}. The orphans: {known}.")
+    known = some(orphan.ownership.fleet for orphan in orphans) or "none"
+    raise FleetError(f"There is no orphan named {name}. The orphans are: {known}.")
 
 
 def in_a_stack(ownership: Ownership, census: Census) -> str:
     stack = census.stacks[ownership.id]
-    return f"{ownership.fleet} is no orphan: the stack {stack} has it. Use `pulumi destroy` there."
+    return f"{ownership.fleet} is not an orphan: the stack {stack} has it. Use `pulumi destroy` there."

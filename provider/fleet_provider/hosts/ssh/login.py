@@ -1,4 +1,4 @@
-"""One login: the handshake, the check of the host key, and a name for each way in which it fails."""
+"""Logs in to one host: does the handshake, checks the host key, and explains each kind of failure."""
 
 import asyncio
 import errno
@@ -19,11 +19,11 @@ from fleet_provider.hosts.ssh.trust import Expectation, Trust, refusal
 # A busy sshd hangs up on new connections at random (MaxStartups).
 _PAUSES_AFTER_HANG_UP = (0.1, 0.3, 0.9)
 _KEEPALIVE_SECONDS = 15
-# Ahead of the defaults. asyncssh's first choice, ChaCha20, costs it three new ciphers for each packet.
+# This goes before the defaults. asyncssh's first choice, ChaCha20, builds three ciphers for each packet.
 _CIPHERS = "^aes256-gcm@openssh.com"
 
 
-class _Witness(asyncssh.SSHClient):
+class _HostKeyClient(asyncssh.SSHClient):
     """Checks the host key, and notes how far the handshake got."""
 
     def __init__(self, expected: Expectation, answered: asyncio.Event) -> None:
@@ -45,7 +45,7 @@ class _Witness(asyncssh.SSHClient):
 
 
 class _HungUp(HostError):
-    """Before the host showed its key."""
+    """The host closed the connection before it showed its key."""
 
 
 class Login:
@@ -58,35 +58,35 @@ class Login:
     async def __call__(
         self, route: Route, tunnel: SSHClientConnection | None, answered: asyncio.Event
     ) -> SSHClientConnection:
-        """`answered` is set once something has accepted the TCP connection."""
+        """Logs in, and sets `answered` once something has accepted the TCP connection."""
         if not route.user:
-            raise HostError("login", f"No user to log in to {route.label} as. Set user.")
+            raise HostError("login", f"Cannot log in to {route.label}, as no user is known. Set `user`.")
         expected = self._trust.expect(route)
         certificates = bool(expected.authorities)
         pauses = iter(() if route.proxy_command else _PAUSES_AFTER_HANG_UP)
         while True:
             try:
-                return await self._attempt(route, tunnel, _Witness(expected, answered), certificates)
+                return await self._attempt(route, tunnel, _HostKeyClient(expected, answered), certificates)
             except _HungUp:
                 if (pause := next(pauses, None)) is None:
                     raise
                 await asyncio.sleep(pause * random.uniform(0.5, 1.5))
             except HostError as error:
-                # Like OpenSSH, judge a host whose certificate is no good by its plain key.
+                # As OpenSSH does, fall back on the plain host key if the certificate is not valid.
                 if error.kind != "host-key" or not certificates:
                     raise
                 certificates = False
 
     async def _attempt(
-        self, route: Route, tunnel: SSHClientConnection | None, builder: _Witness, certificates: bool
+        self, route: Route, tunnel: SSHClientConnection | None, client: _HostKeyClient, certificates: bool
     ) -> SSHClientConnection:
         if not route.proxy_command:
-            return await self._handshake(route, tunnel, None, builder, certificates)
+            return await self._handshake(route, tunnel, None, client, certificates)
         proxy = Proxy(route.proxy_command)
         try:
             await proxy.start()
             try:
-                connection = await self._handshake(route, None, proxy.socket, builder, certificates)
+                connection = await self._handshake(route, None, proxy.socket, client, certificates)
             except HostError as error:
                 raise await proxy.explain(error) from None
         except BaseException:
@@ -100,37 +100,37 @@ class Login:
         route: Route,
         tunnel: SSHClientConnection | None,
         sock: socket.socket | None,
-        builder: _Witness,
+        client: _HostKeyClient,
         certificates: bool,
     ) -> SSHClientConnection:
         async with self._keyring.offer(route, self._timeout) as offer:
             try:
                 async with asyncio.timeout(self._timeout):
-                    connection = await _connect(route, tunnel, sock, builder, offer, certificates)
+                    connection = await _connect(route, tunnel, sock, client, offer, certificates)
             except (OSError, ValueError, asyncssh.Error) as error:
-                self._record(route, builder)
-                raise _classify(route, builder, offer, error, self._timeout) from None
+                self._record(route, client)
+                raise _classify(route, client, offer, error, self._timeout) from None
         try:
-            self._record(route, builder)
+            self._record(route, client)
         except HostError:
             connection.abort()
             raise
         return connection
 
-    def _record(self, route: Route, builder: _Witness) -> None:
-        if builder.proven_key:
-            self._trust.record(route, builder.expected, builder.proven_key, builder.plain_key is None)
+    def _record(self, route: Route, client: _HostKeyClient) -> None:
+        if client.proven_key:
+            self._trust.record(route, client.expected, client.proven_key, client.plain_key is None)
 
 
 async def _connect(
     route: Route,
     tunnel: SSHClientConnection | None,
     sock: socket.socket | None,
-    builder: _Witness,
+    client: _HostKeyClient,
     offer: OfferedKeys,
     certificates: bool,
 ) -> SSHClientConnection:
-    """Everything that asyncssh would look up by itself is given, or turned off."""
+    """Calls asyncssh with every setting given or turned off, so that it looks nothing up by itself."""
     return await asyncssh.connect(
         route.hostname,
         route.port,
@@ -138,10 +138,10 @@ async def _connect(
         tunnel=tunnel,
         sock=sock,
         config=None,
-        client_factory=lambda: builder,
-        known_hosts=([], builder.expected.authorities, builder.expected.revoked),
+        client_factory=lambda: client,
+        known_hosts=([], client.expected.authorities, client.expected.revoked),
         host_key_alias=route.host_key_alias,
-        server_host_key_algs=builder.expected.algorithms(certificates),
+        server_host_key_algs=client.expected.algorithms(certificates),
         encryption_algs=_CIPHERS,
         client_keys=offer.keys,
         preferred_auth="publickey",
@@ -155,20 +155,20 @@ async def _connect(
 
 
 def _classify(
-    route: Route, builder: _Witness, offer: OfferedKeys, error: Exception, timeout: float
+    route: Route, client: _HostKeyClient, offer: OfferedKeys, error: Exception, timeout: float
 ) -> HostError:
     cause = _cause(error, timeout)
     if isinstance(error, asyncssh.HostKeyNotVerifiable):
-        return refusal(route, builder.expected, builder.plain_key)
+        return refusal(route, client.expected, client.plain_key)
     if isinstance(error, asyncssh.PermissionDenied):
         remedy = "Check the user, and that the key is in its authorized_keys."
         return HostError(
-            "login", f"{route.label} refused the login as {route.user}. {offer.account} {remedy}"
+            "login", f"{route.label} refused the login as {route.user}. {offer.summary} {remedy}"
         )
     out_of_files = isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
-    if builder.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
+    if client.proven_key or out_of_files or isinstance(error, asyncssh.KeyExchangeFailed):
         return HostError(
-            "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.account}"
+            "login", f"Could not log in to {route.label} as {route.user}: {cause}. {offer.summary}"
         )
     if route.jump and isinstance(error, asyncssh.ChannelOpenError):
         if error.code != asyncssh.OPEN_CONNECT_FAILED:

@@ -39,7 +39,7 @@ class EntryBuilder:
             by=self.by,
             node=node.num if node else None,
             machine=_machine(record, node) if node else None,
-            # Only the first line: the rest of an error may quote the output of a user's script.
+            # Keep only the first line, as the rest of an error may quote the output of a user's script.
             detail=hidden(detail, secrets).strip().partition("\n")[0][:_LONGEST_DETAIL],
             rate=_rate(record, node) if node and event == "started" else None,
             tags=_tags(record) if has_tags else {},
@@ -48,14 +48,14 @@ class EntryBuilder:
     def power(
         self, record: FleetRecord[FleetSpec], node: Node, done: str | None = None
     ) -> list[JournalEntry]:
-        """All that one look at a cloud node tells of its starts and stops."""
-        onlooker = replace(self, by=None)
-        return [(self if fact[0] == done else onlooker)._fact(record, node, *fact) for fact in _facts(node)]
+        """Returns the starts and stops that a cloud node shows. `done` is the event that this user caused."""
+        observer = replace(self, by=None)
+        return [(self if fact[0] == done else observer)._fact(record, node, *fact) for fact in _facts(node)]
 
     def node_changes(
         self, record: FleetRecord[FleetSpec], old: Node | None, new: Node | None
     ) -> Iterator[JournalEntry]:
-        onlooker = replace(self, by=None)
+        observer = replace(self, by=None)
         if new is None:
             if old and old.instance_id:
                 yield from self.power(record, old)
@@ -65,12 +65,12 @@ class EntryBuilder:
         if new.instance_id:
             known = _facts(old) if old else []
             # An update launches machines, but starts and stops none.
-            builder = onlooker if old and old.status != "missing" else self
+            builder = observer if old and old.status != "missing" else self
             yield from (builder._fact(record, new, *fact) for fact in _facts(new) if fact not in known)
         elif old is None:
             yield self.entry(record, "added", new, new.host)
         if event := _health_change(old, new):
-            yield onlooker.entry(record, event, new, new.reason)
+            yield observer.entry(record, event, new, new.reason)
 
     def _fact(
         self, record: FleetRecord[FleetSpec], node: Node, event: str, time: datetime | None
@@ -93,7 +93,7 @@ def changes(
     if (record := after or before) is None:
         return []
     if before and after:
-        # A host that leaves is a secret of the former program alone.
+        # Only the former program marks a host that leaves as a secret, so mask the secrets of both.
         record = replace(
             after, desired=replace(after.desired, secrets=(*before.desired.secrets, *after.desired.secrets))
         )

@@ -95,9 +95,6 @@ def _stretches(
 ) -> Iterator[tuple[JournalEntry, Spend]]:
     """Yields the spend between each two entries of a machine, with the start entry that has its rate."""
     start: JournalEntry | None = None
-    latest_price = next(
-        (entry.rate.price for entry in reversed(life) if entry.rate and entry.rate.price), None
-    )
     for entry, following in zip(life, [*life[1:], None], strict=True):
         if entry.event != "stopped":
             start = entry if entry.event == "started" else None
@@ -107,10 +104,7 @@ def _stretches(
             yield start, _disk(start.rate, hours)
             if entry is start:
                 doubtful = following is not None and (following.late or following.event == "started")
-                yield (
-                    start,
-                    _running(replace(start.rate, price=start.rate.price or latest_price), hours, doubtful),
-                )
+                yield start, _running(start.rate, hours, doubtful)
 
 
 def _disk(rate: Rate, hours: float) -> Spend:
@@ -119,7 +113,7 @@ def _disk(rate: Rate, hours: float) -> Spend:
 
 def _running(rate: Rate, hours: float, doubtful: bool) -> Spend:
     spend = Spend(hours=hours, doubtful_hours=hours if doubtful else 0.0)
-    unpriced, amount = hours if rate.price is None else 0.0, hours * (rate.price or 0)
+    unpriced, amount = 0.0 if rate.price else hours, hours * (rate.price or 0)
     if rate.market == "reserved":
         return replace(spend, reserved_hours=hours, unpriced_reserved_hours=unpriced, reserved=amount)
     return replace(spend, unpriced_hours=unpriced, compute=amount)

@@ -1,4 +1,4 @@
-"""A plan as short lines of text."""
+"""Writes a plan as short lines of text."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,14 +13,14 @@ _MOST_REASONS = 10
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    """All but the problems, warnings and checks not made, which callers show with more weight."""
+    """Yields the plan's lines, except its problems, warnings and skipped checks, which callers stress."""
     if not plan.reasons:
         yield f"{plan.action}: {plan.fleet}"
     yield from (f"{label}: {text}" if label else f"  {text}" for label, text in plan_facts(plan))
 
 
 def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
-    """Each with a label. One without belongs to the fact before it."""
+    """Yields (label, text) pairs. A pair with no label continues the one before it."""
     yield from ((plan.action, reason) for reason in plan.reasons[:_MOST_REASONS])
     if len(plan.reasons) > _MOST_REASONS:
         yield plan.action, f"and {len(plan.reasons) - _MOST_REASONS:,} more changes"
@@ -39,18 +39,18 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def unchecked_lines(plan: Plan) -> tuple[str, ...]:
-    """The causes, after a line that names the checks which they are sure to have stopped."""
+    """Returns a line that names the checks which were surely skipped, and then each cause."""
     if not plan.unchecked:
         return ()
     # A reviewer who lacks a key must not be told to turn the guard off. `up` still says how.
     told = tuple(cause.partition("\nTo go ahead regardless")[0] for cause in plan.unchecked)
     checks, causes = [], "\n".join(told)
-    has_not_shopped = plan.launches and not plan.offers
-    if has_not_shopped:
+    has_no_offers = plan.launches and not plan.offers
+    if has_no_offers:
         is_reserved = plan.cost_after.reserved_nodes
         checks.append("the reservation and its room" if is_reserved else "offers and prices")
         checks.append("the network and image")
-    if plan.lost and (has_not_shopped or plan.action == "delete"):
+    if plan.lost and (has_no_offers or plan.action == "delete"):
         checks.append("whether the nodes that end are in use")
     if any(host in causes for host in plan.hosts_added):
         checks.append("the hardware and claims of new hosts")

@@ -15,7 +15,7 @@ from fleet_provider.spec import CloudSpec
 
 
 async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry]) -> list[JournalEntry]:
-    """Asks the cloud, and returns what `known` lacks. That is written too, as clouds soon forget it."""
+    """Asks the cloud, and returns the entries that `known` lacks. It writes them too, as clouds forget."""
     tracker = await open_tracker(saved, saved.desired, patient=False)
     record, builder = await with_machines(saved, tracker), EntryBuilder(now(), None)
     seen = [entry for node in record.nodes for entry in builder.power(record, node)]
@@ -27,7 +27,7 @@ async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry])
         if last.fleet_id == record.id and (machine := machines.get(_key_of(last))) and not machine.alive
     ]
     if tracker.resources.anchors:
-        # The lists show this fleet, so they would show a machine that started a while ago.
+        # The lists show this fleet, so a machine that started a while ago and is not listed has gone.
         settled = builder.now - timedelta(seconds=tracker.settle)
         listed = {*map(machine_key, tracker.strangers), *machines}
         seen += [
@@ -35,10 +35,14 @@ async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry])
             for last in still_open(without_repeats([*known, *seen]))
             if last.fleet_id == record.id and last.time < settled and _key_of(last) not in listed
         ]
-    # By their time of writing, as `without_repeats` may return a copy of an entry.
-    news = [entry for entry in without_repeats([*known, *seen]) if entry.recorded == builder.now]
-    unpriced = {(one.machine, one.time) for one in without_repeats(known) if one.rate and not one.rate.price}
-    news += [one for one in seen if one.rate and one.rate.price and (one.machine, one.time) in unpriced]
+    # An entry is news if it was made just now, or if what we saw has changed its rate.
+    rates = {(entry.machine, entry.time, entry.event): entry.rate for entry in without_repeats(known)}
+    news = [
+        entry
+        for entry in without_repeats([*known, *seen])
+        if entry.recorded == builder.now
+        or entry.rate != rates.get((entry.machine, entry.time, entry.event), entry.rate)
+    ]
     journal.write(lambda _: news)
     return news
 
