@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from fleet_provider.cli.shared_file import load_fleets
+from fleet_provider.actions.shared_file import load_fleets
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from tests.operating.helpers import address_of, amend_nodes, deployed, invoke, lab_file, ssh_config_of

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fleet_provider.cli.census import take_census
+from fleet_provider.actions.census import take_census
 from fleet_provider.model.identity import Ownership
 from fleet_provider.planning.orphans import Census
 from tests.recovery.grounds import refused

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fleet_provider.cli.shared_file import dump_fleets
+from fleet_provider.actions.shared_file import dump_fleets
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 
 PULUMI_FLEET = str(Path(sys.executable).with_name("pulumi-fleet"))

@@ -47,7 +47,7 @@ def offers(
     """List the machines that a fleet could launch, cheapest first. Exits with 1 if there are none."""
     import asyncio
 
-    from fleet_provider.cli.stack_config import stack_config
+    from fleet_provider.actions.stack_config import stack_config
     from fleet_provider.cli.views import offers as offer_view
     from fleet_provider.lifecycle.cloud.accounts import Clouds
     from fleet_provider.lifecycle.cloud.offers import find_offers
@@ -91,7 +91,7 @@ def check(
     """
     from concurrent.futures import ThreadPoolExecutor
 
-    from fleet_provider.cli.stack_config import stack_config
+    from fleet_provider.actions.stack_config import stack_config
     from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
     from fleet_provider.lifecycle.cloud.check_account import check_account
 

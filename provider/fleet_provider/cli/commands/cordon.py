@@ -9,7 +9,7 @@ from fleet_provider.cli.console import print_json, progress, say
 from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, OneNode, StackName, User
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
     from fleet_provider.model.probe_result import Cordon
 
 
@@ -24,7 +24,7 @@ def cordon(
     as_json: AsJson = False,
 ) -> None:
     """Keep new jobs off a node. Those that are running go on."""
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
     from fleet_provider.cli.views.jobs import person
     from fleet_provider.model.probe_result import Cordon
 
@@ -46,7 +46,7 @@ def uncordon(
     as_json: AsJson = False,
 ) -> None:
     """Let a node take jobs again."""
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
 
     _mark(FleetSource(stack, all_stacks, from_file, user, identity_file), target, None, as_json)
 
@@ -54,7 +54,7 @@ def uncordon(
 def _mark(source: "FleetSource", target: str, mark: "Cordon | None", as_json: bool) -> None:
     import asyncio
 
-    from fleet_provider.cli.source import one_node
+    from fleet_provider.actions.source import one_node
     from fleet_provider.lifecycle.jobs.cordon import set_cordon
     from fleet_provider.model.wording import some
     from fleet_provider.planning.nodes.in_use import gpu_work, own_work

@@ -42,7 +42,7 @@ def endpoints(
     """Show the address of each of a fleet's ports and of Ray's dashboard, or tunnel them."""
     import asyncio
 
-    from fleet_provider.cli.source import FleetSource, absence
+    from fleet_provider.actions.source import FleetSource, absence
     from fleet_provider.planning.nodes.ports import listeners
     from fleet_provider.schedulers.ray.ports import dashboards
 

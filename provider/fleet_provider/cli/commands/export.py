@@ -14,7 +14,7 @@ from fleet_provider.cli.options import AllStacks, AnyFleet, AsJson, FromFile, Id
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.exports.hops import ExportedFleet
+    from fleet_provider.actions.export_formats.hops import ExportedFleet
     from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 
 
@@ -59,8 +59,8 @@ def export(
     """Write fleets for a teammate's --from, or for another tool."""
     import asyncio
 
-    from fleet_provider.cli.shared_file import dump_fleets
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.shared_file import dump_fleets
+    from fleet_provider.actions.source import FleetSource
     from fleet_provider.lifecycle.concurrency import every
     from fleet_provider.lifecycle.observe import locate
 
@@ -121,8 +121,8 @@ def _for_tool(form: Format, fleets: "list[SavedFleet]", keys_beside: Path | None
     with warnings.catch_warnings():
         # asyncssh loads ciphers that `cryptography` has deprecated.
         warnings.simplefilter("ignore")
-        from fleet_provider.cli.exports import inventories, openssh
-        from fleet_provider.cli.exports.hops import KeyFiles, hand_over
+        from fleet_provider.actions.export_formats import inventories, openssh
+        from fleet_provider.actions.export_formats.hops import KeyFiles, hand_over
     from fleet_provider.model.wording import some
 
     names = Counter(one.record.name for one in fleets)

@@ -35,8 +35,8 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """Show what happened to each fleet and node, when, and by whom."""
-    from fleet_provider.cli.journal_view import gather
-    from fleet_provider.cli.source import FleetSource, split_target
+    from fleet_provider.actions.history import gather
+    from fleet_provider.actions.source import FleetSource, split_target
 
     name, num = split_target(target) if target else (None, None)
     entries = gather(
@@ -83,8 +83,8 @@ def cost(
     as_json: AsJson = False,
 ) -> None:
     """Estimate hours and dollars by fleet and tag, deleted fleets included."""
-    from fleet_provider.cli.journal_view import gather
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.history import gather
+    from fleet_provider.actions.source import FleetSource
     from fleet_provider.cli.views import cost as cost_report
     from fleet_provider.planning.journal.spend import spending
 

@@ -91,7 +91,7 @@ def reboot(
     as_json: AsJson = False,
 ) -> None:
     """Restart one cloud node, unless it is in use, and wait for it."""
-    from fleet_provider.cli.source import one_node
+    from fleet_provider.actions.source import one_node
     from fleet_provider.lifecycle.cloud.power import reboot as power_reboot
 
     power, (node,) = _open(one_node(target), stack, all_stacks, from_file, user, identity_file)
@@ -111,7 +111,7 @@ def remove(
     as_json: AsJson = False,
 ) -> None:
     """End one cloud node and its disks, unless it is in use."""
-    from fleet_provider.cli.source import one_node
+    from fleet_provider.actions.source import one_node
     from fleet_provider.lifecycle.cloud.power import stop as power_stop
     from fleet_provider.planning.launch.sizing import goal
     from fleet_provider.planning.power.stop_terms import removal_terms
@@ -128,7 +128,7 @@ def remove(
 def _open(target: str, *source: Any) -> "tuple[PowerControl, list[Node]]":
     import asyncio
 
-    from fleet_provider.cli.source import FleetSource, split_target
+    from fleet_provider.actions.source import FleetSource, split_target
     from fleet_provider.lifecycle.cloud.power.control import PowerControl
     from fleet_provider.model.record import is_cloud
 

@@ -65,7 +65,7 @@ def release(
     as_json: AsJson = False,
 ) -> None:
     """Free a host from the claim of a fleet that is gone."""
-    from fleet_provider.cli.views import stale_claim
+    from fleet_provider.actions import release as stale_claim
     from fleet_provider.spec import SshSpec
 
     key = identity_file and str(identity_file)

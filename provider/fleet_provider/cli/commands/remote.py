@@ -36,7 +36,7 @@ def ssh(
     """Log in to a node: by default, the first that is running."""
     import asyncio
 
-    from fleet_provider.cli.source import FleetSource, absence
+    from fleet_provider.actions.source import FleetSource, absence
     from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 
     async def log_in(record: "FleetRecord[Spec]", num: int) -> int:
@@ -78,7 +78,7 @@ def execute(
     """Run a command on all nodes at once. Exits with 1 if any fails."""
     import asyncio
 
-    from fleet_provider.cli.source import FleetSource, absence
+    from fleet_provider.actions.source import FleetSource, absence
     from fleet_provider.lifecycle.concurrency import each
     from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
     from fleet_provider.model.nodes import Node

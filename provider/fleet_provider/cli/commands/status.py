@@ -15,7 +15,7 @@ from fleet_provider.cli.options import AllStacks, AnyFleet, AsJson, FromFile, Id
 from fleet_provider.errors import FleetError
 
 if TYPE_CHECKING:
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
 
 NOT_READY = 3
 _NO_FLEETS = "There are no fleets here. `pulumi up` makes them, and --all-stacks looks in other stacks."
@@ -47,7 +47,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show each node, live. Exits with 0 if all is ready, and 3 if not."""
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
 
     if cached and check_network:
         raise FleetError("--cached asks no node, so it does not go with --check-network.")
@@ -154,7 +154,7 @@ def gpus(
     """Count total, free and unknown GPUs, by model and fleet."""
     import asyncio
 
-    from fleet_provider.cli.source import FleetSource
+    from fleet_provider.actions.source import FleetSource
     from fleet_provider.lifecycle.observe import look_at_all
     from fleet_provider.planning.nodes.gpu_tally import tally
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import typer
 
-from fleet_provider.cli.census import take_census, warn_of_unread
+from fleet_provider.actions.census import take_census, warn_of_unread
+from fleet_provider.actions.stack_config import stack_config
 from fleet_provider.cli.console import confirm, print_json, print_table, progress, warn
-from fleet_provider.cli.stack_config import stack_config
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.cloud.teardown import describe

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from fleet_provider.actions.source import FleetSource
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.cli.source import FleetSource
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up

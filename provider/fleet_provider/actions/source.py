@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fleet_provider.actions.shared_file import load_fleets
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.cli.shared_file import load_fleets
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError

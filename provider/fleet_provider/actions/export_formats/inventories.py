@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
+from fleet_provider.actions.export_formats.hops import ExportedFleet, Hop
+from fleet_provider.actions.export_formats.openssh import arguments
 from fleet_provider.cli.console import warn
-from fleet_provider.cli.exports.hops import ExportedFleet, Hop
-from fleet_provider.cli.exports.openssh import arguments
 from fleet_provider.errors import FleetError
 from fleet_provider.model.wording import some
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from fleet_provider.cli.exports.hops import ExportedFleet, Hop
+from fleet_provider.actions.export_formats.hops import ExportedFleet, Hop
 
 
 def ssh_config(fleets: Sequence[ExportedFleet]) -> str:

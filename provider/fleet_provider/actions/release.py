@@ -4,7 +4,7 @@ import asyncio
 
 import typer
 
-from fleet_provider.cli.census import take_census, warn_of_unread
+from fleet_provider.actions.census import take_census, warn_of_unread
 from fleet_provider.cli.console import confirm, print_json, progress, warn
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
