@@ -110,7 +110,7 @@ def parameter_row(parameter: Any) -> tuple[str, ...]:
 def command_tables() -> str:
     sections = []
     for name, command in commands_in(typer.main.get_command(app)):
-        rows = [parameter_row(one) for one in command.params if not getattr(one, "hidden", False)]
+        rows = [parameter_row(param) for param in command.params if not getattr(param, "hidden", False)]
         summary = " ".join((command.help or "").split())
         sections.append(
             f"\n## {name}\n\n{summary}\n" + (f"\n{table(('Argument', 'Meaning'), rows)}" if rows else "")

@@ -1,5 +1,7 @@
-"""Tables and prose in a terminal of 80 columns."""
+"""Tables and prose in a terminal of 80 columns, and the prompt."""
 
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -25,3 +27,23 @@ def test_prose_keeps_its_indent_and_splits_no_path(monkeypatch):
     assert fitted(text) == text
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert fitted(text).split("\n") == [f"  -{' word' * 15}", f"    /{'p' * 90}"]
+
+
+ASKING = """
+import asyncio, signal
+from fleet_provider.cli.console import Progress, confirmation
+
+async def action():
+    print(confirmation(Progress(None), yes=False)("Go?"))
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+asyncio.run(action())
+"""
+
+
+def test_ctrl_c_at_a_prompt_inside_the_event_loop_means_no():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", ASKING], **pipes) as process:
+        assert process.stderr.read(3) == b"Go?"
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stdout.read().split()) == (0, [b"False"])

@@ -5,10 +5,9 @@ import json
 import time
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from fleet_provider.cli.commands import recovery
+from fleet_provider.cli.main import app
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.reporter import Silent
@@ -21,8 +20,6 @@ from tests.support.deployment import Deployment
 
 
 def run(*arguments, answer=None):
-    app = typer.Typer()
-    recovery.register(app)
     return CliRunner().invoke(app, arguments, input=answer, env={"COLUMNS": "80"}, catch_exceptions=False)
 
 

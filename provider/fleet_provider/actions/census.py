@@ -1,35 +1,35 @@
-"""Which fleets the stacks of Pulumi's backend have. Ids are no secret, so this needs no passphrase."""
+"""Lists the fleet ids in every stack of Pulumi's backend. Ids are not secret, so no passphrase is needed."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from fleet_provider.cli.console import warn
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.orphans import EVERY_STACK, Census
 
 
 def take_census() -> Census:
     try:
-        names, reach = stacks.stack_names(every_project=True), _reach()
+        names, visible = stacks.stack_names(every_project=True), _visible_stacks()
     except FleetError as error:
         return Census({}, {EVERY_STACK: str(error)})
     with ThreadPoolExecutor(4) as pool:
         found = dict(zip(names, pool.map(_ids_in, names), strict=True))
     return replace(
-        reach,
+        visible,
         stacks={fleet: name for name, ids in found.items() if isinstance(ids, list) for fleet in ids},
         unread={name: str(error) for name, error in found.items() if isinstance(error, FleetError)},
     )
 
 
-def warn_of_unread(census: Census) -> None:
+def warn_of_unread(census: Census, reporter: Reporter) -> None:
     for name, why in census.unread.items():
-        warn(f"Could not read {'any stack' if name == EVERY_STACK else f'the stack {name}'}. {why}")
+        reporter.warn(f"Could not read {'any stack' if name == EVERY_STACK else f'the stack {name}'}. {why}")
 
 
-def _reach() -> Census:
-    """Pulumi Cloud lists only the stacks that you may read, so one that it leaves out may well exist."""
+def _visible_stacks() -> Census:
+    """Returns which stacks we can see. Pulumi Cloud hides those that you may not read."""
     login = stacks.run_pulumi("whoami", "--json")
     # A self-hosted Pulumi Cloud may give no URL, and a self-managed backend gives its bucket or folder.
     if login.get("url", "").partition(":")[0] not in ("", "http", "https"):
@@ -42,6 +42,6 @@ def _reach() -> Census:
 
 def _ids_in(stack: str) -> list[str] | FleetError:
     try:
-        return [str(one.get("id")) for one in stacks.fleet_resources(stack, secrets=False)]
+        return [str(fleet.get("id")) for fleet in stacks.fleet_resources(stack, secrets=False)]
     except FleetError as error:
         return error

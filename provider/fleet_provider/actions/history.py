@@ -1,92 +1,127 @@
-"""The part of the journal that a command is about, brought up to date from the clouds."""
+"""Reads events and costs from the journal, after adding the starts and stops that the clouds report."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import progress, warn
+from fleet_provider.actions.source import FleetSource, split_target
+from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
-from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.concurrency import each, now
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
 from fleet_provider.planning.journal.entries import JournalEntry, without_repeats
+from fleet_provider.planning.journal.spend import FleetSpend, spending
 from fleet_provider.spec import Spec
 
 
-def gather(source: FleetSource, name: str | None, *, all_projects: bool, cached: bool) -> list[JournalEntry]:
-    """In order of time, without repeats."""
+@dataclass(frozen=True)
+class CostEstimate:
+    fleets: tuple[FleetSpend, ...]
+    since: datetime
+    until: datetime
+
+
+async def list_events(
+    source: FleetSource,
+    target: str | None,
+    reporter: Reporter,
+    *,
+    days: int,
+    all_projects: bool,
+    cached: bool,
+) -> tuple[JournalEntry, ...]:
+    name, num = split_target(target) if target else (None, None)
+    entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    since = now() - timedelta(days=days)
+    return tuple(entry for entry in entries if entry.time >= since and num in (None, entry.node))
+
+
+async def estimate_cost(
+    source: FleetSource, name: str | None, reporter: Reporter, *, days: int, all_projects: bool, cached: bool
+) -> CostEstimate:
+    entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    until = now()
+    since = until - timedelta(days=days)
+    return CostEstimate(tuple(spending(entries, since, until)), since, until)
+
+
+async def _entries(
+    source: FleetSource, name: str | None, reporter: Reporter, *, all_projects: bool, cached: bool
+) -> list[JournalEntry]:
+    """Returns the entries of the chosen stacks and fleet, in order of time and without repeats."""
     if sum(map(bool, (source.stack, source.all_stacks, source.from_file, all_projects))) > 1:
         raise FleetError("Give only one of --stack, --all-stacks, --all-projects and --from.")
-    with progress("reading the journal") as reporter:
-        found = journal.read()
-        for fault in found.faults:
-            warn(fault)
-        entries = list(found.entries)
-        records: list[FleetRecord[Spec]] = []
-        if not all_projects:
-            records, is_chosen = _scope(source, entries, cached)
-            if not cached:
-                reporter.status("asking the clouds for starts and stops")
-                entries += asyncio.run(
-                    _news([one for one in records if name is None or _is(one, name)], entries)
-                )
-        # Repeats are dropped first: another stack may have adopted a machine.
-        entries = [entry for entry in without_repeats(entries) if all_projects or is_chosen(entry.stack)]
+    found = await read_in_thread(journal.read)
+    for fault in found.faults:
+        reporter.warn(fault)
+    entries = list(found.entries)
+    records: list[FleetRecord[Spec]] = []
+    if not all_projects:
+        records, stacks = await _fleets_and_stacks(source, entries, reporter, cached=cached)
+        records = [record for record in records if name is None or _has_name(record, name)]
+        if not cached:
+            reporter.status("asking the clouds for starts and stops")
+            entries += await _new_entries(records, entries, reporter)
+    # Drop repeats before choosing by stack, because another stack may have adopted a machine.
+    entries = [entry for entry in without_repeats(entries) if all_projects or entry.stack in stacks]
     if name is None:
         return entries
-    # Only the state knows a name that is secret.
-    meant = {(_stack_of(record), record.desired.owner.resource) for record in records if _is(record, name)}
+    # The journal does not hold a name that is secret, so match such a fleet by its resource.
+    resources = {(_stack_of(record), record.desired.owner.resource) for record in records}
     named = [
         entry
         for entry in entries
         if name in _names(entry.fleet, entry.resource, entry.stack)
-        or (entry.fleet == entry.resource and (entry.stack, entry.resource) in meant)
+        or (entry.fleet == entry.resource and (entry.stack, entry.resource) in resources)
     ]
-    if not named and not meant:
+    if not named and not resources:
         known = some(dict.fromkeys(entry.fleet for entry in entries)) or "none"
         raise FleetError(f"The journal in {journal.folder()} has no fleet named {name}. It has: {known}.")
     return named
 
 
-def _scope(
-    source: FleetSource, entries: Sequence[JournalEntry], cached: bool
-) -> tuple[list[FleetRecord[Spec]], Callable[[str], bool]]:
-    """The fleets that exist, and which stacks are meant. A stack may be gone, or have no fleet left."""
+async def _fleets_and_stacks(
+    source: FleetSource, entries: Sequence[JournalEntry], reporter: Reporter, *, cached: bool
+) -> tuple[list[FleetRecord[Spec]], Collection[str]]:
+    """Returns the fleets that still exist, and the chosen stacks, which may be gone or empty."""
     if source.from_file:
-        records = [fleet.record for fleet in source.fleets()]
-        return records, {_stack_of(record) for record in records}.__contains__
+        records = [fleet.record for fleet in await source.fleets(None, reporter)]
+        return records, {_stack_of(record) for record in records}
     try:
-        listed = run_pulumi("stack", "ls", "--json", "--fully-qualify-stack-names")
+        listed = await read_in_thread(run_pulumi, "stack", "ls", "--json", "--fully-qualify-stack-names")
     except FleetError as error:
         raise FleetError(f"{error}\n--all-projects reads the journal alone.") from None
-    current = [one["name"] for one in listed if one.get("current")]
-    projects = {one["name"].rpartition("/")[0] for one in listed}
-    known = {one["name"] for one in listed}
+    known = {stack["name"] for stack in listed}
+    projects = {stack.rpartition("/")[0] for stack in known}
     stacks = known | {entry.stack for entry in entries if entry.stack.rpartition("/")[0] in projects}
     if source.stack:
         stacks = {stack for stack in stacks if source.stack in _spellings(stack)}
     elif not source.all_stacks:
-        stacks = set(current)
+        stacks = {stack["name"] for stack in listed if stack.get("current")}
     if not stacks:
         problem = f"There is no stack named {source.stack}" if source.stack else "No stack is selected"
         raise FleetError(f"{problem}. Give --stack, --all-stacks or --all-projects.")
     try:
-        records = [] if cached or not stacks & known else [fleet.record for fleet in source.fleets()]
+        fleets = [] if cached or not stacks & known else await source.fleets(None, reporter)
     except FleetError as error:
-        warn(f"Only the journal is shown, and nodes may have stopped since. {error}")
-        records = []
-    return records, stacks.__contains__
+        reporter.warn(f"Only the journal is shown, and nodes may have stopped since. {error}")
+        fleets = []
+    return [fleet.record for fleet in fleets], stacks
 
 
-async def _news(records: Sequence[FleetRecord[Spec]], known: Sequence[JournalEntry]) -> list[JournalEntry]:
-    clouds = {number: record for number, record in enumerate(records) if is_cloud(record)}
-    news, failures = await each(clouds, lambda number: catch_up(clouds[number], known))
-    for number, error in failures.items():
-        warn(f"{clouds[number].desired.name} is shown as last recorded, and may have stopped since. {error}")
-    return [entry for found in news.values() for entry in found]
+async def _new_entries(
+    records: Sequence[FleetRecord[Spec]], known: Sequence[JournalEntry], reporter: Reporter
+) -> list[JournalEntry]:
+    clouds = {at: record for at, record in enumerate(records) if is_cloud(record)}
+    added, failures = await each(clouds, lambda at: catch_up(clouds[at], known))
+    for at, error in failures.items():
+        reporter.warn(f"{clouds[at].name} is shown as last recorded, and may have stopped since. {error}")
+    return [entry for entries in added.values() for entry in entries]
 
 
 def _stack_of(record: FleetRecord[Spec]) -> str:
@@ -99,9 +134,10 @@ def _spellings(stack: str) -> tuple[str, ...]:
     return stack, short, f"{stack.partition('/')[0]}/{short}"
 
 
-def _is(record: FleetRecord[Spec], name: str) -> bool:
+def _has_name(record: FleetRecord[Spec], name: str) -> bool:
     return name in _names(record.name, record.desired.owner.resource, _stack_of(record))
 
 
 def _names(fleet: str, resource: str, stack: str) -> set[str]:
-    return {fleet, resource, *(f"{one}/{name}" for one in _spellings(stack) for name in (fleet, resource))}
+    names = {fleet, resource}
+    return names | {f"{spelling}/{name}" for spelling in _spellings(stack) for name in names}

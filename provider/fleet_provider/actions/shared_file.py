@@ -1,4 +1,4 @@
-"""The file that `export --format json` writes and `--from` reads."""
+"""Writes and reads the file that `export --format json` makes and `--from` takes."""
 
 import json
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _REMEDY = "Write it again with `pulumi-fleet export --format json`."
 
 
 def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> str:
-    """Each fleet's outputs are for other programs. We read back only `stack` and `record`."""
+    """Returns the file's text. We read back only `stack` and `record`; the outputs are for other programs."""
     entries = [
         {
             "stack": fleet.stack,
@@ -60,7 +60,7 @@ def _parse(path: Path) -> Any:
     if len(data) > _LARGEST:
         raise FleetError(f"{path} is larger than 64 MB. Export one fleet at a time.")
     try:
-        # Given bytes, the parser finds the encoding, and passes over a byte order mark.
+        # Given bytes, the parser detects the encoding and skips a byte order mark.
         return json.loads(data)
     except json.JSONDecodeError as error:
         raise FleetError(f"{path} is not JSON (line {error.lineno}: {error.msg}). {_REMEDY}") from None

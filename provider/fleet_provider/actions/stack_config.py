@@ -1,24 +1,25 @@
-"""A stack's cloud settings, so that a command asks as `pulumi up` would."""
+"""Reads a stack's cloud settings, so that a command uses the same account and region as `pulumi up`."""
 
 from pathlib import Path
 
-from fleet_provider.cli.console import warn
+from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.stack_config import config_of, settings_in
 
 
-def stack_config(stack: str | None) -> StackConfig:
-    """None is the current stack, or the SDKs' own settings where there is none."""
+async def stack_config(stack: str | None, reporter: Reporter) -> StackConfig:
+    """Reads the named stack, or else the current one. With no stack at all, the SDKs' own settings apply."""
     if stack is None and not _has_stacks():
         return StackConfig()
     try:
-        values = _values(stack)
+        values = await read_in_thread(_values, stack)
     except FleetError as error:
         if stack:
             raise
-        warn(f"No stack's region, profile or project is used. {error}")
+        reporter.warn(f"No stack's region, profile or project is used. {error}")
         return StackConfig()
     return config_of(settings_in(values.get))
 

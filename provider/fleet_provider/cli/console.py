@@ -1,22 +1,22 @@
-"""How commands print. Results go to stdout, and all else to stderr. Text is never read as markup."""
+"""Prints for the commands. Results go to stdout, and all else to stderr. Text is never read as markup.
+
+Rich is imported only where it is used, because it is slow to load.
+"""
 
 import json
 import shutil
+import signal
 import sys
 import textwrap
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from fleet_provider.errors import FleetError
-
 if TYPE_CHECKING:
     from rich.status import Status
-
-    from fleet_provider.lifecycle.reporter import Reporter
 
 _NARROWEST_PROSE = 16
 
@@ -28,7 +28,7 @@ def print_json(value: object) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
 ) -> None:
-    """Cells fold, so that a narrow terminal loses nothing. Sentences fold before names do."""
+    """Prints a table. Cells wrap so that a narrow terminal loses nothing, sentences before names."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -47,7 +47,7 @@ def print_table(
 
 
 def _kept_whole(columns: Sequence[Sequence[str]], width: int) -> set[int]:
-    """All but the columns of sentences, if that leaves those some room."""
+    """Returns the columns that must not wrap: those without sentences, if the others then have room."""
     from rich.cells import cell_len
 
     widths = {
@@ -60,12 +60,12 @@ def _kept_whole(columns: Sequence[Sequence[str]], width: int) -> set[int]:
 
 
 def say(text: str) -> None:
-    """Prose among the results, broken between words to fit a terminal."""
+    """Prints prose to stdout, wrapped to fit a terminal."""
     typer.echo(fitted(text))
 
 
 def fitted(text: str, *, err: bool = False) -> str:
-    """No word is split, so that a path or an id can be copied."""
+    """Wraps the text to the terminal's width. It splits no word, so that a path or an id can be copied."""
     if not (sys.stderr if err else sys.stdout).isatty():
         return harmless(text)
     wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns)
@@ -89,31 +89,9 @@ def fail(text: str) -> None:
     remark(f"error: {text}")
 
 
-def confirm(question: str, *, yes: bool) -> None:
-    if yes:
-        return
-    try:
-        agreed = typer.confirm(question, err=True)
-    except typer.Abort:
-        agreed = False
-    if not agreed:
-        raise FleetError("Nothing was changed. Answer `y`, or pass --yes.")
+class Progress:
+    """The commands' `Reporter`. It shows a spinner in a terminal, and elsewhere only the warnings."""
 
-
-@contextmanager
-def progress(text: str) -> Iterator["Reporter"]:
-    """A spinner in a terminal. Elsewhere only the warnings show."""
-    if not sys.stderr.isatty():
-        yield _Progress(None)
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status(Text(text)) as status:
-        yield _Progress(status)
-
-
-class _Progress:
     def __init__(self, spinner: "Status | None") -> None:
         self._spinner = spinner
 
@@ -126,7 +104,51 @@ class _Progress:
     def warn(self, text: str) -> None:
         warn(text)
 
+    def stop(self) -> None:
+        """Removes the spinner for good. Call it before streaming output, which a spinner would garble."""
+        if self._spinner:
+            self._spinner.stop()
+            self._spinner = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Hides the spinner, which would overwrite a prompt and send stdout to stderr."""
+        if self._spinner:
+            self._spinner.stop()
+        yield
+        if self._spinner:
+            self._spinner.start()
+
+
+@contextmanager
+def progress(text: str) -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield Progress(None)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(text)) as status:
+        yield Progress(status)
+
+
+def confirmation(reporter: Progress, *, yes: bool) -> Callable[[str], bool] | None:
+    """Returns the callback that asks the user a question, or None under --yes."""
+
+    def ask(question: str) -> bool:
+        # The handler of `asyncio.run` only cancels a task, so Ctrl-C would not end the prompt.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with reporter.paused():
+                return typer.confirm(question, err=True)
+        except typer.Abort:
+            return False
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    return None if yes else ask
+
 
 def harmless(text: str) -> str:
-    """Hosts and tags supply some of what we print, and must not steer the terminal."""
+    """Blanks control characters, so that text from a host or a tag cannot control the terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)

@@ -1,1 +1,1 @@
-"""A fleet in the formats of other tools."""
+"""Writes fleets in the formats of other tools."""

@@ -1,4 +1,4 @@
-"""Each login spelled out, so that another tool needs neither the state nor our SSH config."""
+"""Resolves each node's login in full, so that another tool needs neither the state nor our SSH config."""
 
 import os
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from fleet_provider.spec import Spec
 
 @dataclass(frozen=True)
 class Hop:
+    """How to log in to one node or jump host."""
+
     alias: str
     hostname: str
     port: int
@@ -24,7 +26,7 @@ class Hop:
     identity_files: tuple[str, ...]
     certificate_files: tuple[str, ...]
     known_hosts: tuple[str, ...]
-    """Lines that vouch for it under its alias."""
+    """Its host keys, as known_hosts lines for its alias."""
     jump: "Hop | None"
     proxy_command: str | None
 
@@ -40,12 +42,12 @@ class ExportedFleet:
 
 
 class KeyFiles:
-    """Names a file beside `output` for each private key that only the state has. Without it, names none."""
+    """Chooses a path beside `output` for each private key in the state. Without it, keys are withheld."""
 
     def __init__(self, output: Path | None) -> None:
         self._output = output
         self.paths: dict[str, Path] = {}
-        """By the key's text."""
+        """The path of each key, by the key's text."""
         self.withheld = False
 
     def path_of(self, key: str) -> str | None:
@@ -56,7 +58,7 @@ class KeyFiles:
         return str(self.paths.setdefault(key, Path(f"{self._output.absolute()}{suffix}")))
 
 
-def hand_over(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
+def resolve_logins(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
     config, trust, logins = SshConfig(), Trust(record.pins), endpoints(record)
     nodes = [node for node in record.nodes if node.is_running and node.num in logins]
     routes = {node.num: find_route(config, logins[node.num]) for node in nodes}
@@ -74,7 +76,7 @@ def hand_over(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
             route.port,
             route.user,
             _identity_files(route, keys),
-            tuple(map(_checked, route.certificate_files)),
+            tuple(map(_config_path, route.certificate_files)),
             _known_hosts(trust, route, alias),
             jump,
             route.proxy_command,
@@ -86,16 +88,16 @@ def hand_over(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
 
 
 def _identity_files(route: Route, keys: KeyFiles) -> tuple[str, ...]:
-    """In the order of our own logins."""
+    """Returns the key files, in the order in which our own logins try them."""
     given = route.endpoint
     own = keys.path_of(given.private_key) if given.private_key else given.identity_file
     others = [os.environ.get("PULUMI_FLEET_IDENTITY_FILE"), *route.identity_files]
     paths = [own, *(path for path in others if path and Path(path).expanduser().exists())]
-    return tuple(dict.fromkeys(_checked(path) for path in paths if path))
+    return tuple(dict.fromkeys(_config_path(path) for path in paths if path))
 
 
-def _checked(path: str) -> str:
-    """OpenSSH would expand `${NAME}`, and has no way to escape it."""
+def _config_path(path: str) -> str:
+    """Returns the absolute path. Refuses `${NAME}`, which OpenSSH would expand and has no way to escape."""
     try:
         whole = str(Path(path).expanduser().absolute())
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""Lists of hosts for Ansible, MPI, dstack and SkyPilot."""
+"""Writes lists of hosts for Ansible, MPI, dstack and SkyPilot."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ import yaml
 
 from fleet_provider.actions.export_formats.hops import ExportedFleet, Hop
 from fleet_provider.actions.export_formats.openssh import arguments
-from fleet_provider.cli.console import warn
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import some
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
 class _AnsibleDumper(yaml.SafeDumper):
-    """Ansible would run text with braces as a template."""
+    """Marks text with braces as `!unsafe`, because Ansible would run it as a template."""
 
     def represent_text(self, text: str) -> yaml.Node:
         return self.represent_scalar("!unsafe", text) if "{" in text else self.represent_str(text)
@@ -50,20 +50,18 @@ def ansible(fleets: Sequence[ExportedFleet]) -> str:
 
 
 def _group(name: str) -> str:
-    """Ansible takes no dash in a group's name, and has two groups of its own."""
+    """Returns a valid group name. Ansible allows no dash, and reserves two names."""
     return f"{name}_" if name in ("all", "ungrouped") else name.replace("-", "_")
 
 
-def hostfile(fleets: Sequence[ExportedFleet]) -> str:
-    (fleet,) = fleets
+def hostfile(fleet: ExportedFleet) -> str:
     return "".join(
         f"{node.internal_ip or hop.hostname} slots={node.gpu_count or node.cpus or 1}\n"
         for node, hop in fleet.logins
     )
 
 
-def dstack(fleets: Sequence[ExportedFleet]) -> str:
-    (fleet,) = fleets
+def dstack(fleet: ExportedFleet, reporter: Reporter) -> str:
     desired = fleet.record.desired
     # dstack takes internal addresses for all hosts or none, and counts fewer ranges as private than we do.
     has_addresses = all(_is_private(node.internal_ip) for node, _ in fleet.logins)
@@ -74,7 +72,7 @@ def dstack(fleets: Sequence[ExportedFleet]) -> str:
         | {"blocks": node.blocks}
         for node, hop in fleet.logins
     ]
-    _warn_of_keyless("dstack", [hop for _, hop in fleet.logins])
+    _warn_of_keyless("dstack", [hop for _, hop in fleet.logins], reporter)
     return _yaml(
         {
             "type": "fleet",
@@ -109,16 +107,16 @@ def _is_private(address: str | None) -> bool:
         return False
 
 
-def skypilot(fleets: Sequence[ExportedFleet]) -> str:
-    """A node pool has no field for a port or a jump host. It finds those in the SSH config, by alias."""
+def skypilot(fleets: Sequence[ExportedFleet], reporter: Reporter) -> str:
+    """Returns node pools. They have no field for a port or a jump host, so such hosts go by SSH alias."""
     hops = [hop for fleet in fleets for _, hop in fleet.logins]
     aliased = {hop: hop.alias for hop in hops if hop.port != 22 or hop.jump or hop.proxy_command}
     if aliased:
-        warn(
+        reporter.warn(
             f"SkyPilot can reach {some(aliased.values(), most=3)} only through your SSH config. Export "
             "--format ssh-config too, and Include that file at the top of ~/.ssh/config."
         )
-    _warn_of_keyless("SkyPilot", [hop for hop in hops if hop not in aliased])
+    _warn_of_keyless("SkyPilot", [hop for hop in hops if hop not in aliased], reporter)
     pools = {
         fleet.record.name: {
             "hosts": [
@@ -132,15 +130,15 @@ def skypilot(fleets: Sequence[ExportedFleet]) -> str:
 
 
 def _identity(hop: Hop) -> dict[str, str]:
-    """These tools take one key file, and do not look for the default ones."""
+    """Picks one key file, because dstack and SkyPilot take only one and do not try the default ones."""
     defaults = (str(path) for name in _DEFAULT_KEYS if (path := Path(name).expanduser()).exists())
     found = next(iter(hop.identity_files or defaults), None)
     return {"identity_file": found} if found else {}
 
 
-def _warn_of_keyless(tool: str, hops: Sequence[Hop]) -> None:
+def _warn_of_keyless(tool: str, hops: Sequence[Hop], reporter: Reporter) -> None:
     if keyless := [hop.alias for hop in hops if not _identity(hop)]:
-        warn(f"{tool} needs a key file for {some(keyless, most=3)}. Give one with --identity-file.")
+        reporter.warn(f"{tool} needs a key file for {some(keyless, most=3)}. Give one with --identity-file.")
 
 
 def _yaml(value: object, dumper: type[yaml.SafeDumper] = yaml.SafeDumper) -> str:

@@ -1,4 +1,4 @@
-"""Logins as OpenSSH's options."""
+"""Writes logins as an OpenSSH config, or as arguments for `ssh`."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ def _block(hop: Hop) -> str:
 
 
 def arguments(hop: Hop) -> list[str]:
-    """For an `ssh` that is given the address, port and user, and no config to find a jump host in."""
+    """Returns the options for an `ssh` that gets the address, port and user elsewhere, and has no config."""
     options = list(_options(hop))
     if jump := hop.jump:
         command = ["ssh", *arguments(jump), "-p", str(jump.port), "-l", jump.user]

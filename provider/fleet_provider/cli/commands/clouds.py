@@ -1,29 +1,33 @@
-"""Commands that ask the clouds what could be launched. They change nothing, and need no stack."""
+"""The `offers` and `check` commands. They change nothing, and need no stack."""
 
+import asyncio
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from textwrap import fill
+from typing import Annotated, Any
 
 import typer
 
-from fleet_provider.cli.console import print_json, progress, warn
-from fleet_provider.cli.options import AsJson, StackName
+from fleet_provider.actions.clouds import check_clouds, list_offers
+from fleet_provider.cli.console import (
+    print_json,
+    progress,
+    warn,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+    StackName,
+)
+from fleet_provider.cli.views import offers as offer_view
 from fleet_provider.errors import FleetError
-
-if TYPE_CHECKING:
-    from fleet_provider.lifecycle.cloud.check_account import AccountCheck
-    from fleet_provider.spec import CloudSpec
+from fleet_provider.lifecycle.cloud.check_account import AccountCheck
+from fleet_provider.spec import CloudSpec, SpecError, load_spec, read_fleet_file
 
 File = Annotated[Path | None, typer.Argument(help="A fleet file. Options override it.", readable=False)]
 Backends = Annotated[list[str] | None, typer.Option("--backend", "-b", help="aws or gcp. Repeatable.")]
 Regions = Annotated[
     list[str] | None, typer.Option("--region", "-r", help="A region, or a pattern: 'us-*'. Repeatable.")
 ]
-
-
-def register(app: typer.Typer) -> None:
-    for command in (offers, check):
-        app.command()(command)
 
 
 def offers(
@@ -39,19 +43,11 @@ def offers(
     max_price: Annotated[str | None, typer.Option(help="Dollars per node and hour.")] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Only types that can join a cluster.")] = False,
     reservation: Annotated[str | None, typer.Option(help="Show what this reservation holds.")] = None,
-    rejected: Annotated[bool, typer.Option("--rejected", help="List the rejected, with reasons.")] = False,
+    rejected: Annotated[bool, typer.Option("--rejected", help="List rejected offers, and why.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The most rows of a table; 0 for all.")] = 20,
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the machines that a fleet could launch, cheapest first. Exits with 1 if there are none."""
-    import asyncio
-
-    from fleet_provider.actions.stack_config import stack_config
-    from fleet_provider.cli.views import offers as offer_view
-    from fleet_provider.lifecycle.cloud.accounts import Clouds
-    from fleet_provider.lifecycle.cloud.offers import find_offers
-
     spec = _spec(
         file,
         {"gpu": gpu, "cpu": cpu, "memory": memory},
@@ -64,9 +60,8 @@ def offers(
         placement="cluster" if cluster else None,
         reservation=reservation,
     )
-    clouds = Clouds(spec, stack_config(stack))
-    with progress("asking for offers"):
-        search = asyncio.run(find_offers(clouds, spec))
+    with progress("asking for offers") as reporter:
+        search = asyncio.run(list_offers(spec, stack, reporter))
     if as_json:
         print_json(offer_view.as_json(search))
     elif rejected:
@@ -85,35 +80,22 @@ def check(
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which clouds are usable, as whom, and what is missing.
-
-    Exits with 1 if none is usable, or if one that was named is not.
-    """
-    from concurrent.futures import ThreadPoolExecutor
-
-    from fleet_provider.actions.stack_config import stack_config
-    from fleet_provider.lifecycle.cloud.accounts import BACKENDS, Clouds
-    from fleet_provider.lifecycle.cloud.check_account import check_account
-
     spec = _spec(file, {}, backends=backends, regions=regions)
-    clouds = Clouds(spec, stack_config(stack))
-    names = clouds.backends() if spec.backends or spec.reservation else BACKENDS
-    with progress("asking the clouds"), ThreadPoolExecutor() as pool:
-        found = list(pool.map(lambda name: check_account(clouds, name, spec), names))
-    usable = [not one.problems for one in found]
+    with progress("asking the clouds") as reporter:
+        checks = asyncio.run(check_clouds(spec, stack, reporter))
+    accounts = checks.accounts
     if as_json:
-        print_json({"clouds": [{**asdict(one), "usable": not one.problems} for one in found]})
+        print_json({"clouds": [{**asdict(account), "usable": not account.problems} for account in accounts]})
     else:
-        typer.echo("\n".join(line for one in found for line in _account_lines(one)))
-        if any(usable):
-            typer.echo("\nOnly reading was tried: the right to launch shows at the first `pulumi up`.")
-    if not (all(usable) if spec.backends else any(usable)):
+        typer.echo("\n".join(line for account in accounts for line in _account_lines(account)))
+        if any(not account.problems for account in accounts):
+            typer.echo("\nOnly reading was tried. The first `pulumi up` shows whether you may launch.")
+    if not checks.passed:
         raise typer.Exit(1)
 
 
-def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) -> "CloudSpec":
-    from fleet_provider.spec import CloudSpec, SpecError, load_spec, read_fleet_file
-
+def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) -> CloudSpec:
+    """Builds a spec from the file, if there is one, and the options that override it."""
     try:
         if file and not isinstance(load_spec(file), CloudSpec):
             raise FleetError(
@@ -131,9 +113,7 @@ def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) ->
     return spec
 
 
-def _account_lines(found: "AccountCheck") -> list[str]:
-    from textwrap import fill
-
+def _account_lines(found: AccountCheck) -> list[str]:
     facts = [
         ("account" if found.backend == "aws" else "project", found.account),
         ("as", found.principal),

@@ -1,72 +1,55 @@
-"""`cordon` and `uncordon`: keeping new jobs off a node."""
+"""The `cordon` and `uncordon` commands."""
 
+import asyncio
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fleet_provider.cli.console import print_json, progress, say
-from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, OneNode, StackName, User
+from fleet_provider.actions.cordon import CordonState, cordon_node, uncordon_node
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.cli.console import (
+    print_json,
+    progress,
+    say,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+    OneNode,
+)
+from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.model.wording import some
 
-if TYPE_CHECKING:
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.model.probe_result import Cordon
 
-
+@with_source_options
 def cordon(
     target: OneNode,
-    reason: Annotated[str, typer.Option(help="For the others to read.")] = "",
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    reason: Annotated[str, typer.Option(help="Why, for other users to read.")] = "",
+    *,
+    source: FleetSource,
     as_json: AsJson = False,
 ) -> None:
-    """Keep new jobs off a node. Those that are running go on."""
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.cli.views.jobs import person
-    from fleet_provider.model.probe_result import Cordon
-
-    _mark(
-        FleetSource(stack, all_stacks, from_file, user, identity_file),
-        target,
-        Cordon(person(user), reason),
-        as_json,
-    )
+    with progress("finding the node") as reporter:
+        state = asyncio.run(cordon_node(source, target, reason, reporter))
+    _show(state, as_json)
 
 
+@with_source_options
 def uncordon(
     target: OneNode,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
     as_json: AsJson = False,
 ) -> None:
-    """Let a node take jobs again."""
-    from fleet_provider.actions.source import FleetSource
+    with progress("finding the node") as reporter:
+        state = asyncio.run(uncordon_node(source, target, reporter))
+    _show(state, as_json)
 
-    _mark(FleetSource(stack, all_stacks, from_file, user, identity_file), target, None, as_json)
 
-
-def _mark(source: "FleetSource", target: str, mark: "Cordon | None", as_json: bool) -> None:
-    import asyncio
-
-    from fleet_provider.actions.source import one_node
-    from fleet_provider.lifecycle.jobs.cordon import set_cordon
-    from fleet_provider.model.wording import some
-    from fleet_provider.planning.nodes.in_use import gpu_work, own_work
-
-    record, (node,) = source.nodes(one_node(target))
-    with progress("reaching the node"):
-        probe = asyncio.run(set_cordon(record, node, mark))
-    name, work = record.name_of(node), [*own_work(probe), *gpu_work(probe)]
+def _show(state: CordonState, as_json: bool) -> None:
     if as_json:
-        state = probe.cordon and asdict(probe.cordon)
-        print_json({"fleet": record.name, "num": node.num, "name": name, "cordon": state, "work": work})
+        print_json(asdict(state))
         return
-    say(f"{name} is {'cordoned' if mark else 'in service'}.")
-    if mark and work:
-        say(f"Still running there: {some(work)}.")
+    say(f"{state.name} is {'cordoned' if state.cordon else 'in service'}.")
+    if state.cordon and state.work:
+        say(f"Still running there: {some(state.work)}.")

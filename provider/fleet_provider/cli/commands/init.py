@@ -1,15 +1,17 @@
-"""Writes a new Pulumi project."""
+"""The `init` command, which writes a new Pulumi project."""
 
 import json
 import os
 import re
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fleet_provider.errors import FleetError
+from fleet_provider.spec import SpecError, load_spec
 
 _FLEET_FILE = "fleet.yml"
 _PROGRAM = """\
@@ -34,10 +36,6 @@ ssh_config:
 """
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(init)
-
-
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write it.", readable=False)] = Path(),
     fleet_file: Annotated[
@@ -47,7 +45,6 @@ def init(
         list[str] | None, typer.Option("--host", help="An SSH host, as `user@host:port`. Repeat for more.")
     ] = None,
 ) -> None:
-    """Write a Pulumi project with one fleet. No file is overwritten."""
     if fleet_file and hosts:
         raise FleetError("Give --from or --host, not both.")
     folder = folder.resolve()
@@ -70,7 +67,7 @@ def init(
 
 
 def _fleet_from(file: Path, folder: Path) -> dict[str, str]:
-    """The file stays where it is, as its key paths are relative to it."""
+    """Returns a program that loads the file where it is, because its key paths are relative to it."""
     name = _validated(file) or "fleet"
     return {"__main__.py": _program(name, os.path.relpath(file.parent.resolve() / file.name, folder))}
 
@@ -82,9 +79,7 @@ def _fleet_of(hosts: list[str]) -> dict[str, str]:
 
 
 def _validated(source: Path | dict[str, object]) -> str | None:
-    """Returns the fleet's name."""
-    from fleet_provider.spec import SpecError, load_spec
-
+    """Validates the fleet, and returns its name."""
     try:
         return load_spec(source).name
     except SpecError as error:
@@ -100,7 +95,7 @@ def _project(folder: Path) -> str:
     text = f"name: {_quoted(name)}\nruntime:\n  name: python\n"
     if sys.prefix == sys.base_prefix:
         return text
-    # The environment that has pulumi-fleet. A relative path suits a repository that holds both.
+    # Use the environment that has pulumi-fleet. A relative path suits a repository that holds both.
     environment = Path(sys.prefix).resolve()
     is_near = environment.parent in (folder, folder.parent)
     path = os.path.relpath(environment, folder) if is_near else str(environment)
@@ -108,9 +103,7 @@ def _project(folder: Path) -> str:
 
 
 def _requirement() -> str:
-    """From where this copy came, so that a package of the same name elsewhere is never installed."""
-    from importlib.metadata import distribution
-
+    """Pins the origin of this copy, so that another package of the same name is never installed."""
     installed = distribution("pulumi-fleet")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if source := origin.get("vcs_info"):
@@ -119,5 +112,5 @@ def _requirement() -> str:
 
 
 def _quoted(text: str) -> str:
-    """As Python and YAML both read it."""
+    """Quotes the text in a way that both Python and YAML read."""
     return json.dumps(text, ensure_ascii=False)

@@ -1,97 +1,80 @@
-"""Commands for jobs that have started."""
+"""The `queue`, `logs` and `cancel` commands."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, NoReturn
 
 import typer
 
-from fleet_provider.cli.console import print_json, progress, warn
-from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User
+from fleet_provider.actions.jobs import cancel_job, list_jobs, read_logs
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.cli.console import (
+    print_json,
+    progress,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+)
+from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.cli.views import jobs as view
+from fleet_provider.cli.views.job_logs import log_printer
+from fleet_provider.planning.jobs.job import Job
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of it.")]
 AllUsers = Annotated[bool, typer.Option("--all-users", help="Other people's jobs too.")]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (queue, logs, cancel):
-        app.command()(command)
-
-
+@with_source_options
 def queue(
     fleet: Annotated[str | None, typer.Argument(help="Only this fleet.")] = None,
     all_users: AllUsers = False,
     active: Annotated[bool, typer.Option("--active", help="Leave out the jobs that have ended.")] = False,
     as_json: AsJson = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """List your jobs, running and ended, the newest first."""
-    import asyncio
-
-    from fleet_provider.actions import jobs as job_queue
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.cli.views import jobs as job_view
-
-    fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(fleet)
-    with progress("Asking the nodes") as reporter:
-        entries, unseen = asyncio.run(job_queue.entries(fleets, reporter))
-    listed = [one for one in entries if one.job.is_active or not active]
-    shown = [one for one in listed if all_users or one.job.submission.may_belong_to(job_view.person(user))]
+    with progress("asking the nodes") as reporter:
+        found = asyncio.run(list_jobs(source, fleet, reporter, all_users=all_users, active=active))
     if as_json:
-        print_json({"jobs": list(map(job_view.described, shown)), "unseen": unseen})
-        return
-    job_view.print_queue(shown, hidden=len(listed) - len(shown))
-    for node, why in unseen.items():
-        warn(f"Jobs on {node} may be missing. {why}")
+        print_json({"jobs": list(map(view.as_json, found.rows)), "unseen": found.unseen})
+    else:
+        view.print_queue(found)
 
 
+@with_source_options
 def logs(
     job: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, max=10**9, help="Only each rank's last lines.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON, with its node.")] = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """Print a job's output. With --follow, exit with its code."""
-    from fleet_provider.actions import jobs as job_queue
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.cli.views import job_logs
-
-    code = job_queue.with_job(
-        FleetSource(stack, all_stacks, from_file, user, identity_file).fleets(),
-        job,
-        lambda records: job_logs.show_logs(records, job, tail, follows=follow, as_json=as_json),
-        lambda found: job_logs.show_ray_log(found, tail, follows=follow, as_json=as_json),
-    )
-    raise typer.Exit(code)
+    with (
+        progress("finding the job") as reporter,
+        log_printer(reporter, follows=follow, as_json=as_json) as printer,
+    ):
+        found = asyncio.run(read_logs(source, job, reporter, printer, tail=tail, follow=follow))
+    if follow:
+        exit_as(found)
 
 
+@with_source_options
 def cancel(
     job: JobId,
     all_users: Annotated[bool, typer.Option("--all-users", help="Even if it is someone else's.")] = False,
     as_json: AsJson = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """End a job, with all its processes."""
-    from fleet_provider.actions import jobs as job_queue
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.cli.views import jobs as job_view
-
-    fleets = FleetSource(stack, all_stacks, from_file, user, identity_file).fleets()
-    with progress("Cancelling") as reporter:
-        only_of = None if all_users else job_view.person(user)
-        before, after = job_queue.cancel(fleets, job, only_of, reporter)
+    with progress("cancelling the job") as reporter:
+        done = asyncio.run(cancel_job(source, job, reporter, all_users=all_users))
     if as_json:
-        print_json(job_view.described(after))
+        print_json(view.as_json(done.row))
     else:
-        typer.echo(("" if before.is_active else "Nothing to cancel. ") + job_view.verdict(after.job))
+        typer.echo(("" if done.was_active else "Nothing to cancel. ") + view.verdict(done.row.job))
+
+
+def exit_as(job: Job) -> NoReturn:
+    """Says how the job ended, and exits with its code."""
+    view.note(view.verdict(job))
+    raise typer.Exit(1 if job.exit_code is None else job.exit_code)

@@ -1,4 +1,4 @@
-"""Puts the resource plugin where Pulumi looks for it."""
+"""The `plugin install` command, which puts the resource plugin where Pulumi looks for it."""
 
 import os
 import shlex
@@ -9,15 +9,13 @@ import typer
 
 from fleet_provider.cli.console import print_json
 from fleet_provider.cli.options import AsJson
+from fleet_provider.engine.plugin import PACKAGE, plugin_version
 from fleet_provider.errors import FleetError
 
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="The resource plugin behind pulumi_fleet.native.", no_args_is_help=True)
-    group.command()(install)
-    app.add_typer(group, name="plugin")
+plugin = typer.Typer()
 
 
+@plugin.command()
 def install(as_json: AsJson = False) -> None:
     """Let Pulumi run the plugin from this Python environment. Downloads nothing."""
     launcher = install_plugin()
@@ -28,11 +26,9 @@ def install(as_json: AsJson = False) -> None:
 
 
 def install_plugin() -> Path:
-    from fleet_provider.engine.plugin import PACKAGE, plugin_version
-
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
     launcher = home / "plugins" / f"resource-{PACKAGE}-v{plugin_version()}" / f"pulumi-resource-{PACKAGE}"
-    # -P: Pulumi starts it in the project's folder, whose files must not stand in for modules.
+    # Pulumi starts it in the project's folder. -P keeps the files there from shadowing our modules.
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m pulumi_fleet.native "$@"\n'
     draft = launcher.with_name(f".draft-{os.getpid()}")
     try:
@@ -40,7 +36,7 @@ def install_plugin() -> Path:
         draft.write_text(script)
         draft.chmod(0o755)
         draft.replace(launcher)
-        # A download that failed leaves this mark, and Pulumi then ignores the folder.
+        # A download that failed leaves this file, and Pulumi then ignores the folder.
         Path(f"{launcher.parent}.partial").unlink(missing_ok=True)
     except OSError as error:
         raise FleetError(

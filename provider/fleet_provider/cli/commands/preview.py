@@ -1,33 +1,35 @@
-"""`pulumi-fleet preview`: the real preview, for a reviewer."""
+"""The `preview` command, which formats `pulumi preview` for a reviewer."""
 
+import asyncio
 import math
 import os
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fleet_provider.cli.console import print_json, progress
-from fleet_provider.cli.options import AsJson, StackName
+from fleet_provider.actions.preview import preview_stack
+from fleet_provider.cli.console import (
+    print_json,
+    progress,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+    StackName,
+)
+from fleet_provider.cli.views import review_json, review_markdown, review_text
 from fleet_provider.errors import FleetError
-
-if TYPE_CHECKING:
-    from fleet_provider.planning.preview.review import Review
+from fleet_provider.planning.preview.review import Review
 
 _EXIT_CODES = {"no-changes": 0, "error": 1, "changes": 2, "blocked": 3}
-# We read the state ourselves, so we must know of these.
+# We read the state ourselves, so these options must be given to us, and not passed on to Pulumi.
 _OUR_OWN = ("--stack", "-s", "--cwd", "-C", "--json", "-j")
 
 
 class Gated(StrEnum):
     REPLACE = "replace"
     DELETE = "delete"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(preview)
 
 
 def preview(
@@ -40,45 +42,34 @@ def preview(
     as_json: AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull request comment.")] = False,
     fail_on: Annotated[
-        list[Gated] | None, typer.Option(help="Exit with 3 if a fleet meets this fate. Can be repeated.")
+        list[Gated] | None, typer.Option(help="Exit with 3 if this would happen to a fleet. May be repeated.")
     ] = None,
     max_hourly_increase: Annotated[
         float | None,
         typer.Option(metavar="DOLLARS", help="Exit with 3 if the cost rises by more, or is unknown."),
     ] = None,
 ) -> None:
-    """Show what `pulumi up` would do to each fleet. Exits with 0 for no change, 2 for changes, 1 on error."""
-    from fleet_provider.cli.views import review_json, review_markdown, review_text
-    from fleet_provider.planning.preview.review import failed_gates
-
     if as_json and markdown:
         raise FleetError("Give only one of --json and --markdown.")
     if max_hourly_increase is not None and not 0 <= max_hourly_increase < math.inf:
         raise FleetError("--max-hourly-increase takes an amount of dollars, zero or more.")
     _check_passed(options or [])
-    found = _review(stack, cwd, options or [])
-    found = replace(found, blocks=tuple(failed_gates(found, fail_on or (), max_hourly_increase)))
+    try:
+        os.chdir(cwd or ".")
+    except OSError as error:
+        found = Review(stack, errors=(f"--cwd {cwd}: {error.strerror}.",))
+    else:
+        with progress("running `pulumi preview`"):
+            found = asyncio.run(
+                preview_stack(
+                    stack, options or [], fail_on=fail_on or (), max_hourly_increase=max_hourly_increase
+                )
+            )
     if as_json:
         print_json(review_json.document(found))
     else:
         typer.echo(review_markdown.page(found) if markdown else review_text.text(found))
     raise typer.Exit(_EXIT_CODES[found.outcome])
-
-
-def _review(stack: str | None, cwd: Path | None, options: list[str]) -> "Review":
-    """A failure is part of the report, so that a comment says why there is no plan."""
-    from fleet_provider.engine.pulumi_cli.preview import review
-    from fleet_provider.planning.preview.review import Review
-
-    try:
-        os.chdir(cwd or ".")
-    except OSError as error:
-        return Review(stack, errors=(f"--cwd {cwd}: {error.strerror}.",))
-    try:
-        with progress("running `pulumi preview`"):
-            return review(stack, options)
-    except FleetError as error:
-        return Review(stack, errors=(str(error),))
 
 
 def _check_passed(options: list[str]) -> None:

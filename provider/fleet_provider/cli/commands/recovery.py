@@ -1,25 +1,34 @@
-"""`orphans` and `release`: cleaning up after a state that is lost."""
+"""The `orphans` and `release` commands, which clean up after a state is lost."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import asyncio
+from typing import Annotated, Any
 
 import typer
 
-from fleet_provider.cli.options import AsJson, IdentityFile, User, Yes
-
-if TYPE_CHECKING:
-    from fleet_provider.spec import Spec
+from fleet_provider.actions.orphans import delete_orphans, list_orphans
+from fleet_provider.actions.release import release_host
+from fleet_provider.cli.console import (
+    confirmation,
+    print_json,
+    progress,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+    IdentityFile,
+    User,
+    Yes,
+)
+from fleet_provider.cli.views import orphans as view
+from fleet_provider.errors import FleetError
+from fleet_provider.model.identity import Ownership
+from fleet_provider.spec import CloudSpec, Spec, SpecError, SshSpec, load_spec
 
 Force = Annotated[
-    bool, typer.Option("--force", help="Go ahead although it may be in use, or its stack cannot be read.")
+    bool, typer.Option("--force", help="Go ahead even if it may be in use, or its stack cannot be read.")
 ]
 
-# A running create shows a sign of life every 10 s.
+# A running create sends a heartbeat every 10 s.
 _TIMEOUTS = {"takeover": 30}
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(orphans)
-    app.command()(release)
 
 
 def orphans(
@@ -42,17 +51,24 @@ def orphans(
     identity_file: IdentityFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """List cloud resources that carry our tags and are in no stack."""
-    from fleet_provider.cli.views import orphans as orphan_list
-    from fleet_provider.spec import CloudSpec
-
     login = {"user": user, "identity_file": identity_file and str(identity_file)}
-    spec = _stand_in(nodes="0..", backends=backend, regions=region, gcp={"network": gcp_network}, login=login)
+    spec = _spec_of(nodes="0..", backends=backend, regions=region, gcp={"network": gcp_network}, login=login)
     assert isinstance(spec, CloudSpec)
-    if delete:
-        orphan_list.delete(spec, delete, force=force, yes=yes, as_json=as_json)
-    else:
-        orphan_list.show(spec, as_json=as_json)
+    with progress("searching the clouds") as reporter:
+
+        def say_deleted(ownership: Ownership) -> None:
+            with reporter.paused():
+                typer.echo(f"Deleted {ownership.fleet}.", err=as_json)
+
+        if delete:
+            confirm = confirmation(reporter, yes=yes)
+            deleted = asyncio.run(delete_orphans(spec, delete, reporter, confirm, say_deleted, force=force))
+        else:
+            report = asyncio.run(list_orphans(spec, reporter))
+    if as_json:
+        print_json(view.deleted_as_json(deleted) if delete else view.as_json(report))
+    elif not delete:
+        view.print_orphans(report)
 
 
 def release(
@@ -64,21 +80,21 @@ def release(
     identity_file: IdentityFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Free a host from the claim of a fleet that is gone."""
-    from fleet_provider.actions import release as stale_claim
-    from fleet_provider.spec import SshSpec
-
     key = identity_file and str(identity_file)
-    spec = _stand_in(ssh_config={"hosts": [host], "user": user, "identity_file": key, "proxy_jump": jump})
+    spec = _spec_of(ssh_config={"hosts": [host], "user": user, "identity_file": key, "proxy_jump": jump})
     assert isinstance(spec, SshSpec)
-    stale_claim.release(spec, force=force, yes=yes, as_json=as_json)
+    with progress(f"looking at {spec.hosts[0].label}") as reporter:
+        done = asyncio.run(release_host(spec, reporter, confirmation(reporter, yes=yes), force=force))
+    ownership = done.ownership
+    if as_json:
+        released = ownership and {"fleet": ownership.fleet, "id": ownership.id, "owner": ownership.owner}
+        print_json({"host": done.host, "released": released})
+    else:
+        typer.echo(f"Released {done.host}." if ownership else f"{done.host} has no claim.")
 
 
-def _stand_in(**fields: Any) -> "Spec":
-    """The options as a spec, which checks them."""
-    from fleet_provider.errors import FleetError
-    from fleet_provider.spec import SpecError, load_spec
-
+def _spec_of(**fields: Any) -> Spec:
+    """Builds a spec from the options, which also validates them."""
     try:
         return load_spec({**fields, "timeouts": _TIMEOUTS})
     except SpecError as error:

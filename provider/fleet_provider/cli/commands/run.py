@@ -1,85 +1,67 @@
-"""Commands that find room for a job and start it."""
+"""The `select` and `run` commands."""
 
+import asyncio
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fleet_provider.cli.commands import jobs as job_control
-from fleet_provider.cli.console import print_json, print_table, progress, warn
-from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User
+from fleet_provider.actions.jobs import QueueRow
+from fleet_provider.actions.run import run_job, select_fleet
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.cli.commands.jobs import exit_as
+from fleet_provider.cli.console import (
+    print_json,
+    progress,
+)
+from fleet_provider.cli.options import (
+    AsJson,
+)
+from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.cli.views import jobs as view
+from fleet_provider.cli.views.job_logs import log_printer
 from fleet_provider.errors import FleetError
-
-if TYPE_CHECKING:
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.model.record import FleetRecord
-    from fleet_provider.spec import Spec
+from fleet_provider.lifecycle.jobs.start import JobRequest
+from fleet_provider.lifecycle.outputs import instance
+from fleet_provider.planning.jobs.env import RESERVED
+from fleet_provider.planning.jobs.selection import Demand, NoRoom
 
 Nodes = Annotated[int, typer.Option("--nodes", "-n", help="How many nodes.")]
 GpuRequest = Annotated[
     str | None,
     typer.Option("--gpu", metavar="SPEC", help="For each node, such as H100:2. Default: whole nodes."),
 ]
-FleetName = Annotated[str | None, typer.Option("--fleet", help="This fleet or none.")]
+FleetName = Annotated[str | None, typer.Option("--fleet", help="Use only this fleet.")]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(select)
-    # What follows the command's first word is the command's, even without `--`.
-    app.command(context_settings={"allow_interspersed_args": False})(run)
-    job_control.register(app)
-
-
+@with_source_options
 def select(
     nodes: Nodes = 1,
     gpu: GpuRequest = None,
     fleet: FleetName = None,
     as_json: AsJson = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """Name the smallest fleet with enough free nodes. Reserves nothing."""
-    import asyncio
-
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.lifecycle.jobs.snapshots import look
-    from fleet_provider.lifecycle.outputs import instance
-    from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
-    from fleet_provider.planning.nodes.free_gpus import count_gpus
-
     demand = Demand.parse(nodes, gpu)
-    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
-    with progress("Looking at the nodes") as reporter:
-        snapshots = asyncio.run(look(records, reporter))
     try:
-        choice = choose(snapshots, demand)
+        with progress("looking at the nodes") as reporter:
+            choice = asyncio.run(select_fleet(source, fleet, demand, reporter))
     except NoRoom as shortage:
         if as_json:
             print_json({"fleet": None, "nodes": [], "shortfalls": shortage.shortfalls})
         raise
-    record = choice.record
     if as_json:
-        print_json(
-            {
-                "fleet": record.name,
-                "nodes": [instance(record, free_node.node) for free_node in choice.free_nodes],
-            }
-        )
-        return
-    rows = []
-    for free_node in choice.free_nodes:
-        node, gpus = free_node.node, count_gpus(free_node.node, free_node.probe)
-        free = f"{gpus.free} of {gpus.total} {node.gpu_name}" if gpus.total else None
-        rows.append((record.name, node.num, node.hostname, node.internal_ip, free))
-    print_table(("FLEET", "NODE", "HOST", "INTERNAL IP", "FREE GPUS"), rows)
+        instances = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
+        print_json({"fleet": choice.record.name, "nodes": instances})
+    else:
+        view.print_choice(choice)
 
 
+@with_source_options
 def run(
     command: Annotated[
         list[str],
@@ -94,60 +76,28 @@ def run(
     env: Annotated[
         list[str] | None, typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the job.")
     ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for room.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for free nodes.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the job as JSON and return.")] = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """Start a command on free nodes, stream its logs, and exit with its code."""
-    import asyncio
-    import tempfile
-
-    from fleet_provider.actions.source import FleetSource
-    from fleet_provider.cli.views import job_logs
-    from fleet_provider.cli.views import jobs as job_view
-    from fleet_provider.lifecycle.jobs.start import JobRequest
-    from fleet_provider.lifecycle.jobs.submit import launch
-    from fleet_provider.lifecycle.jobs.workdir import pack
-    from fleet_provider.model.wording import some
-    from fleet_provider.planning.jobs.selection import Demand
-
-    demand, variables = Demand.parse(nodes, gpu), _variables(env or [])
-    if not command[0].strip():
-        raise FleetError("The command is empty. Give it after `--`.")
-    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
-    # New nodes are made for the fleet's own login.
-    may_grow = not (user or identity_file)
-    with tempfile.TemporaryDirectory() as scratch, progress("Looking for room") as reporter:
-        archive = workdir and pack(workdir, Path(scratch))
-        request = JobRequest(demand, tuple(command), job_view.person(user), variables, archive)
-        started = asyncio.run(launch(records, request, reporter, job_view.note, wait=wait, may_grow=may_grow))
-    job = started.job
-    job_view.note(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
-    if not (detach or as_json):
-        raise typer.Exit(job_logs.attend(started.record, job))
-    if started.unlinked:
-        warn(
-            "If a rank fails, the others run on until your next `queue` or `logs`, "
-            f"because they cannot tell each other ({started.unlinked})."
+    request = JobRequest(Demand.parse(nodes, gpu), tuple(command), source.person, _variables(env or []))
+    follows = not (detach or as_json)
+    with progress("looking for free nodes") as reporter, log_printer(reporter, follows=follows) as printer:
+        sink = printer if follows else None
+        started = asyncio.run(
+            run_job(source, fleet, request, reporter, view.note, workdir=workdir, wait=wait, sink=sink)
         )
+    if follows:
+        exit_as(started.job)
     if as_json:
-        print_json(job_view.described(job_view.QueueRow(started.record, job)))
+        print_json(view.as_json(QueueRow(started.record, started.job)))
     else:
-        typer.echo(job.submission.id)
-
-
-def _candidates(source: "FleetSource", name: str | None) -> "list[FleetRecord[Spec]]":
-    return [one.record for one in (source.fleets() if name is None else [source.fleet(name)])]
+        typer.echo(started.job.submission.id)
 
 
 def _variables(entries: Sequence[str]) -> dict[str, str]:
-    from fleet_provider.planning.jobs.env import RESERVED
-
     variables = {}
     for entry in entries:
         name, equals, value = entry.partition("=")

@@ -1,9 +1,10 @@
-"""`pulumi-fleet sandbox`, and `pulumi-fleet sandbox-control` for use inside it."""
+"""The `sandbox` command, and the `sandbox-control` commands for use inside it."""
 
 import json
 import os
 import signal
 import subprocess
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -14,7 +15,7 @@ from fleet_provider.cli.options import AsJson
 if TYPE_CHECKING:
     from fleet_sandbox import Sandbox
 
-control = typer.Typer(help="Change or inspect the sandbox that this runs in.", no_args_is_help=True)
+sandbox_control = typer.Typer()
 
 Pairs = Annotated[
     list[str] | None,
@@ -24,16 +25,11 @@ Pairs = Annotated[
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP)
 
 
-def register(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_interspersed_args": False})(sandbox)
-    app.add_typer(control, name="sandbox-control")
-
-
 def sandbox(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]")] = None,
     world: Annotated[Path | None, typer.Option(help="A YAML file that says what exists.")] = None,
 ) -> None:
-    """Run a command, or a shell, against local stand-ins for AWS, GCP and a rack of SSH hosts."""
+    # Imported here, so that `sandbox-control` does not wait for it.
     from fleet_sandbox import Sandbox
     from fleet_sandbox.world import WorldError
 
@@ -52,8 +48,8 @@ def sandbox(
 
 def _banner(running: "Sandbox") -> str:
     world = running.world
-    aws = (f"{each.id} ({each.kind}, {each.count} {each.instance_type})" for each in world.aws.reservations)
-    gcp = (f"{each.name} ({each.count} {each.machine_type})" for each in world.gcp.reservations)
+    aws = (f"{held.id} ({held.kind}, {held.count} {held.instance_type})" for held in world.aws.reservations)
+    gcp = (f"{held.name} ({held.count} {held.machine_type})" for held in world.gcp.reservations)
     indent = "\n" + " " * 20
     return (
         "This shell runs in the sandbox; `exit` ends it and removes all that it holds.\n"
@@ -88,7 +84,7 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-@control.command()
+@sandbox_control.command()
 def add_fault(effect: str, fields: Pairs = None, as_json: AsJson = False) -> None:
     """Make calls go wrong, as in: add-fault throttle service=aws action='Describe*' times=3."""
     # Every field of a fault can be read from text, and `code=503` must stay text.
@@ -96,41 +92,41 @@ def add_fault(effect: str, fields: Pairs = None, as_json: AsJson = False) -> Non
     _print(fault, as_json, [])
 
 
-@control.command()
+@sandbox_control.command()
 def clear_faults() -> None:
     """Remove every fault."""
     _ask("clear-faults")
 
 
-@control.command()
+@sandbox_control.command()
 def host(name: str, action: str, arguments: Pairs = None, as_json: AsJson = False) -> None:
     """Act on a simulated host, by name or address, as in: host gpu1 lose-gpu index=3."""
     result = _ask("host", host=name, action=action, arguments=_parse(arguments))
     _print(result, as_json, [] if result is None else [str(result)])
 
 
-@control.command()
+@sandbox_control.command()
 def cloud(name: str, action: str, arguments: Pairs = None, as_json: AsJson = False) -> None:
     """Pass an action to the simulated aws or gcp."""
     result = _ask("cloud", cloud=name, action=action, arguments=_parse(arguments))
     _print(result, as_json, [] if result is None else [json.dumps(result)])
 
 
-@control.command()
+@sandbox_control.command()
 def hosts(as_json: AsJson = False) -> None:
     """List the simulated hosts, cloud nodes included."""
     found = _ask("hosts")
-    _print(found, as_json, [_columns(each, "name", "user", "public_ip", "private_ip") for each in found])
+    _print(found, as_json, [_columns(row, "name", "user", "public_ip", "private_ip") for row in found])
 
 
-@control.command()
+@sandbox_control.command()
 def calls(as_json: AsJson = False) -> None:
     """List every cloud call, login and SSH command so far."""
     made = _ask("calls")
     _print(made, as_json, [_columns(call, "service", "action", "region", "zone", "host") for call in made])
 
 
-@control.command()
+@sandbox_control.command()
 def leftovers(as_json: AsJson = False) -> None:
     """List what clients made and did not remove. Exits with 1 if there is any."""
     found = _ask("leftovers")
@@ -139,8 +135,6 @@ def leftovers(as_json: AsJson = False) -> None:
 
 
 def _ask(operation: str, **arguments: object) -> Any:
-    from http.client import HTTPConnection, HTTPException
-
     url = os.environ.get("PULUMI_FLEET_SANDBOX")
     if not url:
         _fail("This works only inside a sandbox; start one with `pulumi-fleet sandbox`.")

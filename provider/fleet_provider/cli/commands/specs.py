@@ -1,31 +1,23 @@
-"""Commands for fleet files. They need no stack, no network and no key."""
+"""The `validate`, `diff` and `schema` commands. They need no stack, no network and no key."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from fleet_provider.cli.console import print_json, say
 from fleet_provider.cli.options import AsJson
-
-if TYPE_CHECKING:
-    from fleet_provider.spec import Spec, SpecError
+from fleet_provider.planning.redaction import texts_in
+from fleet_provider.spec import Spec, SpecError, compare, dump_spec, load_spec, map_secrets, spec_warnings
+from fleet_provider.spec.schema import fleet_file_schema
 
 _MASK = "[secret]"
-
-
-def register(app: typer.Typer) -> None:
-    for command in (validate, diff, schema):
-        app.command()(command)
 
 
 def validate(
     files: Annotated[list[Path], typer.Argument(help="Fleet files.", readable=False)], as_json: AsJson = False
 ) -> None:
-    """Check fleet files. Exits with 1 if any is invalid."""
-    from fleet_provider.spec import SpecError, spec_warnings
-
     results = [(file, _load(file)) for file in files]
     if as_json:
         print_json({"files": [_report(file, result) for file, result in results]})
@@ -46,9 +38,6 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The fleet file as it will be.", readable=False)],
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a change updates or replaces. Exits with 0 for no change, 2 for changes, 1 on error."""
-    from fleet_provider.spec import SpecError, compare
-
     before, after = _load(old), _load(new)
     if isinstance(before, SpecError) or isinstance(after, SpecError):
         errors = [(file, got) for file, got in ((old, before), (new, after)) if isinstance(got, SpecError)]
@@ -67,26 +56,21 @@ def diff(
 
 
 def schema() -> None:
-    """Print the JSON Schema of a fleet file."""
-    from fleet_provider.spec.schema import fleet_file_schema
-
     print_json(fleet_file_schema())
 
 
-def _load(file: Path) -> "Spec | SpecError":
-    from fleet_provider.spec import SpecError, load_spec
-
+def _load(file: Path) -> Spec | SpecError:
     try:
         return load_spec(file)
     except SpecError as error:
         return error
 
 
-def _as_if_beside(spec: "Spec", file: Path, other: "Spec", other_file: Path) -> "Spec":
-    """A key path is relative to its file, and the old file is often a copy in some other folder."""
-    from fleet_provider.planning.redaction import texts_in
-    from fleet_provider.spec import dump_spec, load_spec
+def _as_if_beside(spec: Spec, file: Path, other: Spec, other_file: Path) -> Spec:
+    """Returns `spec` with its key paths as if its file stood beside the other one.
 
+    A key path is relative to its file, and the old file is often a copy in some other folder.
+    """
     folder, other_folder = file.absolute().parent, other_file.absolute().parent
     theirs = set(texts_in(dump_spec(other)))
 
@@ -103,9 +87,7 @@ def _as_if_beside(spec: "Spec", file: Path, other: "Spec", other_file: Path) -> 
     return spec if folder == other_folder else load_spec(moved(dump_spec(spec)))
 
 
-def _report(file: Path, result: "Spec | SpecError") -> dict[str, Any]:
-    from fleet_provider.spec import SpecError, dump_spec, map_secrets, spec_warnings
-
+def _report(file: Path, result: Spec | SpecError) -> dict[str, Any]:
     report = {"file": str(file), "valid": False, "problems": [], "warnings": [], "spec": None}
     if isinstance(result, SpecError):
         return report | {"problems": [asdict(problem) for problem in result.problems]}

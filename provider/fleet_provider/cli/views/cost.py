@@ -1,4 +1,4 @@
-"""The estimate of `cost`, as tables, JSON and CSV."""
+"""Formats the estimate of `cost` as tables, JSON and CSV."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
         typer.echo(f"The journal has no cloud node in the last {period}.")
         return
     total = _total(fleets)
-    several = len({one.stack for one in fleets}) > 1
+    several = len({fleet.stack for fleet in fleets}) > 1
     amounts = ["HOURS", "COMPUTE", *(["RESERVED"] if total.reserved_hours else []), "DISKS"]
 
     def table(heading: str, spends: Iterable[tuple[str, Spend]]) -> None:
@@ -29,7 +29,7 @@ def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
         print_table([heading, *amounts], rows, right=amounts)
 
     say(f"Estimate for the last {period}, in node-hours and US dollars. It is not a bill.\n")
-    table("FLEET", [*((_label(one, several), one.spend) for one in fleets), ("total", total)])
+    table("FLEET", [*((_label(fleet, several), fleet.spend) for fleet in fleets), ("total", total)])
     if tags := by_tag(fleets):
         typer.echo()
         table("TAG", ((f"{key}={value}", spend) for (key, value), spend in tags.items()))
@@ -42,9 +42,9 @@ def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> d
         "since": since.isoformat(),
         "until": until.isoformat(),
         "fleets": [
-            {"fleet": one.fleet, "stack": one.stack, "deleted": one.deleted, "tags": dict(one.tags)}
-            | _figures(one.spend)
-            for one in fleets
+            {"fleet": fleet.fleet, "stack": fleet.stack, "deleted": fleet.deleted, "tags": dict(fleet.tags)}
+            | _figures(fleet.spend)
+            for fleet in fleets
         ],
         "tags": [
             {"key": key, "value": value} | _figures(spend) for (key, value), spend in by_tag(fleets).items()
@@ -54,22 +54,22 @@ def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> d
 
 
 def as_csv(fleets: Sequence[FleetSpend]) -> str:
-    """A row for each fleet and a column for each tag, so that no sum counts a fleet twice."""
-    keys = sorted({key for one in fleets for key in one.tags})
+    """Returns a row for each fleet and a column for each tag, so that no sum counts a fleet twice."""
+    keys = sorted({key for fleet in fleets for key in fleet.tags})
     figures = [f"estimated_{name}_usd" if name in _DOLLARS else name for name in _figures(Spend())]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["fleet", "stack", "deleted", *figures, *(_inert(f"tag:{key}") for key in keys)])
-    for one in fleets:
-        names = [_inert(one.fleet), _inert(one.stack), str(one.deleted).lower()]
+    for fleet in fleets:
+        names = [_inert(fleet.fleet), _inert(fleet.stack), str(fleet.deleted).lower()]
         writer.writerow(
-            [*names, *_figures(one.spend).values(), *(_inert(one.tags.get(key, "")) for key in keys)]
+            [*names, *_figures(fleet.spend).values(), *(_inert(fleet.tags.get(key, "")) for key in keys)]
         )
     return text.getvalue()
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts as a formula does, and may split cells at `;`."""
+    """Escapes text that a spreadsheet would run as a formula, also after a `;`, where it may split cells."""
     parts = "".join(letter if letter.isprintable() else " " for letter in text).split(";")
     return ";".join(
         f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts
@@ -97,13 +97,13 @@ def _amount(known: float, unpriced_hours: float = 0) -> str:
     return f">${known:,.2f}" if known else "unknown"
 
 
-def _label(one: FleetSpend, several: bool) -> str:
-    stack = f"{one.stack.partition('/')[2]}/" if several else ""
-    return f"{stack}{one.fleet}{' (deleted)' if one.deleted else ''}"
+def _label(fleet: FleetSpend, several: bool) -> str:
+    stack = f"{fleet.stack.partition('/')[2]}/" if several else ""
+    return f"{stack}{fleet.fleet}{' (deleted)' if fleet.deleted else ''}"
 
 
 def _total(fleets: Sequence[FleetSpend]) -> Spend:
-    return sum((one.spend for one in fleets), Spend())
+    return sum((fleet.spend for fleet in fleets), Spend())
 
 
 def _notes(total: Spend) -> Iterator[str]:

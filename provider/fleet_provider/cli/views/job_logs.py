@@ -1,94 +1,27 @@
-"""How the logs of jobs are shown."""
+"""Prints the logs of a job as they arrive."""
 
-import asyncio
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from fleet_provider.cli.console import warn
-from fleet_provider.cli.views.jobs import note, verdict
-from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connection, open_sites
-from fleet_provider.lifecycle.jobs.logs import follow, print_logs
-from fleet_provider.lifecycle.jobs.queue import list_jobs, without_stragglers
-from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.jobs.job import Job
-from fleet_provider.schedulers.ray import jobs as ray
-from fleet_provider.schedulers.ray.job import RayJob
-from fleet_provider.spec import Spec
+from fleet_provider.cli.console import Progress
+from fleet_provider.cli.views.jobs import note
 
 _LONGEST_LINE = 65_536
 
 
-def attend(record: FleetRecord[Spec], job: Job) -> int:
-    """Follows a job that we have just started, and gives its exit code."""
+class LogPrinter:
+    """Prints one rank's log as it is. With several ranks, or as JSON, each line names its node."""
 
-    async def main() -> int:
-        async with open_connection(record) as site:
-            return await _follow(site, job, None, _Output(job.submission.size))
-
-    return asyncio.run(main())
-
-
-def show_logs(
-    records: Sequence[FleetRecord[Spec]], job_id: str, tail: int | None, *, follows: bool, as_json: bool
-) -> int:
-    async def main() -> int:
-        async with open_sites(records, _Warnings()) as sites:
-            listing = await list_jobs(sites)
-            found = await without_stragglers(listing.find(job_id))
-            for node, why in listing.hiding(found).items():
-                warn(f"A log on {node} may be missing. {why}")
-            output = _Output(found.job.submission.size, as_json=as_json)
-            if follows:
-                return await _follow(found.site, found.job, tail, output)
-            await print_logs(found.site, found.job, tail, output.write)
-            output.close()
-            return 0
-
-    return asyncio.run(main())
-
-
-def show_ray_log(found: RayJob, tail: int | None, *, follows: bool, as_json: bool) -> int:
-    output = _Output(1, as_json=as_json)
-
-    def write(text: str) -> None:
-        # Ray keeps one log for all nodes.
-        output.write(None, text.encode(errors="replace"))
-
-    try:
-        job = asyncio.run(ray.print_log(found, tail, write, follows=follows)).job
-    except KeyboardInterrupt:
-        _say_that_it_goes_on(found.id)
-        raise
-    output.close()
-    return _conclude(job) if follows else 0
-
-
-async def _follow(site: FleetConnection, job: Job, tail: int | None, output: "_Output") -> int:
-    try:
-        job = await follow(site, job, tail, output.write, _Warnings())
-    except asyncio.CancelledError:
-        _say_that_it_goes_on(job.submission.id)
-        raise
-    output.close()
-    return _conclude(job)
-
-
-def _conclude(job: Job) -> int:
-    note(verdict(job))
-    return 1 if job.exit_code is None else job.exit_code
-
-
-def _say_that_it_goes_on(name: str) -> None:
-    note(f"\nJob {name} goes on. Use `pulumi-fleet logs -f {name}` or `pulumi-fleet cancel {name}`.")
-
-
-class _Output:
-    """One rank's log passes through as it is. With several, or as JSON, each line says whose it is."""
-
-    def __init__(self, ranks: int, *, as_json: bool = False) -> None:
-        self._is_labelled, self._as_json = ranks > 1 or as_json, as_json
+    def __init__(self, progress: Progress, *, as_json: bool) -> None:
+        self.job_id: str | None = None
+        self._progress, self._as_json, self._is_labelled = progress, as_json, as_json
         self._unfinished: dict[str | None, bytes] = {}
+
+    def begin(self, job_id: str, ranks: int) -> None:
+        self._progress.stop()
+        self.job_id, self._is_labelled = job_id, ranks > 1 or self._as_json
 
     def write(self, node: str | None, data: bytes) -> None:
         if self._is_labelled:
@@ -113,11 +46,14 @@ class _Output:
         return json.dumps({"node": node, "text": text}).encode() + b"\n"
 
 
-class _Warnings:
-    """A spinner would tear the logs."""
-
-    def status(self, text: str) -> None:
-        pass
-
-    def warn(self, text: str) -> None:
-        warn(text)
+@contextmanager
+def log_printer(progress: Progress, *, follows: bool, as_json: bool = False) -> Iterator[LogPrinter]:
+    """Yields a printer. If Ctrl-C interrupts the following of a job, it says that the job goes on."""
+    printer = LogPrinter(progress, as_json=as_json)
+    try:
+        yield printer
+    except KeyboardInterrupt:
+        if follows and (name := printer.job_id):
+            note(f"\nJob {name} goes on. Use `pulumi-fleet logs -f {name}` or `pulumi-fleet cancel {name}`.")
+        raise
+    printer.close()

@@ -1,43 +1,18 @@
-"""How jobs are shown."""
+"""Formats jobs, the queue, and the nodes chosen for a job."""
 
-import getpass
-import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import typer
 
-from fleet_provider.cli.console import print_table
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.actions.jobs import Queue, QueueRow
+from fleet_provider.cli.console import print_table, warn
 from fleet_provider.model.wording import counted
 from fleet_provider.planning.jobs.job import Job
-from fleet_provider.schedulers.ray.job import RayJob
-from fleet_provider.spec import Spec
+from fleet_provider.planning.jobs.selection import Choice
+from fleet_provider.planning.nodes.free_gpus import count_gpus
 
-_MISHAPS = {"lost": "died with no exit code", "abandoned": "was never started"}
-
-
-@dataclass(frozen=True)
-class QueueRow:
-    """A line of the queue."""
-
-    record: FleetRecord[Spec]
-    job: Job
-    ray: str | None = None
-    """The Ray cluster that runs it."""
-
-    @classmethod
-    def of_ray(cls, found: RayJob) -> "QueueRow":
-        return cls(found.cluster.fleet, found.job, found.cluster.owner.resource)
-
-
-def person(user: str | None) -> str:
-    try:
-        return user or getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid{os.getuid()}"
+_FAILURES = {"lost": "died with no exit code", "abandoned": "was never started"}
 
 
 def note(text: str) -> None:
@@ -45,12 +20,13 @@ def note(text: str) -> None:
 
 
 def verdict(job: Job) -> str:
+    """Returns a sentence that says how the job ended, or that it is running."""
     name, culprit = f"Job {job.submission.id}", job.culprit
     if job.status == "failed" and culprit:
         if culprit.phase == "stopped":
             return f"{name} failed on a node that cannot be seen."
-        mishap = _MISHAPS.get(culprit.phase, f"exited with {culprit.exit_code}")
-        return f"{name} failed: {culprit.node} {mishap}."
+        failure = _FAILURES.get(culprit.phase, f"exited with {culprit.exit_code}")
+        return f"{name} failed: {culprit.node} {failure}."
     if job.status == "unknown":
         return f"{name} has {counted(job.submission.size - len(job.ranks), 'rank')} that cannot be seen."
     return f"{name} " + {"succeeded": "succeeded.", "cancelled": "was cancelled."}.get(
@@ -58,7 +34,7 @@ def verdict(job: Job) -> str:
     )
 
 
-def described(entry: QueueRow) -> dict[str, object]:
+def as_json(entry: QueueRow) -> dict[str, object]:
     job = entry.job
 
     def when(seconds: int | None) -> str | None:
@@ -79,13 +55,24 @@ def described(entry: QueueRow) -> dict[str, object]:
     }
 
 
-def print_queue(jobs: Sequence[QueueRow], hidden: int) -> None:
-    if jobs:
-        print_table(("JOB", "USER", "NODES", "STATUS", "AGE", "RAN", "COMMAND"), map(_row, jobs))
+def print_choice(choice: Choice) -> None:
+    rows = []
+    for free_node in choice.free_nodes:
+        node, gpus = free_node.node, count_gpus(free_node.node, free_node.probe)
+        free = f"{gpus.free} of {gpus.total} {node.gpu_name}" if gpus.total else None
+        rows.append((choice.record.name, node.num, node.hostname, node.internal_ip, free))
+    print_table(("FLEET", "NODE", "HOST", "INTERNAL IP", "FREE GPUS"), rows)
+
+
+def print_queue(queue: Queue) -> None:
+    if queue.rows:
+        print_table(("JOB", "USER", "NODES", "STATUS", "AGE", "RAN", "COMMAND"), map(_row, queue.rows))
     else:
         typer.echo("No jobs.")
-    if hidden:
-        note(f"--all-users shows {hidden} more.")
+    if queue.hidden:
+        note(f"--all-users shows {queue.hidden} more.")
+    for node, why in queue.unseen.items():
+        warn(f"Jobs on {node} may be missing. {why}")
 
 
 def _row(entry: QueueRow) -> tuple[str | None, ...]:
@@ -100,7 +87,7 @@ def _row(entry: QueueRow) -> tuple[str | None, ...]:
     until = now if job.is_active else job.ended
     ran = _span(until - job.started) if until and job.started else None
     command = submission.command if len(submission.command) <= 16 else f"{submission.command[:15]}…"
-    # The start of an id that Ray made up is enough, and the whole would not fit.
+    # An id that Ray generated would not fit, and the commands accept its start.
     name = submission.id[:16] if submission.id.startswith("raysubmit_") else submission.id
     return name, submission.user or None, nodes, status, _span(now - submission.submitted), ran, command
 

@@ -1,4 +1,4 @@
-"""Offers as tables and as JSON."""
+"""Formats offers as tables and as JSON."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ def as_json(search: OfferSearch) -> dict[str, Any]:
     return {
         "offers": [offer_entry(offer) for offer in search.shortlist.offers],
         "rejected": [{**offer_entry(offer), "reason": reason} for offer, reason in _nearest_first(search)],
-        "reservations": [reservation_entry(one) for one in search.reserved],
+        "reservations": [reservation_entry(reservation) for reservation in search.reserved],
         "warnings": list(search.warnings),
     }
 
@@ -30,11 +30,15 @@ def print_offers(search: OfferSearch, limit: int) -> None:
         for where, offer, _ in _merged((offer, "") for offer in search.shortlist.offers)
     ]
     _print(("WHERE", "TYPE", "GPUS", "CPUS", "GB", "MARKET", "$/H"), rows, limit)
-    for one in search.reserved:
-        times = (("starts", one.starts_at), ("ends", one.ends_at), ("nodes taken back", one.reclaimed_at))
-        facts = [f"{one.cloud_state}, room for {one.available} of {one.total}"]
+    for reservation in search.reserved:
+        times = (
+            ("starts", reservation.starts_at),
+            ("ends", reservation.ends_at),
+            ("nodes taken back", reservation.reclaimed_at),
+        )
+        facts = [f"{reservation.cloud_state}, room for {reservation.available} of {reservation.total}"]
         facts += [f"{label} {moment(time)}" for label, time in times if time]
-        typer.echo("\n  ".join([f"\n{one.id}", *facts]))
+        typer.echo("\n  ".join([f"\n{reservation.id}", *facts]))
     if reasons := search.shortlist.reasons:
         count = counted(len(search.shortlist.offers), "offer")
         typer.echo("\n" + fill(f"{count}. Rejected: {rejections_text(reasons)}. See --rejected.", 80))
@@ -59,11 +63,11 @@ def _print(headings: Sequence[str], rows: Sequence[Sequence[object]], limit: int
 
 def _nearest_first(search: OfferSearch) -> list[tuple[Offer, str]]:
     rank = {reason: at for at, reason in enumerate(search.shortlist.reasons)}
-    return sorted(search.shortlist.rejected, key=lambda one: (rank[one[1]], one[0].price or 0))
+    return sorted(search.shortlist.rejected, key=lambda pair: (rank[pair[1]], pair[0].price or 0))
 
 
 def _merged(judged: Iterable[tuple[Offer, str]]) -> list[tuple[str, Offer, str]]:
-    """Offers that differ only by zone share a row: "aws us-east-1a,b,c"."""
+    """Merges offers that differ only by zone into one row, as in "aws us-east-1a,b,c"."""
     zones: dict[tuple[Offer, str], list[str]] = {}
     for offer, reason in judged:
         zones.setdefault((replace(offer, zone=""), reason), []).append(offer.zone)

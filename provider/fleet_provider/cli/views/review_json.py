@@ -1,4 +1,4 @@
-"""A review as JSON. docs/guides/ci.md describes the shape; within one version, keys are only ever added."""
+"""Formats a review as JSON. docs/guides/ci.md describes the shape. A version only ever gains keys."""
 
 from datetime import datetime
 from typing import Any

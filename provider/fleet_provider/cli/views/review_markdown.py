@@ -1,7 +1,7 @@
-"""A review as a pull request comment.
+"""Formats a review as a pull request comment.
 
-All that a program, a host or a cloud has worded stands in code spans and fenced blocks. Only there is it safe
-from GitHub's mentions, issue links and emoji, which no backslash turns off.
+All text from a program, a host or a cloud goes in code spans and fenced blocks. Elsewhere GitHub would turn
+it into mentions, issue links and emoji, even after a backslash.
 """
 
 import re
@@ -22,13 +22,13 @@ _TABLE_HEAD = "| Fleet | Action | Cost before | Cost after |\n|---|---|---|---|"
 
 
 def page(review: Review) -> str:
-    """What matters most comes first, and so is the last to be cut."""
+    """Returns the comment. What matters most comes first, so that it is the last to be cut."""
     stack = f" of {_span(review.stack)}" if review.stack else ""
     parts = [f"### Fleet preview{stack}: {_HEADLINES[review.outcome]}", _prose(summary(review))]
     gravest_first = sorted(remarks(review), key=lambda remark: remark[0] == "warning")
     if lines := _fitting(_lines(gravest_first), LONGEST_PAGE // 4):
         parts.append(_block(lines))
-    entries = sorted(review.entries, key=lambda one: (not one.plan.problems, _WEIGHTS[one.plan.action]))
+    entries = sorted(review.entries, key=lambda entry: (not entry.plan.problems, _WEIGHTS[entry.plan.action]))
     if rows := _fitting(map(_row, entries), LONGEST_PAGE // 4):
         parts.append("\n".join([_TABLE_HEAD, *rows]))
     sections = _fitting(map(_section, entries), LONGEST_PAGE - sum(map(_size, parts)) - 200)
@@ -70,7 +70,7 @@ def _lines(labelled: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def _block(lines: list[str]) -> str:
-    # No line starts with a fence of three or more, so none can end the block.
+    # Indent any line that starts with a fence, so that it cannot end the block.
     body = re.sub(r"(?m)^ {0,3}(?=```)", "    ", "\n".join(lines))
     return f"```text\n{body}\n```"
 
@@ -82,12 +82,12 @@ def _span(text: str) -> str:
 
 
 def _cut(text: str, most: int) -> str:
-    """The end stays too: that of a traceback says what went wrong."""
+    """Cuts out the middle of a long text, because the end of a traceback says what went wrong."""
     return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
 def _size(part: str) -> int:
-    """With what joins it to the next, and what `_block` may add."""
+    """Returns a part's size in bytes, with its separator and what `_block` may add."""
     return len(part.encode()) + 2 + 4 * part.count("```")
 
 

@@ -1,4 +1,4 @@
-"""A review for a terminal, and the sentences that its Markdown shares."""
+"""Formats a review for a terminal. The Markdown view uses the same sentences."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -73,7 +73,7 @@ def _cost_sentence(review: Review) -> str:
 
 
 def _first(label: str, texts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    yield from ((label, one) for one in texts[:_MOST_REMARKS])
+    yield from ((label, line) for line in texts[:_MOST_REMARKS])
     if len(texts) > _MOST_REMARKS:
         yield label, f"and {len(texts) - _MOST_REMARKS:,} more"
 

@@ -1,56 +1,78 @@
-"""What `status` says of one fleet: as JSON, and as text made from that JSON."""
+"""Formats the report of `status` as JSON, and as text made from that JSON."""
 
+import sys
 from datetime import datetime
 from typing import Any
 
+import typer
+
+from fleet_provider.actions.source import NO_FLEETS
+from fleet_provider.actions.status import FleetStatus, StatusReport
 from fleet_provider.cli.console import print_table, say
 from fleet_provider.cli.views import ray_status
 from fleet_provider.lifecycle.network_check import NetworkCheck
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, dollars, moment, plain_cause, some
 from fleet_provider.planning.nodes.free_gpus import busy_blocks
-from fleet_provider.planning.nodes.health import judged, last_moment, obstacles, span
+from fleet_provider.planning.nodes.health import last_moment, span
 from fleet_provider.spec import Spec
 
-Report = dict[str, Any]
+Json = dict[str, Any]
 _MOST_PATHS_SHOWN = 20
 
 
-def report(
-    stack: str, seen: FleetObservation[Spec], network: NetworkCheck | None, now: datetime, *, cached: bool
-) -> Report:
-    record = judged(seen.record, seen.probes)
+def as_json(report: StatusReport) -> Json:
+    return {
+        "time": report.time.isoformat(timespec="seconds"),
+        "cached": report.cached,
+        "ready": report.ready,
+        "unread": report.unread,
+        "fleets": [_fleet(fleet, report.time, cached=report.cached) for fleet in report.fleets],
+    }
+
+
+def print_report(report: StatusReport, *, watch: bool) -> None:
+    if watch:
+        typer.echo("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", nl=False)
+        say(f"At {report.time:%H:%M:%S} UTC. Ctrl-C ends this.\n")
+    for place, fleet in enumerate(as_json(report)["fleets"]):
+        if place:
+            typer.echo()
+        _print_fleet(fleet, report.time, cached=report.cached)
+        if watch and fleet["cloud_error"]:
+            say("The cloud could not be asked, so these are the saved nodes and addresses.")
+    if report.unread:
+        say(f"NOT READY: could not read {', '.join(report.unread)}")
+    elif not report.fleets:
+        say(NO_FLEETS)
+    elif report.cached:
+        say("\nThis is the saved state. No node or cloud was asked.")
+
+
+def _fleet(fleet: FleetStatus, now: datetime, *, cached: bool) -> Json:
+    seen, record = fleet.seen, fleet.seen.record
     end = last_moment(record)
-    problems = obstacles(record, seen.probes)
-    if cached and record.status == "active" and record.reservation and end and end <= now:
-        problems.append("its reservation has ended")
-    if seen.unasked and not seen.probes and not problems:
-        problems.append("neither the cloud nor a node could be asked")
-    if network and network.faults:
-        problems.append(f"{counted(len(network.faults), 'path')} failed")
-    elif network and network.possible and not network.tried:
-        problems.append("no path could be tried")
     outputs = public_outputs(record)
     return {
         "name": record.name,
-        "stack": stack,
-        "ready": not problems,
-        "problems": problems,
+        "stack": fleet.stack,
+        "ready": not fleet.problems,
+        "problems": fleet.problems,
         **{name: outputs[name] for name in ("status", "price_per_hour", "starts_at")},
         "reservation": record.reservation and record.reservation.reference,
         "usable_until": end and end.isoformat(),
         "seconds_left": end and max(int((end - now).total_seconds()), 0),
         "cloud_error": seen.unasked or None,
         "instances": [_node(record, node, seen.probes.get(node.num), cached) for node in record.nodes],
-        "network": network and _network(network),
+        "network": fleet.network and _network(fleet.network),
+        "ray_clusters": [ray_status.as_json(cluster) for cluster in fleet.ray_clusters],
     }
 
 
-def _node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, cached: bool) -> Report:
+def _node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, cached: bool) -> Json:
     cordon = probe and probe.cordon
     is_untried = cached or (probe is None and node.status != "unreachable")
     return instance(record, node) | {
@@ -60,13 +82,13 @@ def _node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, cach
     }
 
 
-def _network(check: NetworkCheck) -> Report:
+def _network(check: NetworkCheck) -> Json:
     failed = [{"from": start, "to": end, "reason": why} for (start, end), why in check.faults.items()]
     counts = {"paths": check.possible, "tried": check.tried, "ssh_port_only": check.ssh_port_only}
     return {**counts, "failed": failed}
 
 
-def show(fleet: Report, now: datetime, *, cached: bool) -> None:
+def _print_fleet(fleet: Json, now: datetime, *, cached: bool) -> None:
     verdict = "ready" if fleet["ready"] else f"NOT READY: {', '.join(fleet['problems'])}"
     say(f"{fleet['name']} ({fleet['stack']}): {verdict}")
     nodes = fleet["instances"]
@@ -82,7 +104,7 @@ def show(fleet: Report, now: datetime, *, cached: bool) -> None:
         say(line)
 
 
-def _row(node: Report, cached: bool) -> list[object]:
+def _row(node: Json, cached: bool) -> list[object]:
     status, used = node["status"], node["blocks_in_use"]
     if not cached and node["reachable"] is None and status in ("idle", "busy"):
         # Only the cloud was asked, and it does not know which.
@@ -94,7 +116,7 @@ def _row(node: Report, cached: bool) -> list[object]:
     return [*row, node["instance_type"], _price(node)] if "instance_type" in node else row
 
 
-def _price(node: Report) -> str | None:
+def _price(node: Json) -> str | None:
     if node["reservation"]:
         return "reserved"
     if node["status"] in ("stopped", "missing"):
@@ -103,7 +125,7 @@ def _price(node: Report) -> str | None:
     return f"spot {price}" if node["spot"] else price
 
 
-def _remarks(nodes: list[Report]) -> list[str]:
+def _remarks(nodes: list[Json]) -> list[str]:
     nums: dict[str, list[str]] = {}
     for node in nodes:
         reason = plain_cause(node["reason"]) if node["status"] == "stopped" else node["reason"]
@@ -119,14 +141,14 @@ def _remarks(nodes: list[Report]) -> list[str]:
     ]
 
 
-def _costs(fleet: Report) -> list[str]:
+def _costs(fleet: Json) -> list[str]:
     if not (price := fleet["price_per_hour"]):
         return []
     is_reserved = any(node["reservation"] for node in fleet["instances"])
     return [f"The running nodes {'are worth' if is_reserved else 'cost'} {dollars(price)} an hour."]
 
 
-def _times(fleet: Report, now: datetime) -> list[str]:
+def _times(fleet: Json, now: datetime) -> list[str]:
     if not (name := fleet["reservation"]):
         return []
     start, end = (fleet[key] and datetime.fromisoformat(fleet[key]) for key in ("starts_at", "usable_until"))
@@ -139,7 +161,7 @@ def _times(fleet: Report, now: datetime) -> list[str]:
     return [f"Reservation {name}: no end is set."]
 
 
-def _paths(network: Report | None) -> list[str]:
+def _paths(network: Json | None) -> list[str]:
     if network is None:
         return []
     failed, tried = network["failed"], network["tried"]
@@ -148,7 +170,7 @@ def _paths(network: Report | None) -> list[str]:
         lines[0] += f" {untried:,} more were not tried."
     if network["ssh_port_only"]:
         lines[0] += f" On {network['ssh_port_only']:,}, only the SSH port could be tried."
-    lines += [f"From {one['from']} to {one['to']}: {one['reason']}" for one in failed[:_MOST_PATHS_SHOWN]]
+    lines += [f"From {path['from']} to {path['to']}: {path['reason']}" for path in failed[:_MOST_PATHS_SHOWN]]
     if len(failed) > _MOST_PATHS_SHOWN:
         lines.append(f"--json lists all {len(failed):,} failures.")
     return lines

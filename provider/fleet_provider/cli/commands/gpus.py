@@ -1,0 +1,42 @@
+"""The `gpus` command."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from fleet_provider.actions.gpus import report_gpus
+from fleet_provider.actions.source import NO_FLEETS, FleetSource
+from fleet_provider.cli.console import print_json, progress, say
+from fleet_provider.cli.options import AnyFleet, AsJson
+from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.cli.views import gpus as view
+from fleet_provider.errors import FleetError
+
+
+@with_source_options
+def gpus(
+    fleet: AnyFleet = None,
+    model: Annotated[
+        list[str] | None, typer.Option("--model", help="Only this model, such as H100. May be repeated.")
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, help="Only nodes where this many GPUs are free, or may be.")
+    ] = None,
+    *,
+    source: FleetSource,
+    as_json: AsJson = False,
+) -> None:
+    models = [name.strip() for listed in model or () for name in listed.split(",")]
+    if any(not name or ":" in name for name in models):
+        raise FleetError("--model takes a model's name alone, as in `--model H100 --count 8`.")
+    with progress("reading the stack") as reporter:
+        report = asyncio.run(report_gpus(source, fleet, reporter, models=models, least_free=count or 0))
+    if as_json:
+        print_json(view.as_json(report.rows))
+    elif report.rows:
+        view.print_gpus(report.rows, with_stack=source.all_stacks)
+    elif report.has_fleets:
+        say("No GPUs match." if models or count else "No node has a GPU.")
+    else:
+        say(NO_FLEETS)
