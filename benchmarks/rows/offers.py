@@ -67,7 +67,7 @@ def _ranking(sandbox: Sandbox, regions: list[str]) -> Run:
     spec = {"nodes": 1, "backends": ["aws"], "regions": regions, "resources": {"gpu": "1.."}}
     moments: dict[str, float] = {}
     with sandbox.faults.watch(lambda call, _: moments.update({call.action: time.monotonic()})):
-        run = timed([sys.executable, PROGRAMS / "shopping.py", json.dumps(spec)])
+        run = timed([sys.executable, PROGRAMS / "find_offers.py", json.dumps(spec)])
     require(moments.keys() <= {"GetCallerIdentity", "DescribeRegions"}, f"the cache missed: {[*moments]}")
     found = json.loads(run.output)
     require(found["offers"] > 0, "there are no offers")
