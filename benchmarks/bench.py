@@ -39,7 +39,7 @@ def open_bench(rounds: int, small: bool, peers: Path) -> Iterator[Bench]:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(TemporaryDirectory(prefix="fleet-bench-")))
         rack = stack.enter_context(Rack(directory / "rack"))
-        # Users have compiled code. A proxy on loopback would lead past the sandbox.
+        # Allow cached bytecode, as users have it. Drop proxies, which would let calls leave the sandbox.
         base = {
             name: value
             for name, value in os.environ.items()
@@ -52,7 +52,7 @@ def open_bench(rounds: int, small: bool, peers: Path) -> Iterator[Bench]:
 
 @contextmanager
 def slow_sandbox(aws: Mapping[str, Any], boot_seconds: float = 0) -> Iterator[Sandbox]:
-    """Its AWS takes 100 ms a call, and throttles as EC2 does."""
+    """Starts a sandbox whose AWS takes 100 ms a call, and throttles as EC2 does."""
     world = {
         "rack": {"hosts": []},
         "aws": {**aws, "switches": {"throttling": True}},

@@ -1,4 +1,4 @@
-"""The peak memory of the processes that a command starts."""
+"""Measures the peak memory of the processes that a command starts."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _PAUSE = 0.1
 
 @dataclass
 class Peaks:
-    """In MB."""
+    """Peak memory, in MB."""
 
     together: float = 0
     """Pages that processes share count once."""
@@ -27,7 +27,7 @@ class Peaks:
 
 @contextmanager
 def watch_memory() -> Iterator[Peaks]:
-    """Of the processes that this thread starts inside the block, and of all that they start."""
+    """Watches the processes that this thread starts inside the block, and all their descendants."""
     peaks, done = Peaks(), threading.Event()
     children = Path(f"/proc/{os.getpid()}/task/{threading.get_native_id()}/children")
     earlier = set(children.read_text().split())

@@ -50,7 +50,7 @@ class Peers:
         return timed([python, PROGRAMS / "with_pyinfra.py", "job.json"], cwd=self._folder)
 
     def ansible(self) -> Run:
-        """The `raw` module is one login, with no Python on the host and no file to copy."""
+        """Runs Ansible's `raw` module, which needs one login, no Python on the host and no copied file."""
         settings = {
             "ANSIBLE_SSH_ARGS": shlex.join(["-F", str(self._bench.rack.config)]),
             "ANSIBLE_SSH_USETTY": "false",

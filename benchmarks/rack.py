@@ -16,13 +16,13 @@ class Rack(SshRack):
         self.known_hosts = self.directory / "known_hosts"
 
     def __exit__(self, *_: object) -> None:
-        # Closing a host searches all processes, of which the other hosts are most.
+        # Stop all hosts first: closing one searches every process, and most belong to the other hosts.
         for host in self.hosts.values():
             host.stop()
         super().__exit__()
 
     def free_hosts(self, count: int) -> list[SshHost]:
-        """Started on first use. The config then lists these and the jump host, and no others."""
+        """Returns unclaimed hosts, started on first use. The config lists only them and the jump host."""
         names = [JUMP_HOST, *(f"gpu{number}" for number in range(count))]
         for name in names:
             if name not in self.hosts:
@@ -34,15 +34,17 @@ class Rack(SshRack):
         return hosts[1:]
 
     def contacts(self) -> dict[str, int]:
-        """Grows with each connection to a host, even one that never logs in."""
+        """Returns each host's log size, which grows with every connection, even one that never logs in."""
         return {name: (host.root / "log").stat().st_size for name, host in self.hosts.items()}
 
     def contacted_since(self, contacts: dict[str, int]) -> set[str]:
         return {name for name, size in self.contacts().items() if size > contacts[name]}
 
     def _list(self, hosts: list[SshHost]) -> None:
-        self.known_hosts.write_text("".join(f"[{one.hostname}]:{one.port} {one.host_key}\n" for one in hosts))
-        entries = (f"Host {one.name}\n  HostName {one.hostname}\n  Port {one.port}\n" for one in hosts)
+        self.known_hosts.write_text(
+            "".join(f"[{host.hostname}]:{host.port} {host.host_key}\n" for host in hosts)
+        )
+        entries = (f"Host {host.name}\n  HostName {host.hostname}\n  Port {host.port}\n" for host in hosts)
         self.config.write_text(
             "".join(entries) + f"Host *\n  User {hosts[0].user}\n  BatchMode yes\n"
             f'  IdentityFile "{self.identity_file}"\n  IdentitiesOnly yes\n'

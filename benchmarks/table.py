@@ -27,13 +27,13 @@ class Line:
 
 
 def ratio(work: str, compared_with: str, ours: float, theirs: float, most: float | None = None) -> Line:
-    """`ours` and `theirs` are seconds."""
+    """Returns a line that compares two times, given in seconds."""
     goal, met = (f"≤ {most:g}", ours / theirs <= most) if most else ("", None)
     return Line(work, compared_with, f"{_time(ours)} : {_time(theirs)}", f"{ours / theirs:.2f}", goal, met)
 
 
 def count(what: str, found: int, wanted: int) -> Line:
-    """A side condition of the line above."""
+    """Returns a line for a count that the line above must also meet."""
     return Line(f"… {what}", "", f"{found:,}", "", f"{wanted:,}", found == wanted)
 
 

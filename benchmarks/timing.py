@@ -1,4 +1,4 @@
-"""Taking samples."""
+"""Times commands, and takes samples of them."""
 
 import subprocess
 import sys
@@ -19,7 +19,7 @@ class Run:
 
 
 def timed(command: Sequence[str | Path], *, check: bool = True, **options: Any) -> Run:
-    """A whole process, from its start to its end."""
+    """Times a whole process, from its start to its end."""
     began = time.perf_counter()
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
     seconds = time.perf_counter() - began
@@ -29,7 +29,7 @@ def timed(command: Sequence[str | Path], *, check: bool = True, **options: Any) 
 
 
 def alternate(rounds: int, sides: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
-    """The sides take turns, forwards and then backwards, so that a machine's drift favours none."""
+    """Runs the sides in turn, forwards and then backwards, so that a change in load favours none."""
     samples: dict[str, list[T]] = {name: [] for name in sides}
     for number in range(rounds):
         for name in list(sides)[:: -1 if number % 2 else 1]:
@@ -38,13 +38,13 @@ def alternate(rounds: int, sides: Mapping[str, Callable[[], T]]) -> dict[str, li
 
 
 def medians(samples: Mapping[str, Sequence[Run]]) -> dict[str, float]:
-    """Also shows each sample, so that the spread can be judged."""
+    """Returns each side's median, and prints every sample so that the spread can be judged."""
     for name, runs in samples.items():
         print(f"  {name}: {' '.join(f'{run.seconds:.3f}' for run in runs)}", file=sys.stderr)
     return {name: median(run.seconds for run in runs) for name, runs in samples.items()}
 
 
 def require(holds: bool, problem: str) -> None:
-    """A sample that did not do its work must not pass for a quick one."""
+    """Exits if a sample did not do its work, as it would otherwise look quick."""
     if not holds:
         sys.exit(f"The benchmark is void: {problem}")

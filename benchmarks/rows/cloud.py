@@ -1,4 +1,4 @@
-"""Creating cloud fleets, where most of the time is spent waiting."""
+"""Times the creation of cloud fleets, where most of the time is spent waiting."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ class _Launch(Run):
 
 
 class _Meter:
-    """The call log does not show what was refused, so this keeps buckets like the sandbox's."""
+    """Counts launches and throttled calls. The call log lacks refusals, so it keeps its own buckets."""
 
     def __init__(self) -> None:
         self.launches = self.throttled = 0
@@ -55,7 +55,7 @@ def cluster(bench: Bench) -> Iterator[Line]:
 
 def many_fleets(bench: Bench) -> Iterator[Line]:
     def fleets(number: int) -> dict[str, Any]:
-        return {f"team{one}": _FLEET | {"nodes": 1, "resources": {"gpu": "L4"}} for one in range(number)}
+        return {f"team{team}": _FLEET | {"nodes": 1, "resources": {"gpu": "L4"}} for team in range(number)}
 
     many = bench.size(16)
     sides = {f"{number} fleets": partial(_launch, bench, fleets(number), "native") for number in (many, 1)}
@@ -64,7 +64,7 @@ def many_fleets(bench: Bench) -> Iterator[Line]:
 
 
 def _launch(bench: Bench, fleets: Mapping[str, Any], kind: str) -> _Launch:
-    """Each sample has a new account, and an empty cache."""
+    """Takes one sample, with a new account and an empty cache."""
     meter, nodes = _Meter(), sum(fleet["nodes"] for fleet in fleets.values())
     with slow_sandbox({"reservations": [_BLOCK]}, boot_seconds=bench.size(20)) as sandbox:
         if kind == "native":

@@ -1,4 +1,4 @@
-"""Asking for offers."""
+"""Times the `offers` command, with a cold and a warm cache."""
 
 import json
 import os
@@ -56,13 +56,13 @@ def _cached(regions: list[str]) -> Run:
 def _offers(regions: list[str]) -> Run:
     places = [f"--region={name}" for name in regions]
     run = timed(["pulumi-fleet", "offers", "--json", "--backend=aws", "--gpu=1..", *places])
-    priced = {one["region"] for one in json.loads(run.output)["offers"] if one["price_per_hour"]}
+    priced = {offer["region"] for offer in json.loads(run.output)["offers"] if offer["price_per_hour"]}
     require(priced == set(regions), "some regions gave no prices")
     return run
 
 
 def _ranking(sandbox: Sandbox, regions: list[str]) -> Run:
-    """From AWS's last reply, about the account and its regions, until the offers are in order."""
+    """Times from AWS's last reply, about the account and its regions, until the offers are ranked."""
     _offers(regions)
     spec = {"nodes": 1, "backends": ["aws"], "regions": regions, "resources": {"gpu": "1.."}}
     moments: dict[str, float] = {}

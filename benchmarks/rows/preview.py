@@ -1,4 +1,4 @@
-"""A preview in which nothing has changed."""
+"""Times a preview in which nothing has changed."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def unchanged(bench: Bench) -> Iterator[Line]:
     ours = Project(bench, fleets)
     ours.run(*UP)
     require(ours.idle_nodes() == len(hosts), "the fleets lack hosts")
-    instances = {name: {"instances": one["outputs"]["instances"]} for name, one in ours.fleets().items()}
+    instances = {name: {"instances": fleet["outputs"]["instances"]} for name, fleet in ours.fleets().items()}
     projects = {
         "ours": ours,
         "do-nothing": _do_nothing(bench, fleets, {}),
@@ -55,13 +55,15 @@ def _do_nothing(bench: Bench, fleets: Mapping[str, Any], outputs: Mapping[str, A
 
 
 def _trace(project: Project) -> list[str]:
-    """Of a run that is not timed."""
+    """Returns the imports and connections of a separate run, which is not timed."""
     log = project.directory / "trace"
     project.run(
         *_PREVIEW, env=os.environ | {"PYTHONPATH": str(PROGRAMS / "tracing"), "BENCH_TRACE": str(log)}
     )
     lines = log.read_text().splitlines()
-    # Both are the provider's doing, so the trace can see what that process imports and connects to.
-    saw_provider = "import fleet_provider.engine.adapter" in lines and any("engine (" in one for one in lines)
+    # Only the provider causes these two lines, so they prove that the trace covers its process.
+    saw_provider = "import fleet_provider.engine.adapter" in lines and any(
+        "engine (" in line for line in lines
+    )
     require(saw_provider, "the trace missed the provider")
     return lines

@@ -1,4 +1,4 @@
-"""Looking at many hosts, beside other tools that run the same script."""
+"""Times `status` on many hosts, beside other tools that run the same script."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -59,7 +59,7 @@ def behind_jump_host(bench: Bench) -> Iterator[Line]:
 
 
 def _ours(bench: Bench, hosts: list[SshHost], **login: str) -> _Side:
-    """From an export, as the peers too get their hosts from a file."""
+    """Runs `status` from an export, because the other tools also read their hosts from a file."""
     project = Project(bench, {"lab": fleet_of(hosts, **login)})
     project.run(*UP)
     export = project.directory / "fleets.json"
@@ -72,7 +72,7 @@ def _ours(bench: Bench, hosts: list[SshHost], **login: str) -> _Side:
 
 
 def _race(bench: Bench, sides: Mapping[str, _Side]) -> tuple[dict[str, float], dict[str, int]]:
-    """The median times, and the fewest hosts that answered in any round."""
+    """Returns the median times, and the fewest hosts that answered in any round."""
     samples = alternate(bench.rounds, {name: side.run for name, side in sides.items()})
     answered = {name: min(sides[name].answers(run.output) for run in runs) for name, runs in samples.items()}
     return medians(samples), answered

@@ -95,8 +95,8 @@ def test_dstack_loads_the_fleet_and_its_keys(lab):
 
     assert (found["type"], found["name"], found["placement"]) == ("fleet", "my-lab", "cluster")
     assert [
-        (one["port"], one["user"], one["internal_ip"], one["blocks"], one["proxy_jump"]["port"])
-        for one in found["ssh_config"]["hosts"]
+        (host["port"], host["user"], host["internal_ip"], host["blocks"], host["proxy_jump"]["port"])
+        for host in found["ssh_config"]["hosts"]
     ] == [(host.port, host.user, host.internal_ip, 4, jump.port) for host in hosts]
 
 
@@ -112,7 +112,7 @@ def test_skypilot_finds_hosts_behind_a_jump_host_in_the_ssh_config(lab, tmp_path
 
     found, _ = consume("skypilot", "python", "-c", SKYPILOT, export(file, "skypilot"), PATH=path)
 
-    assert [(one["ip"], one["use_ssh_config"]) for one in found["my-lab"]] == [
+    assert [(host["ip"], host["use_ssh_config"]) for host in found["my-lab"]] == [
         ("my-lab-0", True),
         ("my-lab-1", True),
     ]
@@ -126,6 +126,6 @@ def test_skypilot_takes_cloud_nodes_by_address(sandbox, tmp_path, monkeypatch):
 
     found, _ = consume("skypilot", "python", "-c", SKYPILOT, pools)
 
-    assert [(one["ip"], one["user"], one["identity_file"]) for one in found["train"]] == [
+    assert [(host["ip"], host["user"], host["identity_file"]) for host in found["train"]] == [
         (node["hostname"], "ubuntu", f"{pools}.key") for node in train.instances
     ]

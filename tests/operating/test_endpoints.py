@@ -43,7 +43,7 @@ def test_each_port_of_each_running_node_is_listed(sandbox, tmp_path):
     sandbox.aws.stop_instance(second["instance_id"])
 
     listed = json_of("endpoints", "train", "--from", file)
-    assert [one["address"] for one in listed] == [
+    assert [entry["address"] for entry in listed] == [
         f"{first['hostname']}:{ports}" for ports in ("6000-6999", 8888)
     ]
     shown = invoke("endpoints", "train", "--port=9000", "--from", file)

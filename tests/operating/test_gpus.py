@@ -16,7 +16,8 @@ def show_cards(host, *cards, processes=()):
     lines = [f"{index}, GPU-{index}, {card}" for index, card in enumerate(cards)]
     apps = [f"GPU-0, {process}" for process in processes]
     listings = [
-        f"printf %s {shlex.quote(''.join(f'{line}{chr(10)}' for line in one))}" for one in (lines, apps)
+        f"printf %s {shlex.quote(''.join(f'{line}{chr(10)}' for line in listing))}"
+        for listing in (lines, apps)
     ]
     host.put_tool("nvidia-smi", "case $1 in --query-gpu=*) {} ;; *) {} ;; esac".format(*listings))
 

@@ -34,7 +34,7 @@ def listen(host):
 
 def failures(file):
     (fleet,) = invoke("status", "--check-network", "--json", "--from", file, code=NOT_READY).json["fleets"]
-    return {(one["from"], one["to"]): one["reason"] for one in fleet["network"]["failed"]}
+    return {(path["from"], path["to"]): path["reason"] for path in fleet["network"]["failed"]}
 
 
 def test_each_direction_is_tried_at_the_internal_address(cluster):

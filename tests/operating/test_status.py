@@ -162,13 +162,13 @@ def test_stacks_are_read_through_pulumi_and_a_damaged_fleet_hides_no_other(stack
     assert found["name"].startswith("lab-") and found["ready"]
 
     state = stack.export("--stack=dev")
-    next(one for one in state["deployment"]["resources"] if one["urn"].endswith("::old"))["outputs"].pop(
-        "record"
-    )
+    next(saved for saved in state["deployment"]["resources"] if saved["urn"].endswith("::old"))[
+        "outputs"
+    ].pop("record")
     (tmp_path / "state.json").write_text(json.dumps(state))
     stack.pulumi("stack", "import", "--stack=dev", f"--file={tmp_path / 'state.json'}")
     partial = json_of("status", "--stack=dev", code=NOT_READY, **here)
-    assert ([one["ready"] for one in partial["fleets"]], list(partial["unread"])) == ([True], ["dev/old"])
+    assert ([fleet["ready"] for fleet in partial["fleets"]], list(partial["unread"])) == ([True], ["dev/old"])
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_a_fleet_is_stopped_started_rebooted_and_shrunk_and_its_history_outlives
     assert states() == ["running"] * 2
     assert "stopped" in run("stop", "train:1", answer="y\n").stdout
     started = json.loads(run("start", "train", "--json").stdout)["nodes"]
-    assert [(one["state"], one["changed"]) for one in started] == [("running", False), ("running", True)]
+    assert [(node["state"], node["changed"]) for node in started] == [("running", False), ("running", True)]
     assert started[1]["hostname"] == sandbox.aws.instances()[1].public_ip
     sandbox.aws.instances()[0].guest.start_gpu_process()
     assert "rebooted" in run("reboot", "train:0", "--force").stdout

@@ -76,7 +76,7 @@ def test_each_gate_stops_its_own_action_and_an_error_outweighs_it():
     blocked = replace(review, blocks=tuple(failed_gates(review, ["delete", "replace"], None)))
     assert blocked.blocks == ("--fail-on replace: this would replace f0",)
     reviews = (Review(), Review(other_changes=1), review, blocked, replace(blocked, errors=("no",)))
-    assert [one.outcome for one in reviews] == ["no-changes", "changes", "changes", "blocked", "error"]
+    assert [review.outcome for review in reviews] == ["no-changes", "changes", "changes", "blocked", "error"]
 
 
 @settings(max_examples=60)

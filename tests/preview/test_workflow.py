@@ -19,7 +19,7 @@ def run_step(tmp_path):
     (tools / "gh").chmod(0o755)
 
     def run(job, name, folder, **variables):
-        step = next(one for one in WORKFLOW["jobs"][job]["steps"] if one.get("name") == name)
+        step = next(step for step in WORKFLOW["jobs"][job]["steps"] if step.get("name") == name)
         assert variables.keys() <= step.get("env", {}).keys()
         (summary := tmp_path / "summary").write_text("")
         runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(summary), "STACK": "dev"}

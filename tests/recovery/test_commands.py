@@ -54,7 +54,7 @@ def test_orphans_lists_what_no_stack_has_and_deletes_only_what_is_named_and_conf
         "finished",
     )
     assert lost["price_per_hour"] > 0 and stray["price_per_hour"] > 0 and lost["since"]
-    assert sorted(one["kind"] for one in lost["resources"]) == ["firewall", "machine"]
+    assert sorted(resource["kind"] for resource in lost["resources"]) == ["firewall", "machine"]
     table = run("orphans", "--backend", "gcp").stdout
     assert table.splitlines()[1].split()[:4] == ["stray", "tests/dev/[red]x", "finished", "1"]
 
@@ -129,7 +129,7 @@ def test_release_frees_a_host_that_its_fleet_let_go_and_no_other(stack, rack, fl
     left_behind.end_container("trainer")
     assert json.loads(run("release", "ml@gpu2", "--json", "--yes").stdout)["released"]["fleet"] == "train"
     assert run("release", "gpu2").stdout == "gpu2 has no claim.\n"
-    assert [one.name for one in rack.held("train")] == ["gpu1"] and rack.env_on("gpu2") == {}
+    assert [host.name for host in rack.held("train")] == ["gpu1"] and rack.env_on("gpu2") == {}
 
 
 @pytest.mark.parametrize(

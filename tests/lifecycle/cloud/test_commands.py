@@ -31,7 +31,7 @@ def test_offers_of_both_clouds_are_ranked_together_and_the_rest_have_reasons(run
     prices = [offer["price_per_hour"] for offer in found["offers"]]
     assert (code, prices) == (0, sorted(prices))
     assert prices[-1] <= 0.5
-    assert {(one["gpu_name"], one["market"], one["region"][:3]) for one in found["offers"]} == {
+    assert {(offer["gpu_name"], offer["market"], offer["region"][:3]) for offer in found["offers"]} == {
         ("L4", "spot", "us-")
     }
     assert {offer["backend"] for offer in found["offers"]} == {"aws", "gcp"}
@@ -65,7 +65,7 @@ def test_options_override_single_fields_of_a_file(run, tmp_path):
         "type: fleet\nnodes: 2\nbackends: [aws]\nresources: {gpu: T4, cpu: 16..}\nprices: {g6.8xlarge: 1.5}\n"
     )
     offers = json.loads(run("offers", file, "--gpu", "L4", "--json")[1])["offers"]
-    assert {(one["instance_type"], one["price_per_hour"]) for one in offers} == {("g6.8xlarge", 1.5)}
+    assert {(offer["instance_type"], offer["price_per_hour"]) for offer in offers} == {("g6.8xlarge", 1.5)}
 
 
 def test_a_second_search_is_answered_from_the_cache(run, sandbox):
@@ -99,7 +99,9 @@ def test_no_offer_and_bad_input_are_errors_that_name_the_cause(run, tmp_path):
 
 def test_check_says_as_whom_each_cloud_is_used(run):
     code, out, _ = run("check", "--json")
-    shown = [(one["usable"], one["account"], one["default_region"]) for one in json.loads(out)["clouds"]]
+    shown = [
+        (cloud["usable"], cloud["account"], cloud["default_region"]) for cloud in json.loads(out)["clouds"]
+    ]
     assert (code, shown) == (0, [(True, "111111111111", "us-east-1"), (True, "team-a", "us-central1")])
 
 
