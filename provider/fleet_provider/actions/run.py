@@ -6,25 +6,17 @@ from pathlib import Path
 
 from fleet_provider.actions.callbacks import Announce
 from fleet_provider.actions.jobs import LogSink
+from fleet_provider.actions.select import candidates
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.logs import follow
-from fleet_provider.lifecycle.jobs.snapshots import look
 from fleet_provider.lifecycle.jobs.start import JobRequest, Started
 from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.jobs.workdir import pack
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
-from fleet_provider.planning.jobs.selection import Choice, Demand, choose
-from fleet_provider.spec import Spec
-
-
-async def select_fleet(source: FleetSource, name: str | None, demand: Demand, reporter: Reporter) -> Choice:
-    """Returns the smallest fleet with enough free nodes, or raises `NoRoom`. Reserves nothing."""
-    return choose(await look(await _candidates(source, name, reporter), reporter), demand)
 
 
 async def run_job(
@@ -41,7 +33,7 @@ async def run_job(
     """Starts the job. Given a `sink`, it streams the logs there, and returns once the job has ended."""
     if not request.command[0].strip():
         raise FleetError("The command is empty. Give it after `--`.")
-    records = await _candidates(source, name, reporter)
+    records = await candidates(source, name, reporter)
     # A new node accepts only the fleet's own login.
     may_grow = not (source.user or source.identity_file)
     with tempfile.TemporaryDirectory() as scratch:
@@ -60,8 +52,3 @@ async def run_job(
             f"because they cannot tell each other ({started.unlinked})."
         )
     return started
-
-
-async def _candidates(source: FleetSource, name: str | None, reporter: Reporter) -> list[FleetRecord[Spec]]:
-    fleets = await source.fleets(None, reporter) if name is None else [await source.fleet(name, reporter)]
-    return [fleet.record for fleet in fleets]

@@ -102,7 +102,12 @@ class Progress:
             self._spinner.update(Text(harmless(text)))
 
     def warn(self, text: str) -> None:
-        warn(text)
+        with self.paused():
+            warn(text)
+
+    def announce(self, text: str) -> None:
+        with self.paused():
+            remark(text)
 
     def stop(self) -> None:
         """Removes the spinner for good. Call it before streaming output, which a spinner would garble."""
@@ -112,7 +117,7 @@ class Progress:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Hides the spinner, which would overwrite a prompt and send stdout to stderr."""
+        """Hides the spinner, so that a message or a prompt gets a line of its own."""
         if self._spinner:
             self._spinner.stop()
         yield

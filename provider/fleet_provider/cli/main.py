@@ -48,7 +48,7 @@ _COMMANDS = {
         "Show the address of each of a fleet's ports and of Ray's dashboard, or tunnel them.",
     ),
     "export": ("export", "Write fleets for a teammate's --from, or for another tool."),
-    "select": ("run", "Name the smallest fleet with enough free nodes. Reserves nothing."),
+    "select": ("select", "Name the smallest fleet with enough free nodes. Reserves nothing."),
     "run": ("run", "Start a command on free nodes, stream its logs, and exit with its code."),
     "queue": ("jobs", "List your jobs, running and ended, the newest first."),
     "logs": ("jobs", "Print a job's output. With --follow, exit with its code."),

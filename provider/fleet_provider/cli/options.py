@@ -22,3 +22,9 @@ IdentityFile = Annotated[
     Path | None, typer.Option("--identity-file", help="Log in with this key. Never saved.", readable=False)
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Nodes = Annotated[int, typer.Option("--nodes", "-n", help="How many nodes.")]
+GpuRequest = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="SPEC", help="For each node, such as H100:2. Default: whole nodes."),
+]
+FleetName = Annotated[str | None, typer.Option("--fleet", help="Use only this fleet.")]

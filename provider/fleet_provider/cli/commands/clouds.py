@@ -9,15 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from fleet_provider.actions.clouds import check_clouds, list_offers
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-    warn,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    StackName,
-)
+from fleet_provider.cli.console import print_json, progress, warn
+from fleet_provider.cli.options import AsJson, StackName
 from fleet_provider.cli.views import offers as offer_view
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.check_account import AccountCheck

@@ -8,15 +8,8 @@ import typer
 
 from fleet_provider.actions.cordon import CordonState, cordon_node, uncordon_node
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-    say,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    OneNode,
-)
+from fleet_provider.cli.console import print_json, progress, say
+from fleet_provider.cli.options import AsJson, OneNode
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.model.wording import some
 

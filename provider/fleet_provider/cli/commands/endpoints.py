@@ -12,17 +12,8 @@ import typer
 
 from fleet_provider.actions.endpoints import NO_PORTS, Tunnel, forward_ports, list_ports
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    Progress,
-    print_json,
-    print_table,
-    progress,
-    say,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    Target,
-)
+from fleet_provider.cli.console import Progress, print_json, print_table, progress, say
+from fleet_provider.cli.options import AsJson, Target
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes.ports import Listener

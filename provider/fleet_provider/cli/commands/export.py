@@ -9,13 +9,8 @@ import typer
 
 from fleet_provider.actions.export import Format, export_fleets
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    progress,
-)
-from fleet_provider.cli.options import (
-    AnyFleet,
-    AsJson,
-)
+from fleet_provider.cli.console import progress
+from fleet_provider.cli.options import AnyFleet, AsJson
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.errors import FleetError
 

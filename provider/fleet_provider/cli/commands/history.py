@@ -7,16 +7,8 @@ import typer
 
 from fleet_provider.actions.history import estimate_cost, list_events
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AllStacks,
-    AsJson,
-    FromFile,
-    StackName,
-)
+from fleet_provider.cli.console import print_json, progress
+from fleet_provider.cli.options import AllStacks, AsJson, FromFile, StackName
 from fleet_provider.cli.views import cost as cost_view
 from fleet_provider.cli.views import events as events_view
 from fleet_provider.errors import FleetError

@@ -7,13 +7,8 @@ import typer
 
 from fleet_provider.actions.jobs import cancel_job, list_jobs, read_logs
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-)
+from fleet_provider.cli.console import print_json, progress
+from fleet_provider.cli.options import AsJson
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.cli.views import jobs as view
 from fleet_provider.cli.views.job_logs import log_printer

@@ -15,19 +15,8 @@ from fleet_provider.actions.power import (
     stop_nodes,
 )
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    confirmation,
-    print_json,
-    print_table,
-    progress,
-    remark,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    OneNode,
-    Target,
-    Yes,
-)
+from fleet_provider.cli.console import confirmation, print_json, print_table, progress, remark
+from fleet_provider.cli.options import AsJson, OneNode, Target, Yes
 from fleet_provider.cli.source_options import with_source_options
 
 Force = Annotated[
@@ -51,7 +40,13 @@ def stop(
         confirm = confirmation(reporter, yes=yes)
         change = asyncio.run(
             stop_nodes(
-                source, target, reporter, remark, confirm, discard_local_ssd=discard_local_ssd, force=force
+                source,
+                target,
+                reporter,
+                reporter.announce,
+                confirm,
+                discard_local_ssd=discard_local_ssd,
+                force=force,
             )
         )
     _show(change, as_json)
@@ -93,7 +88,7 @@ def remove(
 ) -> None:
     with progress("reading the stack") as reporter:
         confirm = confirmation(reporter, yes=yes)
-        change = asyncio.run(remove_node(source, target, reporter, remark, confirm, force=force))
+        change = asyncio.run(remove_node(source, target, reporter, reporter.announce, confirm, force=force))
     _show(change, as_json)
 
 

@@ -10,14 +10,8 @@ from typing import Annotated
 import typer
 
 from fleet_provider.actions.preview import preview_stack
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    StackName,
-)
+from fleet_provider.cli.console import print_json, progress
+from fleet_provider.cli.options import AsJson, StackName
 from fleet_provider.cli.views import review_json, review_markdown, review_text
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.preview.review import Review

@@ -7,17 +7,8 @@ import typer
 
 from fleet_provider.actions.orphans import delete_orphans, list_orphans
 from fleet_provider.actions.release import release_host
-from fleet_provider.cli.console import (
-    confirmation,
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    IdentityFile,
-    User,
-    Yes,
-)
+from fleet_provider.cli.console import confirmation, print_json, progress
+from fleet_provider.cli.options import AsJson, IdentityFile, User, Yes
 from fleet_provider.cli.views import orphans as view
 from fleet_provider.errors import FleetError
 from fleet_provider.model.identity import Ownership

@@ -10,17 +10,8 @@ import typer
 
 from fleet_provider.actions.remote import log_in, run_on_nodes
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.cli.console import (
-    Progress,
-    fail,
-    harmless,
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-    Target,
-)
+from fleet_provider.cli.console import Progress, fail, harmless, print_json, progress
+from fleet_provider.cli.options import AsJson, Target
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint

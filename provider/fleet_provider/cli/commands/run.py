@@ -1,4 +1,4 @@
-"""The `select` and `run` commands."""
+"""The `run` command."""
 
 import asyncio
 import os
@@ -10,55 +10,18 @@ from typing import Annotated
 import typer
 
 from fleet_provider.actions.jobs import QueueRow
-from fleet_provider.actions.run import run_job, select_fleet
+from fleet_provider.actions.run import run_job
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.cli.commands.jobs import exit_as
-from fleet_provider.cli.console import (
-    print_json,
-    progress,
-)
-from fleet_provider.cli.options import (
-    AsJson,
-)
+from fleet_provider.cli.console import print_json, progress
+from fleet_provider.cli.options import FleetName, GpuRequest, Nodes
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.cli.views import jobs as view
 from fleet_provider.cli.views.job_logs import log_printer
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
-from fleet_provider.lifecycle.outputs import instance
 from fleet_provider.planning.jobs.env import RESERVED
-from fleet_provider.planning.jobs.selection import Demand, NoRoom
-
-Nodes = Annotated[int, typer.Option("--nodes", "-n", help="How many nodes.")]
-GpuRequest = Annotated[
-    str | None,
-    typer.Option("--gpu", metavar="SPEC", help="For each node, such as H100:2. Default: whole nodes."),
-]
-FleetName = Annotated[str | None, typer.Option("--fleet", help="Use only this fleet.")]
-
-
-@with_source_options
-def select(
-    nodes: Nodes = 1,
-    gpu: GpuRequest = None,
-    fleet: FleetName = None,
-    as_json: AsJson = False,
-    *,
-    source: FleetSource,
-) -> None:
-    demand = Demand.parse(nodes, gpu)
-    try:
-        with progress("looking at the nodes") as reporter:
-            choice = asyncio.run(select_fleet(source, fleet, demand, reporter))
-    except NoRoom as shortage:
-        if as_json:
-            print_json({"fleet": None, "nodes": [], "shortfalls": shortage.shortfalls})
-        raise
-    if as_json:
-        instances = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
-        print_json({"fleet": choice.record.name, "nodes": instances})
-    else:
-        view.print_choice(choice)
+from fleet_provider.planning.jobs.selection import Demand
 
 
 @with_source_options
@@ -87,7 +50,9 @@ def run(
     with progress("looking for free nodes") as reporter, log_printer(reporter, follows=follows) as printer:
         sink = printer if follows else None
         started = asyncio.run(
-            run_job(source, fleet, request, reporter, view.note, workdir=workdir, wait=wait, sink=sink)
+            run_job(
+                source, fleet, request, reporter, reporter.announce, workdir=workdir, wait=wait, sink=sink
+            )
         )
     if follows:
         exit_as(started.job)

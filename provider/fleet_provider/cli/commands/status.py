@@ -10,14 +10,8 @@ import typer
 
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.status import report_status
-from fleet_provider.cli.console import (
-    progress,
-    warn,
-)
-from fleet_provider.cli.options import (
-    AnyFleet,
-    AsJson,
-)
+from fleet_provider.cli.console import progress, warn
+from fleet_provider.cli.options import AnyFleet, AsJson
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.cli.views import status as view
 from fleet_provider.errors import FleetError

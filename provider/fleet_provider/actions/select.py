@@ -1,0 +1,18 @@
+"""Finds the fleet that has free nodes for a job."""
+
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.lifecycle.jobs.snapshots import look
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.jobs.selection import Choice, Demand, choose
+from fleet_provider.spec import Spec
+
+
+async def select_fleet(source: FleetSource, name: str | None, demand: Demand, reporter: Reporter) -> Choice:
+    """Returns the smallest fleet with enough free nodes, or raises `NoRoom`. Reserves nothing."""
+    return choose(await look(await candidates(source, name, reporter), reporter), demand)
+
+
+async def candidates(source: FleetSource, name: str | None, reporter: Reporter) -> list[FleetRecord[Spec]]:
+    fleets = await source.fleets(None, reporter) if name is None else [await source.fleet(name, reporter)]
+    return [fleet.record for fleet in fleets]
