@@ -17,10 +17,11 @@ def imported_by(code):
     return set(done.stderr.split()), done.stdout
 
 
-def test_help_imports_only_the_commands_and_cuts_no_summary_short():
+def test_help_imports_no_command_and_cuts_no_summary_short():
     modules, page = imported_by("from fleet_provider.cli.main import main; sys.argv[1:] = ['--help']; main()")
-    assert "fleet_provider.cli.commands.status" in modules
+    assert "fleet_provider.cli.main" in modules
     assert not modules & {*SLOW, "pulumi", "asyncio", "yaml", "fleet_provider.lifecycle"}
+    assert "fleet_provider.cli.commands" not in modules
     assert "could launch, cheapest first. check " in " ".join(page.split())
 
 

@@ -1,5 +1,6 @@
 """Failures and awkward orders of events, on OpenSSH and our own scripts, with a stand-in for Ray."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from fleet_provider.actions.status import observe_ray
 from fleet_provider.cli.views import ray_status
 from fleet_provider.errors import FleetError
 from tests.ray.clusters import RayDeployment
@@ -106,7 +108,8 @@ def test_trouble_with_the_head_or_a_new_worker_never_ends_a_job(lab):
             step()
 
     lab.hosts[1].reboot()
-    assert ray_status.lines(ray_status.reports([ray.cluster], lab.having(0, 1), cached=False)) == [
+    seen = asyncio.run(observe_ray(replace(ray.cluster, fleet=lab.having(0, 1))))
+    assert ray_status.lines([ray_status.as_json(seen)]) == [
         "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. `pulumi up --refresh` brings back the dead."
     ]
 

@@ -1,161 +1,75 @@
-"""Commands that find room for a job and start it."""
+"""The `queue`, `logs` and `cancel` commands."""
 
-import os
-import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+import asyncio
+from typing import Annotated, NoReturn
 
 import typer
 
-from fleet_provider.cli.commands import job_control
-from fleet_provider.cli.console import print_json, print_table, progress, warn
-from fleet_provider.cli.options import AllStacks, AsJson, FromFile, IdentityFile, StackName, User
-from fleet_provider.errors import FleetError
+from fleet_provider.actions.jobs import cancel_job, list_jobs, read_logs
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.cli.console import print_json, progress
+from fleet_provider.cli.options import AsJson
+from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.cli.views import jobs as view
+from fleet_provider.cli.views.job_logs import log_printer
+from fleet_provider.planning.jobs.job import Job
 
-if TYPE_CHECKING:
-    from fleet_provider.cli.source import FleetSource
-    from fleet_provider.model.record import FleetRecord
-    from fleet_provider.spec import Spec
-
-Nodes = Annotated[int, typer.Option("--nodes", "-n", help="How many nodes.")]
-GpuRequest = Annotated[
-    str | None,
-    typer.Option("--gpu", metavar="SPEC", help="For each node, such as H100:2. Default: whole nodes."),
-]
-FleetName = Annotated[str | None, typer.Option("--fleet", help="This fleet or none.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or the start of it.")]
+AllUsers = Annotated[bool, typer.Option("--all-users", help="Other people's jobs too.")]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(select)
-    # What follows the command's first word is the command's, even without `--`.
-    app.command(context_settings={"allow_interspersed_args": False})(run)
-    job_control.register(app)
-
-
-def select(
-    nodes: Nodes = 1,
-    gpu: GpuRequest = None,
-    fleet: FleetName = None,
+@with_source_options
+def queue(
+    fleet: Annotated[str | None, typer.Argument(help="Only this fleet.")] = None,
+    all_users: AllUsers = False,
+    active: Annotated[bool, typer.Option("--active", help="Leave out the jobs that have ended.")] = False,
     as_json: AsJson = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
+    *,
+    source: FleetSource,
 ) -> None:
-    """Name the smallest fleet with enough free nodes. Reserves nothing."""
-    import asyncio
-
-    from fleet_provider.cli.source import FleetSource
-    from fleet_provider.lifecycle.observe import look_at_all
-    from fleet_provider.lifecycle.outputs import instance
-    from fleet_provider.planning.jobs.selection import Demand, NoRoom, choose
-    from fleet_provider.planning.nodes.free_gpus import count_gpus
-
-    demand = Demand.parse(nodes, gpu)
-    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
-    with progress("Looking at the nodes") as reporter:
-        snapshots = asyncio.run(look_at_all(records, reporter))
-    try:
-        choice = choose(snapshots, demand)
-    except NoRoom as shortage:
-        if as_json:
-            print_json({"fleet": None, "nodes": [], "shortfalls": shortage.shortfalls})
-        raise
-    record = choice.record
+    with progress("asking the nodes") as reporter:
+        found = asyncio.run(list_jobs(source, fleet, reporter, all_users=all_users, active=active))
     if as_json:
-        print_json(
-            {
-                "fleet": record.name,
-                "nodes": [instance(record, free_node.node) for free_node in choice.free_nodes],
-            }
-        )
-        return
-    rows = []
-    for free_node in choice.free_nodes:
-        node, gpus = free_node.node, count_gpus(free_node.node, free_node.probe)
-        free = f"{gpus.free} of {gpus.total} {node.gpu_name}" if gpus.total else None
-        rows.append((record.name, node.num, node.hostname, node.internal_ip, free))
-    print_table(("FLEET", "NODE", "HOST", "INTERNAL IP", "FREE GPUS"), rows)
-
-
-def run(
-    command: Annotated[
-        list[str],
-        typer.Argument(metavar="COMMAND", help="After --: a program and its arguments, or one line for sh."),
-    ],
-    nodes: Nodes = 1,
-    gpu: GpuRequest = None,
-    fleet: FleetName = None,
-    workdir: Annotated[
-        Path | None, typer.Option(help="Copy this folder to each node, and start there.", readable=False)
-    ] = None,
-    env: Annotated[
-        list[str] | None, typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the job.")
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for room.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the job as JSON and return.")] = False,
-    stack: StackName = None,
-    all_stacks: AllStacks = False,
-    from_file: FromFile = None,
-    user: User = None,
-    identity_file: IdentityFile = None,
-) -> None:
-    """Start a command on free nodes, stream its logs, and exit with its code."""
-    import asyncio
-    import tempfile
-
-    from fleet_provider.cli.source import FleetSource
-    from fleet_provider.cli.views import job_logs
-    from fleet_provider.cli.views import jobs as job_view
-    from fleet_provider.lifecycle.jobs.start import JobRequest
-    from fleet_provider.lifecycle.jobs.submit import launch
-    from fleet_provider.lifecycle.jobs.workdir import pack
-    from fleet_provider.model.wording import some
-    from fleet_provider.planning.jobs.selection import Demand
-
-    demand, variables = Demand.parse(nodes, gpu), _variables(env or [])
-    if not command[0].strip():
-        raise FleetError("The command is empty. Give it after `--`.")
-    records = _candidates(FleetSource(stack, all_stacks, from_file, user, identity_file), fleet)
-    # New nodes are made for the fleet's own login.
-    may_grow = not (user or identity_file)
-    with tempfile.TemporaryDirectory() as scratch, progress("Looking for room") as reporter:
-        archive = workdir and pack(workdir, Path(scratch))
-        request = JobRequest(demand, tuple(command), job_view.person(user), variables, archive)
-        started = asyncio.run(launch(records, request, reporter, job_view.note, wait=wait, may_grow=may_grow))
-    job = started.job
-    job_view.note(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
-    if not (detach or as_json):
-        raise typer.Exit(job_logs.attend(started.record, job))
-    if started.unlinked:
-        warn(
-            "If a rank fails, the others run on until your next `queue` or `logs`, "
-            f"because they cannot tell each other ({started.unlinked})."
-        )
-    if as_json:
-        print_json(job_view.described(job_view.QueueRow(started.record, job)))
+        print_json({"jobs": list(map(view.as_json, found.rows)), "unseen": found.unseen})
     else:
-        typer.echo(job.submission.id)
+        view.print_queue(found)
 
 
-def _candidates(source: "FleetSource", name: str | None) -> "list[FleetRecord[Spec]]":
-    return [one.record for one in (source.fleets() if name is None else [source.fleet(name)])]
+@with_source_options
+def logs(
+    job: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    tail: Annotated[int | None, typer.Option(min=0, max=10**9, help="Only each rank's last lines.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each line as JSON, with its node.")] = False,
+    *,
+    source: FleetSource,
+) -> None:
+    with (
+        progress("finding the job") as reporter,
+        log_printer(reporter, follows=follow, as_json=as_json) as printer,
+    ):
+        found = asyncio.run(read_logs(source, job, reporter, printer, tail=tail, follow=follow))
+    if follow:
+        exit_as(found)
 
 
-def _variables(entries: Sequence[str]) -> dict[str, str]:
-    from fleet_provider.planning.jobs.env import RESERVED
+@with_source_options
+def cancel(
+    job: JobId,
+    all_users: Annotated[bool, typer.Option("--all-users", help="Even if it is someone else's.")] = False,
+    as_json: AsJson = False,
+    *,
+    source: FleetSource,
+) -> None:
+    with progress("cancelling the job") as reporter:
+        done = asyncio.run(cancel_job(source, job, reporter, all_users=all_users))
+    if as_json:
+        print_json(view.as_json(done.row))
+    else:
+        typer.echo(("" if done.was_active else "Nothing to cancel. ") + view.verdict(done.row.job))
 
-    variables = {}
-    for entry in entries:
-        name, equals, value = entry.partition("=")
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise FleetError("--env takes NAME=VALUE or NAME: letters, digits and _, with no digit first.")
-        if name in RESERVED:
-            raise FleetError(f"--env cannot set {name}, which `run` sets for each rank.")
-        if not equals and name not in os.environ:
-            raise FleetError(f"--env {name} passes on your own value, but it is not set here.")
-        variables[name] = value if equals else os.environ[name]
-    return variables
+
+def exit_as(job: Job) -> NoReturn:
+    """Says how the job ended, and exits with its code."""
+    view.note(view.verdict(job))
+    raise typer.Exit(1 if job.exit_code is None else job.exit_code)

@@ -1,0 +1,1 @@
+"""Writes fleets in the formats of other tools."""

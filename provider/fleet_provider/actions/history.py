@@ -1,0 +1,143 @@
+"""Reads events and costs from the journal, after adding the starts and stops that the clouds report."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fleet_provider.actions.source import FleetSource, split_target
+from fleet_provider.actions.threads import read_in_thread
+from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
+from fleet_provider.lifecycle.concurrency import each, now
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.model.record import FleetRecord, is_cloud
+from fleet_provider.model.wording import some
+from fleet_provider.planning.journal.entries import JournalEntry, without_repeats
+from fleet_provider.planning.journal.spend import FleetSpend, spending
+from fleet_provider.spec import Spec
+
+
+@dataclass(frozen=True)
+class CostEstimate:
+    fleets: tuple[FleetSpend, ...]
+    since: datetime
+    until: datetime
+
+
+async def list_events(
+    source: FleetSource,
+    target: str | None,
+    reporter: Reporter,
+    *,
+    days: int,
+    all_projects: bool,
+    cached: bool,
+) -> tuple[JournalEntry, ...]:
+    name, num = split_target(target) if target else (None, None)
+    entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    since = now() - timedelta(days=days)
+    return tuple(entry for entry in entries if entry.time >= since and num in (None, entry.node))
+
+
+async def estimate_cost(
+    source: FleetSource, name: str | None, reporter: Reporter, *, days: int, all_projects: bool, cached: bool
+) -> CostEstimate:
+    entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    until = now()
+    since = until - timedelta(days=days)
+    return CostEstimate(tuple(spending(entries, since, until)), since, until)
+
+
+async def _entries(
+    source: FleetSource, name: str | None, reporter: Reporter, *, all_projects: bool, cached: bool
+) -> list[JournalEntry]:
+    """Returns the entries of the chosen stacks and fleet, in order of time and without repeats."""
+    if sum(map(bool, (source.stack, source.all_stacks, source.from_file, all_projects))) > 1:
+        raise FleetError("Give only one of --stack, --all-stacks, --all-projects and --from.")
+    found = await read_in_thread(journal.read)
+    for fault in found.faults:
+        reporter.warn(fault)
+    entries = list(found.entries)
+    records: list[FleetRecord[Spec]] = []
+    if not all_projects:
+        records, stacks = await _fleets_and_stacks(source, entries, reporter, cached=cached)
+        records = [record for record in records if name is None or _has_name(record, name)]
+        if not cached:
+            reporter.status("asking the clouds for starts and stops")
+            entries += await _new_entries(records, entries, reporter)
+    # Drop repeats before choosing by stack, because another stack may have adopted a machine.
+    entries = [entry for entry in without_repeats(entries) if all_projects or entry.stack in stacks]
+    if name is None:
+        return entries
+    # The journal does not hold a name that is secret, so match such a fleet by its resource.
+    resources = {(_stack_of(record), record.desired.owner.resource) for record in records}
+    named = [
+        entry
+        for entry in entries
+        if name in _names(entry.fleet, entry.resource, entry.stack)
+        or (entry.fleet == entry.resource and (entry.stack, entry.resource) in resources)
+    ]
+    if not named and not resources:
+        known = some(dict.fromkeys(entry.fleet for entry in entries)) or "none"
+        raise FleetError(f"The journal in {journal.folder()} has no fleet named {name}. It has: {known}.")
+    return named
+
+
+async def _fleets_and_stacks(
+    source: FleetSource, entries: Sequence[JournalEntry], reporter: Reporter, *, cached: bool
+) -> tuple[list[FleetRecord[Spec]], Collection[str]]:
+    """Returns the fleets that still exist, and the chosen stacks, which may be gone or empty."""
+    if source.from_file:
+        records = [fleet.record for fleet in await source.fleets(None, reporter)]
+        return records, {_stack_of(record) for record in records}
+    try:
+        listed = await read_in_thread(run_pulumi, "stack", "ls", "--json", "--fully-qualify-stack-names")
+    except FleetError as error:
+        raise FleetError(f"{error}\n--all-projects reads the journal alone.") from None
+    known = {stack["name"] for stack in listed}
+    projects = {stack.rpartition("/")[0] for stack in known}
+    stacks = known | {entry.stack for entry in entries if entry.stack.rpartition("/")[0] in projects}
+    if source.stack:
+        stacks = {stack for stack in stacks if source.stack in _spellings(stack)}
+    elif not source.all_stacks:
+        stacks = {stack["name"] for stack in listed if stack.get("current")}
+    if not stacks:
+        problem = f"There is no stack named {source.stack}" if source.stack else "No stack is selected"
+        raise FleetError(f"{problem}. Give --stack, --all-stacks or --all-projects.")
+    try:
+        fleets = [] if cached or not stacks & known else await source.fleets(None, reporter)
+    except FleetError as error:
+        reporter.warn(f"Only the journal is shown, and nodes may have stopped since. {error}")
+        fleets = []
+    return [fleet.record for fleet in fleets], stacks
+
+
+async def _new_entries(
+    records: Sequence[FleetRecord[Spec]], known: Sequence[JournalEntry], reporter: Reporter
+) -> list[JournalEntry]:
+    clouds = {at: record for at, record in enumerate(records) if is_cloud(record)}
+    added, failures = await each(clouds, lambda at: catch_up(clouds[at], known))
+    for at, error in failures.items():
+        reporter.warn(f"{clouds[at].name} is shown as last recorded, and may have stopped since. {error}")
+    return [entry for entries in added.values() for entry in entries]
+
+
+def _stack_of(record: FleetRecord[Spec]) -> str:
+    owner = record.desired.owner
+    return f"{owner.organization}/{owner.project}/{owner.stack}"
+
+
+def _spellings(stack: str) -> tuple[str, ...]:
+    short = stack.rpartition("/")[2]
+    return stack, short, f"{stack.partition('/')[0]}/{short}"
+
+
+def _has_name(record: FleetRecord[Spec], name: str) -> bool:
+    return name in _names(record.name, record.desired.owner.resource, _stack_of(record))
+
+
+def _names(fleet: str, resource: str, stack: str) -> set[str]:
+    names = {fleet, resource}
+    return names | {f"{spelling}/{name}" for spelling in _spellings(stack) for name in names}

@@ -1,1 +1,0 @@
-"""A fleet in the formats of other tools."""
