@@ -1,4 +1,4 @@
-"""Makes a cloud fleet whole, or leaves nothing."""
+"""Creates a cloud fleet. If that fails, it rolls back all that it made."""
 
 import secrets
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ from fleet_provider.spec import CloudSpec
 async def create(
     desired: DesiredFleet[CloudSpec], former: str | None, reporter: Reporter
 ) -> FleetRecord[CloudSpec]:
-    """`former` is the id of the fleet that this one replaces."""
+    """Creates or adopts the fleet. `former` is the id of the fleet that it replaces."""
     spec, clouds, pending = desired.spec, Clouds(desired.spec, desired.config), Pending.of_create(desired)
     reporter.status("asking for offers")
     search = await find_offers(clouds, spec)
@@ -89,16 +89,16 @@ class _Create:
     async def _proceed(self, earlier: Sequence[EarlierCreate]) -> FleetRecord[CloudSpec]:
         operation = self._operation
         earlier = await takeover.await_silence(operation, earlier, self._searched, self._former)
-        for one in earlier:
-            if one.kind == "adopted":
-                return self._narrowed(await adopt(operation, one, self._search))
+        for found in earlier:
+            if found.kind == "adopted":
+                return self._narrowed(await adopt(operation, found, self._search))
         self._search.require_offers()
         admission(self._spec, list(self._search.reserved), now(), loses_nodes=False)
         keepable = await takeover.clear_unusable(operation, earlier, self._searched)
         try:
             async with heartbeat(self._spec.timeouts.takeover, operation.beat):
-                for one in keepable:
-                    await takeover.take_over(operation, one)
+                for found in keepable:
+                    await takeover.take_over(operation, found)
                 record = await finish(operation, None, await self._build(freed=bool(earlier or self._former)))
             await mark_finished(operation, record.applied)
         except BaseException as error:
@@ -112,7 +112,7 @@ class _Create:
         operation, spec, record = self._operation, self._spec, self._record
         if await self._await_start() == "defer":
             first = min(
-                self._search.reserved, key=lambda one: (one.state != "not-started", one.starts_at or now())
+                self._search.reserved, key=lambda held: (held.state != "not-started", held.starts_at or now())
             )
             await operation.open_firewall((first.backend, first.region))
             return replace(record, status="scheduled", reservation=first)
@@ -128,7 +128,7 @@ class _Create:
         ids = {node.instance_id for node in launcher.nodes}
         if ids & self._tracker.strangers.keys() or not self._tracker.resources.anchors:
             raise FleetError(
-                f"This run was silent for so long that another took {operation.desired.name} over."
+                f"Another `pulumi up` took over {operation.desired.name} after this one stopped responding."
             )
         await self._discard_all_but(launcher.nodes)
         reservation = launcher.reservation or next(iter(usable(list(self._search.reserved), now())), None)
@@ -151,7 +151,7 @@ class _Create:
     async def _await_start(self) -> str:
         async for number in rounds(self._spec.timeouts.reservation, longest_pause=15):
             if number:
-                await self._shop_again()
+                await self._find_offers_again()
             reservations = list(self._search.reserved)
             if (verdict := admission(self._spec, reservations, now(), loses_nodes=False)) != "wait":
                 return verdict
@@ -164,14 +164,14 @@ class _Create:
         )
 
     async def _await_room(self, needed: int) -> None:
-        """A reservation shows the places of machines that have just ended a little later."""
+        """Waits for the places of machines that have just ended, which a reservation frees late."""
         async for _ in rounds(self._spec.timeouts.settle):
             active = usable(list(self._search.reserved), now())
             if not active or not room_fault(self._spec, active, needed):
                 return
-            await self._shop_again()
+            await self._find_offers_again()
 
-    async def _shop_again(self) -> None:
+    async def _find_offers_again(self) -> None:
         self._search = await find_offers_again(
             self._tracker.clouds, self._spec, self._search.scopes, self._search
         )
@@ -181,7 +181,7 @@ class _Create:
         return await takeover.find_earlier(clouds, desired, self._searched, self._former, self._record.id)
 
     async def _roll_back(self) -> str:
-        """Returns what is left, and why."""
+        """Removes all that this create made. Returns a message on what is left, if anything is."""
         self._operation.reporter.status("rolling back")
         # There may be more than we know of, and another run may have taken some of it over.
         with suppress(FleetError):
@@ -214,8 +214,8 @@ class _Create:
 
     def _narrowed(self, record: FleetRecord[CloudSpec]) -> FleetRecord[CloudSpec]:
         held = self._tracker.resources
-        places = {(one.backend, one.region) for one in held.machines} | {
-            (one.backend, one.region) for one in held.support_resources
+        places = {(machine.backend, machine.region) for machine in held.machines} | {
+            (item.backend, item.region) for item in held.support_resources
         }
         stays_put = self._spec.placement == "cluster" and bool(record.nodes) and not self._spec.reservation
         offers = () if stays_put else self._search.shortlist.offers

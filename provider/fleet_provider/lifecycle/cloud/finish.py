@@ -1,4 +1,4 @@
-"""The steps that create and update share, once the machines exist."""
+"""The last steps of a create, update or growth: preparing nodes, and marking them and the fleet as done."""
 
 import secrets
 import time

@@ -1,7 +1,7 @@
-"""All that carries one fleet's id, as far as one operation has made or seen it.
+"""Tracks the resources that carry one fleet's id, as far as one operation has made or seen them.
 
-A cloud's lists lag. So what we know of counts as gone only once it is listed as ended or as another's, once
-it has left the list after we asked for that, or once it has been absent for `timeouts.settle`.
+A cloud's lists lag. So a resource counts as gone in only three cases: it is listed as ended or as another
+fleet's, it has left the list after we asked for its end, or it has been absent for `timeouts.settle`.
 """
 
 import asyncio
@@ -20,15 +20,17 @@ Place = tuple[Backend, str]
 
 
 async def resources_in(clouds: Clouds, scopes: Sequence[Scope], fleet: str | None) -> CloudResources:
-    found = await every(scopes, lambda one: in_thread(clouds[one.backend].list_resources, one.regions, fleet))
+    found = await every(
+        scopes, lambda scope: in_thread(clouds[scope.backend].list_resources, scope.regions, fleet)
+    )
     return sum(found.values(), CloudResources())
 
 
 def by_backend(held: CloudResources) -> dict[Backend, CloudResources]:
     parts = {
         backend: CloudResources(
-            tuple(one for one in held.machines if one.backend == backend),
-            tuple(one for one in held.support_resources if one.backend == backend),
+            tuple(machine for machine in held.machines if machine.backend == backend),
+            tuple(resource for resource in held.support_resources if resource.backend == backend),
         )
         for backend in BACKENDS
     }
@@ -39,17 +41,17 @@ class ResourceTracker:
     def __init__(self, clouds: Clouds, scopes: Sequence[Scope], ownership: Ownership, settle: float) -> None:
         self.clouds, self.scopes, self.ownership, self.settle = clouds, tuple(scopes), ownership, settle
         self.ids = {ownership.id}
-        """Also those of an unfinished create that this one has taken over."""
+        """The ids that count as ours. They include those of an unfinished create that we took over."""
         self.machines: dict[str, Machine] = {}
         self.support_resources: dict[str, SupportResource] = {}
         self.locks: tuple[SupportResource, ...] = ()
-        """Those that the last look showed under our fleet's name, whatever their id."""
+        """The locks that the last look showed under our fleet's name, whatever their id."""
         self.strangers: dict[str, Ownership] = {}
-        """What has our fleet's name and another's id."""
+        """The owner of each resource that has our fleet's name but another id."""
         self.rival: Ownership | None = None
-        """A create that holds our fleet's name now."""
+        """The owner of another fleet that has our name now."""
         self.doubted: set[Place] = set()
-        """Where a call may have made something that we have not seen."""
+        """The places where a failed call may have made something that we have not seen."""
         self.has_made_something = False
         self._places: set[Place] = set()
         self._doubt_until = self._looked_at = 0.0
@@ -68,7 +70,7 @@ class ResourceTracker:
 
     @property
     def unlisted(self) -> set[str]:
-        """What may exist although the last look did not show it."""
+        """The ids of the resources that may exist although the last look did not show them."""
         return set(self._absent_since)
 
     @property
@@ -83,7 +85,7 @@ class ResourceTracker:
         self._expected.update(ids)
 
     def visit(self, place: Place) -> None:
-        """Call before making anything there."""
+        """Adds a place to those that are listed. Call it before making anything there."""
         self.has_made_something = True
         self._places.add(place)
 
@@ -93,37 +95,37 @@ class ResourceTracker:
             self._listed |= {machine.id for machine in made.machines}
             self._leaving |= {machine.id for machine in made.machines if not machine.alive}
         else:
-            # GCP uses names again, and what we knew of an earlier bearer does not hold for the new one.
-            for name in [*(one.id for one in made.machines), *(one.id for one in made.support_resources)]:
+            # GCP uses names again, so we forget what we knew of an earlier resource of this name.
+            for name in [*(item.id for item in made.machines), *(item.id for item in made.support_resources)]:
                 self._listed.discard(name)
                 self._leaving.discard(name)
                 self._absent_since.pop(name, None)
         self.machines |= {machine.id: machine for machine in made.machines}
-        self.support_resources |= {
-            support_resource.id: support_resource for support_resource in made.support_resources
+        self.support_resources |= {resource.id: resource for resource in made.support_resources}
+        self._places |= {
+            (machine.backend, machine.region) for machine in made.machines if machine.state != "ended"
         }
-        self._places |= {(one.backend, one.region) for one in made.machines if one.state != "ended"}
-        self._places |= {(one.backend, one.region) for one in made.support_resources}
+        self._places |= {(resource.backend, resource.region) for resource in made.support_resources}
 
     def doubt(self, place: Place) -> None:
         self.doubted.add(place)
         self._doubt_until = time.monotonic() + self.settle
 
     def distrust_lists(self) -> None:
-        """Another writer was cut short, and may have made something in any of our places."""
+        """Notes that an interrupted writer may have made something in any of our places."""
         self._places |= {(scope.backend, region) for scope in self.scopes for region in scope.regions}
         self._doubt_until = time.monotonic() + self.settle
 
     def dismiss(self, ids: Collection[str]) -> None:
-        """The cloud has agreed to end or remove these."""
+        """Notes that the cloud has agreed to end or remove these."""
         self._leaving.update(ids)
 
     async def set_ownership(self, ownership: Ownership) -> None:
-        """Gives all of it this id and owner. After a failure, doing so with the former stamp undoes it."""
+        """Tags everything with this id and owner. To undo it after a failure, pass the former ones."""
         held, parts = self.resources, by_backend(self.resources)
-        self.machines |= {one.id: replace(one, ownership=ownership) for one in held.machines}
+        self.machines |= {machine.id: replace(machine, ownership=ownership) for machine in held.machines}
         self.support_resources |= {
-            one.id: replace(one, ownership=ownership) for one in held.support_resources
+            resource.id: replace(resource, ownership=ownership) for resource in held.support_resources
         }
         await every(
             parts, lambda backend: in_thread(self.clouds[backend].set_ownership, parts[backend], ownership)
@@ -136,8 +138,8 @@ class ResourceTracker:
         )
         self.locks, seen = seen.locks, seen.without_locks()
         own = seen.of(*self.ids)
-        ownerships = {one.id: one.ownership for one in seen.machines} | {
-            one.id: one.ownership for one in seen.support_resources
+        ownerships = {machine.id: machine.ownership for machine in seen.machines} | {
+            resource.id: resource.ownership for resource in seen.support_resources
         }
         self.strangers = {
             name: ownership for name, ownership in ownerships.items() if ownership.id not in self.ids
@@ -155,7 +157,7 @@ class ResourceTracker:
             self._doubt_until = 0.0
 
     async def look_if_stale(self) -> None:
-        """For many tasks that each want news."""
+        """Looks again unless the last look is under a second old, so that many tasks can share one."""
         if time.monotonic() - self._looked_at > 1:
             await self.look()
 
@@ -185,7 +187,8 @@ class ResourceTracker:
         backends = {backend for backend, _ in self._places}
         return [
             replace(
-                scope, regions=tuple(one for one in scope.regions if (scope.backend, one) in self._places)
+                scope,
+                regions=tuple(region for region in scope.regions if (scope.backend, region) in self._places),
             )
             for scope in self.scopes
             if scope.backend in backends

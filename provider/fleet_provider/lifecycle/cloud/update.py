@@ -37,15 +37,15 @@ from fleet_provider.spec import CloudSpec
 class Examined:
     tracker: ResourceTracker
     old: FleetRecord[CloudSpec]
-    """The saved wish, with the nodes as the cloud shows them now."""
+    """The saved fleet, with its nodes as the cloud shows them now."""
     new: FleetRecord[CloudSpec]
-    """The same nodes, under the new wish and keys."""
+    """The same nodes, under the new spec and keys."""
     goal: Goal
     leaving: tuple[Node, ...]
     reason: Reason
-    """What the gate is told about the nodes that leave."""
+    """The reason that the gate gets for the nodes that leave."""
     again: bool
-    """We cannot tell how much of an earlier change is in place."""
+    """True if an earlier change may be partly in place, so that everything is written again."""
 
 
 async def examine(
@@ -55,11 +55,11 @@ async def examine(
     checks: Checks,
     tracker: ResourceTracker | None = None,
 ) -> Examined:
-    """Changes nothing."""
+    """Works out what the update will do, and adds what stands in its way to `checks`. Changes nothing."""
     tracker = tracker or await open_tracker(record, desired)
     attempts = Pending.of(record).attempts()
     known = {record.applied, fingerprint(desired.spec), *(attempts or Attempts()).digests}
-    if any(one.progress and one.progress.applied not in known for one in tracker.resources.anchors):
+    if any(anchor.progress and anchor.progress.applied not in known for anchor in tracker.resources.anchors):
         raise FleetError(STALE)
     if tracker.rival and not tracker.resources:
         raise FleetError(
@@ -129,7 +129,7 @@ async def _apply(
     )
     staying = [node for node in record.present if node.instance_id not in gone]
     nodes = await prepare_found(operation, staying, record.spec)
-    old, new = (replace(one, nodes=tuple(nodes)) for one in (found.old, found.new))
+    old, new = (replace(side, nodes=tuple(nodes)) for side in (found.old, found.new))
     await KeyChange(operation.ssh, old, new, again=found.again).apply()
     new = await _repair(operation, new, everywhere=found.again or record.desired.env != desired.env)
     # Another writer's nodes are not set up again, but the state needs what only a login shows.
@@ -167,12 +167,17 @@ async def _repair(
         node.num for node in record.nodes if node.num in due and node.is_running and node.num in logins
     ]
     done, failures = await each(running, write)
-    # A node that answers and cannot write will not mend itself.
-    if refused := [one for one in failures.values() if isinstance(one, HostError) and one.kind == "script"]:
+    # A node that answers but cannot write needs a person, so that fails the update.
+    if refused := [
+        error for error in failures.values() if isinstance(error, HostError) and error.kind == "script"
+    ]:
         raise FleetError(bulleted("These nodes could not be updated:", map(str, refused)))
     if failures:
         operation.reporter.warn(
-            bulleted("These nodes miss this update for now:", map(str, failures.values()))
+            bulleted(
+                "These nodes did not get this update. They get it once a refresh reaches them:",
+                map(str, failures.values()),
+            )
         )
     nodes = (
         unreachable(node, str(failures[node.num])) if node.num in failures else node for node in record.nodes

@@ -1,4 +1,4 @@
-"""How many cloud nodes a fleet should have, and which ones go when it shrinks."""
+"""Decides how many cloud nodes a fleet should have, and which ones go when it shrinks."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Goal:
 
 
 def goal(record: FleetRecord[Any], spec: CloudSpec, present: int) -> Goal:
-    """`present` counts stopped nodes too: one is never replaced by a blank one."""
+    """Returns the size to reach. `present` counts stopped nodes, which blank ones never replace."""
     old, new = record.spec.nodes, spec.nodes
     ceiling = new.target if new.target < old.target else new.max
     if ceiling is not None and present > ceiling:
@@ -30,7 +30,7 @@ def goal(record: FleetRecord[Any], spec: CloudSpec, present: int) -> Goal:
 
 
 def leavers(nodes: Sequence[Node], count: int, busy: Collection[int]) -> tuple[Node, ...]:
-    """Idle nodes first: the broken ones, then the highest numbers. A stopped node's disk may hold work."""
+    """Chooses idle nodes: broken ones, then high numbers, then stopped ones, whose disks may hold work."""
 
     def reluctance(node: Node) -> tuple[bool, bool, bool, bool, int]:
         is_gateway = node.is_public and any(not other.is_public for other in nodes)
@@ -44,5 +44,7 @@ def strands(nodes: Sequence[Node], leaving: Collection[Node]) -> bool:
     """Whether nodes without a public address would lose their way in."""
     staying = [node for node in nodes if node not in leaving]
     return (
-        bool(staying) and any(one.is_public for one in leaving) and not any(one.is_public for one in staying)
+        bool(staying)
+        and any(node.is_public for node in leaving)
+        and not any(node.is_public for node in staying)
     )

@@ -1,4 +1,4 @@
-"""One try of one offer: a single request for machines, and bringing them up."""
+"""Tries one offer: sends a single request for machines, and brings them up."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class Batch:
         self._good: list[Node] = []
 
     async def deliver(self, image: str | None) -> Delivery:
-        """After a refusal that is not final, none of this batch's machines is left."""
+        """Launches the order and waits for its nodes. If it raises to try elsewhere, it leaves no machine."""
         operation, order, offer = self._operation, self._order, self._order.offer
         operation.reporter.status(f"launching {len(order.nums)} x {offer.machine.name} in {offer.zone}")
         cloud = operation.tracker.clouds[offer.backend]
@@ -101,15 +101,15 @@ class Batch:
         try:
             machines = await operation.make((offer.backend, offer.region), lambda: in_thread(launch))
         except CloudError as error:
-            if error.kind != "transient" or not (machines := await self._sweep(request)):
+            if error.kind != "transient" or not (machines := await self._find_launched(request)):
                 raise
         operation.tracker.add(CloudResources(machines))
         self._launched |= {machine.id: node_of(machine, offer, self._spec) for machine in machines}
         await operation.fence()
         return machines
 
-    async def _sweep(self, request: LaunchRequest) -> tuple[Machine, ...]:
-        """After a launch with no clear answer, nothing else is tried until we know what it made."""
+    async def _find_launched(self, request: LaunchRequest) -> tuple[Machine, ...]:
+        """Returns the machines of a launch that got no clear answer. If they are too few, it ends them."""
         tracker = self._operation.tracker
         self._operation.reporter.status("the launch got no clear answer; looking for its machines")
         found: list[Machine] = []
@@ -152,15 +152,15 @@ class Batch:
         except CloudError as error:
             return {
                 **faults,
-                **{name: replace(one, text=f"{one.text}; then {error}") for name, one in bad.items()},
+                **{name: replace(fault, text=f"{fault.text}; then {error}") for name, fault in bad.items()},
             }
         relaunched = {machine.num for machine in machines}
-        lacking = {name: one for name, one in bad.items() if self._launched[name].num not in relaunched}
+        lacking = {name: fault for name, fault in bad.items() if self._launched[name].num not in relaunched}
         stranded = [name for name in faults if name not in bad]
         return lacking | await self._bring_up([*(machine.id for machine in machines), *stranded])
 
     async def _launch_in_freed_places(self, request: LaunchRequest) -> tuple[Machine, ...]:
-        """A full reservation has room again only a little after its machines have ended."""
+        """Launches, and retries while a full reservation has not yet freed the ended machines' places."""
         async for _ in rounds(self._spec.timeouts.settle, longest_pause=10):
             try:
                 return await self._launch(request)

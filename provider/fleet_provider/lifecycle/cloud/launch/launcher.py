@@ -1,4 +1,4 @@
-"""Launches until the fleet has its nodes, moving on as each refusal demands."""
+"""Launches until the fleet has its nodes, and fails over to other offers when the cloud refuses."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ class Launcher:
         self.images = dict(images)
         self.added: list[Node] = []
         self.launched: dict[str, Node] = {}
-        """By machine id, also those that were given up."""
+        """Every node that was launched, by machine id, including those that were given up."""
         self.reservation: Reservation | None = None
 
     @property
@@ -34,7 +34,7 @@ class Launcher:
     async def reach(
         self, goal: Goal, search: OfferSearch, accept: Callable[[Offer], bool] = lambda _: True
     ) -> None:
-        """On failure the caller rolls back."""
+        """Launches until the goal is met, retrying as the spec allows. On failure the caller rolls back."""
         operation, retry = self._operation, self._spec.retry
         attempts: list[Attempt] = []
         began, retried = time.monotonic(), ""
@@ -47,7 +47,7 @@ class Launcher:
             options = failover.options(
                 search.shortlist.offers, search.reserved, self._spec, self._peers, now()
             )
-            tries = [one for one in options if accept(one.offer)]
+            tries = [option for option in options if accept(option.offer)]
             if options and not tries and not number:
                 raise search.nothing_for_job(operation.desired.name)
             # In a later round, spot prices may be over `max_price` for the moment.
@@ -68,15 +68,17 @@ class Launcher:
             raise FleetError(failover.table(heading, attempts))
         if have < goal.aim:
             warn(failover.table(f"{name} has {have} of the {goal.aim} nodes that it aims for:", attempts))
-        elif denied := [one for one in attempts if one.error.kind in ("permission", "credentials")]:
-            warn(failover.table("Passed over for lack of rights:", denied))
+        elif denied := [
+            attempt for attempt in attempts if attempt.error.kind in ("permission", "credentials")
+        ]:
+            warn(failover.table("These offers were skipped for lack of rights:", denied))
 
     async def _try_all(self, goal: Goal, tries: Sequence[Try]) -> list[Attempt]:
         attempts: list[Attempt] = []
-        for one in tries:
+        for option in tries:
             while len(self.nodes) < goal.aim:
-                order = failover.order(one, goal, self.nodes, cluster=self._is_cluster)
-                if failover.is_ruled_out(one, order.at_least, attempts):
+                order = failover.order(option, goal, self.nodes, cluster=self._is_cluster)
+                if failover.is_ruled_out(option, order.at_least, attempts):
                     break
                 if attempt := await self._attempt(order):
                     attempts.append(attempt)
@@ -88,7 +90,7 @@ class Launcher:
         return attempts
 
     async def _attempt(self, order: Order) -> Attempt | None:
-        """None if all of the order came."""
+        """Tries one order. Returns the failure, or None if all its nodes came up."""
         image_key = failover.image_key(order.offer)
         batch = Batch(self._operation, order, self.nodes, self.launched)
         try:
@@ -103,7 +105,7 @@ class Launcher:
         return Attempt(order.offer, len(order.nums), delivery.shortfall, order.reservation)
 
     async def _stop(self, goal: Goal, attempts: list[Attempt]) -> list[Attempt]:
-        """Nothing more is tried. Nodes that came up well are kept if they are enough."""
+        """Ends the launch after a final error. It keeps the good nodes if they are enough."""
         if attempts[-1].error.kind == "conflict":
             raise attempts[-1].error
         if not self.added or len(self.nodes) < goal.least:

@@ -1,4 +1,4 @@
-"""A cloud fleet as the commands that switch its nodes on and off see it. None changes the Pulumi state."""
+"""What `stop`, `start`, `reboot` and `remove` share. None of them changes Pulumi's state."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -39,11 +39,11 @@ class PowerControl(Writer):
         return cls(await with_machines(saved, tracker), tracker, reporter)
 
     def choose(self, num: int | None) -> list[Node]:
-        """That node, or all that exist."""
+        """Returns the node of that number, or with None all that exist."""
         nodes = [node for node in self.record.nodes if num in (None, node.num)]
         alive = {machine.id for machine in self.tracker.resources.alive}
         lacking = [
-            f"{self.record.name_of(one)}: {one.reason}" for one in nodes if one.instance_id not in alive
+            f"{self.record.name_of(node)}: {node.reason}" for node in nodes if node.instance_id not in alive
         ]
         if num is not None and (lacking or not nodes):
             others = some(str(node.num) for node in self.record.nodes if node.instance_id in alive) or "none"
@@ -119,7 +119,7 @@ class PowerControl(Writer):
 
 
 def _may_lag(saved: FleetRecord[CloudSpec], tracker: ResourceTracker) -> bool:
-    """Otherwise a machine that is not listed has ended, and waiting for it would delay every command."""
+    """Whether an unlisted machine may only be late. If not, it has ended, and we need not wait for it."""
     starts = [node.started_at for node in saved.nodes if node.instance_id in tracker.unlisted]
     is_young = any(
         not time or (now() - time).total_seconds() < LAGGING_SETTLES * tracker.settle for time in starts

@@ -18,7 +18,7 @@ from fleet_provider.model.nodes import Node
 
 
 async def reboot(power: PowerControl, node: Node, *, force: bool) -> bool:
-    """Returns whether we have logged in since."""
+    """Reboots the node. Returns whether we have logged in to it since."""
     record, machine = power.record, power.machine(node)
     name = record.name_of(node)
     if machine.state != "running":

@@ -61,7 +61,10 @@ class _Start:
         self._refused = await self._ask()
         self._require(self._refused)
         await power.until(
-            self._nodes, lambda one: self._moved(one) and one.state != "pending", limit, "starting"
+            self._nodes,
+            lambda machine: self._moved(machine) and machine.state != "pending",
+            limit,
+            "starting",
         )
         record_power(power.record, power.current(self._nodes), done="started")
         machines = {node.num: power.machine(node) for node in self._nodes}
@@ -123,7 +126,7 @@ class _Start:
             raise FleetError(self._power.listed(self._failure, faults))
 
     async def _repair(self, ssh: Ssh, nodes: Sequence[Node]) -> None:
-        """An update cannot reach a stopped node, whose former idle rule would end it against the spec."""
+        """Installs the idle rule that an update could not, as the node was stopped."""
         power = self._power
         stale = [node for node in nodes if node.needs_repair]
         failures = await autostop.install(ssh, power.record, stale)
@@ -133,7 +136,7 @@ class _Start:
 
 
 async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
-    """Returns those that let us in. One that answers and refuses this login has started all the same."""
+    """Waits for SSH, and returns the nodes that let us in. A refused login counts as started too."""
     timeouts, logins = power.record.spec.timeouts, endpoints(power.record)
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}

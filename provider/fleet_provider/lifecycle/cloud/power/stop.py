@@ -1,4 +1,4 @@
-"""Stops and ends nodes at a user's word."""
+"""Stops nodes for `stop`, and ends one for `remove`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ async def terms_of_stop(power: PowerControl, nodes: Sequence[Node], *, discard_l
     for backend in {power.machine(node).backend for node in nodes}:
         machines = [power.machine(node) for node in nodes if node.backend == backend]
         with_ssd += [
-            one.id for one in await in_thread(power.tracker.clouds[backend].with_local_ssd, machines)
+            machine.id for machine in await in_thread(power.tracker.clouds[backend].with_local_ssd, machines)
         ]
     return stop_terms(power.record, nodes, with_ssd, discard_local_ssd=discard_local_ssd)
 
@@ -74,5 +74,7 @@ async def remove(power: PowerControl, node: Node, *, force: bool) -> None:
             [replace(with_health(node, Health("gone", detail="removed")), stopped_at=None)],
             done="ended",
         )
-        addresses = [one for one in tracker.support_resources.values() if one.machine_id == node.instance_id]
+        addresses = [
+            item for item in tracker.support_resources.values() if item.machine_id == node.instance_id
+        ]
         await teardown.remove_support_resources(power, addresses)

@@ -25,7 +25,7 @@ from fleet_provider.spec import CloudSpec
 async def as_found(
     record: FleetRecord[CloudSpec], tracker: ResourceTracker, earlier: EarlierCreate, search: OfferSearch
 ) -> FleetRecord[CloudSpec]:
-    """The record that adopting would give. Read-only; raises if the fleet is not what the spec describes."""
+    """Returns the record that adopting would give. Raises if the fleet does not match the spec."""
     spec = record.spec
     tracker.ids |= {ownership.id for ownership in earlier.resources.ownerships}
     tracker.add(earlier.resources, listed=True)

@@ -1,4 +1,4 @@
-"""Deals with what earlier creates have left under a fleet's name or owner."""
+"""Takes over or removes what earlier creates have left under a fleet's name or owner."""
 
 import asyncio
 import time
@@ -43,12 +43,12 @@ async def clear_unsaved(writer: Writer) -> None:
 
 
 async def where_to_search(operation: Operation, tried: Sequence[Scope]) -> tuple[Scope, ...]:
-    """The program may have moved on since the attempts that used `tried`, even to another cloud."""
+    """Returns our scopes and those of earlier attempts, as the program may have changed since."""
     scopes = widened(operation.tracker.scopes, tried)
     accounts = {(scope.backend, scope.account) for scope in scopes}
     others = [scope for scope in tried if (scope.backend, scope.account) not in accounts]
     open_to_us, closed = await each(
-        others, lambda one: operation.tracker.clouds.verify([one], operation.desired.name)
+        others, lambda scope: operation.tracker.clouds.verify([scope], operation.desired.name)
     )
     if closed:
         operation.reporter.warn(left_elsewhere(f"{scope.backend} {scope.account}" for scope in closed))
@@ -72,7 +72,7 @@ async def find_earlier(
 async def await_silence(
     operation: Operation, earlier: Sequence[EarlierCreate], scopes: Sequence[Scope], former: str | None
 ) -> Sequence[EarlierCreate]:
-    """Refuses what is not ours to take. Returns the rest, as it is after the wait."""
+    """Waits until unfinished creates are surely dead, and returns them. Raises for another's fleet."""
     desired = operation.desired
     _refuse(desired, earlier)
     if not (wait := silence_needed(_signs(earlier), time.time(), desired.spec)):
@@ -86,18 +86,18 @@ async def await_silence(
     if _signs(later) - _signs(earlier):
         raise FleetError(STILL_RUNNING.format(fleet=desired.name))
     # What the second look lacks may only be lagging.
-    names = {one.ownership.fleet for one in later}
-    return [*later, *(one for one in earlier if one.ownership.fleet not in names)]
+    names = {create.ownership.fleet for create in later}
+    return [*later, *(create for create in earlier if create.ownership.fleet not in names)]
 
 
 async def clear_unusable(
     operation: Operation, earlier: Sequence[EarlierCreate], scopes: Sequence[Scope]
 ) -> list[EarlierCreate]:
-    """Returns the rest. What this fails to end carries another id, so it is no part of our rollback."""
-    keepable = [one for one in earlier if _can_keep(operation, one)]
-    for one in earlier:
-        if one not in keepable:
-            await _clear(operation, one, scopes)
+    """Removes the earlier creates that we cannot use, and returns the rest."""
+    keepable = [create for create in earlier if _can_keep(operation, create)]
+    for create in earlier:
+        if create not in keepable:
+            await _clear(operation, create, scopes)
     return keepable
 
 
@@ -142,7 +142,7 @@ async def _clear(operation: Operation, earlier: EarlierCreate, scopes: Sequence[
 
 
 def _record_gone(operation: Operation, earlier: EarlierCreate, how: str) -> None:
-    """Or the machines that a failed rollback left would count in `cost` for ever."""
+    """Tells the journal, or `cost` would count the machines of a failed rollback for ever."""
     for ownership in earlier.resources.ownerships:
         record_event(
             FleetRecord(replace(operation.desired, name=ownership.fleet), ownership.id, ""),
@@ -156,10 +156,12 @@ def _ids(earlier: EarlierCreate) -> set[str]:
 
 
 def _refuse(desired: DesiredFleet[CloudSpec], earlier: Sequence[EarlierCreate]) -> None:
-    if refused := [refusal(desired, one) for one in earlier if one.is_refused]:
+    if refused := [refusal(desired, create) for create in earlier if create.is_refused]:
         raise FleetError("\n".join(refused))
 
 
 def _signs(earlier: Sequence[EarlierCreate]) -> set[Progress]:
-    anchors = (anchor for one in earlier if one.kind == "unfinished" for anchor in one.resources.anchors)
+    anchors = (
+        anchor for create in earlier if create.kind == "unfinished" for anchor in create.resources.anchors
+    )
     return {anchor.progress for anchor in anchors if anchor.progress}
