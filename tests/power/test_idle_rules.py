@@ -101,3 +101,17 @@ def test_on_gcp_a_preview_names_the_permission_that_a_node_needs(sandbox):
     assert "compute.instances.stop" in warnings("gcp", large, autostop=True, gcp=ACCOUNT)
     assert "discard_local_ssd" in refusal(*inspection("gcp", large, autostop=True)).message
     assert not warnings("gcp", large, autostop={"discard_local_ssd": True})
+
+
+@pytest.mark.parametrize(
+    ("fields", "released"),
+    [
+        ({"nodes": 1}, {"aws": 1069, "gcp": 1069}),
+        ({"nodes": 1, "autostop": "1h"}, {"aws": 5344, "gcp": 5919}),
+        ({"nodes": {"min": 1, "target": 2}}, {"aws": 6021, "gcp": 6584}),
+    ],
+)
+def test_our_scripts_leave_setup_as_much_room_in_the_user_data_as_version_0_1_did(fields, released):
+    spec = load_spec({**fields, "readiness": "cloud"})
+    for backend, size in released.items():
+        assert len(user_data(spec, "k", backend, range(spec.nodes.target))) <= size

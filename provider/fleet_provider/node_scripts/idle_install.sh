@@ -1,6 +1,6 @@
 # Run as root. Makes systemd keep a watcher running, now and after every boot.
 
-# FOLDER SETTINGS WATCHER: empty settings remove the watcher. An unchanged one keeps its idle timer.
+# FOLDER SETTINGS <WATCHER: empty settings remove the watcher. An unchanged one keeps its idle timer.
 install_watcher() {
     folder=$1 unit=pulumi-fleet-idle.service
     if [ -z "$2" ]; then
@@ -9,7 +9,7 @@ install_watcher() {
         rm -rf "$folder"
         return
     fi
-    script=$(printf '%s\n' "$2" "$3")
+    script=$(printf '%s\n' "$2" && cat)
     if [ "$(cat "$folder/watch.sh" 2>/dev/null)" = "$script" ] && systemctl is-active --quiet "$unit"; then
         return 0
     fi

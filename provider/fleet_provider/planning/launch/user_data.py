@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.power.idle_scripts import launch_installer
+from fleet_provider.planning.power.idle_scripts import compact_source, launch_installer
 from fleet_provider.spec import Backend, CloudSpec
 
 _LARGEST = 16 * 1024  # The lowest limit of any cloud, which is AWS's.
@@ -32,11 +31,11 @@ def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[
         "disable_root": spec.login.user != "root",
     }
     if spec.readiness == "cloud":
-        script = files("fleet_provider.node_scripts").joinpath("boot.sh").read_text()
+        script = compact_source("boot")
         setup = base64.b64encode((spec.setup or "").encode()).decode()
         config["runcmd"] = [["sh", "-c", script, "boot", setup, launch_installer(spec, backend, nums)]]
     # JSON is YAML, and quotes every string.
-    text = f"#cloud-config\n{json.dumps(config)}\n"
+    text = "#cloud-config\n" + json.dumps(config, separators=(",", ": ")) + "\n"
     if len(text) > _LARGEST:
         raise FleetError(
             f"`setup`, `authorized_keys` and our scripts make {len(text):,} bytes of user data, and the "

@@ -34,13 +34,16 @@ def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> 
         f"place=$(metadata {scripts.number_key}) || exit",
         f'if [ "${{place##*-}}" -ge {first_spare} ]; then settings={high}; else settings={low}; fi',
     )
-    return "\n".join([_source(scripts.metadata), *choice, _install_script(FOLDER, '"$settings"', backend)])
+    return "\n".join(
+        [compact_source(scripts.metadata), *choice, _install_script(FOLDER, '"$settings"', backend)]
+    )
 
 
 def _install_script(folder: str, settings: str, backend: Backend) -> str:
     parts = ["held", "closing", *TRAITS[backend].idle_scripts.power_off, "idle_watch"]
-    watcher = shlex.quote("\n".join(map(_source, parts)))
-    return f"{_source('idle_install')}\ninstall_watcher {folder} {settings} {watcher}"
+    # A here-document needs no quoting, which would take room in the user data.
+    call = f"install_watcher {folder} {settings} <<'END'"
+    return "\n".join([compact_source("idle_install"), call, *map(compact_source, parts), "END"])
 
 
 def _settings(rule: IdleRule | None) -> str:
@@ -53,7 +56,7 @@ def _settings(rule: IdleRule | None) -> str:
 
 
 @cache
-def _source(name: str) -> str:
+def compact_source(name: str) -> str:
     """Returns a script without its comments and indents, because user data has little room."""
     lines = map(
         str.strip, files("fleet_provider.node_scripts").joinpath(f"{name}.sh").read_text().splitlines()
