@@ -105,3 +105,13 @@ def test_the_readme_takes_a_newcomer_to_a_fleet_of_their_own_hosts(sandbox, tmp_
     assert done.returncode == 0, done.stdout + done.stderr
     assert "GPU 7: NVIDIA H100" in done.stdout
     assert sandbox.leftovers() == []
+
+
+def test_every_file_that_the_architecture_names_exists():
+    paths = re.findall(r"`([a-z_/]+/[a-z_]+\.(?:py|sh))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 50
+    assert [
+        path
+        for path in paths
+        if not any((base / path).exists() for base in (ROOT, ROOT / "provider/fleet_provider"))
+    ] == []
