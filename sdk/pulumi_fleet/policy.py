@@ -42,7 +42,7 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
         return None
     from fleet_provider.engine.policy import encode_verdict
     from fleet_provider.engine.request import ResourceInputs
-    from fleet_provider.planning.policy.functions import Amended, amend
+    from fleet_provider.planning.policy.functions import EditedSpec, apply_functions
     from fleet_provider.spec import load_spec
 
     named = [(getattr(function, "__name__", type(function).__name__), function) for function in functions]
@@ -50,7 +50,9 @@ def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[
     def judge(inputs: Mapping[str, Any]) -> str:
         request = ResourceInputs.of(inputs)
         return encode_verdict(
-            lambda: amend(Amended(load_spec(request.fields)), named, request.owner, in_program=True)
+            lambda: apply_functions(
+                EditedSpec(load_spec(request.fields)), named, request.owner, in_program=True
+            )
         )
 
     owner = {name: context[name] for name in ("urn", "organization")}

@@ -11,7 +11,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.shared_record import shared_form
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.policy.functions import Amended, amend
+from fleet_provider.planning.policy.functions import EditedSpec, apply_functions
 from fleet_provider.spec import UNKNOWN, load_spec
 from tests.support.goldens import assert_golden, under_fleets
 from tests.support.stack import Stack
@@ -123,6 +123,8 @@ def test_a_function_sees_the_default_idle_duration_and_does_not_choose_it_for_a_
         spec.update(reservation="block", max_price=spec["idle_duration"])
 
     for fields in ({}, {"reservation": "other"}):
-        start = Amended(load_spec({"nodes": "0..2", **fields}))
-        found = amend(start, [("reserve", reserve)], Owner("acme", "ml", "dev", "train"), in_program=True)
+        start = EditedSpec(load_spec({"nodes": "0..2", **fields}))
+        found = apply_functions(
+            start, [("reserve", reserve)], Owner("acme", "ml", "dev", "train"), in_program=True
+        )
         assert found.spec.keeps_reserved_nodes

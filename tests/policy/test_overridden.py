@@ -5,7 +5,7 @@ import pytest
 from fleet_provider.engine.policy import Policy, encode_verdict
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.errors import FleetError
-from fleet_provider.planning.policy.functions import Amended, amend, as_written
+from fleet_provider.planning.policy.functions import EditedSpec, apply_functions, as_written
 from fleet_provider.spec import load_spec
 
 URN = "urn:pulumi:dev::tests::fleet:index:Fleet::train"
@@ -14,7 +14,7 @@ URN = "urn:pulumi:dev::tests::fleet:index:Fleet::train"
 def request(function, written, given=None):
     owner = ResourceInputs.of({}, URN).owner
     verdict = encode_verdict(
-        lambda: amend(Amended(load_spec(written)), [("house", function)], owner, in_program=True)
+        lambda: apply_functions(EditedSpec(load_spec(written)), [("house", function)], owner, in_program=True)
     )
     return ResourceInputs.of({**(given or written), "context": {"policy": verdict}}, URN)
 

@@ -19,14 +19,14 @@ class FleetGpus:
 
 
 @dataclass(frozen=True)
-class GpuReport:
+class GpuCounts:
     rows: tuple[FleetGpus, ...]
     has_fleets: bool
 
 
 async def report_gpus(
     source: FleetSource, name: str | None, reporter: Reporter, *, models: Sequence[str], least_free: int
-) -> GpuReport:
+) -> GpuCounts:
     fleets = await source.fleets(name, reporter)
     reporter.status("looking at the nodes")
     observations = await look_at_all([fleet.record for fleet in fleets], reporter)
@@ -35,6 +35,6 @@ async def report_gpus(
         for fleet, seen in zip(fleets, observations, strict=True)
         for counted in tally(seen.record, seen.probes, models, least_free)
     ]
-    return GpuReport(
+    return GpuCounts(
         tuple(sorted(rows, key=lambda row: (row.tally.model, row.fleet, row.stack))), bool(fleets)
     )

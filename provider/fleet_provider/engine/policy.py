@@ -15,9 +15,9 @@ from fleet_provider.model.identity import Owner
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.policy.functions import (
-    Amended,
+    EditedSpec,
     PolicyFunction,
-    amend,
+    apply_functions,
     as_declared,
     as_written,
     is_unseen,
@@ -85,24 +85,24 @@ class Policy:
             return desired
         from fleet_provider.planning.policy import rules
 
-        start, clashes = Amended(desired.spec), tuple[str, ...]()
+        start, clashes = EditedSpec(desired.spec), tuple[str, ...]()
         if verdict is not None:
             judged = _decode_verdict(verdict)
             start, clashes = (judged, ()) if provisional else rebased(judged, desired.spec, saved)
-        amended = amend(start, self.functions, desired.owner, in_program=False)
-        spec = amended.spec
+        edited = apply_functions(start, self.functions, desired.owner, in_program=False)
+        spec = edited.spec
         desired = replace(desired, spec=spec, name=spec.name or desired.owner.default_fleet_name())
         tags: Mapping[str, str] = {}
         if isinstance(spec, CloudSpec):
-            added = rules.default_tags(self.files, spec) | dict(amended.added_tags)
+            added = rules.default_tags(self.files, spec) | dict(edited.added_tags)
             config = replace(desired.config, limits=rules.limits_of(self.files, spec))
             desired, tags = replace(desired, added_tags=added, config=config), added | spec.tags
-        refusals = [*amended.refusals, *(text for _, text in self._violations(spec, desired.owner, tags))]
+        refusals = [*edited.refusals, *(text for _, text in self._violations(spec, desired.owner, tags))]
         refusals += [_CLASH.format(field=path) for path in clashes]
         if len(tags) > _MAX_TAGS:
             refusals.append(f"with those of policy, the fleet has {len(tags)} tags; the limit is {_MAX_TAGS}")
         _refuse(desired.owner, hidden(tuple(refusals), request.secrets))
-        return replace(desired, policy_edits=amended.policy_edits)
+        return replace(desired, policy_edits=edited.policy_edits)
 
     def check_known(self, request: ResourceInputs) -> tuple[str, ...]:
         """Checks the known inputs of a preview. Returns the plan's lines on what is not checked yet."""
@@ -165,27 +165,27 @@ class Policy:
                 yield field, f"{file.name}: {text}"
 
 
-def encode_verdict(run: Callable[[], Amended]) -> str:
+def encode_verdict(run: Callable[[], EditedSpec]) -> str:
     """Runs the program's policy functions and returns the result as one input. The provider reports failures.
 
     It is text because Pulumi drops nulls and turns whole numbers into floats.
     """
     try:
-        amended = run()
+        edited = run()
     except SpecError:
         return ""
     except FleetError as error:
         return json.dumps({"broken": str(error)})
     values = {
-        "spec": dump_spec(amended.spec),
-        "amendments": list(map(RECORD_CODEC.dump, amended.policy_edits)),
-        "added_tags": amended.added_tags,
-        "refusals": amended.refusals,
+        "spec": dump_spec(edited.spec),
+        "amendments": list(map(RECORD_CODEC.dump, edited.policy_edits)),
+        "added_tags": edited.added_tags,
+        "refusals": edited.refusals,
     }
     return json.dumps(values, sort_keys=True)
 
 
-def _decode_verdict(text: str) -> Amended:
+def _decode_verdict(text: str) -> EditedSpec:
     if not text:
         raise FleetError(_NOT_RUN)
     values = json.loads(text)
@@ -193,7 +193,7 @@ def _decode_verdict(text: str) -> Amended:
         raise FleetError(values["broken"])
     policy_edits = (RECORD_CODEC.load(PolicyEdit, saved) for saved in values["amendments"])
     spec, refusals = load_spec(values["spec"]), tuple(values["refusals"])
-    return Amended(spec, tuple(policy_edits), values["added_tags"], refusals)
+    return EditedSpec(spec, tuple(policy_edits), values["added_tags"], refusals)
 
 
 def _installed_functions() -> Iterator[tuple[str, PolicyFunction]]:

@@ -16,19 +16,19 @@ from fleet_provider.spec import Spec
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundJob:
     connection: FleetConnection
     job: Job
 
 
 @dataclass(frozen=True)
-class Listing:
-    jobs: tuple[Found, ...]
+class JobListing:
+    jobs: tuple[FoundJob, ...]
     """The newest comes first."""
     unseen: Mapping[str, str]
     """Why some or all of a node's jobs could not be listed, by node name."""
 
-    def find(self, job_id: str) -> Found:
+    def find(self, job_id: str) -> FoundJob:
         """Returns the job whose id starts with `job_id`."""
         matches = [found for found in self.jobs if job_id and found.job.submission.id.startswith(job_id)]
         if len(matches) > 1:
@@ -38,27 +38,27 @@ class Listing:
             return matches[0]
         raise NoSuchJob(job_id, self.unseen)
 
-    def hiding(self, found: Found) -> dict[str, str]:
+    def hiding(self, found: FoundJob) -> dict[str, str]:
         """Returns the unseen nodes that may have the job's other ranks."""
         if len(found.job.ranks) >= found.job.submission.size:
             return {}
         return {node: why for node, why in self.unseen.items() if node in found.connection.logins}
 
 
-async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> Listing:
+async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter) -> JobListing:
     async with open_connections(records, reporter) as connections:
         listing = await list_jobs(connections)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
 
-async def list_jobs(connections: Sequence[FleetConnection]) -> Listing:
+async def list_jobs(connections: Sequence[FleetConnection]) -> JobListing:
     listings = await asyncio.gather(*map(_list_fleet, connections))
     jobs = (found for listing in listings for found in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
-    return Listing(tuple(sorted(jobs, key=lambda found: -found.job.submission.submitted)), unseen)
+    return JobListing(tuple(sorted(jobs, key=lambda found: -found.job.submission.submitted)), unseen)
 
 
-async def _list_fleet(connection: FleetConnection) -> Listing:
+async def _list_fleet(connection: FleetConnection) -> JobListing:
     answers, failures = await each(
         connection.logins, lambda node: connection.jobs.ranks(connection.logins[node])
     )
@@ -69,7 +69,7 @@ async def _list_fleet(connection: FleetConnection) -> Listing:
         if unreadable:
             records = counted(len(unreadable), "job record")
             unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
-    return Listing(tuple(Found(connection, job) for job in assemble(ranks)), unseen)
+    return JobListing(tuple(FoundJob(connection, job) for job in assemble(ranks)), unseen)
 
 
 async def stop_ranks(
@@ -86,17 +86,17 @@ async def stop_ranks(
     return replace(job, ranks=ranks), {rank.node: error for rank, error in failures.items()}
 
 
-async def without_stragglers(found: Found) -> Found:
+async def without_stragglers(found: FoundJob) -> FoundJob:
     """Stops the rest of a job that has failed, where its ranks could not tell each other."""
     connection, job = found.connection, found.job
     if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
         job, _ = await stop_ranks(connection, job, "stopped")
-    return Found(connection, job)
+    return FoundJob(connection, job)
 
 
 async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
-) -> tuple[Found, Job]:
+) -> tuple[FoundJob, Job]:
     """Cancels a job, and returns it before and after. Raises unless every rank is seen to have ended."""
     async with open_connections(records, reporter) as connections:
         listing = await list_jobs(connections)

@@ -25,7 +25,7 @@ class PolicyError(Exception):
 
 
 @dataclass(frozen=True)
-class Amended:
+class EditedSpec:
     spec: Spec
     policy_edits: tuple[PolicyEdit, ...] = ()
     added_tags: Mapping[str, str] = field(default_factory=dict)
@@ -33,9 +33,9 @@ class Amended:
     refusals: tuple[str, ...] = ()
 
 
-def amend(
-    start: Amended, functions: Sequence[tuple[str, PolicyFunction]], owner: Owner, *, in_program: bool
-) -> Amended:
+def apply_functions(
+    start: EditedSpec, functions: Sequence[tuple[str, PolicyFunction]], owner: Owner, *, in_program: bool
+) -> EditedSpec:
     """Runs the functions in order, each on the result of the last. Raises FleetError if one is broken."""
     spec, tags = start.spec, dict(start.added_tags)
     policy_edits, refusals = list(start.policy_edits), list(start.refusals)
@@ -58,12 +58,12 @@ def amend(
         if made := _policy_edits(name, spec, after, in_program=in_program):
             policy_edits += made
             spec = after
-    return Amended(spec, tuple(policy_edits), tags, tuple(refusals))
+    return EditedSpec(spec, tuple(policy_edits), tags, tuple(refusals))
 
 
 def rebased(
-    judged: Amended, given: Spec, saved: DesiredFleet[Spec] | None
-) -> tuple[Amended, tuple[str, ...]]:
+    judged: EditedSpec, given: Spec, saved: DesiredFleet[Spec] | None
+) -> tuple[EditedSpec, tuple[str, ...]]:
     """Applies the edits of the program's policy functions to the spec that the engine gave.
 
     That spec differs from the program's under `ignore_changes` and `transforms`. There the given value wins,
@@ -100,7 +100,7 @@ def rebased(
     return replace(judged, spec=spec, policy_edits=policy_edits), tuple(clashes)
 
 
-def is_unseen(judged: Amended, given: Spec) -> bool:
+def is_unseen(judged: EditedSpec, given: Spec) -> bool:
     """Whether the functions were shown another spec than the given one."""
     return dump_spec(_undone(judged.spec, judged.policy_edits)) != dump_spec(given)
 
