@@ -51,7 +51,10 @@ def test_a_fault_does_not_hide_that_a_node_is_busy():
 
 def test_a_hung_tool_degrades_a_node_but_is_not_saved():
     seen, node = replace(probe(), blind_spots=("containers",)), unreachable(NEW, "no route")
-    assert (health_of(node, seen).status, health_of(node, seen).reason) == ("degraded", "unseen containers")
+    assert (health_of(node, seen).status, health_of(node, seen).reason) == (
+        "degraded",
+        "could not check containers",
+    )
     assert with_probe(node, seen) == NEW
 
 

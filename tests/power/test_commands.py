@@ -32,7 +32,7 @@ def test_a_fleet_is_stopped_started_rebooted_and_shrunk_and_its_history_outlives
     types = {"backends": ["aws"], "instance_types": ["g6.xlarge"], "prices": {"g6.xlarge": 3600}}
     stack.declare(train={"name": "train", "nodes": 2, "timeouts": QUICK, **types})
     stack.up()
-    assert "local SSDs of train-0, train-1 are erased" in run("stop", "train", fails=True).stderr
+    assert "local SSDs of train-0, train-1 will be erased" in run("stop", "train", fails=True).stderr
     assert states() == ["running"] * 2
     assert "stopped" in run("stop", "train:1", answer="y\n").stdout
     started = json.loads(run("start", "train", "--json").stdout)["nodes"]

@@ -110,7 +110,8 @@ def test_trouble_with_the_head_or_a_new_worker_never_ends_a_job(lab):
     lab.hosts[1].reboot()
     seen = asyncio.run(observe_ray(replace(ray.cluster, fleet=lab.having(0, 1))))
     assert ray_status.lines([ray_status.as_json(seen)]) == [
-        "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. `pulumi up --refresh` brings back the dead."
+        "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. "
+        "`pulumi up --refresh` restarts Ray on the dead nodes."
     ]
 
 

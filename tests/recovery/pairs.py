@@ -199,7 +199,9 @@ class Site:
         assert not locks(self._sandbox), "the lock was left behind"
         # A `start` closes its nodes on purpose if the frozen writer could still end or stop them.
         first, second = self._kinds
-        if second != "start" or first not in ("shrink", "replace", "destroy", "stop", "remove"):
+        is_on_purpose = second == "start" and first in ("shrink", "replace", "destroy", "stop", "remove")
+        # A growth to a fixed size removes the idle watcher, whose request may be on its way.
+        if not is_on_purpose and (first, second) != ("idle", "grow"):
             assert not closings(self._sandbox), "a node was left closed to jobs"
         held = self._ground.held("train")
         assert len({machine.id for machine in held}) <= 1, "two fleets have one name"

@@ -11,6 +11,8 @@ from fleet_provider.planning.nodes.in_use import gpu_work, own_work
 
 @dataclass(frozen=True)
 class CordonState:
+    """A node after the command. The field names are the keys of `--json`."""
+
     fleet: str
     num: int
     name: str

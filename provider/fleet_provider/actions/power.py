@@ -19,6 +19,8 @@ from fleet_provider.planning.power.stop_terms import Terms, removal_terms
 
 @dataclass(frozen=True)
 class NodePower:
+    """One node after the command. The field names are the keys of `--json`."""
+
     name: str
     num: int
     instance_id: str | None

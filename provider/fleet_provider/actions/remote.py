@@ -30,7 +30,10 @@ class LineSink(Protocol):
 
 @dataclass(frozen=True)
 class CommandResult:
-    """How a command ended on one node. Output that went to a `LineSink` is not kept here."""
+    """How a command ended on one node. The field names are the keys of `--json`.
+
+    Output that went to a `LineSink` is not kept here.
+    """
 
     num: int
     name: str

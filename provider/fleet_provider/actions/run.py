@@ -48,7 +48,7 @@ async def run_job(
             return replace(started, job=await follow(connection, job, None, sink.write, reporter))
     if started.unlinked:
         reporter.warn(
-            "If a rank fails, the others run on until your next `queue` or `logs`, "
-            f"because they cannot tell each other ({started.unlinked})."
+            f"The ranks cannot signal each other ({started.unlinked}). If one fails, the others keep "
+            "running until your next `queue` or `logs`."
         )
     return started

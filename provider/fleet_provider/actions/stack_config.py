@@ -8,6 +8,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.stack_config import config_of, settings_in
+from fleet_provider.spec import BACKENDS
 
 
 async def stack_config(stack: str | None, reporter: Reporter) -> StackConfig:
@@ -35,6 +36,6 @@ def _values(stack: str | None) -> dict[str, str]:
     command = ["config", "--json", *([f"--stack={stack}"] if stack else [])]
     entries = run_pulumi(*command)
     # The passphrase is needed only if a cloud's own setting is secret.
-    if any(entry.get("secret") for key, entry in entries.items() if key.startswith(("aws:", "gcp:"))):
+    if any(entry.get("secret") for key, entry in entries.items() if key.partition(":")[0] in BACKENDS):
         entries = run_pulumi(*command, "--show-secrets")
     return {key: entry.get("value") for key, entry in entries.items()}

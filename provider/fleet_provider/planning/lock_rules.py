@@ -30,7 +30,7 @@ def home_anchor(held: CloudResources) -> SupportResource | None:
 
 
 def home_of(held: CloudResources, locks: Iterable[SupportResource], scopes: Sequence[Scope]) -> Home:
-    """Without a home anchor, this is where an update would make it again."""
+    """Returns the lock's place: beside the home anchor, or where an update would make that again."""
     anchor = home_anchor(held)
     for beside in (anchor,) if anchor else (*locks, *held.anchors):
         return Home(beside.backend, beside.region, beside.network)

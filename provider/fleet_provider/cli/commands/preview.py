@@ -1,6 +1,5 @@
 """The `preview` command, which formats `pulumi preview` for a reviewer."""
 
-import asyncio
 import math
 import os
 from enum import StrEnum
@@ -54,10 +53,8 @@ def preview(
         found = Review(stack, errors=(f"--cwd {cwd}: {error.strerror}.",))
     else:
         with progress("running `pulumi preview`"):
-            found = asyncio.run(
-                preview_stack(
-                    stack, options or [], fail_on=fail_on or (), max_hourly_increase=max_hourly_increase
-                )
+            found = preview_stack(
+                stack, options or [], fail_on=fail_on or (), max_hourly_increase=max_hourly_increase
             )
     if as_json:
         print_json(review_json.document(found))

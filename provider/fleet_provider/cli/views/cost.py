@@ -113,4 +113,4 @@ def _notes(total: Spend) -> Iterator[str]:
     if unpriced := total.unpriced_hours + total.unpriced_reserved_hours:
         yield f"{unpriced:,.1f} hours have no known price. Set `prices` to give one."
     if total.doubtful_hours:
-        yield f"{total.doubtful_hours:,.1f} hours may be too many: a node stopped at an unknown time in them."
+        yield f"Up to {total.doubtful_hours:,.1f} hours are overcounted, as a node's stop time is unknown."

@@ -24,11 +24,11 @@ def verdict(job: Job) -> str:
     name, culprit = f"Job {job.submission.id}", job.culprit
     if job.status == "failed" and culprit:
         if culprit.phase == "stopped":
-            return f"{name} failed on a node that cannot be seen."
+            return f"{name} failed on a node that could not be reached."
         failure = _FAILURES.get(culprit.phase, f"exited with {culprit.exit_code}")
         return f"{name} failed: {culprit.node} {failure}."
     if job.status == "unknown":
-        return f"{name} has {counted(job.submission.size - len(job.ranks), 'rank')} that cannot be seen."
+        return f"{name} has {counted(job.submission.size - len(job.ranks), 'rank')} whose state is unknown."
     return f"{name} " + {"succeeded": "succeeded.", "cancelled": "was cancelled."}.get(
         job.status, "is running."
     )

@@ -22,5 +22,5 @@ def lines(clusters: Sequence[dict[str, Any]]) -> list[str]:
         if absent:
             line += "; " + some(f"{node['role']} {node['num']} is {node['status']}" for node in absent)
         is_dead = any(node["status"] == "dead" for node in absent)
-        said.append(f"{line}." + " `pulumi up --refresh` brings back the dead." * is_dead)
+        said.append(f"{line}." + " `pulumi up --refresh` restarts Ray on the dead nodes." * is_dead)
     return said

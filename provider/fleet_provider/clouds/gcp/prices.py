@@ -70,7 +70,7 @@ class Prices:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise CloudError("request", "MalformedPrices", repr(error)) from None
         if not table:
-            raise CloudError("request", "MalformedPrices", "The catalogue names no part that we know.")
+            raise CloudError("request", "MalformedPrices", "Google's price list has no item that we know.")
         return table
 
     def _skus(self) -> Iterator[Mapping[str, Any]]:

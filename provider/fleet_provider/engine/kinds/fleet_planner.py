@@ -27,7 +27,7 @@ class FleetPlanner:
 
     @cached_property
     def _policy(self) -> Policy:
-        """It is read only for a fleet that the program declares, so it cannot block a refresh or destroy."""
+        """The policy. Only a declared fleet reads it, so it cannot block a refresh or a destroy."""
         return Policy.find()
 
     def desired(

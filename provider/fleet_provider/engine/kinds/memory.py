@@ -34,7 +34,7 @@ class Declared(Generic[State, Desired]):
 
     @property
     def has_replace_plan(self) -> bool:
-        """A replace drops `ignore_changes`, so its second check may bring other inputs than its diff saw."""
+        """Whether these inputs have a replace plan. A replace drops `ignore_changes`, so they can differ."""
         return self.replace_planned == self.request.fields
 
 

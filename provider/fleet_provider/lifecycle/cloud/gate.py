@@ -128,7 +128,7 @@ async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list
 
 
 def _running_nodes(writer: Writer, chosen: Sequence[Node]) -> list[Node]:
-    """One of these may be the jump host of the chosen ones."""
+    """Returns all running nodes, since any may be the jump host of the chosen ones."""
     known = {node.instance_id: node for node in chosen}
     running = (machine for machine in writer.tracker.standing if machine.state == "running")
     return [known.get(machine.id) or _node_of(writer, machine) for machine in running]

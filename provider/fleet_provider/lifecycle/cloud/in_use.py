@@ -64,5 +64,5 @@ def warn_if_blind(
 def judge(found: InUseVerdict, checks: Checks) -> None:
     in_use_check.judge(found, checks)
     if found.dead:
-        heading = "These nodes do not answer, so they are ended unchecked:"
+        heading = "Cannot reach these nodes. Ending them without checking for jobs:"
         checks.warnings.append(bulleted(heading, found.dead))

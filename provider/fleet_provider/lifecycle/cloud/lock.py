@@ -115,7 +115,7 @@ class Lock:
         return self._holder
 
     def _overrules(self, lock: SupportResource) -> bool:
-        """A destroy does not wait for a writer of the same fleet, unless that is a destroy too."""
+        """Whether we break this lock at once. A destroy does so to any writer of its fleet but a destroy."""
         is_rival_destroy = lock.holder is not None and lock.holder.doing == "destroy"
         return (
             self._holder.doing == "destroy"

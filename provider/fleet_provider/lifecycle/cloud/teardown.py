@@ -76,7 +76,7 @@ async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reas
 async def remove_support_resources(
     writer: Writer, resources: Sequence[SupportResource], *, unless_machines: bool = False
 ) -> None:
-    """With `unless_machines`, it stops early if a late launch turns out to be what still uses one."""
+    """Removes them, the anchors last. With `unless_machines`, it stops if a late machine turns up."""
     tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     deadline = time.monotonic() + min(limit, _IN_USE_SETTLES * tracker.settle)
 

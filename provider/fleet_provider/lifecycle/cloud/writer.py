@@ -49,7 +49,7 @@ class Writer:
 
     @property
     def closer_prefix(self) -> str:
-        """The start of the names under which we close nodes. A rerun of the same state has the same."""
+        """The prefix of our marks on closed nodes. A rerun from the same state gets the same prefix."""
         same_run = who(), os.environ.get("PULUMI_FLEET_STATE_DIR", ""), self.record.id, self.record.revision
         is_pulumi = self.purpose in ("update", "destroy")
         return digest(*same_run)[:8] if is_pulumi else secrets.token_hex(4)
@@ -68,7 +68,7 @@ class Writer:
                 raise
 
     def fence_batch(self) -> None:
-        """For each of many requests. It makes no call while the heartbeats keep the lock fresh."""
+        """Checks the lock before one request of a batch. It makes no call while the lock is fresh."""
         self.fence_in_thread(self.latest.spec.timeouts.takeover / 2)
 
     def require_lock(self) -> None:
@@ -170,7 +170,7 @@ class Writer:
             raise FleetError(f"{tracker.ownership.fleet} has just been {fate}, so nothing was changed.")
 
     async def _await_launches(self) -> None:
-        """A request that the previous holder sent may still be making machines."""
+        """Waits for any launch request that the previous holder sent."""
         async for _ in rounds(self.latest.spec.timeouts.ready):
             if not await self.is_launching():
                 return

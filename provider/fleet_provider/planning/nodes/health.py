@@ -123,7 +123,7 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
     if fault := _gpu_fault(node, probe.inventory):
         faults["gpu"] = fault
     if probe.blind_spots:
-        faults["unseen"] = f"unseen {probe.blind_spots[0]}"
+        faults["unseen"] = f"could not check {probe.blind_spots[0]}"
     if record and _is_unprepared(record.spec, node, probe):
         faults["unprepared"] = "its launch or its `setup` has not finished"
     work = [*own_work(probe), *gpu_work(probe)]
@@ -147,7 +147,7 @@ def _gpu_fault(node: Node, inventory: Inventory) -> str | None:
 
 
 def _is_unprepared(spec: FleetSpec, node: Node, probe: ProbeResult) -> bool:
-    """A machine without a launch tag has no `prepared` tag either, so there the probe decides."""
+    """Whether its launch is unfinished. For a machine without a launch tag, the probe decides."""
     has_setup = isinstance(spec, CloudSpec) and bool(spec.setup)
     return not node.prepared and (bool(node.launch) or (has_setup and not probe.is_set_up))
 

@@ -33,7 +33,9 @@ def stop_terms(
         if cloud.stop_keeps_local_ssd:
             notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
         else:
-            losses.append(f"The local SSDs of {names} are erased: {cloud.title} keeps only the boot disk.")
+            losses.append(
+                f"The local SSDs of {names} will be erased: {cloud.title} keeps only the boot disk."
+            )
     for cloud, names in _names_by_cloud(record, spot):
         if not cloud.can_stop_spot:
             raise FleetError(
@@ -44,12 +46,12 @@ def stop_terms(
     if any(node.reservation or (node.offer and node.offer.market == "reserved") for node in nodes):
         losses.append(_reservation_loss(record))
     elif nodes and not spot:
-        notes.append("The cloud holds no capacity for a stopped node, so a start can fail.")
+        notes.append("The cloud does not reserve capacity for a stopped node, so a later start can fail.")
     return Terms((*losses, *_cut_off(record, nodes)), tuple(notes))
 
 
 def removal_terms(record: FleetRecord[CloudSpec], node: Node) -> Terms:
-    lost = f"{record.name_of(node)} is ended, and all its disks are erased."
+    lost = f"{record.name_of(node)} will be ended, and all its disks erased."
     return Terms((lost, *_cut_off(record, [node])))
 
 

@@ -90,7 +90,9 @@ class PowerControl(Writer):
         if text := refusal(found, remedy):
             raise FleetError(text)
         if found.dead:
-            self.reporter.warn(bulleted("These nodes do not answer, so they go unchecked:", found.dead))
+            self.reporter.warn(
+                bulleted("Cannot reach these nodes. Going ahead without checking them for jobs:", found.dead)
+            )
         return Reason(remedy, excused={name for name, node_use in seen.items() if node_use.silent})
 
     def by_number(self, nodes: Sequence[Node], reasons: Mapping[str, FleetError]) -> dict[int, str]:
