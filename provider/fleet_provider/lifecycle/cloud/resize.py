@@ -47,6 +47,8 @@ async def grow(
                 await with_machines(record, tracker), tracker, reporter
             )
             _require_current(record, tracker)
+            if operation.interrupts_a_destroy:
+                raise FleetError(f"A destroy of {desired.name} was cut short. Finish it, or run `pulumi up`.")
             # Nodes that a dead writer left unfinished are the first of the new ones.
             size = sum(not node.is_unfinished for node in record.present) + count
             if (most := desired.spec.nodes.max) is not None and size > most:

@@ -28,6 +28,7 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.sizing import Goal, goal
+from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.planning.ownership import STALE
 from fleet_provider.spec import CloudSpec
@@ -115,6 +116,8 @@ async def _apply(
     if attempts:
         # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
         await _reopen(operation, record)
+    if operation.interrupts_a_destroy:
+        await _remake_firewall(operation)
     # First, so that nothing else has changed if a job has started on one of them since we looked.
     gone = {node.instance_id or "" for node in found.leaving}
     await operation.discard(gone, found.reason)
@@ -139,6 +142,16 @@ async def _apply(
     new = await resize(operation, found.old, new, found.goal)
     await mark_finished(operation, new.applied)
     return new
+
+
+async def _remake_firewall(operation: Operation) -> None:
+    """Removes what a frozen destroy has left, so that its late call cannot hit a firewall in use."""
+    tracker = operation.tracker
+    home = home_anchor(tracker.resources)
+    await operation.remove(list(tracker.support_resources.values()))
+    # The lock is in that region, and other writers look for it beside the anchor.
+    if home and home.region:
+        await operation.open_firewall((home.backend, home.region))
 
 
 async def _reopen(operation: Operation, record: FleetRecord[CloudSpec]) -> None:

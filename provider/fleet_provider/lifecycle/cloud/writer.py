@@ -15,7 +15,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import who
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import DesiredFleet
-from fleet_provider.model.identity import digest
+from fleet_provider.model.identity import Holder, digest
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import SupportResource
 from fleet_provider.planning.lock_rules import home_anchor, home_of, lacks_a_launch
@@ -36,8 +36,8 @@ class Writer:
     purpose: Purpose | None = field(default=None, kw_only=True)
     """None in a create. That needs no lock, as no state has the fleet and its anchor keeps others out."""
     lock: Lock | None = field(default=None, kw_only=True)
-    late_call_possible: bool = field(default=False, kw_only=True)
-    """We broke the lock of a writer that was about to end or stop machines, and still may if it wakes."""
+    displaced: Holder | None = field(default=None, kw_only=True)
+    """The writer whose lock we broke. If it is only frozen, it can still send one call when it wakes."""
 
     @property
     def latest(self) -> DesiredFleet[FleetSpec]:
@@ -46,6 +46,11 @@ class Writer:
     @property
     def is_destroy(self) -> bool:
         return self.purpose in ("destroy", "cleanup")
+
+    @property
+    def interrupts_a_destroy(self) -> bool:
+        """Whether we broke the lock of a destroy that had only the firewalls and the like left to remove."""
+        return self.displaced is not None and self.displaced.doing == "destroy" and not self.tracker.standing
 
     @property
     def closer_prefix(self) -> str:
@@ -135,7 +140,7 @@ class Writer:
                 raise FleetError(f"{message}\nNothing was changed.") from None
             self.reporter.warn(f"{message}\nGoing on without the lock.")
             return None
-        self.lock, self.late_call_possible = lock, bool(broken and broken.holder and broken.holder.retiring)
+        self.lock, self.displaced = lock, broken.holder if broken else None
         return broken
 
     async def _catch_up(self, broken: SupportResource | None) -> None:

@@ -141,7 +141,7 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
     look = ssh.hosts.look
-    if power.late_call_possible:
+    if power.displaced and power.displaced.retiring:
         # A boot has opened the nodes, or they were stopped and so never closed.
         look = partial(ssh.hosts.close, closer=secrets.token_hex(8), claim_id=None)
         power.reporter.warn(
