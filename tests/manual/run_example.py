@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pulumi
 
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.spec import validate_partial
 from pulumi_fleet import Fleet
 
 
 class Recorder(pulumi.runtime.Mocks):
     def new_resource(self, args):
         if args.typ.endswith(":Fleet"):
-            ResourceInputs.of(
-                {name: value for name, value in args.inputs.items() if value is not None}
-            ).validate()
+            given = {name: value for name, value in args.inputs.items() if value is not None}
+            validate_partial(ResourceInputs.of(given).fields)
             # In one write, as several threads do this.
             sys.stdout.write(f"{args.name}\n")
         return args.name, {}

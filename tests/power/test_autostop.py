@@ -23,7 +23,7 @@ def rules(sandbox):
 
     def settings(instance):
         script = instance.guest.host_dir / "idle/watch.sh"
-        return " ".join(script.read_text().split()[2:5:2]) if script.exists() else None
+        return " ".join(script.read_text().split()[1:4:2]) if script.exists() else None
 
     return [(instance.shutdown_behavior, settings(instance)) for instance in sandbox.aws.instances()]
 

@@ -218,9 +218,11 @@ class Site:
         if not ups or not all(writer.succeeded for writer in ups):
             programs.append(self._fields())
         bounds = {fingerprint(spec): spec.nodes for spec in map(load_spec, programs)}
-        if len(programs) == 1 and writers[0].kind == "run" and not writers[0].succeeded:
-            # Its one late call can put the earlier digest back. The size must still suit the `up`.
-            bounds[fingerprint(load_spec(self._fields()))] = load_spec(programs[0]).nodes
+        first, second = writers
+        if not first.succeeded:
+            # Its one late call can write its digest over the second's. The size must still suit the second.
+            standing = second.fields if second in ups and second.succeeded else self._fields()
+            bounds[fingerprint(load_spec(first.fields))] = load_spec(standing).nodes
         applied = self._ground.applied("train")
         assert applied or not size, "machines are left without their firewall"
         may_be_short = any(w.kind in ("remove", "idle", "destroy") or not w.succeeded for w in writers)

@@ -126,7 +126,7 @@ class _Create:
             await operation.open_firewall((offer.backend, offer.region))
         await self._tracker.look()
         ids = {node.instance_id for node in launcher.nodes}
-        if ids & self._tracker.strangers.keys() or not self._tracker.resources.anchors:
+        if ids & self._tracker.strangers.keys():
             raise FleetError(
                 f"Another `pulumi up` took over {operation.desired.name} after this one stopped responding."
             )
@@ -183,6 +183,7 @@ class _Create:
     async def _roll_back(self) -> str:
         """Removes all that this create made. Returns a message on what is left, if anything is."""
         self._operation.reporter.status("rolling back")
+        self._operation.opened.clear()
         # There may be more than we know of, and another run may have taken some of it over.
         with suppress(FleetError):
             await self._tracker.look()
@@ -194,7 +195,6 @@ class _Create:
             )
             left = teardown.describe(self._tracker.resources) or ["perhaps something that we could not see"]
             return f"The rollback failed too. {error}\n{bulleted('This is left:', left, remedy)}"
-        self._operation.opened.clear()
         return ""
 
     def _failure(self, cause: str, left: str) -> CreateFailed:

@@ -48,6 +48,18 @@ class Operation(Writer):
     def own_machines(self) -> list[Machine]:
         return [machine for machine in self.tracker.standing if machine.launch in self.launches]
 
+    def require_lock(self) -> None:
+        """A create has its anchor in place of a lock, and stops once a look has shown that to be gone."""
+        super().require_lock()
+        if not self.purpose and self.opened and not self.tracker.resources.anchors:
+            raise LockLost(
+                f"Another `pulumi up` took over {self.desired.name} after this one stopped responding."
+            )
+
+    async def fence(self) -> None:
+        await super().fence()
+        self.require_lock()
+
     async def make(self, place: Place, call: Callable[[], Awaitable[T]]) -> T:
         """Makes a call that creates something. A failure with no clear answer may have created it too."""
         await self.fence()

@@ -138,8 +138,12 @@ class ResourceTracker:
         )
         self.locks, seen = seen.locks, seen.without_locks()
         own = seen.of(*self.ids)
-        ownerships = {machine.id: machine.ownership for machine in seen.machines} | {
-            resource.id: resource.ownership for resource in seen.support_resources
+        # Where ids are names, ours and another's can have the same one in different zones. Ours counts.
+        ownerships = {
+            item.id: item.ownership
+            for part in (seen, own)
+            for items in (part.machines, part.support_resources)
+            for item in items
         }
         self.strangers = {
             name: ownership for name, ownership in ownerships.items() if ownership.id not in self.ids
