@@ -126,7 +126,7 @@ class _Create:
             await operation.open_firewall((offer.backend, offer.region))
         await self._tracker.look()
         ids = {node.instance_id for node in launcher.nodes}
-        if ids & self._tracker.strangers.keys():
+        if ids & self._tracker.strangers.keys() or not self._tracker.resources.anchors:
             raise FleetError(
                 f"Another `pulumi up` took over {operation.desired.name} after this one stopped responding."
             )

@@ -49,9 +49,9 @@ class Operation(Writer):
         return [machine for machine in self.tracker.standing if machine.launch in self.launches]
 
     def require_lock(self) -> None:
-        """A create has its anchor in place of a lock, and stops once a look has shown that to be gone."""
+        """A create has its anchor in place of a lock, and stops once another create has taken that."""
         super().require_lock()
-        if not self.purpose and self.opened and not self.tracker.resources.anchors:
+        if not self.purpose and self.opened and self.tracker.rival and not self.tracker.resources.anchors:
             raise LockLost(
                 f"Another `pulumi up` took over {self.desired.name} after this one stopped responding."
             )
