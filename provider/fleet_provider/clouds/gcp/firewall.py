@@ -98,12 +98,13 @@ class Firewalls:
         )
 
     def remove(self, rule: SupportResource) -> None:
-        """Leaves alone a rule that now carries another id, as names are used again."""
+        """Leaves alone a rule that was made anew or now carries another id, as names are used again."""
         where = {"project": self._host, "firewall": rule.id}
         with suppress(NotFound):
             found = self._api.get("Firewalls.get", **where)
             description = self._description(found, rule.ownership.fleet)
-            if description and description.ownership.id == rule.ownership.id:
+            is_same = rule.created_at in (None, time_of(found.creation_timestamp))
+            if is_same and description and description.ownership.id == rule.ownership.id:
                 self._api.write("Firewalls.delete", self._by_id(found))
 
     def anchor_description(self, fleet: str) -> Description | None:
