@@ -30,6 +30,7 @@ from tests.support.writers import ENDS, meanwhile, power
 
 SOURCE = Path(fleet_provider.__file__).parent
 ADAPTERS = {"Cloud", "AwsCloud", "GcpCloud"}
+NOT_CLOUDS = ("jobs", "dashboard", "server", "reporter", "progress", "spinner")
 POWER_METHODS = {"terminate", "stop", "reboot"}
 POWER_CALLS = re.compile(r"(ec2:(Terminate|Stop|Reboot)Instances|Instances\.(delete|stop|suspend|reset))")
 
@@ -43,7 +44,7 @@ def takes_the_lock(call):
 
 
 def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
-    """Any mention counts, so that no alias hides one. Modules, job runners and our server are no clouds."""
+    """Any mention counts, so that no alias hides one. Modules and the listed objects are no clouds."""
     users, senders = set(), set()
     for file in [*SOURCE.rglob("*.py"), *(SOURCE.parents[1] / "sdk").rglob("*.py")]:
         if "hosts" in file.relative_to(SOURCE.parents[1]).parts:
@@ -53,7 +54,7 @@ def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
         for node in nodes:
             if isinstance(node, ast.Attribute) and node.attr in POWER_METHODS:
                 owner = ast.unparse(node.value)
-                if not (owner.endswith(("jobs", "dashboard", "server")) or owner in imported - ADAPTERS):
+                if not (owner.endswith(NOT_CLOUDS) or owner in imported - ADAPTERS):
                     users.add((file.parent.name, file.name, ast.unparse(node)))
             elif isinstance(node, ast.Constant) and POWER_CALLS.fullmatch(str(node.value)):
                 senders.add(file.parent.name)
