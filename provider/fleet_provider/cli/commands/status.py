@@ -40,23 +40,27 @@ def status(
     if interval and not watch:
         raise FleetError("--interval needs --watch.")
 
-    def show_once() -> bool:
+    is_ready = False
+
+    def show_once() -> None:
+        nonlocal is_ready
         with progress("reading the stack") as reporter:
             report = asyncio.run(
                 report_status(source, fleet, reporter, cached=cached, with_network=check_network)
             )
+        # Before the print, so that a Ctrl-C just after it exits with what was shown.
+        is_ready = report.ready
         if as_json:
             typer.echo(json.dumps(view.as_json(report), indent=None if watch else 2))
         else:
             view.print_report(report, watch=watch)
-        return report.ready
 
-    is_ready = show_once()
+    show_once()
     with suppress(KeyboardInterrupt):
         while watch:
             time.sleep(interval or 10)
             try:
-                is_ready = show_once()
+                show_once()
             except FleetError as error:
                 is_ready = False
                 warn(str(error))
