@@ -55,8 +55,8 @@ class Hosts:
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"closer": closer, "lapse": str(CLOSED_FOR)}
         return await self._probe(endpoint, ["close_node"], data)
 
-    async def reopen(self, endpoint: Endpoint, closer: str = "") -> None:
-        """Undoes the `close` of this closer. Without a closer, it undoes all but the idle watcher's."""
+    async def reopen(self, endpoint: Endpoint, closer: str) -> None:
+        """Undoes the `close` of this closer. A name that ends in `*` matches all with that prefix."""
         await self._run(endpoint, ["ledger"], ['reopen_node "$closer"'], {"closer": closer})
 
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:

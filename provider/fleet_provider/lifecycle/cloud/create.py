@@ -12,7 +12,7 @@ from fleet_provider.lifecycle.cloud.finish import finish, mark_finished, prepare
 from fleet_provider.lifecycle.cloud.keys import keys_for
 from fleet_provider.lifecycle.cloud.launch.launcher import Launcher
 from fleet_provider.lifecycle.cloud.offers import OfferSearch, find_offers, find_offers_again
-from fleet_provider.lifecycle.cloud.operation import Operation
+from fleet_provider.lifecycle.cloud.operation import TAKEN_OVER, Operation
 from fleet_provider.lifecycle.cloud.read import firewalls_of, with_machines
 from fleet_provider.lifecycle.cloud.recovery import takeover
 from fleet_provider.lifecycle.cloud.recovery.adoption import adopt
@@ -127,9 +127,7 @@ class _Create:
         await self._tracker.look()
         ids = {node.instance_id for node in launcher.nodes}
         if ids & self._tracker.strangers.keys() or not self._tracker.resources.anchors:
-            raise FleetError(
-                f"Another `pulumi up` took over {operation.desired.name} after this one stopped responding."
-            )
+            raise FleetError(TAKEN_OVER.format(fleet=operation.desired.name))
         await self._discard_all_but(launcher.nodes)
         reservation = launcher.reservation or next(iter(usable(list(self._search.reserved), now())), None)
         return replace(record, nodes=tuple(launcher.nodes), images=launcher.images, reservation=reservation)

@@ -9,19 +9,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR, NodeUse, in_use_verdict, refusal
-from fleet_provider.spec import Backend
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
 
@@ -142,8 +142,7 @@ def _node_of(writer: Writer, machine: Machine) -> Node:
 async def _send(
     writer: Writer, machines: Sequence[Machine], action: Action, fence: Callable[[], None]
 ) -> dict[str, FleetError]:
-    def send(backend: Backend) -> Mapping[str, CloudError]:
-        cloud, own = writer.tracker.clouds[backend], parts[backend]
+    def send(cloud: Cloud, own: Sequence[Machine]) -> Mapping[str, CloudError]:
         if action == "end":
             return cloud.terminate(own, fence=fence)
         if action != "reboot":
@@ -152,15 +151,8 @@ async def _send(
             cloud.reboot(machine, fence=fence)
         return {}
 
-    parts: dict[Backend, list[Machine]] = {}
-    for machine in machines:
-        parts.setdefault(machine.backend, []).append(machine)
-    answers, failures = await each(parts, lambda backend: in_thread(send, backend))
-    refused: dict[str, FleetError] = {
-        name: why for answer in answers.values() for name, why in answer.items()
-    }
-    for backend, error in failures.items():
+    refused = await writer.ask_clouds(machines, send)
+    for error in refused.values():
         if isinstance(error, LockLost):
             raise error
-        refused |= dict.fromkeys((machine.id for machine in parts[backend]), error)
     return refused

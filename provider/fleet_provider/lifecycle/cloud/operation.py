@@ -24,6 +24,8 @@ from fleet_provider.spec import CloudSpec
 
 T = TypeVar("T")
 
+TAKEN_OVER = "Another `pulumi up` took over {fleet} after this one stopped responding."
+
 
 @dataclass
 class Operation(Writer):
@@ -52,9 +54,7 @@ class Operation(Writer):
         """A create has its anchor in place of a lock, and stops once another create has taken that."""
         super().require_lock()
         if not self.purpose and self.opened and self.tracker.rival and not self.tracker.resources.anchors:
-            raise LockLost(
-                f"Another `pulumi up` took over {self.desired.name} after this one stopped responding."
-            )
+            raise LockLost(TAKEN_OVER.format(fleet=self.desired.name))
 
     async def fence(self) -> None:
         await super().fence()

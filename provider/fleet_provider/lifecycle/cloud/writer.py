@@ -3,13 +3,14 @@
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle.cloud.lock import Lock, Purpose
-from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
+from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, by_backend
 from fleet_provider.lifecycle.concurrency import each, heartbeat, in_thread, rounds
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.journal import who
@@ -17,7 +18,7 @@ from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Holder, digest
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.model.resources import SupportResource
+from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.planning.lock_rules import home_anchor, home_of, lacks_a_launch
 from fleet_provider.spec import CloudSpec, FleetSpec
 
@@ -93,6 +94,21 @@ class Writer:
         except FleetError:
             self.lock = None
         return True
+
+    async def ask_clouds(
+        self,
+        machines: Sequence[Machine],
+        call: Callable[[Cloud, Sequence[Machine]], Mapping[str, CloudError]],
+    ) -> dict[str, FleetError]:
+        """Makes the call once on each cloud, with its machines. Returns the failures by machine id."""
+        parts, clouds = by_backend(CloudResources(tuple(machines))), self.tracker.clouds
+        answers, failures = await each(
+            parts, lambda name: in_thread(call, clouds[name], parts[name].machines)
+        )
+        refused = {name: why for answer in answers.values() for name, why in answer.items()}
+        return refused | {
+            machine.id: why for name, why in failures.items() for machine in parts[name].machines
+        }
 
     async def is_launching(self) -> bool:
         """Whether the cloud is still working on a launch request. Without an answer, it counts as not."""

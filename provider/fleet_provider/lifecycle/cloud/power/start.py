@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from fleet_provider.errors import FleetError
@@ -11,15 +11,13 @@ from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.power import autostop
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.power.stop import is_off, switch_off
-from fleet_provider.lifecycle.cloud.tracker import by_backend
-from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
+from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event, record_power
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.resources import CloudResources, Machine
+from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
-from fleet_provider.spec import Backend
 
 
 async def start(power: PowerControl, nodes: Sequence[Node]) -> None:
@@ -80,15 +78,11 @@ class _Start:
     async def _ask(self) -> dict[int, str]:
         """Returns why, by number, for each node that its cloud refused."""
         power = self._power
-        parts = by_backend(CloudResources(tuple(map(power.machine, self._nodes))))
-
-        def send(backend: Backend) -> Mapping[str, FleetError]:
-            return power.tracker.clouds[backend].start(parts[backend].machines, fence=power.fence_batch)
-
+        machines = [power.machine(node) for node in self._nodes]
         await power.fence()
-        answers, failures = await each(parts, lambda backend: in_thread(send, backend))
-        refused = {name: why for answer in answers.values() for name, why in answer.items()}
-        refused |= {machine.id: error for name, error in failures.items() for machine in parts[name].machines}
+        refused = await power.ask_clouds(
+            machines, lambda cloud, own: cloud.start(own, fence=power.fence_batch)
+        )
         return power.by_number(self._nodes, refused)
 
     async def undo(self) -> str:
