@@ -225,3 +225,11 @@ def test_env_is_not_written_through_a_link(host, target):
     run.take(target, OURS)
     assert "own folder" in failure("script", run.settle, target, OURS, ENV)
     assert not (host.home / ".ssh/env").exists()
+
+
+def test_a_host_that_its_holder_frees_in_the_middle_of_a_take_is_taken(host, target):
+    run.take(target, THEIRS)
+    # `rm` runs after the take has lost to the holder, and before it reads who that is.
+    rm = shutil.which("rm")
+    host.put_tool("rm", f'{rm} -rf {host.claim_file().parent}; exec {rm} "$@"')
+    assert run.take(target, OURS).claim == OURS

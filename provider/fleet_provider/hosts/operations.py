@@ -22,6 +22,7 @@ from fleet_provider.planning.power.idle_scripts import FOLDER, installer
 from fleet_provider.spec import Backend
 
 _CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim")
+_TAKE_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ class Hosts:
         data = _holder(claim.ownership.id) | {"claim": encode_claim(claim), "old_id": "", "old_opening": ""}
         if replacing and replacing != claim.ownership.id:
             data |= {"old_id": replacing, "old_opening": opening(replacing)}
-        return await self._probe(endpoint, ["take_claim"], data)
+        # The holder that we lost to can release the host before we read its claim. The host is then free.
+        for _ in range(_TAKE_ATTEMPTS):
+            probe = await self._probe(endpoint, ["take_claim"], data)
+            if probe.claim:
+                break
+        return probe
 
     async def touch(self, endpoint: Endpoint, claim_id: str) -> ProbeResult:
         """Probes the host, and touches that claim's files so that they do not age out of /var/tmp."""
