@@ -1,6 +1,8 @@
 """The names, memory sizes and compute capabilities of GPU models."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 _BRANDS = re.compile(r"\b(NVIDIA|Tesla|AMD|Instinct|GeForce|Quadro|Radeon|Generation)\b", re.IGNORECASE)
 _DATA_CENTRE_MODEL = re.compile(r"(?:G?[A-Z]|MI)\d{1,3}[A-Z]?(?=$|[ -])")
@@ -40,3 +42,12 @@ def same_model(name: str, other: str) -> bool:
 
 def compute_capability(model: str) -> tuple[int, int] | None:
     return next((version for version, models in _CAPABILITIES.items() if model.upper() in models), None)
+
+
+def suggestion(name: str, models: Iterable[str]) -> str:
+    """Returns " Did you mean H100?" if `name` is none of these models and is close to one, or else ""."""
+    known = {model.upper(): model for model in models}
+    if any(same_model(name, model) for model in known):
+        return ""
+    close = difflib.get_close_matches(name.upper(), known, n=1)
+    return f" Did you mean {known[close[0]]}?" if close else ""
