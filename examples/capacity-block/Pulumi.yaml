@@ -1,3 +1,6 @@
 name: capacity-block
 description: A training cluster in an AWS Capacity Block, which can be declared before the block starts.
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip

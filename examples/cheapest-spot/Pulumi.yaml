@@ -1,3 +1,6 @@
 name: cheapest-spot
 description: The cheapest spot GPUs of AWS and Google Cloud.
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip

@@ -1,3 +1,6 @@
 name: gcp-reservation
 description: A cluster in a Google Cloud reservation, on the RDMA network.
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip

@@ -1,3 +1,6 @@
 name: private-subnets
 description: GPU nodes with no public address, and a shared file system.
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip

@@ -1,17 +1,34 @@
-"""Keeps the start of our processes short. Most of them end within a second or two."""
+"""Prepares our processes, and keeps their start short. Most of them end within a second or two."""
 
 import atexit
 import gc
+import getpass
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+
+from fleet_provider.errors import FleetError
 
 # With its default of 700, Python collects hundreds of times during our imports, which make no garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-def collect_garbage_rarely() -> None:
-    """Makes garbage collection rare. Call it only in our own processes, never in a user's program."""
+def require_unix() -> None:
+    if sys.platform == "win32":
+        raise FleetError("pulumi-fleet does not run on Windows itself. Install and run it in WSL.")
+
+
+def prepare_process() -> None:
+    """Call this only in our own processes, never in a user's program."""
+    require_unix()
+    # A container may run us under an id that has neither a name nor a home, and libraries expect both.
+    if os.path.expanduser("~") == "~":  # noqa: PTH111
+        os.environ["HOME"] = os.devnull  # Nothing can be read or written below it.
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["USER"] = f"uid{os.getuid()}"
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # This skips the collection at exit, when every object is about to go anyway.
     atexit.register(gc.freeze)

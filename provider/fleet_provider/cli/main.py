@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from fleet_provider.cli.console import fail
 from fleet_provider.errors import FleetError
-from fleet_provider.startup import collect_garbage_rarely
+from fleet_provider.startup import prepare_process
 
 # Each command's module in commands/, and its help. The module has a function or a group of the same name.
 _COMMANDS = {
@@ -135,15 +135,29 @@ def _failing_with_one() -> Iterator[None]:
         raise
 
 
-# Without a callback, Typer would not make a group of an app that has no commands yet.
-app = typer.Typer(
-    cls=_LazyGroup, callback=lambda: None, help="GPU fleets as code.", no_args_is_help=True, **_PLAIN
-)
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"pulumi-fleet {version('pulumi-fleet')}")
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_LazyGroup, help="GPU fleets as code.", no_args_is_help=True, **_PLAIN)
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    collect_garbage_rarely()
     try:
+        prepare_process()
         app()
     except FleetError as error:
         fail(str(error))

@@ -16,7 +16,7 @@ from pulumi import dynamic
 from pulumi.runtime import rpc
 
 from fleet_provider.engine.tokens import DYNAMIC_FLEET
-from fleet_provider.startup import collect_garbage_rarely
+from fleet_provider.startup import prepare_process
 
 if TYPE_CHECKING:
     from fleet_provider.engine.kinds.protocol import ResourceKind
@@ -37,7 +37,7 @@ class DynamicProvider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
-        collect_garbage_rarely()
+        prepare_process()
 
     def check(self, _olds: Properties, _news: Properties) -> dynamic.CheckResult:
         from fleet_provider.engine.request import CONTEXT, ResourceInputs, settle_context

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from .limits import MAX_PROBLEMS
+
 Location = tuple[str | int, ...]
 
 
@@ -21,10 +23,13 @@ class Problem:
 
 
 class SpecError(ValueError):
-    """A spec is invalid. `problems` holds every fault that was found."""
+    """A spec is invalid. `problems` holds every fault that was found, up to a hundred."""
 
     def __init__(self, problems: Iterable[Problem], file: str | None = None) -> None:
         self.problems = tuple(problems)
+        if len(self.problems) > MAX_PROBLEMS:
+            more = Problem("", f"has more problems than these {MAX_PROBLEMS}; is it a fleet at all?")
+            self.problems = (*self.problems[:MAX_PROBLEMS], more)
         self.file = file
         super().__init__(self.problems, file)
 

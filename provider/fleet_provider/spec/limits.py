@@ -3,6 +3,7 @@
 MAX_NODES = 2000
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 20
+MAX_PROBLEMS = 100
 # These count YAML aliases as written out. The largest real fleet needs about a third of each.
 MAX_VALUES = 100_000
 MAX_TEXT = 16 * MAX_FILE_BYTES

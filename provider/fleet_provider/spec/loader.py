@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from pydantic_core import ErrorDetails
 from .cloud import CloudSpec
 from .errors import Location, Problem, SpecError, dotted, suggestion
 from .fields import input_fields, model_at
-from .limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_TEXT, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES
+from .limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_PROBLEMS, MAX_TEXT, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES
 from .ssh import SshSpec
 from .unknown import UNKNOWN, has_unknowns
 from .yaml_file import FilePath, FleetFile, parse_file
@@ -83,7 +84,7 @@ def _validate(
         try:
             spec = kind.model_validate(values)
         except ValidationError as error:
-            faults += _field_faults(error, kind, allow_unknowns)
+            faults += islice(_field_faults(error, kind, allow_unknowns), MAX_PROBLEMS + 1)
     problems = [*file.problems, *(Problem(dotted(at), text, _line_of(at, lines)) for at, text in faults)]
     if problems:
         raise SpecError(sorted(problems, key=lambda problem: problem.line or 0), file.name or None)

@@ -1,8 +1,8 @@
 """`pulumi-resource-fleet`. It starts here because its schema describes this package's types."""
 
 from fleet_provider.engine.plugin.server import main
-from fleet_provider.startup import collect_garbage_rarely
+from fleet_provider.startup import prepare_process
 from pulumi_fleet.native.schema import package_schema
 
-collect_garbage_rarely()
+prepare_process()
 main(package_schema)

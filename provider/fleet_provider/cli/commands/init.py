@@ -92,14 +92,15 @@ def _program(name: str, path: str) -> str:
 
 def _project(folder: Path) -> str:
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("-.")[:100] or "fleet"
-    text = f"name: {_quoted(name)}\nruntime:\n  name: python\n"
+    # Without a toolchain, newer engines choose one by any lock file in a folder above.
+    text = f"name: {_quoted(name)}\nruntime:\n  name: python\n  options:\n    toolchain: pip\n"
     if sys.prefix == sys.base_prefix:
         return text
     # Use the environment that has pulumi-fleet. A relative path suits a repository that holds both.
     environment = Path(sys.prefix).resolve()
     is_near = environment.parent in (folder, folder.parent)
     path = os.path.relpath(environment, folder) if is_near else str(environment)
-    return f"{text}  options:\n    virtualenv: {_quoted(path)}\n"
+    return f"{text}    virtualenv: {_quoted(path)}\n"
 
 
 def _requirement() -> str:

@@ -9,7 +9,7 @@ import typer
 
 from fleet_provider.cli.console import print_json
 from fleet_provider.cli.options import AsJson
-from fleet_provider.engine.plugin import PACKAGE, plugin_version
+from fleet_provider.engine.pulumi_cli.installation import plugin_launcher
 from fleet_provider.errors import FleetError
 
 plugin = typer.Typer()
@@ -26,8 +26,7 @@ def install(as_json: AsJson = False) -> None:
 
 
 def install_plugin() -> Path:
-    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
-    launcher = home / "plugins" / f"resource-{PACKAGE}-v{plugin_version()}" / f"pulumi-resource-{PACKAGE}"
+    launcher = plugin_launcher()
     # Pulumi starts it in the project's folder. -P keeps the files there from shadowing our modules.
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m pulumi_fleet.native "$@"\n'
     draft = launcher.with_name(f".draft-{os.getpid()}")

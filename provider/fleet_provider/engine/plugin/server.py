@@ -10,6 +10,7 @@ import grpc
 
 from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.log import EngineLog
+from fleet_provider.engine.plugin import plugin_version
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.service import Service
 from fleet_provider.engine.stack_state import StackState
@@ -27,6 +28,9 @@ _LAST_REPLIES = 2.0
 
 def main(schema: Callable[[], dict[str, Any]]) -> None:
     address = sys.argv[-1]
+    if address == "--version":
+        print(plugin_version())
+        return
     if not address.rpartition(":")[2].isdecimal():
         sys.exit("This is a Pulumi plugin, which `pulumi` starts. See `pulumi-fleet plugin --help`.")
     exit_with_engine(address)
