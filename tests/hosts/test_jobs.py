@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from fleet_provider.hosts.ssh.endpoint import HostError
 from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import endpoint
 from tests.support.polling import until
+from tests.support.processes import command_of
 from tests.support.sshd import processes_of
 
 HARD_TO_END = """
@@ -26,14 +28,16 @@ HARD_TO_END = """
 
 
 def is_running(pid):
-    return Path(f"/proc/{pid}/exe").exists()
+    return bool(command_of(pid))
 
 
 def supervisor_of(host):
-    commands = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in processes_of(host.directory)}
-    return next(
-        pid for pid, command in commands.items() if b"supervisor" in command and os.getsid(pid) == pid
-    )
+    for pid in processes_of(host.directory):
+        # The supervisor's short-lived children have its command line too.
+        with suppress(ProcessLookupError):
+            if "supervisor" in command_of(pid) and os.getsid(pid) == pid:
+                return pid
+    raise AssertionError("no supervisor is running")
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
@@ -78,7 +82,7 @@ def test_text_stays_text_and_secrets_stay_off_the_disk_and_command_lines(host):
 
     drive(work)
     files = [path for path in host.directory.rglob("*") if path.is_file()]
-    files += [Path(f"/proc/{pid}/cmdline") for pid in processes_of(host.directory)]
+    assert "hush" not in "".join(map(command_of, processes_of(host.directory)))
     assert [path for path in files if b"hush" in path.read_bytes()] == []
 
 

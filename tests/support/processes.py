@@ -15,7 +15,7 @@ def family_of(pid):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError):
                 for child in map(int, (thread / "children").read_text().split()):
-                    family |= {child: _command_of(child), **family_of(child)}
+                    family |= {child: command_of(child), **family_of(child)}
     return family
 
 
@@ -28,21 +28,21 @@ def kill_engine(process, provider):
     try:
         assert providers, family
         deadline = time.monotonic() + 50
-        while any(map(_command_of, providers)):
+        while any(map(command_of, providers)):
             assert time.monotonic() < deadline, "the provider outlived the engine"
             time.sleep(0.1)
     finally:
         process.stdout.close()
         # Pulumi's language host and the program do outlive it.
         for pid, command in family.items():
-            if command and _command_of(pid) == command:
+            if command and command_of(pid) == command:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 
 
-def _command_of(pid):
+def command_of(pid):
     """Empty once it has ended."""
     try:
-        return Path(f"/proc/{pid}/cmdline").read_text()
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
     except OSError:
         return ""
