@@ -31,6 +31,7 @@ class InstanceType(Model):
     local_disk_gb: int = Field(default=0, ge=0)
     cluster: bool = True
     capacity_block: bool = False
+    on_demand: bool = True  # False: it is sold in reservations only, so not as spot either
     price: float | None = Field(default=None, ge=0)  # dollars an hour; None: not in the price list
     spot_price: float | None = Field(default=None, ge=0)  # None: 40% of `price`
     zones: tuple[str, ...] | None = None  # zones or regions that offer it; None: all

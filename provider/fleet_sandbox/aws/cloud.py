@@ -10,9 +10,17 @@ from pydantic import ValidationError, validate_call
 
 from fleet_sandbox.aws import machines
 from fleet_sandbox.aws.gateway import Gateway
-from fleet_sandbox.aws.resources import Address, Booking, Instance, PlacementGroup, SecurityGroup, now
-from fleet_sandbox.aws.state import State
-from fleet_sandbox.aws.world import AwsWorld, Capacity, Reservation, ReservationState
+from fleet_sandbox.aws.resources import Address, Booking, Event, Instance, PlacementGroup, SecurityGroup, now
+from fleet_sandbox.aws.state import InstanceProfile, State
+from fleet_sandbox.aws.world import (
+    AwsWorld,
+    Capacity,
+    EventCode,
+    Moment,
+    Reservation,
+    ReservationState,
+    resolve,
+)
 from fleet_sandbox.faults import Faults
 from fleet_sandbox.guests import Guests
 from fleet_sandbox.http import Request, Response
@@ -84,6 +92,8 @@ class Aws:
             "terminate-instance": self.terminate_instance,
             "stop-instance": self.stop_instance,
             "protect-instance": self.protect_instance,
+            "schedule-maintenance": self.schedule_maintenance,
+            "add-instance-profile": self.add_instance_profile,
             "set-capacity": self.set_capacity,
             "instances": self._summary,
         }
@@ -141,6 +151,22 @@ class Aws:
     def protect_instance(self, id: str, protected: bool = True) -> None:
         with self._current():
             self._instance(id).protected = protected
+
+    def schedule_maintenance(
+        self,
+        id: str,
+        code: EventCode = "instance-retirement",
+        description: str = "The instance is running on degraded hardware",
+        start: Moment = timedelta(weeks=2),
+    ) -> None:
+        """Announce an event. Nothing happens to the instance when its time comes."""
+        with self._current():
+            self._instance(id).events += (Event(code, description, resolve(start, now())),)
+
+    def add_instance_profile(self, name: str, unknown_for: int = 1, roleless_for: int = 1) -> None:
+        """Give the first account a profile, which EC2 refuses for that many launches in each way."""
+        with self._current() as state:
+            state.profiles[state.world.accounts[0].id, name] = InstanceProfile(unknown_for, roleless_for)
 
     def set_capacity(self, zone: str, instance_type: str, count: int, market: str | None = None) -> None:
         entry = Capacity.model_validate(

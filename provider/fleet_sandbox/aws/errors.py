@@ -2,6 +2,7 @@
 
 _STATUS = {
     "AuthFailure": 401,
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": 403,
     "AccessDenied": 403,
     "InvalidClientTokenId": 403,
     "UnauthorizedOperation": 403,

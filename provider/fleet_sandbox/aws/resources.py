@@ -87,6 +87,7 @@ class PlacementGroup(Resource):
 @dataclass(kw_only=True)
 class Address(Resource):
     public_ip: str
+    border_group: str
     association: str | None = None
     instance: str | None = None
     interface: str | None = None
@@ -150,6 +151,15 @@ class Booking(Resource):
         return self.state == "active" and not closing
 
 
+@dataclass(frozen=True)
+class Event:
+    """Maintenance that AWS has scheduled for an instance."""
+
+    code: str
+    description: str
+    start: datetime
+
+
 @dataclass(kw_only=True)
 class Instance(Resource):
     account: str
@@ -183,6 +193,7 @@ class Instance(Resource):
     state: str = "pending"
     reason: tuple[str, str] | None = None  # code and message
     doom: tuple[str, str] | None = None  # the reason for which it will die instead of running
+    events: tuple[Event, ...] = ()
     polls_left: int = 0
     console_polls_left: int = 0
     touched_at: datetime = field(default_factory=now)

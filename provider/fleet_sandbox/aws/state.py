@@ -33,6 +33,14 @@ class Caller:
 
 
 @dataclass
+class InstanceProfile:
+    """IAM's changes reach EC2 late: first the profile, then its role."""
+
+    unknown_for: int = 0  # launches
+    roleless_for: int = 0
+
+
+@dataclass
 class Scope:
     """What one account has in one region."""
 
@@ -93,6 +101,9 @@ class State:
         self.types = world.catalogue()
         self.capacity = list(world.capacity)
         self.bookings: dict[str, Booking] = {}
+        self.profiles = {
+            (a.id, name): InstanceProfile() for a in world.accounts for name in a.instance_profiles
+        }
         self.lock = threading.RLock()
         self.callers = {
             a.access_key: Caller(a.id, f"arn:aws:iam::{a.id}:user/sandbox", f"AIDA{a.id}")
@@ -178,7 +189,8 @@ class State:
         for scope, cidr in zip(scopes, free, strict=False):
             vpc = fixed_id("vpc", scope.account.id, scope.region.name)
             scope.add_vpc(Vpc(id=vpc, cidr=cidr, default=True, client_made=False))
-            for zone, part in zip(scope.zones, cidr.subnets(new_prefix=20), strict=False):
+            zones = [zone for zone in scope.zones if not scope.region.local_zone(zone)]
+            for zone, part in zip(zones, cidr.subnets(new_prefix=20), strict=False):
                 subnet = fixed_id("subnet", vpc, zone)
                 scope.subnets[subnet] = Subnet(
                     id=subnet, vpc=vpc, zone_id=zone, cidr=part, default=True, client_made=False

@@ -40,6 +40,10 @@ ReservationState = Literal[
     "unsupported", "failed", "expired", "cancelled", "cancelling", "unavailable",
 ]  # fmt: skip
 
+EventCode = Literal[
+    "instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"
+]
+
 
 def resolve(moment: timedelta | datetime, now: datetime) -> datetime:
     if isinstance(moment, timedelta):
@@ -54,6 +58,21 @@ class Account(Model):
     roles: tuple[str, ...] = ("fleet",)
     external_id: str | None = None  # what assuming its roles takes
     instance_profiles: tuple[str, ...] = ("fleet-node",)
+    spot_role: bool = True  # False: it has never used spot, and its callers may not make the role
+
+
+class LocalZone(Model):
+    """A Local Zone that every account has turned on. It has the same name in all, and no default subnet."""
+
+    name: str
+    id: str
+    price_factor: float = Field(default=1.25, gt=0)  # on top of its region's
+    gp3: bool = True
+
+    @property
+    def group(self) -> str:
+        """Its network border group, and its region code in the price list."""
+        return self.name[:-1]
 
 
 class Region(Model):
@@ -62,6 +81,13 @@ class Region(Model):
     price_factor: float = Field(default=1.0, gt=0)
     default_vpc: bool = True
     enabled: bool = True  # False: an opt-in region that was not opted into
+    local_zones: tuple[LocalZone, ...] = ()
+
+    def local_zone(self, zone_id: str) -> LocalZone | None:
+        return next((zone for zone in self.local_zones if zone.id == zone_id), None)
+
+    def border_group(self, zone_id: str) -> str:
+        return local.group if (local := self.local_zone(zone_id)) else self.name
 
 
 class Subnet(Model):
@@ -127,6 +153,7 @@ class Switches(Model):
     shutting_down_blocks_group: bool = True
     interruptible_takes_group: bool = True
     own_group_strands_reservation: bool = False  # a reservation made outside a group has no room in one
+    spot_launch_indexes: bool = True  # False: every spot instance has the launch index 0
 
 
 REGIONS = (
@@ -216,7 +243,8 @@ class AwsWorld(Model):
     def zone_names(self, account: Account, region: Region) -> dict[str, str]:
         """The account's name for each zone id, in the order of the names."""
         ids = region.zone_ids
-        return {ids[(n + account.zone_shift) % len(ids)]: region.name + chr(97 + n) for n in range(len(ids))}
+        names = {ids[(n + account.zone_shift) % len(ids)]: region.name + chr(97 + n) for n in range(len(ids))}
+        return names | {zone.id: zone.name for zone in region.local_zones}
 
     def locate(self, zone: str) -> tuple[str, str]:
         """The region and id of a zone."""

@@ -21,16 +21,21 @@ _FILTERS = {
 }
 
 
-@action("AllocateAddress", "Domain", TAG_SPECIFICATIONS)
+@action("AllocateAddress", "Domain NetworkBorderGroup", TAG_SPECIFICATIONS)
 def allocate(context: Context, request: Document) -> Document:
     if request.get("Domain", "vpc") != "vpc":
         raise invalid("Domain must be vpc")
+    scope, group = context.scope, request.get("NetworkBorderGroup", context.region)
+    if group not in map(scope.region.border_group, scope.zones):
+        raise invalid(f"Invalid value '{group}' for NetworkBorderGroup")
     tags = requested_tags(request, "elastic-ip")["elastic-ip"]
     exceeded = AwsError("AddressLimitExceeded", "The maximum number of addresses has been reached.")
     context.fail_on("no-quota", exceeded)
     if len(context.scope.addresses) >= context.state.quota(QUOTA, context.region):
         raise exceeded
-    address = Address(id=new_id("eipalloc"), public_ip=context.state.guests.new_public_ip(), tags=tags)
+    address = Address(
+        id=new_id("eipalloc"), public_ip=context.state.guests.new_public_ip(), border_group=group, tags=tags
+    )
     context.scope.addresses[address.id] = address
     return {"AllocationId": address.id, "PublicIp": address.public_ip, "Domain": "vpc"}
 
@@ -43,7 +48,7 @@ def describe(context: Context, request: Document) -> Document:
             "AllocationId": address.id,
             "PublicIp": address.public_ip,
             "Domain": "vpc",
-            "NetworkBorderGroup": context.region,
+            "NetworkBorderGroup": address.border_group,
             "AssociationId": address.association,
             "InstanceId": address.instance,
             "NetworkInterfaceId": address.interface,
@@ -92,6 +97,8 @@ def associate(context: Context, request: Document) -> Document:
         raise AwsError(
             "Gateway.NotAttached", f"Network {instance.vpc} is not attached to any internet gateway"
         )
+    if address.border_group != scope.region.border_group(instance.zone_id):
+        raise AwsError("OperationNotPermitted", "Cannot associate addresses across network border groups")
     if address.interface == interface.id:
         return {"AssociationId": address.association}
     if address.association and not request.get("AllowReassociation", True):
@@ -118,9 +125,11 @@ def disassociate(context: Context, request: Document) -> Document:
     )
 
 
-@action("ReleaseAddress", "AllocationId")
+@action("ReleaseAddress", "AllocationId NetworkBorderGroup")
 def release(context: Context, request: Document) -> Document:
     address = _address(context.scope, request)
+    if request.get("NetworkBorderGroup", context.region) != address.border_group:
+        raise AwsError("InvalidAddress.NotFound", f"Address {address.public_ip} not found.")
     if address.association:
         raise AwsError("InvalidIPAddress.InUse", f"Address {address.public_ip} is in use.")
     del context.scope.addresses[address.id]

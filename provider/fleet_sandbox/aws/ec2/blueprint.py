@@ -45,7 +45,7 @@ def blueprint(context: Context, request: Document) -> Instance:
     tenancy = request.get("Placement", {}).get("Tenancy", "default")
     if tenancy == "host":
         raise unmodelled("Dedicated Hosts")
-    return Instance(
+    instance = Instance(
         id="",
         account=scope.account.id,
         region=context.region,
@@ -67,13 +67,31 @@ def blueprint(context: Context, request: Document) -> Instance:
         placement_group=group.name if group else None,
         placement_group_id=group.id if group else None,
         reservation_request=request.get("CapacityReservationSpecification", {}),
-        instance_profile=_profile(scope, request.get("IamInstanceProfile", {})),
+        instance_profile=_profile(context, request.get("IamInstanceProfile", {})),
         shutdown_behavior=request.get("InstanceInitiatedShutdownBehavior", "stop"),
         ebs_optimized=request.get("EbsOptimized", False),
         protected=request.get("DisableApiTermination", False),
         client_token=request.get("ClientToken", ""),
         console_polls_left=context.state.world.console_polls,
     )
+    _check_sold(scope, instance)
+    return instance
+
+
+def _check_sold(scope: Scope, instance: Instance) -> None:
+    if instance.lifecycle == "spot" and not scope.account.spot_role:
+        raise AwsError(
+            "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
+            "The provided credentials do not have permission to create the service-linked role for EC2 "
+            "Spot Instances.",
+        )
+    if not instance.machine.on_demand and "CapacityReservationTarget" not in instance.reservation_request:
+        raise AwsError("Unsupported", "The requested configuration is currently not supported.")
+    local = scope.region.local_zone(instance.zone_id)
+    if local and not local.gp3 and any(disk.type == "gp3" for disk in instance.disks):
+        raise AwsError(
+            "VolumeTypeNotAvailableInZone", f"The volume type gp3 is not available in {local.name}."
+        )
 
 
 def fixed_zone(scope: Scope, request: Document) -> str | None:
@@ -186,16 +204,22 @@ def _user_data(encoded: str) -> str:
     return raw.decode(errors="replace")
 
 
-def _profile(scope: Scope, wanted: Document) -> str | None:
+def _profile(context: Context, wanted: Document) -> str | None:
     if not wanted:
         return None
     if len(wanted) > 1:
         raise conflict("Specify either iamInstanceProfile.name or iamInstanceProfile.arn, but not both")
-    prefix = f"arn:aws:iam::{scope.account.id}:instance-profile/"
+    prefix = f"arn:aws:iam::{context.caller.account}:instance-profile/"
     arn: str = wanted.get("Arn") or prefix + wanted.get("Name", "")
-    if arn not in [prefix + name for name in scope.account.instance_profiles]:
+    profile = context.state.profiles.get((context.caller.account, arn.removeprefix(prefix)))
+    if profile is None or profile.unknown_for > 0:
+        if profile:
+            profile.unknown_for -= 1
         raise invalid(
             f"Value ({wanted.get('Name', arn)}) for parameter iamInstanceProfile is invalid. Invalid "
             "IAM Instance Profile"
         )
+    if profile.roleless_for > 0:
+        profile.roleless_for -= 1
+        raise invalid(f"Instance Profile {arn} has no associated IAM Roles")
     return arn

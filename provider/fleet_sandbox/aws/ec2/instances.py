@@ -151,6 +151,30 @@ def describe(context: Context, request: Document) -> Document:
     return {"Reservations": found, "NextToken": token}
 
 
+@action("DescribeInstanceStatus", "InstanceIds IncludeAllInstances", FILTERS, PAGES)
+def describe_status(context: Context, request: Document) -> Document:
+    if "InstanceIds" in request and "MaxResults" in request:
+        raise conflict("The parameter instanceIdsSet cannot be used with the parameter maxResults")
+    if len(request.get("InstanceIds", [])) > 100:
+        raise invalid("A call takes at most 100 instance IDs")
+    views = [
+        {
+            "InstanceId": instance.id,
+            "AvailabilityZone": instance.zone,
+            "InstanceState": state_view(instance),
+            "Events": [
+                {"Code": event.code, "Description": event.description, "NotBefore": event.start}
+                for event in instance.events
+            ],
+        }
+        for instance in select(context.visible(context.scope.instances), "i", request.get("InstanceIds"))
+        if instance.state == "running" or request.get("IncludeAllInstances")
+    ]
+    views = filtered(views, request, {"availability-zone": "AvailabilityZone", "event.code": "Events.Code"})
+    views, token = page(context, request, views, "InstanceId")
+    return {"InstanceStatuses": views, "NextToken": token}
+
+
 @action("DescribeInstanceAttribute", "InstanceId Attribute")
 def describe_attribute(context: Context, request: Document) -> Document:
     if request["Attribute"] != "disableApiTermination":

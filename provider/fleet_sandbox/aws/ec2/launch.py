@@ -81,6 +81,8 @@ def _launch(context: Context, request: Document) -> list[Instance]:
     if model.placement_group_id:
         context.state.placement_groups_for(scope)[model.placement_group_id].zone_id = model.zone_id
     launched = _copies(scope, model, places, tags)
+    if model.lifecycle == "spot" and not context.state.world.switches.spot_launch_indexes:
+        launched = [replace(instance, launch_index=0) for instance in launched]
     if context.fault and context.suffers("kill-pending"):
         reason = (
             context.fault.code or "Server.InternalError",

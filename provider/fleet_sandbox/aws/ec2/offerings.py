@@ -59,13 +59,19 @@ def describe_regions(context: Context, request: Document) -> Document:
 
 @action("DescribeAvailabilityZones", "ZoneNames ZoneIds AllAvailabilityZones", FILTERS)
 def describe_zones(context: Context, request: Document) -> Document:
-    common = {
-        "RegionName": context.region,
-        "State": "available",
-        "ZoneType": "availability-zone",
-        "OptInStatus": "opt-in-not-required",
-    }
-    views = [{"ZoneId": zone, "ZoneName": name, **common} for zone, name in context.scope.zones.items()]
+    region = context.scope.region
+    views = [
+        {
+            "ZoneId": zone,
+            "ZoneName": name,
+            "RegionName": region.name,
+            "State": "available",
+            "NetworkBorderGroup": region.border_group(zone),
+            "ZoneType": "local-zone" if region.local_zone(zone) else "availability-zone",
+            "OptInStatus": "opted-in" if region.local_zone(zone) else "opt-in-not-required",
+        }
+        for zone, name in context.scope.zones.items()
+    ]
     views = _named(_named(views, "ZoneName", request.get("ZoneNames")), "ZoneId", request.get("ZoneIds"))
     return {"AvailabilityZones": filtered(views, request, _ZONE_FILTERS | _REGION_FILTERS)}
 
@@ -110,7 +116,8 @@ def _type_view(machine: InstanceType) -> Document:
         "BareMetal": False,
         "Hypervisor": "nitro",
         "BurstablePerformanceSupported": machine.name[0] == "t" and machine.name[1].isdigit(),
-        "SupportedUsageClasses": ["capacity-block"] * machine.capacity_block + ["on-demand", "spot"],
+        "SupportedUsageClasses": ["capacity-block"] * machine.capacity_block
+        + ["on-demand", "spot"] * machine.on_demand,
         "SupportedRootDeviceTypes": ["ebs"],
         "SupportedVirtualizationTypes": ["hvm"],
         "ProcessorInfo": {"SupportedArchitectures": [machine.architecture]},
@@ -212,9 +219,11 @@ def describe_images(context: Context, request: Document) -> Document:
 def spot_price(machine: InstanceType, scope: Scope, zone_id: str) -> float | None:
     """Each zone is a little dearer than the one before it."""
     base = machine.spot_price if machine.spot_price is not None else machine.price and machine.price * 0.4
-    if base is None:
+    if base is None or not machine.on_demand:
         return None
-    return round(base * scope.region.price_factor * (1 + 0.02 * scope.region.zone_ids.index(zone_id)), 6)
+    local = scope.region.local_zone(zone_id)
+    factor = local.price_factor if local else 1 + 0.02 * scope.region.zone_ids.index(zone_id)
+    return round(base * scope.region.price_factor * factor, 6)
 
 
 @action(
