@@ -7,6 +7,7 @@ from fleet_provider.planning.launch import offers
 from tests.planning.supply import CPU, H100, L4, offer, spec
 
 TRAINIUM = replace(H100, gpus=Accelerators("aws", "Trainium", 16, 32))
+GB200 = replace(H100, name="p6e-gb200.36xlarge", arch="arm", gpus=Accelerators("nvidia", "GB200", 4, 186))
 REGIONS = ("us-east-1", "us-east-10", "us-west-2", "eu-west-1")
 
 
@@ -35,6 +36,16 @@ def gpu(wanted):
         (gpu("amd"), L4, "of another GPU vendor"),
         (gpu("1.."), TRAINIUM, "of another GPU vendor"),
         (gpu("Trainium"), TRAINIUM, None),
+        (gpu("H100-94GB"), H100, "of another GPU memory size"),
+        (gpu("GB200"), GB200, None),
+        (gpu("nvidia-gb200"), GB200, None),
+        (gpu("GB200"), replace(H100, gpus=replace(H100.gpus, name="B200")), "of another GPU model"),
+        (gpu("B200"), GB200, "not x86 (resources.cpu)"),
+        (gpu(4), GB200, "not x86 (resources.cpu)"),
+        ({"resources": {"gpu": "B200", "cpu": "arm"}}, GB200, None),
+        ({"resources": {"gpu": "GB200", "cpu": "x86"}}, GB200, "not x86 (resources.cpu)"),
+        ({"instance_types": [GB200.name]}, GB200, None),
+        ({"instance_types": [GB200.name, H100.name]}, GB200, "not x86 (resources.cpu)"),
         (gpu("H100:4"), H100, "of another GPU count"),
         (gpu("40GB.."), L4, "outside the GPU memory range"),
         (gpu({"total_memory": "640GB.."}), H100, None),
@@ -113,3 +124,24 @@ def test_names_that_match_nothing_are_pointed_out():
     wanted = spec(regions=["us-east-1", "us-west2"], instance_types=["g6.xlarge", "g6.xlarg"])
     lines = offers.unmatched(wanted, ["us-east-1"], offers.Shortlist((offer(),)))
     assert [line.split()[0] for line in lines] == ["us-west2", "g6.xlarg"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "warnings"),
+    [
+        ("H1000", ["H1000 in `resources.gpu` matches nothing in us-east-1. Did you mean H100?"]),
+        ("L4,H10O", ["H10O in `resources.gpu` matches nothing in us-east-1. Did you mean H100?"]),
+        ("H200", ["H200 in `resources.gpu` matches nothing in us-east-1. There are H100, L4."]),
+        ("H100,H200", []),
+        ("nvidia-h100-80gb", []),
+    ],
+)
+def test_a_gpu_that_matches_nothing_gets_a_suggestion(wanted, warnings):
+    fleet = spec(**gpu(wanted))
+    found = offers.offers_in(fleet, "aws", "us-east-1", [CPU, L4, H100])
+    assert list(offers.unmatched(fleet, ["us-east-1"], found)) == warnings
+
+
+def test_a_local_zone_comes_last_among_equals():
+    local = replace(offer(), zone="us-east-1-bos-1a")
+    assert offers.ranked([local, offer()]) == (offer(), local)

@@ -11,6 +11,7 @@ from .scalars import Gigabytes, OneOf, SetOf, Word, gigabytes, matching, text, w
 
 _VENDORS = ("nvidia", "amd", "google", "intel", "tenstorrent")
 _GRACE_SUPERCHIPS = ("GH200", "GB200", "GB300")
+_GEFORCE_NUMBER = re.compile(r"[1-9]0[5-9]0( ?ti)?")  # No machine has 4090 GPUs, or 3090 TiB on one.
 _GPU_FORM = "names, a count and a memory size with its unit, each at most once, such as H100:8:80GB"
 
 
@@ -85,6 +86,8 @@ def _tokens(value: object, field_of: Callable[[str], str], expected: str) -> dic
 def _gpu_field(token: str) -> str:
     if token in _VENDORS:
         return "vendor"
+    if _GEFORCE_NUMBER.fullmatch(token):
+        return "name"
     if re.fullmatch(r"[-+0-9. ]+", token):
         return "count"
     return "memory" if ".." in token or re.fullmatch(r"[0-9.]+ *[mgt]i?b?", token) else "name"
@@ -131,6 +134,22 @@ class Gpu(Model):
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
         return _tokens(value, _gpu_field, _GPU_FORM)
 
+    @classmethod
+    def from_mapping(cls, given: dict[str, object]) -> Mapping[str, object]:
+        """Reads the count 4090 as a name. YAML gives it as a number, and older states hold it as a count."""
+        count = given.get("count")
+        if isinstance(count, Mapping) and count.get("min") == count.get("max"):
+            count = count.get("min")
+        number = str(count).removesuffix(".0") if isinstance(count, int | float) and count < 10_000 else ""
+        if given.get("name") or not _GEFORCE_NUMBER.fullmatch(number):
+            return given
+        return {key: value for key, value in given.items() if key != "count"} | {"name": number}
+
+    @property
+    def defaults_to_arm(self) -> bool:
+        # The result is stored, so another spelling here would replace fleets. Planning knows the others.
+        return bool(self.name) and all(name.upper() in _GRACE_SUPERCHIPS for name in self.name)
+
     def __str__(self) -> str:
         parts = (
             self.vendor,
@@ -174,5 +193,5 @@ class Resources(Model):
     @classmethod
     def _grace_is_arm(cls, cpu: Cpu, info: ValidationInfo) -> Cpu:
         gpu = info.data.get("gpu")
-        is_grace = gpu and gpu.name and all(name.upper() in _GRACE_SUPERCHIPS for name in gpu.name)
+        is_grace = gpu and gpu.defaults_to_arm
         return Cpu(arch="arm", count=cpu.count) if is_grace and "arch" not in cpu.model_fields_set else cpu

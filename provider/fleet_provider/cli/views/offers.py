@@ -73,7 +73,7 @@ def _merged(judged: Iterable[tuple[Offer, str]]) -> list[tuple[str, Offer, str]]
         zones.setdefault((replace(offer, zone=""), reason), []).append(offer.zone)
     rows = []
     for (offer, reason), names in zones.items():
-        first, *rest = sorted(names)
+        first, *rest = sorted(names, key=lambda name: (len(name), name))
         letters = (name.removeprefix(offer.region).removeprefix("-") for name in rest)
         rows.append((f"{offer.backend} {','.join([first, *letters])}", offer, reason))
     return rows

@@ -7,8 +7,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from fleet_provider.model.capacity import Accelerators, MachineType, Market, Offer
-from fleet_provider.model.gpus import compute_capability, same_model
+from fleet_provider.model.gpus import (
+    compute_capability,
+    fits_named_size,
+    gpu_of_superchip,
+    is_superchip,
+    same_model,
+    suggestion,
+)
 from fleet_provider.model.wording import some
+from fleet_provider.model.zones import is_local_zone, region_of
 from fleet_provider.planning.nodes.blocks import count_blocks
 from fleet_provider.spec import BACKENDS, Backend, CloudSpec, Gpu
 
@@ -64,6 +72,15 @@ def wanted_regions(spec: CloudSpec, known: Sequence[str], default: str | None) -
     return (default,) if default and not spec.regions else tuple(known)
 
 
+def named_regions(spec: CloudSpec, default: str | None) -> tuple[str, ...]:
+    """Returns the regions that the spec wants, or none if only the cloud's list of regions can tell."""
+    if spec.availability_zones:
+        return tuple(dict.fromkeys(map(region_of, spec.availability_zones)))
+    if spec.regions:
+        return () if set("*?[") & set("".join(spec.regions)) else tuple(spec.regions)
+    return (default,) if default else ()
+
+
 def region_allowed(spec: CloudSpec, region: str) -> bool:
     return not spec.regions or any(fnmatchcase(region, pattern) for pattern in spec.regions)
 
@@ -79,6 +96,14 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
         for name in wanted:
             if not any(fnmatchcase(found, name) for found in known):
                 yield f"{name} in `{field}` matches nothing in {some(regions, 4)}."
+    models = sorted({offer.machine.gpus.name for offer in offers if offer.machine.gpus})
+    for name in spec.resources.gpu.name if spec.resources.gpu else ():
+        # A real model that is not sold here is no typo, and matters only if nothing else fits.
+        is_real = compute_capability(name) is not None
+        if not any(same_model(name, model) for model in models) and not (is_real and seen.offers):
+            listed = f" There are {some(models, 20)}." if models else ""
+            hint = listed if is_real else suggestion(name, models) or listed
+            yield f"{name} in `resources.gpu` matches nothing in {some(regions, 4)}.{hint}"
 
 
 def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
@@ -124,16 +149,14 @@ def ranked(offers: Iterable[Offer]) -> tuple[Offer, ...]:
     or a shortage of small spot machines would launch the largest there is.
     """
     offers = list(offers)
-    on_demand = {
-        (offer.region, offer.machine): offer.price for offer in offers if offer.market == "on-demand"
-    }
+    on_demand = {(offer.zone, offer.machine): offer.price for offer in offers if offer.market == "on-demand"}
 
     def rank(offer: Offer) -> tuple[object, ...]:
         machine = offer.machine
-        price = min(offer.price or math.inf, on_demand.get((offer.region, machine)) or math.inf)
+        price = min(offer.price or math.inf, on_demand.get((offer.zone, machine)) or math.inf)
         size = (machine.gpus.count if machine.gpus else 0, machine.cpus, machine.memory_gb)
         place = (offer.backend, offer.region, machine.name, offer.zone)
-        return (price, size, offer.market != "spot", place)
+        return (price, size, offer.market != "spot", is_local_zone(offer.zone, offer.region), place)
 
     return tuple(sorted(offers, key=rank))
 
@@ -148,11 +171,11 @@ def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
     if spec.instance_types and machine.name not in spec.instance_types:
         yield "not in instance_types"
     if wanted.gpu:
-        yield from gpu_faults(wanted.gpu, machine.gpus)
+        yield from gpu_faults(wanted.gpu, _as_named(wanted.gpu, machine.gpus))
     elif machine.gpus and not (spec.instance_types or spec.reservation):
         # Otherwise a shortage of small machines would end in a launch of the dearest there is.
         yield "with GPUs that were not asked for"
-    if machine.arch != wanted.cpu.arch:
+    if machine.arch != wanted.cpu.arch and not _is_chosen_superchip(spec, machine):
         yield f"not {wanted.cpu.arch} (resources.cpu)"
     if machine.cpus not in wanted.cpu.count:
         yield "outside resources.cpu"
@@ -165,6 +188,24 @@ def _machine_faults(spec: CloudSpec, machine: MachineType) -> Iterator[str]:
         yield "cannot join a cluster"
 
 
+def _as_named(wanted: Gpu, gpus: Accelerators | None) -> Accelerators | None:
+    """Calls a GB200's GPUs B200, as AWS does, if that is what was asked for."""
+    inner = gpus and gpu_of_superchip(gpus.name)
+    if gpus and inner and any(same_model(name, inner) for name in wanted.name):
+        return replace(gpus, name=inner)
+    return gpus
+
+
+def _is_chosen_superchip(spec: CloudSpec, machine: MachineType) -> bool:
+    """Returns whether the spec can only mean this Grace machine, so that the default of x86 gives way."""
+    gpu = spec.resources.gpu
+    if machine.arch != "arm" or not machine.gpus or not is_superchip(machine.gpus.name):
+        return False
+    if gpu and gpu.name and all(map(is_superchip, gpu.name)):
+        return not gpu.defaults_to_arm  # If it does, the user wrote x86.
+    return bool(spec.reservation) or tuple(spec.instance_types) == (machine.name,)
+
+
 def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
     if gpus is None:
         if 0 not in wanted.count:
@@ -174,8 +215,11 @@ def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
     is_gpu = gpus.vendor in ("nvidia", "amd") or bool(wanted.name)
     if not (gpus.vendor == wanted.vendor if wanted.vendor else is_gpu):
         yield "of another GPU vendor"
-    if wanted.name and not any(same_model(name, gpus.name) for name in wanted.name):
+    names = [name for name in wanted.name if same_model(name, gpus.name)]
+    if wanted.name and not names:
         yield "of another GPU model"
+    if names and not any(fits_named_size(name, gpus.memory_gb) for name in names):
+        yield "of another GPU memory size"
     if gpus.count not in wanted.count:
         yield "of another GPU count"
     for size, cards in ((wanted.memory, 1), (wanted.total_memory, gpus.count)):
@@ -190,6 +234,9 @@ def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
 def _offer_fault(spec: CloudSpec, offer: Offer) -> str | None:
     if spec.availability_zones and offer.zone not in spec.availability_zones:
         return "outside availability_zones"
+    is_named = spec.availability_zones or spec.options(offer.backend).names_zones
+    if is_local_zone(offer.zone, offer.region) and not is_named:
+        return "in a local zone that availability_zones does not name"
     return "not sold as spot" if offer.market == "spot" and not offer.machine.can_spot else None
 
 
