@@ -37,6 +37,7 @@ def failed(kind, count=4):
         ("region", WHOLE_REGION),
         ("permission", WHOLE_REGION),
         ("transient", WHOLE_REGION),
+        ("market", "same fewer zone region type"),
         ("credentials", f"{WHOLE_REGION} region"),
     ],
 )

@@ -16,24 +16,45 @@ T = TypeVar("T")
 
 CATALOG_SECONDS = 24 * 3600  # New types and list prices come a few times a month.
 SPOT_SECONDS = 15 * 60  # Spot prices move several times a day.
+_FAILURES = (OSError, ValueError, RuntimeError)  # `Path.home` raises the last for a user without a home.
 
 
-def cached(key: Sequence[str], lifetime: float, shape: TypeAdapter[T], fetch: Callable[[], T]) -> T:
-    """Returns the cached value, or fetches it. The key must name the endpoint and the account."""
-    path = _folder() / f"{digest(*key)}.json"
-    with contextlib.suppress(OSError, ValueError):
+def cached(
+    key: Sequence[str],
+    lifetime: float,
+    shape: TypeAdapter[T],
+    fetch: Callable[[], T],
+    is_usable: Callable[[T], bool] = bool,
+) -> T:
+    """Returns the cached value, or fetches it. The key must name the endpoint and the account.
+
+    A stored value is fetched again unless it `is_usable`, which by default means that it is not empty.
+    """
+    with contextlib.suppress(*_FAILURES):
+        path = _path(key)
         if 0 <= time.time() - path.stat().st_mtime < lifetime:
-            return shape.validate_json(path.read_bytes())
+            stored = shape.validate_json(path.read_bytes(), strict=True)
+            if is_usable(stored):
+                return stored
     value = fetch()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(shape.dump_json(value))
-        Path(draft.name).replace(path)
+    with contextlib.suppress(*_FAILURES):
+        _write(_path(key), shape.dump_json(value))
     return value
 
 
-def _folder() -> Path:
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _path(key: Sequence[str]) -> Path:
+    name = f"{digest(*key)}.json"
     if chosen := os.environ.get("PULUMI_FLEET_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pulumi-fleet"
+        return Path(chosen, name)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pulumi-fleet", name)

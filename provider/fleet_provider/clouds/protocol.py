@@ -141,6 +141,12 @@ class Cloud(Protocol):
     def console(self, machine: Machine) -> str:
         """Return the end of the machine's serial output, or "" until there is some."""
 
+    def maintenance(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        """Return, by id, a sentence with the cloud's words and the time for each event that it has scheduled.
+
+        A machine with no such event has no entry.
+        """
+
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         """Write the progress on an anchor, in one step."""
 

@@ -12,6 +12,7 @@ Kind = Literal[
     "cloud-quota",  # Next cloud, for this type and market.
     "region",  # Next region, for everything.
     "permission",  # Next region, for everything; always reported.
+    "market",  # Next market, in the whole cloud; always reported.
     "credentials",  # Next cloud, for everything.
     "transient",  # The adapter retried in place and gave up. The call may have acted.
     "in-use",  # It cannot be removed yet.

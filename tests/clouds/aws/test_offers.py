@@ -1,13 +1,24 @@
 import json
+import os
+from collections import Counter
+from pathlib import Path
 
 import pytest
+from botocore.session import get_session
+from botocore.validate import validate_parameters
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from fleet_provider.clouds.aws.catalog import machine_type
-from fleet_provider.clouds.aws.interfaces import cluster_layout
+from fleet_provider.clouds.aws.images import Image, default_for
+from fleet_provider.clouds.aws.interfaces import PLAIN, cluster_layout
+from fleet_provider.clouds.aws.launch_request import LaunchContext, parameters
 from fleet_provider.clouds.aws.prices import list_prices
+from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.model.capacity import Accelerators
-from tests.clouds.aws.conftest import new_driver, sent
+from fleet_provider.model.gpus import compute_capability
+from fleet_provider.planning.launch.offers import offers_in, ranked
+from tests.clouds.aws.conftest import new_driver, search, sent
+from tests.support.cloud_driver import OWNERSHIP, refusal, spec_with
 
 
 @pytest.mark.parametrize(
@@ -22,6 +33,9 @@ from tests.clouds.aws.conftest import new_driver, sent
         ("g4dn.xlarge", Accelerators("nvidia", "T4", 1, 16)),
         ("g7e.8xlarge", Accelerators("nvidia", "RTXPRO6000", 1, 96)),
         ("trn1.32xlarge", Accelerators("aws", "Trainium", 16, 32)),
+        ("trn2.48xlarge", Accelerators("aws", "Trainium2", 16, 96)),
+        ("trn2.3xlarge", Accelerators("aws", "Trainium2", 1, 96)),
+        ("trn2u.48xlarge", Accelerators("aws", "Trainium2", 16, 96)),
         ("g6f.xlarge", None),
         ("m7i.large", None),
     ],
@@ -35,7 +49,7 @@ def test_every_real_type_is_understood_and_gets_all_of_its_efas():
     for name, description in INSTANCE_TYPES.items():
         assert (machine_type(description, []) is None) == name.startswith("mac")
         network = description["NetworkInfo"]
-        efas = [interface for interface in cluster_layout(network) if interface.kind != "interface"]
+        efas = [interface for interface in cluster_layout(network, name) if interface.kind != "interface"]
         assert len(efas) == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0), name
 
 
@@ -69,3 +83,68 @@ def test_a_row_that_is_no_on_demand_price_is_passed_over(market, dollars):
         "terms": {"OnDemand": {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": dollars}}}}}},
     }
     assert list_prices([json.dumps(row)]) == {}
+
+
+@pytest.mark.parametrize("placement", ["any", "cluster"])
+def test_every_real_type_is_offered_and_gets_a_valid_launch_request(placement):
+    shape = get_session().get_service_model("ec2").operation_model("RunInstances").input_shape
+    image, reason = Image("ami-1", "x86_64", None, "/dev/sda1", 8, ()), Counter()
+    for name, description in INSTANCE_TYPES.items():
+        if not (machine := machine_type(description, ["us-east-1a"])):
+            continue
+        gpu = machine.gpus and f"{machine.gpus.name}:{machine.gpus.count}"
+        resources = {"cpu": f"{machine.arch}:1..", "memory": "0GB..", "gpu": gpu}
+        spec = spec_with(placement=placement, instance_types=[name], resources=resources)
+        found = offers_in(spec, "aws", "us-east-1", [machine])
+        reason.update(found.reasons)
+        for offer in ranked(found.offers):
+            prerequisites = LaunchPrerequisites(default_for(machine), 100)
+            launch = LaunchRequest(OWNERSHIP, spec, offer, prerequisites, None, None, (0, 1), 2, "", "0" * 32)
+            layout = cluster_layout(description["NetworkInfo"], name) if placement == "cluster" else PLAIN
+            validate_parameters(parameters(launch, LaunchContext(image, "subnet-1", "sg-1", layout)), shape)
+    assert set(reason) == ({"cannot join a cluster"} if placement == "cluster" else set())
+
+
+def test_every_real_nvidia_gpu_has_a_compute_capability():
+    kinds = filter(None, (machine_type(description, []) for description in INSTANCE_TYPES.values()))
+    names = {kind.gpus.name for kind in kinds if kind.gpus and kind.gpus.vendor == "nvidia"}
+    assert {name for name in names if not compute_capability(name)} == set()
+
+
+def test_a_description_that_we_have_never_seen_costs_no_more_than_its_own_type():
+    known = INSTANCE_TYPES["p5.48xlarge"]
+    new = known | {"GpuInfo": {"Gpus": [{"Name": "Feynman X1", "Count": 2}]}}
+    assert machine_type(new, []).gpus == Accelerators("unknown", "FeynmanX1", 2, None)
+    assert machine_type(known | {"GpuInfo": {"Gpus": [{"Count": 2}]}}, []).gpus.name == "unknown"
+    assert machine_type({"InstanceType": "q9.huge"}, []) is None
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"regions": ["us-west-2"]},
+        {"availability_zones": ["us-west-2b"]},
+        {"regions": ["us-*"], "availability_zones": ["us-west-2b"]},
+        {"regions": ["us-west-2"], "reservation": "cr-0ccccccccccccccc1"},
+    ],
+)
+def test_a_named_region_needs_no_list_of_regions(sandbox, fields):
+    sandbox.aws.add_reservation(id="cr-0ccccccccccccccc1", zone="us-west-2a")
+    sandbox.faults.add(effect="deny", action="DescribeRegions")
+    assert {offer.region for offer in search(**fields).shortlist.offers} == {"us-west-2"}
+
+
+def test_a_pattern_of_regions_needs_the_list(sandbox):
+    sandbox.faults.add(effect="deny", action="DescribeRegions")
+    assert refusal(search, regions=["us-east-1", "eu-*"]).kind == "permission"
+
+
+@pytest.mark.parametrize("text", ["[]", "{}", "null", "[{}]", '{"m7i.large": -1}', '{"m7i.large": "9"}', "["])
+def test_a_cache_file_of_the_wrong_shape_is_fetched_again(sandbox, text):
+    offers = search(instance_types=["m7i.large"]).shortlist.offers
+    files = list(Path(os.environ["PULUMI_FLEET_CACHE_DIR"]).iterdir())
+    for path in files:
+        path.write_text(text)
+    assert search(instance_types=["m7i.large"]).shortlist.offers == offers
+    assert len(files) == 2
+    assert text not in [path.read_text() for path in files]

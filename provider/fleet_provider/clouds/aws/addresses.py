@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fleet_provider.clouds.aws import machines, tags
+from fleet_provider.clouds.aws import catalog, machines, tags
 from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.aws.errors import may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
@@ -10,6 +10,7 @@ from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine, SupportResource
 
 _NOT_FOUND = "InvalidAllocationID.NotFound"
+_WRONG_GROUP = "InvalidAddress.NotFound"
 _QUOTA_CODE = "L-0263D0A3"
 _DEFAULT_QUOTA = 5
 _LOOKS_AFTER_SILENCE = 3
@@ -61,18 +62,30 @@ def assign_public_ip(api: Api, machine: Machine, user_tags: Mapping[str, str]) -
 
 
 def remove(api: Api, address: SupportResource) -> None:
-    region = address.region
+    region, group = address.region, {}
     for found in describe(api, region, filters({"allocation-id": address.id})):
+        group = _group_parameter(region, found.get("NetworkBorderGroup", region))
         if association := found.get("AssociationId"):
             gone = "InvalidAssociationID.NotFound"
             api.call_unless(gone, region, "ec2:DisassociateAddress", AssociationId=association)
-    api.delete(_NOT_FOUND, region, "ec2:ReleaseAddress", AllocationId=address.id)
+    try:
+        api.delete(_NOT_FOUND, region, "ec2:ReleaseAddress", AllocationId=address.id, **group)
+    except CloudError as error:
+        if error.code != _WRONG_GROUP:
+            raise
+        # It is not gone: the list has not yet shown us its border group. The caller tries again.
+        raise CloudError("in-use", error.code, error.message) from None
+
+
+def _group_parameter(region: str, border_group: str) -> dict[str, str]:
+    return {} if border_group == region else {"NetworkBorderGroup": border_group}
 
 
 def _allocate(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> str:
     """AllocateAddress takes no token, so after a failure we look for its result before asking again."""
     ours = tags.ownership_filters(machine.ownership) + filters({f"tag:{tags.MACHINE}": machine.id})
     tagged = tags.specifications(["elastic-ip"], machine.ownership, user_tags, {tags.MACHINE: machine.id})
+    group = _group_parameter(machine.region, catalog.border_group(api, machine.region, machine.zone))
     doubts: list[CloudError] = []
 
     def find_or_allocate() -> str:
@@ -81,7 +94,9 @@ def _allocate(api: Api, machine: Machine, user_tags: Mapping[str, str]) -> str:
         if doubts:
             raise doubts.pop()
         try:
-            reply = api.attempt(machine.region, "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tagged)
+            reply = api.attempt(
+                machine.region, "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tagged, **group
+            )
         except CloudError as error:
             if may_have_acted(error):
                 doubts.extend([error] * _LOOKS_AFTER_SILENCE)

@@ -9,6 +9,7 @@ from fleet_provider.clouds.aws import (
     firewall_rules,
     images,
     inventory,
+    maintenance,
     network,
     placement,
     power,
@@ -43,6 +44,8 @@ class AwsCloud:
         self._api = Api(options)
         self._firewalls = Firewalls(self._api)
         self._locks = Locks(self._api)
+        self._reserved: set[tuple[str, str]] = set()
+        """The region and type of each reservation that was found. The type may be newer than our cache."""
 
     def configured(self) -> bool:
         """Whether there are any credentials, working or not. No AWS API is called."""
@@ -58,21 +61,24 @@ class AwsCloud:
         return catalog.regions(self._api)
 
     def catalog(self, region: str) -> tuple[MachineType, ...]:
-        return catalog.machine_types(self._api, region)
+        expected = frozenset(name for place, name in self._reserved.copy() if place == region)
+        return catalog.machine_types(self._api, region, expected)
 
     def quote(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
         return prices.quote(self._api, offers)
 
     def reservations(self, reference: str, regions: Sequence[str]) -> tuple[Reservation, ...]:
-        return reservations.find(self._api, reference, regions)
+        found = reservations.find(self._api, reference, regions)
+        self._reserved.update((reservation.region, reservation.machine_type) for reservation in found)
+        return found
 
     def check_launch(
         self, spec: CloudSpec, offer: Offer, reservation: Reservation | None, image: str | None
     ) -> LaunchPrerequisites:
         def checked_subnet() -> network.Subnet:
-            found = network.subnet(self._api, spec.aws, offer.region, offer.zone)
+            found = network.subnets_in(self._api, spec.aws, offer.region, offer.zone)
             network.check_groups(self._api, spec.aws, offer.region)
-            return found
+            return network.best_subnet(found, spec, spec.nodes.target)
 
         def wanted_image() -> images.Image:
             name = image or spec.aws.image or images.default_for(offer.machine)
@@ -82,12 +88,16 @@ class AwsCloud:
         subnet, chosen = both(checked_subnet, wanted_image)
         images.check(chosen, offer.machine, reservation)
         disk_gb = boot_disk_gb(chosen.id, chosen.root_gb, spec.resources.disk.size)
-        warnings = network.route_warnings(subnet, spec.aws) + firewall_rules.quota_warnings(spec)
+        warnings = network.route_warnings(subnet, spec.aws) + network.room_warnings(subnet, spec)
+        warnings += firewall_rules.quota_warnings(spec)
         has_ssd = bool(spec.autostop) and power.has_local_ssd(self._api, offer.region, offer.machine.name)
         warnings += idle_warnings(spec, offer, power.check_idle_needs, has_local_ssd=has_ssd)
         if not spec.aws.image:
             warnings += images.driver_warnings(offer.machine)
         if spec.aws.public_ips and len(aws_launch.interfaces_for(self._api, spec, offer)) > 1:
+            catalog.border_group(
+                self._api, offer.region, offer.zone
+            )  # A refusal must come before the launch.
             room, doubts = addresses.room(self._api, offer.region)
             return LaunchPrerequisites(chosen.id, disk_gb, address_room=room, warnings=warnings + doubts)
         return LaunchPrerequisites(chosen.id, disk_gb, warnings=warnings)
@@ -131,6 +141,9 @@ class AwsCloud:
 
     def console(self, machine: Machine) -> str:
         return aws_machines.console(self._api, machine)
+
+    def maintenance(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        return maintenance.scheduled(self._api, machines)
 
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         inventory.write(self._api, tags.of_progress(progress), anchor.region, [anchor.id])

@@ -1,15 +1,22 @@
 """Classifies AWS's errors by what to do next."""
 
+import re
+
 from botocore import exceptions as sdk
 from botocore.parsers import ResponseParserError
 
 from fleet_provider.model.cloud_errors import CloudError, Kind
 
 CREDENTIALS_REMEDY = "Run `aws configure` or `aws sso login`, or name a working profile in `aws.profile`."
+_SPOT_ROLE_REMEDY = (
+    "An administrator can make it, once for the account, with "
+    "`aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`."
+)
+_REMEDIES: dict[Kind, str] = {"credentials": CREDENTIALS_REMEDY, "market": _SPOT_ROLE_REMEDY}
 
+_SHORTAGE = re.compile(r"Insufficient\w*Capacity")  # AWS adds such a code for each new kind of hardware.
 _CODES: dict[Kind, str] = {
-    "capacity": """InsufficientInstanceCapacity InsufficientHostCapacity InsufficientVolumeCapacity
-        InsufficientCapacity InsufficientReservedInstanceCapacity UnfulfillableCapacity SpotMaxPriceTooLow""",
+    "capacity": "UnfulfillableCapacity SpotMaxPriceTooLow",
     "not-offered": "Unsupported VolumeTypeNotAvailableInZone InsufficientFreeAddressesInSubnet",
     "reservation": "ReservationCapacityExceeded InvalidCapacityReservationId.NotFound",
     "quota": """VcpuLimitExceeded VolumeLimitExceeded AddressLimitExceeded InstanceLimitExceeded
@@ -17,7 +24,8 @@ _CODES: dict[Kind, str] = {
         NetworkInterfaceLimitExceeded""",
     "region": "OptInRequired PendingVerification VPCIdNotSpecified RegionDisabledException",
     "permission": """UnauthorizedOperation AuthFailure AccessDenied AccessDeniedException ForbiddenException
-        UnauthorizedException AuthFailure.ServiceLinkedRoleCreationNotPermitted""",
+        UnauthorizedException""",
+    "market": "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
     "credentials": """InvalidClientTokenId UnrecognizedClientException SignatureDoesNotMatch RequestExpired
         InvalidSignatureException ExpiredToken ExpiredTokenException MissingAuthenticationToken Blocked""",
     "transient": """RequestLimitExceeded Throttling ThrottlingException TooManyRequestsException
@@ -46,8 +54,10 @@ def refusal(code: str, message: str, status: int) -> CloudError:
     """Classifies an error by its code before its status, as a sold-out zone answers with a 5xx too."""
     if code.startswith("InvalidCapacityReservationState."):
         return CloudError("reservation", code, message)
+    if _SHORTAGE.match(code):
+        return CloudError("capacity", code, message)
     kind = _KINDS.get(code, "transient" if status >= 500 or status in (408, 429) else "request")
-    return CloudError(kind, code, f"{message} {CREDENTIALS_REMEDY}" if kind == "credentials" else message)
+    return CloudError(kind, code, f"{message} {_REMEDIES[kind]}" if kind in _REMEDIES else message)
 
 
 def may_have_acted(error: CloudError) -> bool:

@@ -14,11 +14,14 @@ class Interface:
 
 
 PLAIN = (Interface(0, 0, "interface"),)
+# On p6e-gb200, cards share physical adapters. AWS advises these, which give each GPU an adapter of its own.
+_ADVISED_CARDS = {"p6e-gb200": [1, 5, 9, 13]}
 
 
-def cluster_layout(network: Record) -> tuple[Interface, ...]:
+def cluster_layout(network: Record, machine_type: str = "") -> tuple[Interface, ...]:
     """Puts an EFA on every card that takes one. Only the primary, which comes first, has an IP address."""
-    cards = _efa_cards(network) if network.get("EfaSupported") else []
+    advised = _ADVISED_CARDS.get(machine_type.partition(".")[0])
+    cards = advised or (_efa_cards(network) if network.get("EfaSupported") else [])
     primary = Interface(0, 0, "efa") if 0 in cards else PLAIN[0]
     room = {
         card["NetworkCardIndex"]: card["MaximumNetworkInterfaces"] for card in network.get("NetworkCards", [])

@@ -1,5 +1,6 @@
 """Finds every resource that carries our tags, and changes those tags."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -57,12 +58,17 @@ def write(api: Api, values: Mapping[str, str], region: str, ids: list[str]) -> N
 
 
 def _machines(api: Api, region: str, fleet: str | None) -> CloudResources:
-    found = []
+    launches = defaultdict(list)
     for instance in aws_machines.describe(api, region, tags.fleet_filters(fleet)):
-        values = tags.read(instance)
-        if ownership := tags.ownership_in(values, fleet):
-            num = tags.num_in(values, instance.get("AmiLaunchIndex", 0))
-            found.append(aws_machines.machine(instance, ownership, num, region))
+        launches[instance.get("ClientToken") or instance["InstanceId"]].append(instance)
+    found = []
+    for instances in launches.values():
+        places = aws_machines.launch_places(instances)
+        for instance in instances:
+            values = tags.read(instance)
+            if ownership := tags.ownership_in(values, fleet):
+                num = tags.num_in(values, places[instance["InstanceId"]])
+                found.append(aws_machines.machine(instance, ownership, num, region))
     found = each(partial(power.with_own_stop_time, api), found)
     return CloudResources(machines=tuple(sorted(found, key=lambda machine: (machine.num, machine.id))))
 

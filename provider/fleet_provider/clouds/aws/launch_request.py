@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from fleet_provider.clouds.aws import tags
 from fleet_provider.clouds.aws.api import Record
@@ -26,19 +27,21 @@ class LaunchContext:
     interfaces: Sequence[Interface]
     shared_group_id: str | None = None
     """The id of the placement group, where it is another account's."""
+    volume_type: Literal["gp3", "gp2"] = "gp3"
 
 
 def parameters(launch: LaunchRequest, found: LaunchContext) -> Record:
     spot = launch.offer.market == "spot"
     tagged = ["instance", "volume", "network-interface", *(["spot-instances-request"] if spot else [])]
     request: Record = {
-        "ClientToken": launch.token,
+        # AWS may refuse a token that it has seen with other parameters, even if nothing was launched.
+        "ClientToken": launch.token if found.volume_type == "gp3" else f"{launch.token}-{found.volume_type}",
         "ImageId": found.image.id,
         "InstanceType": launch.offer.machine.name,
         "MinCount": launch.at_least,
         "MaxCount": len(launch.nums),
         "UserData": launch.user_data,
-        "BlockDeviceMappings": _disks(found.image, launch.prerequisites.disk_gb),
+        "BlockDeviceMappings": _disks(found.image, launch.prerequisites.disk_gb, found.volume_type),
         "NetworkInterfaces": _interfaces(launch, found),
         # Two hops, so that containers on a bridge can use the instance profile.
         "MetadataOptions": {
@@ -86,9 +89,12 @@ def _placement(launch: LaunchRequest, found: LaunchContext) -> Record:
     return placement
 
 
-def _disks(image: Image, root_gb: int) -> list[Record]:
+def _disks(image: Image, root_gb: int, volume_type: str) -> list[Record]:
     ours = {"Encrypted": True, "DeleteOnTermination": True}
-    root = {"DeviceName": image.root_device, "Ebs": {**ours, "VolumeType": "gp3", "VolumeSize": root_gb}}
+    root = {
+        "DeviceName": image.root_device,
+        "Ebs": {**ours, "VolumeType": volume_type, "VolumeSize": root_gb},
+    }
     return [root, *({"DeviceName": name, "Ebs": ours} for name in image.other_disks)]
 
 

@@ -19,6 +19,7 @@ Held = TypeVar("Held", Machine, SupportResource)
 NOT_FOUND = "InvalidInstanceID.NotFound"
 _IDS_PER_CALL = 200  # The most values that a filter takes.
 _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] = {
+    "pending": "pending",
     "running": "running",
     "stopping": "stopped",
     "stopped": "stopped",
@@ -29,6 +30,9 @@ _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] 
 
 def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Machine:
     reason, values = instance.get("StateReason", {}), tags.read(instance)
+    state = instance["State"]["Name"]
+    # A state that we do not know counts as pending: the machine is neither gone, stopped nor ready.
+    unknown = "" if state in _STATES else f"AWS gives its state as {state}"
     return Machine(
         backend="aws",
         id=instance["InstanceId"],
@@ -37,8 +41,8 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
         region=region,
         zone=instance["Placement"]["AvailabilityZone"],
         machine_type=instance["InstanceType"],
-        state=_STATES.get(instance["State"]["Name"], "pending"),
-        state_reason=_reason(reason.get("Code", ""), reason.get("Message", "")),
+        state=_STATES.get(state, "pending"),
+        state_reason=unknown or _reason(reason.get("Code", ""), reason.get("Message", "")),
         public_ip=instance.get("PublicIpAddress") or None,
         private_ip=instance.get("PrivateIpAddress") or None,
         spot=instance.get("InstanceLifecycle") == "spot",
@@ -47,10 +51,21 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
         launched_at=instance.get("LaunchTime"),
         started_at=instance.get("LaunchTime"),  # AWS moves it at every start.
         stopped_at=_left_running_at(instance),
-        is_stopping=instance["State"]["Name"] == "stopping",
+        is_stopping=state == "stopping",
         launch=values.get(tags.LAUNCH, ""),
         prepared=values.get(tags.PREPARED) == "true",
     )
+
+
+def launch_places(instances: Sequence[Record]) -> dict[str, int]:
+    """Returns each instance's position in their one launch, by id.
+
+    That is its launch index. AWS does not promise those for spot, so if two are equal the ids give the order.
+    """
+    indexes = {found["InstanceId"]: found.get("AmiLaunchIndex", 0) for found in instances}
+    if len(set(indexes.values())) == len(indexes):
+        return indexes
+    return {name: place for place, name in enumerate(sorted(indexes))}
 
 
 def _left_running_at(instance: Record) -> datetime | None:

@@ -1,12 +1,14 @@
 """The VPC, subnet and extra security groups that a fleet uses. They are the user's; we only read them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.clouds.aws.api import Action, Api, Record, filters
 from fleet_provider.clouds.threads import both
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.spec import AwsOptions
+from fleet_provider.model.wording import counted
+from fleet_provider.spec import AwsOptions, CloudSpec
 
 _Route = Literal["internet", "nat", "none"]
 
@@ -16,6 +18,7 @@ class Subnet:
     id: str
     zone: str
     is_default: bool
+    free_addresses: int
     route: _Route | None
     """Where its default route leads. None if we may not read that."""
 
@@ -35,16 +38,44 @@ def vpc(api: Api, options: AwsOptions, region: str) -> str:
     return api.once(("vpc", region, options.vpc_id, options.subnet_ids), find)
 
 
-def subnet(api: Api, options: AwsOptions, region: str, zone: str) -> Subnet:
-    """Chooses the zone's subnet, the same on every run, as EFA traffic does not cross subnets."""
+def subnets_in(api: Api, options: AwsOptions, region: str, zone: str) -> list[Subnet]:
+    """Returns the subnets that the options allow in the zone, or raises if there is none."""
     key = ("subnets", region, options.vpc_id, options.subnet_ids)
     subnets = api.once(key, lambda: _subnets(api, options, region))
     if in_zone := [subnet for subnet in subnets if subnet.zone == zone]:
-        wanted = "internet" if options.public_ips else "nat"
-        return min(in_zone, key=lambda subnet: (subnet.route != wanted, not subnet.is_default, subnet.id))
+        return in_zone
     source = "`aws.subnet_ids`" if options.subnet_ids else vpc(api, options, region)
     covered = ", ".join(sorted({subnet.zone for subnet in subnets})) or "no zone"
     raise CloudError("not-offered", "NoSubnetInZone", f"{source} covers {covered}. Add a subnet in {zone}.")
+
+
+def best_subnet(choices: Sequence[Subnet], spec: CloudSpec, count: int) -> Subnet:
+    """Chooses a subnet for `count` new nodes: by its route, then by its room."""
+    route = "internet" if spec.aws.public_ips else "nat"
+    # A cluster cannot move to another subnet when it grows.
+    wanted = max(count, spec.nodes.max or 0, 1) if spec.placement == "cluster" else max(count, 1)
+
+    def rank(subnet: Subnet) -> tuple[object, ...]:
+        return subnet.route != route, -min(subnet.free_addresses, wanted), not subnet.is_default, subnet.id
+
+    return min(choices, key=rank)
+
+
+def recounted(api: Api, region: str, subnets: Sequence[Subnet]) -> list[Subnet]:
+    """Returns the subnets with the addresses that are free now."""
+    matching = filters({"subnet-id": [subnet.id for subnet in subnets]})
+    found = api.pages(region, "ec2:DescribeSubnets", "Subnets", Filters=matching)
+    free = {subnet["SubnetId"]: subnet.get("AvailableIpAddressCount", 0) for subnet in found}
+    return [replace(subnet, free_addresses=free.get(subnet.id, 0)) for subnet in subnets]
+
+
+def room_warnings(chosen: Subnet, spec: CloudSpec) -> tuple[str, ...]:
+    if chosen.free_addresses >= spec.nodes.target:
+        return ()
+    return (
+        f"{chosen.id} has room for {counted(chosen.free_addresses, 'more node')}. "
+        f"For more, name a larger subnet of {chosen.zone} in `aws.subnet_ids`.",
+    )
 
 
 def route_warnings(chosen: Subnet, options: AwsOptions) -> tuple[str, ...]:
@@ -99,6 +130,7 @@ def _subnets(api: Api, options: AwsOptions, region: str) -> list[Subnet]:
             id=subnet["SubnetId"],
             zone=subnet["AvailabilityZone"],
             is_default=subnet.get("DefaultForAz", False),
+            free_addresses=subnet.get("AvailableIpAddressCount", 0),
             route=_route(subnet["SubnetId"], tables),
         )
         for subnet in found

@@ -5,15 +5,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from string import ascii_lowercase
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.cache import CATALOG_SECONDS, SPOT_SECONDS, cached
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.zones import is_local_zone
 
-Prices = dict[str, float]
+Prices = dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]
 
 _SHAPE = TypeAdapter(Prices)
 _PRICING_REGION = "us-east-1"  # It serves the prices of every region.
@@ -31,13 +34,20 @@ def quote(api: Api, offers: Sequence[Offer]) -> tuple[Offer, ...]:
     if not offers:
         return ()
     region = offers[0].region
-    listed = _on_demand(api, region, _types(offers, "on-demand"))
+    listed = {
+        code: _on_demand(
+            api, code, _types([offer for offer in offers if _price_list(offer) == code], "on-demand")
+        )
+        for code in dict.fromkeys(map(_price_list, offers))
+    }
     spot = _spot(api, region, _types(offers, "spot"))
 
     def price(offer: Offer) -> float | None:
         if offer.market == "spot":
             return spot.get(f"{offer.machine.name} {offer.zone}")
-        return listed.get(offer.machine.name) if offer.market == "on-demand" else offer.price
+        return (
+            listed[_price_list(offer)].get(offer.machine.name) if offer.market == "on-demand" else offer.price
+        )
 
     return tuple(replace(offer, price=price(offer)) for offer in offers)
 
@@ -54,6 +64,11 @@ def list_prices(rows: Sequence[str]) -> Prices:
                 if price := _dollars(dimension["pricePerUnit"].get("USD", "0")):
                     prices[attributes["instanceType"]] = price
     return prices
+
+
+def _price_list(offer: Offer) -> str:
+    """Returns the offer's region code. A Local Zone has its own, such as us-west-2-lax-1."""
+    return offer.zone.rstrip(ascii_lowercase) if is_local_zone(offer.zone, offer.region) else offer.region
 
 
 def _types(offers: Sequence[Offer], market: str) -> list[str]:

@@ -140,8 +140,10 @@ def holder_in(tags: Mapping[str, str]) -> Holder:
 
 def num_in(tags: Mapping[str, str], launch_index: int) -> int:
     """Returns the node's number. Damaged tags give the launch index, so that the machine is still listed."""
-    skip = launch_index
-    for run in "".join(tags.get(key, "") for key in NUMS).split(","):
+    text, skip = "".join(tags.get(key, "") for key in NUMS), launch_index
+    if (own := _number(text)) is not None:
+        return own
+    for run in text.split(","):
         start, _, end = run.partition("-")
         first, last = _number(start), _number(end or start)
         if first is None or last is None or last < first:

@@ -11,12 +11,14 @@ from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
 from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.launch.offers import (
     Shortlist,
     machine_fault,
+    named_regions,
     offers_in,
     ranked,
     unbound,
@@ -39,6 +41,16 @@ async def priced(cloud: Cloud, spec: CloudSpec, offers: Sequence[Offer]) -> list
     return [*(offer for offer in listed if offer.price is not None), *quoted]
 
 
+def known_regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> tuple[str, ...]:
+    """Returns the account's regions. Without the right to list them, it returns those that are named."""
+    try:
+        return clouds[backend].regions()
+    except CloudError as error:
+        if error.kind == "permission" and (named := named_regions(spec, clouds.default_region(backend))):
+            return named
+        raise
+
+
 async def find_reservations(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None = None
 ) -> tuple[Account, Sequence[Reservation]]:
@@ -49,7 +61,7 @@ async def find_reservations(
     cloud, reference = clouds[backend], spec.reservation or ""
     account = await in_thread(cloud.account)
     if regions is None:
-        known = await in_thread(cloud.regions)
+        known = await in_thread(known_regions, clouds, spec, backend)
         likely = wanted_regions(spec, known, clouds.default_region(backend))
         regions = sorted(known, key=lambda region: region not in likely)
     found = await in_thread(cloud.reservations, reference, regions)
@@ -206,7 +218,7 @@ async def _open_market(
 async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[str]:
     default = clouds.default_region(backend)
     needs_list = spec.regions or spec.availability_zones or not default
-    known = await in_thread(clouds[backend].regions) if needs_list else ()
+    known = await in_thread(known_regions, clouds, spec, backend) if needs_list else ()
     if not (wanted := wanted_regions(spec, known, default)):
         raise _NoRegion(
             f"No region of {backend} fits `regions` and `availability_zones`. It has {some(known, 20)}."

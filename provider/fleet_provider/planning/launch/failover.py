@@ -100,6 +100,8 @@ def _rules_out(attempt: Attempt, option: Try, at_least: int) -> bool:
         return False
     if kind == "credentials":
         return True
+    if kind == "market":
+        return tried.market == offer.market
     if kind in ("region", "permission", "transient"):
         return tried.region == offer.region
     if _goods(tried) != _goods(offer) or attempt.reservation != option.reservation:

@@ -69,7 +69,7 @@ class Launcher:
         if have < goal.aim:
             warn(failover.table(f"{name} has {have} of the {goal.aim} nodes that it aims for:", attempts))
         elif denied := [
-            attempt for attempt in attempts if attempt.error.kind in ("permission", "credentials")
+            attempt for attempt in attempts if attempt.error.kind in ("permission", "market", "credentials")
         ]:
             warn(failover.table("These offers were skipped for lack of rights:", denied))
 
