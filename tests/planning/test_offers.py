@@ -132,7 +132,7 @@ def test_names_that_match_nothing_are_pointed_out():
         ("H1000", ["H1000 in `resources.gpu` matches nothing in us-east-1. Did you mean H100?"]),
         ("L4,H10O", ["H10O in `resources.gpu` matches nothing in us-east-1. Did you mean H100?"]),
         ("H200", ["H200 in `resources.gpu` matches nothing in us-east-1. There are H100, L4."]),
-        ("H100,H200", []),
+        ("H100,H200,MI300X", []),
         ("nvidia-h100-80gb", []),
     ],
 )

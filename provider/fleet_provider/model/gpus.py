@@ -42,6 +42,7 @@ _CAPABILITIES = {
     (12, 0): "PRO[2456][05]00|50[5-9]0(TI)?",
     (12, 1): "GB10",
 }
+_OTHER_MODELS = re.compile(r"MI(100|210|250X?|300[AX]|3(25|50|55)X)|V520|TRAINIUM[23]?|INFERENTIA2?")
 # Each Grace superchip, with the name of its GPU where that is also sold alone.
 _SUPERCHIPS = {"GH200": None, "GB200": "B200", "GB300": "B300"}
 _GRACE_MEMORY_GB = (120, 240, 480)  # "GH200 480GB" gives the size of its CPU's memory.
@@ -88,6 +89,10 @@ def gpu_of_superchip(name: str) -> str | None:
 def compute_capability(model: str) -> tuple[int, int] | None:
     bare = _parse(model)[0]
     return next((version for version, models in _CAPABILITIES.items() if re.fullmatch(models, bare)), None)
+
+
+def is_known_model(name: str) -> bool:
+    return bool(compute_capability(name) or _OTHER_MODELS.fullmatch(_parse(name)[0]))
 
 
 def suggestion(name: str, models: Iterable[str]) -> str:

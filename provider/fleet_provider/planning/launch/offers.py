@@ -11,6 +11,7 @@ from fleet_provider.model.gpus import (
     compute_capability,
     fits_named_size,
     gpu_of_superchip,
+    is_known_model,
     is_superchip,
     same_model,
     suggestion,
@@ -99,7 +100,7 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
     models = sorted({offer.machine.gpus.name for offer in offers if offer.machine.gpus})
     for name in spec.resources.gpu.name if spec.resources.gpu else ():
         # A real model that is not sold here is no typo, and matters only if nothing else fits.
-        is_real = compute_capability(name) is not None
+        is_real = is_known_model(name)
         if not any(same_model(name, model) for model in models) and not (is_real and seen.offers):
             listed = f" There are {some(models, 20)}." if models else ""
             hint = listed if is_real else suggestion(name, models) or listed
