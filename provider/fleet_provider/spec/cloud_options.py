@@ -63,6 +63,11 @@ class AwsOptions(_Options):
     def extra_firewalls(self) -> tuple[str, ...]:
         return self.security_group_ids
 
+    @property
+    def names_zones(self) -> bool:
+        """Whether these options choose the zones, as a subnet does that lies in only one."""
+        return bool(self.subnet_ids)
+
 
 class GcpOptions(_Options):
     project: Identifier | None = Field(None, description="The project. By default, the configured one.")
@@ -78,6 +83,10 @@ class GcpOptions(_Options):
     @property
     def extra_firewalls(self) -> tuple[str, ...]:
         return self.network_tags
+
+    @property
+    def names_zones(self) -> bool:
+        return False
 
 
 # Code outside an adapter may use only what every member has, such as `public_ips` and `extra_firewalls`.

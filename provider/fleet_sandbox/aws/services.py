@@ -82,10 +82,16 @@ def get_parameter(context: Context, request: Document) -> Document:
     raise AwsError("ParameterNotFound", f"Parameter {request['Name']} not found.")
 
 
-def _product(region: Region, machine: InstanceType, variant: dict[str, str], price: float) -> Document:
-    attributes = {"regionCode": region.name, "instanceType": machine.name, **_LINUX, **variant}
+def _price_lists(region: Region) -> dict[str, float]:
+    """The price factor for each region code. A Local Zone has a list of its own."""
+    local = {zone.group: region.price_factor * zone.price_factor for zone in region.local_zones}
+    return {region.name: region.price_factor} | local
+
+
+def _product(region_code: str, machine: InstanceType, variant: dict[str, str], price: float) -> Document:
+    attributes = {"regionCode": region_code, "instanceType": machine.name, **_LINUX, **variant}
     sku = fixed_id("sku", *attributes.values())[5:].upper()
-    dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price * region.price_factor:.10f}"}}
+    dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
     term = {"sku": sku, "priceDimensions": {f"{sku}.JRTCKXETXF.6YS6EN2CT7": dimension}}
     return {
         "serviceCode": "AmazonEC2",
@@ -114,8 +120,9 @@ def get_products(context: Context, request: Document) -> Document:
         raise unmodelled("any price list but AmazonEC2 in the format aws_v1")
     state = context.state
     products = [
-        _product(region, machine, variant, machine.price * share)
+        _product(code, machine, variant, machine.price * share * factor)
         for region in state.world.regions
+        for code, factor in _price_lists(region).items()
         for machine in state.types.values()
         if machine.price is not None
         and state.offered(machine, state.scopes[context.caller.account, region.name])

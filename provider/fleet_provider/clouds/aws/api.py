@@ -45,6 +45,7 @@ Action = Literal[
     "ec2:DescribeCapacityReservations",
     "ec2:DescribeImages",
     "ec2:DescribeInstanceAttribute",
+    "ec2:DescribeInstanceStatus",
     "ec2:DescribeInstanceTypeOfferings",
     "ec2:DescribeInstanceTypes",
     "ec2:DescribeInstances",
@@ -147,8 +148,9 @@ class Api:
         """Note a new resource. For a while, a call that names it is retried if it fails with this code."""
         self._fresh[resource] = (not_found, time.monotonic() + _LAG_SECONDS)
 
-    def forget(self, resource: str) -> None:
-        self._fresh.pop(resource, None)
+    def forget(self, *resources: str) -> None:
+        for resource in resources:
+            self._fresh.pop(resource, None)
 
     def call(self, region: str, action: Action, **parameters: Any) -> Record:
         """Make a call with retries. It must be safe to repeat."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.offers import known_regions
 from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.offers import offers_in, ranked, wanted_regions
@@ -34,7 +35,7 @@ def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountC
         account = cloud.account()
         found.account, found.principal = account.id, account.principal
         found.default_region = clouds.default_region(backend)
-        known = cloud.regions()
+        known = known_regions(clouds, spec, backend)
         spec = _in_reservation(cloud, spec, known)
     except FleetError as error:
         found.problems.append(str(error))
