@@ -96,6 +96,19 @@ def test_networks_and_sizes_are_read():
     assert (inventory.disk_gb, inventory.memory_gb, inventory.cpus) == (100, 2, None)
 
 
+def test_lasting_addresses_are_found_on_any_interface_and_ipv4_comes_first():
+    lines = [
+        "1: lo    inet 10.255.0.7/32 scope global lo",
+        "1: lo    inet6 ::1/128 scope host",
+        "2: eth0    inet6 fd00::9/64 scope global temporary dynamic",
+        "2: eth0    inet6 fd00::1/64 scope global dynamic mngtmpaddr",
+        "2: eth0    inet6 fe80::1/64 scope link",
+        "3: eth1    inet 10.0.0.1/24 scope global eth1",
+    ]
+    addresses = probe({"ip": "\n".join(lines)}).inventory.addresses
+    assert [address.ip for address in addresses] == ["10.0.0.1", "10.255.0.7", "fd00::1"]
+
+
 def test_only_whole_marked_lines_are_an_answer():
     assert parse_answer("m4", b"motd\nno newline m4 cpus 64\nm4 cpus 1") == {"cpus": ["64"]}
 

@@ -87,7 +87,7 @@ def test_one_lost_card_does_not_hide_the_others(host):
 
 def test_amd_cards_are_found_beside_a_driverless_nvidia_smi(host):
     host.put_tool("nvidia-smi", "echo NVIDIA-SMI has failed; exit 9")
-    assert run.look(endpoint(host)).inventory.gpu_tool == "failed"
+    assert run.look(endpoint(host)).inventory.gpu_faults == ("NVIDIA-SMI has failed",)
     host.put_tool(
         "amd-smi", """printf '[\\n  {"gpu": 0,\\n "asic": {"market_name": "AMD Instinct MI300X"}}]'"""
     )

@@ -122,6 +122,14 @@ def test_small_jobs_fill_a_used_node_around_leases_processes_and_other_models():
     assert count_gpus(node(blocks=4), used) == GpuCount(8, 5, 0)
 
 
+@pytest.mark.parametrize(
+    "snapshot, name, hint",
+    [(fleet("a", IDLE), "H10O", True), (cloud("a"), "H1000", True), (fleet("a", TAKEN), "h100", False)],
+)
+def test_a_near_miss_gets_a_suggestion(snapshot, name, hint):
+    assert str(refusal([snapshot], demand(gpu=name))).endswith("\nDid you mean H100?") == hint
+
+
 def test_gpu_memory_is_compared_as_it_is_sold():
     shown = {15360: 16, 23034: 24, 40960: 40, 46068: 48, 81559: 80, 143771: 141, 196592: 192, 2048: 2}
     assert {mib: marketed_gb(mib) for mib in shown} == shown

@@ -14,6 +14,8 @@ from tests.support.snapshots import H100, IDLE, demand, fleet, probe
 
 IPV4, LINK_LOCAL = "0000:" * 5 + "ffff:0a00:0001", "fe80:" + "0000:" * 6 + "0001"
 GIDS = [(LINK_LOCAL, "IB/RoCE v1"), (LINK_LOCAL, "RoCE v2"), (IPV4, "IB/RoCE v1"), (IPV4, "RoCE v2")]
+GIDS_6 = [*GIDS[:2], ("fd00:0001:" + "0000:" * 5 + "0001", "RoCE v2")]
+RAILS = [f"rail{number}" for number in range(8)]
 
 
 def card(layer, rate=400, gids=(), state="4: ACTIVE", driver="mlx5_core"):
@@ -39,8 +41,16 @@ def card(layer, rate=400, gids=(), state="4: ACTIVE", driver="mlx5_core"):
         ),
         (
             {"a": card("Ethernet", gids=GIDS), "b": card("Ethernet", 800, GIDS[:2])},
-            {"NCCL_IB_HCA": "=a", "NCCL_IB_GID_INDEX": "3"},
+            {"NCCL_IB_HCA": "=a"},
         ),
+        *(
+            (
+                {"front": card("Ethernet", rate, GIDS)} | dict.fromkeys(RAILS, card("Ethernet", gids=GIDS_6)),
+                {"NCCL_IB_HCA": "=" + ",".join(RAILS), "NCCL_IB_ADDR_FAMILY": "AF_INET6"},
+            )
+            for rate in (100, 400)
+        ),
+        ({"a": card("Ethernet", gids=GIDS + GIDS_6)}, {"NCCL_IB_HCA": "=a"}),
         ({"a": card("Ethernet", gids=GIDS), "b": card("Ethernet", gids=GIDS[2:])}, {"NCCL_IB_HCA": "=a,b"}),
         ({"rdmap16s27": card("Unspecified", 100, driver="efa")}, {"FI_PROVIDER": "efa"}),
     ],

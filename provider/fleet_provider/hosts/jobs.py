@@ -18,6 +18,7 @@ from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.planning.jobs.env import MASKS
 from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
@@ -194,6 +195,7 @@ def _runner(command: RankCommand) -> str:
         f'set -- "${{PWD%/*/*}}/env"; cd -- {place} || exit\n'
         f"{exports(command.defaults)}"
         'if [ -f "$1" ]; then . "$1"; fi\n'
+        f"unset {' '.join(MASKS)}\n"
         f"{exports(command.env)}"
         f"exec {shlex.join(command.argv)}"
     )

@@ -29,6 +29,8 @@ class Node:
     gpu_name: str | None = None
     gpu_count: int = 0
     """How many GPUs it should have. If one drops out, the node is degraded and this stays the same."""
+    gpu_models: Mapping[str, int] = field(default_factory=dict)
+    """Its GPUs by model, if they are not just `gpu_count` of `gpu_name`. Each MIG slice counts as one."""
     rdma_devices: tuple[str, ...] = ()
     nccl: Mapping[str, str] = field(default_factory=dict)
     blocks: int = 1
@@ -40,6 +42,8 @@ class Node:
     """The host's label in the spec."""
     applied: str = ""
     """The spec digest in its claim."""
+    lost_ip: str | None = None
+    """The internal address that it needs and no longer has, while no other can take its place."""
 
     # Cloud nodes only.
     instance_id: str | None = None
@@ -54,6 +58,10 @@ class Node:
     """The token of the request that launched the machine, if the machine is tagged with it."""
     started_at: datetime | None = None
     stopped_at: datetime | None = None
+
+    @property
+    def gpus_by_model(self) -> Mapping[str, int]:
+        return self.gpu_models or ({self.gpu_name or "unknown": self.gpu_count} if self.gpu_count else {})
 
     @property
     def is_healthy(self) -> bool:

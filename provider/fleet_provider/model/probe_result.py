@@ -6,20 +6,42 @@ from typing import Literal
 from fleet_provider.model.identity import Claim
 
 GpuTool = Literal["absent", "ok", "failed", "unresponsive"]
+"""A tool has "failed" if the host has or may have cards. On a host with none, it counts as "absent"."""
+GpuVendor = Literal["nvidia", "amd"]
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """One card. A field is None if the GPU tool did not report it."""
+    """One card, or one MIG slice of a card. A field is None if the GPU tool did not report it."""
 
     index: int
-    vendor: Literal["nvidia", "amd"]
+    """The card's number in its tool. AMD's cards are numbered on from NVIDIA's, where a host has both."""
+    vendor: GpuVendor
     name: str
     """The name as the tool prints it, such as "NVIDIA H100 80GB HBM3"."""
     uuid: str | None = None
     memory_mib: int | None = None
     used_mib: int | None = None
     load_percent: int | None = None
+    runtime_index: int | None = None
+    """Its number in CUDA or HIP, if that is not `index`."""
+    shares_memory: bool = False
+    """Its used memory is not its own, so its list of processes tells whether it is in use."""
+    slices: "tuple[Gpu, ...] | None" = None
+    """What MIG has split it into. None if MIG is off."""
+
+    @property
+    def is_slice(self) -> bool:
+        return (self.uuid or "").startswith("MIG-")
+
+    @property
+    def ordinal(self) -> int:
+        return self.index if self.runtime_index is None else self.runtime_index
+
+    @property
+    def devices(self) -> "tuple[Gpu, ...]":
+        """What we count and give to jobs: its slices if it has any, or else the card."""
+        return self.slices or (self,)
 
 
 @dataclass(frozen=True)
@@ -46,8 +68,8 @@ class RdmaDevice:
     driver: str = ""
     """Such as "mlx5_core" or "efa"."""
     gbps: int | None = None
-    gid_index: int | None = None
-    """The index of its RoCE v2 address over IPv4."""
+    ip_versions: tuple[int, ...] = ()
+    """4, 6 or both: the kinds of routable RoCE v2 address that it has."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +78,17 @@ class Inventory:
     memory_gb: float | None
     disk_gb: float | None
     addresses: tuple[Address, ...] = ()
-    """IPv4 only, without the loopback interface."""
+    """IPv4 first. Those that never leave the host or its link are left out."""
     rdma: tuple[RdmaDevice, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     """The cards that answered."""
     gpu_tool: GpuTool = "absent"
     gpu_faults: tuple[str, ...] = ()
-    """What the tool said about cards that did not answer."""
+    """The words of a tool that failed, for some cards or for all."""
+    gpu_warnings: tuple[str, ...] = ()
+    """The warnings of a tool that worked."""
+    may_use_mnnvl: bool = False
+    """IMEX is there for NVLink between nodes, or the host has its own NCCL_MNNVL_ENABLE."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,9 @@ def drift(before: FleetRecord[FleetSpec], after: FleetRecord[FleetSpec]) -> Iter
         elif node.is_running and node.hostname != old.hostname and node.started_at == old.started_at:
             # A new address after a stop and a start is expected, so it is not drift.
             yield f"{name} has a new address, {node.hostname}"
+        elif node.backend == "ssh" and node.internal_ip != old.internal_ip:
+            now = f"the internal address {node.internal_ip}" if node.internal_ip else "no internal address"
+            yield f"{name} has {now} now, and had {old.internal_ip or old.lost_ip}"
 
 
 def _condition(node: Node) -> str:

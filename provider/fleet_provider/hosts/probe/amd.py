@@ -3,8 +3,9 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from fleet_provider.hosts.probe.gpu_report import GpuReport, ToolOutput, conclude
 from fleet_provider.hosts.scripts.compose import Answer
@@ -14,34 +15,68 @@ from fleet_provider.model.probe_result import Gpu, GpuProcess
 # AMD's tools write MB for 2**20 bytes.
 _BYTES = {"B": 1, "KB": 2**10, "KIB": 2**10, "MB": 2**20, "MIB": 2**20, "GB": 2**30, "GIB": 2**30}
 _JSON_STARTS_TRIED = 5
+_JSON_LINE = re.compile(r'[][{}"]')
+_PID_CARDS = re.compile(r"PID ([0-9]{1,10}) is using [0-9]+ DRM device\(s\):((?: +[0-9]{1,4}\b)+)")
 
 
-def read_amd_smi(answer: Answer) -> GpuReport:
-    static, metric, apps = (ToolOutput.of(answer, tag) for tag in ("amd", "amd-metric", "amd-apps"))
-    metrics = _by_card(metric)
-    gpus = [_card(index, card, metrics.get(index)) for index, card in sorted(_by_card(static).items())]
-    processes = [process for index, card in _by_card(apps).items() for process in _processes(index, card)]
-    return conclude("amd-smi", [static, metric, apps], gpus, processes, [] if gpus else static.lines)
+def read_amd(answer: Answer) -> GpuReport:
+    return _read_amd_smi(answer) if "amd.start" in answer else _read_rocm_smi(answer)
 
 
-def read_rocm_smi(answer: Answer) -> GpuReport:
-    cards, apps = ToolOutput.of(answer, "rocm"), ToolOutput.of(answer, "rocm-apps")
+def _read_amd_smi(answer: Answer) -> GpuReport:
+    outputs = [ToolOutput.of(answer, f"amd{tag}") for tag in ("", "-metric", "-apps", "-list", "-nodes")]
+    static, metrics, apps, listing, nodes = map(_by_card, outputs)
+    gpus = [_card(index, card, metrics.get(index)) for index, card in sorted(static.items())]
+    listing = listing or nodes
+    gpus = _in_hip_order(gpus, _numbers(listing, "hip_id"), _numbers(listing, "node_id"))
+    processes = [process for index, card in apps.items() for process in _processes(index, card)]
+    remarks = [line for line in outputs[0].lines if not (_JSON_LINE.match(line) if gpus else line == "[]")]
+    return conclude("amd-smi", outputs, gpus, processes, remarks)
+
+
+def _read_rocm_smi(answer: Answer) -> GpuReport:
+    cards, apps, pids = (ToolOutput.of(answer, tag) for tag in ("rocm", "rocm-apps", "rocm-pids"))
     header: list[str] = []
-    gpus: dict[int, Gpu] = {}
-    others = []
+    rows: dict[int, dict[str, str]] = {}
+    remarks = []
     for line in cards.lines:
         cells = _cells(line)
         if cells[0] == "device":
             header = [cell.lower() for cell in cells]
         elif header and (index := whole_number(cells[0].removeprefix("card"))) is not None:
-            gpus[index] = _rocm_card(index, dict(zip(header, cells, strict=False)))
+            rows[index] = dict(zip(header, cells, strict=False))
         else:
-            others.append(line)
+            remarks.append(line)
+    gpus = _in_hip_order(
+        [_rocm_card(index, rows[index]) for index in sorted(rows)], {}, _numbers(rows, "node id")
+    )
+    places = {
+        pid: list(map(int, indexes.split())) for pid, indexes in _PID_CARDS.findall(" ".join(pids.lines))
+    }
     # Each is "PID123": "name, number of GPUs, bytes of VRAM, ...".
-    listed = re.findall(r'"PID([0-9]{1,10})": *"([^",]*), *[^",]*, *([^",]*)', " ".join(apps.lines))
-    processes = [GpuProcess(int(pid), printable(name), None, _mib(used, "B")) for pid, name, used in listed]
-    faults = [line for line in others if not gpus or line.startswith("ERROR")]
-    return conclude("rocm-smi", [cards, apps], [gpus[index] for index in sorted(gpus)], processes, faults)
+    listed = re.findall(r'"PID([0-9]{1,10})": *"([^",]*), *([^",]*), *([^",]*)', " ".join(apps.lines))
+    processes = [
+        GpuProcess(int(pid), printable(name), index, _mib(used, "B"))
+        for pid, name, count, used in listed
+        if (count, used) != ("0", "0")
+        for index in places.get(pid) or [None]
+    ]
+    broken = [line for line in remarks if line.startswith("ERROR")]
+    return conclude("rocm-smi", [cards, apps, pids], gpus, processes, remarks, broken)
+
+
+def _numbers(cards: Mapping[int, object], key: str) -> dict[int, int]:
+    found = {index: _quantity(_at(card, key))[0] for index, card in cards.items()}
+    return {index: number for index, number in found.items() if number is not None}
+
+
+def _in_hip_order(gpus: Sequence[Gpu], hip_ids: Mapping[int, int], nodes: Mapping[int, int]) -> list[Gpu]:
+    """The tools number the cards by PCI address, and HIP by their nodes in the driver's topology."""
+    by_node = {index: place for place, index in enumerate(sorted(nodes, key=nodes.__getitem__))}
+    for order in (hip_ids, by_node):
+        if len({order[gpu.index] for gpu in gpus if gpu.index in order}) == len(gpus):
+            return [replace(gpu, runtime_index=order[gpu.index]) for gpu in gpus]
+    return list(gpus)
 
 
 def _cells(line: str) -> list[str]:
@@ -90,8 +125,11 @@ def _processes(index: int, card: object) -> Iterator[GpuProcess]:
     for entry in entries if isinstance(entries, list) else []:
         info = _at(entry, "process_info") or entry
         if (pid := _quantity(_at(info, "pid"))[0]) is not None:
-            used = _at(info, "memory_usage", "vram_mem") or _at(info, "mem_usage")
-            yield GpuProcess(pid, _name(_at(info, "name")) or "unknown", index, _mib(used, "B"))
+            vram, gtt = (_at(info, "memory_usage", kind) for kind in ("vram_mem", "gtt_mem"))
+            used = _at(info, "mem_usage") if vram is None else vram
+            # The tool lists every process that has the driver open under every card, monitors included.
+            if _quantity(used)[0] != 0 or _mib(gtt, "B"):
+                yield GpuProcess(pid, _name(_at(info, "name")) or "unknown", index, _mib(used, "B"))
 
 
 def _at(value: object, *path: str) -> object:

@@ -3,35 +3,41 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Interface
+from dataclasses import replace
+from ipaddress import ip_interface
 
 from fleet_provider.hosts.claim_format import decode_claim, unreadable
 from fleet_provider.hosts.ledger_format import is_closing, read_cordon, read_leases
-from fleet_provider.hosts.probe.amd import read_amd_smi, read_rocm_smi
-from fleet_provider.hosts.probe.gpu_report import GpuReport, ToolOutput
+from fleet_provider.hosts.probe.amd import read_amd
+from fleet_provider.hosts.probe.gpu_report import ToolOutput, combine
 from fleet_provider.hosts.probe.nvidia import read_nvidia
 from fleet_provider.hosts.probe.rdma import read_rdma
 from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.identity import Claim
-from fleet_provider.model.probe_result import Address, Inventory, ProbeResult
+from fleet_provider.model.probe_result import Address, Gpu, Inventory, ProbeResult
 
-_IP_LINE = re.compile(r"[0-9]+: +(\S+) +inet +([0-9.]+)(?: +peer +[0-9.]+)?/([0-9]+)")
+_IP_LINE = re.compile(r"[0-9]+: +(\S+) +inet6? +([0-9a-f.:]+)(?: +peer +[0-9a-f.:]+)?/([0-9]+)")
+# IPv6 addresses that will soon go, or that never worked.
+_PASSING = re.compile(r" inet6 .* (temporary|deprecated|dadfailed)\b")
 _IFCONFIG_LINE = re.compile(r"inet +(?:addr:)?([0-9.]+) .*(?:netmask +|Mask:)([0-9.]+)")
 
 
 def read_probe(answer: Answer, label: str) -> ProbeResult:
-    gpus = _gpus(answer)
+    gpus = combine(answer, {"nvidia": read_nvidia(answer), "amd": read_amd(answer)})
+    memory_gb = _gigabytes(r"MemTotal: +([0-9]{1,18}) kB", answer.get("memory", ()))
     docker = ToolOutput.of(answer, "docker")
     inventory = Inventory(
         cpus=whole_number("".join(answer.get("cpus", ()))) or None,
-        memory_gb=_gigabytes(r"MemTotal: +([0-9]{1,18}) kB", answer.get("memory", ())),
+        memory_gb=memory_gb,
         disk_gb=_gigabytes(r"\s([0-9]{1,18}) +[0-9]+ +-?[0-9]+ +[0-9]+% ", answer.get("disk", ())),
-        addresses=tuple(dict.fromkeys(_addresses(answer))),
+        addresses=tuple(sorted(dict.fromkeys(_addresses(answer)), key=_last_resort)),
         rdma=read_rdma(answer),
-        gpus=gpus.gpus,
+        gpus=tuple(_with_memory(gpu, memory_gb) for gpu in gpus.gpus),
         gpu_tool=gpus.tool,
         gpu_faults=gpus.faults,
+        gpu_warnings=gpus.warnings,
+        may_use_mnnvl="mnnvl-set" in answer or "0" in answer.get("imex.exit", ()),
     )
     return ProbeResult(
         inventory,
@@ -57,13 +63,11 @@ def read_claim(answer: Answer, label: str) -> Claim | None:
     return decode_claim(text, folder, place)
 
 
-def _gpus(answer: Answer) -> GpuReport:
-    """Reports the cards of one vendor only, since images often have a tool for cards that are absent."""
-    reports = [read_nvidia(answer), read_amd_smi(answer), read_rocm_smi(answer)]
-    best = min(reports, key=lambda report: (not report.gpus, report.tool == "absent"))
-    blind_spots = tuple(spot for report in reports for spot in report.blind_spots)
-    tool = "unresponsive" if blind_spots else best.tool
-    return GpuReport(tool, best.gpus, best.processes, best.faults, blind_spots)
+def _with_memory(gpu: Gpu, memory_gb: float | None) -> Gpu:
+    """A card with no memory of its own has the host's."""
+    if gpu.shares_memory and gpu.memory_mib is None and memory_gb:
+        return replace(gpu, memory_mib=round(memory_gb * 1024))
+    return gpu
 
 
 def _gigabytes(kibibytes: str, lines: Sequence[str]) -> float | None:
@@ -72,7 +76,8 @@ def _gigabytes(kibibytes: str, lines: Sequence[str]) -> float | None:
 
 
 def _addresses(answer: Answer) -> Iterator[Address]:
-    found = [match.groups() for line in answer.get("ip", ()) if (match := _IP_LINE.match(line))]
+    lasting = (line for line in answer.get("ip", ()) if not _PASSING.search(line))
+    found = [match.groups() for line in lasting if (match := _IP_LINE.match(line))]
     interface = ""
     for line in answer.get("ifconfig", ()):
         if line[:1].strip():
@@ -81,9 +86,14 @@ def _addresses(answer: Answer) -> Iterator[Address]:
             found.append((interface, *match.groups()))
     for name, ip, mask in found:
         with suppress(ValueError):
-            address = IPv4Interface(f"{ip}/{mask}")
-            if name != "lo":
+            address = ip_interface(f"{ip}/{mask}")
+            if not (address.ip.is_loopback or (address.version == 6 and address.ip.is_link_local)):
                 yield Address(printable(name.partition("@")[0]), str(address.ip), address.network.prefixlen)
+
+
+def _last_resort(address: Address) -> tuple[bool, bool]:
+    """A routed host may have its address on the loopback interface, but so do services that many share."""
+    return ":" in address.ip, address.interface == "lo"
 
 
 def _containers(lines: Sequence[str]) -> Iterator[tuple[str, str]]:

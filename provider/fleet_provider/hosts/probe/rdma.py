@@ -6,8 +6,11 @@ from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.probe_result import RdmaDevice
 
-# This matches a GID that holds an IPv4 address, except a link-local one (169.254), which is not routed.
-_ROUTABLE_GID = r"([0-9]+) (?:0000:){5}ffff:(?!a9fe)\S+ RoCE v2"
+# A GID holds an IPv4 or an IPv6 address. Link-local ones, in 169.254 and fe80, are not routed.
+_ROUTABLE_GIDS = {
+    4: r"([0-9]+) (?:0000:){5}ffff:(?!a9fe)\S+ RoCE v2",
+    6: r"([0-9]+) (?!0000|fe[89ab])\S+ RoCE v2",
+}
 
 
 def read_rdma(answer: Answer) -> tuple[RdmaDevice, ...]:
@@ -22,7 +25,11 @@ def read_rdma(answer: Answer) -> tuple[RdmaDevice, ...]:
                 link_layer,
                 driver=_first(answer, "rdma-driver", name, r"(\S+)"),
                 gbps=whole_number(_first(answer, "rdma-rate", name, r"([0-9.]+) Gb/sec")),
-                gid_index=whole_number(_first(answer, "rdma-gid", name, _ROUTABLE_GID)),
+                ip_versions=tuple(
+                    version
+                    for version, gid in _ROUTABLE_GIDS.items()
+                    if _first(answer, "rdma-gid", name, gid)
+                ),
             )
     return tuple(devices.values())
 

@@ -1,11 +1,16 @@
 """Builds the environment variables for one rank of a job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fleet_provider.model.probe_result import Gpu, GpuVendor
 from fleet_provider.planning.jobs.gpu_fit import visible_cards
 from fleet_provider.planning.jobs.selection import Choice, Demand
 from fleet_provider.planning.nodes import nccl
+from fleet_provider.planning.nodes.blocks import first_vendors
+
+MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+"""The variables that hide cards. One renumbers what another names, so a job inherits none of them."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ def rank_env(
     """Returns the defaults, which the fleet's `env` may override, and the variables that always apply."""
     free_node, desired = choice.free_nodes[rank], choice.record.desired
     cards = visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
+    # One program sees the cards of one vendor.
+    count = len(first_vendors(cards))
     rendezvous = {
         "MASTER_ADDR": leader_address(choice),
         "MASTER_PORT": str(layout.port),
@@ -36,23 +43,47 @@ def rank_env(
     }
     # torchrun takes the default of each of its options from PET_OPTION.
     torchrun = {f"PET_{name}": value for name, value in rendezvous.items()}
-    torchrun["PET_NPROC_PER_NODE"] = str(len(cards) or 1)
+    torchrun["PET_NPROC_PER_NODE"] = str(count or 1)
     derived = nccl.derive(free_node.probe.inventory, free_node.node.internal_ip)
+    derived |= nccl.binding(other.node.nccl for other in choice.free_nodes)
     defaults = {name: value for name, value in derived.items() if name not in desired.spec.nccl}
-    own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(len(cards)), **rendezvous}
-    indexes = ",".join(str(card.index) for card in cards)
-    if any(card.vendor == "amd" for card in free_node.probe.inventory.gpus):
-        own["HIP_VISIBLE_DEVICES"] = indexes
-    # By default CUDA numbers the cards by speed, and nvidia-smi does not.
-    own |= {"CUDA_VISIBLE_DEVICES": indexes, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(count), **rendezvous}
+    inherited = {name: value for name, value in desired.env.items() if name not in MASKS}
     return (
         {"PYTHONUNBUFFERED": "1", **torchrun, **defaults},
-        {**desired.env, **nccl.shared([], desired.spec.nccl), **extra, **own},
+        {
+            **inherited,
+            **nccl.shared([], desired.spec.nccl),
+            **extra,
+            **own,
+            **_masks(cards, free_node.probe.inventory.gpus),
+        },
     )
+
+
+def _masks(given: Sequence[Gpu], present: Sequence[Gpu]) -> dict[str, str]:
+    # On a host with MIG, CUDA's numbers are not those of nvidia-smi.
+    has_mig = any(card.slices is not None for card in present)
+
+    def mask(vendor: GpuVendor) -> str:
+        cards = sorted((card for card in given if card.vendor == vendor), key=lambda card: card.ordinal)
+        return ",".join((has_mig and card.uuid) or str(card.ordinal) for card in cards)
+
+    # By default CUDA numbers the cards by speed, and nvidia-smi does not.
+    masks = {"CUDA_VISIBLE_DEVICES": mask("nvidia"), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    vendors = {card.vendor for card in present}
+    if "amd" in vendors:
+        masks["HIP_VISIBLE_DEVICES"] = mask("amd")
+        if "nvidia" not in vendors:
+            masks["CUDA_VISIBLE_DEVICES"] = mask("amd")
+        if not mask("amd"):
+            # HIP may take an empty mask for none, and then reads CUDA's.
+            masks["ROCR_VISIBLE_DEVICES"] = ""
+    return masks
 
 
 RESERVED = frozenset(
     {"PULUMI_FLEET_JOB", "PULUMI_FLEET_LEASE", "GPUS_PER_NODE", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK"}
-    | {"NNODES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}
+    | {"NNODES", "CUDA_DEVICE_ORDER", *MASKS}
 )
 """The variables that a job cannot set with --env."""

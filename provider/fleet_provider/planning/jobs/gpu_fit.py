@@ -1,7 +1,8 @@
-"""Decides whether a node suits a GPU request, and how much of it the request needs."""
+"""Decides whether a node suits a GPU request, how much of it the request needs, and which GPUs it gets."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fleet_provider.model.capacity import Accelerators, Offer
 from fleet_provider.model.gpus import marketed_gb, model_name, same_model
@@ -10,29 +11,73 @@ from fleet_provider.model.probe_result import Gpu as Card
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.planning.launch.offers import gpu_faults
 from fleet_provider.planning.nodes.blocks import count_blocks
-from fleet_provider.planning.nodes.free_gpus import gpus_of_block
+from fleet_provider.planning.nodes.free_gpus import devices_by_block, held_cards, is_readable, leased_blocks
 from fleet_provider.spec import CloudSpec, Gpu
 
+_Pool = dict[Card, float | None]
+"""Devices, with the gigabytes that each is sold with."""
 
-def suitable_blocks(wanted: Gpu | None, node: Node, probe: ProbeResult) -> tuple[tuple[int, ...], int]:
-    """Returns the blocks that suit, free or not, and how many the job takes. With no request, all."""
+
+@dataclass(frozen=True)
+class Fit:
+    """Any `count` of the blocks in `candidates` hold what the job asks for."""
+
+    candidates: tuple[int, ...]
+    count: int
+
+
+def fit(wanted: Gpu | None, node: Node, probe: ProbeResult, *, if_idle: bool = False) -> Fit | None:
+    """Finds the fewest free blocks that meet the request. With no request, the job takes all of them.
+
+    With `if_idle`, the blocks need not be free.
+    """
+    blocks = dict(enumerate(devices_by_block(node, probe)))
+    devices = [device for share in blocks.values() for device in share]
+    unfree = set() if if_idle else _unfree(devices, probe)
+    if not if_idle:
+        leased = leased_blocks(node, probe)
+        blocks = {num: share for num, share in blocks.items() if num not in leased and not probe.containers}
+    if wanted is None or 0 in wanted.count or not devices:
+        free = tuple(num for num, share in blocks.items() if unfree.isdisjoint(share))
+        count = node.blocks
+        if wanted is not None:
+            # The probe sees no Trainium or TPU, so there the catalogue decides.
+            listed = node.offer.machine.gpus if node.offer and not devices else None
+            count = _blocks_needed(wanted, listed, node.blocks)
+        return Fit(free, count) if 0 < count <= len(free) else None
+    for pool in _pools(wanted, node, devices):
+        shares = {num: [device for device in share if device in pool] for num, share in blocks.items()}
+        free_shares = {num: share for num, share in shares.items() if share and unfree.isdisjoint(share)}
+        if found := _fewest_blocks(wanted, pool, free_shares):
+            return found
+    return None
+
+
+def visible_cards(
+    wanted: Gpu | None, node: Node, probe: ProbeResult, blocks: Iterable[int]
+) -> tuple[Card, ...]:
+    """Returns the cards or slices that the job sees. Its blocks may hold more than it asked for."""
+    shares = devices_by_block(node, probe)
+    devices = [device for block in blocks for device in shares[block] if device.slices is None]
     if wanted is None:
-        return tuple(range(node.blocks)), node.blocks
-    needs: dict[int, int] = {}
-    for block in range(node.blocks):
-        kinds = _kinds(node, gpus_of_block(node, probe, block))
-        counts = [_blocks_needed(wanted, kind, node.blocks) for kind in kinds]
-        if all(counts):
-            needs[block] = max(counts)
-    return tuple(needs), max(needs.values(), default=1)
+        # CUDA does not show whole cards beside a slice.
+        return tuple([device for device in devices if not device.is_slice] or devices)
+    unfree = _unfree(devices, probe)
+    pools = _pools(wanted, node, [device for device in devices if device not in unfree])
+    picks = [pick for pool in pools if (pick := _pick(wanted, pool, list(pool)))]
+    return max(picks, key=lambda pick: (not pick[0].is_slice, len(pick)), default=())
 
 
 def may_suit(wanted: Gpu | None, node: Node) -> bool:
     """Guesses from its saved hardware whether a node that we cannot see would suit."""
     if wanted is None:
         return True
-    named = not wanted.name or any(same_model(name, node.gpu_name or "") for name in wanted.name)
-    return named and node.gpu_count >= (wanted.count.min or 0)
+    suitable = (
+        count
+        for model, count in node.gpus_by_model.items()
+        if not wanted.name or any(same_model(name, model) for name in wanted.name)
+    )
+    return sum(suitable) >= (wanted.count.min or 0)
 
 
 def offer_suits(wanted: Gpu | None, spec: CloudSpec, offer: Offer) -> bool:
@@ -54,28 +99,77 @@ def may_supply(wanted: Gpu | None, spec: CloudSpec, nodes: Iterable[Node]) -> bo
     return (not models or any(models)) and (own.count.max is None or own.count.max >= (wanted.count.min or 0))
 
 
-def visible_cards(
-    wanted: Gpu | None, node: Node, probe: ProbeResult, blocks: Iterable[int]
-) -> tuple[Card, ...]:
-    """Returns the cards that the job sees. Its blocks may hold more than it asked for."""
-    cards = tuple(card for block in blocks for card in gpus_of_block(node, probe, block))
-    return cards if wanted is None or wanted.count.max is None else cards[: int(wanted.count.max)]
-
-
-def _kinds(node: Node, cards: Sequence[Card]) -> set[Accelerators | None]:
-    """Describes the node's GPUs once for each kind of card, as if all were of that kind.
-
-    For a cloud node, the catalogue's description is used.
-    """
-    if node.offer:
-        return {node.offer.machine.gpus}
-    total = len(cards) * node.blocks
+def _unfree(devices: Iterable[Card], probe: ProbeResult) -> set[Card]:
+    held = held_cards(probe)
     return {
-        Accelerators(
-            card.vendor, model_name(card.name), total, card.memory_mib and marketed_gb(card.memory_mib)
-        )
-        for card in cards
-    } or {None}
+        device
+        for device in devices
+        if device.index in held or not (is_readable(device) or device.slices == ())
+    }
+
+
+def _pools(wanted: Gpu, node: Node, devices: Iterable[Card]) -> Iterator[_Pool]:
+    """Yields the sets of suitable devices that one job can use together, the best first.
+
+    Cards of one kind come before a vendor's mixed cards, and slices come last.
+    """
+    each = wanted.model_copy(update={"count": Gpu().count, "total_memory": None})
+    kinds: dict[tuple[bool, Accelerators], list[Card]] = defaultdict(list)
+    for device in devices:
+        if device.slices is None:
+            kinds[device.is_slice, _kind(node, device)].append(device)
+    mixed: dict[str, _Pool] = defaultdict(dict)
+    slices = []
+    for is_slice, kind in sorted(kinds, key=lambda key: -(key[1].memory_gb or 0)):
+        if any(gpu_faults(each, kind)):
+            continue
+        pool = dict.fromkeys(kinds[is_slice, kind], kind.memory_gb)
+        if is_slice:
+            slices.append(pool)
+        else:
+            mixed[kind.vendor] |= pool
+            yield pool
+    yield from mixed.values()
+    yield from slices
+
+
+def _kind(node: Node, device: Card) -> Accelerators:
+    """Describes one device. For a cloud node's card, the catalogue's description is used."""
+    if device.is_slice:
+        return Accelerators(device.vendor, device.name, 1, (device.memory_mib or 0) // 1024)
+    if node.offer and node.offer.machine.gpus:
+        return replace(node.offer.machine.gpus, count=1)
+    memory_gb = device.memory_mib and marketed_gb(device.memory_mib)
+    return Accelerators(device.vendor, model_name(device.name), 1, memory_gb)
+
+
+def _fewest_blocks(wanted: Gpu, pool: _Pool, shares: Mapping[int, Sequence[Card]]) -> Fit | None:
+    """Blocks may hold unequal shares, and a lease may get any candidates, so the poorest must do."""
+    richest = sorted(
+        shares, key=lambda num: (-len(shares[num]), -sum(pool[device] or 0 for device in shares[num]))
+    )
+    for count in range(1, len(richest) + 1):
+        end = count - 1
+        while end < len(richest):
+            poorest = [device for num in richest[end + 1 - count : end + 1] for device in shares[num]]
+            if not _pick(wanted, pool, poorest):
+                break
+            end += 1
+        if end >= count:
+            return Fit(tuple(sorted(richest[:end])), count)
+    return None
+
+
+def _pick(wanted: Gpu, pool: _Pool, devices: Sequence[Card]) -> tuple[Card, ...]:
+    """Returns as many of the devices as the request allows, or none if they do not meet it."""
+    most = len(devices) if wanted.count.max is None else int(wanted.count.max)
+    # A CUDA process uses one slice, and NCCL joins none. So only a job that names them gets several.
+    if devices and devices[0].is_slice and not wanted.name:
+        most = min(most, 1)
+    picked = sorted(devices, key=lambda device: -(pool[device] or 0))[:most]
+    memory = sum(pool[device] or 0 for device in picked)
+    suits = len(picked) in wanted.count and (not wanted.total_memory or memory in wanted.total_memory)
+    return tuple(picked) if suits else ()
 
 
 def _blocks_needed(wanted: Gpu, gpus: Accelerators | None, blocks: int) -> int:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from fleet_provider.errors import FleetError
+from fleet_provider.model.gpus import suggestion
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.jobs.gpu_fit import may_suit, may_supply, suitable_blocks
-from fleet_provider.planning.nodes.free_gpus import busy_blocks, free_blocks
+from fleet_provider.planning.jobs.gpu_fit import fit, may_suit, may_supply
+from fleet_provider.planning.nodes.free_gpus import busy_blocks
 from fleet_provider.planning.nodes.health import health_of
 from fleet_provider.spec import CloudSpec, Gpu, Spec
 
@@ -62,10 +63,13 @@ class Choice:
 class NoRoom(FleetError):
     """No fleet has enough free nodes. `shortfalls` says why, by fleet."""
 
-    def __init__(self, demand: Demand, shortfalls: Mapping[str, str], *, may_pass: bool) -> None:
+    def __init__(
+        self, demand: Demand, shortfalls: Mapping[str, str], *, may_pass: bool, hint: str = ""
+    ) -> None:
         lines = (f"{name}: {shortfall}" for name, shortfall in shortfalls.items())
         heading = f"Found no place with {demand}"
-        super().__init__(bulleted(f"{heading}:", lines) if shortfalls else f"{heading}: there are no fleets.")
+        text = bulleted(f"{heading}:", lines) if shortfalls else f"{heading}: there are no fleets."
+        super().__init__(f"{text}\n{hint}" if hint else text)
         self.shortfalls = dict(shortfalls)
         self.may_pass = may_pass
         """Whether waiting could help."""
@@ -91,7 +95,8 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
     ]
     if not able:
         shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
-        raise NoRoom(demand, shortfalls, may_pass=any(_could_fit(room, demand) for room in rooms))
+        may_pass = any(_could_fit(room, demand) for room in rooms)
+        raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=_near_miss(fleets, demand))
     best = min(able, key=lambda room: (max(demand.nodes - len(room.free_nodes), 0), len(room.record.present)))
     # Take the fullest nodes first, so that empty ones stay whole too.
     free_nodes = sorted(
@@ -145,8 +150,7 @@ def _free_node(
         return "not set up yet"
     if health.faults:
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
-    suitable, count = suitable_blocks(demand.gpu, node, probe)
-    if len(suitable) < count:
+    if not fit(demand.gpu, node, probe, if_idle=True):
         return _UNSUITED
     if probe.cordon:
         return "cordoned"
@@ -154,9 +158,8 @@ def _free_node(
         return "about to be stopped or removed"
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
-    candidates = tuple(block for block in free_blocks(node, probe) if block in suitable)
-    if len(candidates) >= count:
-        return FreeNode(node, probe, candidates, count)
+    if found := fit(demand.gpu, node, probe):
+        return FreeNode(node, probe, found.candidates, found.count)
     return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
 
 
@@ -176,6 +179,17 @@ def _label(record: FleetRecord[Spec], fleets: Sequence[FleetObservation[Spec]]) 
     desired = record.desired
     is_shared = sum(fleet.record.name == desired.name for fleet in fleets) > 1
     return f"{desired.owner.stack}/{desired.name}" if is_shared else desired.name
+
+
+def _near_miss(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> str:
+    """Suggests a model that the fleets have, or would launch, in place of a name that is close to it."""
+    records = [fleet.record for fleet in fleets]
+    models = {model for record in records for node in record.present for model in node.gpus_by_model}
+    for spec in (record.spec for record in records):
+        if isinstance(spec, CloudSpec) and spec.resources.gpu:
+            models.update(spec.resources.gpu.name)
+    hints = (suggestion(name, sorted(models)) for name in (demand.gpu.name if demand.gpu else ()))
+    return "".join(dict.fromkeys(hints)).strip()
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:

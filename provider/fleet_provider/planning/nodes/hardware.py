@@ -1,13 +1,17 @@
 """Updates a node's hardware and status from what a probe found."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.model.gpus import model_name
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.probe_result import Inventory, ProbeResult
+from fleet_provider.model.probe_result import Gpu, Inventory, ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.nodes import nccl
+from fleet_provider.planning.nodes.free_gpus import model_of
 from fleet_provider.planning.nodes.health import health_of, with_health
+from fleet_provider.planning.nodes.internal_ips import with_current_ip
 from fleet_provider.spec import SshSpec
 
 
@@ -19,7 +23,7 @@ def with_probe(node: Node, probe: ProbeResult, record: FleetRecord[SshSpec] | No
 
 def with_host_probe(record: FleetRecord[SshSpec], node: Node, probe: ProbeResult) -> Node:
     """Does `with_probe` for a host that the fleet has claimed, and notes what its claim says."""
-    node = with_probe(node, probe, record)
+    node = with_probe(with_current_ip(record, node, probe.inventory), probe, record)
     if probe.claim is None:
         return replace(node, needs_repair=True)
     return node if node.status == "missing" else replace(node, applied=probe.claim.progress.applied)
@@ -33,12 +37,20 @@ def _with_hardware(node: Node, inventory: Inventory) -> Node:
         rdma_devices=tuple(device.name for device in inventory.rdma),
         nccl=nccl.derive(inventory, node.internal_ip),
     )
-    if node.offer:
+    if not node.offer:
+        node = replace(
+            node, cpus=inventory.cpus or node.cpus, memory_gb=inventory.memory_gb or node.memory_gb
+        )
+    return _with_cards(node, inventory.gpus)
+
+
+def _with_cards(node: Node, cards: Sequence[Gpu]) -> Node:
+    """While a card is missing, the node keeps what was saved of all of them."""
+    if not cards or len(cards) < node.gpu_count:
         return node
-    return replace(
-        node,
-        cpus=inventory.cpus or node.cpus,
-        memory_gb=inventory.memory_gb or node.memory_gb,
-        gpu_name=model_name(inventory.gpus[0].name) if inventory.gpus else node.gpu_name,
-        gpu_count=max(node.gpu_count, len(inventory.gpus)),
-    )
+    if not node.offer:
+        counts = Counter(model_name(card.name) for card in cards)
+        main = max(cards, key=lambda card: (counts[model_name(card.name)], card.memory_mib or 0))
+        node = replace(node, gpu_name=model_name(main.name), gpu_count=len(cards))
+    models = dict(Counter(model_of(node, device) for card in cards for device in card.devices))
+    return replace(node, gpu_models={} if list(models) == [node.gpu_name] else models)

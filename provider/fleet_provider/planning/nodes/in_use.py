@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleet_provider.model.probe_result import GpuProcess, Lease, ProbeResult
+from fleet_provider.model.probe_result import Gpu, GpuProcess, Lease, ProbeResult
 from fleet_provider.model.wording import bulleted
 
 CLOSED_FOR = 600
@@ -15,6 +15,13 @@ _IDLE_MIB = 1024
 _DISPLAY = re.compile(
     r"X|Xorg|Xwayland|gnome-shell|gnome-remote-desktop-daemon|kwin_x11|kwin_wayland|plasmashell|mutter"
 )
+# These keep a card open for the system's sake. Some tools cut a name to 15 characters.
+_DAEMON = re.compile(
+    r"nvidia-(cuda-mps(-server|-control)?|persiste(nced)?|powerd|imex|gridd|smi)|nv-(hostengine|fabricmanager)"
+    r"|dcgm-exporter|gpuagent|rdcd|amd-metrics-exp(orter)?|(amd|rocm)-smi"
+)
+# A desktop keeps a card a little busy.
+_IDLE_PERCENT = 10
 
 
 def gpu_holders(probe: ProbeResult) -> tuple[tuple[int | None, str], ...]:
@@ -22,21 +29,30 @@ def gpu_holders(probe: ProbeResult) -> tuple[tuple[int | None, str], ...]:
     seen = [
         (process.gpu_index, f"{process.name} (pid {process.pid})")
         for process in probe.gpu_processes
-        if not _is_display(process)
+        if not _is_bystander(process)
     ]
     explained = {index for index, _ in seen}
-    # A process in another container's PID namespace shows only as memory.
+    # A process in another container's PID namespace, or behind the MPS server, shows only by what it uses.
+    served = {process.gpu_index for process in probe.gpu_processes if "cuda-mps" in process.name}
     unseen = [
-        (gpu.index, f"an unseen process holding {gpu.used_mib} MiB of GPU {gpu.index}")
+        (gpu.index, f"an unseen process {use} of GPU {gpu.index}")
         for gpu in probe.inventory.gpus
-        if (gpu.used_mib or 0) > _IDLE_MIB and not explained & {gpu.index, None}
+        if not explained & {gpu.index, None} and (use := _use(gpu, has_mps=gpu.index in served))
     ]
     return (*seen, *unseen)
 
 
-def _is_display(process: GpuProcess) -> bool:
-    is_small = process.used_mib is not None and process.used_mib <= _IDLE_MIB
-    return is_small and bool(_DISPLAY.fullmatch(process.name.rpartition("/")[2]))
+def _use(gpu: Gpu, *, has_mps: bool) -> str:
+    if not gpu.shares_memory and (gpu.used_mib or 0) > _IDLE_MIB:
+        return f"holding {gpu.used_mib} MiB"
+    is_working = (gpu.shares_memory or has_mps) and (gpu.load_percent or 0) > _IDLE_PERCENT
+    return f"using {gpu.load_percent}%" if is_working else ""
+
+
+def _is_bystander(process: GpuProcess) -> bool:
+    """Returns whether this is a display or a system daemon, with no more memory than it needs when idle."""
+    name = process.name.rpartition("/")[2]
+    return (process.used_mib or 0) <= _IDLE_MIB and bool(_DISPLAY.fullmatch(name) or _DAEMON.fullmatch(name))
 
 
 def gpu_work(probe: ProbeResult) -> tuple[str, ...]:

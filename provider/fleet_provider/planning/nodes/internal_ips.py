@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_interface, ip_network
 from types import MappingProxyType
 
+from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import Address, Inventory
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
 from fleet_provider.spec import SshHost, SshSpec
 
@@ -60,13 +62,39 @@ def choose_addresses(
     return chosen
 
 
+def with_current_ip(record: FleetRecord[SshSpec], node: Node, inventory: Inventory) -> Node:
+    """Follows a host whose internal address has changed. The node never keeps one that the host has lost."""
+    spec, known = record.spec, node.internal_ip or node.lost_ip
+    if not inventory.addresses:
+        return node
+    if not _lacks(inventory.addresses, known):
+        return replace(node, internal_ip=known, lost_ip=None)
+    if any(host.internal_ip for host in spec.hosts):
+        return replace(node, internal_ip=None, lost_ip=known)
+    usable = [address for address in inventory.addresses if not _BRIDGES.match(address.interface)]
+    usable.sort(key=lambda address: address.interface != node.nccl.get("GLOO_SOCKET_IFNAME"))
+    ip = _first_inside(record.network, usable) if record.network else None
+    if spec.ssh_config.network or (spec.placement == "cluster" and len(spec.hosts) > 1):
+        return replace(node, internal_ip=ip, lost_ip=None if ip else known)
+    ip = ip or next((address.ip for address in usable if _is_private(address.ip)), None)
+    return replace(node, internal_ip=ip, lost_ip=None)
+
+
+def _lacks(addresses: Sequence[Address], ip: str | None) -> bool:
+    own = {ip_address(address.ip) for address in addresses}
+    if not ip or not own:
+        return False
+    wanted = ip_address(ip)
+    # The probe lists no local IPv6 address, and none at all on a host without the `ip` command.
+    is_unseen = wanted.is_link_local or wanted.is_loopback or all(address.version == 4 for address in own)
+    return wanted not in own and not (wanted.version == 6 and is_unseen)
+
+
 def _as_given(own: Addresses) -> Addressing:
     problems = tuple(
         f"{host.label} does not have the internal_ip {host.internal_ip}; it has {_listed(addresses)}."
         for host, addresses in own.items()
-        # The probe lists IPv4 addresses only.
-        if addresses and host.internal_ip and ":" not in host.internal_ip
-        if host.internal_ip not in {address.ip for address in addresses}
+        if _lacks(addresses, host.internal_ip)
     )
     return Addressing(None, {host: host.internal_ip for host in own}, problems)
 
@@ -79,11 +107,12 @@ def _as_found(usable: Addresses, network: str | None, must_share: bool) -> Addre
 
 
 def _inside(network: str, addresses: Addresses) -> dict[SshHost, str | None]:
+    return {host: _first_inside(network, own) for host, own in addresses.items()}
+
+
+def _first_inside(network: str, addresses: Iterable[Address]) -> str | None:
     wanted = ip_network(network, strict=False)
-    return {
-        host: next((address.ip for address in own if ip_address(address.ip) in wanted), None)
-        for host, own in addresses.items()
-    }
+    return next((address.ip for address in addresses if ip_address(address.ip) in wanted), None)
 
 
 def _first_shared(usable: Addresses) -> str | None:
@@ -93,7 +122,7 @@ def _first_shared(usable: Addresses) -> str | None:
         for host in sorted(usable, key=lambda host: host.key)
         for address in usable[host]
     )
-    for network in candidates:
+    for network in sorted(candidates, key=lambda network: network.version):
         if all(any(ip_address(address.ip) in network for address in own) for own in usable.values()):
             return str(network)
     return None

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.wording import counted
-from fleet_provider.planning.nodes.blocks import count_blocks
+from fleet_provider.planning.nodes.blocks import count_blocks, first_vendors
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.internal_ips import choose_addresses
 from fleet_provider.spec import SshHost, SshSpec
@@ -39,8 +39,10 @@ def new_nodes(
     for host, probe in probes.items():
         node = Node(0, "ssh", host.hostname, ports[host], addressing.ips[host], host=host.label)
         node = with_probe(node, probe)
-        blocks = count_blocks(host.blocks, node.cpus, node.gpu_count)
-        if blocks is None:
+        # A second vendor's card, such as a CPU's own graphics, need not divide with the rest.
+        counts = (node.gpu_count, len(first_vendors(probe.inventory.gpus)))
+        blocks = max(count_blocks(host.blocks, node.cpus, count) or 0 for count in counts)
+        if not blocks:
             parts = f"{counted(node.gpu_count, 'GPU')} and {node.cpus or 'its'} CPUs"
             problems.append(
                 f"{host.label} cannot be shared out in {host.blocks} blocks: `blocks` must divide {parts}."
@@ -49,6 +51,7 @@ def new_nodes(
             warnings.append(f"{host.label} is degraded: {node.reason}.")
         elif faults := probe.inventory.gpu_faults:
             warnings.append(f"{host.label} counts as having no GPU: {faults[0]}")
+        warnings += [f"The GPU tool of {host.label} says: {said}" for said in probe.inventory.gpu_warnings]
         nodes[host] = replace(node, blocks=blocks or 1)
     return NewNodes(nodes, addressing.network, tuple(problems), tuple(warnings))
 

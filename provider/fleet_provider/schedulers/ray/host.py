@@ -71,11 +71,8 @@ class RayHosts:
             "options": [*options, "--disable-usage-stats", *spec.start_options],
         }
         desired = cluster.fleet.desired
-        derived = {
-            name: value
-            for name, value in (node.nccl if node else {}).items()
-            if name not in desired.spec.nccl
-        }
+        found = {**(node.nccl if node else {}), **nccl.binding(other.nccl for other in cluster.fleet.present)}
+        derived = {name: value for name, value in found.items() if name not in desired.spec.nccl}
         env = exports({**derived, **desired.env, **nccl.shared([], desired.spec.nccl)})
         data = {"env": env, "token": cluster.token, "settings": json.dumps(settings)}
         await self._run(endpoint, ["end_ray", "start_ray"], data | {"keeper": source("ray_keeper.py")}, 60)
