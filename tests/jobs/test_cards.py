@@ -107,7 +107,7 @@ def test_a_split_card_is_offered_as_its_slices(look):
     assert (host.gpu_count, host.gpus_by_model) == (2, {"MIG-3g.40gb": 1, "MIG-1g.10gb": 2, "A100": 1})
     assert count_gpus(host, seen) == GpuCount(4, 4, 0)
     expected = {"A100": "GPU-1", "1": "GPU-1", None: "GPU-1", "A100:2": None, "2": None, "10GB": "MIG-0-1"}
-    expected |= {"MIG-1g.10gb:2": "MIG-0-1,MIG-0-2", "mig-3g.40gb": "MIG-0-0"}
+    expected |= {"MIG-1g.10gb:2": "MIG-0-1,MIG-0-2", "3G.40GB": "MIG-0-0", "MIG-1g.20gb": None}
     assert {gpu: mask(seen, gpu) for gpu in expected} == expected
     assert with_probe(host, look(nvidia=nvidia_smi(WHOLE, WHOLE))) == replace(host, gpu_models={})
 

@@ -50,7 +50,7 @@ def _read_rocm_smi(answer: Answer) -> GpuReport:
     gpus = _in_hip_order(
         [_rocm_card(index, rows[index]) for index in sorted(rows)], {}, _numbers(rows, "node id")
     )
-    places = {
+    places: dict[str, Sequence[int | None]] = {
         pid: list(map(int, indexes.split())) for pid, indexes in _PID_CARDS.findall(" ".join(pids.lines))
     }
     # Each is "PID123": "name, number of GPUs, bytes of VRAM, ...".

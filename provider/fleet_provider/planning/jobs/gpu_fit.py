@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from fleet_provider.model.capacity import Accelerators, Offer
 from fleet_provider.model.gpus import marketed_gb, model_name, same_model
@@ -113,17 +114,16 @@ def _pools(wanted: Gpu, node: Node, devices: Iterable[Card]) -> Iterator[_Pool]:
 
     Cards of one kind come before a vendor's mixed cards, and slices come last.
     """
-    each = wanted.model_copy(update={"count": Gpu().count, "total_memory": None})
     kinds: dict[tuple[bool, Accelerators], list[Card]] = defaultdict(list)
     for device in devices:
         if device.slices is None:
             kinds[device.is_slice, _kind(node, device)].append(device)
     mixed: dict[str, _Pool] = defaultdict(dict)
-    slices = []
+    slices: list[_Pool] = []
     for is_slice, kind in sorted(kinds, key=lambda key: -(key[1].memory_gb or 0)):
-        if any(gpu_faults(each, kind)):
+        if not _suits(wanted, kind, is_slice):
             continue
-        pool = dict.fromkeys(kinds[is_slice, kind], kind.memory_gb)
+        pool: _Pool = dict.fromkeys(kinds[is_slice, kind], kind.memory_gb)
         if is_slice:
             slices.append(pool)
         else:
@@ -131,6 +131,18 @@ def _pools(wanted: Gpu, node: Node, devices: Iterable[Card]) -> Iterator[_Pool]:
             yield pool
     yield from mixed.values()
     yield from slices
+
+
+@lru_cache(maxsize=256)
+def _suits(wanted: Gpu, kind: Accelerators, is_slice: bool) -> bool:
+    """Judges one device, leaving out what the request asks of them all together."""
+    each: dict[str, object] = {"count": Gpu().count, "total_memory": None}
+    if is_slice and wanted.name:
+        # A profile is no model, and has only the one spelling.
+        if not any(kind.name.lower() in (name.lower(), f"mig-{name.lower()}") for name in wanted.name):
+            return False
+        each["name"] = ()
+    return not any(gpu_faults(wanted.model_copy(update=each), kind))
 
 
 def _kind(node: Node, device: Card) -> Accelerators:

@@ -150,7 +150,8 @@ def _free_node(
         return "not set up yet"
     if health.faults:
         return "degraded" if may_suit(demand.gpu, node) else _UNSUITED
-    if not fit(demand.gpu, node, probe, if_idle=True):
+    found = fit(demand.gpu, node, probe)
+    if not (found or fit(demand.gpu, node, probe, if_idle=True)):
         return _UNSUITED
     if probe.cordon:
         return "cordoned"
@@ -158,7 +159,7 @@ def _free_node(
         return "about to be stopped or removed"
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
-    if found := fit(demand.gpu, node, probe):
+    if found:
         return FreeNode(node, probe, found.candidates, found.count)
     return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
 

@@ -80,7 +80,9 @@ async def observe(connection: RayConnection) -> tuple[Member, ...]:
         if member.num not in seen:
             if cluster.node_of(member):
                 return replace(member, status="stopped", reason="its node is stopped")
-            return replace(member, status="dead", reason="its node is gone")
+            has_moved = any(node.host == member.machine for node in cluster.fleet.present)
+            reason = "its node's internal address has changed" if has_moved else "its node is gone"
+            return replace(member, status="dead", reason=reason)
         if not seen[member.num].is_running:
             return replace(member, status="dead", reason="Ray is not running there")
         if ask_failure:
