@@ -1,7 +1,11 @@
 """A GPU tool is found where its packages put it, and its own words are kept."""
 
+import os
+import subprocess
+
 import pytest
 
+from fleet_provider.hosts.scripts.compose import source
 from fleet_provider.planning.nodes import nccl
 from tests.support.gpu_tools import A40, amd_smi, nvidia_smi, probed, tool
 
@@ -103,3 +107,22 @@ STOPPED = {"bin/systemctl": "#!/bin/sh\nexit 3\n"}
 def test_nvlink_between_nodes_is_off_without_imex_unless_the_host_says(tmp_path, model, files, env, setting):
     seen = probed(tmp_path, {"bin/nvidia-smi": nvidia_smi(f"NVIDIA {model}, 189471, 0, 0"), **files}, **env)
     assert nccl.derive(seen.inventory, None).get("NCCL_MNNVL_ENABLE") == setting
+
+
+@pytest.mark.parametrize(
+    "card, app, is_held",
+    [
+        ("5200 MiB, NVIDIA GH200 480GB", "", False),
+        ("5200 MiB, NVIDIA GH200 480GB", "7, python", True),
+        ("5200 MiB, NVIDIA H200", "", True),
+        ("30 MiB, NVIDIA A40", "7, nvidia-cuda-mps-server", False),
+    ],
+)
+def test_the_idle_watcher_is_kept_up_only_by_what_holds_a_card(tmp_path, card, app, is_held):
+    answers = {"--query-gpu*": f"memory.used [MiB], name\n{card}", "*": f"pid, process_name\n{app}"}
+    (tmp_path / "nvidia-smi").write_text(tool(answers))
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    # The watcher's loop ends at once, as `sleep` fails.
+    script = f"sleep() {{ false; }}\n{source('idle_watch.sh')}\ngpu_is_held"
+    ended = subprocess.run(["sh", "-c", script], env={"PATH": f"{tmp_path}:{os.defpath}"})
+    assert (ended.returncode == 0) == is_held
