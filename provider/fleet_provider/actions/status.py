@@ -26,6 +26,8 @@ class FleetStatus:
     """Why the fleet is not ready. It is empty for a fleet that is."""
     network: NetworkCheck | None
     ray_clusters: tuple[Cluster, ...]
+    saved_ips: Mapping[int, str | None]
+    """Each node's internal address as the state has it."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ async def report_status(
         )
         problems = _problems(observation, network, time, cached=cached)
         own_rays = tuple(cluster for (owner, _), cluster in rays.items() if owner == at)
-        statuses.append(FleetStatus(fleet.stack, observation, problems, network, own_rays))
+        saved_ips = {node.num: node.internal_ip for node in fleet.record.nodes if node.backend == "ssh"}
+        statuses.append(FleetStatus(fleet.stack, observation, problems, network, own_rays, saved_ips))
     return StatusReport(time, cached, tuple(statuses), unread)
 
 

@@ -24,12 +24,13 @@ shows() {
     printf '%s\n' "$said" | awk "$pattern { found = 1 } END { exit !found }"
 }
 
-# GPU memory in use with no visible process means a process in another PID namespace.
+# GPU memory in use with no visible process means a process in another PID namespace, except on a Grace
+# superchip, whose memory Linux uses too. AMD's monitors have the driver open, but no queue.
 gpu_is_held() {
-    for process in /sys/class/kfd/kfd/proc/*; do [ -d "$process" ] && return 0; done
+    for queue in /sys/class/kfd/kfd/proc/*/queues/*; do [ -d "$queue" ] && return; done
     # shellcheck disable=SC2016 # These are awk patterns.
-    shows '/^[0-9]+$/' nvidia-smi --query-compute-apps=pid --format=csv,noheader ||
-        shows '/^[0-9]+$/ && $1 > 1024' nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits
+    shows '/^[0-9]+,/ && !/mps-server$/' nvidia-smi --query-compute-apps=pid,name --format=csv ||
+        shows '$1+0 > 1024 && !/ G[HB][0-9]/' nvidia-smi --query-gpu=memory.used,name --format=csv
 }
 
 # A job that came and went between two looks has still changed its record.

@@ -10,7 +10,7 @@ from fleet_provider.cli.console import print_table, warn
 from fleet_provider.model.wording import counted
 from fleet_provider.planning.jobs.job import Job
 from fleet_provider.planning.jobs.selection import Choice
-from fleet_provider.planning.nodes.free_gpus import count_gpus
+from fleet_provider.planning.nodes.free_gpus import count_by_model
 
 _FAILURES = {"lost": "died with no exit code", "abandoned": "was never started"}
 
@@ -58,8 +58,8 @@ def as_json(entry: QueueRow) -> dict[str, object]:
 def print_choice(choice: Choice) -> None:
     rows = []
     for free_node in choice.free_nodes:
-        node, gpus = free_node.node, count_gpus(free_node.node, free_node.probe)
-        free = f"{gpus.free} of {gpus.total} {node.gpu_name}" if gpus.total else None
+        node, counts = free_node.node, count_by_model(free_node.node, free_node.probe)
+        free = ", ".join(f"{gpus.free} of {gpus.total} {model}" for model, gpus in counts.items()) or None
         rows.append((choice.record.name, node.num, node.hostname, node.internal_ip, free))
     print_table(("FLEET", "NODE", "HOST", "INTERNAL IP", "FREE GPUS"), rows)
 

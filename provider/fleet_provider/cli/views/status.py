@@ -66,7 +66,11 @@ def _fleet(fleet: FleetStatus, now: datetime, *, cached: bool) -> Json:
         "usable_until": end and end.isoformat(),
         "seconds_left": end and max(int((end - now).total_seconds()), 0),
         "cloud_error": seen.unasked or None,
-        "instances": [_node(record, node, seen.probes.get(node.num), cached) for node in record.nodes],
+        "instances": [
+            _node(record, node, seen.probes.get(node.num), cached)
+            | {"saved_internal_ip": fleet.saved_ips.get(node.num, node.internal_ip)}
+            for node in record.nodes
+        ],
         "network": fleet.network and _network(fleet.network),
         "ray_clusters": [ray_status.as_json(cluster) for cluster in fleet.ray_clusters],
     }
@@ -77,6 +81,8 @@ def _node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, cach
     is_untried = cached or (probe is None and node.status != "unreachable")
     return instance(record, node) | {
         "reachable": None if is_untried else probe is not None,
+        "gpu_models": dict(node.gpus_by_model),
+        "gpu_tool_says": [*probe.inventory.gpu_faults, *probe.inventory.gpu_warnings] if probe else [],
         "blocks_in_use": probe and len(busy_blocks(node, probe)),
         "cordon": cordon and {"by": cordon.by, "reason": cordon.reason},
     }
@@ -100,7 +106,7 @@ def _print_fleet(fleet: Json, now: datetime, *, cached: bool) -> None:
         print_table(headings, rows, right=["PER HOUR"])
     for line in [*_remarks(nodes), *_costs(fleet), *_times(fleet, now), *_paths(fleet["network"])]:
         say(line)
-    for line in ray_status.lines(fleet["ray_clusters"]):
+    for line in [*_hardware_notes(nodes), *ray_status.lines(fleet["ray_clusters"])]:
         say(line)
 
 
@@ -109,7 +115,7 @@ def _row(node: Json, cached: bool) -> list[object]:
     if not cached and node["reachable"] is None and status in ("idle", "busy"):
         # Only the cloud was asked, and it does not know which.
         status = "running"
-    gpus = f"{node['gpu_count']} {node['gpu_name'] or '?'}" if node["gpu_count"] else None
+    gpus = ", ".join(f"{count} {model}" for model, count in node["gpu_models"].items()) or None
     address, blocks = node["hostname"] or None, f"{'?' if used is None else used}/{node['blocks']}"
     is_off = status in ("stopped", "missing") and "instance_type" in node
     row = [node["num"], None if is_off else address, status, gpus, None if is_off else blocks]
@@ -139,6 +145,19 @@ def _remarks(nodes: list[Json]) -> list[str]:
         f"Nodes {some(listed)} are {remark}" if listed[1:] else f"Node {listed[0]} is {remark}"
         for remark, listed in nums.items()
     ]
+
+
+def _hardware_notes(nodes: list[Json]) -> list[str]:
+    lines, speakers = [], dict[str, list[str]]()
+    for node in nodes:
+        if (ip := node["internal_ip"]) and ip != node["saved_internal_ip"]:
+            lines.append(f"Node {node['num']} has a new internal address, {ip}. `pulumi refresh` saves it.")
+        for said in node["gpu_tool_says"]:
+            if said not in node["reason"]:
+                speakers.setdefault(said, []).append(str(node["num"]))
+    for said, nums in speakers.items():
+        lines.append(f"The GPU tool of {'nodes' if nums[1:] else 'node'} {some(nums)} says: {said}")
+    return lines
 
 
 def _costs(fleet: Json) -> list[str]:

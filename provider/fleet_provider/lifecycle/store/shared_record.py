@@ -138,9 +138,9 @@ def _is_sound(node: Node, hosts: set[str] | None) -> bool:
         and node.num >= 0
         and 0 < node.port < 65536
         and 0 < node.blocks <= _MOST_PARTS
-        and 0 <= node.gpu_count <= _MOST_PARTS
+        and all(0 <= count <= _MOST_PARTS for count in (node.gpu_count, *node.gpu_models.values()))
         and all(time.tzinfo for time in (node.started_at, node.stopped_at) if time)
-        and _fit(_NAMES, [name for name in (node.hostname, node.internal_ip) if name])
+        and _fit(_NAMES, [name for name in (node.hostname, node.internal_ip, node.lost_ip) if name])
         and _fit(_KEYS, list(node.host_keys))
     )
 

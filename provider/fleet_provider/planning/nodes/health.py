@@ -21,6 +21,7 @@ FaultKind = Literal[
     "unseen",  # A tool hung, so work may be hidden from us.
     "unprepared",
     "saved",  # The record has the fault's text, but not its kind.
+    "address",
 ]
 
 # States keep these two reasons, and `_from_machine` compares them, so their wording must not change.
@@ -115,6 +116,8 @@ def _from_machine(node: Node, machine: Machine) -> Health:
 
 def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] | None) -> Health:
     faults: dict[FaultKind, str] = {}
+    if node.lost_ip:
+        faults["address"] = f"it no longer has its internal address, {node.lost_ip}"
     if record and is_ssh(record):
         if probe.claim is None:
             faults["claim"] = "its claim is gone"
