@@ -18,6 +18,8 @@ HOST_ACTIONS = (
     "reboot",
     "change-host-key",
     "lose-gpu",
+    "add-health-fault",
+    "clear-health-fault",
     "hang-nvidia-smi",
     "start-gpu-process",
     "end-gpu-process",

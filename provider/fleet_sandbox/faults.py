@@ -1,7 +1,6 @@
 """Injected failures and the call log, shared by the clouds and the simulated hosts."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -103,6 +102,7 @@ class Faults:
         self._calls: list[Call] = []
         self._watchers: list[Watcher] = []
         self._serving = threading.local()
+        self._closed = threading.Event()
 
     def add(self, fault: Fault | None = None, /, **fields: Any) -> Fault:
         """Arm a fault, given as a value or by its fields."""
@@ -115,6 +115,10 @@ class Faults:
         """Disarm every fault. The call log stays."""
         with self._lock:
             self._armed.clear()
+
+    def close(self) -> None:
+        """Drop the calls that are waiting out a delay, as their threads would keep the process alive."""
+        self._closed.set()
 
     @property
     def armed(self) -> list[Fault]:
@@ -148,8 +152,8 @@ class Faults:
             seconds, fault = self._draw(call)
         self._serving.call = call
         self.notify(call, "before")
-        if seconds:
-            time.sleep(seconds)
+        if seconds and self._closed.wait(min(seconds, threading.TIMEOUT_MAX)):
+            raise DropConnection
         return fault
 
     @contextmanager

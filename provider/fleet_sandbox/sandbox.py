@@ -27,6 +27,7 @@ class Sandbox:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.callback(self.faults.close)
             folder = TemporaryDirectory(prefix="fleet-sandbox-", ignore_cleanup_errors=True)
             self.directory = Path(stack.enter_context(folder))
             guests = Guests(self.directory / "guests", self.faults, self.world.boot_seconds)

@@ -33,6 +33,7 @@ class Rack(BaseModel):
     gpu_name: str = Field(default="H100", pattern=r"^[\w .-]+$")
     gpu_count: int = Field(default=8, ge=0, le=64)
     gpu_memory_mib: int = Field(default=81559, ge=1)
+    infiniband_ports: int = Field(default=0, ge=0, le=64)
     network: IPv4Network = IPv4Network("10.42.0.0/24")
 
     @model_validator(mode="after")
@@ -45,7 +46,8 @@ class Rack(BaseModel):
 
     @property
     def hardware(self) -> Hardware:
-        return Hardware(self.cpus, self.memory_gb, self.gpu_name, self.gpu_count, self.gpu_memory_mib)
+        gpus = self.gpu_name, self.gpu_count, self.gpu_memory_mib
+        return Hardware(self.cpus, self.memory_gb, *gpus, infiniband_ports=self.infiniband_ports)
 
     @property
     def interfaces(self) -> dict[str, str]:

@@ -109,6 +109,7 @@ def test_a_host_is_found_by_its_address_and_acted_on(sandbox):
         (["host", "gpu1", "destroy"], "use one of go-down"),
         (["host", "gpu1", "lose-gpu", "index=8"], "There is no GPU 8"),
         (["host", "gpu1", "lose-gpu", "card=1"], "card: "),
+        (["host", "gpu1", "add-health-fault", "kind=rust"], "'ecc-errors'"),
         (["cloud", "azure", "reset"], "use aws or gcp"),
         (["cloud", "aws", "dance"], "dance"),
         (["cloud", "gcp", "dance"], "dance"),
@@ -119,3 +120,14 @@ def test_a_bad_control_request_gets_its_cause(sandbox, arguments, cause):
     assert result.returncode == 2
     assert cause in result.stderr
     assert "gave no answer" not in result.stderr
+
+
+def test_it_exits_with_its_command_although_a_login_waits_out_a_delay():
+    script = f"""
+        pulumi-fleet sandbox-control add-fault delay service=ssh seconds=3600
+        {SSH} gpu1 true >/dev/null 2>&1 &
+        until pulumi-fleet sandbox-control calls | grep -q login; do sleep 0.05; done
+        kill $!
+        exit 7
+    """
+    assert run("sandbox", "--", "sh", "-c", script).returncode == 7

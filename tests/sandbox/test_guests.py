@@ -121,6 +121,18 @@ def test_a_lost_gpu_fails_alone(sandbox):
     assert "Unknown Error" in result.stdout.splitlines()[3]
 
 
+def test_nvidia_smi_answers_for_one_card_and_refuses_a_field_that_its_driver_lacks(sandbox):
+    query = "nvidia-smi --format=csv,noheader --query-gpu=pci.bus_id,mig.mode.current,gpu_recovery_action -i"
+    assert output(sandbox, "gpu1", f"{query} 1") == "00000000:19:00.0, Disabled, None\n"
+    assert ssh(sandbox, "gpu1", f"{query} 8").returncode == 6
+    sandbox.rack["gpu1"].add_health_fault("old-driver")
+    refused = ssh(sandbox, "gpu1", f"{query} 1")
+    assert (refused.returncode, refused.stdout.strip()) == (
+        2,
+        'Field "gpu_recovery_action" is not a valid field to query.',
+    )
+
+
 def test_nvidia_smi_hangs_when_told_to(sandbox):
     sandbox.rack["gpu1"].hang_nvidia_smi()
     assert ssh(sandbox, "gpu1", "timeout 0.3 nvidia-smi -L").returncode == 124

@@ -1,15 +1,19 @@
-"""A guest's GPUs and containers, kept as the tab-separated files that the stand-ins read."""
+"""A guest's GPUs, health faults and containers, kept as the files that the stand-ins read."""
 
 import itertools
+import shutil
 import threading
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from fleet_sandbox.guests import health
 from fleet_sandbox.guests.hardware import Hardware
+from fleet_sandbox.guests.health import FaultKind, HealthFault
 
 # Above Linux's largest process id, so that `kill` on a simulated process can never hit a real one.
 _FIRST_PID = 5_000_001
+_FAST_CLOCK = '#!/bin/sh\ncommand -p date -d "5 minutes" "$@"\n'
 
 
 class Devices:
@@ -18,20 +22,43 @@ class Devices:
         self._hardware = hardware
         self._lock = threading.Lock()
         self._uuids = [f"GPU-{uuid.uuid4()}" for _ in range(hardware.gpu_count)]
-        self._lost: set[int] = set()
+        self._faults: list[HealthFault] = []
         self._pids = itertools.count(_FIRST_PID)
         self._processes: dict[int, tuple[object, ...]] = {}
         self._containers: dict[str, tuple[object, ...]] = {}
         self._write("size", [(hardware.cpus, int(hardware.memory_gb * 2**30))])
-        self._write_gpus()
+        self._write_pci_devices()
+        self._write_health()
         self.end_all_work()
 
     def lose_gpu(self, index: int = 0) -> None:
         """The GPU falls off the bus."""
-        self._check_gpu(index)
+        self.add_health_fault("lost-gpu", index)
+
+    def add_health_fault(self, kind: FaultKind, index: int = 0, code: int | None = None) -> None:
+        """`index` is the GPU or the InfiniBand port. A port that the host lacks comes with its fault."""
+        if (kind == "xid") != (code is not None):
+            raise ValueError("An xid needs its `code`, such as 79, and no other fault takes one.")
+        if index < 0:
+            raise ValueError(f"There is no GPU or port {index}: they are numbered from 0.")
+        fault = HealthFault(kind, index, code or 0)
+        health.check_possible(fault, self._hardware)
         with self._lock:
-            self._lost.add(index)
-            self._write_gpus()
+            self._faults.append(fault)
+            self._write_health()
+
+    def clear_health_fault(self, kind: FaultKind | None = None) -> None:
+        """Takes away every fault of this kind, or of any kind."""
+        self._keep_faults(lambda fault: kind not in (None, fault.kind))
+
+    def _clear_faults_of_this_boot(self) -> None:
+        self._keep_faults(lambda fault: fault.kind not in health.ENDED_BY_REBOOT)
+
+    def _keep_faults(self, stays: Callable[[HealthFault], bool]) -> None:
+        with self._lock:
+            if not all(map(stays, self._faults)):
+                self._faults = list(filter(stays, self._faults))
+                self._write_health()
 
     def hang_nvidia_smi(self, hang: bool = True) -> None:
         flag = self._directory / "nvidia-smi-hangs"
@@ -82,15 +109,76 @@ class Devices:
         if not 0 <= index < len(self._uuids):
             raise ValueError(f"There is no GPU {index}: the host has {len(self._uuids)}, numbered from 0.")
 
+    def _write_pci_devices(self) -> None:
+        vendor = "0x10de" if self._hardware.has_nvidia_gpus else "0x1002"
+        cards = {health.bus_id(index)[4:].lower(): ("0x030200", vendor) for index in range(len(self._uuids))}
+        for address, (kind, maker) in {"0000:00:00.0": ("0x060000", "0x8086"), **cards}.items():
+            device = self._directory / "root/sys/bus/pci/devices" / address
+            device.mkdir(parents=True)
+            (device / "class").write_text(f"{kind}\n")
+            (device / "vendor").write_text(f"{maker}\n")
+
+    def _write_health(self) -> None:
+        kinds = {fault.kind for fault in self._faults}
+        self._write("health-faults", [kinds])
+        self._write_gpus()
+        self._write("kernel-log", zip(health.kernel_log(self._faults)))
+        self._write_ports()
+        # Scripts ask for the time often, so `date` has a stand-in only while it must be wrong.
+        date = self._directory / "bin/date"
+        if "clock-skew" in kinds:
+            date.parent.mkdir(exist_ok=True)
+            date.write_text(_FAST_CLOCK)
+            date.chmod(0o755)
+        else:
+            date.unlink(missing_ok=True)
+
     def _write_gpus(self) -> None:
-        hardware = self._hardware
+        hardware, faults = self._hardware, self._faults
+        if not hardware.has_nvidia_gpus:
+            return
         name = hardware.gpu_name or "GPU"
         name = name if name.startswith(("NVIDIA", "Tesla")) else f"NVIDIA {name}"
-        rows = [
-            (n, gpu, name, hardware.gpu_memory_mib, f"00000000:{n + 24:02X}:00.0", int(n in self._lost))
-            for n, gpu in enumerate(self._uuids)
+        cards = [
+            {
+                "-lost": int(HealthFault("lost-gpu", index) in faults),
+                "-corrupt": int(HealthFault("corrupt-inforom", index) in faults),
+                "index": index,
+                "uuid": gpu,
+                "name": name,
+                "pci.bus_id": health.bus_id(index),
+                "memory.total": hardware.gpu_memory_mib,
+                "count": hardware.gpu_count,
+                **health.gpu_fields(hardware, faults, index),
+            }
+            for index, gpu in enumerate(self._uuids)
         ]
-        self._write("gpus", rows if hardware.has_nvidia_gpus else [])
+        self._write("gpus", [cards[0], *(card.values() for card in cards)])
+        for file, describe in (
+            ("nvlink-states", health.nvlink_states),
+            ("nvlink-errors", health.nvlink_errors),
+        ):
+            lines = []
+            for index, gpu in enumerate(self._uuids if hardware.nvlinks else ()):
+                if not cards[index]["-lost"]:
+                    lines += [f"GPU {index}: {name} (UUID: {gpu})", *describe(hardware, faults, index)]
+            self._write(file, zip(lines))
+        if hardware.has_nvswitch:
+            switch = self._directory / "root/proc/driver/nvidia-nvswitch/devices/0000:05:00.0"
+            switch.mkdir(parents=True, exist_ok=True)
+
+    def _write_ports(self) -> None:
+        folder = "root/sys/class/infiniband"
+        ports = {fault.index for fault in self._faults if fault.kind in health.PORT_KINDS}
+        ports |= set(range(self._hardware.infiniband_ports))
+        for device in (self._directory / folder).glob("*"):
+            if int(device.name.removeprefix("mlx5_")) not in ports:
+                shutil.rmtree(device)
+        for index in ports:
+            port = f"{folder}/mlx5_{index}/ports/1"
+            (self._directory / port / "counters").mkdir(parents=True, exist_ok=True)
+            for name, value in health.port_files(self._faults, index).items():
+                self._write(f"{port}/{name}", [[value]])
 
     def _write(self, name: str, rows: Iterable[Iterable[object]]) -> None:
         # A stand-in may be reading the file right now.

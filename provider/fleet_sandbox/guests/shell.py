@@ -44,12 +44,14 @@ class Shell:
         self.host_dir = directory / "host"
         self.sessions = directory / "sessions"
         self.powered = False
+        path = f"{directory / 'bin'}:{path}"
         self._environment = {
             **variables,
             "HOME": str(self.home),
             "PATH": path,
             "SHELL": "/bin/sh",
             "PULUMI_FLEET_HOST_DIR": str(self.host_dir),
+            "PULUMI_FLEET_HOST_ROOT": str(directory / "root"),
             _MARK: str(directory),
         }
         self._started: list[subprocess.Popen[bytes]] = []

@@ -1,5 +1,11 @@
 #!/bin/sh
 # A unit is known once it has been enabled by its path. For any other, a change is logged and does nothing.
+case $* in "is-active nvidia-fabricmanager" | "is-active nvidia-fabricmanager.service")
+    read -r faults <"$FLEET_SANDBOX_GUEST/health-faults"
+    case $faults in *fabric-manager-stopped*) echo failed; exit 3 ;; esac
+    if [ -d "$FLEET_SANDBOX_GUEST/root/proc/driver/nvidia-nvswitch" ]; then echo active; exit; fi
+    ;;
+esac
 printf '%s\n' "systemctl $*" >>"$FLEET_SANDBOX_GUEST/commands.log"
 verb= unit= now= quiet=
 for argument; do
