@@ -11,13 +11,15 @@ from fleet_provider.model.probe_result import Inventory, ProbeResult
 from fleet_provider.model.record import FleetRecord, is_ssh
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.nodes.checks import signal_findings
 from fleet_provider.planning.nodes.in_use import gpu_work, own_work
 from fleet_provider.spec import CloudSpec, FleetSpec, Spec
 
 Power = Literal["on", "stopped", "gone"]
 FaultKind = Literal[
     "claim",  # An SSH host has lost its claim.
-    "gpu",
+    "gpu",  # A card is missing, or the tool that lists them fails.
+    "signals",  # A health check has failed. That keeps jobs off the node, and never ends it.
     "unseen",  # A tool hung, so work may be hidden from us.
     "unprepared",
     "saved",  # The record has the fault's text, but not its kind.
@@ -120,8 +122,10 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
             faults["claim"] = "its claim is gone"
         elif (holder := probe.claim.ownership).id != record.id:
             return Health("gone", detail=f"it now belongs to the fleet {holder.fleet} of {holder.owner}")
-    if fault := _gpu_fault(node, probe.inventory):
+    if fault := gpu_fault(node, probe.inventory):
         faults["gpu"] = fault
+    if failures := [found.detail for found in signal_findings(probe) if found.verdict == "failure"]:
+        faults["signals"] = failures[0] + (", and `pulumi-fleet doctor` shows more" if failures[1:] else "")
     if probe.blind_spots:
         faults["unseen"] = f"could not check {probe.blind_spots[0]}"
     if record and _is_unprepared(record.spec, node, probe):
@@ -136,13 +140,20 @@ def _gone(node: Node, reason: str) -> Health:
     return Health("gone", detail=node.reason if node.status == "missing" else reason)
 
 
-def _gpu_fault(node: Node, inventory: Inventory) -> str | None:
+def gpu_fault(node: Node, inventory: Inventory) -> str | None:
+    """Returns why the node lacks the use of a card that it should have."""
     if inventory.gpu_tool == "unresponsive":
         return "its GPU tool does not answer"
     if len(inventory.gpus) < checkable_gpus(node):
         said = f" ({inventory.gpu_faults[0]})" if inventory.gpu_faults else ""
         return f"it shows {len(inventory.gpus)} of {node.gpu_count} GPUs{said}"
-    # CPU hosts often have a GPU tool that fails, so that counts only where there are cards.
+    # A cloud's catalogue says which cards a node has. Its image may have a tool for others, which fails.
+    if inventory.gpu_tool == "failed" and not node.offer:
+        return (
+            f"its GPU tool fails ({inventory.gpu_faults[0]})"
+            if inventory.gpu_faults
+            else "its GPU tool fails"
+        )
     return inventory.gpu_faults[0] if inventory.gpus and inventory.gpu_faults else None
 
 
