@@ -29,6 +29,12 @@ run pulumi-fleet run --nodes 2 -- 'echo "rank $NODE_RANK of $NNODES has GPUs $CU
 run pulumi-fleet queue
 run pulumi-fleet status
 
+step "Damage a GPU: doctor finds it, and exits with 3"
+run pulumi-fleet sandbox-control host gpu2 add-health-fault kind=ecc-errors index=3
+code=0
+run pulumi-fleet doctor lab || code=$?
+[ "$code" = 3 ]
+
 step "Ask for a third cloud node: that would replace the cluster"
 run pulumi config set nodes 3
 run pulumi preview
