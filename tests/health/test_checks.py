@@ -37,7 +37,7 @@ def read(tmp_path):
         for name, script in tools.items():
             (tool := tmp_path / name.replace("_", "-")).write_text(f"#!/bin/sh\n{script}\n")
             tool.chmod(0o755)
-        data = {"limit": "10", "host_root": str(tmp_path), "PATH": str(tmp_path)}
+        data = {"limit": "10", "sysroot": str(tmp_path), "PATH": str(tmp_path)}
         script = compose(["probe", "health"], [step], data, read_only=True)
         return parse_answer(
             script.mark, subprocess.run(["sh"], input=script.text, capture_output=True).stdout

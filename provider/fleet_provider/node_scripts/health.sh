@@ -43,7 +43,7 @@ show_space() {
 
 show_ports() {
     read -r seconds _ </proc/uptime
-    for port in "$host_root"/sys/class/infiniband/*/ports/*; do
+    for port in "$sysroot"/sys/class/infiniband/*/ports/*; do
         [ -d "$port" ] || continue
         device=${port%/ports/*}
         text="${device##*/}:${port##*/}|$seconds"
@@ -122,11 +122,17 @@ show_xids() {
 }
 
 show_fabric_manager() {
-    set -- "$host_root"/proc/driver/nvidia-nvswitch/devices/*
+    set -- "$sysroot"/proc/driver/nvidia-nvswitch/devices/*
     [ -e "$1" ] || return 0
     say nvswitch
+    # The kernel cuts the name of its process short.
+    if read -r pid <"$sysroot/run/nvidia-fabricmanager/nv-fabricmanager.pid" &&
+        read -r name <"$sysroot/proc/$pid/comm" && [ "$name" = nv-fabricmanage ]; then
+        say fabric-manager active
+        return
+    fi
     shorten_limit
     has systemctl && ask fabric-manager systemctl is-active nvidia-fabricmanager && return
-    # It may have been started by hand, or in a container. The kernel cuts its name short.
-    if grep -qsx nv-fabricmanage "$host_root"/proc/[0-9]*/comm; then say fabric-manager active; fi
+    # It may have been started by hand, or in a container.
+    if grep -qsx nv-fabricmanage "$sysroot"/proc/[0-9]*/comm; then say fabric-manager active; fi
 }

@@ -13,6 +13,7 @@ from fleet_sandbox.guests.health import FaultKind, HealthFault
 
 # Above Linux's largest process id, so that `kill` on a simulated process can never hit a real one.
 _FIRST_PID = 5_000_001
+_FABRIC_MANAGER_PID = _FIRST_PID - 1
 _FAST_CLOCK = '#!/bin/sh\ncommand -p date -d "5 minutes" "$@"\n'
 
 
@@ -164,8 +165,17 @@ class Devices:
                     lines += [f"GPU {index}: {name} (UUID: {gpu})", *describe(hardware, faults, index)]
             self._write(file, zip(lines))
         if hardware.has_nvswitch:
-            switch = self._directory / "root/proc/driver/nvidia-nvswitch/devices/0000:05:00.0"
-            switch.mkdir(parents=True, exist_ok=True)
+            self._write_fabric_manager()
+
+    def _write_fabric_manager(self) -> None:
+        process, run = f"root/proc/{_FABRIC_MANAGER_PID}", "root/run/nvidia-fabricmanager"
+        for folder in (process, run, "root/proc/driver/nvidia-nvswitch/devices/0000:05:00.0"):
+            (self._directory / folder).mkdir(parents=True, exist_ok=True)
+        self._write(f"{run}/nv-fabricmanager.pid", [[_FABRIC_MANAGER_PID]])
+        if any(fault.kind == "fabric-manager-stopped" for fault in self._faults):
+            shutil.rmtree(self._directory / process)
+        else:
+            self._write(f"{process}/comm", [["nv-fabricmanage"]])
 
     def _write_ports(self) -> None:
         folder = "root/sys/class/infiniband"

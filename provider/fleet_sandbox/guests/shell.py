@@ -51,7 +51,7 @@ class Shell:
             "PATH": path,
             "SHELL": "/bin/sh",
             "PULUMI_FLEET_HOST_DIR": str(self.host_dir),
-            "PULUMI_FLEET_HOST_ROOT": str(directory / "root"),
+            "PULUMI_FLEET_SYSROOT": str(directory / "root"),
             _MARK: str(directory),
         }
         self._started: list[subprocess.Popen[bytes]] = []

@@ -28,6 +28,11 @@ _FAULTS: Mapping[FaultKind, tuple[str, Verdict, str]] = {
         "Wait for its launch. If that was cut short, run `pulumi up --refresh`.",
     ),
 }
+_OTHER_FAULT: tuple[str, Verdict, str] = (
+    "Node",
+    "failure",
+    "Put that right, then run `pulumi up --refresh`.",
+)
 
 
 def diagnose(
@@ -61,8 +66,8 @@ def _of_node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None) -
         yield Finding("Node", "not checked", "nothing logs in to it", 'Set readiness="ssh" to allow that.')
     else:
         for kind, detail in health.faults.items():
-            if kind in _FAULTS:
-                check, verdict, remedy = _FAULTS[kind]
+            if kind != "signals":
+                check, verdict, remedy = _FAULTS.get(kind, _OTHER_FAULT)
                 yield Finding(check, verdict, detail, remedy)
         if probe.inventory.gpus and "gpu" not in health.faults:
             yield Finding("GPUs", "ok")
