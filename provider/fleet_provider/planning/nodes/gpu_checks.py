@@ -9,7 +9,7 @@ from fleet_provider.model.signals import CardSignals, NvLinks, Signals, Unread
 from fleet_provider.model.wording import counted
 
 REBOOT = "Reboot the node once its work has ended. If the fault comes back, have the card replaced."
-_REPLACE = "Have the card replaced. In a cloud, `pulumi-fleet remove` ends the node, and `pulumi up` refills."
+_REPLACE = "Have the card replaced. In a cloud, run `pulumi-fleet remove`, then `pulumi up --refresh`."
 _NVLINK = "Reboot the node once its work has ended. If that does not help, have its hardware checked."
 _FABRIC = (
     "Run `sudo systemctl restart nvidia-fabricmanager` on the node. Its version must be that of the driver, "
