@@ -40,8 +40,8 @@ def test_a_node_is_judged_against_the_hardware_that_it_had_and_recovers(seen, st
     assert with_probe(node, probe(2)) == healthy
 
 
-def test_a_failing_gpu_tool_does_not_degrade_a_host_that_never_had_a_card():
-    assert with_probe(NEW, probe(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "idle"
+def test_a_failing_gpu_tool_degrades_a_host_that_has_not_shown_a_card_yet():
+    assert with_probe(NEW, probe(0, gpu_tool="failed", gpu_faults=("no driver",))).status == "degraded"
 
 
 def test_a_fault_does_not_hide_that_a_node_is_busy():

@@ -40,6 +40,10 @@ _COMMANDS = {
         "Exits with 0 for no change, 2 for changes, 1 on error.",
     ),
     "status": ("status", "Show each node, live. Exits with 0 if all is ready, and 3 if not."),
+    "doctor": (
+        "doctor",
+        "Check this computer's set-up and each node's health. Exits with 3 if a check fails, and else 0.",
+    ),
     "gpus": ("gpus", "Count total, free and unknown GPUs, by model and fleet."),
     "ssh": ("remote", "Log in to a node: by default, the first that is running."),
     "exec": ("remote", "Run a command on all nodes at once. Exits with 1 if any fails."),

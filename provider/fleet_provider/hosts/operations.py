@@ -141,7 +141,7 @@ def probe_script(writes: Sequence[str], data: Mapping[str, str], timeout: float)
     # We stop listening before the host's limit runs out. That limit only kills tools that hang.
     data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(timeout) + 1)}
     steps = [*writes, "show_claim", "show_holds", "probe"]
-    return compose([*_CLAIM_PARTS, "probe"], steps, data, read_only=not writes)
+    return compose([*_CLAIM_PARTS, "probe", "health"], steps, data, read_only=not writes)
 
 
 def _holder(claim_id: str) -> dict[str, str]:

@@ -1,9 +1,10 @@
 """What one probe of a host finds: its hardware, its claim and its work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_provider.model.identity import Claim
+from fleet_provider.model.signals import Signals
 
 GpuTool = Literal["absent", "ok", "failed", "unresponsive"]
 """A tool has "failed" if the host has or may have cards. On a host with none, it counts as "absent"."""
@@ -125,3 +126,4 @@ class ProbeResult:
     """A `setup` script has succeeded on this host."""
     is_closing: bool = False
     """The host takes no new job, because someone is about to stop, end or release it."""
+    signals: Signals = field(default_factory=Signals)

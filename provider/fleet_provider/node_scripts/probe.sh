@@ -12,14 +12,16 @@ probe() {
     say cpus "$(getconf _NPROCESSORS_ONLN || nproc)"
     read -r line </proc/meminfo && say memory "$line"
     show_addresses
-    (show_rdma "${PULUMI_FLEET_SYSROOT-}/sys/class/infiniband")
+    (show_rdma "$sysroot/sys/class/infiniband")
     start disk df -Pk /
     start docker docker ps --filter label=pulumi-fleet --format '{{.Label "pulumi-fleet"}}\t{{.Names}}'
     start_nvidia
     start_amd
     if has nvidia-smi || has amd-smi || has rocm-smi; then show_pci_gpus; fi
+    start_health
     say asked
     wait
+    show_time
 } 2>/dev/null
 
 has() { command -v "$1" >/dev/null; }

@@ -140,6 +140,7 @@ class Guest(Devices):
         self._configure_sshd()
         self._shell.end_processes()
         self.end_all_work()
+        self._clear_faults_of_this_boot()
 
     async def _boot(self) -> None:
         self._console.power_on()

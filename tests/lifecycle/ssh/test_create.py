@@ -81,7 +81,7 @@ def test_a_cluster_takes_its_addresses_from_the_network_that_all_share(lab, flee
 def test_a_host_whose_gpu_tool_fails_joins_with_a_warning(lab, fleet):
     lab.add("a").put_tool("nvidia-smi", "echo 'Driver/library version mismatch'; exit 18")
     fleet.up(ssh_config=lab.login("a"))
-    assert "a counts as having no GPU" in str(fleet.log) and "version mismatch" in str(fleet.log)
+    assert "a is degraded" in str(fleet.log) and "version mismatch" in str(fleet.log)
 
 
 def test_a_preview_writes_nothing_and_says_that_it_pins_a_key(lab, fleet):

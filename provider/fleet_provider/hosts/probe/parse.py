@@ -12,6 +12,7 @@ from fleet_provider.hosts.probe.amd import read_amd
 from fleet_provider.hosts.probe.gpu_report import ToolOutput, combine
 from fleet_provider.hosts.probe.nvidia import read_nvidia
 from fleet_provider.hosts.probe.rdma import read_rdma
+from fleet_provider.hosts.probe.signals import read_signals
 from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.identity import Claim
@@ -49,6 +50,7 @@ def read_probe(answer: Answer, label: str) -> ProbeResult:
         read_cordon(answer),
         is_set_up="set-up" in answer,
         is_closing=is_closing(answer),
+        signals=read_signals(answer),
     )
 
 

@@ -18,6 +18,7 @@ from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
 from fleet_provider.planning.launch.machines import has_public_ips, with_machine
 from fleet_provider.planning.launch.user_data import BootReport, boot_report
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.health import gpu_fault
 from fleet_provider.planning.redaction import masked
 from fleet_provider.spec import CloudSpec
 
@@ -226,14 +227,20 @@ class Readiness:
             result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked)
             if result.exit_code:
                 return self._setup_fault(result.exit_code, result.output_tail)
+        # Only a missing card fails a launch. A failed health check keeps jobs off the node, and ends nothing.
+        lack = None
         if spec.setup or node.status == "degraded":
             async for _ in rounds(min(spec.timeouts.ready, _DRIVER_SETTLES * spec.timeouts.settle)):
                 probe = await hosts.look(login)
                 node = with_probe(node, probe)
-                if node.is_healthy or probe.inventory.gpus:
+                if not (lack := gpu_fault(node, probe.inventory)) or probe.inventory.gpus:
                     break
         self.ready[name] = replace(node, prepared=True, needs_repair=False)
-        return None if node.is_healthy else Fault("unready", f"is degraded: {node.reason}")
+        if node.status == "degraded" and not lack:
+            self._operation.reporter.warn(
+                f"{self._operation.desired.name}-{node.num} is degraded: {node.reason}."
+            )
+        return Fault("unready", f"is degraded: {lack}") if lack else None
 
     async def _is_running(self, name: str) -> bool:
         await self._operation.tracker.look_if_stale()
