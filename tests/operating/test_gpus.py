@@ -108,3 +108,11 @@ def test_the_table_sums_each_model_and_the_filters_narrow_it(sandbox, tmp_path):
     assert counts(file, "--count=8") == (8, 8, 0)
     assert counts(file, "--model=l4,A100") == (1, 1, 0)
     assert invoke("gpus", "two", "--count=8", "--from", file).stdout == "No GPUs match.\n"
+
+
+def test_a_size_in_the_models_name_counts_and_a_near_miss_gets_a_suggestion(rack):
+    host = rack.add("a")
+    show_cards(host, "NVIDIA A100-SXM4-40GB, 40960, 0, 0")
+    file = lab_file(rack, host)
+    assert [counts(file, "--model", name)[0] for name in ("a100-40gb", "A100-80GB")] == [1, 0]
+    assert "Did you mean A100?" in invoke("gpus", "--from", file, "--model", "A1000").stdout

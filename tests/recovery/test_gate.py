@@ -274,10 +274,13 @@ def test_the_advice_for_a_refused_destroy_works_as_worded(aws, fleet):
     assert aws.sandbox.leftovers() == []
 
 
-def test_shrinking_does_not_take_a_silent_node_that_was_busy_for_a_broken_one(aws, fleet):
+@pytest.mark.parametrize("is_degraded", [False, True])
+def test_shrinking_does_not_take_a_silent_node_that_was_busy_for_a_broken_one(aws, fleet, is_degraded):
     fleet.up(**aws.fields("train", 2, updates="extended"))
     busy = aws.guest(fleet.record.nodes[0].instance_id)
     busy.start_gpu_process()
+    if is_degraded:
+        busy.add_health_fault("remap-failure")
     fleet.refresh()
     busy.go_down()
     fleet.up(**aws.fields("train", 1, updates="extended"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.gpus import suggestion
 from fleet_provider.planning.nodes.gpu_tally import Tally, tally
 
 
@@ -22,6 +23,8 @@ class FleetGpus:
 class GpuCounts:
     rows: tuple[FleetGpus, ...]
     has_fleets: bool
+    hint: str
+    """Suggests a model that the fleets have, for a name that nearly matches it."""
 
 
 async def report_gpus(
@@ -35,6 +38,6 @@ async def report_gpus(
         for fleet, seen in zip(fleets, observations, strict=True)
         for counted in tally(seen.record, seen.probes, models, least_free)
     ]
-    return GpuCounts(
-        tuple(sorted(rows, key=lambda row: (row.tally.model, row.fleet, row.stack))), bool(fleets)
-    )
+    known = {model for seen in observations for node in seen.record.nodes for model in node.gpus_by_model}
+    rows.sort(key=lambda row: (row.tally.model, row.fleet, row.stack))
+    return GpuCounts(tuple(rows), bool(fleets), "".join(suggestion(name, known) for name in models))

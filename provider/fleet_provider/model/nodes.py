@@ -23,6 +23,8 @@ class Node:
     status: Status = "idle"
     reason: str = ""
     """Why the node has that status. `planning/nodes/health.py` decides both."""
+    degraded_at_work: bool = False
+    """It was at work when last seen, although its status is "degraded"."""
     cpus: int | None = None
     memory_gb: float | None = None
     disk_gb: float | None = None
@@ -66,6 +68,10 @@ class Node:
     @property
     def is_healthy(self) -> bool:
         return self.status in ("idle", "busy")
+
+    @property
+    def was_busy(self) -> bool:
+        return self.status == "busy" or self.degraded_at_work
 
     @property
     def is_running(self) -> bool:

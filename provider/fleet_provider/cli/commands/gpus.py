@@ -37,6 +37,6 @@ def gpus(
     elif report.rows:
         view.print_gpus(report.rows, with_stack=source.all_stacks)
     elif report.has_fleets:
-        say("No GPUs match." if models or count else "No node has a GPU.")
+        say(f"No GPUs match.{report.hint}" if models or count else "No node has a GPU.")
     else:
         say(NO_FLEETS)

@@ -103,7 +103,7 @@ async def choose_leavers(
     seen = await look_for_work(record, desired, [node for node in record.nodes if node.is_running])
     # A node that is overloaded with work can be silent too.
     for node in record.present:
-        if node.status == "busy" and (use := seen.get(name := node.instance_id or "")) and use.silent:
+        if node.was_busy and (use := seen.get(name := node.instance_id or "")) and use.silent:
             seen[name] = NodeUse(use.node, hidden=f"{use.silent} It was busy when it was last seen.")
     nodes = [_as_seen(node, seen.get(node.instance_id or "")) for node in record.present]
     busy = {name for name, use in seen.items() if use.work or use.hidden}

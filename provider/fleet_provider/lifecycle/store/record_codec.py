@@ -26,7 +26,7 @@ STORED_KEYS: dict[type, str] = {
     PolicyEdit: "by changes before in_program",
     Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
     "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
-    "host_keys is_public prepared launch started_at stopped_at gpu_models lost_ip",
+    "host_keys is_public prepared launch started_at stopped_at gpu_models lost_ip degraded_at_work",
     Offer: "backend region zone machine market price",
     MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones",
     Accelerators: "vendor name count memory_gb",

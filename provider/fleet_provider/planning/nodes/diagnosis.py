@@ -21,6 +21,11 @@ _FAULTS: Mapping[FaultKind, tuple[str, Verdict, str]] = {
         "Reboot the node once its work has ended. If `nvidia-smi` or `amd-smi` still fails there, "
         "install the driver again, or have the card replaced.",
     ),
+    "address": (
+        "Address",
+        "failure",
+        "Give the host its address back, or set its `internal_ip`. Then run `pulumi up --refresh`.",
+    ),
     "unseen": ("Tools", "failure", "Restart what hangs, or reboot the node once its work has ended."),
     "unprepared": (
         "Setup",
@@ -28,11 +33,6 @@ _FAULTS: Mapping[FaultKind, tuple[str, Verdict, str]] = {
         "Wait for its launch. If that was cut short, run `pulumi up --refresh`.",
     ),
 }
-_OTHER_FAULT: tuple[str, Verdict, str] = (
-    "Node",
-    "failure",
-    "Put that right, then run `pulumi up --refresh`.",
-)
 
 
 def diagnose(
@@ -67,13 +67,18 @@ def _of_node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None) -
     else:
         for kind, detail in health.faults.items():
             if kind != "signals":
-                check, verdict, remedy = _FAULTS.get(kind, _OTHER_FAULT)
+                check, verdict, remedy = _FAULTS[kind]
                 yield Finding(check, verdict, detail, remedy)
         if probe.inventory.gpus and "gpu" not in health.faults:
             yield Finding("GPUs", "ok")
         elif node.gpu_count and "gpu" not in health.faults:
             detail, remedy = "no tool on the node shows its cards", "Use an image that has their driver."
             yield Finding("GPUs", "not checked", detail, remedy)
+        # A corrupt infoROM has a check of its own.
+        for said in (said for said in probe.inventory.gpu_warnings if "infoROM" not in said):
+            yield Finding(
+                "GPU tool", "warning", said, "Jobs can run. Look the message up in the tool's manual."
+            )
         yield from signal_findings(probe)
 
 

@@ -76,7 +76,8 @@ def health_of(
 
 
 def with_health(node: Node, health: Health) -> Node:
-    return replace(node, status=health.status, reason=health.reason)
+    degraded_at_work = health.busy and health.status == "degraded"
+    return replace(node, status=health.status, reason=health.reason, degraded_at_work=degraded_at_work)
 
 
 def unreachable(node: Node, reason: str) -> Node:
@@ -101,7 +102,7 @@ def _from_saved(node: Node) -> Health:
     status = node.status
     power: Power = "gone" if status == "missing" else "stopped" if status == "stopped" else "on"
     faults: dict[FaultKind, str] = {"saved": node.reason} if status == "degraded" else {}
-    return Health(power, status != "unreachable", faults, status == "busy", node.reason)
+    return Health(power, status != "unreachable", faults, node.was_busy, node.reason)
 
 
 def _from_machine(node: Node, machine: Machine) -> Health:
