@@ -1,6 +1,7 @@
 """One REST request: who asks, for what, and what goes wrong on the way."""
 
 import json
+import re
 import uuid
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from fleet_sandbox.faults import Call, DropConnection, Fault, Faults
 from fleet_sandbox.gcp import billing, effects, operations, power, wire
 from fleet_sandbox.gcp.errors import ApiError, Json, invalid, not_modelled
+from fleet_sandbox.gcp.names import project_number
 from fleet_sandbox.gcp.routes import Route, find_route
 from fleet_sandbox.gcp.state import Context, Operation, State
 from fleet_sandbox.gcp.world import Caller
@@ -18,7 +20,7 @@ _HEADERS = {"Content-Type": "application/json; charset=UTF-8"}
 
 
 def answer(state: State, faults: Faults, request: Request) -> Response:
-    found = find_route(request.method, request.path)
+    found = find_route(request.method, _with_project_id(state, request.path))
     call = _describe_call(state, request, found)
     fault = faults.on_call(call)
     project = found[1]["project"] if found else state.world.projects[0]
@@ -42,6 +44,12 @@ def answer(state: State, faults: Faults, request: Request) -> Response:
     if fault and fault.effect == "error-after":
         return _refusal(effects.http_error(fault, call.action, project))
     return response
+
+
+def _with_project_id(state: State, path: str) -> str:
+    """A request may name its project by number. The reply still has the id in every link."""
+    ids = {project_number(project): project for project in state.world.projects}
+    return re.sub("(?<=/projects/)[0-9]+(?=/|$)", lambda number: ids.get(number[0], number[0]), path, count=1)
 
 
 def _refusal(error: ApiError) -> Response:

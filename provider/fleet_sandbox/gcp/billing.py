@@ -41,6 +41,12 @@ def _rates(world: GcpWorld, place: str) -> Iterator[_Rate]:
         if each.sku:
             yield from _host_rates(each.sku, "Core", each.core_price, place)
             yield from _host_rates(each.sku, "Ram", each.ram_price, place)
+        if each.ssd_price is not None:
+            own = f"{each.name.partition('-')[0].upper()} Instance Local SSD running in {place}"
+            yield _Rate(own, "LocalSSD", "OnDemand", "GiBy.mo", each.ssd_price)
+            yield _Rate(
+                f"Spot Preemptible {own}", "LocalSSD", "Preemptible", "GiBy.mo", each.ssd_price * _SPOT
+            )
     for accelerator in world.all_accelerators.values():
         if accelerator.price is not None:
             yield from _gpu_rates(accelerator.sku, accelerator.price, place)

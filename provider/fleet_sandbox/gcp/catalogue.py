@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from fleet_sandbox.gcp import quotas
 from fleet_sandbox.gcp.errors import Json, not_found
-from fleet_sandbox.gcp.names import identity, link, number_for
+from fleet_sandbox.gcp.names import identity, link, project_number
 from fleet_sandbox.gcp.state import Context
 from fleet_sandbox.gcp.world import Image, MachineType
 
 
 def get_project(context: Context) -> Json:
-    number = number_for(context.project) % 10**12
     return {
         **identity("project", f"projects/{context.project}"),
-        "defaultServiceAccount": f"{number}-compute@developer.gserviceaccount.com",
+        "defaultServiceAccount": f"{project_number(context.project)}-compute@developer.gserviceaccount.com",
         "commonInstanceMetadata": {"kind": "compute#metadata"},
         "quotas": quotas.describe(context.state, context.project, None),
     }
@@ -96,5 +95,5 @@ def get_image(context: Context) -> Json:
         "status": "READY",
         "architecture": image.architecture,
         "diskSizeGb": image.size_gb,
-        "guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}, {"type": "GVNIC"}],
+        "guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}] * image.uefi + [{"type": "GVNIC"}],
     }

@@ -10,7 +10,7 @@ from fleet_sandbox.gcp.state import Context, Disk, Operation
 from fleet_sandbox.gcp.world import MachineType
 
 _FIELD = "resource.instanceProperties.disks"
-_SCRATCH_GB = 375
+_USUAL_SCRATCH_GB = 375
 _MAX_GB = 65536
 
 
@@ -44,7 +44,10 @@ def read_disks(context: Context, requested: list[Json], machine: MachineType) ->
         raise invalid(_FIELD, "", "The first disk, and no other, must be a boot disk with a source image.")
     scratch = sum(disk.is_scratch for disk in disks)
     if not scratch:
-        return disks + [Disk("local-ssd", _SCRATCH_GB, auto_delete=True) for _ in range(machine.local_ssds)]
+        bundled = (
+            Disk("local-ssd", machine.local_ssd_gb, auto_delete=True) for _ in range(machine.local_ssds)
+        )
+        return [*disks, *bundled]
     if machine.local_ssds not in (0, scratch):
         raise invalid(
             _FIELD, scratch, f"The number of local SSDs for {machine.name} must be {machine.local_ssds}."
@@ -62,10 +65,10 @@ def _read_disk(context: Context, disk: Json, field: str, machine: MachineType) -
     disk_type = parameters.get("diskType", machine.disk_types[0])
     interface = disk.get("interface", "NVME" if machine.gvnic_only else "SCSI")
     if disk.get("type") == "SCRATCH":
-        size = int(parameters.get("diskSizeGb", _SCRATCH_GB))
-        if (disk_type, size, disk.get("autoDelete")) != ("local-ssd", _SCRATCH_GB, True):
+        size = int(parameters.get("diskSizeGb", _USUAL_SCRATCH_GB))
+        if (disk_type, size, disk.get("autoDelete")) != ("local-ssd", machine.local_ssd_gb, True):
             raise invalid(
-                field, disk_type, f"A scratch disk is a {_SCRATCH_GB} GB local-ssd with autoDelete."
+                field, disk_type, f"A scratch disk is a {machine.local_ssd_gb} GB local-ssd with autoDelete."
             )
         return Disk(disk_type, size, disk.get("boot", False), auto_delete=True, interface=interface)
     if disk_type not in machine.disk_types:

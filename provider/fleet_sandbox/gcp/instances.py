@@ -36,7 +36,19 @@ def delete(context: Context) -> Operation:
 
 
 def stop(context: Context) -> Operation:
+    if _keeps_local_ssd(context, _find_settled(context)):
+        raise invalid("discardLocalSsd", "false", "Preserving Local SSD data is only available in beta.")
+    return stop_in_beta(context)
+
+
+def _keeps_local_ssd(context: Context, vm: Instance) -> bool:
+    return context.query.get("discardLocalSsd") == "false" and any(disk.is_scratch for disk in vm.disks)
+
+
+def stop_in_beta(context: Context) -> Operation:
     vm = _find_settled(context)
+    if _keeps_local_ssd(context, vm) and context.world.all_machine_types[vm.machine_type].titanium_ssd:
+        raise invalid("discardLocalSsd", "false", "Preserving data is not available with Titanium SSD.")
     discard = context.query.get("discardLocalSsd")
     if discard not in (None, "true", "false"):
         raise invalid("discardLocalSsd", discard, "Must be true or false.")
@@ -128,7 +140,7 @@ def _find_settled(context: Context) -> Instance:
 def _describe(vm: Instance) -> Json:
     zone = link(f"projects/{vm.project}/zones/{vm.zone}")
     gpus = {"acceleratorType": f"{zone}/acceleratorTypes/{vm.gpu}", "acceleratorCount": vm.gpu_count}
-    consumption = {"reservationConsumptionInfo": {"consumedReservation": vm.consumed_reservation}}
+    consumption = {"consumedReservation": vm.consumed_reservation} if vm.consumed_reservation else None
     metadata = [{"key": key, "value": value} for key, value in vm.metadata.items()]
     return {
         **identity("instance", vm.path),
@@ -151,7 +163,8 @@ def _describe(vm: Instance) -> Json:
         "scheduling": vm.scheduling,
         "reservationAffinity": vm.affinity,
         "resourcePolicies": [link(path) for path in vm.policies],
-        "resourceStatus": consumption if vm.consumed_reservation else {},
+        "resourceStatus": {"reservationConsumptionInfo": consumption, "upcomingMaintenance": vm.maintenance},
+        "shieldedInstanceConfig": {"enableSecureBoot": vm.secure_boot},
         "serviceAccounts": vm.service_accounts,
         "deletionProtection": vm.protected,
     }
@@ -176,7 +189,7 @@ def _describe_nic(nic: Nic, index: int, external_ip: str | None) -> Json:
         "name": f"nic{index}",
         "network": link(nic.network),
         "subnetwork": link(nic.subnetwork),
-        "networkIP": nic.ip,
+        "networkIP": None if nic.ipv6_only else nic.ip,
         "nicType": nic.type,
         "accessConfigs": [] if nic.access_config is None else [access | nic.access_config],
     }

@@ -44,6 +44,10 @@ def number_for(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
+def project_number(project: str) -> str:
+    return str(number_for(project) % 10**12)
+
+
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 

@@ -34,6 +34,7 @@ def _subnets_of(world: GcpWorld) -> dict[str, tuple[str, Subnet]]:
 def describe_networks(context: Context) -> Iterator[Json]:
     for path, network in networks_of(context.world).items():
         profile = f"projects/{context.project}/global/networkProfiles/{network.roce_zone}-vpc-roce"
+        profile += "-metal" if network.roce_metal else ""
         yield {
             **identity("network", path),
             "autoCreateSubnetworks": network.auto,
@@ -44,15 +45,19 @@ def describe_networks(context: Context) -> Iterator[Json]:
 
 
 def describe_subnets(context: Context) -> Iterator[Json]:
+    networks = networks_of(context.world)
     for path, (network, subnet) in _subnets_of(context.world).items():
+        ipv4 = {
+            "ipCidrRange": str(subnet.cidr),
+            "gatewayAddress": str(subnet.cidr[1]),
+            "stackType": "IPV4_ONLY",
+        }
         yield {
             **identity("subnetwork", path),
             "network": link(network),
             "region": link(path.partition("/subnetworks/")[0]),
-            "ipCidrRange": str(subnet.cidr),
-            "gatewayAddress": str(subnet.cidr[1]),
             "purpose": "PRIVATE",
-            "stackType": "IPV4_ONLY",
+            **({"stackType": "IPV6_ONLY"} if networks[network].roce_metal else ipv4),
         }
 
 
@@ -75,14 +80,16 @@ def read_nics(context: Context, requested: list[Json], machine: MachineType) -> 
         raise invalid(_FIELD, len(nics), f"{machine.name} supports at most {limit} network interfaces.")
     if len({nic.network for nic in ordinary}) < len(ordinary):
         raise invalid(_FIELD, "", "Networks must be distinct for NICs attached to a VM.")
-    if len({nic.subnetwork for nic in nics}) < len(nics):
+    apart = ordinary if machine.is_metal else nics
+    if len({nic.subnetwork for nic in apart}) < len(apart):
         raise invalid(_FIELD, "", "Subnetworks must be distinct for NICs attached to a VM.")
     if rdma and (len(rdma) != machine.rdma_nics or len({nic.network for nic in rdma}) > 1):
         raise invalid(
             _FIELD, len(rdma), f"{machine.name} takes {machine.rdma_nics} MRDMA NICs, in one network."
         )
-    if rdma and [nic.type for nic in nics[:2]] != ["GVNIC", "GVNIC"]:
-        raise invalid(_FIELD, "", "MRDMA NICs must follow two GVNIC NICs.")
+    host_nic = "IDPF" if machine.is_metal else "GVNIC"
+    if rdma and [nic.type for nic in nics[:2]] != [host_nic] * 2:
+        raise invalid(_FIELD, "", f"MRDMA NICs must follow two {host_nic} NICs.")
     if any(nic.access_config is not None for nic in nics[1:]):
         raise not_modelled("an external address on any NIC but the first")
     return nics
@@ -91,19 +98,27 @@ def read_nics(context: Context, requested: list[Json], machine: MachineType) -> 
 def _read_nic(context: Context, nic: Json, field: str, machine: MachineType) -> Nic:
     network_path, subnet_path = _locate(context, nic, field)
     context.require_access(subnet_path.split("/")[1], "subnetworks.use")
-    roce_zone = networks_of(context.world)[network_path].roce_zone
+    network = networks_of(context.world)[network_path]
+    roce_zone = network.roce_zone
     nic_type = nic.get("nicType", "GVNIC" if machine.gvnic_only else None)
     if (nic_type == "MRDMA") != bool(roce_zone):
         raise invalid(f"{field}.nicType", nic_type, "MRDMA NICs, and no others, attach to a RoCE network.")
     if roce_zone not in (None, context.place):
         why = f"Network profile '{roce_zone}-vpc-roce' does not allow VMs in zone '{context.place}'."
         raise invalid(f"{field}.network", link(network_path), why)
+    if roce_zone and network.roce_metal != machine.is_metal:
+        why = "Bare metal instances, and no others, attach to a network with the profile vpc-roce-metal."
+        raise invalid(f"{field}.network", link(network_path), why)
+    if (nic.get("stackType") == "IPV6_ONLY") != network.roce_metal:
+        raise invalid(f"{field}.stackType", nic.get("stackType", ""), "The subnetwork does not support it.")
+    if not roce_zone and (nic_type == "IDPF") != machine.is_metal:
+        raise invalid(f"{field}.nicType", nic_type, "Bare metal instances, and no others, use IDPF.")
     if machine.gvnic_only and nic_type == "VIRTIO_NET":
         raise invalid(f"{field}.nicType", nic_type, f"{machine.name} requires GVNIC.")
     access = nic.get("accessConfigs", [])
     if len(access) > 1:
         raise invalid(f"{field}.accessConfigs", len(access), "At most one access config is supported.")
-    return Nic(network_path, subnet_path, nic_type, access[0] if access else None)
+    return Nic(network_path, subnet_path, nic_type, access[0] if access else None, network.roce_metal)
 
 
 def _locate(context: Context, nic: Json, field: str) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from fleet_sandbox.gcp.world import MachineType
 
 _FIELD = "resource.instanceProperties.resourcePolicies"
 _MAX_MEMBERS = 1500
+_NVLINK_DOMAIN = 18
 
 
 def describe_all(context: Context) -> Iterator[Json]:
@@ -21,7 +22,11 @@ def describe_all(context: Context) -> Iterator[Json]:
             "description": policy.description,
             "region": link(f"projects/{policy.project}/regions/{policy.region}"),
             "status": policy.status,
-            "groupPlacementPolicy": {"collocation": "COLLOCATED", "vmCount": policy.vm_count},
+            "groupPlacementPolicy": {
+                "collocation": "COLLOCATED",
+                "vmCount": policy.vm_count,
+                "gpuTopology": policy.gpu_topology,
+            },
         }
 
 
@@ -36,6 +41,7 @@ def insert(context: Context) -> Operation:
         context.place,
         check_name(body.get("name", ""), "resource.name"),
         vm_count=body["groupPlacementPolicy"].get("vmCount"),
+        gpu_topology=body["groupPlacementPolicy"].get("gpuTopology"),
         description=body.get("description", ""),
         status="CREATING",
         made_by_client=True,
@@ -87,8 +93,11 @@ def read_policies(context: Context, references: list[str], machine: MachineType,
         )
     members = _members(context.state, path)
     size = len(members) + joining
-    if size > _MAX_MEMBERS or policy.vm_count not in (None, size):
-        limit = f"exactly {policy.vm_count}" if policy.vm_count else f"at most {_MAX_MEMBERS}"
+    if policy.gpu_topology != machine.gpu_topology:
+        raise invalid(_FIELD, references[0], f"Its gpuTopology does not suit {machine.name}.")
+    most = _NVLINK_DOMAIN if policy.gpu_topology else _MAX_MEMBERS
+    if size > most or policy.vm_count not in (None, size):
+        limit = f"exactly {policy.vm_count}" if policy.vm_count else f"at most {most}"
         raise invalid(_FIELD, references[0], f"The policy is for {limit} VMs.")
     if any(vm.zone != context.place for vm in members):
         raise invalid(_FIELD, references[0], "All VMs of a compact placement policy must be in one zone.")

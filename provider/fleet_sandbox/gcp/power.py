@@ -107,5 +107,6 @@ def _hardware(state: State, vm: Instance) -> Hardware:
     if not vm.gpu:
         return Hardware(machine.cpus, machine.memory_gb)
     gpu, image = state.world.all_accelerators[vm.gpu], vm.disks[0].image
-    vendor = "nvidia" if image and image.drivers else None
+    needed = ("vgpu",) if machine.vgpu else gpu.drivers
+    vendor = "nvidia" if image and image.drivers and image.driver in needed else None
     return Hardware(machine.cpus, machine.memory_gb, gpu.model, vm.gpu_count, gpu.memory_mib, vendor)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from fleet_sandbox.gcp.errors import ApiError, Failure, Json, invalid, not_modelled
 from fleet_sandbox.gcp.names import identity, link
@@ -10,6 +11,11 @@ from fleet_sandbox.gcp.world import Reservation
 
 _FIELD = "resource.instanceProperties.reservationAffinity"
 _KEY = "compute.googleapis.com/reservation-name"
+_TARGET = re.compile(
+    "(?:projects/(?P<project>[^/]+)/reservations/)?(?P<name>[^/]+)"
+    "(?:/reservationBlocks/(?P<block>[^/]+)(?P<sub_block>/reservationSubBlocks/[^/]+)?)?"
+)
+_NOT_SERVING = ("CREATING", "INACTIVE", "UPDATING", "DELETING", "INVALID")
 
 
 def path_of(reservation: Reservation) -> str:
@@ -23,7 +29,10 @@ def policy_of(state: State, reservation: Reservation) -> str | None:
 
 def _policy(state: State, reservation: Reservation) -> Policy | None:
     region = state.world.zones[reservation.zone]
-    return Policy(reservation.project, region, reservation.policy) if reservation.policy else None
+    if not reservation.policy:
+        return None
+    topology = state.world.all_machine_types[reservation.machine_type].gpu_topology
+    return Policy(reservation.project, region, reservation.policy, gpu_topology=topology)
 
 
 def add(state: State, reservation: Reservation) -> None:
@@ -50,12 +59,34 @@ def describe_all(context: Context) -> Iterator[Json]:
                 "projectMap": sharing,
             },
             "specificReservation": {
-                "count": each.count,
+                "count": 0 if _is_ahead(each) else each.count,
                 "assuredCount": _assured(each),
                 "inUseCount": _in_use(context.state, each),
                 "instanceProperties": _properties(context.state, each),
             },
         }
+
+
+def describe_futures(context: Context) -> Iterator[Json]:
+    """The requests behind the calendar reservations. Only they have the start time."""
+    for path, each in context.state.reservations.items():
+        if each.starts_at and each.delete_at:
+            zone = path.partition("/reservations/")[0]
+            yield {
+                **identity("futureReservation", f"{zone}/futureReservations/{each.name}-request"),
+                "zone": link(zone),
+                "reservationMode": "CALENDAR",
+                "reservationName": each.name,
+                "specificSkuProperties": {"totalCount": each.count},
+                "timeWindow": {
+                    "startTime": each.starts_at.isoformat(),
+                    "endTime": each.delete_at.isoformat(),
+                },
+                "status": {
+                    "procurementStatus": "PROCURING" if _is_ahead(each) else "FULFILLED",
+                    "autoCreatedReservations": [link(path)],
+                },
+            }
 
 
 def check_affinity(affinity: Json) -> Json:
@@ -67,8 +98,8 @@ def check_affinity(affinity: Json) -> Json:
         raise invalid(f"{_FIELD}.key", affinity.get("key", ""), f"The key must be '{_KEY}'.")
     elif not affinity.get("values"):
         raise invalid(f"{_FIELD}.values", "", "A reservation must be named.")
-    elif len(affinity["values"]) > 1 or "/reservationBlocks/" in affinity["values"][0]:
-        raise not_modelled("several reservations, or the blocks of one")
+    elif len(affinity["values"]) > 1:
+        raise not_modelled("several reservations")
     return affinity | {"consumeReservationType": kind}
 
 
@@ -86,7 +117,7 @@ def find_slots(state: State, vm: Instance, wanted: int) -> tuple[list[str], Fail
         each
         for each in state.reservations.values()
         if not each.specific
-        and each.status == "READY"
+        and each.status not in _NOT_SERVING
         and _is_open_to(each, vm)
         and _matches(state, each, vm)
     ]
@@ -96,16 +127,16 @@ def find_slots(state: State, vm: Instance, wanted: int) -> tuple[list[str], Fail
 
 def _named_slots(state: State, vm: Instance, wanted: int, bound: bool) -> tuple[list[str], Failure]:
     value = vm.affinity["values"][0]
-    if not (match := re.fullmatch("(?:projects/([^/]+)/reservations/)?([^/]+)", value)):
+    if not (match := _TARGET.fullmatch(value)):
         raise invalid(f"{_FIELD}.values", value, "Must be NAME or projects/PROJECT/reservations/NAME.")
     reservation = state.reservations.get(
-        f"projects/{match[1] or vm.project}/zones/{vm.zone}/reservations/{match[2]}"
+        f"projects/{match['project'] or vm.project}/zones/{vm.zone}/reservations/{match['name']}"
     )
     if vm.spot:
         raise invalid(_FIELD, value, "Spot VMs cannot consume reservations.")
     if not reservation or not _is_open_to(reservation, vm):
         raise invalid(_FIELD, value, f"Specified reservations [{value}] do not exist.")
-    if reservation.status != "READY":
+    if reservation.status in _NOT_SERVING:
         raise ApiError(
             "invalid", f"Cannot use reservation '{value}': it requires reservation to be in READY state."
         )
@@ -120,12 +151,24 @@ def _named_slots(state: State, vm: Instance, wanted: int, bound: bool) -> tuple[
             vm.scheduling["provisioningModel"],
             why,
         )
+    _check_placement(state, reservation, vm, match)
     if not _matches(state, reservation, vm):
         return [], Failure(
             "CONDITION_NOT_MET", f"No available resources in specified reservations [{value}]."
         )
     full = f"Specified reservation '{value}' does not have available resources for the request."
     return _slots(state, reservation, wanted), Failure("CONDITION_NOT_MET", full)
+
+
+def _check_placement(state: State, reservation: Reservation, vm: Instance, target: re.Match[str]) -> None:
+    if target["block"] and not (reservation.dense and target["block"] in reservation.blocks):
+        raise invalid(_FIELD, target[0], f"Specified reservation block [{target['block']}] does not exist.")
+    has_topology = state.world.all_machine_types[vm.machine_type].gpu_topology
+    if has_topology and not (vm.policies or target["sub_block"]):
+        raise invalid(_FIELD, target[0], "It takes a policy with a gpuTopology, or a targeted sub-block.")
+    # Google's guides say to leave the policy out here, and not what happens otherwise.
+    if target["block"] and vm.policies and not (has_topology or reservation.policy):
+        raise invalid(_FIELD, target[0], "A block cannot be targeted together with a placement policy.")
 
 
 def _is_open_to(reservation: Reservation, vm: Instance) -> bool:
@@ -152,15 +195,22 @@ def _hardware(state: State, reservation: Reservation) -> tuple[str | None, int, 
 
 def _properties(state: State, reservation: Reservation) -> Json:
     gpu, gpu_count, ssds = _hardware(state, reservation)
+    ssd_gb = state.world.all_machine_types[reservation.machine_type].local_ssd_gb
     return {
         "machineType": reservation.machine_type,
-        "minCpuPlatform": reservation.min_cpu_platform,
+        "minCpuPlatform": reservation.min_cpu_platform or "Any CPU Platform",
         "guestAccelerators": [{"acceleratorType": gpu, "acceleratorCount": gpu_count}] if gpu else [],
-        "localSsds": [{"diskSizeGb": 375, "interface": "NVME"}] * ssds,
+        "localSsds": [{"diskSizeGb": ssd_gb, "interface": "NVME"}] * ssds,
     }
 
 
+def _is_ahead(reservation: Reservation) -> bool:
+    return reservation.starts_at is not None and datetime.now(UTC) < reservation.starts_at
+
+
 def _assured(reservation: Reservation) -> int:
+    if _is_ahead(reservation):
+        return 0
     return reservation.count if reservation.assured_count is None else reservation.assured_count
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from fleet_sandbox.gcp import (
@@ -36,6 +36,7 @@ class Route:
     parameters: tuple[str, ...] = ()
     body: str | None = None
     mutating: bool = False
+    version: str = "v1"
 
 
 def find_route(method: str, path: str) -> tuple[Route, dict[str, str]] | None:
@@ -44,7 +45,7 @@ def find_route(method: str, path: str) -> tuple[Route, dict[str, str]] | None:
         if route.method == method and (match := pattern.fullmatch(path)):
             parts = match.groupdict()
             verb = parts.get("verb") or ""
-            return route, parts | {"path": path.removeprefix("/compute/v1/").removesuffix(verb)}
+            return route, parts | {"path": path.removeprefix(f"/compute/{route.version}/").removesuffix(verb)}
     return None
 
 
@@ -52,7 +53,8 @@ def find_route(method: str, path: str) -> tuple[Route, dict[str, str]] | None:
 def _routes() -> list[tuple[Route, re.Pattern[str]]]:
     routes = (*_instance_routes(), *_reading_routes(), *_other_routes())
     return [
-        (route, re.compile(f"/compute/v1/projects/(?P<project>[^/]+){route.pattern}")) for route in routes
+        (route, re.compile(f"/compute/{route.version}/projects/(?P<project>[^/]+){route.pattern}"))
+        for route in routes
     ]
 
 
@@ -100,6 +102,9 @@ def _reading_routes() -> Iterator[Route]:
         Collection("firewalls", "Firewall", "global", firewalls.describe_all, ("name", "network")),
     ):
         yield from _reads(collection, "get list")
+    futures = Collection("futureReservations", "FutureReservation", "zones", reservations.describe_futures)
+    place, reply = _at("zones", futures.name), "FutureReservationsListResponse"
+    yield Route("futureReservations.list", "GET", place, futures.list, reply, _LISTING)
     filters = ("name", "status", "operationType", "operationGroupId", "clientOperationId", "targetLink")
     for scope in ("zones", "regions", "global"):
         service = f"{scope.removesuffix('s')}Operations"
@@ -125,6 +130,8 @@ def _instance_routes() -> Iterator[Route]:
         ("setMetadata", instances.set_metadata, "Metadata"),
     ):
         yield _change(f"instances.{verb}", "POST", _at("zones", vm, verb), change, body)
+    stop = _change("instances.stop", "POST", _at("zones", vm, "stop"), instances.stop_in_beta)
+    yield replace(stop, version="beta")
     attributes, serial = _at("zones", vm, "getGuestAttributes"), _at("zones", vm, "serialPort")
     for verb, pattern, read, parameters in (
         ("GuestAttributes", attributes, instances.get_guest_attributes, ("queryPath",)),

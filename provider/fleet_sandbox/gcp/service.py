@@ -1,13 +1,15 @@
 """The simulated Google Cloud as the sandbox and tests see it."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
 
-from pydantic import NonNegativeInt, validate_call
+from pydantic import AwareDatetime, NonNegativeInt, validate_call
 
 from fleet_sandbox.faults import Faults
 from fleet_sandbox.gcp import power, reservations
 from fleet_sandbox.gcp.api import answer
+from fleet_sandbox.gcp.names import project_number
 from fleet_sandbox.gcp.state import Firewall, Instance, Policy, State
 from fleet_sandbox.gcp.world import TOKEN, GcpWorld, Reservation, ReservationStatus
 from fleet_sandbox.guests import Guests
@@ -43,6 +45,9 @@ class Gcp:
             attached = {disk.path for vm in self._state.instances.values() for disk in vm.disks}
             return sorted(self._state.made_by_clients() - attached)
 
+    def project_number(self, project: str) -> str:
+        return project_number(project)
+
     def instances(self) -> list[Instance]:
         with self._state.lock:
             return list(self._state.instances.values())
@@ -60,12 +65,15 @@ class Gcp:
         actions: dict[str, Callable[..., None]] = {
             "add-reservation": self.add_reservation,
             "set-reservation-status": self.set_reservation_status,
+            "start-reservation": self.start_reservation,
             "expire-reservation": self.expire_reservation,
             "remove-reservation": self.remove_reservation,
             "delete-instance": self.delete_instance,
             "preempt-instance": self.preempt_instance,
             "stop-instance": self.stop_instance,
             "protect-instance": self.protect_instance,
+            "set-instance-status": self.set_instance_status,
+            "schedule-maintenance": self.schedule_maintenance,
             "set-capacity": self.set_capacity,
         }
         if action not in actions:
@@ -82,11 +90,11 @@ class Gcp:
             reservations.add(self._state, reservation)
 
     def set_reservation_status(self, name: str, status: ReservationStatus) -> None:
-        with self._state.lock:
-            path = _path_of(name, self._state.reservations)
-            self._state.reservations[path] = self._state.reservations[path].model_copy(
-                update={"status": status}
-            )
+        self._change_reservation(name, status=status)
+
+    def start_reservation(self, name: str) -> None:
+        """Moves the start of a calendar reservation to now, so that Google fills it."""
+        self._change_reservation(name, status="READY", starts_at=datetime.now(UTC))
 
     def expire_reservation(self, name: str) -> None:
         """Its time is up: Google deletes it, and ends the VMs that are bound to it."""
@@ -119,6 +127,30 @@ class Gcp:
         with self._state.lock:
             self._instance(name).protected = protected
 
+    def set_instance_status(self, name: str, status: str) -> None:
+        """Changes only what the API reports, as for REPAIRING. The guest runs on."""
+        with self._state.lock:
+            self._instance(name).status = status
+
+    def schedule_maintenance(
+        self,
+        name: str,
+        start: AwareDatetime | None = None,
+        reason: str = "PLANNED_UPDATE",
+        status: Literal["PENDING", "ONGOING"] = "PENDING",
+    ) -> None:
+        """Announces a window of four hours, by default a week from now. Nothing happens in it."""
+        start = start or datetime.now(UTC) + timedelta(days=7)
+        with self._state.lock:
+            self._instance(name).maintenance = {
+                "type": "SCHEDULED" if reason.startswith("PLANNED") else "UNSCHEDULED",
+                "maintenanceStatus": status,
+                "maintenanceReasons": [reason],
+                "canReschedule": status == "PENDING",
+                "windowStartTime": start.isoformat(),
+                "windowEndTime": (start + timedelta(hours=4)).isoformat(),
+            }
+
     def set_capacity(self, zone: str, count: NonNegativeInt | None, machine_type: str | None = None) -> None:
         """How many unreserved VMs the zone holds in all. None lifts the limit."""
         pool = f"{zone}/{machine_type}" if machine_type else zone
@@ -128,6 +160,11 @@ class Gcp:
                 self._state.capacity.pop(pool, None)
             else:
                 self._state.capacity[pool] = count
+
+    def _change_reservation(self, name: str, **fields: object) -> None:
+        with self._state.lock:
+            path = _path_of(name, self._state.reservations)
+            self._state.reservations[path] = self._state.reservations[path].model_copy(update=fields)
 
     def _instance(self, name: str) -> Instance:
         return self._state.instances[_path_of(name, self._state.instances)]

@@ -21,6 +21,7 @@ class Nic:
     subnetwork: str
     type: str | None
     access_config: Json | None
+    ipv6_only: bool = False
     ip: str = ""
 
 
@@ -60,6 +61,7 @@ class Instance:
     service_accounts: list[Json]
     description: str | None
     min_cpu_platform: str | None
+    secure_boot: bool
     name: str = ""
     id: int = 0
     created: str = ""
@@ -70,6 +72,7 @@ class Instance:
     publishes_host_keys: bool = False
     host_keys: list[str] = field(default_factory=list)
     protected: bool = False
+    maintenance: Json | None = None
     started: str | None = None
     stopped: str | None = None
     local_ssd_erased: bool = False
@@ -114,6 +117,7 @@ class Policy:
     region: str
     name: str
     vm_count: int | None = None
+    gpu_topology: str | None = None
     description: str = ""
     status: str = "READY"
     made_by_client: bool = False

@@ -1,5 +1,6 @@
 """The `instanceProperties` of a bulk insert, checked and turned into the VM that all its VMs copy."""
 
+from fleet_sandbox.gcp import constraints
 from fleet_sandbox.gcp.disks import read_disks
 from fleet_sandbox.gcp.errors import ApiError, Json, invalid
 from fleet_sandbox.gcp.names import check_labels, check_metadata, check_tags
@@ -20,7 +21,7 @@ def read_template(context: Context, count: int) -> Instance:
         why = f"Machine type with name '{name}' does not exist in zone '{context.place}'."
         raise invalid(f"{_FIELD}.machineType", name, why)
     gpu, gpu_count = _read_gpus(context, properties.get("guestAccelerators", []), machine)
-    return Instance(
+    vm = Instance(
         project=context.project,
         zone=context.place,
         machine_type=name,
@@ -36,8 +37,25 @@ def read_template(context: Context, count: int) -> Instance:
         metadata=check_metadata(properties.get("metadata", {}), f"{_FIELD}.metadata"),
         service_accounts=_check_accounts(properties.get("serviceAccounts", [])),
         description=properties.get("description"),
-        min_cpu_platform=properties.get("minCpuPlatform"),
+        min_cpu_platform=_check_platform(properties.get("minCpuPlatform")),
+        secure_boot=properties.get("shieldedInstanceConfig", {}).get("enableSecureBoot", False),
     )
+    image = vm.disks[0].image
+    if vm.secure_boot and (machine.is_metal or not (image and image.uefi)):
+        why = "Shielded VM Config can only be set on a VM with a UEFI-compatible disk."
+        raise invalid(f"{_FIELD}.shieldedInstanceConfig", "enableSecureBoot", why)
+    if machine.vgpu and not vm.service_accounts:
+        raise invalid(
+            f"{_FIELD}.serviceAccounts", "", "A VM with a fraction of a GPU needs a service account."
+        )
+    constraints.enforce(context.world, vm)
+    return vm
+
+
+def _check_platform(platform: str | None) -> str | None:
+    if platform is not None and not platform.startswith(("Intel ", "AMD ", "Ampere ", "Google ", "NVIDIA ")):
+        raise invalid(f"{_FIELD}.minCpuPlatform", platform, "Must be the name of a CPU platform.")
+    return platform
 
 
 def _require_bare_names(properties: Json) -> None:
@@ -68,6 +86,8 @@ def _read_gpus(context: Context, requested: list[Json], machine: MachineType) ->
 def _read_scheduling(requested: Json, machine: MachineType, has_gpus: bool) -> Json:
     field = f"{_FIELD}.scheduling"
     model = requested.get("provisioningModel", "STANDARD")
+    if model not in machine.models:
+        raise invalid(f"{field}.provisioningModel", model, f"It is not available for {machine.name}.")
     spot = model == "SPOT"
     defaults = {
         "provisioningModel": model,

@@ -22,7 +22,8 @@ _DISK: Shape = {
 _NIC: Shape = {
     "network": ANY,
     "subnetwork": ANY,
-    "nicType": ("GVNIC", "VIRTIO_NET", "MRDMA"),
+    "nicType": ("GVNIC", "VIRTIO_NET", "IDPF", "MRDMA"),
+    "stackType": ("IPV4_ONLY", "IPV6_ONLY"),
     "accessConfigs": {"type": ("ONE_TO_ONE_NAT",), "name": ANY, "networkTier": ("PREMIUM", "STANDARD")},
 }
 _PROPERTIES: Shape = {
@@ -33,6 +34,7 @@ _PROPERTIES: Shape = {
     "networkInterfaces": _NIC,
     "guestAccelerators": {"acceleratorType": ANY, "acceleratorCount": ANY},
     "serviceAccounts": {"email": ANY, "scopes": ANY},
+    "shieldedInstanceConfig": dict.fromkeys(("enableSecureBoot", "enableVtpm", "enableIntegrityMonitoring")),
     "reservationAffinity": {
         "consumeReservationType": ("ANY_RESERVATION", "SPECIFIC_RESERVATION", "NO_RESERVATION"),
         "key": ANY,
@@ -67,7 +69,7 @@ _SHAPES: dict[str, Shape] = {
         "name": ANY,
         "description": ANY,
         "region": ANY,
-        "groupPlacementPolicy": {"collocation": ("COLLOCATED",), "vmCount": ANY},
+        "groupPlacementPolicy": {"collocation": ("COLLOCATED",), "vmCount": ANY, "gpuTopology": ("1x72",)},
     },
 }
 

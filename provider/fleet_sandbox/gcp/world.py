@@ -23,7 +23,16 @@ TOKEN = "sandbox-token"
 INTERNAL_RANGE = IPv4Network("127.192.0.0/10")
 
 Architecture = Literal["X86_64", "ARM64"]
-ReservationStatus = Literal["CREATING", "READY", "UPDATING", "DELETING", "INVALID"]
+ReservationStatus = Literal["CREATING", "INACTIVE", "READY", "DEGRADED", "UPDATING", "DELETING", "INVALID"]
+Driver = Literal["open", "proprietary", "vgpu"]
+ProvisioningModel = Literal["STANDARD", "SPOT", "RESERVATION_BOUND"]
+Constraint = Literal[
+    "compute.requireOsLogin",
+    "compute.managed.requireOsLogin",
+    "compute.managed.disableGuestAttributesAccess",
+    "compute.requireShieldedVm",
+    "compute.vmExternalIpAccess",
+]
 
 
 class _Part(BaseModel):
@@ -50,6 +59,7 @@ class Accelerator(_Part):
     price: float | None = None
     quota: str
     max_per_vm: int = 8
+    drivers: tuple[Driver, ...] = Field(("open", "proprietary"), description="Those that can run it.")
 
 
 class MachineType(_Part):
@@ -60,7 +70,12 @@ class MachineType(_Part):
     gpu: str | None = None
     gpu_count: int = 0
     attachable: tuple[str, ...] = ()
+    vgpu: bool = Field(False, description="It has only a share of the GPU that it lists.")
     local_ssds: int = 0
+    local_ssd_gb: int = 375
+    titanium_ssd: bool = False
+    models: tuple[ProvisioningModel, ...] = ("STANDARD", "SPOT", "RESERVATION_BOUND")
+    gpu_topology: Literal["1x72"] | None = Field(None, description="What its compact policy must ask for.")
     zones: tuple[str, ...] | None = Field(None, description="Unset: every zone.")
     disk_types: tuple[str, ...] = Field(("pd-balanced", "pd-ssd"), min_length=1, description="Default first.")
     compact: bool = True
@@ -71,6 +86,11 @@ class MachineType(_Part):
     )
     core_price: float = 0.0
     ram_price: float = 0.0
+    ssd_price: float | None = Field(None, description="For a GB and month. Unset: the common SKU applies.")
+
+    @property
+    def is_metal(self) -> bool:
+        return self.name.endswith("-metal")
 
 
 class Image(_Part):
@@ -79,6 +99,8 @@ class Image(_Part):
     architecture: Architecture = "X86_64"
     size_gb: int = 10
     drivers: bool = False
+    driver: Driver = "open"
+    uefi: bool = True
 
     @property
     def name(self) -> str:
@@ -107,6 +129,7 @@ class Network(_Part):
     auto: bool = False
     mtu: int = 1460
     roce_zone: str | None = None
+    roce_metal: bool = Field(False, description="It is for bare metal, and its subnet has only IPv6.")
 
 
 class Reservation(_Part):
@@ -121,7 +144,9 @@ class Reservation(_Part):
     dense: bool = False
     policy: str | None = None
     shared_with: tuple[str, ...] = ()
+    blocks: tuple[str, ...] = Field(("block-0001",), description="Only a dense reservation has any.")
     status: ReservationStatus = "READY"
+    starts_at: AwareDatetime | None = Field(None, description="Calendar mode: it is empty until then.")
     delete_at: AwareDatetime | None = None
     min_cpu_platform: str | None = None
     gpu: str | None = Field(None, description="Attached GPUs, for a type that has none of its own.")
@@ -132,6 +157,8 @@ class Reservation(_Part):
     def _may_carry_its_policy(self) -> Self:
         if self.policy and (self.shared_with or not self.specific):
             raise ValueError("only a specific reservation that is not shared can have a policy")
+        if self.starts_at and not (self.dense and self.delete_at):
+            raise ValueError("a reservation with `starts_at` must be dense and have a `delete_at`")
         return self
 
 
@@ -164,11 +191,17 @@ _RDMA_SUBNETS = tuple(
     Subnet(name=f"rdma-{n}", region="us-central1", cidr=IPv4Network(f"127.210.{16 * n}.0/20"))
     for n in range(8)
 )
+_METAL_SUBNET = Subnet(
+    name="default-subnet-1-rdma-metal", region="us-central1", cidr=IPv4Network("127.211.0.0/20")
+)
 _NETWORKS = (
     _network("default", 0),
     _network("private", 1),
     *(_network(f"data-{n}", 1 + n, mtu=8244) for n in range(1, 5)),
     Network(name="rdma", subnets=_RDMA_SUBNETS, mtu=8896, roce_zone="us-central1-a"),
+    Network(
+        name="rdma-metal", subnets=(_METAL_SUBNET,), mtu=8896, roce_zone="us-central1-a", roce_metal=True
+    ),
 )
 
 _RESERVATIONS = (
@@ -213,6 +246,7 @@ class GcpWorld(_Part):
     capacity: dict[str, NonNegativeInt] = Field({}, description="Unreserved VMs, by `ZONE` or `ZONE/TYPE`.")
     operation_polls: NonNegativeInt = Field(1, description="Polls that find an operation unfinished.")
     billing_enabled: bool = True
+    constraints: tuple[Constraint, ...] = Field((), description="The organisation enforces these everywhere.")
 
     @cached_property
     def all_machine_types(self) -> dict[str, MachineType]:

@@ -147,6 +147,7 @@ def test_a_stopped_vm_gives_up_its_address_and_its_place(cloud):
     cloud.launch(reserved("h100-plain", networkInterfaces=PUBLIC))
     first_address = booted(cloud).external_ip
     assert "discard-local-ssd" in outcome(lambda: cloud.vm("stop"))
+    assert "only available in beta" in outcome(lambda: cloud.vm("stop", discard_local_ssd=False))
     cloud.vm("stop", discard_local_ssd=True)
     assert cloud.vm().status == "TERMINATED"
     cloud.launch(reserved("h100-plain"), 4, prefix="other")

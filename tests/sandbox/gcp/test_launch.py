@@ -25,7 +25,7 @@ def nic(subnet, nic_type="GVNIC", region=REGION):
 
 
 def nics(machine_type, *interfaces):
-    return machine(machine_type, networkInterfaces=[nic("default"), *interfaces])
+    return machine(machine_type, networkInterfaces=[nic("default"), *interfaces], scheduling=SPOT)
 
 
 DATA = [nic(f"data-{n}-{REGION}") for n in range(1, 5)]
@@ -74,6 +74,11 @@ REFUSED = [
     (nics("a3-ultragpu-8g", *RDMA), "400.*follow two GVNIC"),
     (nics("a3-ultragpu-8g", nic("rdma-0")), "400.*RoCE network"),
     (machine("a3-highgpu-8g", networkInterfaces=[nic("default", "VIRTIO_NET")]), "400.*requires GVNIC"),
+    (machine("a3-ultragpu-8g"), "400.*provisioningModel.*not available"),
+    (machine("a3-highgpu-1g"), "400.*not available for a3-highgpu-1g"),
+    (machine("g4-standard-6"), "400.*needs a service account"),
+    ({"minCpuPlatform": "Any CPU Platform"}, "400.*name of a CPU platform"),
+    (nics("a3-ultragpu-8g", DATA[0], nic("default-subnet-1-rdma-metal", "MRDMA")), "400.*Bare metal"),
     ({"canIpForward": True}, "400 sandboxNotModelled.*instanceProperties.canIpForward"),
     ({"disks": boot_disk(provisionedIops=1)}, r"400 sandboxNotModelled.*disks\[0\].initializeParams.prov"),
     ({"scheduling": {"provisioningModel": "FLEX_START"}}, "400.*models only"),

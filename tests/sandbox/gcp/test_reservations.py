@@ -6,6 +6,7 @@ from tests.sandbox.gcp.client import BOUND, REGION, SPOT, ZONE, Client, machine,
 
 SHARED = "projects/central/reservations/gpu-a"
 ULTRA = "a3-ultragpu-8g"
+BLOCK = "h200-dense/reservationBlocks/block-0001"
 POLICY_PATH = f"projects/team-a/regions/{REGION}/resourcePolicies/reserved-policy"
 
 
@@ -49,7 +50,9 @@ MISMATCH = "412 CONDITION_NOT_MET: No available resources in specified reservati
         (WRONG_KEY, "400.*key must be"),
         (reserved("l4-auto", "g2-standard-8"), "400.*cannot be targeted"),
         (reserved("h100-plain", scheduling=SPOT), "400.*Spot"),
-        (reserved("h200-dense", ULTRA), "400.*RESERVATION_BOUND"),
+        (reserved("h200-dense", ULTRA), "400.*provisioningModel"),
+        (reserved("h200-dense/reservationBlocks/none", ULTRA, scheduling=BOUND), "400.*not exist"),
+        (reserved(BLOCK, ULTRA, scheduling=BOUND, resourcePolicies=["own"]), "400.*together with"),
         (reserved("h100-plain", scheduling=BOUND), "400.*RESERVATION_BOUND"),
         (reserved("h100-plain", "a3-megagpu-8g"), MISMATCH),
         (reserved("h100-plain", minCpuPlatform="Intel Sapphire Rapids"), MISMATCH),
