@@ -11,6 +11,7 @@ from fleet_provider.model.record import FleetRecord, Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.gateway import needs_gateway
 from fleet_provider.planning.launch.machines import mismatches, with_machine, with_reservations
+from fleet_provider.planning.launch.namesakes import told_apart
 from fleet_provider.planning.launch.scopes import in_use, widened
 from fleet_provider.planning.redaction import masked
 from tests.planning.supply import NOW, node, offer, reservation, spec
@@ -57,11 +58,32 @@ def test_a_node_is_reached_by_its_public_address_if_it_has_one(public, hostname)
         (record([RESERVED]), [reservation(reclaimed_at=NOW)], "expired"),
         (record([], "scheduled"), [reservation(state="not-started")], "scheduled"),
         (record([], "scheduled"), [reservation()], "scheduled"),
-        (record([], "scheduled"), [reservation(state="unusable")], "expired"),
+        (record([], "scheduled"), [reservation(state="unusable")], "scheduled"),
+        (record([RESERVED]), [reservation(state="unusable")], "active"),
+        (record([]), [reservation(state="unusable")], "active"),
+        (record([RESERVED]), [reservation(state="ended"), reservation(state="unusable")], "active"),
+        (record([RESERVED]), [reservation(state="ended")], "expired"),
     ],
 )
 def test_a_fleets_status_follows_its_reservation(before, found, status):
     assert with_reservations(before, found, NOW).status == status
+
+
+@pytest.mark.parametrize(
+    ("listed", "zones", "awaited", "ids"),
+    [
+        ({"a": {}, "b": {}}, {"f-0": "b"}, (), ["f-0.a", "f-0"]),
+        ({"a": {}, "b": {"prepared": True}}, {}, (), ["f-0.a", "f-0"]),
+        ({"a": {}}, {"f-0": "b"}, (), ["f-0"]),
+        ({"a": {}, "b": {"state": "ending"}}, {"f-0": "b"}, (), ["f-0", "f-0.b"]),
+        ({"a": {}}, {"f-0": "b"}, ("f-0",), ["f-0.a"]),
+        ({"a": {}}, {"f-0.a": "a"}, (), ["f-0.a"]),
+        ({"a": {}}, {"f-0.a": "a", "f-0": "a"}, (), ["f-0"]),
+    ],
+)
+def test_only_a_machine_whose_name_is_taken_gets_its_zone_in_its_id(listed, zones, awaited, ids):
+    machines = [replace(MACHINE, id="f-0", uid=zone, zone=zone, **fields) for zone, fields in listed.items()]
+    assert [machine.id for machine in told_apart(machines, zones, awaited)] == ids
 
 
 def test_a_node_that_outlives_its_reservation_is_billed_on_demand():

@@ -136,6 +136,18 @@ def test_a_reservation_that_is_over_blocks_nothing(sandbox, train, cloud, kind, 
     assert sandbox.leftovers() == []
 
 
+@both_clouds
+def test_a_reservation_that_cannot_be_used_has_not_expired(sandbox, train, cloud):
+    train.up(**reserve(sandbox, cloud))
+    if cloud == "aws":
+        sandbox.aws.set_reservation_state(OLD, "unavailable")
+    else:
+        sandbox.gcp.set_reservation_status("old", "INVALID")
+    train.refresh()
+    assert train.outputs["status"] == "active"
+    assert any("cannot be used" in warning for warning in train.log.warnings)
+
+
 def test_a_move_to_a_reservation_that_has_not_started_keeps_the_present_nodes(sandbox, train):
     train.up(**reserve(sandbox))
     error = refusal(train.up, **reserve(sandbox, which=1, start="1d"), if_not_started="defer")

@@ -17,6 +17,7 @@ from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
+from fleet_provider.planning.launch.placement import state_fault
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.health import missing, unlisted, unreachable
 from fleet_provider.spec import Backend, CloudSpec
@@ -51,7 +52,7 @@ async def open_tracker(
     clouds = Clouds(desired.spec, desired.config)
     await clouds.verify(record.scopes, record.name)
     tracker = ResourceTracker(clouds, record.scopes, record.ownership, desired.spec.timeouts.settle)
-    tracker.expect(node.instance_id or "" for node in record.present)
+    tracker.expect_nodes(record.present)
     tracker.expect(name for _, name in record.firewalls)
     await (tracker.look_until_settled() if patient else tracker.look(everywhere=True))
     return tracker
@@ -89,7 +90,10 @@ async def with_reservation(
     except FleetError as error:
         reporter.warn(f"Could not look up the reservation {reference}, so its saved state is used. {error}")
         return record
-    return with_reservations(record, found, now())
+    record = with_reservations(record, found, now())
+    if record.status != "expired" and record.reservation and record.reservation.state == "unusable":
+        reporter.warn(state_fault(record.reservation, now()))
+    return record
 
 
 async def probe(

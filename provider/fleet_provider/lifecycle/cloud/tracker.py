@@ -12,8 +12,10 @@ from dataclasses import replace
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
 from fleet_provider.model.identity import Ownership
+from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
+from fleet_provider.planning.launch.namesakes import told_apart
 from fleet_provider.spec import BACKENDS, Backend
 
 Place = tuple[Backend, str]
@@ -57,6 +59,7 @@ class ResourceTracker:
         self._doubt_until = self._looked_at = 0.0
         self._absent_since: dict[str, float] = {}
         self._expected: set[str] = set()
+        self._saved_zones: dict[str, str] = {}
         self._listed: set[str] = set()
         self._leaving: set[str] = set()
 
@@ -83,6 +86,10 @@ class ResourceTracker:
 
     def expect(self, ids: Iterable[str]) -> None:
         self._expected.update(ids)
+
+    def expect_nodes(self, nodes: Sequence[Node]) -> None:
+        self.expect(node.instance_id or "" for node in nodes)
+        self._saved_zones |= {node.instance_id or "": node.offer.zone for node in nodes if node.offer}
 
     def visit(self, place: Place) -> None:
         """Adds a place to those that are listed. Call it before making anything there."""
@@ -138,10 +145,14 @@ class ResourceTracker:
         )
         self.locks, seen = seen.locks, seen.without_locks()
         own = seen.of(*self.ids)
+        zones = self._saved_zones | {name: machine.zone for name, machine in self.machines.items()}
+        awaited = {machine.id for machine in self.standing} - self._listed
+        own = replace(own, machines=told_apart(own.machines, zones, awaited))
+        others = replace(seen, machines=tuple(vm for vm in seen.machines if vm.ownership.id not in self.ids))
         # Where ids are names, ours and another's can have the same one in different zones. Ours counts.
         ownerships = {
             item.id: item.ownership
-            for part in (seen, own)
+            for part in (others, own)
             for items in (part.machines, part.support_resources)
             for item in items
         }

@@ -9,7 +9,7 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.planning.launch.offers import machine_fault, region_allowed
-from fleet_provider.planning.launch.placement import usable
+from fleet_provider.planning.launch.placement import has_ended, usable
 from fleet_provider.planning.nodes.blocks import count_blocks
 from fleet_provider.planning.nodes.health import health_of, with_health
 from fleet_provider.spec import CloudSpec
@@ -81,12 +81,15 @@ def with_reservations(
     if zones and record.spec.placement == "cluster":
         found = [reservation for reservation in found if reservation.zone in zones]
     consumed = {node.reservation for node in record.present}
-    live = usable(found, now) or [reservation for reservation in found if reservation.state == "not-started"]
+    # One that cannot be used at present may be usable again, and its machines may still be at work.
+    lasting = [reservation for reservation in found if not has_ended(reservation, now)]
+    coming = [reservation for reservation in lasting if reservation.state == "not-started"]
+    live = usable(found, now) or coming or lasting
     shown = min(
         live or found, key=lambda reservation: reservation.id not in consumed, default=record.reservation
     )
     if live:
-        is_scheduled = not record.present and (record.status == "scheduled" or live[0].state != "active")
+        is_scheduled = not record.present and (record.status == "scheduled" or live == coming)
         return replace(record, status="scheduled" if is_scheduled else "active", reservation=shown)
     return replace(record, status="expired", reservation=shown, nodes=tuple(map(_outliving, record.nodes)))
 
