@@ -31,7 +31,8 @@ class BackendTraits:
     disk_price: float
     """The boot disk's list price in the cheapest region, in dollars per GB and month."""
     can_stop_spot: bool
-    stop_keeps_local_ssd: bool
+    types_that_keep_local_ssd: tuple[str, ...]
+    """A stop can keep the local SSDs of the machine types whose names begin with one of these."""
     lists_all_regions_at_once: bool
     """If not, each region is listed separately, and an organisation may bar some."""
     names_span_regions: bool
@@ -43,6 +44,9 @@ class BackendTraits:
     no_credentials_hint: str
     no_prices_hint: str
 
+    def stop_keeps_local_ssd(self, machine_type: str) -> bool:
+        return machine_type.startswith(self.types_that_keep_local_ssd)
+
 
 TRAITS: Mapping[Backend, BackendTraits] = {
     "aws": BackendTraits(
@@ -51,7 +55,7 @@ TRAITS: Mapping[Backend, BackendTraits] = {
         reservation_prefixes=("cr-", "CR-", "arn:"),
         disk_price=0.08,  # gp3
         can_stop_spot=False,
-        stop_keeps_local_ssd=False,
+        types_that_keep_local_ssd=(),
         lists_all_regions_at_once=False,
         names_span_regions=False,
         has_security_groups=True,
@@ -71,7 +75,11 @@ TRAITS: Mapping[Backend, BackendTraits] = {
         reservation_prefixes=("",),
         disk_price=0.10,  # pd-balanced
         can_stop_spot=True,
-        stop_keeps_local_ssd=True,
+        # Newer series have Titanium SSDs, which Google cannot keep.
+        types_that_keep_local_ssd=(
+            *("a2-", "a3-", "a4-", "c2-", "c2d-", "c3-", "c3d-"),
+            *("g2-", "m1-", "m3-", "n1-", "n2-", "n2d-"),
+        ),
         lists_all_regions_at_once=True,
         names_span_regions=True,
         has_security_groups=False,
@@ -146,7 +154,8 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
     "gcp-dense": ReservationTraits(
         title="dense reservation",
         allows_own_group=True,
-        placement_reason="in a compact policy of the fleet's own, which a dense reservation allows",
+        placement_reason="in a compact policy of the fleet's own, or in none if the reservation refuses it",
+        drops_group_on=("capacity", "reservation", "not-offered", "request"),
     ),
     "gcp-automatic": ReservationTraits(
         title="automatic reservation",

@@ -14,6 +14,8 @@ class Account:
     id: str
     """The AWS account or GCP project."""
     principal: str
+    aliases: tuple[str, ...] = ()
+    """Its other names, such as a project's number. A state may have one of them for `id`."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class MachineType:
     """Whether it can join a cluster placement group or a compact policy."""
     can_spot: bool
     zones: tuple[str, ...]
+    can_on_demand: bool = True
+    nvlink_domain: int = 0
+    """How many of these machines one NVLink domain joins. If any, they must share a placement group."""
 
 
 @dataclass(frozen=True)
@@ -93,3 +98,5 @@ class Reservation:
     """When the cloud starts to end its machines. None if they outlive it."""
     has_local_ssd: bool = False
     """Set only if the SSDs do not come with the machine type."""
+    names_a_block: bool = False
+    """Whether `reference` picks one block of it, whose machines are close together already."""

@@ -19,6 +19,9 @@ def price(fleet, *args, **kwargs):
         ("nvidia-tesla-a100", "nvidia", "A100", 40),
         ("nvidia-a100-80gb", "nvidia", "A100", 80),
         ("nvidia-b200", "nvidia", "B200", 180),
+        ("nvidia-gb200", "nvidia", "GB200", 186),
+        ("nvidia-gb300", "nvidia", "GB300", 279),
+        ("nvidia-rtx-pro-6000", "nvidia", "RTXPRO6000", 96),
         ("nvidia-l4", "nvidia", "L4", 24),
         ("nvidia-tesla-t4", "nvidia", "T4", 16),
         ("nvidia-z900", "nvidia", "Z900", None),
@@ -62,11 +65,38 @@ def test_an_unknown_region_is_refused_with_the_known_ones(fleet):
         ("a3-megagpu-8g", 8, 208 * 0.0269 + 1872 * 0.0023 + 8 * 10.34 + 16 * 375 * 0.08 / 730),
         ("a3-ultragpu-8g", 8, 224 * 0.0255 + 2952 * 0.0022 + 8 * 10.6 + 32 * 375 * 0.08 / 730),
         ("a4-highgpu-8g", 8, 8 * 16.11),
+        ("a4x-highgpu-4g", 4, 4 * 17.5),
+        ("g4-standard-48", 1, 48 * 0.0489 + 180 * 0.0059 + 1.1),
     ],
 )
 def test_a_price_is_the_sum_of_the_parts(fleet, machine_type, gpus, dollars):
     assert price(fleet, machine_type, gpus=gpus) == pytest.approx(dollars, rel=1e-4)
     assert price(fleet, machine_type, gpus=gpus, market="spot") == pytest.approx(0.4 * dollars, rel=1e-4)
+
+
+@pytest.mark.parametrize("machine_type", ["g4-standard-6", "a4x-maxgpu-4g-metal"])
+def test_a_type_does_not_take_the_price_of_its_sibling(fleet, machine_type):
+    assert price(fleet, machine_type) is None
+
+
+def test_local_ssds_are_priced_by_their_own_size_and_rate(start_gcp):
+    host = {"cpus": 8, "memory_gb": 64, "core_price": 0.05, "ram_price": 0.005, "local_ssds": 1}
+    z3 = host | {"name": "z3-highmem-8-highlssd", "sku": "Z3", "local_ssd_gb": 3000, "ssd_price": 0.09}
+    c4d = host | {"name": "c4d-highmem-8-lssd", "sku": "C4D", "ssd_price": 0.16}
+    start_gcp(machine_types=[z3, c4d])
+    found = [price(Driver(), machine["name"]) for machine in (z3, c4d)]
+    assert found == pytest.approx([0.72 + 3000 * 0.09 / 730, 0.72 + 375 * 0.16 / 730], rel=1e-4)
+
+
+def test_a_share_of_a_gpu_does_not_pass_for_the_whole_card(fleet):
+    assert fleet.offer("g4-standard-48").machine.gpus == Accelerators("nvidia", "RTXPRO6000", 1, 96)
+    assert fleet.offer("g4-standard-6").machine.gpus == Accelerators("nvidia", "RTXPRO6000-VGPU", 1, 12)
+
+
+def test_compact_policies_follow_googles_list():
+    listed = ["m1-ultramem-40", "m3-megamem-64", "z3-highmem-192-highlssd-metal", "a9-highgpu-8g"]
+    unlisted = ["x4-megamem-960-metal", "ct6e-standard-4t", "tpu7x-standard-4t", "z3-highmem-88"]
+    assert list(filter(series.can_cluster, listed + unlisted)) == listed
 
 
 def test_one_download_prices_every_region_for_later_runs_too(sandbox, fleet):

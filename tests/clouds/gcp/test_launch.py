@@ -10,16 +10,113 @@ from fleet_provider.clouds.gcp.network import Networks
 from tests.clouds.gcp.driver import HEIR, REGION, ZONE, Driver, calls, refusal
 
 BULK = "instances.bulkInsert"
+DRIVERS = ("proprietary", "vgpu")
 
 
-def test_every_type_in_the_catalogue_launches_with_its_gpus(sandbox, fleet):
-    for num, machine in enumerate(fleet.cloud.catalog(REGION)):
-        offer = replace(fleet.offer(), machine=machine)
+def test_every_whole_type_that_is_sold_launches_with_its_gpus(sandbox, fleet):
+    sold = [machine for machine in fleet.cloud.catalog(REGION) if machine.can_spot or machine.can_on_demand]
+    for num, machine in enumerate(machine for machine in sold if machine.name != "g4-standard-6"):
+        offer = replace(
+            fleet.offer(), machine=machine, market="on-demand" if machine.can_on_demand else "spot"
+        )
         fleet.launch(offer, nums=(num,))
         vm = sandbox.gcp.instances()[-1]
         assert (vm.name, vm.machine_type) == (f"train-{num}", machine.name)
         assert vm.gpu_count == (machine.gpus.count if machine.gpus else 0)
-        assert vm.disks[0].image.drivers == bool(machine.gpus)
+        assert vm.disks[0].image.drivers == vm.guest.hardware.has_nvidia_gpus == bool(machine.gpus)
+
+
+def test_a_market_that_google_refuses_rules_out_only_that_offer(fleet):
+    assert refusal(fleet.launch, fleet.offer("a3-ultragpu-8g")).kind == "not-offered"
+
+
+def test_gpus_that_the_default_image_cannot_drive_need_an_image(start_gcp):
+    card = {"name": "nvidia-tesla-v100", "model": "V100", "memory_mib": 16384, "sku": "V100", "quota": "V100"}
+    host = {"name": "n1-highmem-8", "cpus": 8, "memory_gb": 52, "attachable": [card["name"]]}
+    sandbox = start_gcp(
+        accelerators=[card | {"drivers": ["proprietary"]}],
+        machine_types=[host],
+        images=[{"project": "team-a", "family": name, "drivers": True, "driver": name} for name in DRIVERS],
+    )
+    plain = Driver()
+    types = {
+        (kind.name, kind.gpus.name, kind.gpus.count): kind
+        for kind in plain.cloud.catalog(REGION)
+        if kind.gpus
+    }
+    needy = types["n1-highmem-8", "V100", 1], types["g4-standard-6", "RTXPRO6000-VGPU", 1]
+    for num, (machine, driver) in enumerate(zip(needy, DRIVERS, strict=True)):
+        offer = replace(plain.offer(), machine=machine)
+        error = refusal(plain.request, offer)
+        assert (error.kind, "`gcp.image`" in error.message) == ("not-offered", True)
+        fleet = Driver(gcp={"image": f"family/{driver}", "service_account": "ml@team-a.example"})
+        fleet.launch(offer, nums=(num,))
+        assert sandbox.gcp.instances()[num].guest.hardware.has_nvidia_gpus
+    error = refusal(Driver(gcp={"image": "family/vgpu"}).check_launch, "g4-standard-6")
+    assert "`gcp.service_account`" in error.message
+
+
+@pytest.mark.parametrize(
+    ("constraints", "omitted"),
+    [
+        (["compute.requireOsLogin"], {"enable-oslogin"}),
+        (["compute.requireShieldedVm"], set()),
+        (
+            ["compute.managed.disableGuestAttributesAccess", "compute.managed.requireOsLogin"],
+            {"enable-oslogin", "enable-guest-attributes"},
+        ),
+    ],
+)
+def test_a_launch_gives_way_to_the_organisations_constraints(start_gcp, constraints, omitted):
+    sandbox, fleet = start_gcp(constraints=constraints), Driver()
+    request = fleet.request(nums=(0,))
+    (machine,) = fleet.cloud.launch(request)
+    assert fleet.cloud.launch(request) == (machine,)
+    (vm,) = sandbox.gcp.instances()
+    assert {"enable-oslogin", "enable-guest-attributes"} - vm.metadata.keys() == omitted
+    assert vm.secure_boot == ("compute.requireShieldedVm" in constraints)
+    vm.guest.wait_until_booted()
+    assert fleet.cloud.host_keys(machine)
+
+
+def test_a_constraint_that_fails_the_operation_is_met_in_a_new_request(sandbox, fleet):
+    message = "Constraint constraints/compute.requireShieldedVm violated for project projects/team-a."
+    sandbox.faults.add(action=BULK, code="CONDITION_NOT_MET", message=message, times=1)
+    fleet.launch(nums=(0,))
+    assert sandbox.gcp.instances()[0].secure_boot
+
+
+@pytest.mark.parametrize(
+    ("constraint", "words"),
+    [("compute.requireShieldedVm", "`gcp.image`"), ("compute.vmExternalIpAccess", "`gcp.public_ips`")],
+)
+def test_a_constraint_that_cannot_be_met_says_what_to_do(start_gcp, constraint, words):
+    start_gcp(constraints=[constraint], images=[{"project": "team-a", "family": "bios", "uefi": False}])
+    message = refusal(Driver(gcp={"image": "family/bios"}).launch).message
+    assert constraint in message
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "kind"),
+    [
+        ("GCE_STOCKOUT", "No stock.", "capacity"),
+        ("INFEASIBLE", "It cannot be placed.", "capacity"),
+        ("QUOTA_ERROR", "Too many.", "quota"),
+        ("INTERNAL_ERROR", "The reservation reported GCE_STOCKOUT.", "capacity"),
+        ("NEVER_SEEN", "Something new.", "not-offered"),
+        ("INVALID_FIELD_VALUE", "A bad field.", "request"),
+    ],
+)
+def test_only_a_bad_request_ends_the_search(sandbox, fleet, code, message, kind):
+    sandbox.faults.add(action=BULK, code=code, message=message)
+    error = refusal(fleet.launch)
+    assert (error.kind, error.code, error.message) == (kind, code, message)
+
+
+def test_a_backend_error_inside_the_operation_is_tried_again(sandbox, fleet):
+    sandbox.faults.add(action=BULK, code="BACKEND_ERROR", times=1)
+    assert len(fleet.launch()) == 2
 
 
 def test_a_machine_is_labelled_locked_down_and_as_the_options_say(sandbox):
@@ -121,7 +218,7 @@ def test_a_global_quota_rules_out_the_cloud(start_gcp, metric, kind):
         ("IP_SPACE_EXHAUSTED", "IP space is exhausted.", 400, "region"),
         ("rateLimitExceeded", "Rate Limit Exceeded", 403, "transient"),
         ("notFound", "The resource 'instances/fingerprint-0' was not found", 404, "request"),
-        ("NEVER_SEEN", "Something new.", 503, "request"),
+        ("NEVER_SEEN", "Something new.", 503, "transient"),
     ],
 )
 def test_refusals_are_classified_by_what_to_do_next(code, message, status, kind):

@@ -19,8 +19,9 @@ def rules(sandbox):
 )
 def test_a_cluster_gets_its_fabric_and_a_rule_for_each_extra_network(sandbox, machine_type, options, nics):
     fleet = Driver(placement="cluster", gcp=options)
-    offer = fleet.offer(machine_type)
-    assert fleet.check_launch(machine_type).warnings == ()
+    offer = fleet.offer(machine_type, market="spot")
+    tcpx = ["plain TCP" in warning for warning in fleet.check_launch(machine_type).warnings]
+    assert tcpx == ([] if "MRDMA" in nics else [True])
     fleet.open_firewall()
     group = fleet.cloud.make_group(fleet.ownership, fleet.spec, offer)
     (machine,) = fleet.launch(offer, group=group.id, nums=(0,))
@@ -55,6 +56,8 @@ def test_a_fabric_that_is_off_warns(sandbox, machine_type, placement, options, w
         ("a3-highgpu-8g", "us-central1-a", {"extra_networks": [*DATA[:3], "default"]}, "request"),
         ("a3-ultragpu-8g", "us-central1-a", {"extra_networks": ["data-1"]}, "request"),
         ("a3-ultragpu-8g", "us-central1-a", ROCE | {"rdma_network": "data-2"}, "request"),
+        ("a3-ultragpu-8g", "us-central1-a", ROCE | {"rdma_network": "rdma-metal"}, "request"),
+        ("a4x-maxgpu-4g-metal", "us-central1-a", ROCE, "request"),
         ("a3-ultragpu-8g", "us-central1-b", ROCE, "not-offered"),
         ("n2-standard-2", "us-central1-a", {"network": "absent"}, "request"),
         (
@@ -100,6 +103,21 @@ def test_the_subnet_is_chosen_by_region_and_the_rules_lie_with_its_network(sandb
     for support_resource in fleet.list_resources().support_resources:
         fleet.cloud.remove(support_resource)
     assert sandbox.gcp.firewalls() == []
+
+
+def test_a_type_without_local_ssds_has_its_siblings_fabric(start_gcp):
+    start_gcp(machine_types=[{"name": "a3-ultragpu-8g-nolssd", "cpus": 224, "memory_gb": 2952}])
+    (warning,) = Driver(placement="cluster").check_launch("a3-ultragpu-8g-nolssd").warnings
+    assert "(RoCE) is off" in warning
+
+
+@pytest.mark.parametrize("by_number", [False, True])
+def test_in_a_shared_vpc_all_networks_are_the_host_projects(sandbox, by_number):
+    host = sandbox.gcp.project_number("central") if by_number else "central"
+    fleet = Driver(placement="cluster", gcp=ROCE | {"network": f"projects/{host}/global/networks/default"})
+    fleet.open_firewall()
+    fleet.launch(fleet.offer("a3-ultragpu-8g", market="spot"), nums=(0,))
+    assert {nic.network.split("/")[1] for nic in sandbox.gcp.instances()[0].nics} == {"central"}
 
 
 def test_the_rules_of_another_project_on_a_shared_vpc_are_not_ours(sandbox):

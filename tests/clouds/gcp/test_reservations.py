@@ -88,10 +88,41 @@ def test_what_google_does_not_know_is_nothing(fleet, reference):
 
 
 def test_states_keep_googles_own_word(sandbox, fleet):
-    for status, state in {"CREATING": "not-started", "DELETING": "ended", "INVALID": "unusable"}.items():
+    states = {
+        "CREATING": "not-started",
+        "INACTIVE": "not-started",
+        "DELETING": "ended",
+        "INVALID": "unusable",
+    }
+    for status, state in (states | dict.fromkeys(("DEGRADED", "UPDATING", "NEVER_SEEN"), "active")).items():
         sandbox.gcp.set_reservation_status("h100-plain", status)
         (found,) = fleet.cloud.reservations("h100-plain", [REGION])
         assert (found.state, found.cloud_state) == (state, status)
+
+
+def test_a_calendar_reservation_has_not_started_while_it_is_empty(sandbox, fleet):
+    start = datetime.now(UTC) + timedelta(days=4)
+    calendar = {"machine_type": "a4-highgpu-8g", "dense": True, "delete_at": start + timedelta(days=1)}
+    sandbox.gcp.add_reservation(name="week", starts_at=start, **calendar)
+    sandbox.gcp.add_reservation(name="broken", status="DEGRADED", assured_count=0, **calendar)
+
+    def seen(name):
+        (found,) = fleet.cloud.reservations(name, [REGION])
+        return found.state, found.starts_at, found.total
+
+    assert (seen("week"), seen("broken")) == (("not-started", start, 4), ("active", None, 4))
+    sandbox.faults.add(action="futureReservations.list", effect="deny")
+    assert seen("week") == ("not-started", None, 0)
+    sandbox.gcp.start_reservation("week")
+    assert seen("week") == ("active", None, 4)
+
+
+def test_a_shared_reservations_owner_may_go_by_its_number(sandbox, fleet):
+    request = fleet.reserved(
+        f"projects/{sandbox.gcp.project_number('central')}/reservations/gpu-a", nums=(0,)
+    )
+    (machine,) = fleet.cloud.launch(request)
+    assert machine.reservation == request.reservation.id == sandbox.gcp.instances()[0].consumed_reservation
 
 
 def test_only_a_dense_reservation_takes_its_machines_back(sandbox, fleet):

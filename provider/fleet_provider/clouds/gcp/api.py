@@ -18,7 +18,7 @@ from fleet_provider.clouds.backoff import Fence, no_fence, with_backoff
 from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
-from fleet_provider.clouds.gcp.paths import name_of
+from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.clouds.threads import Memo, ParallelMap
 from fleet_provider.model.cloud_errors import CloudError
 
@@ -50,7 +50,21 @@ class Api:
 
     @property
     def project(self) -> str:
-        return self._memo.get("project", self._choose_project)
+        return self.project_id(self._given_project)
+
+    @property
+    def project_names(self) -> tuple[str, ...]:
+        """The project's id, and its number if that was given. Version 0.1 stored whichever it was given."""
+        return tuple(dict.fromkeys((self.project, self._given_project)))
+
+    def project_id(self, project: str) -> str:
+        """Google takes a project's number too, but its links have the id. A region's link tells it."""
+
+        def look_up() -> str:
+            links = (region.self_link for region in self.items("Regions.list", project=project))
+            return part_of(next(links, ""), "projects") or project
+
+        return self._memo.get(("id", project), look_up) if project.isdecimal() else project
 
     def get(self, method: str, **request: Any) -> Any:
         return with_backoff(lambda: self._send(method, request))
@@ -193,16 +207,37 @@ class Api:
         if method not in PERMISSIONS:
             raise LookupError(f"{method} is not among the adapter's methods")
         service, _, verb = method.partition(".")
-        request = {"project": self.project, **request}
+        request = {**request, "project": request.get("project") or self.project}
+        if method == "Instances.stop" and request.get("discard_local_ssd") is False:
+            return self._stop_in_beta(request)
         client = self._memo.get(service, lambda: self._connect(service))
         call = getattr(client, f"{verb}_unary" if "request_id" in request else verb)
         with translated():
             return call(request=request, retry=None, timeout=CALL_SECONDS)
 
+    def _stop_in_beta(self, request: Request) -> Any:
+        """Only the beta API keeps local SSDs, and the SDK has no client for it. Its operations are v1's."""
+        from google.api_core.exceptions import from_http_response
+        from google.auth.transport.requests import AuthorizedSession
+
+        path = "projects/{project}/zones/{zone}/instances/{instance}/stop".format_map(request)
+        query = {"discardLocalSsd": "false", "requestId": request["request_id"]}
+        with translated(), AuthorizedSession(self.login.credentials) as session:  # type: ignore[no-untyped-call]
+            response = session.post(
+                f"{self.endpoint}/compute/beta/{path}", params=query, timeout=CALL_SECONDS
+            )
+            if not response.ok:
+                raise from_http_response(response)  # type: ignore[no-untyped-call]
+            return _compute().Operation.from_json(response.content, ignore_unknown_fields=True)
+
     def _connect(self, service: str) -> Any:
         credentials = self.login.credentials
         client = getattr(_compute(), f"{service}Client")
         return client(credentials=credentials, client_options={"api_endpoint": self.endpoint})
+
+    @property
+    def _given_project(self) -> str:
+        return self._memo.get("project", self._choose_project)
 
     def _choose_project(self) -> str:
         if project := self._project or settings.project() or self.login.project:

@@ -44,7 +44,7 @@ class Catalog:
         return self._memo.get("zones", self._fetch_zones)
 
     def shapes(self, region: str) -> tuple[Shape, ...]:
-        key = ("gcp-catalog", self._api.endpoint, self._api.project, region)
+        key = ("gcp-catalog-2", self._api.endpoint, self._api.project, region)
         return self._memo.get(key, lambda: cached(key, CATALOG_SECONDS, _SHAPES, lambda: self._fetch(region)))
 
     def shape_of(self, offer: Offer) -> Shape | None:
@@ -96,9 +96,11 @@ def _shape(listed: "compute_v1.MachineType", accelerator_type: str | None, count
         arch="arm" if listed.architecture == "ARM64" else "x86",
         cpus=listed.guest_cpus,
         memory_gb=listed.memory_mb / 1024,
-        gpus=series.accelerators(accelerator_type, count) if accelerator_type else None,
+        gpus=series.gpus_of(listed.name, accelerator_type, count) if accelerator_type else None,
         can_cluster=series.can_cluster(listed.name),
         can_spot=series.can_spot(listed.name),
         zones=(),
+        can_on_demand=series.can_on_demand(listed.name),
+        nvlink_domain=series.nvlink_domain(listed.name),
     )
     return Shape(machine, accelerator_type, listed.bundled_local_ssds.partition_count, listed.is_shared_cpu)

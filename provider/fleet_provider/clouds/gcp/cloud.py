@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet_provider.clouds.backoff import Fence, no_fence
-from fleet_provider.clouds.gcp import blockers, guest, images, locks, placement, power, reservations, settings
+from fleet_provider.clouds.gcp import (
+    blockers,
+    guest,
+    images,
+    locks,
+    maintenance,
+    placement,
+    power,
+    reservations,
+    settings,
+)
 from fleet_provider.clouds.gcp import launch as gcp_launch
 from fleet_provider.clouds.gcp import tags as gcp_tags
 from fleet_provider.clouds.gcp.api import Api, each
@@ -53,7 +63,7 @@ class GcpCloud:
         except NotFound as error:
             why = f"{error.message}. Check `gcp.project` or GOOGLE_PROJECT."
             raise CloudError("credentials", error.code, why) from None
-        return Account(self._api.project, principal)
+        return Account(self._api.project, principal, self._api.project_names[1:])
 
     def default_region(self) -> str | None:
         return settings.region()
@@ -82,6 +92,9 @@ class GcpCloud:
         gcp_tags.check_tags(spec.tags)
         _check_network_tags(spec.gcp)
         machine = offer.machine
+        placement.check_size(spec, machine)
+        if fault := images.driver_fault(machine, spec.gcp):
+            raise CloudError("request" if reservation else "not-offered", "NoGpuDriver", fault)
         warnings = self._networks.interfaces(spec, offer).warnings
         link = image or spec.gcp.image or images.default_for(machine)
         found = self._images.get(link, lambda: images.resolve(self._api, link))
@@ -150,6 +163,9 @@ class GcpCloud:
 
     def console(self, machine: Machine) -> str:
         return guest.console(self._api, machine)
+
+    def maintenance(self, machines: Sequence[Machine]) -> Mapping[str, str]:
+        return maintenance.find(self._api, machines)
 
     def write_progress(self, anchor: SupportResource, progress: Progress) -> None:
         self._firewalls.write_progress(anchor, progress)

@@ -1,5 +1,6 @@
 """Classifies Google's errors. They come at once with a camelCase reason, or in an operation with a code."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -19,9 +20,11 @@ _CODES: dict[Kind, tuple[str, ...]] = {
         "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS",
         "RESOURCE_POOL_EXHAUSTED",
         "insufficientCapacity",
+        "GCE_STOCKOUT",
+        "INFEASIBLE",
         GANG_MISSED,
     ),
-    "quota": ("QUOTA_EXCEEDED", "quotaExceeded"),
+    "quota": ("QUOTA_EXCEEDED", "QUOTA_ERROR", "quotaExceeded"),
     "region": ("IP_SPACE_EXHAUSTED", "IP_SPACE_EXHAUSTED_WITH_DETAILS"),
     "permission": ("PERMISSIONS_ERROR", "IAM_PERMISSION_DENIED"),
     "transient": (
@@ -29,6 +32,7 @@ _CODES: dict[Kind, tuple[str, ...]] = {
         "RATE_LIMIT_EXCEEDED",
         "RESOURCE_NOT_READY",
         "INTERNAL_ERROR",
+        "BACKEND_ERROR",
         "rateLimitExceeded",
         "userRateLimitExceeded",
         "resourceNotReady",
@@ -56,11 +60,20 @@ _PHRASES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
     ("reservation", ("reservation", "not exist")),
     ("reservation", ("reservation", "ready state")),
     ("not-offered", ("machine type", "does not exist in zone")),
+    ("not-offered", ("scheduling.provisioningmodel'",)),
+    ("not-offered", ("provisioning model", "not support")),
     ("capacity", (" preempted",)),
     ("capacity", ("due to preemption",)),
     ("transient", ("fingerprint ",)),
 )
 _GLOBAL_QUOTA = ("_all_regions", "globally")
+# Google's guide to reservations lists these, and not whether they come as the code or in the message.
+_CAUSE = re.compile(r"\b(GCE_STOCKOUT|INFEASIBLE|QUOTA_ERROR)\b")
+_BAD_REQUEST = re.compile(r"invalid|bad_?request|required|parse|field_?size|condition_?not_?met|http ", re.I)
+_CONSTRAINT_REMEDIES = {
+    "vmExternalIpAccess": "Set `gcp.public_ips` to false, and reach the nodes by a route or a jump host.",
+    "trustedImageProjects": "Set `gcp.image` to an image that your organisation allows.",
+}
 
 
 class NotFound(CloudError):
@@ -69,16 +82,29 @@ class NotFound(CloudError):
 
 def classify(code: str, message: str, status: int) -> CloudError:
     text = message.lower()
-    kind = _KIND_OF_CODE.get(code)
+    cause = _CAUSE.search(message)
+    kind = _KIND_OF_CODE.get(cause[0] if cause else code)
     if kind == "quota" and any(sign in text for sign in _GLOBAL_QUOTA):
         kind = "cloud-quota"
     if kind is None or kind == "capacity":
         kind = next((each for each, phrases in _PHRASES if all(part in text for part in phrases)), kind)
-    kind = kind or _KIND_OF_STATUS.get(status)
+    kind = kind or _KIND_OF_STATUS.get(status, "transient" if status >= 500 else None)
+    remedies = (_CONSTRAINT_REMEDIES.get(name) for name in constraints_in(message))
+    message = " ".join([message, *filter(None, remedies)])
     if kind == "credentials":
         message = f"{message} {LOGIN_REMEDY}"
     missing = status == 404 or code in ("notFound", "RESOURCE_NOT_FOUND")
     return (NotFound if missing else CloudError)(kind or "request", code, message)
+
+
+def constraints_in(message: str) -> frozenset[str]:
+    """Returns the organisation's constraints that an error names, without `compute.` or `managed.`."""
+    return frozenset(re.findall(r"constraints/compute\.(?:managed\.)?(\w+)", message))
+
+
+def is_unknown(error: CloudError) -> bool:
+    """Returns whether it is a "request" error only because we do not know its code."""
+    return error.kind == "request" and not (isinstance(error, NotFound) or _BAD_REQUEST.match(error.code))
 
 
 def failure_of(operation: "Operation") -> CloudError | None:
@@ -112,7 +138,4 @@ def _refusal(error: "GoogleAPICallError") -> CloudError:
     status = int(error.code or 0)
     detail = next((entry for entry in error.errors if isinstance(entry, dict)), {})
     code, message = detail.get("reason", f"HTTP {status}"), detail.get("message", error.message)
-    refusal = classify(code, message, status)
-    if status >= 500 and refusal.kind == "request":
-        return CloudError("transient", code, message)
-    return refusal
+    return classify(code, message, status)

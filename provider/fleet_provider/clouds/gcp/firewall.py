@@ -62,7 +62,7 @@ class Firewalls:
 
     @property
     def _host(self) -> str:
-        return host_project(self._options, self._api.project)
+        return host_project(self._options, self._api)
 
     def open(
         self, ownership: Ownership, progress: Progress, rules: list[Rule]
@@ -162,7 +162,7 @@ class Firewalls:
         return {"project": self._host, "firewall": str(rule.id)}
 
     def _description(self, rule: "compute_v1.Firewall", fleet: str | None) -> Description | None:
-        return read_own_description(rule, fleet, self._api.project)
+        return read_own_description(rule, fleet, self._api.project_names)
 
 
 def _in_line(found: "compute_v1.Firewall", rule: Rule) -> bool:

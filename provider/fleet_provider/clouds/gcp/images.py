@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from fleet_provider.clouds.disks import boot_disk_gb
+from fleet_provider.clouds.gcp import series
 from fleet_provider.clouds.gcp.api import Api
-from fleet_provider.clouds.gcp.paths import name_of, part_of
+from fleet_provider.clouds.gcp.paths import name_of, part_of, path_of
 from fleet_provider.model.capacity import MachineType
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.spec import Range
+from fleet_provider.spec import GcpOptions, Range
 
 _PLAIN = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{arch}"
 _NVIDIA = (
@@ -16,6 +17,8 @@ _NVIDIA = (
 )
 _ARCHITECTURES = {"X86_64": "x86", "ARM64": "arm"}
 _SMALLEST_DISK_GB = 10
+# The default image has NVIDIA's open kernel module, for Blackwell. That runs no card before Turing.
+_BEFORE_TURING = ("P100", "P4", "V100")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,21 @@ class Image:
 def default_for(machine: MachineType) -> str:
     family = _NVIDIA if machine.gpus and machine.gpus.vendor == "nvidia" else _PLAIN
     return family.format(arch="arm64" if machine.arch == "arm" else "amd64")
+
+
+def driver_fault(machine: MachineType, options: GcpOptions) -> str | None:
+    """Returns why the machine would boot without a working GPU, or None."""
+    if machine.name in series.GPU_SHARES and not (options.image and options.service_account):
+        return (
+            f"{machine.name} has a share of a GPU. Set `gcp.image` to an image with NVIDIA's vGPU driver, "
+            "and set `gcp.service_account`."
+        )
+    if machine.gpus and machine.gpus.name in _BEFORE_TURING and not options.image:
+        return (
+            f"The default image cannot drive a {machine.gpus.name}. Set `gcp.image` to an image with "
+            "NVIDIA's proprietary driver."
+        )
+    return None
 
 
 def resolve(api: Api, link: str) -> Image:
@@ -43,8 +61,7 @@ def resolve(api: Api, link: str) -> Image:
             "or projects/PROJECT/global/images/family/FAMILY."
         )
         raise CloudError("request", "notFound", why)
-    path = f"projects/{project}/global/images/{found.name}"
-    return Image(path, found.disk_size_gb, _ARCHITECTURES.get(found.architecture))
+    return Image(path_of(found.self_link), found.disk_size_gb, _ARCHITECTURES.get(found.architecture))
 
 
 def disk_size(image: Image, wanted: Range) -> int:

@@ -1,14 +1,15 @@
 """Sends one bulk insert, and returns the machines that it made."""
 
 import re
+import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.backoff import Fence
 from fleet_provider.clouds.gcp import reservations
 from fleet_provider.clouds.gcp.api import Api
-from fleet_provider.clouds.gcp.errors import GANG_MISSED, failure_of
-from fleet_provider.clouds.gcp.launch_request import instance_properties
+from fleet_provider.clouds.gcp.errors import GANG_MISSED, constraints_in, failure_of, is_unknown
+from fleet_provider.clouds.gcp.launch_request import MEETABLE, SHIELDED_VM, instance_properties
 from fleet_provider.clouds.gcp.machines import Machines
 from fleet_provider.clouds.gcp.network import Interfaces
 from fleet_provider.clouds.protocol import LaunchRequest
@@ -24,8 +25,11 @@ def launch(
     api: Api, machines: Machines, request: LaunchRequest, interfaces: Interfaces, fence: Fence
 ) -> tuple[Machine, ...]:
     try:
-        nums, made = _insert(api, request, interfaces, fence)
+        nums, made = _insert_as_allowed(api, request, interfaces, fence)
     except CloudError as error:
+        if is_unknown(error):
+            # It may hold for this offer alone, so the others are still tried.
+            raise CloudError("not-offered", error.code, error.message) from None
         if error.kind not in ("conflict", "reservation"):
             raise
         # Names outlive a request's id: these may be the machines of an earlier send.
@@ -67,8 +71,30 @@ def _id_prefix(fleet: str) -> str:
     return digest(fleet)[:8]
 
 
-def _insert(
+def _insert_as_allowed(
     api: Api, request: LaunchRequest, interfaces: Interfaces, fence: Fence
+) -> tuple[Sequence[int], int]:
+    """Gives way to each constraint that a refusal names. Reading them first would take more rights."""
+    met: frozenset[str] = frozenset()
+    while True:
+        try:
+            return _insert(api, request, interfaces, fence, met)
+        except CloudError as error:
+            if error.kind == "request" and SHIELDED_VM in met:
+                why = (
+                    f"{error.message} We asked for Secure Boot, as the constraint compute.{SHIELDED_VM} "
+                    "demands. That takes a `gcp.image` that supports it, and a type that is not bare metal."
+                )
+                raise CloudError(error.kind, error.code, why) from None
+            named = constraints_in(error.message) & MEETABLE
+            if error.kind != "permission" or named <= met:
+                raise
+            met |= named
+        fence()
+
+
+def _insert(
+    api: Api, request: LaunchRequest, interfaces: Interfaces, fence: Fence, constraints: frozenset[str]
 ) -> tuple[Sequence[int], int]:
     """Sends the insert. Returns the numbers that were asked for, and how many machines were made."""
     nums, zone = request.nums, request.offer.zone
@@ -83,7 +109,7 @@ def _insert(
         "count": len(nums),
         "min_count": request.at_least,
         "per_instance_properties": {f"{request.ownership.fleet}-{num}": {} for num in nums},
-        "instance_properties": instance_properties(request, api.project, interfaces, reserved),
+        "instance_properties": instance_properties(request, api.project, interfaces, reserved, constraints),
     }
 
     def judge(operation: "Operation") -> CloudError | None:
@@ -93,8 +119,10 @@ def _insert(
         return _cause(api, operation, zone) or failure if failure.code == GANG_MISSED else failure
 
     insert = {"zone": zone, "bulk_insert_instance_resource_resource": body}
+    # Google would answer the same request id with the refusal that it gave before.
+    seed = uuid.uuid5(uuid.UUID(request.token), " ".join(sorted(constraints))).hex
     finished = api.write(
-        "Instances.bulk_insert", insert, request.token, judge, fence, _id_prefix(request.ownership.fleet)
+        "Instances.bulk_insert", insert, seed, judge, fence, _id_prefix(request.ownership.fleet)
     )
     made = _made(finished) or request.at_least
     if made < request.at_least:

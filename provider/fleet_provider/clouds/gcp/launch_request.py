@@ -1,6 +1,6 @@
 """Builds the instance properties of a launch, as a pure function of what was looked up."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from fleet_provider.clouds.gcp import series
@@ -20,6 +20,15 @@ Fields = dict[str, Any]
 
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 _METADATA = {"enable-guest-attributes": "TRUE", "enable-oslogin": "FALSE", "block-project-ssh-keys": "TRUE"}
+_NO_PLATFORM = ("", "any cpu platform", "automatic")  # How a reservation shows that none was chosen.
+
+_FORBIDDEN_KEYS = {
+    "requireOsLogin": "enable-oslogin",
+    "disableGuestAttributesAccess": "enable-guest-attributes",
+}
+SHIELDED_VM = "requireShieldedVm"
+MEETABLE = frozenset({*_FORBIDDEN_KEYS, SHIELDED_VM})
+"""The organisation's constraints that a launch can give way to."""
 
 
 def network_tags(fleet: str, spec: CloudSpec) -> list[str]:
@@ -27,7 +36,11 @@ def network_tags(fleet: str, spec: CloudSpec) -> list[str]:
 
 
 def instance_properties(
-    launch: LaunchRequest, project: str, interfaces: Interfaces, reserved: "compute_v1.Reservation | None"
+    launch: LaunchRequest,
+    project: str,
+    interfaces: Interfaces,
+    reserved: "compute_v1.Reservation | None",
+    constraints: Collection[str] = (),
 ) -> Fields:
     """Types and policies go by bare name: a bulk insert answers a URL with what looks like an outage."""
     spec, machine = launch.spec, launch.offer.machine
@@ -38,7 +51,9 @@ def instance_properties(
         "disk_type": series.disk_type(machine.name),
         "labels": labels,
     }
-    metadata = _METADATA | {"user-data": launch.user_data}
+    forbidden = {_FORBIDDEN_KEYS.get(name) for name in constraints}
+    metadata = {key: value for key, value in _METADATA.items() if key not in forbidden}
+    metadata["user-data"] = launch.user_data
     fields: Fields = {
         "machine_type": machine.name,
         "labels": labels,
@@ -49,6 +64,9 @@ def instance_properties(
         "scheduling": _scheduling(launch),
         "resource_policies": [launch.placement_group] if launch.placement_group else [],
     }
+    if SHIELDED_VM in constraints:
+        features = ("enable_secure_boot", "enable_vtpm", "enable_integrity_monitoring")
+        fields["shielded_instance_config"] = dict.fromkeys(features, True)
     if spec.gcp.service_account:
         fields["service_accounts"] = [{"email": spec.gcp.service_account, "scopes": [SCOPE]}]
     if machine.gpus and series.takes_attached_gpus(machine.name):
@@ -61,16 +79,18 @@ def instance_properties(
 
 
 def _interfaces(launch: LaunchRequest, interfaces: Interfaces) -> Iterator[Fields]:
-    first = _interface(interfaces.first, series.nic_type(launch.offer.machine.name))
+    nic_type = series.nic_type(launch.offer.machine.name)
+    first = _interface(interfaces.first, nic_type)
     if launch.spec.gcp.public_ips:
         first["access_configs"] = [{"type_": "ONE_TO_ONE_NAT", "name": "External NAT"}]
     yield first
-    yield from (_interface(subnet, "GVNIC") for subnet in interfaces.extra)
+    yield from (_interface(subnet, nic_type) for subnet in interfaces.extra)
     yield from (_interface(subnet, "MRDMA") for subnet in interfaces.rdma)
 
 
 def _interface(subnet: Subnet, nic_type: str | None) -> Fields:
-    return {"network": subnet.network, "subnetwork": subnet.path, "nic_type": nic_type}
+    stack = None if subnet.has_ipv4 else "IPV6_ONLY"
+    return {"network": subnet.network, "subnetwork": subnet.path, "nic_type": nic_type, "stack_type": stack}
 
 
 def _scheduling(launch: LaunchRequest) -> Fields:
@@ -97,7 +117,9 @@ def _matching(reserved: "compute_v1.Reservation", target: str) -> Fields:
         }
     return {
         "reservation_affinity": affinity,
-        "min_cpu_platform": shape.min_cpu_platform or None,
+        "min_cpu_platform": None
+        if shape.min_cpu_platform.lower() in _NO_PLATFORM
+        else shape.min_cpu_platform,
         "guest_accelerators": [
             {"accelerator_type": name_of(card.accelerator_type), "accelerator_count": card.accelerator_count}
             for card in shape.guest_accelerators
@@ -106,6 +128,12 @@ def _matching(reserved: "compute_v1.Reservation", target: str) -> Fields:
 
 
 def _local_ssds(reserved: "compute_v1.Reservation") -> list[Fields]:
-    scratch = {"type_": "SCRATCH", "auto_delete": True, "initialize_params": {"disk_type": "local-ssd"}}
-    disks = reserved.specific_reservation.instance_properties.local_ssds
-    return [scratch | {"interface": disk.interface or None} for disk in disks]
+    return [
+        {
+            "type_": "SCRATCH",
+            "auto_delete": True,
+            "interface": disk.interface or None,
+            "initialize_params": {"disk_type": "local-ssd", "disk_size_gb": disk.disk_size_gb or None},
+        }
+        for disk in reserved.specific_reservation.instance_properties.local_ssds
+    ]

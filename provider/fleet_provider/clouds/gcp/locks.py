@@ -55,7 +55,7 @@ def _read(api: Api, fleet: str, network: str) -> SupportResource | None:
     if (found := api.find("Firewalls.get", project=host, firewall=name)) is None:
         return None
     stored = read_description(found.description, fleet)
-    if stored and stored.project == api.project:
+    if stored and stored.project in api.project_names:
         return rule_resource(found, stored)
     why = (
         f"is the lock of a fleet in project {stored.project}. Give this fleet another `name`."

@@ -23,6 +23,7 @@ PERMISSIONS: dict[str, tuple[str, ...]] = {
     "Firewalls.insert": ("firewalls.create", "networks.updatePolicy"),
     "Firewalls.list": ("firewalls.list",),
     "Firewalls.patch": ("firewalls.update", "networks.updatePolicy"),
+    "FutureReservations.list": ("futureReservations.list",),
     "GlobalOperations.get": ("globalOperations.get",),
     "Images.get": ("images.get",),
     "Images.get_from_family": ("images.getFromFamily",),

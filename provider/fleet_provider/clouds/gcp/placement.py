@@ -11,24 +11,40 @@ from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.firewall import Firewalls, anchor_name
 from fleet_provider.clouds.gcp.paths import name_of
 from fleet_provider.clouds.gcp.tags import PREFIX, Description, describe, name_taken, read_own_description
-from fleet_provider.model.capacity import Offer
+from fleet_provider.model.capacity import MachineType, Offer
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership, digest
 from fleet_provider.model.resources import SupportResource
+from fleet_provider.spec import CloudSpec
+
+
+def check_size(spec: CloudSpec, machine: MachineType) -> None:
+    """A policy holds one NVLink domain, and a fleet has one policy in a zone."""
+    if 0 < machine.nvlink_domain < spec.nodes.target:
+        why = (
+            f"A fleet of {machine.name} is one NVLink domain, of at most {machine.nvlink_domain} nodes. "
+            "Declare a fleet for each domain."
+        )
+        raise CloudError("request", "NvlinkDomainExceeded", why)
 
 
 def make(api: Api, firewalls: Firewalls, ownership: Ownership, offer: Offer) -> SupportResource:
     # The name is the resource's id, so it must differ between regions. The zone's own name may not fit.
     name = f"{PREFIX}{ownership.fleet}-{digest(offer.zone)[:8]}"
+    machine = offer.machine
+    topology = (
+        f"1x{machine.nvlink_domain * machine.gpus.count}" if machine.nvlink_domain and machine.gpus else None
+    )
     policy = {
         "name": name,
         "description": describe(Description(ownership, api.project)),
-        "group_placement_policy": {"collocation": "COLLOCATED"},
+        "group_placement_policy": {"collocation": "COLLOCATED", "gpu_topology": topology},
     }
     if not api.insert(
         "ResourcePolicies.insert", {"region": offer.region, "resource_policy_resource": policy}
     ):
         found = api.get("ResourcePolicies.get", region=offer.region, resource_policy=name)
-        description = read_own_description(found, ownership.fleet, api.project)
+        description = read_own_description(found, ownership.fleet, api.project_names)
         if (
             description is None
             or (firewalls.anchor_description(ownership.fleet) or description).ownership.id != ownership.id
@@ -52,7 +68,7 @@ def find(api: Api, fleet: str | None) -> tuple[SupportResource, ...]:
             created_at=time_of(policy.creation_timestamp),
         )
         for policy in listed
-        if (description := read_own_description(policy, fleet, api.project))
+        if (description := read_own_description(policy, fleet, api.project_names))
     )
 
 

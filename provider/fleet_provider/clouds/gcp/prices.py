@@ -12,7 +12,7 @@ from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.api import CALL_SECONDS, Api
 from fleet_provider.clouds.gcp.catalog import Shape
 from fleet_provider.clouds.gcp.errors import translated
-from fleet_provider.clouds.gcp.series import series_of
+from fleet_provider.clouds.gcp.series import GPU_SHARES, local_ssd_gib, series_of
 from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.cloud_errors import CloudError
 
@@ -22,17 +22,17 @@ Rates = dict[str, float]
 _SKUS = "/v1/services/6F81-5844-456A/skus"
 _TABLE = TypeAdapter(dict[str, Rates])
 _HOURS_A_MONTH = 730
-_LOCAL_SSD_GIB = 375
 
 _SPOT_WORDS = re.compile(r"^(spot )?preemptible | attached to (spot )?preemptible vms")
-_HOST = re.compile(r"(?P<stem>.+?)(?: instance)? (?P<part>core|ram) running in .+")
-_GPU = re.compile(r"(?P<model>.+) gpu running in .+")
-_SLICE = re.compile(r"(?P<series>\w+) .+ \(1 gpu slice\) running in .+")
+_HOST = re.compile(r"(?P<stem>.+?)(?: instance)? (?P<part>core|ram|local ssd) running in .+")
+_GPU = re.compile(r"(?P<model>.+(?= gpu)|rtx .+gb)( gpu)? running in .+")
+_SLICE = re.compile(r"(?P<series>.+) nvidia .+ \(1 gpu slice\) running in .+")
 _LOCAL_SSD = re.compile(r"ssd backed local storage( in .+)?")
 _STEM_NOISE = re.compile(r" (predefined|amd|arm|memory-optimized)$")
 _STEMS = {
     "a3-megagpu": "a3plus",
     "a3-ultragpu": "a3ultra",
+    "a4x-maxgpu": "a4x max",
     "c2-": "compute optimized",
     "m1-": "memory-optimized",
 }
@@ -54,7 +54,9 @@ class Prices:
     def _table(self) -> dict[str, Rates]:
         # Google's spot prices move at most once a day, so they keep as long as the rest.
         try:
-            return cached(("gcp-prices", self._url, self._api.project), CATALOG_SECONDS, _TABLE, self._fetch)
+            return cached(
+                ("gcp-prices-2", self._url, self._api.project), CATALOG_SECONDS, _TABLE, self._fetch
+            )
         except CloudError as error:
             if error.kind != "transient":
                 raise
@@ -98,12 +100,13 @@ class Prices:
 def price_of(shape: Shape, market: str, rates: Rates) -> float | None:
     """Returns the sum of the parts' prices, or None if one is missing, as a partial sum would look cheap."""
     machine = shape.machine
-    if shape.shared_core:
-        return None  # It is billed for a fraction of the CPUs that it lists.
+    if shape.shared_core or machine.name in GPU_SHARES:
+        return None  # It is billed for a fraction of the CPUs or the GPU that it lists.
     stem = next((s for start, s in _STEMS.items() if machine.name.startswith(start)), series_of(machine.name))
     parts = {f"core/{stem}": machine.cpus, f"ram/{stem}": machine.memory_gb}
     if shape.local_ssds:
-        parts["local-ssd"] = shape.local_ssds * _LOCAL_SSD_GIB
+        ssd = f"local ssd/{stem}" if f"{market}/local ssd/{stem}" in rates else "local ssd"
+        parts[ssd] = shape.local_ssds * local_ssd_gib(machine.name)
     if machine.gpus and shape.accelerator_type:
         parts[_gpu_part(shape.accelerator_type)] = machine.gpus.count
         if f"{market}/slice/{stem}" in rates:
@@ -136,10 +139,11 @@ def _part(text: str) -> str | None:
         return _gpu_part(match["model"])
     if match := _HOST.fullmatch(text):
         return f"{match['part']}/{_STEM_NOISE.sub('', match['stem'])}"
-    return "local-ssd" if _LOCAL_SSD.fullmatch(text) else None
+    return "local ssd" if _LOCAL_SSD.fullmatch(text) else None
 
 
 def _gpu_part(model: str) -> str:
     """Returns one key for a GPU's two names, such as "Nvidia H100 80GB Plus" and nvidia-h100-mega-80gb."""
-    words = set(re.split(r"[ -]", model.replace("plus", "mega"))) - {"nvidia", "tesla"}
+    model = model.replace("plus", "mega").replace("rtx 6000 96gb", "rtx pro 6000")
+    words = set(re.split(r"[ -]", model)) - {"nvidia", "tesla"}
     return f"gpu/{'-'.join(sorted(words))}"

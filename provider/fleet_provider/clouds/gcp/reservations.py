@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
 from fleet_provider.clouds.gcp import series
-from fleet_provider.clouds.gcp.api import Api
+from fleet_provider.clouds.gcp.api import Api, time_of
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.paths import NAME, PROJECT, name_of, part_of, path_of, region_of
 from fleet_provider.model.capacity import Reservation, ReservationKind
@@ -19,10 +20,12 @@ _REFERENCE = re.compile(
     rf"(?:projects/(?P<project>{PROJECT})/(?:zones/(?P<zone>{NAME})/)?reservations/)?(?P<name>{NAME})"
     rf"(?P<block>/reservationBlocks/{NAME}(?:/reservationSubBlocks/{NAME})?)?"
 )
-_STATES: dict[str, Literal["active", "not-started", "ended"]] = {
-    "READY": "active",
-    "CREATING": "not-started",
+_State = Literal["active", "not-started", "ended", "unusable"]
+_STATES: dict[str, _State] = {
+    **dict.fromkeys(("READY", "DEGRADED", "UPDATING"), "active"),
+    **dict.fromkeys(("CREATING", "INACTIVE"), "not-started"),
     "DELETING": "ended",
+    "INVALID": "unusable",
 }
 
 
@@ -36,7 +39,7 @@ def find(api: Api, reference: str, regions: Sequence[str]) -> tuple[Reservation,
     )
     now = datetime.now(UTC)
     found = [
-        _reservation(described, reference, owner, now)
+        _with_start(api, _reservation(described, reference, bool(wanted["block"]), now))
         for described in listed
         if described.name == name and wanted["zone"] in (None, name_of(described.zone))
     ]
@@ -56,9 +59,7 @@ def reread(api: Api, reservation: Reservation) -> "compute_v1.Reservation":
 
 
 def room_in(described: "compute_v1.Reservation") -> int:
-    booked = described.specific_reservation
-    usable = booked.assured_count if "assured_count" in booked else booked.count
-    return max(usable - booked.in_use_count, 0)
+    return max(_assured(described) - described.specific_reservation.in_use_count, 0)
 
 
 def affinity_value(reservation: Reservation, project: str) -> str:
@@ -90,27 +91,56 @@ def _id(owner: str, zone: str, name: str) -> str:
     return f"projects/{owner}/zones/{zone}/reservations/{name}"
 
 
+def _assured(described: "compute_v1.Reservation") -> int:
+    booked = described.specific_reservation
+    return booked.assured_count if "assured_count" in booked else booked.count
+
+
+def _state(described: "compute_v1.Reservation") -> _State:
+    booked = described.specific_reservation
+    if not booked.instance_properties.machine_type:
+        return "unusable"  # It is an aggregate reservation, which is for TPUs.
+    # A calendar reservation exists from its approval on, and is filled at its start.
+    is_empty = not (_assured(described) or booked.in_use_count)
+    if described.status == "READY" and described.delete_at_time and is_empty:
+        return "not-started"
+    # In a status that is new to us, Google decides at the launch whether the machines can be had.
+    return _STATES.get(described.status, "unusable" if is_empty else "active")
+
+
+def _with_start(api: Api, reservation: Reservation) -> Reservation:
+    """Only the request behind a reservation has its start time. We can do without, if it cannot be read."""
+    if reservation.state != "not-started":
+        return reservation
+    owner, name = part_of(reservation.id, "projects"), name_of(reservation.id)
+    try:
+        requests = api.items("FutureReservations.list", project=owner, zone=reservation.zone)
+    except CloudError:
+        return reservation
+    for request in requests:
+        if name in map(name_of, request.status.auto_created_reservations):
+            total = reservation.total or request.specific_sku_properties.total_count
+            return replace(reservation, starts_at=time_of(request.time_window.start_time), total=total)
+    return reservation
+
+
 def _reservation(
-    described: "compute_v1.Reservation", reference: str, owner: str, now: datetime
+    described: "compute_v1.Reservation", reference: str, names_a_block: bool, now: datetime
 ) -> Reservation:
     zone, shape = name_of(described.zone), described.specific_reservation.instance_properties
     machine_type = name_of(shape.machine_type)
-    ends_at = (
-        datetime.fromisoformat(described.delete_at_time).astimezone(UTC) if described.delete_at_time else None
-    )
+    ends_at = time_of(described.delete_at_time)
     kind: ReservationKind = "gcp-specific" if described.specific_reservation_required else "gcp-automatic"
     if described.deployment_type == "DENSE":
         kind = "gcp-dense"
     attached = shape.guest_accelerators if series.takes_attached_gpus(machine_type) else ()
     gpus = (series.accelerators(name_of(gpu.accelerator_type), gpu.accelerator_count) for gpu in attached)
-    # Without a machine type it is an aggregate reservation, which is for TPUs.
-    state = _STATES.get(described.status) if machine_type else None
     return Reservation(
         backend="gcp",
         reference=reference,
-        id=_id(owner, zone, described.name),
+        id=path_of(described.self_link),
         kind=kind,
-        state="ended" if ends_at and ends_at <= now else state or "unusable",
+        state="ended" if ends_at and ends_at <= now else _state(described),
         cloud_state=described.status,
         region=region_of(zone),
         zone=zone,
@@ -122,4 +152,5 @@ def _reservation(
         ends_at=ends_at,
         reclaimed_at=ends_at if kind == "gcp-dense" else None,
         has_local_ssd=bool(shape.local_ssds),
+        names_a_block=names_a_block,
     )

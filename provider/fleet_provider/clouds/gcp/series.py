@@ -10,16 +10,23 @@ from fleet_provider.model.capacity import Accelerators
 
 _VIRTIO = frozenset({"a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2d"})
 _PERSISTENT_DISK = _VIRTIO | {"a3", "c3", "c3d", "m3", "t2a", "z3"}
-_NO_COMPACT_POLICY = frozenset(
-    {"c4a", "e2", "f1", "g1", "m1", "m2", "m3", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "z3"}
-)
+_NO_COMPACT_POLICY = frozenset({"c4a", "e2", "f1", "g1", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "x4"})
+_TPU = re.compile(r"(ct|tpu)[0-9]")
+_NO_ON_DEMAND = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-", "a4-", "a4x-")
 _NO_SPOT = frozenset({"a4x", "h3", "m2", "x4"})
 _NO_LIVE_MIGRATION = frozenset({"h3", "h4d"})
+_NVLINK_DOMAINS = {"a4x": 18}
+_LOCAL_SSD_GIB = {"a4x": 3000, "z3": 3000, "z4d": 3500, "z4m": 14000}
+_METAL_SSD_GIB = _LOCAL_SSD_GIB | {"c4": 3000, "z3": 6000, "z4d": 7000}
+
+GPU_SHARES = {"g4-standard-6": 1 / 8, "g4-standard-12": 1 / 4, "g4-standard-24": 1 / 2}
+"""The types with a share of one GPU. The API counts in whole cards."""
 
 _GPU_MEMORY_GB = {
     "A100": 40,
     "B200": 180,
     "GB200": 186,
+    "GB300": 279,
     "L4": 24,
     "P100": 16,
     "P4": 8,
@@ -44,12 +51,14 @@ class Fabric:
     rdma_nics: int = 0
 
 
-FABRICS = {
+_FABRICS = {
     "a3-highgpu-8g": Fabric("GPUDirect-TCPX", 4),
     "a3-edgegpu-8g": Fabric("GPUDirect-TCPX", 4),
     "a3-megagpu-8g": Fabric("GPUDirect-TCPXO", 8),
     "a3-ultragpu-8g": Fabric("RoCE", 1, 8),
     "a4-highgpu-8g": Fabric("RoCE", 1, 8),
+    "a4x-highgpu-4g": Fabric("RoCE", 1, 4),
+    "a4x-maxgpu-4g-metal": Fabric("RoCE", 1, 8),
 }
 
 
@@ -62,19 +71,38 @@ def takes_attached_gpus(machine_type: str) -> bool:
 
 
 def can_cluster(machine_type: str) -> bool:
-    return series_of(machine_type) not in _NO_COMPACT_POLICY
+    if series_of(machine_type) == "z3":
+        return is_metal(machine_type)
+    return series_of(machine_type) not in _NO_COMPACT_POLICY and not _TPU.match(machine_type)
+
+
+def fabric_of(machine_type: str) -> Fabric | None:
+    return _FABRICS.get(machine_type.removesuffix("-nolssd"))
+
+
+def nvlink_domain(machine_type: str) -> int:
+    return _NVLINK_DOMAINS.get(series_of(machine_type), 0)
+
+
+def local_ssd_gib(machine_type: str) -> int:
+    """Returns the size of each local SSD."""
+    return (_METAL_SSD_GIB if is_metal(machine_type) else _LOCAL_SSD_GIB).get(series_of(machine_type), 375)
+
+
+def can_on_demand(machine_type: str) -> bool:
+    return not machine_type.startswith(_NO_ON_DEMAND)
 
 
 def can_spot(machine_type: str) -> bool:
-    return series_of(machine_type) not in _NO_SPOT and not _is_metal(machine_type)
+    return series_of(machine_type) not in _NO_SPOT and not is_metal(machine_type)
 
 
 def can_migrate(machine_type: str) -> bool:
-    return series_of(machine_type) not in _NO_LIVE_MIGRATION and not _is_metal(machine_type)
+    return series_of(machine_type) not in _NO_LIVE_MIGRATION and not is_metal(machine_type)
 
 
 def disk_type(machine_type: str) -> str:
-    newer = machine_type.startswith("a3-ultragpu") or _is_metal(machine_type)
+    newer = machine_type.startswith("a3-ultragpu") or is_metal(machine_type)
     return (
         "pd-balanced" if series_of(machine_type) in _PERSISTENT_DISK and not newer else "hyperdisk-balanced"
     )
@@ -82,7 +110,7 @@ def disk_type(machine_type: str) -> str:
 
 def nic_type(machine_type: str) -> str | None:
     """Returns the type of network card, or None to leave the choice to the image."""
-    if _is_metal(machine_type):
+    if is_metal(machine_type):
         return "IDPF"
     return None if series_of(machine_type) in _VIRTIO else "GVNIC"
 
@@ -96,9 +124,17 @@ def accelerators(accelerator_type: str, count: int) -> Accelerators:
     return Accelerators(vendor, name, count, int(sizes[0][:-2]) if sizes else _GPU_MEMORY_GB.get(name))
 
 
+def gpus_of(machine_type: str, accelerator_type: str, count: int) -> Accelerators:
+    """A share of a GPU gets another name, so that a request for the card never yields it."""
+    gpus = accelerators(accelerator_type, count)
+    if not (share := GPU_SHARES.get(machine_type)):
+        return gpus
+    return Accelerators(gpus.vendor, f"{gpus.name}-VGPU", 1, gpus.memory_gb and gpus.memory_gb * share)
+
+
 def attached_type(gpus: Accelerators) -> str:
     return f"nvidia-tesla-{gpus.name.lower()}"
 
 
-def _is_metal(machine_type: str) -> bool:
+def is_metal(machine_type: str) -> bool:
     return machine_type.endswith("-metal")

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -88,13 +88,15 @@ def read_description(text: str, fleet: str | None) -> Description | None:
 
 
 def read_own_description(
-    resource: "compute_v1.Firewall | compute_v1.ResourcePolicy", fleet: str | None, project: str
+    resource: "compute_v1.Firewall | compute_v1.ResourcePolicy",
+    fleet: str | None,
+    project_names: Collection[str],
 ) -> Description | None:
     """Returns None for a clone. Google's console copies the description into one, but it is not ours."""
     description = read_description(resource.description, fleet)
     is_ours = (
         description
-        and description.project == project
+        and description.project in project_names
         and resource.name.startswith(f"{PREFIX}{description.ownership.fleet}-")
     )
     return description if is_ours else None

@@ -29,10 +29,14 @@ class Placement:
 def place(spec: CloudSpec, machine: MachineType, reservation: Reservation | None) -> Placement:
     if reservation and reservation.placement_group:
         return Placement("reservation", f"in {reservation.placement_group}, the reservation's own group")
+    if machine.nvlink_domain:
+        return Placement("own", "in one NVLink domain, by a placement group of the fleet's own")
     if spec.placement != "cluster":
         return Placement("none", "no placement group: the nodes may spread")
     if reservation is None:
         return Placement("own", "one zone, in a placement group of the fleet's own")
+    if reservation.names_a_block:
+        return Placement("none", "no placement group: the named block is co-located already")
     traits = RESERVATION_TRAITS[reservation.kind]
     if not traits.allows_own_group:
         return Placement("none", traits.placement_reason)

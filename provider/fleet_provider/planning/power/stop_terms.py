@@ -29,13 +29,10 @@ def stop_terms(
     spot = [node for node in nodes if node.offer and node.offer.market == "spot"]
     scratch = [node for node in nodes if node.instance_id in with_ssd and not discard_local_ssd]
     losses, notes = [], []
-    for cloud, names in _names_by_cloud(record, scratch):
-        if cloud.stop_keeps_local_ssd:
-            notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
-        else:
-            losses.append(
-                f"The local SSDs of {names} will be erased: {cloud.title} keeps only the boot disk."
-            )
+    for _, names in _names_by_cloud(record, [node for node in scratch if _keeps_local_ssd(node)]):
+        notes.append(f"The local SSDs of {names} are kept, and billed. --discard-local-ssd erases them.")
+    for cloud, names in _names_by_cloud(record, [node for node in scratch if not _keeps_local_ssd(node)]):
+        losses.append(f"The local SSDs of {names} will be erased: {cloud.title} keeps only the boot disk.")
     for cloud, names in _names_by_cloud(record, spot):
         if not cloud.can_stop_spot:
             raise FleetError(
@@ -53,6 +50,10 @@ def stop_terms(
 def removal_terms(record: FleetRecord[CloudSpec], node: Node) -> Terms:
     lost = f"{record.name_of(node)} will be ended, and all its disks erased."
     return Terms((lost, *_cut_off(record, [node])))
+
+
+def _keeps_local_ssd(node: Node) -> bool:
+    return bool(node.offer and TRAITS[node.offer.backend].stop_keeps_local_ssd(node.offer.machine.name))
 
 
 def _names_by_cloud(
