@@ -69,7 +69,10 @@ _PHRASES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
 _GLOBAL_QUOTA = ("_all_regions", "globally")
 # Google's guide to reservations lists these, and not whether they come as the code or in the message.
 _CAUSE = re.compile(r"\b(GCE_STOCKOUT|INFEASIBLE|QUOTA_ERROR)\b")
-_BAD_REQUEST = re.compile(r"invalid|bad_?request|required|parse|field_?size|condition_?not_?met|http ", re.I)
+# The codes that we know and leave to their HTTP status, in either spelling.
+_GENERAL_CODE = re.compile(
+    r"invalid|bad_?request|required|parse|field_?size|condition_?not_?met|backend_?error|http ", re.IGNORECASE
+)
 _CONSTRAINT_REMEDIES = {
     "vmExternalIpAccess": "Set `gcp.public_ips` to false, and reach the nodes by a route or a jump host.",
     "trustedImageProjects": "Set `gcp.image` to an image that your organisation allows.",
@@ -104,7 +107,7 @@ def constraints_in(message: str) -> frozenset[str]:
 
 def is_unknown(error: CloudError) -> bool:
     """Returns whether it is a "request" error only because we do not know its code."""
-    return error.kind == "request" and not (isinstance(error, NotFound) or _BAD_REQUEST.match(error.code))
+    return error.kind == "request" and not (isinstance(error, NotFound) or _GENERAL_CODE.match(error.code))
 
 
 def failure_of(operation: "Operation") -> CloudError | None:
