@@ -80,8 +80,8 @@ def machine_type(description: Record, zones: Iterable[str]) -> MachineType | Non
         gpus=_accelerators(description),
         can_cluster="cluster" in description.get("PlacementGroupInfo", {}).get("SupportedStrategies", []),
         can_spot="spot" in markets,
-        # A type without zones makes no offer, but can still be launched in a reservation.
-        zones=tuple(sorted(zones)) if {"on-demand", "spot"} & set(markets) else (),
+        can_on_demand="on-demand" in markets,
+        zones=tuple(sorted(zones)),
     )
 
 

@@ -34,7 +34,7 @@ def _ask(api: Api, method: str, machine: Machine, **request: Any) -> Any | None:
 
     def attempt() -> Any | None:
         try:
-            return api.peek(method, zone=machine.zone, instance=machine.id, **request)
+            return api.peek(method, zone=machine.zone, instance=machine.uid or machine.id, **request)
         except CloudError as error:
             if isinstance(error, NotFound) or error.code == "resourceNotReady":
                 return None

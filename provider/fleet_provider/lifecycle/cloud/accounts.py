@@ -51,7 +51,7 @@ class Clouds:
         """Raises if the credentials are for another account, in which the fleet would seem to be gone."""
         accounts = await every(scopes, lambda scope: in_thread(self[scope.backend].account))
         for scope, account in accounts.items():
-            if account.id != scope.account:
+            if scope.account not in (account.id, *account.aliases):
                 kind = f"{TRAITS[scope.backend].title} {TRAITS[scope.backend].account_noun}"
                 raise FleetError(
                     f"{fleet} is in the {kind} {scope.account}, but the credentials are for {account.id} "

@@ -28,10 +28,11 @@ STORED_KEYS: dict[type, str] = {
     "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
     "host_keys is_public prepared launch started_at stopped_at gpu_models lost_ip degraded_at_work",
     Offer: "backend region zone machine market price",
-    MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones",
+    MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones can_on_demand nvlink_domain",
     Accelerators: "vendor name count memory_gb",
     Reservation: "backend reference id kind state cloud_state region zone machine_type total available "
-    "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd",
+    "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd "
+    "names_a_block",
     Scope: "backend account regions",
     Keys: "generated login",
 }

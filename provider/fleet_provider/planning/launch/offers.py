@@ -238,6 +238,8 @@ def _offer_fault(spec: CloudSpec, offer: Offer) -> str | None:
     is_named = spec.availability_zones or spec.options(offer.backend).names_zones
     if is_local_zone(offer.zone, offer.region) and not is_named:
         return "in a local zone that availability_zones does not name"
+    if offer.market == "on-demand" and not offer.machine.can_on_demand:
+        return "not sold on demand"
     return "not sold as spot" if offer.market == "spot" and not offer.machine.can_spot else None
 
 
