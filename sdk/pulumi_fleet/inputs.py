@@ -2,15 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import pulumi
 from pulumi import Output
 
-from fleet_provider.errors import FleetError
 from fleet_provider.planning.redaction import texts_in
-from fleet_provider.planning.stack_config import settings_in
+from fleet_provider.planning.stack_config import ACCESS_FIELDS, settings_in
 from fleet_provider.spec import UNKNOWN, SpecError, map_secrets
 from pulumi_fleet.policy import verdict_on
 
@@ -32,11 +31,14 @@ def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dic
     return {name: value for name, value in fields.items() if name != "type"} | given
 
 
-def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[str, Any]:
+def inputs_of(
+    arguments: Mapping[str, Any], context: Mapping[str, Any], providers: Collection[str] = ()
+) -> dict[str, Any]:
     """Returns a fleet's inputs, with the credentials marked secret.
 
     `context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
-    values are secret, and the verdict of the program's policy functions.
+    values are secret, and the verdict of the program's policy functions. `providers` names the packages for
+    which the fleet's options hold a provider.
     """
     pending: list[Output[Any]] = []
 
@@ -51,7 +53,7 @@ def inputs_of(arguments: Mapping[str, Any], context: Mapping[str, Any]) -> dict[
     if asyncio.iscoroutine(context.get("urn")):
         # Policy needs it too, and a coroutine can be awaited only once.
         context["urn"] = asyncio.ensure_future(context["urn"])
-    if "ssh_config" not in fields and (config := _stack_config()):
+    if "ssh_config" not in fields and (config := _stack_config(providers)):
         context["config"] = config
     if "env" in fields:
         bare = Output.from_input(fields["env"]).apply(_bare_names)
@@ -90,19 +92,22 @@ def _bare_names(env: object) -> list[str]:
     return [entry for entry in entries if isinstance(entry, str) and entry.isidentifier()]
 
 
-def _stack_config() -> dict[str, Any]:
+def _stack_config(providers: Collection[str] = ()) -> dict[str, Any]:
     def get(key: str) -> str | None:
         namespace, _, name = key.partition(":")
         return pulumi.Config(namespace).get(name)
 
-    try:
-        settings = settings_in(get)
-    except FleetError as error:
-        raise pulumi.RunError(str(error)) from None
-    role = settings.get("aws_assume_role")
-    if isinstance(role, dict) and role["external_id"]:
-        role["external_id"] = Output.secret(role["external_id"])
-    return settings
+    settings = settings_in(get, providers)
+    # A setting is secret if it may hold a credential, or if it comes from a key that is.
+    plain = settings_in(lambda key: None if pulumi.runtime.is_config_secret(key) else get(key), providers)
+    if (role := settings.get("aws_assume_role")) and role["external_id"]:
+        plain.pop("aws_assume_role", None)
+    return {
+        name: value
+        if plain.get(name) == value and name not in ACCESS_FIELDS.values()
+        else Output.secret(value)
+        for name, value in settings.items()
+    }
 
 
 def _plain(value: Any, for_output: Callable[[Any], Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 from pulumi import ResourceOptions, ResourceTransformationArgs, ResourceTransformationResult
 
+from fleet_provider.planning.stack_config import PACKAGES
 from pulumi_fleet.inputs import inputs_of
 from pulumi_fleet.outputs import nodes_are_secret
 
@@ -70,4 +71,11 @@ def fleet_inputs(
     names = [found[1] for path in ignored if (found := _ENV_ENTRY.fullmatch(path))]
     if names or "env" in ignored:
         context["ignored_env"] = "env" in ignored or "*" in names or names
-    return inputs_of(arguments, context)
+    return inputs_of(arguments, context, _explicit_providers(opts))
+
+
+def _explicit_providers(opts: ResourceOptions) -> set[str]:
+    """Returns the packages whose resources would get an explicit provider under these options."""
+    given = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers or ()
+    inherited = [opts.parent.get_provider(f"{name}:index:Any") for name in PACKAGES] if opts.parent else []
+    return {provider.package for provider in (opts.provider, *given, *inherited) if provider}

@@ -1,5 +1,6 @@
 """Finds the fleets and nodes that a command names, in Pulumi's stacks or in an exported file."""
 
+import asyncio
 import getpass
 import os
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from fleet_provider.actions.shared_file import load_fleets
 from fleet_provider.actions.threads import read_in_thread
+from fleet_provider.engine.credentials import StackSettings
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
@@ -52,6 +54,8 @@ class FleetSource:
         if name is not None and not found:
             known = some(fleet.record.name for fleet in fleets) or "none"
             raise FleetError(f"There is no fleet named {name}. The fleets here: {known}.")
+        if not self.from_file:
+            found = await self._with_credentials(found, reporter)
         login = self.user, self.identity_file
         return [replace(fleet, record=with_login(fleet.record, *login)) for fleet in found], unread
 
@@ -73,6 +77,15 @@ class FleetSource:
         if num is None and not record.present:
             raise FleetError(f"{record.name} has no nodes at present.")
         return replace(fleet, record=record), list(record.present) if num is None else [_node(record, num)]
+
+    async def _with_credentials(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:
+        settings = StackSettings()
+
+        async def completed(fleet: SavedFleet) -> SavedFleet:
+            stack = fleet.stack if self.all_stacks else self.stack
+            return replace(fleet, record=await settings.applied(fleet.record, stack, reporter, hints=True))
+
+        return list(await asyncio.gather(*map(completed, fleets)))
 
     def _load(self) -> tuple[list[SavedFleet], dict[str, str]]:
         if sum(map(bool, (self.stack, self.all_stacks, self.from_file))) > 1:

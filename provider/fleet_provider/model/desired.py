@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeGuard, TypeVar
 
+from fleet_provider.model.access import CloudAccess
 from fleet_provider.model.identity import Owner, Ownership
 from fleet_provider.model.limits import Limits
-from fleet_provider.spec import AssumeRole, Backend, CloudSpec, FleetSpec, SshSpec
+from fleet_provider.spec import BACKENDS, AssumeRole, Backend, CloudSpec, FleetSpec, SshSpec
 
 S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
 
@@ -15,7 +16,7 @@ S_co = TypeVar("S_co", bound=FleetSpec, covariant=True)
 class StackConfig:
     """The stack's settings for Pulumi's own cloud providers. The spec overrides them.
 
-    A cloud's fields are named BACKEND_region and BACKEND_OPTION, after the options in the spec.
+    A cloud's fields are named BACKEND_region, BACKEND_access and, after the spec, BACKEND_OPTION.
     """
 
     aws_region: str | None = None
@@ -25,6 +26,8 @@ class StackConfig:
     gcp_project: str | None = None
     limits: Limits = field(default_factory=Limits)
     """Policy's limits, which override the spec. They are here so that no cloud is opened without them."""
+    aws_access: CloudAccess = field(default_factory=CloudAccess)
+    gcp_access: CloudAccess = field(default_factory=CloudAccess)
 
     def settings(self, backend: Backend) -> dict[str, Any]:
         """Returns one cloud's fields without their prefix: `region`, and defaults for the spec's options."""
@@ -33,9 +36,37 @@ class StackConfig:
             name.removeprefix(prefix): item for name, item in vars(self).items() if name.startswith(prefix)
         }
 
+    def access(self, backend: Backend) -> CloudAccess:
+        access: CloudAccess = getattr(self, f"{backend}_access")
+        return access
+
+    @property
+    def predates_settings(self) -> bool:
+        return any(self.access(backend).predates_settings for backend in BACKENDS)
+
+    def with_access(self, **changes: Any) -> Self:
+        """Returns a copy with these fields changed in the access to every cloud."""
+        changed: dict[str, Any] = {
+            f"{name}_access": replace(self.access(name), **changes) for name in BACKENDS
+        }
+        return replace(self, **changed)
+
+    def with_credentials_of(self, other: "StackConfig") -> Self:
+        """Returns a copy that keeps its regions, project and limits."""
+        return replace(
+            self,
+            aws_profile=other.aws_profile,
+            aws_assume_role=other.aws_assume_role,
+            aws_access=other.aws_access,
+            gcp_access=other.gcp_access,
+        )
+
+    def without_access(self) -> Self:
+        return self.with_access(settings={}, refusals=(), doubt="", hint="")
+
     def without_secrets(self) -> Self:
-        role = self.aws_assume_role
-        return replace(self, aws_assume_role=role and role.model_copy(update={"external_id": None}))
+        role = self.aws_assume_role and self.aws_assume_role.model_copy(update={"external_id": None})
+        return replace(self.without_access(), aws_assume_role=role)
 
     def validate(self) -> None:
         """Raises ValueError if a setting that was loaded as it was saved breaks today's rules."""

@@ -22,6 +22,15 @@ _CODES = {
     "error": ("InternalError", "InternalFailure", "InternalFailure"),
 }
 _PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
+_UNSIGNED = Signature("", "us-east-1", "sts", None)
+
+
+def _needs_no_signature(request: Request) -> bool:
+    """A web identity token is all the proof that its holder has."""
+    return (
+        "authorization" not in request.headers
+        and decode.action_name("sts", request) == "AssumeRoleWithWebIdentity"
+    )
 
 
 def _refusal(service: str, kind: str, message: str) -> AwsError:
@@ -36,7 +45,7 @@ class Gateway:
 
     def handle(self, request: Request) -> Response:
         try:
-            signature = decode.signature(request)
+            signature = _UNSIGNED if _needs_no_signature(request) else decode.signature(request)
         except AwsError as error:
             return encode.failure("ec2", error)
         service, name = signature.service, decode.action_name(signature.service, request)
@@ -96,6 +105,8 @@ class Gateway:
         return result
 
     def _caller(self, signature: Signature) -> Caller:
+        if signature is _UNSIGNED:
+            return Caller("", "a web identity", "")
         service, caller = signature.service, self._state.callers.get(signature.access_key)
         if caller is None or caller.session_token != signature.session_token:
             raise _refusal(

@@ -31,6 +31,8 @@ _VARIANTS: tuple[tuple[dict[str, str], float], ...] = (
     ({"capacitystatus": "AllocatedCapacityReservation"}, 0),
     ({"marketoption": "CapacityBlock"}, 0),
 )
+WEB_IDENTITY_TOKEN = "sandbox-web-identity"
+_SESSION = "RoleArn RoleSessionName DurationSeconds"
 _RESERVATION = "AWS::EC2::CapacityReservation"
 
 
@@ -39,8 +41,21 @@ def caller_identity(context: Context, request: Document) -> Document:
     return {"Account": context.caller.account, "Arn": context.caller.arn, "UserId": context.caller.user_id}
 
 
-@action("AssumeRole", "RoleArn RoleSessionName DurationSeconds ExternalId", service="sts")
+@action(
+    "AssumeRole", _SESSION, "ExternalId SourceIdentity Tags.Key Tags.Value TransitiveTagKeys", service="sts"
+)
 def assume_role(context: Context, request: Document) -> Document:
+    return _session(context, request)
+
+
+@action("AssumeRoleWithWebIdentity", _SESSION, "WebIdentityToken", service="sts")
+def assume_role_with_web_identity(context: Context, request: Document) -> Document:
+    if request["WebIdentityToken"] != WEB_IDENTITY_TOKEN:
+        raise AwsError("InvalidIdentityToken", "The web identity token is not valid.")
+    return _session(context, request)
+
+
+def _session(context: Context, request: Document) -> Document:
     arn, session, seconds = (
         request["RoleArn"],
         request["RoleSessionName"],
@@ -54,10 +69,8 @@ def assume_role(context: Context, request: Document) -> Document:
         for role in a.roles
     }
     if arn not in roles or roles[arn][0].external_id not in (None, request.get("ExternalId")):
-        raise AwsError(
-            "AccessDenied",
-            f"User: {context.caller.arn} is not authorized to perform: sts:AssumeRole on resource: {arn}",
-        )
+        denial = f"User: {context.caller.arn} is not authorized to perform: sts:{context.action}"
+        raise AwsError("AccessDenied", f"{denial} on resource: {arn}")
     account, role = roles[arn]
     key = f"SANDBOXROLE{secrets.token_hex(5).upper()}"
     assumed = f"arn:aws:sts::{account.id}:assumed-role/{role}/{session}"

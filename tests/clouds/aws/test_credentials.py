@@ -1,12 +1,17 @@
+import json
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import boto3
 import pytest
 
 from fleet_provider.clouds.aws.errors import refusal as classified
+from fleet_provider.clouds.registry import build_cloud
+from fleet_provider.planning.stack_config import config_of, settings_in
+from fleet_sandbox.aws.services import WEB_IDENTITY_TOKEN
 from tests.clouds.aws.conftest import new_driver, sent
-from tests.support.cloud_driver import refusal
+from tests.support.cloud_driver import refusal, spec_with
 
 ROLE = "arn:aws:iam::222222222222:role/fleet"
 
@@ -88,3 +93,72 @@ def test_a_malformed_endpoint_is_our_own_error(sandbox, monkeypatch):
 def test_errors_are_classified_by_code_before_status(code, status, kind):
     error = classified(code, "its words", status)
     assert (error.kind, error.code, error.message) == (kind, code, "its words")
+
+
+def under(stack):
+    """The adapter under this stack config."""
+    texts = {f"aws:{key}": item if isinstance(item, str) else json.dumps(item) for key, item in stack.items()}
+    return build_cloud("aws", spec_with(), config_of(settings_in(texts.get)))
+
+
+def test_a_chain_of_roles_is_assumed_in_order_with_its_options(sandbox):
+    first = {"roleArn": ROLE, "duration": "1h30m", "sourceIdentity": "ci", "tags": {"team": "ml"}}
+    last = "arn:aws:iam::111111111111:role/fleet"
+    cloud = under({"assumeRoles": [first, {"roleArn": last, "externalId": 42}]})
+    assert cloud.account().principal.endswith("111111111111:assumed-role/fleet/pulumi-fleet")
+    options = {"DurationSeconds": 5400, "SourceIdentity": "ci", "Tags": [{"Key": "team", "Value": "ml"}]}
+    assert sent(sandbox, "AssumeRole") == [
+        {"RoleArn": ROLE, "RoleSessionName": "pulumi-fleet", **options},
+        {"RoleArn": last, "RoleSessionName": "pulumi-fleet", "ExternalId": "42"},
+    ]
+    error = refusal(under({"assumeRoles": [first, {"roleArn": f"{last}-other"}]}).account)
+    assert "User: arn:aws:sts::222222222222:assumed-role" in error.message
+
+
+def test_the_stacks_session_token_is_sent_and_never_quoted(sandbox):
+    granted = boto3.client("sts").assume_role(RoleArn=ROLE, RoleSessionName="ci")["Credentials"]
+    token = granted["SessionToken"]
+    stack = {"accessKey": granted["AccessKeyId"], "secretKey": "sandbox", "token": token}
+    assert under(stack).account().id == "222222222222"
+    sandbox.faults.add(effect="deny", action="GetCallerIdentity", message=f"x-amz-security-token:{token}")
+    assert refusal(under(stack).account).message == "x-amz-security-token:[secret]"
+
+
+def test_a_web_identity_token_may_be_in_a_file(sandbox, tmp_path):
+    stack = {"assumeRoleWithWebIdentity": {"roleArn": ROLE, "webIdentityTokenFile": str(tmp_path / "jwt")}}
+    assert "webIdentityTokenFile" in refusal(under(stack).account).message
+    (tmp_path / "jwt").write_text(f"{WEB_IDENTITY_TOKEN}\n")
+    assert under(stack).account().id == "222222222222"
+
+
+@pytest.mark.parametrize(
+    ("key", "section"), [("sharedConfigFiles", "profile p"), ("sharedCredentialsFiles", "p")]
+)
+def test_the_stack_may_name_the_file_of_its_profile(sandbox, tmp_path, monkeypatch, key, section):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "f").write_text(
+        f"[{section}]\naws_access_key_id=SANDBOX222222222222\naws_secret_access_key=x"
+    )
+    assert under({key: ["~/f"], "profile": "p"}).account().id == "222222222222"
+
+
+def test_the_stacks_endpoints_and_sts_region_win(sandbox, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "not a url")
+    endpoints = [{"sts": sandbox.urls["aws"], "s3": "unused"}, {"ec2": sandbox.urls["aws"]}]
+    cloud = under({"endpoints": endpoints, "stsRegion": "eu-west-1"})
+    assert cloud.account()
+    assert cloud.regions()
+    assert sandbox.faults.calls[0].region == "eu-west-1"
+
+
+def test_the_variables_mean_what_they_mean_to_pulumis_provider(sandbox, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    profile = "[profile {0}]\naws_access_key_id=SANDBOX{0}\naws_secret_access_key=x\n"
+    Path(os.environ["AWS_CONFIG_FILE"]).write_text(profile.format("1" * 12) + profile.format("2" * 12))
+    monkeypatch.setenv("AWS_DEFAULT_PROFILE", "1" * 12)
+    monkeypatch.setenv("AWS_PROFILE", "2" * 12)
+    assert under({}).account().id == "2" * 12
+    monkeypatch.setenv("AWS_ACCESS_KEY", "SANDBOX111111111111")
+    monkeypatch.setenv("AWS_SECRET_KEY", "x")
+    assert under({}).account().id == "1" * 12

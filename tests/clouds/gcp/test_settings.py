@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.clouds.gcp import GcpCloud
+from fleet_provider.clouds.gcp.settings import log_in
+from fleet_provider.clouds.registry import build_cloud
+from fleet_provider.planning.stack_config import config_of, settings_in
 from fleet_provider.spec import GcpOptions
 from tests.clouds.gcp.driver import refusal
+from tests.support.cloud_driver import spec_with
 
 # Google warns against loading keys from others; these are the user's own.
 pytestmark = pytest.mark.filterwarnings("ignore:The load_credentials_from_dict method")
@@ -110,3 +114,57 @@ def test_a_project_that_is_foreign_or_missing_is_named(sandbox, monkeypatch):
     assert (foreign.kind, missing.kind) == ("permission", "credentials")
     assert "team-a" in foreign.message
     assert "typo" in missing.message
+
+
+def under(**stack):
+    """The adapter under this stack config."""
+    settings = settings_in(lambda key: stack.get(key.removeprefix("gcp:")))
+    return build_cloud("gcp", spec_with(), config_of(settings))
+
+
+def test_the_stacks_key_beats_the_token_in_the_environment(sandbox, serve, tmp_path):
+    (tmp_path / "subject").write_text("from the CI system")
+    key = {
+        "type": "external_account",
+        "audience": "tests",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": serve(lambda _: {"access_token": "team-b-token", "expires_in": 3600}),
+        "credential_source": {"file": str(tmp_path / "subject")},
+    }
+    assert refusal(under(credentials=json.dumps(key, indent=2)).account).kind == "permission"
+    assert under(credentials=json.dumps(key), project="team-b").account().id == "team-b"
+
+
+def test_a_service_account_is_impersonated_through_its_delegates(sandbox, monkeypatch):
+    stack = {"impersonateServiceAccount": "ci@team-b.example"}
+    assert refusal(under(**stack).account).kind == "permission"
+    assert under(**stack, project="team-b").account().principal == "ci@team-b.example"
+    chain = under(**stack, project="team-b", impersonateServiceAccountDelegates='["ci@team-a.example"]')
+    assert "Cannot impersonate ci@team-b.example" in refusal(chain.account).message
+    monkeypatch.setenv("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", "ci@team-a.example")
+    assert under().account().principal == "ci@team-a.example"
+
+
+def test_the_stacks_endpoint_wins(sandbox, monkeypatch):
+    monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", sandbox.urls["gcp"] + "/elsewhere")
+    assert under(computeCustomEndpoint=sandbox.urls["gcp"] + "/compute/beta/").account().id == "team-a"
+
+
+@pytest.mark.parametrize(("override", "payer"), [("true", "central"), ("false", None)])
+def test_the_billing_project_counts_only_with_the_override(sandbox, monkeypatch, override, payer):
+    monkeypatch.setenv("USER_PROJECT_OVERRIDE", "true")
+    stack = {"gcp:billingProject": "central", "gcp:userProjectOverride": override}
+    headers = {}
+    log_in(config_of(settings_in(stack.get)).gcp_access).credentials.apply(headers, "token")
+    assert headers.get("x-goog-user-project") == payer
+
+
+def test_the_other_variables_of_pulumis_provider_are_read(sandbox, monkeypatch):
+    for name in ("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_COMPUTE_REGION"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GCLOUD_PROJECT", "team-b")
+    monkeypatch.setenv("GOOGLE_ZONE", "us-east4-b")
+    assert (cloud().account().id, cloud().default_region()) == ("team-b", "us-east4")
+    monkeypatch.delenv("GOOGLE_OAUTH_ACCESS_TOKEN")
+    monkeypatch.setenv("GCLOUD_KEYFILE_JSON", "absent.json")
+    assert "GCLOUD_KEYFILE_JSON" in refusal(cloud().account).message

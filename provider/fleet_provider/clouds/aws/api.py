@@ -9,21 +9,22 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar, cast
 
-import botocore.session
 from boto3.session import Session
 from botocore import xform_name
 from botocore.config import Config
-from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError
 
+from fleet_provider.clouds.aws import credentials
 from fleet_provider.clouds.aws.errors import classify, may_have_acted
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.clouds.threads import ParallelMap
+from fleet_provider.model.access import NO_SETTINGS, CloudAccess
 from fleet_provider.model.capacity import Account
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.spec import AssumeRole, AwsOptions
+from fleet_provider.planning.redaction import hidden
+from fleet_provider.planning.stack_config import account_fault
+from fleet_provider.spec import AwsOptions
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -72,6 +73,7 @@ Action = Literal[
     "servicequotas:GetServiceQuota",
     "ssm:GetParameter",
     "sts:AssumeRole",
+    "sts:AssumeRoleWithWebIdentity",
     "sts:GetCallerIdentity",
 ]
 
@@ -104,8 +106,12 @@ def filters(wanted: Mapping[str, str | list[str]]) -> list[Record]:
 class Api:
     """Calls AWS. It is safe to use from several threads, and raises only `CloudError`."""
 
-    def __init__(self, options: AwsOptions) -> None:
-        self._options = options
+    def __init__(
+        self, options: AwsOptions, access: CloudAccess = NO_SETTINGS, region: str | None = None
+    ) -> None:
+        """`region` is the stack's."""
+        self._options, self._access, self._region = options, access, region
+        self._roles = credentials.roles_of(options, access)
         self._session_lock = threading.RLock()  # A boto3 session is not thread-safe; its clients are.
         self._memo_locks: dict[Hashable, threading.Lock] = {}
         self._memo: dict[Hashable, Any] = {}
@@ -121,26 +127,37 @@ class Api:
     def has_credentials(self) -> bool:
         try:
             with self._session_lock:
-                return self._own_session().get_credentials() is not None
+                return self._session(0).get_credentials() is not None
         except (CloudError, *_SDK_FAILURES):
             return True  # Broken credentials are to be reported, not passed over.
 
     def default_region(self) -> str | None:
         # AWS's other SDKs and its command read AWS_REGION first; botocore does not read it.
-        return os.environ.get("AWS_REGION") or self._own_session().region_name or None
+        return os.environ.get("AWS_REGION") or self._session(0).region_name or None
 
     @property
     def home(self) -> str:
         """Returns the region for calls that have none of their own. It selects the partition."""
-        return self.default_region() or _FALLBACK_REGION
+        return self.default_region() or self._region or _FALLBACK_REGION
 
     def account(self) -> Account:
-        identity = self.once("account", lambda: self.call(self.home, "sts:GetCallerIdentity"))
+        """Returns whom the credentials are for. Raises if the stack rules that account out."""
+        try:
+            identity = self.once("account", lambda: self.call(self._sts_region, "sts:GetCallerIdentity"))
+        except CloudError as error:
+            if error.kind != "credentials":
+                raise
+            source = " The keys are the stack's `aws:accessKey` and `aws:secretKey`."
+            message = error.message + (source if "accessKey" in self._access.settings else "")
+            raise CloudError(error.kind, error.code, self._access.hinted(message)) from None
+        if fault := account_fault(self._access, identity["Account"]):
+            why = f"{fault} The credentials are for {identity['Arn']}. Use others, or change that list."
+            raise CloudError("request", "AccountNotAllowed", why)
         return Account(id=identity["Account"], principal=identity["Arn"])
 
     def cache_key(self, region: str, service: str, *parts: str) -> tuple[str, ...]:
         # An endpoint is configured for all regions at once, and each EC2 client takes 20 ms to build.
-        client = self._client(self.home if service == "ec2" else region, service, assumed=True)
+        client = self._client(self.home if service == "ec2" else region, service, len(self._roles))
         return ("aws", client.meta.endpoint_url, self.account().id, region, *parts)
 
     def just_made(self, resource: str, not_found: str) -> None:
@@ -192,59 +209,65 @@ class Api:
 
     def attempt(self, region: str, action: Action, **parameters: Any) -> Record:
         """Send one request."""
+        return self._send(len(self._roles), region, action, parameters)
+
+    def _send(self, roles: int, region: str, action: Action, parameters: Record) -> Record:
+        """Sends it with the credentials that assuming the first `roles` roles gives."""
         service, _, operation = action.partition(":")
-        client = self._client(region, service, assumed=action != "sts:AssumeRole")
+        client = self._client(region, service, roles)
         try:
             return cast(Record, getattr(client, xform_name(operation))(**parameters))
         except _SDK_FAILURES as failure:
             error = classify(failure)
         if self._is_lag(error.code, parameters):
             raise CloudError("transient", error.code, error.message)
-        raise error
+        # AWS quotes the session token when it refuses a signature.
+        raise CloudError(error.kind, error.code, hidden(error.message, self._access.secrets))
 
     def _is_lag(self, code: str, parameters: Record) -> bool:
         now, request = time.monotonic(), repr(parameters)
         fresh = self._fresh.copy().items()
         return any(code == lag and now < until and repr(name) in request for name, (lag, until) in fresh)
 
-    def _client(self, region: str, service: str, *, assumed: bool) -> Any:
-        role = self._options.assume_role if assumed else None
+    @property
+    def _sts_region(self) -> str:
+        return self._access.settings.get("stsRegion") or self.home
 
+    def _client(self, region: str, service: str, roles: int) -> Any:
         def build() -> Any:
-            session: Any = self._role_session(role) if role else self._own_session()
+            session: Any = self._session(roles)
+            name = _CLIENT_NAMES.get(service, service)
+            endpoint = self._access.settings.get("endpoints", {}).get(service.replace("-", ""))
             with self._session_lock, _classified():
-                return session.client(_CLIENT_NAMES.get(service, service), region, config=_CONFIG)
+                return session.client(name, region, endpoint_url=endpoint, config=_CONFIG)
 
-        return self.once(("client", region, service, role), build)
+        return self.once(("client", region, service, roles), build)
 
-    def _own_session(self) -> Session:
-        with _classified():
-            return self.once(
-                "session", lambda: Session(botocore_session=_core(), profile_name=self._options.profile)
-            )
-
-    def _role_session(self, role: AssumeRole) -> Session:
+    def _session(self, roles: int) -> Session:
         def build() -> Session:
-            core = _core(self._options.profile)
-            provider = _Role(lambda: self._assume(role))
-            core.register_component("credential_provider", CredentialResolver([provider]))
-            return Session(botocore_session=core)
+            profile, access = self._options.profile, self._access
+            if not roles:
+                return Session(botocore_session=credentials.own_session(profile, access))
+            assume = functools.partial(self._assume, roles - 1)
+            return Session(botocore_session=credentials.role_session(profile, access, assume))
 
         with _classified():
-            return self.once("role session", build)
+            return self.once(("session", roles), build)
 
-    def _assume(self, role: AssumeRole) -> Record:
-        """Assume the role without retries. The call that needs the credentials is itself retried."""
-        request = {"RoleArn": role.role_arn, "RoleSessionName": role.session_name or "pulumi-fleet"}
-        if role.external_id:
-            request["ExternalId"] = role.external_id
+    def _assume(self, index: int) -> Record:
+        """Assume a role without retries. The call that needs the credentials is itself retried."""
+        setting, role = self._roles[index]
+        request = credentials.role_request(setting, role)
+        action: Action = (
+            "sts:AssumeRoleWithWebIdentity" if "WebIdentityToken" in request else "sts:AssumeRole"
+        )
         try:
-            granted = self.attempt(self.home, "sts:AssumeRole", **request)["Credentials"]
+            granted = self._send(index, self._sts_region, action, request)["Credentials"]
         except CloudError as error:
             if error.kind in ("transient", "credentials"):
                 raise
-            remedy = "Check `aws.assume_role` and the role's trust policy."
-            message = f"Cannot assume {role.role_arn}: {error.message.rstrip('.')}. {remedy}"
+            remedy = f"Check `{setting}` and the role's trust policy."
+            message = f"Cannot assume {role['roleArn']}: {error.message.rstrip('.')}. {remedy}"
             raise CloudError("credentials", error.code, message) from None
         return {
             "access_key": granted["AccessKeyId"],
@@ -264,32 +287,9 @@ def _all_pages(send: Callable[..., Record], key: str, parameters: Record) -> lis
         parameters["NextToken"] = page["NextToken"]
 
 
-def _core(profile: str | None = None) -> botocore.session.Session:
-    """Returns a session that shares the service models, as parsing EC2's takes longer than most calls."""
-    core = botocore.session.Session(profile=profile)
-    core.register_component("data_loader", _loader(os.environ.get("AWS_DATA_PATH")))
-    return core
-
-
-@functools.cache
-def _loader(search_path: str | None) -> Loader:
-    return create_loader(search_path)
-
-
 @contextmanager
 def _classified() -> Iterator[None]:
     try:
         yield
     except _SDK_FAILURES as failure:
         raise classify(failure) from None
-
-
-class _Role(CredentialProvider):
-    """Credentials that are fetched on first use, and again before they expire."""
-
-    def __init__(self, fetch: Callable[[], Record]) -> None:
-        super().__init__()
-        self._fetch = fetch
-
-    def load(self) -> DeferredRefreshableCredentials:
-        return DeferredRefreshableCredentials(self._fetch, "assume-role")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fleet_provider.engine import plan_wire
+from fleet_provider.engine.credentials import StackSettings, stack_of, with_config
 from fleet_provider.engine.kinds.fleet_planner import FleetPlanner
 from fleet_provider.engine.kinds.fleet_report import DeclaredFleet, PlanReporter
 from fleet_provider.engine.kinds.memory import Declared, Memory
@@ -11,10 +12,12 @@ from fleet_provider.engine.log import Log
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import FLEET_CODEC
 from fleet_provider.engine.stack_state import StackState
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.desired import DesiredFleet, wants_cloud
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.credentials import unfollowed
 from fleet_provider.planning.drift import drift
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.redaction import hidden
@@ -33,7 +36,8 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
     ) -> None:
         self.token = token
         self.memory = Memory[FleetRecord[Spec], DesiredFleet[Spec]](token, open_log, stack_state)
-        self._planner = FleetPlanner()
+        self.settings = StackSettings()
+        self._planner = FleetPlanner(self.settings)
         self._reporter = PlanReporter(self.memory.log)
         self._deleted: set[str] = set()
         self._drifted: set[str] = set()
@@ -75,12 +79,17 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
         if comparison.action == "replace":
             await self._plan_replace(declared, state, comparison)
         elif comparison.action == "update":
+            if declared.desired:
+                log = self.memory.log(request.urn)
+                declared.desired = await self._planner.for_update(request, state, declared.desired, log)
             plan = await self._planner.plan_change(declared.request, declared.desired, state, comparison)
             self._reporter.report(declared, plan)
         elif is_drift or moved:
             # `--expect-no-changes` does not count what a refresh found, so a drift check needs this update.
             comparison = because("update", _DRIFT if is_drift else _MOVED)
             self._reporter.report(declared, offline.of_keeping(state, comparison.reasons))
+        elif declared.desired and (warning := unfollowed(state, declared.desired.config)):
+            self.memory.log(request.urn).warn(hidden(warning, request.secrets))
         return comparison
 
     async def create(self, request: ResourceInputs) -> FleetRecord[Spec]:
@@ -97,18 +106,19 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
         from fleet_provider.lifecycle import fleet
 
         log = self.memory.log_of(state.desired.owner)
-        after = await fleet.read(state, log)
+        after = await fleet.read(await self.reachable(state, log), log)
         if after is None:
             log.warn(f"Nothing of {state.name} is left, so it leaves the state.")
         elif found := list(drift(state, after)):
             self._drifted.add(state.id)
             log.warn(hidden(bulleted("Drift:", found, most=20), state.desired.secrets))
-        return after
+        return after and with_config(after, state.desired.config)
 
     async def update(self, state: FleetRecord[Spec], request: ResourceInputs) -> FleetRecord[Spec]:
         from fleet_provider.lifecycle import fleet
 
-        return await fleet.update(state, self.desired(request, state), self.memory.log(request.urn))
+        desired = await self._planner.for_update(request, state, self.desired(request, state), Silent())
+        return await fleet.update(state, desired, self.memory.log(request.urn))
 
     async def delete(self, state: FleetRecord[Spec], urn: str | None = None) -> None:
         """Deletes the fleet. If that is part of a replace that has no plan yet, it is planned first."""
@@ -121,8 +131,13 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             self.set_preview(declared.request.urn, preview=False)
             if not declared.has_replace_plan:
                 await self._plan_replace(declared, state, is_deleting=True)
-        await fleet.delete(state, log, declared.desired if declared else None)
+        successor = declared.desired if declared else None
+        await fleet.delete(await self._deletable(state, successor, log), log, successor)
         self._deleted.add(state.id)
+
+    async def reachable(self, record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec]:
+        """Returns the record with the stack's present credentials, for a call that no program is behind."""
+        return await self.settings.applied(record, stack_of(record.desired.owner), reporter)
 
     def set_preview(self, urn: str, *, preview: bool) -> None:
         """Shows a plan that was held back. The plugin may learn of a preview only after check and diff."""
@@ -156,8 +171,15 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             declared.desired = self._planner.desired(request, record) if request.is_known else None
         is_kept = not (is_deleting or self._is_deleted(record)) and await self.memory.is_retained(request)
         plan = self._planner.plan_beside_retained if is_kept else self._planner.plan_change
-        self._reporter.report(declared, await plan(request, declared.desired, record, comparison))
+        old = await self._deletable(record, declared.desired, Silent()) if declared.desired else record
+        self._reporter.report(declared, await plan(request, declared.desired, old, comparison))
         declared.replace_planned = request.fields
+
+    async def _deletable(
+        self, record: FleetRecord[Spec], successor: DesiredFleet[Spec] | None, reporter: Reporter
+    ) -> FleetRecord[Spec]:
+        """A delete tries the credentials of a successor in the cloud by itself."""
+        return record if successor and wants_cloud(successor) else await self.reachable(record, reporter)
 
     def _is_deleted(self, record: FleetRecord[Spec]) -> bool:
         attempts = Pending.of(record).attempts()

@@ -3,18 +3,23 @@
 In each method, `desired` is None in a preview in which an input is unknown.
 """
 
+import contextlib
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from fleet_provider.engine.credentials import StackSettings
 from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.errors import CouldNotAsk
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
-from fleet_provider.model.desired import DesiredFleet, wants_cloud
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.desired import DesiredFleet, StackConfig, wants_cloud
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.planning import retention
 from fleet_provider.planning.changes import carry_over, changes
+from fleet_provider.planning.credentials import account_faults, as_before
 from fleet_provider.planning.policy.diff import policy_lines, with_policy
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
@@ -22,8 +27,8 @@ from fleet_provider.spec import CloudSpec, Comparison, Spec, validate_partial
 
 
 class FleetPlanner:
-    def __init__(self) -> None:
-        self._stack = StackPlans()
+    def __init__(self, settings: StackSettings) -> None:
+        self._stack, self._settings = StackPlans(), settings
 
     @cached_property
     def _policy(self) -> Policy:
@@ -33,8 +38,24 @@ class FleetPlanner:
     def desired(
         self, request: ResourceInputs, record: FleetRecord[Spec] | None, *, provisional: bool = False
     ) -> DesiredFleet[Spec]:
+        request = self._settings.completed(request)
         desired = self._policy.apply(request, record.desired if record else None, provisional=provisional)
         return carry_over(record, desired) if record else desired
+
+    async def for_update(
+        self,
+        request: ResourceInputs,
+        record: FleetRecord[Spec],
+        desired: DesiredFleet[Spec],
+        reporter: Reporter,
+    ) -> DesiredFleet[Spec]:
+        """Lets a fleet of version 0.1 follow the stack's credentials only if they reach its account."""
+        if not ((before := _config_before(request, record, desired)) and wants_cloud(desired)):
+            return desired
+        from fleet_provider.lifecycle.cloud.accounts import first_to_reach
+
+        choices = {"the stack's credentials": desired.config, "the credentials that it used so far": before}
+        return replace(desired, config=await first_to_reach(record, desired.spec, choices, reporter))
 
     def check_known(self, request: ResourceInputs) -> None:
         """Validates the inputs that a preview knows, and holds them to the policy."""
@@ -50,6 +71,7 @@ class FleetPlanner:
         deleted: bool,
     ) -> Comparison:
         interrupted = Pending.of(record).attempts() is not None
+        desired = replace(desired, config=_config_before(request, record, desired) or desired.config)
         comparison = changes(record, desired, datetime.now(UTC), interrupted=interrupted, deleted=deleted)
         comparison = with_policy(comparison, record.desired, desired)
         if comparison.action == "replace":
@@ -80,7 +102,12 @@ class FleetPlanner:
         kept, old = record if comparison.action == "update" else None, record.spec
         if kept and wants_cloud(desired) and isinstance(old, CloudSpec):
             self._policy.check_growth(record, old, desired)
+        if not kept and wants_cloud(desired) and desired.spec.preflight == "off":
+            _refuse_settings(desired)
         plan = await fleet.plan_change(record, desired, comparison, self._stack)
+        if kept and plan.launches and desired.config.predates_settings:
+            faults = account_faults(record, self._settings.completed(request).desired().config)
+            plan = replace(plan, problems=(*plan.problems, *faults))
         return replace(plan, policy=tuple(policy_lines(desired, kept)))
 
     async def plan_beside_retained(
@@ -94,3 +121,22 @@ class FleetPlanner:
         if desired and (problems := tuple(retention.conflicts(record, desired))):
             return Plan(desired.name, "replace", comparison.reasons, problems=problems)
         return retention.beside_retained(await self.plan_create(request, desired), record, comparison.reasons)
+
+
+def _config_before(
+    request: ResourceInputs, record: FleetRecord[Spec], desired: DesiredFleet[Spec]
+) -> StackConfig | None:
+    """For a cloud fleet of version 0.1, returns the settings as that version would take them now."""
+    if not (is_cloud(record) and record.desired.config.predates_settings):
+        return None
+    return as_before(record, desired.config, request.desired().config)
+
+
+def _refuse_settings(desired: DesiredFleet[CloudSpec]) -> None:
+    """Raises for a setting that the create would refuse, by when a replace has deleted the old fleet."""
+    from fleet_provider.lifecycle.cloud.accounts import Clouds
+
+    clouds = Clouds(desired.spec, desired.config)
+    with contextlib.suppress(CouldNotAsk):
+        for backend in clouds.backends():
+            clouds.require_allowed(backend)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fleet_provider.engine.credentials import with_config
 from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.kinds.memory import Declared, Memory
 from fleet_provider.engine.kinds.protocol import NO_CHANGE, ResourceKind, because
@@ -10,6 +11,7 @@ from fleet_provider.engine.saved import RAY_CODEC
 from fleet_provider.engine.tokens import DYNAMIC_RAY
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.store.record_codec import load_record
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
@@ -88,14 +90,15 @@ class RayKind(ResourceKind[Cluster]):
     async def create(self, request: ResourceInputs) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
-        fleet = load_record(request.fields.get(_FLEET))
-        return await lifecycle.create(request.owner, _spec(request), fleet, self._memory.log(request.urn))
+        saved, log = load_record(request.fields.get(_FLEET)), self._memory.log(request.urn)
+        fleet = await self._fleets.reachable(saved, Silent())
+        return _as_saved(await lifecycle.create(request.owner, _spec(request), fleet, log), saved)
 
     async def read(self, state: Cluster) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
         log = self._memory.log_of(state.owner)
-        after = await lifecycle.read(state, log)
+        after = _as_saved(await lifecycle.read(await self._reachable(state), log), state.fleet)
         found = [
             f"{after.name_of(new)} is {new.status}: {new.reason}".rstrip(": ")
             for old, new in zip(state.members, after.members, strict=True)
@@ -108,14 +111,20 @@ class RayKind(ResourceKind[Cluster]):
     async def update(self, state: Cluster, request: ResourceInputs) -> Cluster:
         from fleet_provider.schedulers.ray import lifecycle
 
-        fleet, log = load_record(request.fields.get(_FLEET)), self._memory.log(request.urn)
-        return await lifecycle.update(state, request.owner, _spec(request), fleet, log)
+        saved, log = load_record(request.fields.get(_FLEET)), self._memory.log(request.urn)
+        state, fleet = await self._reachable(state), await self._fleets.reachable(saved, Silent())
+        return _as_saved(await lifecycle.update(state, request.owner, _spec(request), fleet, log), saved)
 
     async def delete(self, state: Cluster) -> None:
         from fleet_provider.schedulers.ray import lifecycle
 
         log = self._memory.log_of(state.owner)
-        await lifecycle.delete(self._with_current_fleet(state), log, forced=self._is_forced(state))
+        cluster = await self._reachable(self._with_current_fleet(state))
+        await lifecycle.delete(cluster, log, forced=self._is_forced(state))
+
+    async def _reachable(self, cluster: Cluster) -> Cluster:
+        """The fleet's own calls warn if its credentials are not the stack's."""
+        return replace(cluster, fleet=await self._fleets.reachable(cluster.fleet, Silent()))
 
     async def _plan_replace(self, declared: _DeclaredRay, cluster: Cluster, cause: str) -> None:
         heading, request = "Cannot replace the Ray cluster:", declared.request
@@ -171,6 +180,11 @@ class RayKind(ResourceKind[Cluster]):
         if reasons and declared.preview:
             text = hidden(bulleted("Ray:", reasons), cluster.fleet.desired.secrets)
             self._memory.log(declared.request.urn).info(text)
+
+
+def _as_saved(cluster: Cluster, fleet: FleetRecord[Spec]) -> Cluster:
+    """Puts back the credentials that the fleet saved, as others would show as a change."""
+    return replace(cluster, fleet=with_config(cluster.fleet, fleet.desired.config))
 
 
 def _spec(request: ResourceInputs) -> RaySpec:

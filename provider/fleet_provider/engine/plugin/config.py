@@ -2,20 +2,22 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import Field, ValidationError, field_validator
 
+from fleet_provider.engine.plugin import PACKAGE
 from fleet_provider.engine.plugin.wire import Values, as_sent, revealed, secret
 from fleet_provider.engine.request import CONTEXT, ResourceInputs
 from fleet_provider.errors import FleetError
+from fleet_provider.planning.stack_config import overridden
 from fleet_provider.spec import UNKNOWN, AssumeRole, has_unknowns
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.errors import dotted, suggestion
 
 _ENGINE_SETTINGS = ("version", "pluginDownloadURL", "pluginChecksums")
-_AWS_CREDENTIALS = ("aws_profile", "aws_assume_role")
 
 
 class ProviderConfig(Model):
@@ -59,11 +61,17 @@ class ProviderConfig(Model):
         settings = self.model_dump(exclude_none=True)
         if organization := settings.pop("organization", None):
             context["organization"] = organization
-        stack = context.get("config") or {}
-        if any(name in settings for name in _AWS_CREDENTIALS):
-            # The stack's role on top of this provider's profile could lead to a third account.
-            stack = {name: value for name, value in stack.items() if name not in _AWS_CREDENTIALS}
-        return ResourceInputs.of({**as_sent(inputs), CONTEXT: context | {"config": stack | settings}}, urn)
+        config = overridden(context.get("config") or {}, settings)
+        return ResourceInputs.of({**as_sent(inputs), CONTEXT: context | {"config": config}}, urn)
+
+
+def own_settings(values: Values, urn: str) -> Values:
+    """Leaves out the config of a project named `fleet`, all of which its default provider is given."""
+    _, project, _, name = urn.split("::", 3) if urn else [""] * 4
+    if project != PACKAGE or not re.fullmatch(r"default(_.*)?", name):
+        return values
+    known = {*ProviderConfig.model_fields, *_ENGINE_SETTINGS}
+    return {key: value for key, value in values.items() if key in known or key.startswith("__")}
 
 
 def context_in(inputs: Values) -> Values:

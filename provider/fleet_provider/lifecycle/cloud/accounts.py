@@ -1,15 +1,16 @@
 """Chooses the clouds that a fleet uses, and checks that the credentials are for its accounts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleet_provider.clouds.protocol import Cloud
-from fleet_provider.clouds.registry import build_cloud
+from fleet_provider.clouds.registry import build_cloud, refusals
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import every, in_thread
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.backends import TRAITS, backend_of
 from fleet_provider.model.desired import StackConfig
-from fleet_provider.model.record import Scope
-from fleet_provider.spec import BACKENDS, Backend, CloudSpec
+from fleet_provider.model.record import FleetRecord, Scope
+from fleet_provider.spec import BACKENDS, Backend, CloudSpec, FleetSpec
 
 
 class Clouds:
@@ -21,6 +22,23 @@ class Clouds:
         self._built: dict[Backend, Cloud] = {}
 
     def __getitem__(self, backend: Backend) -> Cloud:
+        self.require_allowed(backend)
+        return self._adapter(backend)
+
+    def require_allowed(self, backend: Backend) -> None:
+        """Raises if the stack has a setting for this cloud that a fleet cannot follow."""
+        if found := refusals(backend, self._spec, self._config):
+            raise FleetError(" ".join(found))
+
+    def configured(self, backend: Backend) -> bool:
+        """Whether there is a sign of credentials, in the stack or where the cloud's SDK looks."""
+        return self._config.access(backend).has_credentials or self._adapter(backend).configured()
+
+    def hinted(self, backend: Backend, message: str) -> str:
+        """Adds the stack's advice, if it has any, to a message about missing credentials."""
+        return self._config.access(backend).hinted(message)
+
+    def _adapter(self, backend: Backend) -> Cloud:
         if backend not in self._built:
             self._built[backend] = build_cloud(backend, self._spec, self._config)
         return self._built[backend]
@@ -37,23 +55,54 @@ class Clouds:
                 )
             return (backend,)
         allowed = [name for name in BACKENDS if self.limits.allows_backend(name)]
-        if found := spec.backends or tuple(name for name in allowed if self[name].configured()):
+        if found := spec.backends or tuple(name for name in allowed if self.configured(name)):
             return found
-        raise CouldNotAsk(
-            f"There are no credentials for {' or '.join(TRAITS[name].title for name in allowed)}. "
-            "`pulumi-fleet check` says what is missing."
-        )
+        titles = " or ".join(TRAITS[name].title for name in allowed)
+        message = f"There are no credentials for {titles}. `pulumi-fleet check` says what is missing."
+        raise CouldNotAsk(self.hinted(BACKENDS[0], message))
 
     def default_region(self, backend: Backend) -> str | None:
         return self._config.settings(backend).get("region") or self[backend].default_region()
 
     async def verify(self, scopes: Sequence[Scope], fleet: str) -> None:
         """Raises if the credentials are for another account, in which the fleet would seem to be gone."""
+        if mismatch := await self.mismatch(scopes, fleet):
+            accounts = " and ".join(dict.fromkeys(scope.account for scope in scopes))
+            remedy = f"Switch to credentials for {accounts}. Nothing was changed."
+            raise FleetError(self.hinted(scopes[0].backend, f"{mismatch} {remedy}"))
+
+    async def mismatch(self, scopes: Sequence[Scope], fleet: str) -> str | None:
         accounts = await every(scopes, lambda scope: in_thread(self[scope.backend].account))
         for scope, account in accounts.items():
             if account.id != scope.account:
                 kind = f"{TRAITS[scope.backend].title} {TRAITS[scope.backend].account_noun}"
-                raise FleetError(
+                return (
                     f"{fleet} is in the {kind} {scope.account}, but the credentials are for {account.id} "
-                    f"({account.principal}). Switch to credentials for {scope.account}. Nothing was changed."
+                    f"({account.principal})."
                 )
+        return None
+
+
+async def first_to_reach(
+    record: FleetRecord[FleetSpec], spec: CloudSpec, choices: Mapping[str, StackConfig], reporter: Reporter
+) -> StackConfig:
+    """Returns the first of the choices that reaches the fleet's accounts, or else the first of all.
+
+    Each has a name for the warning. If they are all alike, no call is made.
+    """
+    first, *others = choices.values()
+    backends = [scope.backend for scope in record.scopes]
+    if all(first.settings(name) == other.settings(name) for other in others for name in backends):
+        return first
+    failures: list[str] = []
+    for title, config in choices.items():
+        try:
+            failure = await Clouds(spec, config).mismatch(record.scopes, record.name)
+        except FleetError as error:
+            failure = str(error)
+        if failure is None:
+            if failures:
+                reporter.warn(f"{record.name} is reached with {title}, and not with {failures[0]}")
+            return config
+        failures.append(f"{title}. {failure}")
+    return first

@@ -25,12 +25,14 @@ class AccountCheck:
 
 
 def check_account(clouds: Clouds, backend: Backend, spec: CloudSpec) -> AccountCheck:
-    cloud, found = clouds[backend], AccountCheck(backend)
+    found = AccountCheck(backend)
     # Without a sign of credentials, Google's SDK would wait for a metadata server.
-    if cloud.backend not in spec.backends and not cloud.configured():
-        found.problems.append(f"There are no credentials. {TRAITS[backend].no_credentials_hint}")
+    if backend not in spec.backends and not clouds.configured(backend):
+        message = f"There are no credentials. {TRAITS[backend].no_credentials_hint}"
+        found.problems.append(clouds.hinted(backend, message))
         return found
     try:
+        cloud = clouds[backend]
         account = cloud.account()
         found.account, found.principal = account.id, account.principal
         found.default_region = clouds.default_region(backend)

@@ -4,13 +4,14 @@ import json
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.codec import Codec
+from fleet_provider.model.access import CloudAccess
 from fleet_provider.model.capacity import Accelerators, MachineType, Offer, Reservation
 from fleet_provider.model.desired import DesiredFleet, PolicyEdit, StackConfig
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.limits import Limits
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, Keys, Scope
-from fleet_provider.spec import Spec
+from fleet_provider.spec import BACKENDS, Spec
 
 STATE_FORMAT = 1
 
@@ -21,7 +22,8 @@ STORED_KEYS: dict[type, str] = {
     DesiredFleet: "owner name spec inherited_env config added_tags policy_edits=amendments "
     "secrets protected predecessors",
     Owner: "organization project stack resource parents",
-    StackConfig: "aws_region aws_profile aws_assume_role gcp_region gcp_project limits",
+    StackConfig: "aws_region aws_profile aws_assume_role gcp_region gcp_project limits aws_access gcp_access",
+    CloudAccess: "settings refusals doubt hint predates_settings",
     Limits: "backends regions instance_types max_price",
     PolicyEdit: "by changes before in_program",
     Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
@@ -47,8 +49,11 @@ def load_record(text: object) -> FleetRecord[Spec]:
     try:
         values = json.loads(str(text))
         check_format(values["format"])
+        config = values["wish"].setdefault("config", {})
+        for backend in BACKENDS:
+            config.setdefault(f"{backend}_access", {"predates_settings": True})
         return RECORD_CODEC.load(FleetRecord, values)
-    except (ValueError, KeyError, TypeError, OverflowError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         # The parser's own message is dropped, as it may quote a secret.
         raise FleetError(
             "The fleet's saved state cannot be read: its `record` output is missing or damaged. Restore the "

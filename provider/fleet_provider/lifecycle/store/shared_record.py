@@ -52,7 +52,8 @@ def marked_fields(record: FleetRecord[Spec]) -> list[str]:
     """Returns the fields whose secret text stays in the shared form, because the nodes need it."""
     kept = without_marked(record)
     secrets = {secret.strip().lower() for secret in record.desired.secrets}
-    facts = json.loads(dump_record(replace(kept, keys=Keys())))
+    desired = replace(kept.desired, config=kept.desired.config.without_secrets())
+    facts = json.loads(dump_record(replace(kept, desired=desired, keys=Keys())))
     facts["nodes"] = [node | {"nccl": {}} for node in facts["nodes"]]  # These come from the hardware.
     left = map_secrets(facts.pop("wish")["spec"], lambda _: None)
     shown = secrets.intersection(text.lower() for text in texts_in([left, facts]))
@@ -95,7 +96,9 @@ def read_shared(values: object) -> FleetRecord[Spec]:
         record.desired.config.validate()
     except (FleetError, ValueError):
         raise FleetError("its `record` is missing or damaged") from None
-    record = replace(record, desired=replace(record.desired, spec=spec))
+    # An endpoint or a config file that the sender chose would get the reader's credentials.
+    config = record.desired.config.without_access()
+    record = replace(record, desired=replace(record.desired, spec=spec, config=config))
     for fault in _faults(record):
         raise FleetError(f"its {fault} is not valid")
     return replace(record, revision=_SHARED)
