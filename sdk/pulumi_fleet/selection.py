@@ -9,8 +9,10 @@ from typing import cast
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import instance
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.wording import some
 from fleet_provider.planning.jobs.selection import Demand, choose
+from fleet_provider.spec import Spec
 from pulumi_fleet.outputs import Instance
 
 
@@ -29,6 +31,7 @@ def select(
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.
     """
+    from fleet_provider.engine.credentials import StackSettings
     from fleet_provider.lifecycle.observe import look_at_all
 
     demand = Demand.parse(nodes, gpu)
@@ -37,9 +40,16 @@ def select(
     if fleet is not None and len(records) != 1:
         names = some(record.name for record in known) or "none"
         raise FleetError(f"{fleet!r} must name exactly one fleet. The fleets here: {names}.")
+
+    async def look() -> list[FleetObservation[Spec]]:
+        settings, log = StackSettings(), _Log()
+        return await look_at_all(
+            [await settings.applied(record, stack, log, hints=True) for record in records], log
+        )
+
     # The caller may have an event loop running, as a notebook does.
     with ThreadPoolExecutor(1) as thread:
-        choice = choose(thread.submit(asyncio.run, look_at_all(records, _Log())).result(), demand)
+        choice = choose(thread.submit(asyncio.run, look()).result(), demand)
     chosen = [cast(Instance, instance(choice.record, free_node.node)) for free_node in choice.free_nodes]
     return Selection(choice.record.name, chosen)
 

@@ -9,6 +9,7 @@ from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.credentials import stack_credentials_differ
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.power.idle_rules import idle_changes
 from fleet_provider.spec import Change, CloudSpec, Comparison, Spec, compare, compare_partial
@@ -77,10 +78,7 @@ def _outside_changes(saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> 
         yield from idle_changes(saved.spec, desired.spec)
     if isinstance(desired.spec, CloudSpec):
         for backend in desired.spec.possible_backends:
-            old, new = saved.config.settings(backend), desired.config.settings(backend)
-            if any(
-                old.get(name) != new.get(name) for name in desired.spec.options(backend).credential_fields
-            ):
+            if stack_credentials_differ(saved.config, desired.config, desired.spec, backend):
                 yield f"the stack's {TRAITS[backend].title} credentials changed"
 
 

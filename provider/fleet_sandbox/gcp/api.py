@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from fleet_sandbox.faults import Call, DropConnection, Fault, Faults
-from fleet_sandbox.gcp import billing, effects, operations, power, wire
+from fleet_sandbox.gcp import billing, effects, iam_credentials, operations, power, wire
 from fleet_sandbox.gcp.errors import ApiError, Json, invalid, not_modelled
 from fleet_sandbox.gcp.names import project_number
 from fleet_sandbox.gcp.routes import Route, find_route
@@ -34,6 +34,10 @@ def answer(state: State, faults: Faults, request: Request) -> Response:
             _check_parameters(request, ("pageSize", "pageToken", "currencyCode"))
             tiny = fault is not None and fault.effect == "page"
             body = json.dumps(billing.list_skus(state.world, request.query, tiny)).encode()
+        elif target := iam_credentials.target_of(request):
+            body = json.dumps(
+                iam_credentials.generate_access_token(state.world, caller, target, request)
+            ).encode()
         else:
             raise not_modelled(f"the method {call.action}")
         response = Response(200, _HEADERS, body)
@@ -57,6 +61,8 @@ def _refusal(error: ApiError) -> Response:
 
 
 def _describe_call(state: State, request: Request, found: tuple[Route, dict[str, str]] | None) -> Call:
+    if target := iam_credentials.target_of(request):
+        return Call("gcp", "serviceAccounts.generateAccessToken", False, parameters={"account": target})
     if found is None:
         is_billing = (request.method, request.path) == ("GET", f"/v1/{billing.SERVICE}/skus")
         action = "skus.list" if is_billing else f"{request.method} {request.path}"

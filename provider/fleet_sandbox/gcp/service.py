@@ -33,6 +33,7 @@ class Gcp:
         return {
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{url}/compute/v1/",
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING": f"{url}/",
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS": f"{url}/",
             "GOOGLE_OAUTH_ACCESS_TOKEN": TOKEN
             if TOKEN in world.callers
             else next(iter(world.callers), TOKEN),

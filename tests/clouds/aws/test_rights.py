@@ -10,7 +10,7 @@ from fleet_provider.clouds.aws.api import Action
 
 PAGE = (Path(__file__).parents[3] / "docs/guides/aws.md").read_text()
 ACTION = r"[a-z0-9-]+:[A-Z][a-z]+[A-Za-z]+"
-NEEDS_NO_RIGHT = {"sts:GetCallerIdentity"}
+NEEDS_NO_RIGHT = {"sts:GetCallerIdentity", "sts:AssumeRoleWithWebIdentity"}
 CHECKED_INSIDE_OTHER_CALLS = {
     "iam:PassRole",
     "iam:CreateServiceLinkedRole",

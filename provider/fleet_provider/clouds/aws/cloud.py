@@ -27,6 +27,7 @@ from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import both
+from fleet_provider.model.access import NO_SETTINGS, CloudAccess
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
@@ -36,12 +37,14 @@ from fleet_provider.spec import AwsOptions, Backend, CloudSpec
 
 
 class AwsCloud:
-    """Takes its credentials from `options`, and all else from the spec of each call."""
+    """Takes its credentials from `options` and `access`, and all else from the spec of each call."""
 
     backend: Backend = "aws"
 
-    def __init__(self, options: AwsOptions) -> None:
-        self._api = Api(options)
+    def __init__(
+        self, options: AwsOptions, access: CloudAccess = NO_SETTINGS, region: str | None = None
+    ) -> None:
+        self._api = Api(options, access, region)
         self._firewalls = Firewalls(self._api)
         self._locks = Locks(self._api)
         self._reserved: set[tuple[str, str]] = set()

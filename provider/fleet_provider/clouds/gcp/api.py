@@ -20,6 +20,7 @@ from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
 from fleet_provider.clouds.gcp.methods import PERMISSIONS
 from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.clouds.threads import Memo, ParallelMap
+from fleet_provider.model.access import NO_SETTINGS, CloudAccess
 from fleet_provider.model.cloud_errors import CloudError
 
 if TYPE_CHECKING:
@@ -39,14 +40,15 @@ each = ParallelMap(8)  # A client keeps ten connections.
 class Api:
     """Methods are named as in `PERMISSIONS`. A request is for our own project unless it names another."""
 
-    def __init__(self, project: str | None) -> None:
+    def __init__(self, project: str | None, access: CloudAccess = NO_SETTINGS) -> None:
         self._project = project
         self._memo = Memo()
-        self.endpoint = settings.endpoint("compute")
+        self.access = access
+        self.endpoint = settings.endpoint("compute", access)
 
     @property
     def login(self) -> settings.Login:
-        return self._memo.get("login", settings.log_in)
+        return self._memo.get("login", lambda: settings.log_in(self.access))
 
     @property
     def project(self) -> str:
@@ -240,7 +242,7 @@ class Api:
         return self._memo.get("project", self._choose_project)
 
     def _choose_project(self) -> str:
-        if project := self._project or settings.project() or self.login.project:
+        if project := self._project or settings.project(self.access) or self.login.project:
             return project
         why = "No Google Cloud project is chosen. Set `gcp.project` or GOOGLE_PROJECT."
         raise CloudError("credentials", "NoProject", why)

@@ -31,6 +31,7 @@ from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import Memo
+from fleet_provider.model.access import NO_SETTINGS, CloudAccess
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
@@ -42,8 +43,8 @@ from fleet_provider.spec import Backend, CloudSpec, GcpOptions
 class GcpCloud:
     backend: Backend = "gcp"
 
-    def __init__(self, options: GcpOptions) -> None:
-        self._api = Api(options.project)
+    def __init__(self, options: GcpOptions, access: CloudAccess = NO_SETTINGS) -> None:
+        self._api = Api(options.project, access)
         self._catalog = Catalog(self._api)
         self._prices = Prices(self._api)
         self._networks = Networks(self._api)
@@ -66,7 +67,7 @@ class GcpCloud:
         return Account(self._api.project, principal, self._api.project_names[1:])
 
     def default_region(self) -> str | None:
-        return settings.region()
+        return settings.region(self._api.access)
 
     def regions(self) -> tuple[str, ...]:
         return tuple(sorted(self._catalog.zones()))

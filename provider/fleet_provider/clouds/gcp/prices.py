@@ -41,7 +41,7 @@ _STEMS = {
 class Prices:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._url = settings.endpoint("cloudbilling") + _SKUS
+        self._url = settings.endpoint("cloudbilling", api.access) + _SKUS
         self._memo = Memo()
 
     def rates(self, region: str) -> Rates:

@@ -114,7 +114,8 @@ class FleetResource:
         from fleet_provider.engine.plugin import import_id
         from fleet_provider.lifecycle.import_fleet import find
 
-        fields = await import_id.fields_of(reference, self.config.request({}))
+        asker = self.kind.settings.completed(self.config.request({}, urn))
+        fields = await import_id.fields_of(reference, asker)
         found = await find(self.kind.desired(self.config.request(fields, urn)))
         record, log = import_id.adopting(found.record, False), self.kind.memory.log(urn)
         name, owner = record.name, found.ownership.owner or "another stack"

@@ -16,7 +16,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 
 from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.plugin import function_token, plugin_version
-from fleet_provider.engine.plugin.config import ProviderConfig, with_secret_role
+from fleet_provider.engine.plugin.config import ProviderConfig, own_settings, with_secret_role
 from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.resource import FleetResource
 from fleet_provider.engine.plugin.state import PartialState
@@ -80,7 +80,7 @@ class Service:
         return pb.GetSchemaResponse(schema=json.dumps(self._schema()))
 
     async def _check_config(self, call: pb.CheckRequest) -> pb.CheckResponse:
-        values = decode(call.news)
+        values = own_settings(decode(call.news), call.urn)
         ProviderConfig.of(values)
         return pb.CheckResponse(inputs=encode(with_secret_role(values)))
 

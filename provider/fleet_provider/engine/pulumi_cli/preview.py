@@ -13,9 +13,11 @@ from dataclasses import replace
 from typing import Any
 
 from fleet_provider.engine import plan_wire
+from fleet_provider.engine.credentials import StackSettings, stack_of
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.hourly_cost import Cost
@@ -141,6 +143,9 @@ def _deletion(record: FleetRecord[Spec], step: Step) -> Plan:
     if step["oldState"].get("retainOnDelete"):
         kept = offline.of_keeping(record, ("it leaves the state, and `retain_on_delete` keeps its nodes",))
         return replace(kept, action="delete")
+    record = asyncio.run(
+        StackSettings().applied(record, stack_of(record.desired.owner), Silent(), hints=True)
+    )
     return replace(asyncio.run(plan_delete(record)), reasons=("the program no longer declares it",))
 
 

@@ -181,4 +181,5 @@ def _relevant_settings(desired: DesiredFleet[Spec]) -> object:
     }
     if hosts := fields.get("ssh_config", {}).get("hosts"):
         hosts.sort(key=repr)
-    return desired.owner, fields, desired.env, replace(desired.config, limits=Limits())
+    config = desired.config.with_access(predates_settings=False)
+    return desired.owner, fields, desired.env, replace(config, limits=Limits())
