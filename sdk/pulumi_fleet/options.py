@@ -7,7 +7,9 @@ from typing import Any
 import pulumi
 from pulumi import ResourceOptions, ResourceTransformationArgs, ResourceTransformationResult
 
+from fleet_provider.errors import FleetError
 from fleet_provider.planning.stack_config import PACKAGES
+from fleet_provider.startup import require_unix
 from pulumi_fleet.inputs import inputs_of
 from pulumi_fleet.outputs import nodes_are_secret
 
@@ -25,6 +27,10 @@ def finished_by(
     secret_outputs: Iterable[str] = (),
 ) -> ResourceOptions:
     """Returns options under which `finish` runs after every transformation of the resource or its parents."""
+    try:
+        require_unix()
+    except FleetError as error:
+        raise pulumi.RunError(error) from None
 
     def last(args: ResourceTransformationArgs) -> ResourceTransformationResult | None:
         if args.resource is not resource:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,13 @@ def test_on_windows_the_command_says_in_one_line_to_use_wsl(argument):
     done = subprocess.run([sys.executable, "-c", code, argument], capture_output=True, text=True)
     [line] = (done.stdout + done.stderr).splitlines()
     assert "WSL" in line and done.returncode == 1
+
+
+def test_on_windows_a_program_says_to_use_wsl():
+    code = ON_WINDOWS + "from pulumi_fleet import Fleet; Fleet('train', nodes=1)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    # Pulumi prints this kind of error without a traceback.
+    assert re.search(r"RunError: .*WSL", done.stderr), done.stderr
 
 
 def test_commands_run_with_no_home_and_no_entry_in_the_user_database(sandbox, tmp_path):

@@ -111,10 +111,12 @@ def _credentials(backend: Backend, stack: str | None) -> Finding:
     finding = partial(Finding, f"{traits.title} credentials")
     try:
         config = asyncio.run(stack_config(stack, Silent()))
-        cloud = Clouds(CloudSpec.model_validate({"nodes": 1}), config)[backend]
-        if not cloud.configured():
-            return finding("not checked", "there are none", traits.no_credentials_hint)
-        account = cloud.account()
+        clouds = Clouds(CloudSpec.model_validate({"nodes": 1}), config)
+        if not clouds.configured(backend):
+            return finding(
+                "not checked", "there are none", clouds.hinted(backend, traits.no_credentials_hint)
+            )
+        account = clouds[backend].account()
     except FleetError as error:
         # Only a warning, since the user may have no fleet on this cloud.
         return finding("warning", str(error), f"`pulumi-fleet check --backend {backend}` says more.")

@@ -142,8 +142,12 @@ def test_the_stack_may_name_the_file_of_its_profile(sandbox, tmp_path, monkeypat
     assert under({key: ["~/f"], "profile": "p"}).account().id == "222222222222"
 
 
-def test_the_stacks_endpoints_and_sts_region_win(sandbox, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "not a url")
+def test_the_stacks_endpoints_do_not_lead_out_of_the_sandbox(sandbox):
+    assert under({"endpoints": [{"sts": "http://127.0.0.1:9"}]}).account()
+
+
+def test_the_stacks_endpoints_and_sts_region_are_used(sandbox, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
     endpoints = [{"sts": sandbox.urls["aws"], "s3": "unused"}, {"ec2": sandbox.urls["aws"]}]
     cloud = under({"endpoints": endpoints, "stsRegion": "eu-west-1"})
     assert cloud.account()

@@ -145,8 +145,9 @@ def test_a_service_account_is_impersonated_through_its_delegates(sandbox, monkey
     assert under().account().principal == "ci@team-a.example"
 
 
-def test_the_stacks_endpoint_wins(sandbox, monkeypatch):
-    monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", sandbox.urls["gcp"] + "/elsewhere")
+def test_the_stacks_endpoint_is_used_but_does_not_lead_out_of_the_sandbox(sandbox, monkeypatch):
+    assert under(computeCustomEndpoint=sandbox.urls["gcp"] + "/elsewhere").account().id == "team-a"
+    monkeypatch.delenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE")
     assert under(computeCustomEndpoint=sandbox.urls["gcp"] + "/compute/beta/").account().id == "team-a"
 
 

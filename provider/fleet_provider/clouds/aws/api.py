@@ -190,9 +190,8 @@ class Api:
                 self.attempt(region, action, **resource)
             except CloudError as error:
                 if may_have_acted(error):
-                    self.forget(
-                        *resource.values()
-                    )  # From here on, "not found" probably means that this delete worked.
+                    # From here on, "not found" probably means that this delete worked.
+                    self.forget(*resource.values())
                 raise
 
         try:
@@ -239,7 +238,11 @@ class Api:
         def build() -> Any:
             session: Any = self._session(roles)
             name = _CLIENT_NAMES.get(service, service)
-            endpoint = self._access.settings.get("endpoints", {}).get(service.replace("-", ""))
+            # The variable wins, so that a stack with real keys and endpoints cannot leave the sandbox.
+            endpoints = (
+                {} if os.environ.get("AWS_ENDPOINT_URL") else self._access.settings.get("endpoints", {})
+            )
+            endpoint = endpoints.get(service.replace("-", ""))
             with self._session_lock, _classified():
                 return session.client(name, region, endpoint_url=endpoint, config=_CONFIG)
 

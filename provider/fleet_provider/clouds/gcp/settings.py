@@ -68,7 +68,8 @@ def region(access: CloudAccess) -> str | None:
 def endpoint(service: str, access: CloudAccess = NO_SETTINGS) -> str:
     """Returns the endpoint without the version's path, which the settings have and the clients add."""
     custom = (_setting(name, access) for name in _VARIABLES if name.lower() == f"{service}customendpoint")
-    url = next(custom, None) or _variable(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{service.upper()}")
+    # The variable wins, so that a stack with real keys and endpoints cannot leave the sandbox.
+    url = _variable(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{service.upper()}") or next(custom, None)
     return re.sub(rf"((/{service})?/(v1|beta))?/*$", "", url or f"https://{service}.googleapis.com")
 
 
