@@ -1,6 +1,6 @@
 #!/bin/sh
-# Put the Pulumi engine, OpenSSH's server, actionlint or shellcheck into a virtual environment's bin folder.
-# Usage: provide-tool.sh VENV pulumi|sshd|actionlint|shellcheck
+# Put the Pulumi engine, OpenSSH, a shell or a linter into a virtual environment's bin folder.
+# Usage: provide-tool.sh VENV pulumi|ssh|sshd|zsh|fish|tcsh|actionlint|shellcheck
 set -eu
 
 venv=$(cd "$1" && pwd)
@@ -37,22 +37,40 @@ provide_pulumi() {
         exit 1
     fi
     # A shim on PATH has no language host beside it, which leaves the pattern above as a dead link.
-    find "$venv/bin" -name 'pulumi-*' -xtype l -delete
+    for program in "$venv"/bin/pulumi-*; do
+        [ -e "$program" ] || rm -f "$program"
+    done
+}
+
+# The client and the server come in one package, which is fetched once.
+openssh_from_conda_forge() {
+    prefix=$venv/tools/openssh
+    [ -x "$prefix/bin/sshd" ] || from_conda_forge openssh
+}
+
+provide_ssh() {
+    if found=$(find_outside ssh); then
+        link "$found"
+    elif openssh_from_conda_forge; then
+        link "$prefix"/bin/ssh "$prefix"/bin/ssh-*
+    else
+        echo "The sandbox needs OpenSSH's ssh. Install it (apt-get install openssh-client) or micromamba, then run make again." >&2
+        exit 1
+    fi
 }
 
 provide_sshd() {
     if found=$(find_outside sshd); then
         link "$found"
-    elif from_conda_forge openssh; then
+    elif openssh_from_conda_forge; then
         link "$prefix/bin/sshd"
-        find_outside ssh >/dev/null || link "$prefix"/bin/ssh "$prefix"/bin/ssh-*
     else
         echo "The tests need OpenSSH's sshd. Install it (apt-get install openssh-server) or micromamba, then run make test again." >&2
         exit 1
     fi
 }
 
-provide_linter() {
+provide_program() {
     if found=$(find_outside "$tool"); then
         link "$found"
     elif from_conda_forge "$tool"; then
@@ -64,6 +82,6 @@ provide_linter() {
 }
 
 case $tool in
-actionlint | shellcheck) provide_linter ;;
+zsh | fish | tcsh | actionlint | shellcheck) provide_program ;;
 *) "provide_$tool" ;;
 esac
