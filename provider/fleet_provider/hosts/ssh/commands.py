@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -13,10 +12,10 @@ from asyncssh import SSHClientProcess, SSHReader
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.quoting import join_words
 
 CHUNK = 65536
-# This loads the `env` file, which it finds as `locate` in common.sh does. It is one line, so that every
-# login shell can quote it.
+# This loads the `env` file, which it finds as `locate` in common.sh does.
 _WITH_ENV = (
     "f=/var/tmp/pulumi-fleet-; [ -d /var/lib/pulumi-fleet ] && f=/var/lib/pulumi-fleet/; "
     '[ -n "$PULUMI_FLEET_HOST_DIR" ] && f=$PULUMI_FLEET_HOST_DIR/; f=${f}user-$(id -u); '
@@ -33,10 +32,10 @@ def command_line(words: Sequence[str], *, with_env: bool) -> str | None:
 
     One word is a line for the shell. Several are a program and its arguments. No word is a login shell.
     """
-    line = words[0] if len(words) == 1 else shlex.join(words) or None
+    line = words[0] if len(words) == 1 else join_words(words) or None
     if not with_env:
         return line
-    return "exec " + shlex.join(["sh", "-c", _WITH_ENV, "sh", *(["-l"] if line is None else ["-c", line])])
+    return join_words(["exec", "sh", "-c", _WITH_ENV, "sh", *(["-l"] if line is None else ["-c", line])])
 
 
 @asynccontextmanager
