@@ -80,6 +80,16 @@ def test_a_host_key_alias_is_looked_up_in_the_configured_file(host, home, other_
     failure("host-key", run.look, endpoint(host))
 
 
+def test_keys_from_a_command_and_a_list_of_revoked_keys_count(host, home, other_key):
+    config = home / ".ssh/config"
+    config.write_text(f'KnownHostsCommand /bin/echo %H "{other_key}"')
+    assert "known_hosts" in failure("host-key", run.look, endpoint(host))
+    config.write_text("KnownHostsCommand /bin/false")
+    assert "KnownHostsCommand exited with 1" in failure("login", run.look, endpoint(host))
+    config.write_text(f"RevokedHostKeys {host.root}/host_ed25519.pub")
+    assert "revoked" in failure("host-key", run.look, endpoint(host))
+
+
 def test_a_revoked_key_is_refused_even_when_pinned(host, known_hosts):
     known_hosts.write_text(f"@revoked * {host.host_key}\n")
     assert "revoked" in failure("host-key", Run({endpoint(host).label: host.host_key}).look, endpoint(host))

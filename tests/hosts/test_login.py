@@ -7,7 +7,6 @@ from pathlib import Path
 import asyncssh
 import pytest
 
-from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from tests.support.hosts import endpoint, failure, run
@@ -140,37 +139,6 @@ def test_a_host_alias_gets_everything_from_an_included_config(rack, host, home, 
     (home / "config").write_text("Include *.conf\nHost *\n User nobody\n UseKeychain yes\n")
     monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(home / "config"))
     assert run.look(Endpoint("gpu1")).inventory.cpus == 64
-
-
-@pytest.mark.parametrize(
-    "name, fields",
-    [("a", {}), ("b", {}), ("c.lab", {}), ("x.lab", {}), ("d", {}), ("a", {"user": "me", "port": 7})],
-)
-def test_the_config_resolves_as_it_does_for_ssh(home, name, fields):
-    (home / "inner").write_text("Port 2200\nHost b\n User inner\n")
-    config = home / ".ssh/config"
-    config.write_text(
-        f"Host a b\n Include {home}/inner\n HostName %h.example\n User outer#1\n"
-        "Host *.lab !x.lab\n Port 2201\n"
-        'Match originalhost d exec "test %h = d"\n User matched\n'
-        "Match host *.lab !user root2\n User lab\nHost *\n User last\n"
-    )
-    options = [f"-o{key}={value}" for key, value in fields.items()]
-    printed = subprocess.check_output(["ssh", "-TG", "-F", config, *options, name], text=True)
-    ssh = dict(line.partition(" ")[::2] for line in printed.splitlines())
-    assert Connections(1).resolve(Endpoint(name, **fields)) == (
-        ssh["hostname"],
-        int(ssh["port"]),
-        ssh["user"],
-    )
-
-
-@pytest.mark.parametrize(
-    "text, words", [("Port many", "'many'"), ('User "open', "Line 1"), ("Include config", "includes itself")]
-)
-def test_a_broken_config_is_explained(home, text, words):
-    (home / ".ssh/config").write_text(text)
-    assert words in failure("login", Connections(1).resolve, Endpoint("a"))
 
 
 def test_a_generated_key_logs_in_by_its_public_half(host):

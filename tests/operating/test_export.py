@@ -144,3 +144,34 @@ def test_an_export_that_cannot_be_made_loses_no_file(rack, tmp_path):
     for arguments, words in refusals.items():
         assert words in invoke("export", *arguments, code=1).stderr
     assert (output.read_text(), precious.read_text()) == ("mine", key)
+
+
+def test_a_teammate_with_no_ssh_config_reaches_aliases_behind_bastions(rack, tmp_path, monkeypatch):
+    outer, inner, host = rack.add("outer"), rack.add("inner"), rack.add("a")
+    config, file = tmp_path / "config", tmp_path / "team.json"
+    config.write_text(
+        f"Host gpu1\n Port {host.port}\n ProxyJump outer,inner:{inner.port}\nHost outer\n Port {outer.port}\n"
+        f"Host *\n HostName 127.0.0.1\n User {host.user}\n IdentityFile {rack.identity_file}\n"
+    )
+    monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(config))
+    owners = share(tmp_path / "f.json", deployed("lab", ssh_config={"hosts": ["gpu1"]}))
+    assert invoke("export", "--from", owners, "-o", file).stderr == ""
+    config.write_text("ProxyCommand secret-proxy %h\n")
+    proxied = invoke("export", "--from", owners)
+    assert "ProxyCommand is not exported" in proxied.stderr and "secret-proxy" not in proxied.stdout
+
+    config.write_text("")
+    mine = rack.new_key("teammate")
+    for server in rack.hosts.values():
+        server.authorize(mine.with_suffix(".pub").read_text())
+    command = ["exec", "lab", "--from", file, "--identity-file", mine, "--", "echo $HOME"]
+    assert invoke(*command).stdout == f"lab-0 | {host.home}\n"
+    assert invoke("export", "--from", file).json == json.loads(file.read_text())
+    assert "refused the login as ana" in invoke(*command[:2], "--user", "ana", *command[2:], code=1).stderr
+    inner.change_host_key()
+    assert "host key of inner" in invoke(*command, code=1).stderr
+
+    config.write_text(f"Host gpu1\n HostName localhost\n Port {host.port}\n User {host.user}\n")
+    assert invoke(*command).stdout == f"lab-0 | {host.home}\n"
+    file.write_text(file.read_text().replace('"hostname": "127.0.0.1"', '"hostname": "-Fother"'))
+    assert "`routes` is not valid" in invoke(*command, code=1).stderr

@@ -4,6 +4,7 @@ import fcntl
 import os
 import select
 import subprocess
+import tempfile
 import termios
 import time
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from fleet_provider.hosts.ssh.commands import split_lines
 from fleet_provider.hosts.ssh.terminal import Escape
 from tests.operating.helpers import address_of, deployed, invoke, lab_file, ssh_config_of
 from tests.support.commands import PULUMI_FLEET, pulumi_fleet, share
-from tests.support.sshd import processes_of
+from tests.support.sshd import open_master, processes_of
 
 
 def test_ssh_passes_bytes_and_the_exit_code_through_a_jump_host_and_leaves_no_file(rack, tmp_path):
@@ -128,6 +129,21 @@ def test_exec_keeps_arguments_as_text_and_has_the_fleets_env(rack):
         "exec", "lab", "--json", "--from", file, "--", "head -c 3000000 /dev/zero | tr '\\0' x"
     ).json
     assert (len(node["stdout"]), node["truncated"]) == (1_000_000, True)
+
+
+def test_a_fleet_behind_a_two_factor_bastion_is_made_and_used_through_its_master(rack, tmp_path, monkeypatch):
+    bastion, host = rack.add_two_factor("bastion"), rack.add("a")
+    monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(config := tmp_path / "config"))
+    with tempfile.TemporaryDirectory() as folder, open_master(bastion, f"{folder}/bastion"):
+        config.write_text(
+            f"Host gpu1\n Port {host.port}\n ProxyJump bastion\nHost bastion\n Port {bastion.port}\n"
+            f"Host *\n HostName 127.0.0.1\n User {host.user}\n ControlPath {folder}/%n\n"
+        )
+        lab = deployed("lab", ssh_config={"hosts": ["gpu1"], "identity_file": str(rack.identity_file)})
+        file = share(tmp_path / "f.json", lab)
+        done = pulumi_fleet("exec", "lab", "--from", file, "--", "echo $HOME")
+        assert (done.stdout, done.stderr) == (f"lab-0 | {host.home}\n", "")
+    assert "one-time code" in invoke("exec", "lab", "--from", file, "--", "true", code=1).stderr
 
 
 def test_exec_ends_a_command_at_its_time_limit(rack):

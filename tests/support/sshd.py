@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import asyncssh
@@ -23,6 +23,7 @@ from tests.support.processes import family_of
 
 _KEY_TYPES = {"ed25519": "ssh-ed25519", "ecdsa": "ecdsa-sha2-nistp256", "rsa": "ssh-rsa"}
 _NAMESPACE_UID = 4000
+_PAST_SECOND_FACTOR = "127.0.0.2"
 _AS_ORDINARY_USER = f"unshare --user --map-user={_NAMESPACE_UID} --map-group={_NAMESPACE_UID}"
 _NEW_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 # The only real programs that a host has, so that it never finds this machine's docker or GPU tools.
@@ -82,6 +83,22 @@ def end_detached(directory):
                     os.kill(pid, number)
 
 
+@contextmanager
+def open_master(host, path):
+    """Logs in with `ssh`, as a person does who then types a one-time code. It serves at `path`."""
+    options = ["-MNS", path, "-b", _PAST_SECOND_FACTOR, "-i", host.root.parents[1] / "keys/default"]
+    options += ["-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]
+    command = ["ssh", "-qF", os.devnull, *options, "-p", str(host.port), "-l", host.user, host.hostname]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as master:
+        try:
+            while not Path(path).exists():
+                assert master.poll() is None
+                time.sleep(0.01)
+            yield master
+        finally:
+            master.kill()
+
+
 class SshHost:
     hostname = "127.0.0.1"
 
@@ -129,6 +146,10 @@ class SshHost:
 
     def logins(self):
         return (self.root / "log").read_text().count("Accepted publickey")
+
+    def connections(self):
+        """Returns the processes that serve open connections."""
+        return list(family_of(self._server.pid))
 
     def sudo_calls(self):
         log = self.root / "sudo.log"
@@ -293,6 +314,15 @@ class SshRack:
     def new_key(self, name, kind="ed25519", passphrase=None):
         """Makes a key, and returns the private key's file. The public key lies beside it, as NAME.pub."""
         return write_key(self.directory / "keys" / name, kind, passphrase)
+
+    def add_two_factor(self, name, **options):
+        """A host that wants a password after the key. For `open_master`, the key is enough."""
+        rules = self.directory / "two-factor.conf"
+        rules.write_text(
+            "PasswordAuthentication yes\nAuthenticationMethods publickey,password\n"
+            f"Match Address {_PAST_SECOND_FACTOR}\n AuthenticationMethods publickey\n"
+        )
+        return self.add(name, options=[f'Include "{rules}"', *options.pop("options", ())], **options)
 
     def add(
         self,

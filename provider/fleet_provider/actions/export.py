@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleet_provider.actions.export_formats.teammate import with_routes
 from fleet_provider.actions.shared_file import dump_fleets
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
@@ -68,8 +69,9 @@ async def export_fleets(
     for fleet in fleets:
         _check_secrets(fleet.record, form, reporter, allowed=show_secrets)
     if form == Format.JSON:
+        fleets = [replace(fleet, record=await with_routes(fleet.record, reporter)) for fleet in fleets]
         return Export(dump_fleets(fleets, private_keys=with_key))
-    return _for_tool(form, fleets, output if with_key else None, reporter)
+    return await _for_tool(form, fleets, output if with_key else None, reporter)
 
 
 def _check_secrets(record: FleetRecord[Spec], form: Format, reporter: Reporter, *, allowed: bool) -> None:
@@ -94,7 +96,7 @@ def _check_secrets(record: FleetRecord[Spec], form: Format, reporter: Reporter, 
         )
 
 
-def _for_tool(
+async def _for_tool(
     form: Format, fleets: Sequence[SavedFleet], keys_beside: Path | None, reporter: Reporter
 ) -> Export:
     with warnings.catch_warnings():
@@ -110,7 +112,7 @@ def _for_tool(
     if len(names) < len(fleets):
         raise FleetError(f"Several fleets are named {names.most_common()[0][0]}. Name one of: {choices}.")
     keys = KeyFiles(keys_beside)
-    resolved = [resolve_logins(fleet.record, keys) for fleet in fleets]
+    resolved = [await resolve_logins(fleet.record, keys) for fleet in fleets]
     for fleet in resolved:
         _warn_of_gaps(fleet, form, reporter)
     if not (running := [fleet for fleet in resolved if fleet.logins]):

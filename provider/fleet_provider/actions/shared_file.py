@@ -2,13 +2,18 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.outputs import public_outputs
 from fleet_provider.lifecycle.store.shared_record import read_shared, shared_form, without_marked
+from fleet_provider.spec.exported_route import ExportedRoute
 
 FORMAT = 1
 _LARGEST = 64_000_000
@@ -16,12 +21,13 @@ _REMEDY = "Write it again with `pulumi-fleet export --format json`."
 
 
 def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> str:
-    """Returns the file's text. We read back only `stack` and `record`; the outputs are for other programs."""
+    """Returns the file's text. The outputs in it are for other programs, and we do not read them back."""
     entries = [
         {
             "stack": fleet.stack,
             **public_outputs(without_marked(fleet.record)),
             "record": shared_form(fleet.record, private_keys=private_keys),
+            **_dump_routes(fleet.record.spec.exported_routes),
         }
         for fleet in fleets
     ]
@@ -46,9 +52,22 @@ def _fleet(entry: object, where: str) -> SavedFleet:
     if not isinstance(entry, dict) or not isinstance(entry.get("stack"), str):
         raise FleetError(f"{where} cannot be used: it has no `stack`. {_REMEDY}")
     try:
-        return SavedFleet(entry["stack"], read_shared(entry.get("record")))
+        record = read_shared(entry.get("record"))
+        spec = record.spec.with_routes(_load_routes(entry.get("routes", [])))
+        return SavedFleet(entry["stack"], replace(record, desired=replace(record.desired, spec=spec)))
     except FleetError as error:
         raise FleetError(f"{where} cannot be used: {str(error).rstrip('.')}. {_REMEDY}") from None
+
+
+def _dump_routes(routes: tuple[ExportedRoute, ...]) -> dict[str, Any]:
+    return {"routes": [route.model_dump(exclude_none=True) for route in routes]} if routes else {}
+
+
+def _load_routes(listed: object) -> tuple[ExportedRoute, ...]:
+    with suppress(ValidationError, RecursionError):
+        if isinstance(listed, list):
+            return tuple(map(ExportedRoute.model_validate, listed))
+    raise FleetError("its list `routes` is not valid")
 
 
 def _parse(path: Path) -> Any:

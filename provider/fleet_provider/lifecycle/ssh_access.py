@@ -12,11 +12,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.home import key_path
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, Login, Spec, SshConfig, SshHost, SshSpec
-from fleet_provider.spec.addresses import User
+from fleet_provider.spec.addresses import SshUser
 
 Part = TypeVar("Part", JumpHost, Login, SshConfig, SshHost)
 
@@ -41,7 +42,7 @@ async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ss
         warnings.simplefilter("ignore")
         from fleet_provider.hosts.operations import Hosts
         from fleet_provider.hosts.ssh.connections import Connections
-    async with Connections(spec.timeouts.connect, pins) as connections:
+    async with Connections(spec.timeouts.connect, pins, spec.exported_routes) as connections:
         yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
 
 
@@ -131,7 +132,7 @@ def _through(jump: JumpHost | None, endpoint: Endpoint) -> Endpoint:
 def check_login(user: str | None, identity_file: Path | None) -> None:
     if user is not None:
         try:
-            TypeAdapter(User).validate_python(user)
+            TypeAdapter(SshUser).validate_python(user)
         except ValidationError:
             raise FleetError("--user must be a login name, with no spaces or shell characters.") from None
     if identity_file and not _exists(str(identity_file)):
@@ -164,6 +165,6 @@ def _own(part: Part, given: dict[str, Any]) -> Part:
 
 def _exists(path: str | None) -> bool:
     try:
-        return path is not None and os.access(Path(path).expanduser(), os.R_OK)
-    except (RuntimeError, ValueError):
+        return path is not None and os.access(key_path(path), os.R_OK)
+    except ValueError:
         return False

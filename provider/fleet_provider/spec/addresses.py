@@ -1,4 +1,4 @@
-"""Validates host names, users, networks and keys. What passes is safe as a word of a command line."""
+"""Validates host names, users, networks and keys. What passes cannot inject a command or an option."""
 
 import base64
 import binascii
@@ -110,9 +110,15 @@ def _key_path(value: object) -> str:
 _user = matching(
     r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}", "a login name, with no spaces, shell characters or leading dash"
 )
+# A host that has joined a Windows domain knows its users as DOMAIN\name.
+_ssh_user = matching(
+    r"(?:[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\\)?[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}",
+    "a login name, with no spaces, shell characters or leading dash",
+)
 
 Hostname = Annotated[Word[str], BeforeValidator(_hostname)]
 User = Annotated[Word[str], BeforeValidator(_user)]
+SshUser = Annotated[Word[str], BeforeValidator(_ssh_user)]
 PrivateNetwork = Annotated[str, BeforeValidator(_private_network)]
 PrivateIp = Annotated[str, BeforeValidator(_private_ip)]
 SourceRange = Annotated[str, BeforeValidator(_source_range)]

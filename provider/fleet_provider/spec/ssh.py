@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from .addresses import Hostname, KeyPath, PrivateIp, PrivateNetwork, PublicKey, User, split_destination
+from .addresses import Hostname, KeyPath, PrivateIp, PrivateNetwork, PublicKey, SshUser, split_destination
 from .base import Model, earlier, refuse_all
 from .errors import Location
 from .fleet import FleetSpec
@@ -35,7 +35,7 @@ class Destination(Model):
 
     hostname: Hostname = Field(description="A name, an IP address, or an alias from the SSH config.")
     port: Port | None = Field(None, description="The SSH port.")
-    user: User | None = Field(None, description="The login name.")
+    user: SshUser | None = Field(None, description="The login name.")
     identity_file: KeyPath | None = Field(None, description="Path of the private key.")
     host_key: PublicKey | None = Field(None, description="The public key that the host must present.")
 
@@ -95,7 +95,7 @@ def _address_faults(hosts: tuple[SshHost, ...], network: str | None) -> Iterator
 
 
 class SshConfig(Model):
-    user: User | None = Field(None, description="The login name. By default, as the SSH config says.")
+    user: SshUser | None = Field(None, description="The login name. By default, as the SSH config says.")
     port: Port | None = Field(None, description="The SSH port. By default, as the SSH config says, or 22.")
     identity_file: KeyPath | None = Field(
         None, description="Path of the private key. By default, the SSH config and agent supply keys."

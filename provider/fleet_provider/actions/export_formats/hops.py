@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.ssh.config import SshConfig
-from fleet_provider.hosts.ssh.keys import key_line
-from fleet_provider.hosts.ssh.routes import Route, find_route
+from fleet_provider.hosts.ssh.home import key_path
+from fleet_provider.hosts.ssh.routes import Route
 from fleet_provider.hosts.ssh.trust import Trust
-from fleet_provider.lifecycle.ssh_access import endpoints
+from fleet_provider.lifecycle.concurrency import every
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import Spec
@@ -29,6 +29,7 @@ class Hop:
     """Its host keys, as known_hosts lines for its alias."""
     jump: "Hop | None"
     proxy_command: str | None
+    control_path: str | None
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,11 @@ class KeyFiles:
         return str(self.paths.setdefault(key, Path(f"{self._output.absolute()}{suffix}")))
 
 
-def resolve_logins(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
-    config, trust, logins = SshConfig(), Trust(record.pins), endpoints(record)
+async def resolve_logins(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
+    trust, logins = Trust(record.pins), endpoints(record)
     nodes = [node for node in record.nodes if node.is_running and node.num in logins]
-    routes = {node.num: find_route(config, logins[node.num]) for node in nodes}
+    async with open_ssh(record.spec, record.pins) as ssh:
+        routes = await every([node.num for node in nodes], lambda num: ssh.connections.route(logins[num]))
     aliases = {routes[node.num]: record.name_of(node) for node in nodes}
     hops: dict[Route, Hop] = {}
 
@@ -80,6 +82,7 @@ def resolve_logins(record: FleetRecord[Spec], keys: KeyFiles) -> ExportedFleet:
             _known_hosts(trust, route, alias),
             jump,
             route.proxy_command,
+            route.control_path and _config_path(route.control_path),
         )
         return hops[route]
 
@@ -92,16 +95,14 @@ def _identity_files(route: Route, keys: KeyFiles) -> tuple[str, ...]:
     given = route.endpoint
     own = keys.path_of(given.private_key) if given.private_key else given.identity_file
     others = [os.environ.get("PULUMI_FLEET_IDENTITY_FILE"), *route.identity_files]
-    paths = [own, *(path for path in others if path and Path(path).expanduser().exists())]
+    paths = [own, *(path for path in others if path and key_path(path).exists())]
     return tuple(dict.fromkeys(_config_path(path) for path in paths if path))
 
 
 def _config_path(path: str) -> str:
     """Returns the absolute path. Refuses `${NAME}`, which OpenSSH would expand and has no way to escape."""
-    try:
-        whole = str(Path(path).expanduser().absolute())
-    except RuntimeError:
-        whole = path
+    file = key_path(path)
+    whole = path if str(file).startswith("~") else str(file.absolute())
     if not whole.isprintable() or "${" in whole:
         raise FleetError(f"The path {whole!r} cannot be written into an SSH config. Use another.")
     return whole
@@ -111,5 +112,4 @@ def _known_hosts(trust: Trust, route: Route, alias: str) -> tuple[str, ...]:
     expected = trust.expect(route)
     if expected.source is None and not expected.keys:
         return ()
-    marked = {"": expected.keys, "@cert-authority ": expected.authorities, "@revoked ": expected.revoked}
-    return tuple(f"{mark}{alias} {key_line(key)}" for mark, keys in marked.items() for key in keys)
+    return tuple(expected.known_hosts_lines(alias))

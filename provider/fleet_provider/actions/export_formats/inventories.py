@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,10 +10,9 @@ import yaml
 from fleet_provider.actions.export_formats.hops import ExportedFleet, Hop
 from fleet_provider.actions.export_formats.openssh import arguments
 from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.home import USUAL_KEYS, existing
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import some
-
-_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
 class _AnsibleDumper(yaml.SafeDumper):
@@ -131,8 +129,7 @@ def skypilot(fleets: Sequence[ExportedFleet], reporter: Reporter) -> str:
 
 def _identity(hop: Hop) -> dict[str, str]:
     """Picks one key file, because dstack and SkyPilot take only one and do not try the default ones."""
-    defaults = (str(path) for name in _DEFAULT_KEYS if (path := Path(name).expanduser()).exists())
-    found = next(iter(hop.identity_files or defaults), None)
+    found = next(iter(hop.identity_files or existing(*USUAL_KEYS)), None)
     return {"identity_file": found} if found else {}
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from fleet_provider.actions.export_formats.hops import ExportedFleet, Hop
+from fleet_provider.hosts.ssh.option_text import escaped, quoted
 
 
 def ssh_config(fleets: Sequence[ExportedFleet]) -> str:
@@ -11,7 +12,7 @@ def ssh_config(fleets: Sequence[ExportedFleet]) -> str:
 
 
 def _block(hop: Hop) -> str:
-    options = [("HostName", _escaped(hop.hostname)), ("Port", str(hop.port)), ("User", _quoted(hop.user))]
+    options = [("HostName", escaped(hop.hostname)), ("Port", str(hop.port)), ("User", quoted(hop.user))]
     options += _options(hop)
     if hop.jump:
         options.append(("ProxyJump", hop.jump.alias))
@@ -26,13 +27,13 @@ def arguments(hop: Hop) -> list[str]:
     if jump := hop.jump:
         command = ["ssh", *arguments(jump), "-p", str(jump.port), "-l", jump.user]
         command += ["-W", f"[{hop.hostname}]:{hop.port}", jump.hostname]
-        options.append(("ProxyCommand", _escaped(shlex.join(command))))
+        options.append(("ProxyCommand", escaped(shlex.join(command))))
     return [word for name, value in options for word in ("-o", f"{name}={value}")]
 
 
 def _options(hop: Hop) -> Iterator[tuple[str, str]]:
-    yield from (("IdentityFile", _quoted(_escaped(path))) for path in hop.identity_files)
-    yield from (("CertificateFile", _quoted(_escaped(path))) for path in hop.certificate_files)
+    yield from (("IdentityFile", quoted(escaped(path))) for path in hop.identity_files)
+    yield from (("CertificateFile", quoted(escaped(path))) for path in hop.certificate_files)
     if hop.known_hosts:
         # A command carries the pinned keys, so that the export is one file.
         lines = " ".join(f'"{line}"' for line in hop.known_hosts)
@@ -40,15 +41,7 @@ def _options(hop: Hop) -> Iterator[tuple[str, str]]:
         yield "HostKeyAlias", hop.alias
         yield "UserKnownHostsFile", "/dev/null"
         yield "StrictHostKeyChecking", "yes"
+    if hop.control_path:
+        yield "ControlPath", quoted(escaped(hop.control_path))
     if hop.proxy_command:
-        yield "ProxyCommand", _escaped(hop.proxy_command)
-
-
-def _escaped(text: str) -> str:
-    return text.replace("%", "%%")
-
-
-def _quoted(text: str) -> str:
-    if not any(letter in text for letter in " \"'\\#="):
-        return text
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        yield "ProxyCommand", escaped(hop.proxy_command)

@@ -1,224 +1,216 @@
-"""Reads OpenSSH's client config once, and looks up each host in it.
+"""Asks `ssh -G` what the user's SSH config says about a host. A process asks each question once."""
 
-asyncssh's reader opens and parses the files again for every connection, and forgets the enclosing
-`Host` block after an `Include`.
-"""
-
-import getpass
-import glob
 import hashlib
 import os
 import re
 import shlex
+import shutil
 import socket
-import subprocess
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from asyncssh.pattern import WildcardPatternList
-
+from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.hosts.ssh.children import run_to_end
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.home import USUAL_KEYS, account, existing, homes, local_user
+from fleet_provider.spec.host_port import host_port
 
-_DEEPEST_INCLUDE = 16
-_MATCH_EXEC_SECONDS = 10
-_CUMULATIVE = ("identityfile", "certificatefile")
-_RIVALS = {"proxyjump": "proxycommand", "proxycommand": "proxyjump"}
-_KEYWORDS = {
-    *_CUMULATIVE,
-    *_RIVALS,
-    *("host", "match", "include", "hostname", "user", "port", "identitiesonly", "identityagent"),
-    *("userknownhostsfile", "globalknownhostsfile", "hostkeyalias"),
+_ANSWER_SECONDS = 30
+# Only Apple's `ssh` knows this keyword, and people take their configs to other systems.
+_IGNORE_KEYCHAIN = "-oIgnoreUnknown=UseKeychain"
+_WITHOUT_SSH = {
+    "identityfile": (*USUAL_KEYS, "~/.ssh/id_ed25519_sk", "~/.ssh/id_ecdsa_sk"),
+    "userknownhostsfile": ("~/.ssh/known_hosts ~/.ssh/known_hosts2",),
+    "globalknownhostsfile": ("/etc/ssh/ssh_known_hosts",),
 }
+# `ssh` puts these into the shell commands of `Match exec` and `ProxyCommand` unquoted.
+_SAFE_HOST = re.compile(r"[\w:][\w.:%-]*", re.ASCII)
+_SAFE_USER = re.compile(r"\w[\w.@+-]*(\\\w[\w.@+-]*)?\$?")
 
 
 @dataclass(frozen=True)
-class _Line:
-    keyword: str
-    words: Sequence[str]
-    included: "_File | None" = None
-    hosts: WildcardPatternList | None = None
-
-
-class _File:
-    """One config file. Blocks without patterns are indexed by name, as there may be 2,000 of them."""
-
-    def __init__(self, lines: Iterable[_Line]) -> None:
-        self._blocks: list[list[_Line]] = [[]]
-        self._general = [0]
-        self._by_name: dict[str, list[int]] = {}
-        for line in lines:
-            if line.keyword in ("host", "match"):
-                self._begin_block(line)
-            self._blocks[-1].append(line)
-
-    def lines_for(self, alias: str) -> list[_Line]:
-        places = sorted({*self._general, *self._by_name.get(alias, ())})
-        return [line for place in places for line in self._blocks[place]]
-
-    def _begin_block(self, line: _Line) -> None:
-        if line.keyword == "host" and not re.search("[*?!,]", "".join(line.words)):
-            for name in line.words:
-                self._by_name.setdefault(name, []).append(len(self._blocks))
-        else:
-            self._general.append(len(self._blocks))
-        self._blocks.append([])
-
-
-@dataclass
 class Settings:
-    """What the config says about one host. As in OpenSSH, the first value given wins."""
+    """What `ssh -G` printed for one host, by keyword."""
 
     alias: str
-    values: dict[str, list[str]] = field(default_factory=dict)
+    values: Mapping[str, Sequence[str]]
+    program: tuple[str, ...] = ()
+    """The start of an `ssh` command line that reads this config. It is empty where `ssh` cannot run."""
 
-    def first(self, keyword: str) -> str | None:
-        return self.values[keyword][0] if keyword in self.values else None
+    def get(self, keyword: str) -> str | None:
+        value = self.values.get(keyword, ("none",))[0]
+        return None if value == "none" else value
+
+    def is_on(self, keyword: str) -> bool:
+        return self.get(keyword) in ("yes", "true")
 
     @property
     def hostname(self) -> str:
-        return (self.first("hostname") or "%h").replace("%h", self.alias).replace("%%", "%")
+        return self.values["hostname"][0]
 
     @property
     def port(self) -> int:
-        text = self.first("port") or "22"
-        if not (text.isdecimal() and 0 < int(text) < 65536):
-            raise HostError("login", f"The port of {self.alias}, {text!r}, is not a number from 1 to 65535.")
-        return int(text)
+        return int(self.values["port"][0])
 
     @property
     def user(self) -> str:
-        return self.first("user") or _local_user()
+        return self.values["user"][0]
 
-    def paths(self, keyword: str, default: Sequence[str] = ()) -> tuple[str, ...]:
-        words = [word for word in self.values.get(keyword, default) if word.lower() != "none"]
-        return tuple(os.path.expanduser(self.expand(os.path.expandvars(word))) for word in words)  # noqa: PTH111
+    @property
+    def names_keys(self) -> bool:
+        """Whether the config has an `IdentityFile`. If it has none, `ssh -G` lists OpenSSH's defaults."""
+        listed = self.values.get("identityfile", ())
+        return not (set(listed) > set(USUAL_KEYS) and all(name.startswith("~/.ssh/id_") for name in listed))
 
-    def command(self, template: str) -> str:
-        """Expands a command for a local shell. It refuses names that the shell would interpret."""
-        for name in (self.alias, self.hostname, self.user):
-            if not re.fullmatch(r"\w[\w.:@%+-]*|::[\w.:]*", name):
-                raise HostError("login", f"{name!r} is not safe in a command of the SSH config. Rename it.")
-        return self.expand(template)
+    def files(self, keyword: str) -> tuple[str, ...]:
+        """Returns the files that exist, for a keyword with one unexpanded path on each line."""
+        return existing(*map(self._expand_path, self.values.get(keyword, ())))
 
-    def expand(self, text: str) -> str:
+    def listed_files(self, keyword: str) -> tuple[str, ...]:
+        """Returns the files that exist, for a keyword whose paths share a line, spaces and all."""
+        words = (self.get(keyword) or "").split(" ")
+        runs = [" ".join(words[start : end + 1]) for end in range(len(words)) for start in range(end + 1)]
+        # Versions before 8.4 print these paths unexpanded.
+        return existing(*runs, *map(self._expand_path, runs))
+
+    def expand(self, text: str, **more: str) -> str:
         if "%" not in text:
             return text
         local = socket.gethostname()
-        tokens = {"%": "%", "h": self.hostname, "n": self.alias, "p": str(self.port), "r": self.user}
-        tokens |= {"d": str(Path.home()), "u": _local_user(), "i": str(os.getuid())}
-        tokens |= {"l": local, "L": local.partition(".")[0], "k": self.first("hostkeyalias") or self.alias}
-        tokens["C"] = hashlib.sha1("".join(tokens[name] for name in "lhpr").encode()).hexdigest()
+        tokens = more | {"%": "%", "h": self.hostname, "n": self.alias, "p": str(self.port), "r": self.user}
+        tokens |= {"d": next(iter(homes()), ""), "u": local_user(), "i": str(os.getuid())}
+        tokens |= {"l": local, "L": local.partition(".")[0], "k": self.get("hostkeyalias") or self.alias}
+        last_jump = (self.get("proxyjump") or "").rpartition(",")[2].rpartition("@")[2]
+        tokens["j"] = re.sub(r":[0-9]+$", "", last_jump).strip("[]")
+        # Version 9.6 added the jump host to this hash, and the keyword ChannelTimeout.
+        parts = "lhprj" if "channeltimeout" in self.values else "lhpr"
+        tokens["C"] = hashlib.sha1(os.fsencode("".join(tokens[name] for name in parts))).hexdigest()
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
+
+    def host_key_lines(self) -> str:
+        """Returns what `KnownHostsCommand` and `RevokedHostKeys` give, as lines of known_hosts."""
+        try:
+            revoked = [Path(file).read_text(errors="replace") for file in self.files("revokedhostkeys")]
+            lines = [f"@revoked * {line}" for text in revoked for line in text.splitlines()]
+            if command := self.get("knownhostscommand"):
+                lines.append(self._known_hosts_from(command))
+        except (OSError, ValueError) as error:
+            cause = str(error) or f"no answer in {_ANSWER_SECONDS} s"
+            message = f"Cannot get the host keys that the SSH config names for {self.alias}: {cause}"
+            raise HostError("login", printable(message, 600)) from None
+        return "\n".join(lines)
+
+    def _known_hosts_from(self, command: str) -> str:
+        """Runs the command as `ssh` does before it connects, when it has seen no key yet."""
+        name = self.hostname if self.port == 22 else f"[{self.hostname}]:{self.port}"
+        tokens = {"H": self.get("hostkeyalias") or name, "I": "ORDER", "f": "NONE", "K": "NONE", "t": "NONE"}
+        program, *words = shlex.split(command)
+        arguments = [self._expand_path(word, **tokens) for word in words]
+        done = run_to_end([os.path.expanduser(program), *arguments], _ANSWER_SECONDS)  # noqa: PTH111
+        if done.code:
+            raise OSError(f"its KnownHostsCommand exited with {done.code}. {done.stderr.strip()}")
+        return done.stdout
+
+    def _expand_path(self, path: str, **more: str) -> str:
+        def variable(name: re.Match[str]) -> str:
+            return os.environ.get(name[1], name[0]).replace("%", "%%")
+
+        return self.expand(re.sub(r"\$\{(\w+)\}", variable, path), **more)
+
+
+class _Question:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.answer: Settings | None = None
+
+
+# The config's text is part of each key, so that a process that lives long sees an edit.
+_ASKED: dict[tuple[object, ...], _Question] = {}
 
 
 class SshConfig:
+    """Several threads may ask at once."""
+
     def __init__(self) -> None:
         named = os.environ.get("PULUMI_FLEET_SSH_CONFIG")
-        path = Path(named or "~/.ssh/config").expanduser()
-        self._file = _File(_read(path, depth=0) if named or os.access(path, os.F_OK) else ())
+        file = os.path.expanduser(named) if named else next(iter(existing("~/.ssh/config")), None)  # noqa: PTH111
+        # With -F, `ssh` skips the system's config, so it gets that option only for a file it would not find.
+        is_usual = not named and (file is None or file == f"{homes()[0]}/.ssh/config")
+        program = shutil.which("ssh") if account() else None
+        self._program: tuple[str, ...] = ()
+        self.unread = ""
+        """A sentence for errors, if there is a config that nothing can read."""
+        if program:
+            self._program = (program,) if is_usual else (program, "-F", str(file))
+        elif file:
+            cause = "`ssh` is not installed" if account() else "`ssh` does not run for a user with no name"
+            self.unread = f"The SSH config {file} was not read, because {cause}."
+        self._version = (_digest(file), *homes())
+        self._failures: dict[_Question, HostError] = {}
 
     def settings(self, endpoint: Endpoint) -> Settings:
-        given = {"user": endpoint.user, "port": endpoint.port}
-        settings = Settings(endpoint.hostname, {key: [str(value)] for key, value in given.items() if value})
-        _apply(self._file, settings)
-        return settings
+        if not self._program:
+            given = {"hostname": endpoint.hostname, "port": str(endpoint.port or 22)}
+            given["user"] = endpoint.user or local_user()
+            return Settings(endpoint.hostname, {key: (text,) for key, text in given.items()} | _WITHOUT_SSH)
+        arguments = ("-G", "-T", *_jump_option(endpoint.jump), *destination(endpoint))
+        question = _ASKED.setdefault((self._version, self._program, arguments), _Question())
+        with question.lock:
+            if question.answer is None and question not in self._failures:
+                try:
+                    question.answer = _ask(self._program, arguments, endpoint)
+                except HostError as error:
+                    self._failures[question] = error
+        if question.answer is None:
+            raise self._failures[question]
+        return question.answer
 
 
-def _local_user() -> str:
+def destination(endpoint: Endpoint) -> list[str]:
+    """Returns the arguments that name a host to `ssh`. It refuses a name that looks like an option."""
+    for name, safe in ((endpoint.hostname, _SAFE_HOST), (endpoint.user, _SAFE_USER)):
+        if name is not None and not safe.fullmatch(name):
+            raise HostError("login", f"{printable(name)!r} is not safe to give to `ssh`. Rename it.")
+    user = ["-l", endpoint.user] if endpoint.user else []
+    return [*user, *(["-p", str(endpoint.port)] if endpoint.port else []), endpoint.hostname]
+
+
+def _jump_option(jump: Endpoint | None) -> list[str]:
+    """Tells `ssh` of a given jump host, since it looks up no name that lies behind one."""
+    if jump is None:
+        return []
+    name = f"[{jump.hostname}]" if ":" in jump.hostname else jump.hostname
+    # With the same user on both, `ssh` would take a node that is also the jump host for a loop.
+    return ["-o", f"ProxyJump=pulumi-fleet@{host_port(jump.hostname, jump.port) if jump.port else name}"]
+
+
+def _ask(program: tuple[str, ...], arguments: Sequence[str], endpoint: Endpoint) -> Settings:
+    failure = f"`ssh -G` could not read the SSH config for {endpoint.label}"
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return ""
-
-
-def _read(path: Path, depth: int) -> Iterator[_Line]:
-    if depth > _DEEPEST_INCLUDE:
-        raise HostError("login", f"The SSH config {path} includes itself. Remove that Include.")
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        done = run_to_end([*program, *arguments], _ANSWER_SECONDS)
+    except TimeoutError:
+        remedy = "Check its `Match exec` commands and `CanonicalizeHostname`."
+        raise HostError("login", f"{failure} in {_ANSWER_SECONDS} s. {remedy}") from None
     except OSError as error:
-        raise HostError("login", f"Cannot read the SSH config {path}: {error.strerror}.") from None
-    for number, line in enumerate(text.splitlines(), 1):
-        match = re.fullmatch(r"\s*(\w+)[\s=]+(\S.*?)\s*", line)
-        if not match or (keyword := match[1].lower()) not in _KEYWORDS:
-            continue
-        try:
-            words = [match[2]] if keyword == "proxycommand" else _split(match[2])
-        except ValueError as error:
-            raise HostError("login", f"Line {number} of the SSH config {path}: {error}.") from None
-        if keyword == "include":
-            files = [file for word in words for file in _included_files(word)]
-            yield from (_Line(keyword, words, _File(_read(file, depth + 1))) for file in files)
-        elif keyword == "host":
-            yield _Line(keyword, words, hosts=WildcardPatternList(",".join(words)))
-        elif words:
-            yield _Line(keyword, words)
+        raise HostError("login", f"{failure}: {error.strerror}.") from None
+    if done.code and "option: usekeychain" in done.stderr and _IGNORE_KEYCHAIN not in program:
+        return _ask((*program, _IGNORE_KEYCHAIN), arguments, endpoint)
+    values: dict[str, list[str]] = {}
+    for line in done.stdout.split("\n"):
+        keyword, _, value = line.partition(" ")
+        # Half of the answer is lists of algorithms, which would fill memory for thousands of hosts.
+        if not keyword.endswith("algorithms"):
+            values.setdefault(keyword, []).append(value)
+    if done.code or not {"hostname", "port", "user"} <= values.keys():
+        said = printable(" ".join(done.stderr.split()), 600) or "nothing"
+        raise HostError("login", f"{failure}. It said: {said}")
+    return Settings(endpoint.hostname, values, program)
 
 
-def _split(text: str) -> list[str]:
-    """Splits a line into words. A `#` begins a comment only at the start of a word."""
-    if re.fullmatch(r"[\w.:@%*?!,/~ -]*", text):
-        return text.split()
-    words = re.findall(r"""(?:"[^"]*"|'[^']*'|\\.|\S)+""", text)
-    return shlex.split(" ".join(takewhile(lambda word: not word.startswith("#"), words)))
-
-
-def _included_files(pattern: str) -> list[Path]:
-    absolute = Path.home() / ".ssh" / Path(pattern).expanduser()
-    return [Path(name) for name in sorted(glob.glob(str(absolute))) if Path(name).is_file()]  # noqa: PTH207
-
-
-def _apply(file: _File, settings: Settings) -> None:
-    active = True
-    for line in file.lines_for(settings.alias):
-        if line.hosts:
-            active = line.hosts.matches(settings.alias)
-        elif line.keyword == "match":
-            active = _matches(line.words, settings)
-        elif not active:
-            continue
-        elif line.included:
-            _apply(line.included, settings)
-        elif line.keyword in _CUMULATIVE:
-            settings.values.setdefault(line.keyword, []).extend(line.words)
-        elif _RIVALS.get(line.keyword) not in settings.values:
-            settings.values.setdefault(line.keyword, list(line.words))
-
-
-def _matches(criteria: Sequence[str], settings: Settings) -> bool:
-    words = iter(criteria)
-    for word in words:
-        name, _, argument = word.lstrip("!").partition("=")
-        name = name.lower()
-        if name not in ("all", "final", "canonical"):
-            argument = argument or next(words, "")
-        if _holds(name, argument, settings) == word.startswith("!"):
-            return False
-    return True
-
-
-def _holds(criterion: str, argument: str, settings: Settings) -> bool:
-    subjects = {
-        "host": settings.hostname,
-        "originalhost": settings.alias,
-        "user": settings.user,
-        "localuser": _local_user(),
-    }
-    if criterion in subjects:
-        return WildcardPatternList(argument).matches(subjects[criterion])
-    if criterion == "exec":
-        return _succeeds(settings.command(argument))
-    return criterion in ("all", "final")
-
-
-def _succeeds(command: str) -> bool:
-    quiet = subprocess.DEVNULL
+def _digest(file: str | None) -> bytes:
     try:
-        code = subprocess.call(
-            command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=_MATCH_EXEC_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise HostError("login", f"`Match exec {command}` in the SSH config did not end.") from None
-    return code == 0
+        return hashlib.sha256(Path(file).read_bytes()).digest() if file else b""
+    except OSError:
+        return b""

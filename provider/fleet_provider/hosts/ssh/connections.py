@@ -4,9 +4,9 @@ import asyncio
 import resource
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property
 from types import MappingProxyType
 from typing import Self
 
@@ -14,37 +14,54 @@ import asyncssh
 from asyncssh import SSHClientConnection
 
 from fleet_provider.hosts.ssh.config import SshConfig
+from fleet_provider.hosts.ssh.control_master import has_master
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.home import name_unknown_user
 from fleet_provider.hosts.ssh.login import Login
 from fleet_provider.hosts.ssh.pool import Link, Pool
-from fleet_provider.hosts.ssh.proxy_command import Proxies
-from fleet_provider.hosts.ssh.routes import Route, find_route, pin_name
+from fleet_provider.hosts.ssh.routes import Route, find_route, jump_failed, pin_name
 from fleet_provider.hosts.ssh.trust import Trust
+from fleet_provider.spec.exported_route import ExportedRoute
 
 # sshd begins to drop connections at ten pending logins (MaxStartups).
 _PENDING_LOGINS = 8
 # A host that has not accepted a connection by then has no pending login, so it gives up its turn.
 _SILENCE_SECONDS = 0.5
 _MOST_CONNECTIONS = 256
+# `ssh -G` mostly computes, but a `Match exec` or a name look-up in it may wait.
+_MOST_QUESTIONS = 16
 
 
 class Connections:
-    def __init__(self, connect_timeout: float, pins: Mapping[str, str] = MappingProxyType({})) -> None:
+    def __init__(
+        self,
+        connect_timeout: float,
+        pins: Mapping[str, str] = MappingProxyType({}),
+        exported: Iterable[ExportedRoute] = (),
+    ) -> None:
+        name_unknown_user()
         self.connect_timeout = connect_timeout
         self._trust = Trust(pins)
-        self._proxies = Proxies()
-        self._login = Login(self._trust, self._proxies, connect_timeout)
+        self._config = SshConfig()
+        self._exported = {(route.name, route.named_port): route for route in exported}
+        self._askers = ThreadPoolExecutor(
+            max(1, _MOST_QUESTIONS * _capacity() // _MOST_CONNECTIONS), "ssh-config"
+        )
+        self._login = Login(self._trust, connect_timeout, self._config.unread)
         self._pool = Pool(_capacity())
         self._routes: dict[Endpoint, Route] = {}
         self._gates: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_LOGINS))
         self._failed_jumps: dict[Route, tuple[float, str]] = {}
+        self._past_jump: set[Route] = set()
+        """The routes whose jump host failed, but whose own ControlMaster is open."""
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._askers.shutdown(wait=False, cancel_futures=True)
         await self._pool.close()
-        await self._proxies.wait_ended()
+        await self._login.wait_ended()
 
     @property
     def pins(self) -> dict[str, str]:
@@ -61,22 +78,26 @@ class Connections:
 
     def resolve(self, endpoint: Endpoint) -> tuple[str, int, str]:
         """Returns the hostname, port and user that a login would use."""
-        route = self._route(endpoint)
+        route = self.known_route(endpoint)
         return route.hostname, route.port, route.user
 
     @asynccontextmanager
     async def link(self, endpoint: Endpoint) -> AsyncIterator[Link]:
         """Yields a connection with room for one session. It stays open at least until the block ends."""
-        async with self._lease(self._route(endpoint)) as link, link.sessions:
+        async with self._lease(await self.route(endpoint)) as link, link.sessions:
             yield link
 
-    @cached_property
-    def _config(self) -> SshConfig:
-        return SshConfig()
+    async def route(self, endpoint: Endpoint) -> Route:
+        """Returns the route. The SSH config is asked about several hosts side by side."""
+        if endpoint in self._routes:
+            return self._routes[endpoint]
+        return await asyncio.get_running_loop().run_in_executor(self._askers, self.known_route, endpoint)
 
-    def _route(self, endpoint: Endpoint) -> Route:
+    def known_route(self, endpoint: Endpoint) -> Route:
+        """Returns the route. For a host that has not been contacted yet, this blocks while `ssh -G` runs."""
         if endpoint not in self._routes:
-            self._routes[endpoint] = find_route(self._config, endpoint)
+            exported = self._exported.get((endpoint.hostname, endpoint.port))
+            self._routes[endpoint] = find_route(self._config, endpoint, exported)
         return self._routes[endpoint]
 
     @asynccontextmanager
@@ -86,7 +107,9 @@ class Connections:
             pool = jump.tunnels if jump else self._pool
             yield await stack.enter_async_context(pool.lease(route, lambda: self._connect(route, jump)))
 
-    async def _enter_jump(self, stack: AsyncExitStack, route: Route, jump: Route) -> Link:
+    async def _enter_jump(self, stack: AsyncExitStack, route: Route, jump: Route) -> Link | None:
+        if route in self._past_jump and has_master(route.control_path):
+            return None
         began = time.monotonic()
         until, cause = self._failed_jumps.get(jump, (began, ""))
         if began >= until:
@@ -96,7 +119,10 @@ class Connections:
                 # Remember the failure for as long as it took: a time-out is paid once, a refusal is retried.
                 cause, now = str(error), time.monotonic()
                 self._failed_jumps[jump] = (now + min(now - began, self.connect_timeout), cause)
-        raise _jump_failed(route, jump, cause)
+        if not has_master(route.control_path):
+            raise jump_failed(route.endpoint, jump.endpoint, cause)
+        self._past_jump.add(route)
+        return None
 
     async def _connect(self, route: Route, jump: Link | None) -> SSHClientConnection:
         answered = asyncio.Event()
@@ -105,9 +131,10 @@ class Connections:
                 return await self._login(route, jump.connection if jump else None, answered)
             except HostError as error:
                 failure = error
+                self._past_jump.discard(route)
         in_doubt = failure.kind in ("unreachable", "jump")
         if jump and route.jump and in_doubt and not await self._is_alive(jump):
-            raise _jump_failed(route, route.jump, "It stopped answering.")
+            raise jump_failed(route.endpoint, route.jump.endpoint, "It stopped answering.")
         raise failure
 
     @asynccontextmanager
@@ -134,6 +161,9 @@ class Connections:
         try:
             async with asyncio.timeout(self.connect_timeout):
                 probe = await jump.connection.create_process(subsystem="pulumi-fleet-ping")
+                if jump.is_bridged:
+                    # The bridge accepts the request itself, and closes once the host has answered.
+                    await probe.wait_closed()
                 probe.close()
         except TimeoutError:
             jump.connection.abort()
@@ -142,10 +172,6 @@ class Connections:
             # A connection that has just been cut counts as closed only on the loop's next turn.
             await asyncio.sleep(0)
         return jump.is_open
-
-
-def _jump_failed(route: Route, jump: Route, cause: str) -> HostError:
-    return HostError("jump", f"The jump host {jump.label}, on the way to {route.label}, failed. {cause}")
 
 
 def _capacity() -> int:

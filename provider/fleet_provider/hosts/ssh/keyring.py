@@ -3,20 +3,19 @@
 import asyncio
 import copy
 import os
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import asyncssh
 from asyncssh import SSHCertificate, SSHKeyPair
 
 from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.home import key_path
 from fleet_provider.hosts.ssh.keys import Identity, identity_from_file, identity_from_text
 from fleet_provider.hosts.ssh.routes import Route
-
-_DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,12 @@ class OfferedKeys:
     keys: Sequence[SSHKeyPair]
     summary: str
     """Says which keys were offered and which could not be, for the message of a refused login."""
+    files: Sequence[str] = ()
+    """The key files, for a login by OpenSSH."""
+    needs_openssh: bool = False
+    """A key is on a FIDO device, or has a passphrase that macOS's keychain may hold."""
+    required: Identity | None = None
+    """The program's key, if only OpenSSH may be able to sign with it. No other key is offered then."""
 
 
 class Keyring:
@@ -49,31 +54,37 @@ class Keyring:
             if agent:
                 agent.close()
 
+    async def check(self, route: Route, timeout: float) -> None:
+        """Raises if nothing on this computer can sign with the program's key."""
+        async with self.offer(route, timeout) as offer:
+            if (key := offer.required) and not key.on_device and sys.platform != "darwin":
+                raise HostError("login", f"{route.label}: {key.problem}")
+
     def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> OfferedKeys:
         """Orders the keys. Named keys go first, since a server hangs up after a few wrong ones."""
-        identities = self._given(route, held)
+        identities, required = self._given(route, held)
+        if required:
+            return OfferedKeys((), required.problem, [str(route.endpoint.identity_file)], True, required)
         own_only = route.endpoint.own_key_only
         if not own_only:
             identities += [self._from_file(path, route.endpoint.passphrase) for path in _other_files(route)]
         usable = [identity for identity in identities if _pairs(identity, held)]
         keys = [pair for identity in usable for pair in _pairs(identity, held)]
         names = [identity.name for identity in usable]
-        if held and not (own_only or route.identities_only):
+        if held and not (own_only or route.settings.is_on("identitiesonly")):
             keys += held
             names.append("the agent's keys")
-        problems = [identity.problem for identity in identities if identity not in usable]
-        if not keys:
-            remedy = "Set identity_file or private_key, or add a key to your SSH agent."
-            raise HostError(
-                "login", f"No key to log in to {route.label} with. {' '.join(problems) or remedy}"
-            )
-        offered = f"Offered {', '.join(dict.fromkeys(names))}."
+        unusable = [identity for identity in identities if identity not in usable]
+        offered = f"Offered {', '.join(dict.fromkeys(names))}." if keys else "No key was offered."
         return OfferedKeys(
-            self._with_certificates(route, keys), " ".join([offered, *dict.fromkeys(problems)])
+            self._with_certificates(route, keys),
+            " ".join([offered, *dict.fromkeys(identity.problem for identity in unusable)]),
+            _key_files(route)[:1] if own_only else _key_files(route),
+            any(identity.locked or identity.on_device for identity in unusable),
         )
 
-    def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> list[Identity]:
-        """Returns the keys that the program or PULUMI_FLEET_IDENTITY_FILE names.
+    def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> tuple[list[Identity], Identity | None]:
+        """Returns the keys that the program or PULUMI_FLEET_IDENTITY_FILE names, or a key for OpenSSH alone.
 
         The program's key must be usable, or else the user's other keys would hide a mistake in it.
         """
@@ -87,15 +98,16 @@ class Keyring:
         spare = os.environ.get("PULUMI_FLEET_IDENTITY_FILE")
         if identity and (endpoint.own_key_only or not spare):
             perhaps_held = identity.locked and identity.public is None and held
-            if not (_pairs(identity, held) or perhaps_held):
-                raise HostError("login", f"{route.label}: {identity.problem}")
-            return [identity]
+            if _pairs(identity, held) or perhaps_held:
+                return [identity], None
+            if (identity.locked or identity.on_device) and not endpoint.private_key:
+                return [], identity
+            raise HostError("login", f"{route.label}: {identity.problem}")
         spares = [self._from_file(spare, endpoint.passphrase)] if spare else []
-        return [identity, *spares] if identity else spares
+        return [identity, *spares] if identity else spares, None
 
     def _with_certificates(self, route: Route, keys: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
-        key_files = [route.endpoint.identity_file, os.environ.get("PULUMI_FLEET_IDENTITY_FILE")]
-        beside = [f"{path}-cert.pub" for path in (*key_files, *_other_files(route)) if path]
+        beside = [f"{path}-cert.pub" for path in _key_files(route)]
         certificates = [
             certificate
             for path in (*route.certificate_files, *beside)
@@ -113,9 +125,12 @@ class Keyring:
 
 
 def _other_files(route: Route) -> Sequence[str]:
-    if route.identity_files or route.endpoint.identity_file or route.endpoint.private_key:
-        return route.identity_files
-    return [path for path in _DEFAULT_FILES if os.access(Path(path).expanduser(), os.F_OK)]
+    return (*route.identity_files, *route.default_files)
+
+
+def _key_files(route: Route) -> list[str]:
+    given = [route.endpoint.identity_file, os.environ.get("PULUMI_FLEET_IDENTITY_FILE")]
+    return [path for path in (*given, *_other_files(route)) if path]
 
 
 def _pairs(identity: Identity, held: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
@@ -127,6 +142,6 @@ def _pairs(identity: Identity, held: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
 
 def _read_certificates(path: str) -> Sequence[SSHCertificate]:
     try:
-        return asyncssh.read_certificate_list(Path(path).expanduser())
-    except (OSError, RuntimeError, ValueError):
+        return asyncssh.read_certificate_list(key_path(path))
+    except (OSError, ValueError):
         return ()

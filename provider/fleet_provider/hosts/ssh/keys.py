@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.home import key_path
 
 if TYPE_CHECKING:
     from asyncssh import SSHKey
@@ -20,6 +21,8 @@ class Identity:
     """This may be known without the private key, which an agent may then hold."""
     problem: str = ""
     locked: bool = False
+    on_device: bool = False
+    """The file only points to a key on a FIDO device."""
 
 
 def generate_private_key() -> str:
@@ -61,9 +64,9 @@ def identity_from_text(text: str, passphrase: str | None) -> Identity:
 def identity_from_file(path: str, passphrase: str | None) -> Identity:
     name = f"the key file {path}"
     try:
-        file = Path(path).expanduser()
+        file = key_path(path)
         data = file.read_bytes()
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         remedy = "Correct the path, or name a key in PULUMI_FLEET_IDENTITY_FILE."
         return Identity(name, problem=f"Cannot read {name}: {cause}. {remedy}")
@@ -82,6 +85,9 @@ def _identity(name: str, data: bytes, passphrase: str | None, beside: bytes) -> 
     except ValueError as error:
         locked = "passphrase" in str(error).lower() or b"ENCRYPTED" in data
     else:
+        if key.algorithm.startswith(b"sk-"):
+            problem = f"Cannot sign with {name}: its key is on a FIDO device, and not in your SSH agent."
+            return Identity(name, public=key.convert_to_public(), problem=problem, on_device=True)
         return Identity(name, private=key, public=key.convert_to_public())
     # OpenSSH's format keeps the public half in the clear, and the file may be a public key itself.
     public = parse_public_key(data) or (parse_public_key(beside) if locked else None)

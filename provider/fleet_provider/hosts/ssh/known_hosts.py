@@ -20,19 +20,27 @@ class Listing:
     authorities: list[SSHKey] = field(default_factory=list)
     revoked: list[SSHKey] = field(default_factory=list)
 
+    def __add__(self, other: "Listing") -> "Listing":
+        return Listing(
+            self.keys + other.keys, self.authorities + other.authorities, self.revoked + other.revoked
+        )
+
     @property
     def knows_host(self) -> bool:
         return bool(self.keys or self.authorities)
 
 
 class KnownHosts:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, text: str) -> None:
         self._by_name: dict[str, list[tuple[str, str]]] = {}
         self._by_pattern: list[tuple[Callable[[str], bool], tuple[str, str]]] = []
-        for path in paths:
-            for line in _read(path).splitlines():
-                with suppress(ValueError):
-                    self._add(line.split())
+        for line in text.splitlines():
+            with suppress(ValueError):
+                self._add(line.split())
+
+    @classmethod
+    def from_files(cls, paths: Sequence[str]) -> "KnownHosts":
+        return cls("\n".join(map(_read, paths)))
 
     def listing(self, name: str) -> Listing:
         """Returns the entries for `name`, which is `host` or `[host]:port` in lower case."""

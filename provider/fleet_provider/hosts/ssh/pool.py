@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
+from functools import cached_property
 
-from asyncssh import SSHClientConnection
+from asyncssh import SSHClientConnection, SSHKey
 
 # sshd allows ten sessions on a connection, and frees a finished one a moment late.
 _SESSIONS = 5
 # Each tunnel is an open file on the jump host, whose limit is usually 1,024.
 _TUNNELS = 256
+# A ControlMaster holds three files for each tunnel, and macOS allows it 256.
+_BRIDGED_TUNNELS = 64
 
 Connect = Callable[[], Awaitable[SSHClientConnection]]
 
@@ -23,12 +26,26 @@ class Link:
         self.retired = False
         """Set this to make the next user open a new connection."""
         self.sessions = asyncio.Semaphore(_SESSIONS)
-        self.tunnels = Pool(_TUNNELS)
         self.opened = asyncio.ensure_future(opening(self))
 
     @property
     def connection(self) -> SSHClientConnection:
         return self.opened.result()
+
+    @property
+    def host_key(self) -> SSHKey | None:
+        """The host's key. Where OpenSSH logged in, the connection itself shows another."""
+        key: SSHKey | None = self.connection.get_extra_info("host_key")
+        return key
+
+    @property
+    def is_bridged(self) -> bool:
+        """Whether a ControlMaster carries the connection."""
+        return self.is_open and bool(self.connection.get_extra_info("is_bridged"))
+
+    @cached_property
+    def tunnels(self) -> "Pool":
+        return Pool(_BRIDGED_TUNNELS if self.is_bridged else _TUNNELS)
 
     @property
     def is_open(self) -> bool:

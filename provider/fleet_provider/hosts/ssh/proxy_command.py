@@ -2,72 +2,55 @@
 
 import asyncio
 import os
-import signal
+import re
 import socket
 import tempfile
 from contextlib import suppress
 
-from asyncssh import SSHClientConnection
-
 from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.hosts.ssh.children import Child
 from fleet_provider.hosts.ssh.endpoint import HostError
 
 _CANNOT_RUN = (126, 127)
 _EXIT_SECONDS = 1
-
-
-class Proxies:
-    """The running proxy commands. Each is stopped when its connection closes."""
-
-    def __init__(self) -> None:
-        self._watchers: set[asyncio.Task[None]] = set()
-
-    def watch(self, proxy: "Proxy", connection: SSHClientConnection) -> None:
-        watcher = asyncio.create_task(proxy.serve(connection))
-        self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
-
-    async def wait_ended(self) -> None:
-        await asyncio.gather(*self._watchers)
+# An `ssh -W` says these when the fault is its own host's, and not that of the host behind it.
+_JUMP_FAULTS = re.compile(
+    r"Permission denied \(|Host key verification failed|Too many authentication failures"
+    r"|ssh: connect to host|ssh: Could not resolve|administratively prohibited"
+)
 
 
 class Proxy:
     def __init__(self, command: str) -> None:
         self._command = command
-        self._process: asyncio.subprocess.Process | None = None
+        self._child: Child | None = None
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self.socket, self._far_end = socket.socketpair()
 
-    async def start(self) -> None:
-        # In a session of its own, the command has no terminal to prompt on.
+    def start(self) -> None:
         with self._far_end:
             end = self._far_end.fileno()
-            self._process = await asyncio.create_subprocess_shell(
-                self._command, stdin=end, stdout=end, stderr=self._stderr, start_new_session=True
-            )
-
-    async def serve(self, connection: SSHClientConnection) -> None:
-        self._stderr.close()
-        try:
-            await connection.wait_closed()
-        finally:
-            await self.stop()
+            self._child = Child([_shell(), "-c", self._command], end, end, self._stderr.fileno())
 
     async def explain(self, error: HostError) -> HostError:
         """Adds the command's stderr to the error of a connection through it."""
-        if error.kind != "unreachable" or self._process is None:
+        if error.kind != "unreachable" or self._child is None:
             return error
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS)
-        said = printable(" ".join(os.pread(self._stderr.fileno(), 1000, 0).decode(errors="replace").split()))
-        kind = "jump" if self._process.returncode in _CANNOT_RUN else error.kind
-        return HostError(kind, f"{error} Its ProxyCommand said: {said or 'nothing'}")
+            await asyncio.wait_for(self._child.wait(), _EXIT_SECONDS)
+        said = " ".join(os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").split())
+        kind = "jump" if self._child.poll() in _CANNOT_RUN or _JUMP_FAULTS.search(said) else error.kind
+        return HostError(kind, f"{error} Its ProxyCommand said: {printable(said[-300:]) or 'nothing'}")
 
-    async def stop(self) -> None:
+    def stop(self) -> None:
         self._stderr.close()
         self._far_end.close()
         self.socket.close()
-        if self._process and self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            await self._process.wait()
+        if self._child:
+            self._child.kill()
+
+
+def _shell() -> str:
+    """Returns the user's shell, which is what OpenSSH runs the command with."""
+    shell = os.environ.get("SHELL", "")
+    return shell if os.access(shell, os.X_OK) and not shell.endswith(("/nologin", "/false")) else "/bin/sh"

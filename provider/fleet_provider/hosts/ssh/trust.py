@@ -31,6 +31,10 @@ class Expectation:
     def accepts(self, key: SSHKey) -> bool:
         return self.source is None or key in self.keys
 
+    def known_hosts_lines(self, name: str) -> list[str]:
+        marked = {"": self.keys, "@cert-authority ": self.authorities, "@revoked ": self.revoked}
+        return [f"{mark}{name} {key_line(key)}" for mark, keys in marked.items() for key in keys]
+
     def algorithms(self, certificates: bool) -> list[str]:
         """Orders the host key types, with those that we know first. The rest let a refusal show the key."""
         known = {name.decode() for key in self.keys for name in key.sig_algorithms}
@@ -42,18 +46,19 @@ class Trust:
     def __init__(self, pins: Mapping[str, str]) -> None:
         self.pins = dict(pins)
         self.first_contacts: set[str] = set()
-        self._known_hosts = cache(KnownHosts)
+        self._known_hosts = cache(KnownHosts.from_files)
 
     def expect(self, route: Route) -> Expectation:
         if route.endpoint.host_keys:
             return Expectation("host_key", [_parse(route, line) for line in route.endpoint.host_keys])
-        known = self._known_hosts(route.known_hosts_files)
+        known, more = self._known_hosts(route.known_hosts_files), KnownHosts(route.known_hosts_text)
         name = (route.host_key_alias or route.hostname).lower()
-        plain = exact = known.listing(name)
+        plain = exact = known.listing(name) + more.listing(name)
         if route.port != 22 and not route.host_key_alias:
             # An entry without the port may vouch for a host but not against it: a gateway's ports
             # lead to other machines.
-            exact = known.listing(f"[{name}]:{route.port}")
+            with_port = f"[{name}]:{route.port}"
+            exact = known.listing(with_port) + more.listing(with_port)
         authorities = list(dict.fromkeys(exact.authorities + plain.authorities))
         revoked = list(dict.fromkeys(exact.revoked + plain.revoked))
         if exact.knows_host:
@@ -73,12 +78,13 @@ class Trust:
         self.pins[route.pin_name] = key_line(key)
 
 
-def refusal(route: Route, expected: Expectation, seen: SSHKey | None) -> HostError:
-    """Explains a refused host key. `seen` is None for a revoked key, which asyncssh does not show us."""
+def refusal(route: Route, expected: Expectation, seen: SSHKey | str | None) -> HostError:
+    """Explains a refused host key or fingerprint. `seen` is None for a revoked key, which asyncssh hides."""
     if seen is None:
         revoked = ", ".join(key.get_fingerprint() for key in expected.revoked)
         cause = f"is revoked in known_hosts ({revoked})" if revoked else "cannot be read"
         return HostError("host-key", f"The host key of {route.label} {cause}. Give the host a new key.")
+    shown = seen if isinstance(seen, str) else seen.get_fingerprint()
     wanted = [key.get_fingerprint() for key in expected.keys]
     wanted += [f"a valid certificate from {key.get_fingerprint()}" for key in expected.authorities]
     remedy = "set its host_key to the new key"
@@ -86,7 +92,7 @@ def refusal(route: Route, expected: Expectation, seen: SSHKey | None) -> HostErr
         remedy += ", or put that key in known_hosts"
     return HostError(
         "host-key",
-        f"The host key of {route.label} is {seen.get_fingerprint()}, but according to {expected.source} it "
+        f"The host key of {route.label} is {shown}, but according to {expected.source} it "
         f"should be {' or '.join(wanted)}. This may be another machine. If you know why the key changed, "
         f"{remedy}.",
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING
 
 from fleet_provider.hosts.ssh.endpoint import HostError
@@ -33,18 +32,14 @@ def ports_of(ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost]) -> dict[SshHost,
 
 
 def book_hosts(
-    desired: DesiredFleet[SshSpec], hosts: Iterable[SshHost], stack: StackPlans, checks: Checks
+    ssh: Ssh, desired: DesiredFleet[SshSpec], hosts: Iterable[SshHost], stack: StackPlans, checks: Checks
 ) -> None:
     """Books the hosts for this fleet, and refuses those that another fleet's plan has."""
-    from fleet_provider.hosts.ssh.config import SshConfig
-    from fleet_provider.hosts.ssh.routes import find_route
-
-    config = cache(SshConfig)
     labels: dict[Key, str] = {}
     for host in hosts:
         # The probe of the host has already reported any fault in the SSH config.
         with suppress(HostError):
-            labels[_address(find_route(config(), host_endpoint(desired.spec, host)))] = host.label
+            labels[_address(ssh.connections.known_route(host_endpoint(desired.spec, host)))] = host.label
     checks.problems += [
         f"{labels[key]} is also listed by {rival}, in this stack. A host can be in one fleet only."
         for key, rival in stack.book_whole(desired, labels).items()

@@ -38,7 +38,7 @@ async def check_create(
         checks.problems += listed_twice(probes)
         assess(ssh, desired.spec, probes, checks)
         note_first_contacts(ssh, checks)
-    book_hosts(desired, desired.spec.hosts, stack, checks)
+        book_hosts(ssh, desired, desired.spec.hosts, stack, checks)
     found = judge_in_preview(desired, _earlier(desired, probes, "", former), is_replace=former is not None)
     checks.add_findings(found)
 

@@ -36,7 +36,7 @@ async def check_update(
         plan = await _examine(ssh, record, desired, checks)
         await _check_leavers(ssh, plan, checks)
         note_first_contacts(ssh, checks)
-    book_hosts(desired, plan.added, stack, checks)
+        book_hosts(ssh, desired, plan.added, stack, checks)
 
 
 async def update(
