@@ -67,7 +67,8 @@ def test_a_refused_login_names_the_user_and_the_key_file(rack, host):
     assert host.user in message and str(rack.identity_file) in message
 
 
-def test_having_no_key_is_an_error_with_a_remedy(host):
+def test_having_no_key_is_an_error_with_a_remedy(host, home):
+    (home / ".ssh/config").write_text("IdentityFile none")
     assert "identity_file" in failure("login", run.look, endpoint(host, identity_file=None))
 
 

@@ -185,7 +185,12 @@ def test_tokens_variables_and_spaces_in_paths_are_expanded(rack, host, config, h
     run.look(target)
     assert not run.connections.first_contacts
     host.authorize()
-    assert "absent" not in failure("login", run.look, target)
+    assert "Cannot read the key file /absent" in failure("login", run.look, target)
+
+
+def test_default_keys_that_do_not_exist_are_not_mentioned(host):
+    host.authorize()
+    assert "Cannot read" not in failure("login", run.look, endpoint(host, identity_file=None))
 
 
 def test_each_host_is_asked_about_once_and_side_by_side(config, home):

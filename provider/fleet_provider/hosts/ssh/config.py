@@ -64,9 +64,12 @@ class Settings:
         listed = self.values.get("identityfile", ())
         return not (set(listed) > set(USUAL_KEYS) and all(name.startswith("~/.ssh/id_") for name in listed))
 
+    def paths(self, keyword: str) -> list[str]:
+        """Returns the paths of a keyword that has one on each line, with its tokens unexpanded."""
+        return [self._expand_path(path) for path in self.values.get(keyword, ()) if path.lower() != "none"]
+
     def files(self, keyword: str) -> tuple[str, ...]:
-        """Returns the files that exist, for a keyword with one unexpanded path on each line."""
-        return existing(*map(self._expand_path, self.values.get(keyword, ())))
+        return existing(*self.paths(keyword))
 
     def listed_files(self, keyword: str) -> tuple[str, ...]:
         """Returns the files that exist, for a keyword whose paths share a line, spaces and all."""

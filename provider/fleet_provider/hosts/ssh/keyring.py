@@ -75,10 +75,10 @@ class Keyring:
             keys += held
             names.append("the agent's keys")
         unusable = [identity for identity in identities if identity not in usable]
-        offered = f"Offered {', '.join(dict.fromkeys(names))}." if keys else "No key was offered."
+        offered = [f"Offered {', '.join(dict.fromkeys(names))}."] if keys else []
         return OfferedKeys(
             self._with_certificates(route, keys),
-            " ".join([offered, *dict.fromkeys(identity.problem for identity in unusable)]),
+            " ".join([*offered, *dict.fromkeys(identity.problem for identity in unusable)]),
             _key_files(route)[:1] if own_only else _key_files(route),
             any(identity.locked or identity.on_device for identity in unusable),
         )

@@ -292,13 +292,11 @@ def _why_refused(route: Route, client: _Handshake) -> str:
             remedy = f"No ControlMaster is open at {route.control_path}. Log in once"
         return (
             f"{route.label} asks {route.user} for more than a key, such as a password or a one-time code, "
-            f"and we never prompt. {offer.summary} {remedy} with `{command}`."
+            f"and we never prompt. {offer.summary or 'We had no key.'} {remedy} with `{command}`."
         )
     if not offer.keys:
-        remedy = (
-            "" if offer.required else " Set identity_file or private_key, or add a key to your SSH agent."
-        )
-        return f"No key to log in to {route.label} with, as {route.user}. {offer.summary}{remedy}"
+        remedy = offer.summary or "Set identity_file or private_key, or add a key to your SSH agent."
+        return f"No key to log in to {route.label} with. {remedy}"
     remedy = "Check the user, and that the key is in its authorized_keys."
     return f"{route.label} refused the login as {route.user}. {offer.summary} {remedy}"
 

@@ -27,7 +27,7 @@ class Route:
     gateway: str
     """Pending logins are limited for each value of this: the address, or the proxy command."""
     identity_files: tuple[str, ...]
-    """The key files that the config names, of those that exist. A keyless jump host gets its node's."""
+    """The key files that the config names. A keyless jump host gets its node's."""
     default_files: tuple[str, ...]
     """OpenSSH's default key files, if no key is named anywhere."""
     certificate_files: tuple[str, ...]
@@ -87,9 +87,10 @@ def _route(
     proxy = None if jump else settings.get("proxycommand")
     listed = settings.files("identityfile")
     has_key = bool(endpoint.identity_file or endpoint.private_key)
-    named = listed if settings.names_keys else ()
-    if node_key and not (has_key or named):
-        named = (node_key,)
+    paths = settings.paths("identityfile") if settings.names_keys else ()
+    named = tuple(file for path in paths for file in existing(path) or [path])
+    if node_key and not (has_key or (named and listed)):
+        named = (node_key, *named)
     jump_route = None
     if jump:
         before = exported.jump if exported and exported.jump and exported.jump.name == jump.hostname else None
