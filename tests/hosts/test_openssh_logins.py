@@ -9,6 +9,7 @@ import socketserver
 import subprocess
 import tempfile
 import threading
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,6 +66,21 @@ def test_a_two_factor_bastion_is_passed_through_its_master_and_blamed_without_on
         failure("host-key", pinned.look, target)
         assert master.poll() is None
     assert "No ControlMaster is open" in failure("jump", run.look, target)
+
+
+def test_many_hosts_at_once_share_a_bastions_master_and_lose_no_greeting(rack, host, config, sockets):
+    bastion = rack.add_two_factor("bastion")
+
+    async def greeting():
+        async with run.connections.link(endpoint(bastion)) as link:
+            reader, writer = await link.connection.open_connection(host.hostname, host.port)
+            with closing(writer):
+                return await asyncio.wait_for(reader.readexactly(4), PATIENCE)
+
+    host.stop()
+    host.start("MaxStartups 100")
+    with shared(bastion, sockets):
+        assert run(lambda _: asyncio.gather(*(greeting() for _ in range(20)))) == [b"SSH-"] * 20
 
 
 def test_all_that_we_do_on_a_host_goes_through_its_master(rack, config, sockets):

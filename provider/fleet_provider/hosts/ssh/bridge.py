@@ -5,6 +5,7 @@ The connection leads to a small server in this process, which hands each session
 
 import asyncio
 import os
+import re
 import secrets
 import signal
 import socket
@@ -17,11 +18,11 @@ from typing import Any
 import asyncssh
 from asyncssh import SSHClientConnection, SSHServerChannel
 
-from fleet_provider.hosts.ssh.control_master import Control, MasterRefused, open_control
+from fleet_provider.hosts.ssh.control_master import Control, MasterRefused, has_master, open_control
+from fleet_provider.hosts.ssh.relay import Relay, running
 
 UNEXPLAINED = "it could not connect, or does not allow forwarding; OpenSSH's ControlMaster does not say which"
-_CHUNK = 65536
-_MOST_QUEUED = 16
+_MOST_HELD = 65536
 _NO_EXIT_CODE = 255
 _SIGNAL_SECONDS = 5
 
@@ -103,47 +104,46 @@ class Bridge(asyncssh.SSHServer):
         return _Session(self)
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
-        opened: asyncio.Future[asyncssh.SSHForwarder] = asyncio.get_running_loop().create_future()
-        self.start(self._forward(dest_host, dest_port, opened))
-        return opened
+        forward = _Forward()
+        forward.task = self.start(forward.serve(self.path, dest_host, dest_port))
+        return forward.opened
 
-    async def _forward(self, host: str, port: int, opened: "asyncio.Future[asyncssh.SSHForwarder]") -> None:
+
+class _Forward(Relay, asyncssh.SSHTCPSession[bytes]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened: asyncio.Future[_Forward] = asyncio.get_running_loop().create_future()
+
+    async def serve(self, path: str, host: str, port: int) -> None:
         reason = "the ControlMaster has ended"
         try:
             with ExitStack() as files:
                 near, far = map(files.enter_context, socket.socketpair())
-                async with open_control(self.path) as control:
+                near.setblocking(False)
+                async with open_control(path) as control:
                     await control.start_forward(host, port, far.fileno())
                     far.close()
-                    files.pop_all()
-                    _, peer = await asyncio.get_running_loop().create_connection(
-                        asyncssh.SSHForwarder, sock=near
-                    )
-                    opened.set_result(asyncssh.SSHForwarder(peer))
-                    await control.wait_closed()
+                    self.opened.set_result(self)
+                    async with running(self.copy_in(near.fileno())):
+                        await self.copy_out(near.fileno())
+                        self.channel.write_eof()
+                        await control.wait_closed()
+                    self.channel.close()
         except OSError as error:
             reason = UNEXPLAINED if isinstance(error, MasterRefused) else error.strerror or reason
         finally:
-            if not opened.done():
-                opened.set_exception(asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, reason))
+            if not self.opened.done():
+                self.opened.set_exception(asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, reason))
 
 
-class _Session(asyncssh.SSHServerSession[bytes]):
+class _Session(Relay, asyncssh.SSHServerSession[bytes]):
+    channel: SSHServerChannel[bytes]
+
     def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
         self._bridge = bridge
-        self._input: asyncio.Queue[bytes] = asyncio.Queue()
-        self._writable = asyncio.Event()
-        self._writable.set()
-        self._task: asyncio.Task[None] | None = None
         self._terminal: int | None = None
         self._group: int | None = None
-
-    def connection_made(self, chan: SSHServerChannel[bytes]) -> None:
-        self._channel = chan
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._task:
-            self._task.cancel()
 
     def shell_requested(self) -> bool:
         return True
@@ -155,22 +155,8 @@ class _Session(asyncssh.SSHServerSession[bytes]):
         return True
 
     def session_started(self) -> None:
-        self._task = self._bridge.start(self._serve())
-
-    def data_received(self, data: bytes, datatype: int | None) -> None:
-        self._input.put_nowait(data)
-        if self._input.qsize() > _MOST_QUEUED:
-            self._channel.pause_reading()
-
-    def eof_received(self) -> bool:
-        self._input.put_nowait(b"")
-        return True
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
-    def resume_writing(self) -> None:
-        self._writable.set()
+        super().session_started()
+        self.task = self._bridge.start(self._serve())
 
     def signal_received(self, signal: str) -> None:
         if self._group:
@@ -191,16 +177,19 @@ class _Session(asyncssh.SSHServerSession[bytes]):
                 async with open_control(self._bridge.path) as control:
                     await control.pid()
         except MasterRefused as error:
-            self._channel.write_stderr(f"The ControlMaster opened no session: {error}.\n".encode())
+            self.channel.write_stderr(f"The ControlMaster opened no session: {error}.\n".encode())
             code = None
         except OSError:
-            self._channel.get_connection().abort()
+            if has_master(self._bridge.path):
+                self.channel.close()
+            else:
+                self.channel.get_connection().abort()
             return
-        self._channel.exit(_NO_EXIT_CODE if code is None else code)
+        self.channel.exit(_NO_EXIT_CODE if code is None else code)
 
     async def _run(self, control: Control) -> int | None:
-        terminal, subsystem = self._channel.get_terminal_type(), self._channel.get_subsystem()
-        command, mark = subsystem or self._channel.get_command() or "", b""
+        terminal, subsystem = self.channel.get_terminal_type(), self.channel.get_subsystem()
+        command, mark = subsystem or self.channel.get_command() or "", b""
         if command and not subsystem and terminal is None:
             # The login shell leads the command's process group, which `signal_received` needs to know.
             mark = secrets.token_hex(6).encode()
@@ -215,7 +204,7 @@ class _Session(asyncssh.SSHServerSession[bytes]):
                 pairs.append((near, far))
             (stdin, far_in), (stdout, _), (stderr, _) = pairs
             if terminal is not None:
-                width, height, _, _ = self._channel.get_terminal_size()
+                width, height, _, _ = self.channel.get_terminal_size()
                 termios.tcsetwinsize(stdin, (height, width))
             await control.start_session(
                 command.encode(), terminal, bool(subsystem), [far for _, far in pairs]
@@ -225,61 +214,23 @@ class _Session(asyncssh.SSHServerSession[bytes]):
                 tty.setraw(far_in)
                 self._terminal = stdin
             theirs.close()
-            copies = [self._copy_in(stdin), self._copy_out(stdout, None, b"")]
-            copies.append(self._copy_out(stderr, asyncssh.EXTENDED_DATA_STDERR, mark))
-            tasks = [asyncio.create_task(copy) for copy in copies]
-            try:
-                code = await control.wait_closed()
-                await asyncio.gather(*tasks[1:])
-                return code
-            finally:
-                self._terminal = None
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            copies = self.copy_in(stdin), self.copy_out(stdout), self._copy_stderr(stderr, mark)
+            async with running(*copies) as (_, *output):
+                try:
+                    code = await control.wait_closed()
+                    await asyncio.gather(*output)
+                finally:
+                    self._terminal = None
+            return code
 
-    async def _copy_in(self, file: int) -> None:
-        while data := await self._input.get():
-            while data:
-                await _until_ready(file, to_write=True)
-                with suppress(BlockingIOError):
-                    data = data[os.write(file, data) :]
-            if self._input.empty():
-                self._channel.resume_reading()
-        if self._terminal is None:
-            with socket.socket(fileno=os.dup(file)) as sock:
-                sock.shutdown(socket.SHUT_WR)
-
-    async def _copy_out(self, file: int, datatype: int | None, mark: bytes) -> None:
-        """Copies output to the channel. It takes out the line with `mark`, and notes its number."""
+    async def _copy_stderr(self, file: int, mark: bytes) -> None:
+        """Takes out the line with `mark`, and notes its number."""
         held = b""
-        while True:
-            await self._writable.wait()
-            await _until_ready(file, to_write=False)
-            held += (data := os.read(file, _CHUNK))
-            if mark:
-                before, _, after = held.partition(mark)
-                number, is_whole, rest = after.partition(b"\n")
-                if is_whole:
-                    self._group, held, mark = (
-                        int(number) if number.strip().isdigit() else None,
-                        before + rest,
-                        b"",
-                    )
-                elif data and len(held) < _CHUNK:
-                    continue
-            if held:
-                self._channel.write(held, datatype)
-            if not data:
-                return
-            held = b""
-
-
-async def _until_ready(file: int, *, to_write: bool) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    add, remove = (loop.add_writer, loop.remove_writer) if to_write else (loop.add_reader, loop.remove_reader)
-    add(file, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        remove(file)
+        while mark and len(held) < _MOST_HELD and (data := await self.read(file)):
+            held += data
+            if found := re.search(mark + rb" ([0-9]+)\n", held):
+                self._group, held = int(found[1]), held.replace(found[0], b"")
+                break
+        if held:
+            self.channel.write_stderr(held)
+        await self.copy_out(file, asyncssh.EXTENDED_DATA_STDERR)
