@@ -1,26 +1,27 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+SHELLS := $(BIN)/zsh $(BIN)/fish $(BIN)/tcsh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start many Python processes, each of which would compile our source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint
 
-setup: $(VENV)/installed $(BIN)/pulumi
+setup: $(VENV)/installed $(BIN)/pulumi $(BIN)/ssh
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-$(BIN)/pulumi $(BIN)/sshd $(BIN)/shellcheck: | $(VENV)/installed
+$(BIN)/pulumi $(BIN)/ssh $(BIN)/sshd $(SHELLS) $(BIN)/shellcheck: | $(VENV)/installed
 	sh scripts/provide-tool.sh $(VENV) $(@F)
 
 demo: setup
 	$(BIN)/pulumi-fleet sandbox -- sh examples/quickstart/demo.sh
 
-test: setup $(BIN)/sshd
+test: setup $(BIN)/sshd $(SHELLS)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # The node scripts are fragments, which are joined with each other and with their data before they run. So they have

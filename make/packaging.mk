@@ -3,6 +3,7 @@
 wheel: setup
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
+test-oldest: $(SHELLS)
 test-wheel test-git test-oldest: setup $(BIN)/sshd
 	sh scripts/test-install.sh $(@:test-%=%)
 

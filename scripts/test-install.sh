@@ -29,7 +29,7 @@ oldest)
 *) echo "Give wheel, git or oldest." >&2 && exit 1 ;;
 esac
 
-for tool in "$tools"/pulumi* "$tools/sshd"; do
+for tool in "$tools"/pulumi* "$tools"/ssh* "$tools/zsh" "$tools/fish" "$tools/tcsh"; do
     [ -e "$work/venv/bin/${tool##*/}" ] || ln -s "$tool" "$work/venv/bin/"
 done
 mkdir -p "$work/project/examples"

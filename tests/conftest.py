@@ -42,6 +42,8 @@ def network_guard(tmp_path_factory):
     base.pop("PULUMI_FLEET_FORCE", None)
     variables = isolated_environment(base, tmp_path_factory.mktemp("isolated"))
     variables["HOME"] = str(tmp_path_factory.mktemp("home"))
+    # `ssh` finds its config by the user database, whatever HOME says.
+    variables["PULUMI_FLEET_SSH_CONFIG"] = os.devnull
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [guard.python_path(), base.get("PYTHONPATH")]))
     with pytest.MonkeyPatch.context() as monkeypatch:
         _replace_environment(monkeypatch, variables)

@@ -9,8 +9,11 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path / "home"
     (folder / ".ssh").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(folder))
-    for name in ("SSH_AUTH_SOCK", "PULUMI_FLEET_SSH_CONFIG", "PULUMI_FLEET_IDENTITY_FILE"):
+    for name in ("SSH_AUTH_SOCK", "PULUMI_FLEET_IDENTITY_FILE"):
         monkeypatch.delenv(name, raising=False)
+    # Without this, `ssh` would read the config of whoever runs the tests.
+    (folder / ".ssh/config").touch()
+    monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(folder / ".ssh/config"))
     return folder
 
 

@@ -121,7 +121,7 @@ def test_skypilot_finds_hosts_behind_a_jump_host_in_the_ssh_config(lab, tmp_path
 def test_skypilot_takes_cloud_nodes_by_address(sandbox, tmp_path, monkeypatch):
     train = deployed("train", backends=["aws"], nodes=2)
     # Without the sandbox's config the nodes are on port 22, as real ones are. Nothing connects to them.
-    monkeypatch.delenv("PULUMI_FLEET_SSH_CONFIG")
+    monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", os.devnull)
     pools = export(share(tmp_path / "f.json", train), "skypilot")
 
     found, _ = consume("skypilot", "python", "-c", SKYPILOT, pools)

@@ -50,7 +50,7 @@ def changing_nothing(sandbox, asks=("aws", "ssh")):
 def without_credentials(monkeypatch, tmp_path):
     config = tmp_path / "ssh-config"
     lines = Path(os.environ["PULUMI_FLEET_SSH_CONFIG"]).read_text().splitlines(keepends=True)
-    config.write_text("".join(line for line in lines if "IdentityFile" not in line))
+    config.write_text("IdentityFile none\n" + "".join(line for line in lines if "IdentityFile" not in line))
     with monkeypatch.context() as patch:
         patch.setenv("PULUMI_FLEET_SSH_CONFIG", str(config))
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "BARE"):

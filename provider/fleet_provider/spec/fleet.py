@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, PrivateAttr, WithJsonSchema
 
 from .base import Model, refuse_all
 from .errors import Location
+from .exported_route import ExportedRoute
 from .nccl import Nccl
 from .scalars import (
     Blocks,
@@ -135,3 +136,14 @@ class FleetSpec(Model):
         "owner. A fleet that another owner protects needs the owner.",
     )
     timeouts: Timeouts = Field(Timeouts(), description="Time limits, each a duration above zero.")
+    _exported_routes: tuple[ExportedRoute, ...] = PrivateAttr(())
+
+    @property
+    def exported_routes(self) -> tuple[ExportedRoute, ...]:
+        """How an export's author reaches the hosts. It is no field: neither a program nor a state has it."""
+        return self._exported_routes
+
+    def with_routes(self, routes: tuple[ExportedRoute, ...]) -> Self:
+        copy = self.model_copy()
+        copy._exported_routes = routes
+        return copy

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from http.client import HTTPConnection, HTTPException
@@ -35,6 +36,9 @@ def sandbox(
 
     try:
         with Sandbox(world) as running:
+            if not shutil.which("ssh", path=running.environment()["PATH"]):
+                # Only `ssh` reads the config that leads to the simulated hosts, and away from real ones.
+                _fail("The sandbox needs OpenSSH's `ssh`. Install it (apt-get install openssh-client).")
             if not command:
                 typer.echo(_banner(running), err=True)
             status = _run(command or [os.environ.get("SHELL") or "/bin/sh"], running.environment())

@@ -9,6 +9,7 @@ from asyncssh import SSHClientConnection, SSHKey
 from fleet_provider.hosts.scripts.compose import compose
 from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
+from fleet_provider.hosts.ssh.bridge import UNEXPLAINED
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 
@@ -31,7 +32,7 @@ async def find_listener(connections: Connections, endpoint: Endpoint, ip: str) -
     answer = await run_script(connections, endpoint, script, connections.connect_timeout)
     port = whole_number("".join(answer.get("port", ())))
     async with connections.link(endpoint) as link:
-        key = link.connection.get_server_host_key()
+        key = link.host_key
     if key is None:
         raise HostError("host-key", f"{endpoint.label} showed no host key.")
     return SshListener(ip, port if port and port < 65536 else connections.resolve(endpoint)[1], key)
@@ -69,7 +70,7 @@ async def _try_high_port(origin: SSHClientConnection, ip: str, limit: float) -> 
             _, writer = await origin.open_connection(ip, HIGH_PORT)
         writer.close()
     except (OSError, asyncssh.Error) as error:
-        if _is_forbidden(error):
+        if _is_forbidden(error) or UNEXPLAINED in str(error):
             return False
         if "refused" not in (cause := _cause(error, limit)):
             message = f"{ip} answers SSH, but a firewall seems to block port {HIGH_PORT}: {cause}"

@@ -11,12 +11,9 @@ async def check_login(spec: CloudSpec, keys: Keys) -> None:
     """Raises if the private key cannot be loaded, or if the jump host does not let us in."""
     login = node_endpoint(spec, keys.generated, Node(0, spec.possible_backends[0], "new-nodes", 22), None)
     async with open_ssh(spec, {}) as ssh:
-        from fleet_provider.hosts.ssh.config import SshConfig
         from fleet_provider.hosts.ssh.keyring import Keyring
-        from fleet_provider.hosts.ssh.routes import find_route
 
-        async with Keyring().offer(find_route(SshConfig(), login), spec.timeouts.connect):
-            pass
+        await Keyring().check(await ssh.connections.route(login), spec.timeouts.connect)
         if login.jump:
             try:
                 async with ssh.connections.link(login.jump):
