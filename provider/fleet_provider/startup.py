@@ -19,16 +19,20 @@ def require_unix() -> None:
         raise FleetError("pulumi-fleet does not run on Windows itself. Install and run it in WSL.")
 
 
-def prepare_process() -> None:
-    """Call this only in our own processes, never in a user's program."""
-    require_unix()
-    # A container may run us under an id that has neither a name nor a home, and libraries expect both.
+def name_unknown_user() -> None:
+    """Libraries expect a user's name and home, and a container may run us under an id that has neither."""
     if os.path.expanduser("~") == "~":  # noqa: PTH111
         os.environ["HOME"] = os.devnull  # Nothing can be read or written below it.
     try:
         getpass.getuser()
     except (KeyError, OSError):
         os.environ["USER"] = f"uid{os.getuid()}"
+
+
+def prepare_process() -> None:
+    """Call this only in our own processes, never in a user's program."""
+    require_unix()
+    name_unknown_user()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # This skips the collection at exit, when every object is about to go anyway.
     atexit.register(gc.freeze)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -94,16 +95,19 @@ def stack_names(*, every_project: bool = False) -> list[str]:
 
 def run_pulumi(*arguments: str) -> Any:
     """Runs a `pulumi` command that prints JSON, and returns the parsed value."""
-    command = ["pulumi", "--non-interactive", *arguments]
-    quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    if not (pulumi := shutil.which("pulumi")):
+        raise FleetError("The `pulumi` command is not on PATH. Install Pulumi, which keeps the state.")
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT, env=quiet
+            [pulumi, "--non-interactive", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT,
+            env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+            # With this and a whole path, Python does not fork, which can crash a gRPC process on macOS.
+            close_fds=False,
         )
-    except FileNotFoundError:
-        raise FleetError(
-            "The `pulumi` command is not on PATH. Install Pulumi, which keeps the state."
-        ) from None
     except subprocess.TimeoutExpired:
         raise FleetError(f"`pulumi {' '.join(arguments[:2])}` gave no answer in {_TIMEOUT} s.") from None
     if done.returncode:

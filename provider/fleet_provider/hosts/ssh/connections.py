@@ -16,12 +16,12 @@ from asyncssh import SSHClientConnection
 from fleet_provider.hosts.ssh.config import SshConfig
 from fleet_provider.hosts.ssh.control_master import has_master
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.hosts.ssh.home import name_unknown_user
 from fleet_provider.hosts.ssh.login import Login
 from fleet_provider.hosts.ssh.pool import Link, Pool
 from fleet_provider.hosts.ssh.routes import Route, find_route, jump_failed, pin_name
 from fleet_provider.hosts.ssh.trust import Trust
 from fleet_provider.spec.exported_route import ExportedRoute
+from fleet_provider.startup import name_unknown_user
 
 # sshd begins to drop connections at ten pending logins (MaxStartups).
 _PENDING_LOGINS = 8

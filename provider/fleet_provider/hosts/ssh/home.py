@@ -48,12 +48,5 @@ def key_path(path: str) -> Path:
     return Path(found[0] if found else os.path.expanduser(path))  # noqa: PTH111
 
 
-def name_unknown_user() -> None:
-    """Sets the two variables without which asyncssh fails for a user whom the user database lacks."""
-    if account() is None:
-        os.environ.setdefault("LOGNAME", local_user())
-        os.environ.setdefault("HOME", "/")
-
-
 def _is_there(path: str) -> bool:
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
