@@ -6,9 +6,12 @@ A cloud's errors hold names that we cannot know in advance. So a word stays only
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from fleet_provider.actions.selftest.plan import SelftestPlan
 from fleet_provider.actions.selftest.settings import Settings
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.store.journal import who
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.redaction import texts_in
@@ -75,6 +78,10 @@ def anonymizer(settings: Settings, config: StackConfig, plan: SelftestPlan | Non
         *(value for name, value in os.environ.items() if name.startswith(_CLOUD_VARIABLES)),
         *(scope.account for planned in fleets for scope in planned.scopes),
     ]
+    if not plan:
+        # The project may come from the credentials alone, and a message may name it.
+        with suppress(FleetError):
+            private.append(Clouds(base, config)[settings.backend].account().id)
     offers = [offer for planned in fleets for offer in planned.offers]
     public = [
         *(word for offer in offers for word in (offer.region, offer.zone, offer.machine.name)),

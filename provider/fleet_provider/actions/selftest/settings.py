@@ -80,15 +80,16 @@ class Settings:
 
     def fields(self, role: Role, name: str) -> dict[str, Any]:
         """Returns the fleet's fields, at its largest size."""
+        # The user's own image runs only on the processor that it was built for.
+        arch = self.base.resources.cpu.arch if self.base.options(self.backend).image else "x86"
         own: dict[str, Any] = {
             "name": name,
             "backends": [self.backend],
             "nodes": 2 if role in ("main", "spot") else 1,
             "env": {ENV_NAME: name},
             "autostop": {"idle": self.lifetime, "wait_for": "none", "down": True},
-            "resources": {"cpu": self.base.resources.cpu.arch, "memory": "2GB..", "disk": "10GB.."},
+            "resources": {"cpu": arch, "memory": "2GB..", "disk": "10GB.."},
         }
-        taken = self._taken(role)
         if role == "main":
             own |= {"updates": "extended", "setup": "true"}
         elif role == "spot":
@@ -96,10 +97,10 @@ class Settings:
         elif role == "reservation":
             own |= {"reservation": self.reservation, "resources": {}}
         else:
-            own |= {"resources": {"gpu": {"vendor": "nvidia", "count": 1}}}
-        return own | taken
+            own |= {"resources": {"cpu": arch, "gpu": {"vendor": "nvidia", "count": 1}}}
+        return own | self._taken(role)
 
-    def _taken(self, role: Role) -> Mapping[str, Any]:
+    def _taken(self, role: Role) -> dict[str, Any]:
         names = [*_ACCOUNT_FIELDS, self.backend]
         # The machines of a file with a reservation would be dear outside it.
         describes_gpus = bool(self.base.resources.gpu) and not self.base.reservation

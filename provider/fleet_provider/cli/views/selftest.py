@@ -31,7 +31,7 @@ def plan_lines(plan: SelftestPlan) -> Iterator[str]:
     else:
         yield (
             f"That costs about {dollars(plan.estimate)} if each fleet runs for "
-            f"{EXPECTED_SECONDS // 60} minutes. Disks and addresses add up to 2 cents per node and hour."
+            f"{EXPECTED_SECONDS // 60} minutes. Each address and each 100 GB of disk add about a cent an hour."
         )
     yield (
         "All of it is removed at the end, also after Ctrl-C. If this command is killed, each node shuts down "
