@@ -101,9 +101,12 @@ async def of_adapter(assumption: Assumption, trial: Trial) -> str:
 
 
 async def _own_lock(trial: Trial) -> SupportResource:
-    holder = new_holder()
+    holder, held = new_holder(), await trial.held()
+    # A check that failed may have left its lock, which is no reason for this one to fail.
+    for stale in held.locks:
+        await in_thread(trial.cloud.remove, stale)
     async for _ in rounds(trial.timeouts.settle):
-        found = await trial.take_lock(holder, home_anchor(await trial.held()))
+        found = await trial.take_lock(holder, home_anchor(held))
         if found and found.holder and found.holder.token == holder.token:
             return found
     raise FleetError("The lock's name is still taken, although its last holder has let go of it.")

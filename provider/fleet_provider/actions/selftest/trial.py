@@ -211,8 +211,10 @@ class Trial:
     async def _watch_for_keys(self, began: float) -> None:
         async for _ in rounds(self.timeouts.ready, longest_pause=5, first_pause=5):
             with suppress(FleetError):  # The create makes the same calls, and reports their errors.
-                for machine in (await self.held()).alive:
-                    if machine.state == "running" and await in_thread(self.cloud.host_keys, machine):
+                running = [machine for machine in (await self.held()).alive if machine.state == "running"]
+                for machine in running:
+                    keys = await in_thread(self.cloud.host_keys, machine)
+                    if keys:
                         self.seconds_to_keys = time.monotonic() - began
                         return
 

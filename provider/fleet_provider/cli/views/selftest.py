@@ -30,8 +30,8 @@ def plan_lines(plan: SelftestPlan) -> Iterator[str]:
         yield f"The cost is unknown. To see it, {traits.no_prices_hint}, or give `prices` in a file."
     else:
         yield (
-            f"That costs about {dollars(plan.estimate)} if each fleet runs for "
-            f"{EXPECTED_SECONDS // 60} minutes. Each address and each 100 GB of disk add about a cent an hour."
+            f"That costs about {dollars(plan.estimate)} if each fleet runs for {EXPECTED_SECONDS // 60} "
+            "minutes. Each address and each 100 GB of disk add about a cent an hour."
         )
     yield (
         "All of it is removed at the end, also after Ctrl-C. If this command is killed, each node shuts down "
