@@ -12,4 +12,4 @@ soak-pairs: setup
 	SWEEP="$(SWEEP)" $(BIN)/pytest --numprocesses 8 --dist worksteal tests/recovery/test_pairs.py
 
 soak-selftest: setup
-	SWEEP=all $(BIN)/pytest --numprocesses 3 --dist worksteal tests/selftest/test_faults.py
+	SWEEP=all $(BIN)/pytest --numprocesses 3 --dist worksteal tests/selftest

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fleet_provider.actions.selftest.plan import plan_selftest
 from fleet_provider.actions.selftest.run import Selftest
 from fleet_provider.actions.selftest.settings import Settings
+from fleet_provider.actions.selftest.trial import Trial
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.desired import StackConfig
 
@@ -25,6 +26,12 @@ def planned(folder, backend, *roles, **fields):
     reservation = RESERVATIONS[backend] if "reservation" in roles else None
     settings = Settings.of(backend, fleet_file(folder, **fields), reservation=reservation)
     return asyncio.run(plan_selftest(replace(settings, roles=roles), StackConfig(), Silent()))
+
+
+def created(folder, backend, role):
+    trial = Trial(planned(folder, backend, role).fleets[0], Silent())
+    asyncio.run(trial.create())
+    return trial
 
 
 def run(plan, at_start=lambda name, interrupt: None, at_end=lambda result: None):

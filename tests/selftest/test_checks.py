@@ -10,14 +10,7 @@ import pytest
 from fleet_provider.actions.selftest import checks
 from fleet_provider.actions.selftest.trial import Trial
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.reporter import Silent
-from tests.selftest.driver import planned
-
-
-def created(folder, backend, role):
-    trial = Trial(planned(folder, backend, role).fleets[0], Silent())
-    asyncio.run(trial.create())
-    return trial
+from tests.selftest.driver import created
 
 
 def fails(check, trial, words):

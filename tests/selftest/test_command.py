@@ -18,6 +18,7 @@ from tests.support.commands import PULUMI_FLEET
 from tests.support.polling import eventually
 from tests.support.writers import meanwhile
 
+IS_SOAK = os.environ.get("SWEEP") == "all"
 STEPS = ["create", "login", "job", "refresh", "grow", "stop", "start", "lock", "shrink", "destroy"]
 
 
@@ -35,41 +36,42 @@ def started(*arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def test_it_passes_on_aws_with_a_gpu_a_reservation_and_the_files_subnet(sandbox, tmp_path):
+def test_it_passes_on_aws_in_the_files_subnet(sandbox, tmp_path):
     network = {"vpc_id": "vpc-0aaaaaaaaaaaaaaa1", "subnet_ids": ["subnet-0bbbbbbbbbbbbbbb1"]}
     file, subnets = fleet_file(tmp_path, aws=network, setup="exit 1"), set()
+    extras = ["--gpu", "--reservation", RESERVATIONS["aws"]] if IS_SOAK else []
 
     def note_subnets(*_):
         subnets.update(machine.interfaces[0].subnet for machine in sandbox.aws.instances())
 
     with sandbox.faults.watch(note_subnets):
-        done = selftest(file, "-b", "aws", "--yes", "--json", "--gpu", "--reservation", RESERVATIONS["aws"])
+        done = selftest(file, "-b", "aws", "--yes", *extras)
+    assert done.exit_code == 0, done.output
+    lines = done.stdout.splitlines()
+    assert {*STEPS, "spot-numbers"} < {line.split()[1] for line in lines if line.startswith("passed")}
+    assert lines[-2:] == ["The search for leftovers found nothing.", "The selftest passed."]
+    assert "are not used: setup." in done.stdout
+    assert (subnets, sandbox.leftovers()) == ({"subnet-0bbbbbbbbbbbbbbb1"}, [])
+
+
+def test_it_passes_on_gcp_with_a_gpu_and_a_reservation_and_counts_their_cost(sandbox, tmp_path):
+    extras = ["--gpu", "--reservation", RESERVATIONS["gcp"], *([] if IS_SOAK else ["--no-spot"])]
+    done = selftest(fleet_file(tmp_path), "-b", "gcp", "-y", "--json", *extras)
     result = json.loads(done.stdout)
     assert [step for step in result["steps"] if step["status"] != "passed"] == []
     assert (done.exit_code, result["passed"], result["leftovers"], sandbox.leftovers()) == (0, True, [], [])
     assert [step["name"] for step in result["steps"] if step["kind"] == "step"][: len(STEPS)] == STEPS
     rates = {fleet["role"]: fleet["per_hour"] for fleet in result["fleets"]}
-    assert (list(rates), rates["reservation"]) == (["main", "reservation", "gpu", "spot"], 0)
-    assert rates["gpu"] > rates["main"] > rates["spot"] > 0
+    assert rates["gpu"] > rates["main"] > rates["reservation"] == 0
     assert result["estimate"] == pytest.approx(sum(rates.values()) / 4)
-    assert "are not used: setup." in done.stderr
-    assert subnets == {"subnet-0bbbbbbbbbbbbbbb1"}
 
 
-def test_it_passes_on_gcp_in_the_chosen_project_and_region(sandbox, tmp_path):
-    done = selftest(fleet_file(tmp_path, gcp={"project": "team-b"}), "-b", "gcp", "-r", "us-east4", "-y")
-    assert done.exit_code == 0, done.output
-    lines = done.stdout.splitlines()
-    assert "project team-b" in lines[0] and "in us-east4-a" in done.stdout
-    assert set(STEPS) < {line.split()[1] for line in lines if line.startswith("passed")}
-    assert lines[-2:] == ["The search for leftovers found nothing.", "The selftest passed."]
-    assert sandbox.leftovers() == []
-
-
-def test_without_a_terminal_it_shows_the_cost_and_refuses(sandbox, capsys):
+def test_without_a_terminal_it_shows_the_plan_and_refuses(sandbox, tmp_path, capsys):
+    file = fleet_file(tmp_path, gcp={"project": "team-b"})
     with pytest.raises(FleetError, match=r"no terminal.*--yes"):
-        app(["selftest", "-b", "aws", "--no-spot"])
-    assert "That costs about $0.0" in capsys.readouterr().out
+        app(["selftest", str(file), "-b", "gcp", "--region", "us-east4"])
+    plan = capsys.readouterr().out
+    assert all(words in plan for words in ("project team-b", "in us-east4, spot", "That costs about $0.0"))
     assert changes(sandbox) == []
 
 

@@ -3,14 +3,17 @@
 By default it tries a seeded sample. `make soak` sets SWEEP=all.
 """
 
+import asyncio
 import os
 import random
 import threading
 
 import pytest
 
+from fleet_provider.actions.selftest.cleanup import clean_up
+from fleet_provider.actions.selftest.run import Outcome
 from fleet_provider.cli.views.selftest import closing_lines, verdict
-from tests.selftest.driver import LAUNCHES, planned, run
+from tests.selftest.driver import LAUNCHES, created, planned, run
 from tests.support.cloud_driver import new_driver
 from tests.support.writers import ENDS
 
@@ -43,7 +46,7 @@ BLOWS = [
     *((step, "interrupted") for step in STEPS if "-" not in step),
 ]
 POINTS = [(backend, step, blow) for backend in ("aws", "gcp") for step, blow in BLOWS]
-SAMPLE = POINTS if os.environ.get("SWEEP") == "all" else random.Random(14).sample(POINTS, 2)
+SAMPLE = POINTS if os.environ.get("SWEEP") == "all" else random.Random(0).sample(POINTS, 1)
 
 
 def strike(sandbox, plan, step, blow):
@@ -85,20 +88,16 @@ def test_it_names_the_step_fails_and_leaves_only_what_it_did_not_make(sandbox, t
     assert sorted(sandbox.leftovers()) == neighbour
 
 
-@pytest.mark.parametrize(
-    ("denied", "said"),
-    [("TerminateInstances", "This is left of selftest-"), ("Describe*", "Could not tell what is left")],
-)
-def test_a_cleanup_that_fails_never_says_that_nothing_is_left(sandbox, tmp_path, denied, said):
-    def at_start(name, _):
-        if name == "gpu-destroy":
-            sandbox.faults.add(effect="deny", action=denied)
-
-    outcome = run(planned(tmp_path, "aws", "gpu"), at_start)
-    (machine,), text = sandbox.aws.instances(), "\n".join(closing_lines(outcome, "aws"))
-    assert said in text and "found nothing" not in text
-    assert f"orphans --backend aws --delete {machine.tags['pulumi-fleet:name']}" in text
-    assert (machine.id in text) == (denied == "TerminateInstances")
+def test_a_cleanup_that_fails_never_says_that_nothing_is_left(sandbox, tmp_path):
+    trial = created(tmp_path, "aws", "gpu")
+    (machine,) = sandbox.aws.instances()
+    for denied, said in (("TerminateInstances", machine.id), ("Describe*", "Could not tell what is left")):
+        sandbox.faults.add(effect="deny", action=denied)
+        outcome = Outcome((), (asyncio.run(clean_up(trial)),))
+        text = "\n".join(closing_lines(outcome, "aws"))
+        assert said in text and "found nothing" not in text
+        assert f"orphans --backend aws --delete {trial.desired.name}" in text
+        assert verdict(outcome) == "The selftest failed at its cleanup."
 
 
 def test_a_closed_terminal_and_a_bug_do_not_prevent_the_cleanup(sandbox, tmp_path):
