@@ -34,6 +34,12 @@ _COMMANDS = {
         "Say which clouds are usable, as whom, and what is missing.\n\n"
         "Exits with 1 if none is usable, or if one that was named is not.",
     ),
+    "selftest": (
+        "selftest",
+        "Prove the provider on your own cloud account, for a few cents.\n\n"
+        "It shows what it will launch, asks, and always cleans up. Exits with 1 if a step fails or anything "
+        "may be left, and with 130 after an interruption.",
+    ),
     "preview": (
         "preview",
         "Show what `pulumi up` would do to each fleet. "

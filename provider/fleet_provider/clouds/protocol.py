@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from fleet_provider.clouds.assumptions import Assumption
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
@@ -194,3 +195,6 @@ class Cloud(Protocol):
 
     def remove(self, support_resource: SupportResource) -> None:
         """Delete the resource, unless it is gone or is a later lock. Raise "in-use" if it is still needed."""
+
+    def assumptions(self) -> Mapping[str, Assumption]:
+        """Return, by name, the checks that `selftest` runs on this cloud alone. It makes no call."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from fleet_provider.clouds.assumptions import Assumption
 from fleet_provider.clouds.aws import (
     addresses,
     blockers,
@@ -20,6 +21,7 @@ from fleet_provider.clouds.aws import (
 from fleet_provider.clouds.aws import launch as aws_launch
 from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api
+from fleet_provider.clouds.aws.assumptions import assumptions
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.locks import Locks
 from fleet_provider.clouds.backoff import Fence, no_fence
@@ -180,6 +182,9 @@ class AwsCloud:
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         power.end_on_poweroff(self._api, machines, ends)
+
+    def assumptions(self) -> Mapping[str, Assumption]:
+        return assumptions(self._api)
 
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
         return blockers.find(self._api, resources)

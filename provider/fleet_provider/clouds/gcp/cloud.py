@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from fleet_provider.clouds.assumptions import Assumption
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.gcp import (
     blockers,
@@ -21,6 +22,7 @@ from fleet_provider.clouds.gcp import (
 from fleet_provider.clouds.gcp import launch as gcp_launch
 from fleet_provider.clouds.gcp import tags as gcp_tags
 from fleet_provider.clouds.gcp.api import Api, each
+from fleet_provider.clouds.gcp.assumptions import assumptions
 from fleet_provider.clouds.gcp.catalog import Catalog
 from fleet_provider.clouds.gcp.errors import NotFound
 from fleet_provider.clouds.gcp.firewall import Firewalls, rules_for
@@ -211,6 +213,9 @@ class GcpCloud:
 
     def end_on_poweroff(self, machines: Sequence[Machine], ends: bool) -> None:
         """There is no such setting: a VM deletes itself through the API."""
+
+    def assumptions(self) -> Mapping[str, Assumption]:
+        return assumptions(self._api)
 
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
         return blockers.find(self._api, resources)

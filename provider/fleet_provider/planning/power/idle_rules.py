@@ -33,6 +33,12 @@ def rule_for(spec: CloudSpec, num: int) -> IdleRule | None:
     return IdleRule(spec.idle_duration, own.wait_for if own else "jobs_and_ssh", down=True)
 
 
+def outlasts_launch(spec: CloudSpec) -> bool:
+    """Whether `autostop` is a limit on the time since the start, and too long to cut a launch short."""
+    stop, launch = spec.autostop, spec.timeouts.ready + spec.timeouts.setup
+    return bool(stop and stop.wait_for == "none" and stop.idle > launch and not spec.retry)
+
+
 def idle_notes(spec: CloudSpec) -> Iterator[str]:
     """Describes each rule that a node of the fleet can have."""
     least = spec.nodes.min
