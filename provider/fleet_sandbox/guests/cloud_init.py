@@ -11,13 +11,24 @@ from pathlib import Path
 
 from fleet_sandbox.guests.shell import Shell
 
+_KERNEL_MESSAGE = "[   41.270913] nvidia-nvlink: Nvlink Core is being initialized\r\n"
+
 
 class Console:
     def __init__(self, device: Path) -> None:
         self.text = ""
         self._device, self._collected, self._lock = device, 0, threading.Lock()
+        self.interruptions: list[str] = []
         self._keys_shown = False
         self._powered_at = time.monotonic()
+
+    def read(self) -> str:
+        self.collect()
+        text = self.text
+        for cut in self.interruptions:
+            half = len(cut) // 2
+            text = text.replace(cut, f"{cut[:half]}{_KERNEL_MESSAGE}{cut[half:]}", 1)
+        return text
 
     def power_on(self) -> None:
         self._powered_at = time.monotonic()
@@ -49,16 +60,22 @@ async def start_units(units: Path, shell: Shell) -> None:
         await asyncio.to_thread(shell.start(command, "root", *[subprocess.DEVNULL] * 3).wait)
 
 
-async def run_script(script: str, file: Path, shell: Shell, console: Console) -> None:
+def per_boot_scripts(root: Path) -> list[Path]:
+    found = root.glob("var/lib/cloud/scripts/per-boot/*")
+    return sorted(file for file in found if file.is_file() and file.stat().st_mode & 0o100)
+
+
+async def run_script(file: Path, log_file: Path, module: str, shell: Shell, console: Console) -> None:
     """A failure is logged and boot goes on. What the script leaves in the background does not hold it up."""
-    await asyncio.to_thread(file.write_text, script)
+    script = await asyncio.to_thread(file.read_text, errors="replace")
     interpreter = script.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)
-    with file.with_suffix(".log").open("ab") as sink, file.with_suffix(".log").open("rb") as log:
+    with log_file.open("ab") as sink, log_file.open("rb") as log:
+        log.seek(sink.tell())
         try:
             output = sink.fileno()
             process = shell.start([*interpreter, os.fspath(file)], "root", subprocess.DEVNULL, output, output)
         except (OSError, ValueError) as error:
-            console.log(f"Failed to run module scripts_user: {error}")
+            console.log(f"Failed to run module {module}: {error}")
             return
         exited = asyncio.ensure_future(asyncio.to_thread(process.wait))
         pending, finished = b"", False
@@ -70,4 +87,4 @@ async def run_script(script: str, file: Path, shell: Shell, console: Console) ->
             for line in [*lines, pending] if finished and pending else lines:
                 console.log(line.decode(errors="replace"))
     if process.returncode:
-        console.log(f"Failed to run module scripts_user: exit status {process.returncode}")
+        console.log(f"Failed to run module {module}: exit status {process.returncode}")

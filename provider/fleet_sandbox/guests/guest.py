@@ -8,9 +8,10 @@ from pathlib import Path
 
 import asyncssh
 
-from fleet_sandbox.guests.cloud_init import Console, run_script, start_units
+from fleet_sandbox.guests.cloud_init import Console, per_boot_scripts, run_script, start_units
 from fleet_sandbox.guests.devices import Devices
 from fleet_sandbox.guests.hardware import Hardware
+from fleet_sandbox.guests.images import agent_makes_host_keys, install_image
 from fleet_sandbox.guests.shell import Shell, StandIns
 from fleet_sandbox.guests.sshd import Network, Sshd
 from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
@@ -34,7 +35,13 @@ class Guest(Devices):
         metadata: Mapping[str, str],
         variables: Mapping[str, str],
     ) -> None:
+        variables = {**variables, "FLEET_SANDBOX_KEPT": " ".join(variables)}  # For the sudo stand-in.
         self._shell = Shell(directory, stand_ins.path(hardware.has_nvidia_gpus), variables)
+        self.root = directory / "root"
+        """Holds the files of its image and its user data, in place of this machine's own `/`."""
+        install_image(self.root, hardware, metadata)
+        self.published_host_keys: list[str] = []
+        """The keys that it last gave to its cloud."""
         self.metadata = metadata
         super().__init__(directory, hardware)
         self._write("identity", [(name, interface)])
@@ -55,8 +62,7 @@ class Guest(Devices):
 
     @property
     def console(self) -> str:
-        self._console.collect()
-        return self._console.text
+        return self._console.read()
 
     @property
     def host_keys(self) -> list[str]:
@@ -69,7 +75,7 @@ class Guest(Devices):
 
     @property
     def command_log(self) -> list[str]:
-        """Every use of sudo, systemctl, shutdown, poweroff, reboot, apt-get and mount."""
+        """Every use of sudo, systemctl, shutdown, poweroff, reboot, apt-get, ldconfig and mount."""
         log = self.directory / "commands.log"
         return log.read_text(errors="replace").splitlines() if log.exists() else []
 
@@ -122,6 +128,22 @@ class Guest(Devices):
     def change_host_key(self) -> None:
         self.sshd.key = asyncssh.generate_private_key("ssh-ed25519")
 
+    def publish_new_host_key(self) -> None:
+        """Do what Google's guest agent does on a first boot."""
+        self.change_host_key()
+        self.published_host_keys = self.host_keys
+
+    def interrupt_console(self, text: str) -> None:
+        """Have a kernel message land in the middle of this text, where the console first shows it."""
+        self._console.interruptions.append(text)
+
+    def hold_package_lock(self, held: bool = True) -> None:
+        lock = self.directory / "package-lock"
+        if held:
+            lock.touch()
+        else:
+            lock.unlink(missing_ok=True)
+
     def _configure_sshd(self) -> None:
         self.sshd.configure(self._sshd_started and not self._down, self.public_ip)
 
@@ -140,6 +162,7 @@ class Guest(Devices):
         self._configure_sshd()
         self._shell.end_processes()
         self.end_all_work()
+        (self.directory / "stopping").unlink(missing_ok=True)
 
     async def _boot(self) -> None:
         self._console.power_on()
@@ -147,17 +170,28 @@ class Guest(Devices):
         if self.boot_error is not None:
             self._console.log(f"Boot failed: {self.boot_error}")
             return
+        if not self._provisioned:
+            self.published_host_keys = self.host_keys
         await asyncio.sleep(self._boot_seconds)
         first, self._provisioned = not self._provisioned, True
         if first:
             keys = self.home / ".ssh/authorized_keys"
             keys.touch(mode=0o600)
             keys.write_text("".join(f"{key.strip()}\n" for key in self._first_boot.authorized_keys))
+            for file in self._first_boot.files:
+                file.write(self.root)
+            if agent_makes_host_keys(self.root, self.metadata):
+                self.publish_new_host_key()
         self._sshd_started = True
         self._configure_sshd()
         await start_units(self.directory / "units", self._shell)
+        scripts = dict.fromkeys(per_boot_scripts(self.root), "scripts_per_boot")
+        # A restart that cuts this script short does not make cloud-init run it again.
         if first and self._first_boot.script is not None:
-            await run_script(self._first_boot.script, self.directory / "runcmd", self._shell, self._console)
+            (self.directory / "runcmd").write_text(self._first_boot.script)
+            scripts[self.directory / "runcmd"] = "scripts_user"
+        for script, module in scripts.items():
+            await run_script(script, self.directory / "runcmd.log", module, self._shell, self._console)
         self._console.show_host_keys_once(f"{key} root@{self.name}" for key in self.host_keys)
         self._booted.set()
 
