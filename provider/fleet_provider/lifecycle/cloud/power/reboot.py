@@ -11,6 +11,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
+from fleet_provider.lifecycle.cloud.power.repair import repair
 from fleet_provider.lifecycle.cloud.power.start import await_logins
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event
@@ -53,7 +54,9 @@ async def _reboot(power: PowerControl, node: Node, reason: Reason) -> bool:
                     f"{spec.timeouts.ready:g} s (`timeouts.ready`)."
                 ) from None
         failure = f"Rebooted, but not back in {spec.timeouts.ready:g} s (`timeouts.ready`):"
-        return bool(await await_logins(power, ssh, [node], failure))
+        reached = await await_logins(power, ssh, [node], failure)
+        await repair(power, ssh, reached)
+        return bool(reached)
 
 
 async def _ask(power: PowerControl, node: Node, reason: Reason) -> None:

@@ -8,8 +8,8 @@ from functools import partial
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.cloud.gate import Reason
-from fleet_provider.lifecycle.cloud.power import autostop
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
+from fleet_provider.lifecycle.cloud.power.repair import repair
 from fleet_provider.lifecycle.cloud.power.stop import is_off, switch_off
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
@@ -71,9 +71,8 @@ class _Start:
         )
         if self._spec.readiness == "ssh":
             async with open_ssh(self._spec, power.record.pins) as ssh:
-                await self._repair(
-                    ssh, await await_logins(power, ssh, power.current(self._nodes), self._failure)
-                )
+                reached = await await_logins(power, ssh, power.current(self._nodes), self._failure)
+                await repair(power, ssh, reached)
 
     async def _ask(self) -> dict[int, str]:
         """Returns why, by number, for each node that its cloud refused."""
@@ -118,15 +117,6 @@ class _Start:
     def _require(self, faults: dict[int, str]) -> None:
         if faults:
             raise FleetError(self._power.listed(self._failure, faults))
-
-    async def _repair(self, ssh: Ssh, nodes: Sequence[Node]) -> None:
-        """Installs the idle rule that an update could not, as the node was stopped."""
-        power = self._power
-        stale = [node for node in nodes if node.needs_repair]
-        failures = await autostop.install(ssh, power.record, stale)
-        if failures:
-            power.reporter.warn(bulleted("These nodes keep their former idle rule:", failures.values()))
-        await autostop.allow_ending(power.tracker, power.record, stale, failures)
 
 
 async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
