@@ -1,8 +1,12 @@
 """Which rule each node gets, and what a preview says of it."""
 
+import gzip
+import random
+
 import pytest
 
-from fleet_provider.planning.launch.user_data import user_data
+from fleet_provider.errors import FleetError
+from fleet_provider.planning.launch.user_data import as_sent, user_data
 from fleet_provider.planning.power.idle_rules import IdleRule, idle_notes, rule_for
 from fleet_provider.planning.preview import offline
 from fleet_provider.spec import UNKNOWN, dump_spec, load_spec
@@ -114,4 +118,24 @@ def test_on_gcp_a_preview_names_the_permission_that_a_node_needs(sandbox):
 def test_our_scripts_leave_setup_as_much_room_in_the_user_data_as_version_0_1_did(fields, released):
     spec = load_spec({**fields, "readiness": "cloud"})
     for backend, size in released.items():
-        assert len(user_data(spec, "k", backend, range(spec.nodes.target))) <= size
+        # That version sent it in base64, within 16 KB. Random text of every UTF-8 length compresses worst.
+        room, chance = (16384 - size) // 4 * 3, random.Random(0)
+        codes = (chance.randrange(32, chance.choice([127] * 6 + [0x800, 0xD000])) for _ in range(room))
+        setup = "".join(map(chr, codes)).encode()[:room].decode(errors="ignore")
+        user_data(spec.model_copy(update={"setup": setup}), "k", backend, range(spec.nodes.target))
+
+
+def test_each_cloud_has_its_own_limit_on_user_data_and_only_long_data_is_compressed():
+    def sent(backend, setup):
+        text = user_data(spec_with(readiness="cloud", setup=setup), "k", backend, (0,))
+        return text.encode(), as_sent(text, backend)
+
+    plain, packed = sent("aws", "echo a long script\n" * 5000)
+    assert len(packed) <= 16384
+    assert gzip.decompress(packed) == plain
+    noise = random.Random(0).randbytes(20_000).hex()
+    for backend, setup in (("aws", "true"), ("gcp", noise)):
+        assert len(set(sent(backend, setup))) == 1
+    for backend, setup, limit in (("aws", noise, "16,384"), ("gcp", noise * 5, "262,144")):
+        with pytest.raises(FleetError, match=f"limit is {limit}"):
+            sent(backend, setup)

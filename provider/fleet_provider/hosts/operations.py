@@ -5,11 +5,12 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, encode_claim, opening
 from fleet_provider.hosts.ledger_format import encode_cordon
 from fleet_provider.hosts.probe.parse import read_claim, read_probe
-from fleet_provider.hosts.scripts.compose import Answer, Script, compose
+from fleet_provider.hosts.scripts.compose import Answer, Script, compose, source
 from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
@@ -27,7 +28,8 @@ _TAKE_ATTEMPTS = 5
 
 @dataclass(frozen=True)
 class SetupResult:
-    exit_code: int
+    outcome: int | Literal["running", "abandoned"]
+    """The exit code; or that it still runs at the time limit; or that it was cut short too often."""
     output_tail: str
 
 
@@ -92,24 +94,32 @@ class Hosts:
         )
 
     async def run_setup(
-        self, endpoint: Endpoint, script: str, timeout: float, mask: Callable[[str], str] = str
+        self,
+        endpoint: Endpoint,
+        script: str,
+        timeout: float,
+        mask: Callable[[str], str] = str,
+        env: Mapping[str, str] | None = None,
     ) -> SetupResult:
-        """Runs the script as root, once in the node's life. A later call gets the first run's result.
+        """Runs the script as root, to its end once in the node's life. A later call gets that result.
 
+        While the node restarts, it counts as unreachable. The next call then starts the script again.
         `mask` hides secrets, and is given the output before that is cut or changed.
         """
-        data = {"script": script, "limit": str(math.ceil(timeout))}
-        answer = await self._run(endpoint, ["ledger", "setup"], ["run_setup"], data, extra_time=timeout)
+        data = {"script": script, "variables": exports(env or {}), "runner": source("setup_run.sh")}
+        data["limit"] = str(math.ceil(timeout))
+        parts = ["ledger", "setup_run", "setup"]
+        answer = await self._run(endpoint, parts, ["run_setup"], data, extra_time=timeout)
         lines = mask("\n".join(answer.get("log", ()))).split("\n")
         tail = "\n".join(printable(line.expandtabs(), 1000) for line in lines)[-4000:]
         code = whole_number("".join(answer.get("code", ())))
-        if code is not None:
+        if code or (code == 0 and "stopping" not in answer):
             return SetupResult(code, tail)
-        if "interrupted" in answer:
-            problem = "was cut short, perhaps by a reboot"
-        else:
-            problem = f"is still running after {timeout:g} s"
-        raise HostError("script", f"The setup script on {endpoint.label} {problem}. Its last output:\n{tail}")
+        if "abandoned" in answer:
+            return SetupResult("abandoned", tail)
+        if "running" in answer:
+            return SetupResult("running", tail)
+        raise HostError("unreachable", f"{endpoint.label} restarted during `setup`.")
 
     async def edit_authorized_keys(
         self, endpoint: Endpoint, add: Sequence[str], remove: Sequence[str]

@@ -1,37 +1,14 @@
-# Runs a cloud node's setup script once, in a process that outlives the connection.
-
-# The runner that makes the folder `setup` runs the script. So a launch that is cut short blocks no later one.
-# A #! line is read here, not by the kernel, because /var/tmp is often mounted noexec.
-# shellcheck disable=SC2016 # The runner's shell expands these.
-runner='
-file=$PWD/$1
-mkdir setup || exec rm -f "$file"
-state=$PWD/setup
-echo $$ >"$state/pid"
-exec >"$state/log" 2>&1
-IFS= read -r line <"$file"
-case $line in
-"#!"*)
-    read -r program argument <<END
-${line#??}
-END
-    set -- "$program" ${argument:+"$argument"}
-    ;;
-*) set -- "$(command -v bash || echo sh)" -e ;;
-esac
-[ "$(id -u)" = 0 ] || set -- sudo -n "$@"
-(cd || cd /; umask 022; exec "$@" "$file")
-echo $? >"$state/code.new"
-rm -f "$file"
-mv "$state/code.new" "$state/code"
-'
+# Runs a cloud node's `setup` to its end once, in a process that outlives the connection.
+# That process holds a lock on the folder `setup`. A restart frees it, and the next call starts the script again.
 
 run_setup() {
     make_private
-    [ -d setup ] || launch_setup
-    await_setup
+    mkdir -p setup || fail "cannot write in $private"
+    launch_setup 9<setup
+    flock -w "$limit" 9 9<setup || say running
     if [ -f setup/log ]; then last_lines | say_lines log; fi
     if [ -f setup/code ]; then say_lines code <setup/code; fi
+    if is_stopping; then say stopping; fi
     # This mark keeps a launcher that finds the node by its tags from using it before it is set up.
     if first_line setup/code && [ "$line" = 0 ]; then make_shared set-up; fi
 }
@@ -42,20 +19,13 @@ last_lines() {
 }
 
 launch_setup() {
-    printf '%s\n' "$script" >"script-$mark" || fail "cannot write the setup script in $private"
+    command -v flock >/dev/null || fail "the image lacks flock"
+    flock -n 9 && [ ! -s setup/code ] && ! is_stopping || return 0
+    count_run setup || { say abandoned; return; }
+    { printf '%s\n' "$script" >|setup/script && printf %s "$variables" >|setup/variables; } ||
+        fail "cannot write the setup script in $private"
+    set -- "$PWD/setup"
+    [ "$uid" = 0 ] || set -- "$@" sudo -n
     detach=$(command -v setsid || echo nohup)
-    "$detach" sh -c "$runner" sh "script-$mark" >/dev/null 2>&1 &
+    "$detach" sh -c "$runner${newline}cd || cd /; run_script \"\$@\"" sh "$@" >/dev/null 2>&1 &
 }
-
-await_setup() {
-    sleep "$limit" >/dev/null 2>&1 &
-    timer=$!
-    while [ ! -f setup/code ] && kill -0 "$timer"; do
-        if read -r pid <setup/pid && ! kill -0 "$pid"; then
-            say interrupted
-            break
-        fi
-        sleep 0.1 || sleep 1
-    done
-    kill -9 "$timer"
-} 2>/dev/null

@@ -8,6 +8,7 @@ from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.wording import bulleted
+from fleet_provider.spec import CloudSpec
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ def reservation_fault(consumed: str | None, wanted: Reservation | None) -> Fault
         text = f"took a place in {consumed}, not in {wanted.id}."
         return Fault("unreserved", f"{text} {remedy}".strip())
     return None
+
+
+def setup_fault(outcome: int | Literal["running", "abandoned"], output: str, spec: CloudSpec) -> Fault:
+    if outcome == "running":
+        problem = f"is still running `setup` after {spec.timeouts.setup:g} s (`timeouts.setup`)"
+    elif outcome == "abandoned":
+        problem = "did not finish `setup`"
+    else:
+        problem = f"failed `setup` with exit code {outcome}"
+    return Fault("setup", f"{problem}. Its last output:\n{output}")
 
 
 def deserves_relaunch(faults: Sequence[Fault], good: int) -> bool:

@@ -1,16 +1,22 @@
 """Builds a cloud node's cloud-init user data, and reads the boot report from its console."""
 
 import base64
+import gzip
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from fleet_provider.errors import FleetError
+from fleet_provider.model.backends import TRAITS
+from fleet_provider.planning.power.idle_rules import rule_for
 from fleet_provider.planning.power.idle_scripts import compact_source, launch_installer
 from fleet_provider.spec import Backend, CloudSpec
 
-_LARGEST = 16 * 1024  # The lowest limit of any cloud, which is AWS's.
+_SCRIPTS = "/var/lib/cloud/scripts"
+# Daily upgrades would take the package lock from `setup`, and part NVIDIA's libraries from the loaded module.
+_APT_SETTINGS = 'APT::Periodic::Enable "0";\nDPkg::Lock::Timeout "600";\n'
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
 _OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
 
@@ -29,20 +35,72 @@ def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[
         "ssh_authorized_keys": [login_key, *spec.authorized_keys],
         "ssh_pwauth": False,
         "disable_root": spec.login.user != "root",
+        "write_files": [
+            {"path": "/etc/apt/apt.conf.d/99pulumi-fleet", "content": _APT_SETTINGS},
+            *_cloud_files(spec, backend),
+            *(_boot_files(spec, backend, nums) if spec.readiness == "cloud" else ()),
+        ],
     }
-    if spec.readiness == "cloud":
-        script = compact_source("boot")
-        setup = base64.b64encode((spec.setup or "").encode()).decode()
-        config["runcmd"] = [["sh", "-c", script, "boot", setup, launch_installer(spec, backend, nums)]]
     # JSON is YAML, and quotes every string.
     text = "#cloud-config\n" + json.dumps(config, separators=(",", ": ")) + "\n"
-    if len(text) > _LARGEST:
+    traits = TRAITS[backend]
+    if (size := len(as_sent(text, backend))) > traits.boot.largest_user_data:
         raise FleetError(
-            f"`setup`, `authorized_keys` and our scripts make {len(text):,} bytes of user data, and the "
-            f'limit is {_LARGEST:,}. Have `setup` fetch a longer script, or use readiness="ssh", which has '
-            "no limit."
+            f"`setup`, `authorized_keys` and our scripts make {size:,} bytes of user data"
+            f"{' after compression' if traits.boot.takes_gzip else ''}, and {traits.title}'s limit is "
+            f'{traits.boot.largest_user_data:,}. Have `setup` fetch a longer script, or use readiness="ssh", '
+            "which has no limit."
         )
     return text
+
+
+def as_sent(text: str, backend: Backend) -> bytes:
+    """Compresses user data that is too long as it is, where the cloud takes that. cloud-init unpacks it."""
+    plain, boot = text.encode(), TRAITS[backend].boot
+    is_packed = boot.takes_gzip and len(plain) > boot.largest_user_data
+    return gzip.compress(plain, mtime=0) if is_packed else plain
+
+
+def _cloud_files(spec: CloudSpec, backend: Backend) -> Iterator[dict[str, object]]:
+    boot = TRAITS[backend].boot
+    for path, text in boot.additions:
+        yield {"path": path, "content": text, "append": True}
+    if boot.default_image_script and not spec.options(backend).image:
+        yield _at_each_boot("image", compact_source(boot.default_image_script))
+
+
+def _boot_files(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> Iterator[dict[str, object]]:
+    """Yields what prepares a node without a login. `runcmd` would not run again after a restart."""
+    needs_number = bool(spec.setup) or rule_for(spec, nums[0]) != rule_for(spec, nums[-1])
+    finder = _number_finder(backend, nums) if needs_number else "find_number() { :; }"
+    yield _at_each_boot("setup", "\n".join([finder, compact_source("setup_run"), compact_source("boot")]))
+    folder = f"{_SCRIPTS}/pulumi-fleet"
+    yield {"path": f"{folder}/unreported", "content": ""}
+    if installer := launch_installer(spec, backend, nums):
+        yield {"path": f"{folder}/installer", "content": f"{installer}\n"}
+    if spec.setup:
+        # YAML cannot hold every character that a script can.
+        encoded = base64.b64encode(spec.setup.encode()).decode()
+        yield {"path": f"{folder}/script", "content": encoded, "encoding": "b64", "permissions": "0600"}
+
+
+def _at_each_boot(name: str, script: str) -> dict[str, object]:
+    """cloud-init runs these in the order of their names."""
+    path = f"{_SCRIPTS}/per-boot/pulumi-fleet-{name}"
+    return {"path": path, "content": f"#!/bin/sh\n{script}\n", "permissions": "0700"}
+
+
+def _number_finder(backend: Backend, nums: Sequence[int]) -> str:
+    """Defines `find_number`, which sets NODE_RANK. The machines of a launch share their user data."""
+    if len(nums) == 1:
+        return f"find_number() {{ NODE_RANK={nums[0]}; }}"
+    scripts, terms = TRAITS[backend].idle_scripts, ["place"]
+    if scripts.number_is_launch_index:
+        gaps = ((at, num - last - 1) for at, (last, num) in enumerate(pairwise([-1, *nums])))
+        terms += [f"(place >= {at}) * {gap}" for at, gap in gaps if gap]
+    asking = f"place=$(metadata {scripts.number_key}) && place=${{place##*-}}"
+    steps = f"{asking} && NODE_RANK=$(({' + '.join(terms)}))"
+    return f"{compact_source(scripts.metadata)}\nfind_number() {{ {steps}; }}"
 
 
 def boot_report(console: str) -> BootReport | None:

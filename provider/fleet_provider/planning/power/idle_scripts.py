@@ -23,20 +23,14 @@ def installer(backend: Backend, rule: IdleRule | None) -> str:
 def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> str:
     """Returns one script for all the machines of a launch, or "" if none has a rule.
 
-    They share their user data, so each asks the cloud for its own number if their rules differ.
+    If their rules differ, the script chooses by the node's number, which it is given as NODE_RANK.
     """
     low, high = (shlex.quote(_settings(rule_for(spec, num))) for num in (nums[0], nums[-1]))
     if low == high:
         return _install_script(FOLDER, low, backend) if rule_for(spec, nums[0]) else ""
-    scripts, least = TRAITS[backend].idle_scripts, spec.nodes.min
-    first_spare = sum(num < least for num in nums) if scripts.number_is_launch_index else least
-    choice = (
-        f"place=$(metadata {scripts.number_key}) || exit",
-        f'if [ "${{place##*-}}" -ge {first_spare} ]; then settings={high}; else settings={low}; fi',
-    )
-    return "\n".join(
-        [compact_source(scripts.metadata), *choice, _install_script(FOLDER, '"$settings"', backend)]
-    )
+    number = '"${NODE_RANK:?the metadata server did not tell the number of this node}"'
+    choice = f"if [ {number} -ge {spec.nodes.min} ]; then settings={high}; else settings={low}; fi"
+    return "\n".join([choice, _install_script(FOLDER, '"$settings"', backend)])
 
 
 def _install_script(folder: str, settings: str, backend: Backend) -> str:

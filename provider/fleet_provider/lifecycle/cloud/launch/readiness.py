@@ -1,5 +1,6 @@
 """Turns machines that were launched into nodes that are ready for work, or says why not."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from fleet_provider.model.capacity import Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node, checkable_gpus
 from fleet_provider.model.resources import CloudResources, Machine
-from fleet_provider.planning.launch.failed_nodes import Fault, reservation_fault
+from fleet_provider.planning.launch.failed_nodes import Fault, reservation_fault, setup_fault
 from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
 from fleet_provider.planning.launch.machines import has_public_ips, with_machine
 from fleet_provider.planning.launch.user_data import BootReport, boot_report
@@ -25,6 +26,8 @@ from fleet_provider.spec import CloudSpec
 _FIRST_POLLED = 2
 # Some images load their GPU driver minutes after SSH is up.
 _DRIVER_SETTLES = 5
+# A node that restarts may end our script while it still answers, once for each run of `setup`.
+_CUT_BY_RESTARTS = 4
 
 
 class Readiness:
@@ -49,6 +52,7 @@ class Readiness:
         self._given_address: set[str] = set()
         self._jump_node: str | None = None
         self._has_booted = False
+        self._reported_at: dict[str, float] = {}
         self.ready: dict[str, Node] = {}
         self.faults: dict[str, Fault] = {}
 
@@ -172,6 +176,9 @@ class Readiness:
         except HostError as error:
             remedy = 'Check `source_ranges` and your route to the nodes, or set readiness="cloud".'
             self._waiting_reasons[name] = f"{error} {remedy}" if error.is_silent else str(error)
+            if error.kind == "host-key":
+                # A first boot may make its keys twice, and a console may have shown only some of them.
+                await self._with_host_keys(name, again=True)
             return
         _, port, _ = self._operation.ssh.connections.resolve(self._endpoints(node)[0])
         self.ready[name] = with_probe(replace(self._waiting.pop(name), port=port), probe)
@@ -188,21 +195,26 @@ class Readiness:
             return
         self._has_booted = True
         node = await self._with_host_keys(name)
+        waited = time.monotonic() - self._reported_at.setdefault(name, time.monotonic())
         if fault := self._boot_fault(node, report):
             self._fail(name, fault)
-        else:
+        elif node.host_keys or waited > self._spec.timeouts.settle:
             self.ready[name] = replace(self._waiting.pop(name), prepared=True)
+        else:
+            # cloud-init prints them after our report. An image may be set not to print them at all.
+            self._waiting_reasons[name] = "the cloud shows no host key for it yet"
 
     def _boot_fault(self, node: Node, report: BootReport) -> Fault | None:
         if report.setup_exit_code:
-            return self._setup_fault(report.setup_exit_code, self._masked(report.setup_output))
+            return setup_fault(report.setup_exit_code, self._masked(report.setup_output), self._spec)
         is_short = report.gpus < checkable_gpus(node)
         return Fault("unready", f"shows {report.gpus} of {node.gpu_count} GPUs") if is_short else None
 
     async def _prepare(self, name: str) -> None:
-        fault = None
-        # Each step is safe to repeat, so a connection that drops costs only a pause.
-        async for _ in rounds(self._spec.timeouts.ready):
+        timeouts, fault = self._spec.timeouts, None
+        failed_at: list[float] = []
+        # Each step is safe to repeat, so a connection that drops or a node that restarts costs only a pause.
+        async for _ in rounds(timeouts.ready + (timeouts.setup if self._spec.setup else 0)):
             try:
                 fault = await by_any(
                     self._endpoints(self.ready[name]), lambda login: self._set_up(name, login)
@@ -213,19 +225,42 @@ class Readiness:
                 fault = Fault(
                     "setup" if is_setup else "unready", f"could not be prepared: {self._masked(str(error))}"
                 )
-                if not could_not_ask(error) or not await self._is_running(name):
-                    break
+                if could_not_ask(error):
+                    failed_at.clear()
+                    if not await self._comes_back(name):
+                        break
+                else:
+                    failed_at.append(time.monotonic())
+                    lasts = (
+                        len(failed_at) > _CUT_BY_RESTARTS and failed_at[-1] - failed_at[0] > timeouts.settle
+                    )
+                    if lasts or not is_setup:
+                        break
         if fault:
             self._fail(name, fault)
+
+    async def _comes_back(self, name: str) -> bool:
+        """Waits until the node lets us in again, however long `setup` ran before it went away."""
+        async for _ in rounds(self._spec.timeouts.ready):
+            if not await self._is_running(name):
+                break
+            try:
+                await by_any(self._endpoints(self.ready[name]), self._operation.ssh.hosts.look)
+            except FleetError as error:
+                if could_not_ask(error):
+                    continue
+            return True
+        return False
 
     async def _set_up(self, name: str, login: Endpoint) -> Fault | None:
         hosts, spec, node = self._operation.ssh.hosts, self._spec, self.ready[name]
         if env := self._operation.desired.env:
             await hosts.write_env(login, env)
         if spec.setup:
-            result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked)
-            if result.exit_code:
-                return self._setup_fault(result.exit_code, result.output_tail)
+            variables = {**env, "NODE_RANK": str(node.num)}
+            result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked, variables)
+            if result.outcome != 0:
+                return setup_fault(result.outcome, result.output_tail, spec)
         if spec.setup or node.status == "degraded":
             async for _ in rounds(min(spec.timeouts.ready, _DRIVER_SETTLES * spec.timeouts.settle)):
                 probe = await hosts.look(login)
@@ -239,15 +274,12 @@ class Readiness:
         await self._operation.tracker.look_if_stale()
         return self._machine(name).state == "running"
 
-    async def _with_host_keys(self, name: str) -> Node:
-        if not self._waiting[name].host_keys:
+    async def _with_host_keys(self, name: str, *, again: bool = False) -> Node:
+        if again or not self._waiting[name].host_keys:
             machine = self._machine(name)
-            keys = await in_thread(self._operation.tracker.clouds[machine.backend].host_keys, machine)
-            self._waiting[name] = replace(self._waiting[name], host_keys=keys)
+            if keys := await in_thread(self._operation.tracker.clouds[machine.backend].host_keys, machine):
+                self._waiting[name] = replace(self._waiting[name], host_keys=keys)
         return self._waiting[name]
-
-    def _setup_fault(self, code: int, output: str) -> Fault:
-        return Fault("setup", f"failed `setup` with exit code {code}. Its last output:\n{output}")
 
     def _masked(self, text: str) -> str:
         desired = self._operation.desired
