@@ -53,7 +53,9 @@ async def check_create(
     with checks.asking():
         async with open_ssh(spec, {}):
             keys = keys_for(spec)
-        user_data(spec, keys.login, spec.possible_backends[0], range(spec.nodes.target or 1))
+        # This refuses only what no cloud takes. The clouds that have offers are checked with those.
+        roomiest = max(spec.possible_backends, key=lambda backend: TRAITS[backend].boot.largest_user_data)
+        user_data(spec, keys.login, roomiest, range(spec.nodes.target or 1))
     with checks.asking():
         search = await find_offers(clouds, spec)
         checks.warnings += search.warnings
