@@ -6,12 +6,12 @@ from fleet_provider.hosts.ssh.commands import command_line
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 
 
-def over_ssh(deployment, command):
-    """Runs the command on the first node, as `exec` does."""
+def over_ssh(deployment, command, num=0):
+    """Runs the command on that node, as `exec` does."""
 
     async def main():
         record = deployment.record
-        async with open_ssh(record.spec, {}) as ssh, ssh.connections.link(endpoints(record)[0]) as link:
+        async with open_ssh(record.spec, {}) as ssh, ssh.connections.link(endpoints(record)[num]) as link:
             line = command_line([command], with_env=bool(record.spec.env))
             return (await link.connection.run(line, check=True)).stdout.strip()
 
