@@ -170,7 +170,8 @@ class Guest(Devices):
         if self.boot_error is not None:
             self._console.log(f"Boot failed: {self.boot_error}")
             return
-        if not self._provisioned:
+        if not self._provisioned and self._boot_seconds:
+            # In a boot that takes time, a client can see the keys that an agent is about to replace.
             self.published_host_keys = self.host_keys
         await asyncio.sleep(self._boot_seconds)
         first, self._provisioned = not self._provisioned, True
@@ -181,7 +182,8 @@ class Guest(Devices):
             for file in self._first_boot.files:
                 file.write(self.root)
             if agent_makes_host_keys(self.root, self.metadata):
-                self.publish_new_host_key()
+                self.change_host_key()
+                self.published_host_keys = self.published_host_keys and self.host_keys
         self._sshd_started = True
         self._configure_sshd()
         await start_units(self.directory / "units", self._shell)
@@ -193,6 +195,7 @@ class Guest(Devices):
         for script, module in scripts.items():
             await run_script(script, self.directory / "runcmd.log", module, self._shell, self._console)
         self._console.show_host_keys_once(f"{key} root@{self.name}" for key in self.host_keys)
+        self.published_host_keys = self.published_host_keys or self.host_keys
         self._booted.set()
 
 
