@@ -108,9 +108,11 @@ def test_host_keys_are_read_again_until_the_node_has_been_reached(sandbox, train
     replaced = []
 
     def replace_keys(call, moment):
-        if (call.action, moment) == ("instances.getGuestAttributes", "after") and not replaced:
-            replaced.extend(guest for guest in cloud_guests(sandbox) if guest.published_host_keys)
-            for guest in replaced:
+        if call.action == "instances.getGuestAttributes" and not replaced:
+            (guest,) = cloud_guests(sandbox)
+            guest.wait_until_booted()
+            if moment == "after":
+                replaced.append(guest)
                 guest.publish_new_host_key()
 
     with sandbox.faults.watch(replace_keys):
