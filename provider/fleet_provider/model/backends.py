@@ -23,6 +23,18 @@ class IdleScripts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BootTraits:
+    """The cloud's own limits on user data, and parts of it."""
+
+    largest_user_data: int
+    takes_gzip: bool
+    additions: tuple[tuple[str, str], ...] = ()
+    """Each is a file of the image, and the text to append to it."""
+    default_image_script: str | None = None
+    """node_scripts/NAME.sh runs at each boot, unless the program names an image."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class BackendTraits:
     title: str
     account_noun: str
@@ -40,6 +52,7 @@ class BackendTraits:
     has_security_groups: bool
     """Whether the fleet's firewall is shown in the `security_group_id` output."""
     idle_scripts: IdleScripts
+    boot: BootTraits
     reservation_hint: str
     no_credentials_hint: str
     no_prices_hint: str
@@ -65,6 +78,9 @@ TRAITS: Mapping[Backend, BackendTraits] = {
             number_key="ami-launch-index",
             number_is_launch_index=True,
         ),
+        boot=BootTraits(
+            largest_user_data=16 * 1024, takes_gzip=True, default_image_script="boot_aws_libraries"
+        ),
         reservation_hint="An AWS reservation has an id such as cr-0123456789abcdef0.",
         no_credentials_hint="Run `aws configure` or `aws sso login`, or set AWS_PROFILE.",
         no_prices_hint="allow pricing:GetProducts and ec2:DescribeSpotPriceHistory",
@@ -88,6 +104,12 @@ TRAITS: Mapping[Backend, BackendTraits] = {
             metadata="idle_gcp_metadata",
             number_key="name",
             number_is_launch_index=False,
+        ),
+        boot=BootTraits(
+            largest_user_data=256 * 1024,
+            takes_gzip=False,
+            # Google's guest agent would replace the host keys that cloud-init has just published.
+            additions=(("/etc/default/instance_configs.cfg", "\n[InstanceSetup]\nset_host_keys = false\n"),),
         ),
         reservation_hint="A GCP reservation has a name or a path such as projects/PROJECT/reservations/NAME.",
         no_credentials_hint="Run `gcloud auth application-default login`, or set GOOGLE_CREDENTIALS. "

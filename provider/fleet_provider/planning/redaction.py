@@ -71,6 +71,7 @@ def masked(output: str, script: str, values: Iterable[str]) -> str:
     `output` must be whole lines, as the host printed them, since a secret that is cut is not found.
     """
     spans = [(found.end(1), found.end()) for found in _TRACE.finditer(output)] if script else []
+    values = [part for value in values for part in (value, *_logins_in(value))]
     for secret in {form for text in (*values, *_secrets_in(script)) for form in _forms(text)}:
         spans += (
             [found.span() for found in re.finditer(re.escape(secret), output)] if secret in output else []
@@ -88,8 +89,7 @@ def masked(output: str, script: str, values: Iterable[str]) -> str:
 def _secrets_in(script: str) -> Iterator[str]:
     yield from (line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE)
     yield from (word for word in _RANDOM_WORD.findall(script) if re.search(r"[0-9]|[a-z][A-Z]", word))
-    for login in _URL_LOGIN.findall(script):
-        yield from (login, login.partition(":")[2])
+    yield from _logins_in(script)
     for name, word in _ASSIGNMENT.findall(script):
         if len(value := _unquoted(word)) >= _SHORTEST_VALUE:
             yield from (f"{name}={value}", f"{name}='{value}'")
@@ -98,6 +98,11 @@ def _secrets_in(script: str) -> Iterator[str]:
     commands = _MESSAGE.sub("", _COMMENT.sub("", script))
     for word in (*_CREDENTIAL.findall(commands), *re.findall(_QUOTED, commands)):
         yield from _EXPANSION.split(_unquoted(word))
+
+
+def _logins_in(text: str) -> Iterator[str]:
+    for login in _URL_LOGIN.findall(text):
+        yield from (login, login.partition(":")[2])
 
 
 def _unquoted(word: str) -> str:
@@ -113,3 +118,4 @@ def _forms(secret: str) -> Iterator[str]:
         if len(line) >= _SHORTEST_VALUE:
             forms = (line, line.replace("'", "'\\''"), "".join(filter(str.isprintable, line)))
             yield from filter(None, forms)
+            yield from (re.sub(special, r"\\\g<0>", line) for special in (r'["$`\\]', r"['\\]"))

@@ -97,8 +97,8 @@ def has_guest_attributes(vm: Instance) -> bool:
 
 def read_host_keys(vm: Instance) -> list[str]:
     """The keys that the guest published at its first boot."""
-    if not vm.host_keys and vm.publishes_host_keys and vm.guest and vm.guest.booted:
-        vm.host_keys = vm.guest.host_keys
+    if vm.publishes_host_keys and vm.guest:
+        vm.host_keys = vm.guest.published_host_keys
     return vm.host_keys
 
 

@@ -72,7 +72,7 @@ async def _run(channel: Channel, shell: Shell, head: bytes, muted: bool) -> int:
         raise ConnectionError("The guest was stopped while the call was on its way.")
     start = _start_on_terminal if channel.term_type else _start_on_pipes
     command = ["/bin/sh"] if channel.command is None else ["/bin/sh", "-c", channel.command]
-    process, stdin, outputs = start(channel, shell, command)
+    process, stdin, outputs = start(channel, shell, shell.after_profile(command))
     feeding = asyncio.create_task(_feed(channel, head, stdin))
     feeding.add_done_callback(lambda _: os.close(stdin))
     listing = asyncio.create_task(_list_session(channel, shell.sessions / str(process.pid)))

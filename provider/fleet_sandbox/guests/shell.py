@@ -10,6 +10,8 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from fleet_sandbox.guests.images import LOGIN_PROFILE
+
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Tells the stand-ins whose files to read, and marks every process that a guest started.
 _MARK = "FLEET_SANDBOX_GUEST"
@@ -45,6 +47,7 @@ class Shell:
         self.sessions = directory / "sessions"
         self.powered = False
         path = f"{directory / 'bin'}:{path}"
+        self._profile = directory / "root" / LOGIN_PROFILE
         self._environment = {
             **variables,
             "HOME": str(self.home),
@@ -60,6 +63,11 @@ class Shell:
         self.sessions.mkdir()
         # /etc/profile resets PATH, which would leave a login shell without the stand-ins.
         (self.home / ".profile").write_text(f"PATH={shlex.quote(path)}\n")
+
+    def after_profile(self, command: list[str]) -> list[str]:
+        """An image that has a profile reads it for every login, also one that only runs a command."""
+        reading = ["/bin/sh", "-c", '. "$0"; exec "$@"', str(self._profile)]
+        return [*reading, *command] if self._profile.exists() else command
 
     def start(
         self, command: list[str], user: str, stdin: int, stdout: int, stderr: int, **variables: str

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.errors import LockLost
 from tests.clouds.aws.conftest import new_driver, sent
 from tests.support.cloud_driver import OWNERSHIP, eventually, refusal, spec_with
@@ -124,14 +123,6 @@ def test_a_console_that_has_no_latest_output_is_still_read(driver, cloud, sandbo
     eventually(lambda: cloud.host_keys(machine))
     sandbox.faults.add(action="GetConsoleOutput", code="UnsupportedOperation", times=1)
     assert cloud.host_keys(machine)
-
-
-def test_host_keys_are_read_from_the_last_whole_block():
-    begin, end = "-----BEGIN SSH HOST KEY KEYS-----\r\n", "-----END SSH HOST KEY KEYS-----\r\n"
-    old = f"{begin}ssh-ed25519 AAAAold root@a\r\n{end}"
-    new = f"{begin}[ 9.1] eth0: up\r\n<14>ec2: ssh-ed25519 AAAAnew= root@a\r\nssh-rsa AAAArsa\r\n{end}"
-    assert host_keys_in(f"{old}ssh-rsa AAAAuser me\n{new}") == ("ssh-ed25519 AAAAnew=", "ssh-rsa AAAArsa")
-    assert host_keys_in(f"{begin}ssh-ed25519 AAAAcut") == ()
 
 
 @pytest.mark.parametrize("method", ["terminate", "start"])

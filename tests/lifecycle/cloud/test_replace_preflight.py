@@ -1,5 +1,6 @@
 """What would make the new fleet fail stops a replace while the old one still has its nodes."""
 
+import random
 from contextlib import contextmanager
 
 from fleet_provider.hosts.ssh.keys import public_key
@@ -17,11 +18,14 @@ def unchanged(sandbox):
 
 def test_user_data_must_fit_on_every_cloud_that_a_launch_may_reach(sandbox, train):
     train.up(**small("gcp"))
-    fields = {"autostop": {"idle": "1h", "down": True}, "setup": "#" * 8000}
+    fields = {
+        "autostop": {"idle": "1h", "down": True},
+        "setup": "#" + random.Random(0).randbytes(20_000).hex(),
+    }
     both = small("gcp", backends=["aws", "gcp"], instance_types=list(SMALL.values()))
     with unchanged(sandbox):
         assert "bytes of user data" in refusal(train.up, **both | fields)
-        assert train.preview(**both | fields | {"instance_types": [SMALL["aws"]]}) == "replace"
+        assert train.preview(**both | fields | {"instance_types": [SMALL["gcp"]]}) == "replace"
 
 
 def test_retry_gives_up_no_node_on_the_hope_of_room_in_another_cloud(sandbox, train):

@@ -10,6 +10,7 @@ from fleet_provider.clouds.aws.firewall import groups_for
 from fleet_provider.clouds.aws.images import Image
 from fleet_provider.clouds.aws.interfaces import Interface
 from fleet_provider.clouds.protocol import LaunchRequest
+from fleet_provider.planning.launch.user_data import as_sent
 
 _RESERVED_MARKETS = {
     "capacity-block": "capacity-block",
@@ -40,7 +41,7 @@ def parameters(launch: LaunchRequest, found: LaunchContext) -> Record:
         "InstanceType": launch.offer.machine.name,
         "MinCount": launch.at_least,
         "MaxCount": len(launch.nums),
-        "UserData": launch.user_data,
+        "UserData": as_sent(launch.user_data, "aws"),
         "BlockDeviceMappings": _disks(found.image, launch.prerequisites.disk_gb, found.volume_type),
         "NetworkInterfaces": _interfaces(launch, found),
         # Two hops, so that containers on a bridge can use the instance profile.

@@ -61,5 +61,6 @@ case $verb in
     stop) stop ;;
     restart) stop && start ;;
     is-active | status) if is_active; then answer active 0; else answer inactive 3; fi ;;
+    is-system-running) if [ -e "$FLEET_SANDBOX_GUEST/stopping" ]; then answer stopping 1; else answer running 0; fi ;;
     is-enabled) if [ -e "$link" ]; then answer enabled 0; else answer disabled 1; fi ;;
 esac
