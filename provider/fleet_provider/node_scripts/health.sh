@@ -2,23 +2,25 @@
 
 start_health() {
     show_ports &
+    if has nvidia-smi; then show_gpu_signals & fi
+    # Neither a dead file server nor a huge journal may hold up every probe for long.
+    within_limit 10 start_host_signals &
+}
+
+start_host_signals() {
     show_space &
     has nvidia-smi || return 0
-    show_gpu_signals &
     show_xids &
     show_fabric_manager &
 }
 
 show_time() { say time "$(date +%s)"; }
 
-# Neither a dead file server nor a huge journal may hold up every probe for long.
-shorten_limit() { [ "$limit" -le 10 ] || limit=10; }
-
 # sift TAG PROGRAM COMMAND... is `ask` for a long output, which the awk program cuts down on the host.
 sift() {
     tag=$1 program=$2
     shift 2
-    within_limit "$@" |
+    with_exit_code "$@" |
         awk -v mark="$mark" "index(\$0, mark) == 1 { last = \$0; next } $program END { print last }" | relay
 }
 
@@ -32,7 +34,6 @@ pass_on() {
 
 # A job's log goes below `base`, which may not exist yet, and its workdir into the home folder.
 show_space() {
-    shorten_limit
     folder=$base
     while [ ! -d "${folder:-/}" ]; do
         case $folder in */*) folder=${folder%/*} ;; *) folder= ;; esac
@@ -112,7 +113,6 @@ show_nvlinks() {
 # Both tools show this boot alone. journalctl shows nothing, and succeeds, if the login may not read the log.
 # shellcheck disable=SC2016 # This is an awk program.
 show_xids() {
-    shorten_limit
     xids='
         /^\[ *[0-9]|kernel: / { lines++ }
         match($0, /NVRM: Xid \([^)]*\): [0-9]+/) && !seen[substr($0, RSTART, RLENGTH)]++ { print substr($0, RSTART) }
@@ -131,7 +131,6 @@ show_fabric_manager() {
         say fabric-manager active
         return
     fi
-    shorten_limit
     has systemctl && ask fabric-manager systemctl is-active nvidia-fabricmanager && return
     # It may have been started by hand, or in a container.
     if grep -qsx nv-fabricmanage "$sysroot"/proc/[0-9]*/comm; then say fabric-manager active; fi

@@ -13,6 +13,11 @@ probe() {
     read -r line </proc/meminfo && say memory "$line"
     show_addresses
     (show_rdma "$sysroot/sys/class/infiniband")
+    within_limit "$limit" start_tools
+    show_time
+} 2>/dev/null
+
+start_tools() {
     start disk df -Pk /
     start docker docker ps --filter label=pulumi-fleet --format '{{.Label "pulumi-fleet"}}\t{{.Names}}'
     start_nvidia
@@ -20,9 +25,7 @@ probe() {
     if has nvidia-smi || has amd-smi || has rocm-smi; then show_pci_gpus; fi
     start_health
     say asked
-    wait
-    show_time
-} 2>/dev/null
+}
 
 has() { command -v "$1" >/dev/null; }
 
@@ -178,24 +181,35 @@ start() {
 ask() {
     tag=$1
     shift
-    within_limit "$@" | relay
+    with_exit_code "$@" | relay
 }
 
-# The time limit is a `sleep` that the command cuts short by ending.
+with_exit_code() {
+    "$@" 2>&1
+    printf '\n%s %s\n' "$mark" "$?"
+}
+
+# within_limit SECONDS FUNCTION waits for all that the function starts, and kills what is left at the limit.
 within_limit() {
-    sleep "$limit" >/dev/null &
+    sleep "$1" >/dev/null &
     timer=$!
     (
-        "$@" 2>&1 &
-        tool=$!
-        trap 'kill -9 "$tool"; exit' TERM
-        wait "$tool"
-        code=$?
-        kill -9 "$timer"
-        printf '\n%s %s\n' "$mark" "$code"
+        trap 'wait; kill -9 "$timer"' EXIT
+        # Tools that hang must still be killed after the connection has closed.
+        trap exit PIPE
+        "$2"
     ) &
     runner=$!
-    if wait "$timer"; then kill "$runner"; fi
+    if wait "$timer"; then kill_tree "$runner"; fi
+}
+
+# A process is stopped first, so that it starts no other and reports no exit code for the killed ones.
+kill_tree() {
+    kill -s STOP "$1" || return 0
+    children=
+    read -r children <"/proc/$1/task/$1/children"
+    for child in ${children:-$(pgrep -P "$1")}; do kill_tree "$child"; done
+    kill -9 "$1"
 }
 
 # Lines stay under the size that a pipe writes in one piece. A flood is cut off, and counts as no answer.

@@ -19,6 +19,7 @@ while [ $# -gt 0 ]; do
         *) refuse "$option $value" ;;
     esac
 done
+[ "$HEADER" ] || [ -s "$FLEET_SANDBOX_GUEST/containers" ] || exit 0
 export LABELS FORMAT HEADER
 exec awk -F '\t' '
 function label(key,    i) {

@@ -16,6 +16,10 @@ esac
 case $* in
     "nvlink -s" | "nvlink --status") exec cat nvlink-states ;;
     "nvlink -e" | "nvlink --errorcounters") exec cat nvlink-errors ;;
+    # Nearly every probe asks this of an idle guest, so it is answered without another process.
+    "--query-compute-apps=gpu_uuid,pid,process_name,used_memory --format=csv,noheader,nounits")
+        [ -s gpu-processes ] || [ "$faults" ] || exit 0
+        ;;
 esac
 MODE=list FIELDS= FORMAT= ID=
 while [ $# -gt 0 ]; do
