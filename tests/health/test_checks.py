@@ -64,6 +64,7 @@ def prints(*lines):
         ("Tesla V100-SXM2-16GB", [(4, 2), (4, 2), (5, 1), (5, 1)], ["ok"]),
         ("NVIDIA H100 NVL", [(12, 6)] * 8, ["ok"]),
         ("NVIDIA RTX A6000", [(4, 0), (4, 0), (0, 4)], ["ok"]),
+        ("NVIDIA A800 40GB Active", [(8, 0), (8, 0), (0, 8)], ["ok"]),
         ("NVIDIA A100-PCIE-40GB", [(0, 12)] * 8, []),
         (H100, [(0, 18)], []),
     ],
@@ -181,6 +182,14 @@ def test_the_fabric_manager_may_run_outside_systemd(read, tmp_path, systemctl, p
     assert verdicts("Fabric manager", read_signals(answer)) == [expected]
 
 
+def test_a_containers_systemd_does_not_speak_for_the_machines_fabric_manager(read, tmp_path):
+    for folder in ("proc/driver/nvidia-nvswitch/devices/0000:05:00.0", "run/systemd"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "run/systemd/container").write_text("lxc\n")
+    state = read_signals(read("show_fabric_manager", systemctl="echo inactive; exit 3")).fabric_manager
+    assert "is a container" in state.why
+
+
 @pytest.mark.parametrize(
     ("port", "expected"),
     [
@@ -206,6 +215,9 @@ def test_a_port_fails_only_if_it_has_lost_an_infiniband_link(port, expected):
         ((Disk("/", 9000), Disk("/home", 0)), "failure"),
         ((Disk("/", 9000), Disk("/home", 0, is_remote=True)), "warning"),
         ((Disk("/", 500),), "warning"),
+        ((Disk("/", 500, free_inodes=0),), "failure"),
+        ((Disk("/home", 9000, is_remote=True, free_inodes=0),), "warning"),
+        ((Disk("/", 9000, free_inodes=500),), "warning"),
         (Unread("df did not answer"), "not checked"),
     ],
 )
@@ -214,9 +226,42 @@ def test_a_disk_fails_only_if_it_is_full_and_the_nodes_own(disks, expected):
 
 
 def test_the_disks_are_those_of_the_state_folder_and_of_home(read, tmp_path):
-    df = 'shift; for folder; do echo "files:/export 100 100 0 100% $folder"; done'
+    df = 'shift 2; for folder; do echo "  50 7 files:/export 100 100 0 100% $folder"; done'
     answer = read(f"base={tmp_path}/not/yet HOME=/; show_space", df=df)
-    assert read_signals(answer).disks == (Disk(str(tmp_path), 0, True), Disk("/", 0, True))
+    assert read_signals(answer).disks == (Disk(str(tmp_path), 0, True, 7), Disk("/", 0, True, 7))
+
+
+BUSYBOX = '[ "$1" = -Pk ] || { echo "df: unrecognized option"; exit 1; }; '
+
+
+@pytest.mark.parametrize(
+    ("df", "expected"),
+    [
+        (prints("0 0 /dev/btrfs 9000000 10 8000000 1% /"), "ok"),
+        (prints("- - C:\\ 9000000 10 8000000 1% /mnt/c"), "ok"),
+        (BUSYBOX + prints("/dev/a 9000000 10 8000000 1% /"), "not checked"),
+        (BUSYBOX + prints("/dev/a 9000000 9000000 0 100% /"), "failure"),
+    ],
+)
+def test_a_disk_without_a_count_of_inodes_has_not_run_out_of_them(read, df, expected):
+    assert verdicts("Disk", read_signals(read("show_space", df=df))) == [expected]
+
+
+def test_the_real_df_counts_space_and_inodes(read):
+    disks = read_signals(read("show_space", df=f'exec {shutil.which("df")} "$@"')).disks
+    assert disks and not any(isinstance(disk.free_inodes, Unread) for disk in disks)
+
+
+def test_an_old_driver_is_asked_again_once_for_each_kind_of_field(read, tmp_path):
+    old = f"""
+        echo "$1" >>{tmp_path}/asked
+        for field in clocks_event_reasons.hw_slowdown remapped_rows.uncorrectable remapped_rows.pending; do
+            case $1 in *$field*) echo "Field \\"$field\\" is not a valid field to query."; exit 2 ;; esac
+        done
+    """
+    (fields,) = read("show_gpu_signals", nvidia_smi=old)["signals.fields"]
+    assert (fields.count("clocks_throttle_reasons"), fields.count("clocks_event")) == (3, 0)
+    assert len((tmp_path / "asked").read_text().splitlines()) == 3
 
 
 @pytest.mark.parametrize("vendor", ["amd", "nvidia"])

@@ -36,6 +36,7 @@ FOUND = {
     "port-flapping": ("RDMA ports", "warning", "9 times"),
     "port-uncabled": ("Peers", "warning", "400 Gb/s in all, against 800"),
     "disk-full": ("Disk", "failure", "is full"),
+    "inodes-full": ("Disk", "failure", "has run out of inodes"),
     "clock-skew": ("Peers", "warning", "ahead of its peers"),
 }
 OTHERS = ("lost-gpu", "driver-mismatch", "old-driver")
@@ -99,6 +100,13 @@ def test_a_driver_that_does_not_load_degrades_a_host_that_never_showed_a_card(sa
     sandbox.rack["gpu1"].add_health_fault("driver-mismatch")
     health = health_of(NEW, *look(sandbox, "gpu1"))
     assert health.status == "degraded" and "Driver/library version mismatch" in health.reason
+
+
+def test_the_xid_of_a_lost_card_is_a_failure_and_the_others_are_still_checked(sandbox):
+    for fault in (("lost-gpu", 2), ("xid", 2, 79), ("ecc-errors", 4)):
+        sandbox.rack["gpu1"].add_health_fault(*fault)
+    found = problems(signal_findings(*look(sandbox, "gpu1")))
+    assert [problem[:2] for problem in found] == [("ECC", "failure"), ("Xids", "failure")]
 
 
 def test_a_reboot_ends_the_faults_of_that_boot_only(sandbox):

@@ -45,7 +45,7 @@ def test_a_bare_host_with_a_chatty_login_is_read(rack):
 
 def test_hung_tools_leave_the_rest_and_are_cleared_away(host):
     for tool in ("nvidia-smi", "docker", "df"):
-        host.put_tool(tool, f"trap '' TERM HUP PIPE; echo $$ >>{host.root}/pids; exec sleep 100")
+        host.put_tool(tool, f"trap '' TERM HUP PIPE; sleep 100 & echo $$ $! >>{host.root}/pids; wait")
     probe = hurried.look(endpoint(host))
     inventory = probe.inventory
     assert (inventory.cpus, inventory.disk_gb, inventory.gpu_tool) == (64, None, "unresponsive")

@@ -87,6 +87,7 @@ class Disk:
     mount: str
     free_mib: int
     is_remote: bool = False
+    free_inodes: Count = None
 
 
 @dataclass(frozen=True)

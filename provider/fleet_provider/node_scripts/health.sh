@@ -39,7 +39,10 @@ show_space() {
         case $folder in */*) folder=${folder%/*} ;; *) folder= ;; esac
     done
     if [ -d "${HOME-}" ]; then set -- "$HOME"; fi
-    ask space df -Pk "${folder:-/}" "$@"
+    set -- "${folder:-/}" "$@"
+    # BusyBox has no --output.
+    ask space df -k --output=itotal,iavail,source,size,used,avail,pcent,target "$@" ||
+        ask space-only df -Pk "$@"
 }
 
 show_ports() {
@@ -62,11 +65,13 @@ show_gpu_signals() {
     fields=$fields,ecc.mode.current,ecc.errors.uncorrected.volatile.total
     fields=$fields,ecc.errors.uncorrected.aggregate.sram.thresholdExceeded
     fields=$fields,retired_pages.sbe,retired_pages.dbe,retired_pages.pending
-    fields=$fields,clocks_event_reasons.hw_slowdown,clocks_event_reasons.hw_thermal_slowdown
-    fields=$fields,clocks_event_reasons.hw_power_brake_slowdown
     fields=$fields,pcie.link.width.current,pcie.link.width.max,fabric.state,fabric.status
     rows=remapped_rows.uncorrectable,remapped_rows.pending,remapped_rows.failure
-    fields=$fields,$rows,
+    prefix=clocks_event_reasons.hw
+    slowdowns=${prefix}_slowdown,${prefix}_thermal_slowdown,${prefix}_power_brake_slowdown
+    prefix=clocks_throttle_reasons.hw
+    former_slowdowns=${prefix}_slowdown,${prefix}_thermal_slowdown,${prefix}_power_brake_slowdown
+    fields=$fields,$slowdowns,$rows,
     while :; do
         reply=$(ask signals nvidia-smi "--query-gpu=${fields%,}" --format=csv,noheader,nounits)
         drop_refused_field || break
@@ -89,7 +94,12 @@ drop_refused_field() {
     refused=${reply#*Field \"}
     refused=${refused%%\"*}
     case $fields in *",$refused,"*) ;; *) return 1 ;; esac
-    case $refused in clocks_event_*) former=clocks_throttle_${refused#clocks_event_}, ;; *) former= ;; esac
+    # Each try can take seconds, so fields that can be had in another way are all changed at once.
+    case $refused in
+    clocks_event_*) refused=$slowdowns former=$former_slowdowns, ;;
+    remapped_rows.*) refused=$rows former= ;;
+    *) former= ;;
+    esac
     fields=${fields%%,"$refused",*},$former${fields#*,"$refused",}
 }
 
@@ -131,7 +141,12 @@ show_fabric_manager() {
         say fabric-manager active
         return
     fi
-    has systemctl && ask fabric-manager systemctl is-active nvidia-fabricmanager && return
+    # A container has a systemd of its own, which knows nothing of the machine's services.
+    if [ -e "$sysroot/run/systemd/container" ]; then
+        say in-container
+    elif has systemctl && ask fabric-manager systemctl is-active nvidia-fabricmanager; then
+        return
+    fi
     # It may have been started by hand, or in a container.
     if grep -qsx nv-fabricmanage "$sysroot"/proc/[0-9]*/comm; then say fabric-manager active; fi
 }

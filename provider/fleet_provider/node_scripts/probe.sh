@@ -201,6 +201,7 @@ within_limit() {
     ) &
     runner=$!
     if wait "$timer"; then kill_tree "$runner"; fi
+    wait "$runner"
 }
 
 # A process is stopped first, so that it starts no other and reports no exit code for the killed ones.

@@ -35,10 +35,11 @@ FaultKind = Literal[
     "port-flapping",
     "port-uncabled",
     "disk-full",
+    "inodes-full",
     "clock-skew",
 ]
 PORT_KINDS = ("port-down", "port-flapping", "port-uncabled")
-HOST_KINDS = ("disk-full", "clock-skew", "kernel-log-denied")
+HOST_KINDS = ("disk-full", "inodes-full", "clock-skew", "kernel-log-denied")
 ENDED_BY_REBOOT = (
     "ecc-errors",
     "remap-pending",

@@ -29,6 +29,7 @@ _SERVICE_STATES = ("active", "reloading", "activating", "deactivating", "inactiv
 _BUS = re.compile(r"([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-9])?(?![0-9a-f:])")
 _XID = re.compile(r"NVRM: Xid \(([^)]*)\): ([0-9]{1,6})[, ]*(?:pid=[^,]*, *)?(?:name=[^,]*, *)?(.*)")
 _DF_LINE = re.compile(r"(\S.*?) +([0-9]{1,18}) +[0-9]+ +(-?[0-9]{1,18}) +[0-9]+% +(.+)")
+_INODES = re.compile(r" *([0-9]+|-) +([0-9]+|-) +(.+)")
 _LINKS = re.compile(r"links ([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4})")
 _LINK_COUNTER = re.compile(r"count ([0-9]{1,4}) ([A-Za-z ]+): *([0-9]{1,20})\b.*")
 
@@ -51,7 +52,7 @@ def read_signals(answer: Answer) -> Signals:
         is_log_read=_succeeded(answer, "xid"),
         fabric_manager=_fabric_manager(answer),
         ports=tuple(_ports(answer)),
-        disks=tuple(dict.fromkeys(_disks(answer))) or _unread(answer, "space", "df"),
+        disks=_disks(answer) or _unread(answer, "space-only", "df"),
         clock_ahead=None if seconds is None else seconds - time.time(),
     )
 
@@ -64,7 +65,7 @@ class _Row:
 
     def text(self, name: str) -> Text:
         if name not in self.cells:
-            return Unread(f"the driver has no field {name}")
+            return Unread(f"the driver lacks the field {name}")
         cell = self.cells[name]
         if cell.strip("[]").lower() in _NOT_APPLICABLE:
             return None
@@ -170,7 +171,11 @@ def _fabric_manager(answer: Answer) -> Text:
     if "nvswitch" not in answer:
         return None
     states = (state for state in _SERVICE_STATES if state in answer.get("fabric-manager", ()))
-    return next(states, None) or _unread(answer, "fabric-manager", "systemctl")
+    if state := next(states, None):
+        return state
+    if "in-container" in answer:
+        return Unread("the node is a container, which cannot see the machine's services")
+    return _unread(answer, "fabric-manager", "systemctl")
 
 
 def _ports(answer: Answer) -> Iterator[RdmaPort]:
@@ -192,12 +197,21 @@ def _ports(answer: Answer) -> Iterator[RdmaPort]:
         )
 
 
-def _disks(answer: Answer) -> Iterator[Disk]:
-    for line in answer.get("space", ()):
+def _disks(answer: Answer) -> tuple[Disk, ...]:
+    rows: list[tuple[str, Count]] = [
+        # A file system that makes inodes as it needs them, such as Btrfs, reports none.
+        (match[3], whole_number(match[2]) if whole_number(match[1]) else None)
+        for line in answer.get("space", ())
+        if (match := _INODES.fullmatch(line))
+    ]
+    rows += [(line, Unread("df did not count the inodes")) for line in answer.get("space-only", ())]
+    disks: dict[str, Disk] = {}
+    for line, inodes in rows:
         # Some file systems, such as ramfs, report no size.
         if (match := _DF_LINE.fullmatch(printable(line))) and int(match[2]):
             is_remote = ":" in match[1] or match[1].startswith("//")
-            yield Disk(match[4], max(int(match[3]), 0) // 1024, is_remote)
+            disks.setdefault(match[4], Disk(match[4], max(int(match[3]), 0) // 1024, is_remote, inodes))
+    return tuple(disks.values())
 
 
 def _succeeded(answer: Answer, tag: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleet_provider.model.findings import Finding, Verdict
 from fleet_provider.model.probe_result import ProbeResult
-from fleet_provider.model.signals import RdmaPort, Signals, Unread, Xid
+from fleet_provider.model.signals import Disk, RdmaPort, Signals, Unread, Xid
 from fleet_provider.planning.nodes.gpu_checks import (
     REBOOT,
     card_findings,
@@ -19,6 +19,10 @@ _PROGRAM_XIDS = (13, 31, 43, 45, 68, 109)
 
 _FULL_MIB = 16
 _NEARLY_FULL_MIB = 1024
+_FULL_INODES = 32
+_NEARLY_FULL_INODES = 1000
+_FREE_SPACE = "Delete files there. Jobs' logs and workdirs are often the largest."
+_FREE_INODES = "Delete files there. `du --inodes` finds the folders that have the most."
 _FLAPS = 3
 _SYMBOL_ERRORS_AN_HOUR = 120
 _CABLE = "Have the port's cable and its switch port checked."
@@ -59,8 +63,9 @@ def _xids(probe: ProbeResult) -> Iterator[Finding]:
     for code, xids in alike.items():
         buses = {xid.bus for xid in xids}
         own = [card.index for card in signals.cards if card.bus in buses]
-        # A container's kernel log also tells of the cards of its neighbours.
-        is_ours = bool(own) or not any(card.bus for card in signals.cards)
+        # A container's kernel log also tells of its neighbours' cards. A lost card is named only in an error.
+        is_lost = any(bus in fault.lower() for bus in buses if bus for fault in probe.inventory.gpu_faults)
+        is_ours = bool(own) or is_lost or not any(card.bus for card in signals.cards)
         verdict: Verdict = "failure" if code in _FATAL_XIDS and is_ours else "warning"
         place = named_gpus(own, len(signals.cards)) if own else f"the card at {xids[0].bus or '?'}"
         said = f" ({xids[0].text})" if xids[0].text else ""
@@ -124,13 +129,25 @@ def _disks(signals: Signals) -> Iterator[Finding]:
     if isinstance(signals.disks, Unread):
         yield Finding("Disk", "not checked", signals.disks.why, "Run `df` on the node.")
         return
-    remedy = "Delete files there. Jobs' logs and workdirs are often the largest."
-    short = [disk for disk in signals.disks if disk.free_mib < _NEARLY_FULL_MIB]
-    for disk in short:
-        is_full = disk.free_mib < _FULL_MIB
-        state = "is full" if is_full else f"has only {disk.free_mib:,} MiB free"
-        # Other nodes have the same file server, so a job would fare no better there.
-        verdict: Verdict = "failure" if is_full and not disk.is_remote else "warning"
-        yield Finding("Disk", verdict, f"the disk that jobs write to ({disk.mount}) {state}", remedy)
-    if not short:
-        yield Finding("Disk", "ok")
+    found = [finding for disk in signals.disks if (finding := _disk(disk))]
+    yield from found or [Finding("Disk", "ok")]
+
+
+def _disk(disk: Disk) -> Finding | None:
+    def found(verdict: Verdict, text: str, remedy: str) -> Finding:
+        return Finding("Disk", verdict, f"the disk that jobs write to ({disk.mount}) {text}", remedy)
+
+    # Other nodes have the same file server, so a job would fare no better there.
+    full: Verdict = "warning" if disk.is_remote else "failure"
+    inodes = disk.free_inodes
+    if disk.free_mib < _FULL_MIB:
+        return found(full, "is full", _FREE_SPACE)
+    if isinstance(inodes, int) and inodes < _FULL_INODES:
+        return found(full, "has run out of inodes, so no file can be made", _FREE_INODES)
+    if disk.free_mib < _NEARLY_FULL_MIB:
+        return found("warning", f"has only {disk.free_mib:,} MiB free", _FREE_SPACE)
+    if isinstance(inodes, int) and inodes < _NEARLY_FULL_INODES:
+        return found("warning", f"has only {inodes:,} inodes free", _FREE_INODES)
+    if isinstance(inodes, Unread):
+        return found("not checked", f"has space, but {inodes.why}", "Run `df -i` on the node.")
+    return None

@@ -22,8 +22,8 @@ _MANY_ROWS = 512
 _MOST_PAGES = 63
 _MANY_CRC_ERRORS = 100
 
-# These models sit on a board that wires up each of them alike, unless the name says PCIe or NVL.
-_ON_A_BOARD = re.compile(r"\b([AH]800|A100|H[12]00|H20|G?B[123]00)\b(?!.*(PCIe|NVL))", re.IGNORECASE)
+# These models sit on a board that wires up each of them alike, unless the name is that of a PCIe card.
+_ON_A_BOARD = re.compile(r"\b([AH]800|A100|H[12]00|H20|G?B[123]00)\b(?!.*(PCIe|NVL|Active))", re.IGNORECASE)
 _ECC_IS_OPTIONAL = re.compile("GeForce|RTX|Quadro|TITAN")
 # These reach their CPU over NVLink-C2C, so their PCIe link is narrow and carries no data.
 _BESIDE_THE_CPU = re.compile(r"\bG[HB][0-9]+\b")
