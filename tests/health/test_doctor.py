@@ -31,6 +31,7 @@ def test_a_damaged_card_takes_no_job_and_is_found_and_cordoned(sandbox, tmp_path
     assert "2 degraded" in invoke("select", "--nodes", 2, *source, code=1).stderr
 
     invoke("cordon", "lab:2", "--reason", "bad fan", *source)
+    invoke("cordon", "lab:2", *source)
     report = invoke("doctor", "lab", "--cordon", "--json", *source, code=NOT_READY).json
     nodes = report["fleets"][0]["nodes"]
     assert [node["cordon"] and node["cordon"]["reason"] for node in nodes] == [

@@ -18,6 +18,7 @@ def test_a_mixed_host_is_shown_and_used_by_card(rack):
     assert "1 T400, 2 A40" in shown and "infoROM is corrupted" in shown
     assert "1 of 1 T400, 2 of 2 A40" in invoke("select", "--gpu=A40:2", *source).stdout
     assert "Did you mean A40?" in invoke("select", "--gpu=A400", *source, code=1).stderr
+    assert "Did you mean A40-48GB?" in invoke("select", "--gpu=A40-24GB", *source, code=1).stderr
     assert "[1,2]" in invoke("run", "--gpu=A40:2", *source, "--", "echo [$CUDA_VISIBLE_DEVICES]").stdout
 
 
@@ -31,6 +32,15 @@ def test_a_job_inherits_no_mask_from_its_login_or_the_fleet(rack):
         "CUDA_VISIBLE_DEVICES=1",
         "HIP_VISIBLE_DEVICES=1",
     ]
+    asked = "--env=ROCR_VISIBLE_DEVICES=1,0", "--from", file, "--", "echo [$ROCR_VISIBLE_DEVICES]"
+    assert "[1,0]" in invoke("run", *asked).stdout
+
+
+def test_a_host_with_a_full_disk_can_be_cordoned(rack):
+    host = rack.add("a")
+    source = "--from", share(rack.directory / "f.json", deployed(name="lab", **cluster(rack, host)))
+    host.put_tool("sh", 'trap "" XFSZ; ulimit -f 0; exec /bin/sh "$@"')
+    assert "is cordoned" in invoke("cordon", "lab:0", "--reason=full", *source).stdout
 
 
 def test_a_new_internal_address_is_shown_used_and_saved(rack):

@@ -16,5 +16,6 @@ async def set_cordon(record: FleetRecord[Spec], node: Node, cordon: Cordon | Non
         raise FleetError(f"{name} is {node.status}. A cordon is a mark on the node, which must be running.")
     async with open_ssh(record.spec, record.pins) as ssh:
         probe = await ssh.hosts.set_cordon(login, cordon, record.id if node.backend == "ssh" else None)
-    record_event(record, "cordoned" if cordon else "uncordoned", node, cordon.reason if cordon else "")
+    reason = (cordon.reason or (probe.cordon or cordon).reason) if cordon else ""
+    record_event(record, "cordoned" if cordon else "uncordoned", node, reason)
     return probe

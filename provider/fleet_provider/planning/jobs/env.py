@@ -84,6 +84,6 @@ def _masks(given: Sequence[Gpu], present: Sequence[Gpu]) -> dict[str, str]:
 
 RESERVED = frozenset(
     {"PULUMI_FLEET_JOB", "PULUMI_FLEET_LEASE", "GPUS_PER_NODE", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK"}
-    | {"NNODES", "CUDA_DEVICE_ORDER", *MASKS}
+    | {"NNODES", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
 )
 """The variables that a job cannot set with --env."""

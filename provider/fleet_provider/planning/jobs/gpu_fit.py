@@ -121,7 +121,7 @@ def _pools(wanted: Gpu, node: Node, devices: Iterable[Card]) -> Iterator[_Pool]:
     mixed: dict[str, _Pool] = defaultdict(dict)
     slices: list[_Pool] = []
     for is_slice, kind in sorted(kinds, key=lambda key: -(key[1].memory_gb or 0)):
-        if not _suits(wanted, kind, is_slice):
+        if not _suits(wanted, kind):
             continue
         pool: _Pool = dict.fromkeys(kinds[is_slice, kind], kind.memory_gb)
         if is_slice:
@@ -134,14 +134,9 @@ def _pools(wanted: Gpu, node: Node, devices: Iterable[Card]) -> Iterator[_Pool]:
 
 
 @lru_cache(maxsize=256)
-def _suits(wanted: Gpu, kind: Accelerators, is_slice: bool) -> bool:
+def _suits(wanted: Gpu, kind: Accelerators) -> bool:
     """Judges one device, leaving out what the request asks of them all together."""
-    each: dict[str, object] = {"count": Gpu().count, "total_memory": None}
-    if is_slice and wanted.name:
-        # A profile is no model, and has only the one spelling.
-        if not any(kind.name.lower() in (name.lower(), f"mig-{name.lower()}") for name in wanted.name):
-            return False
-        each["name"] = ()
+    each = {"count": Gpu().count, "total_memory": None}
     return not any(gpu_faults(wanted.model_copy(update=each), kind))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from fleet_provider.errors import FleetError
-from fleet_provider.model.gpus import suggestion
+from fleet_provider.model.gpus import fits_named_size, marketed_gb, model_name, same_model, suggestion
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import ProbeResult
@@ -189,8 +189,23 @@ def _near_miss(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> str:
     for spec in (record.spec for record in records):
         if isinstance(spec, CloudSpec) and spec.resources.gpu:
             models.update(spec.resources.gpu.name)
-    hints = (suggestion(name, sorted(models)) for name in (demand.gpu.name if demand.gpu else ()))
+    names = demand.gpu.name if demand.gpu else ()
+    hints = (suggestion(name, sorted(models)) or _other_size(fleets, name) for name in names)
     return "".join(dict.fromkeys(hints)).strip()
+
+
+def _other_size(fleets: Sequence[FleetObservation[Spec]], name: str) -> str:
+    """Suggests A100-80GB for A100-40GB, if the fleets have that model only in the other size."""
+    sizes = {
+        marketed_gb(card.memory_mib): model_name(card.name)
+        for fleet in fleets
+        for probe in fleet.probes.values()
+        for card in probe.inventory.gpus
+        if card.memory_mib and same_model(card.name, name)
+    }
+    if not sizes or any(fits_named_size(name, size) for size in sizes):
+        return ""
+    return f" Did you mean {sizes[max(sizes)]}-{max(sizes)}GB?"
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:
