@@ -89,9 +89,9 @@ class Hosts:
     ) -> ProbeResult:
         """Sets the cordon, or lifts it if None. Running work goes on. A `claim_id` must hold the host."""
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"cordon": encode_cordon(cordon or Cordon())}
-        return await self._probe(
-            endpoint, ["require_claim", "put_cordon" if cordon else "remove_cordon"], data
-        )
+        # A cordon without a reason leaves an earlier one as it is.
+        put = "put_cordon" if cordon and cordon.reason else "is_cordoned || put_cordon"
+        return await self._probe(endpoint, ["require_claim", put if cordon else "remove_cordon"], data)
 
     async def run_setup(
         self,

@@ -12,8 +12,11 @@ from functools import lru_cache
 _BRANDS = re.compile(r"\b(NVIDIA|Tesla|AMD|Instinct|GeForce|Quadro|Radeon|Generation)\b", re.IGNORECASE)
 _DATA_CENTRE_MODEL = re.compile(r"(?:G?[A-Z]|MI)\d{1,3}[A-Z]?(?=$|[ -])")
 # A size is a word of its own, or follows the model's digits: A100 80GB, A100 80G, A10080GB.
-_SIZE = re.compile(r"(?:\b|(?<=[A-Z]\d{3})|(?<=TX\d{4}))([1-9]\d{0,2}) ?G(?:I?B)?\b")
+_SIZE = re.compile(r"(?:\b|(?<=[A-Z]\d{3})|(?<=TX\d{4})|(?<=[AT][12]000))([1-9]\d{0,2}) ?G(?:I?B)?\b")
 _BARE_SIZE = re.compile(r"(?<=[A-Z]\d{3} )(16|32|40|80|94)$")  # As in A100-80.
+_MIG_PROFILE = re.compile(r"(?:MIG )?((?:\dC\.)?\dG\.\d+GB\b.*)")
+# AMD's tools may print "Aqua Vanjaram [Instinct MI300X]", "Instinct MI250X/MI250" or "Instinct Mi325X VF".
+_INSTINCT = re.compile(r"(?:.*\[)?(?:AMD|INSTINCT| )*(MI\d{3}[AX]?) ?(?:VF|HF|/MI\d+)?\]?")
 # These apply in order, to a name in capitals that has no spaces.
 _SPELLINGS = (
     (r"^(NVIDIA|TESLA|AMD|AWS|INSTINCT|GEFORCE|QUADRO|RADEON)+(?=.)", ""),
@@ -109,6 +112,10 @@ def suggestion(name: str, models: Iterable[str]) -> str:
 def _parse(name: str) -> tuple[str, int | None]:
     """Returns the form of a model's name that all its spellings share, and any size that the name gives."""
     words = _BARE_SIZE.sub(r"\1GB", re.sub(r"[-_ ]+", " ", name.upper()))
+    if profile := _MIG_PROFILE.fullmatch(words):
+        return f"MIG {profile[1]}", None
+    if instinct := _INSTINCT.fullmatch(words):
+        return instinct[1], None
     size = int(found[1]) if (found := _SIZE.search(words)) else None
     model = re.sub(r"\W", "", model_name(_SIZE.sub(" ", words).strip())) or words
     for pattern, replacement in _SPELLINGS:

@@ -65,7 +65,9 @@ make_shared() {
 
 put_cordon() {
     make_shared ""
-    { (umask 022 && printf '%s\n' "$cordon" >"tmp-$mark") && rm_unless_plain cordon && mv -f "tmp-$mark" cordon; } || {
+    # A full disk still takes an empty file, which is a cordon without its reason.
+    { { (umask 022 && printf '%s\n' "$cordon" >"tmp-$mark") || { ! is_cordoned && is_plain_file "tmp-$mark"; }; } &&
+        rm_unless_plain cordon && mv -f "tmp-$mark" cordon; } || {
         rm -f "tmp-$mark"
         fail "cannot write $shared/cordon"
     }
