@@ -1,5 +1,6 @@
 """What every test gets: no real credentials, no network beyond loopback, and sandboxes on request."""
 
+import gc
 import os
 import signal
 from contextlib import ExitStack
@@ -17,6 +18,9 @@ settings.register_profile(
 )
 settings.register_profile("soak", settings.get_profile("ci"), derandomize=False, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "ci"))
+
+# With the clouds' SDKs loaded, collecting garbage as often as by default takes an eighth of the tests' time.
+gc.set_threshold(50_000)
 
 # Under `nohup` or `&` these are ignored, which every process that a test signals would inherit.
 for ignored, usual in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):

@@ -134,7 +134,7 @@ def test_killed_at_its_launch_it_leaves_a_node_that_will_shut_down_and_that_orph
     guest = eventually(lambda: sandbox.aws.instances()[0].guest)
     watcher = guest.host_dir / "idle/watch.sh"
     eventually(watcher.exists)
-    assert watcher.read_text().startswith("wait_for=none down=true discard=false limit=360000 ")
+    assert watcher.read_text().startswith("wait_for=none down=true discard=false limit=600000 ")
 
 
 def test_the_report_of_a_failure_keeps_the_code_and_hides_the_account(sandbox, tmp_path):

@@ -40,6 +40,8 @@ class Machine:
     """Whether its launcher has marked it as ready for jobs."""
     uid: str = ""
     """The cloud's unique id. It is set where `id` is a name that a later machine may reuse."""
+    launch_index: int | None = None
+    """Its place in its launch. It is set where a machine works out its own number from that."""
 
     @property
     def alive(self) -> bool:

@@ -78,8 +78,14 @@ async def spot_numbers(trial: Trial) -> str:
     require(all(machine.spot for machine in machines), "The cloud does not list the machines as spot.")
     if len(machines) < 2 or len({machine.launch for machine in machines}) > 1:
         raise NotTried("The machines did not come from one launch.")
-    nums = sorted(machine.num for machine in machines)
-    require(nums == list(range(len(machines))), f"One spot launch gave its machines the numbers {nums}.")
+    # These are the numbers that the machines find for themselves. Our tags are right in any case.
+    nums = sorted(
+        machine.num if machine.launch_index is None else machine.launch_index for machine in machines
+    )
+    require(
+        nums == list(range(len(machines))),
+        f'One spot launch gave its machines the numbers {nums}. Use readiness="ssh" for spot fleets.',
+    )
     return "One spot launch gives each machine its own number."
 
 

@@ -78,6 +78,11 @@ class Settings:
         timeouts = self.base.timeouts
         return max(_SHORTEST_LIFE, timeouts.ready + timeouts.setup + _TIME_FOR_STEPS)
 
+    @property
+    def longest_life(self) -> float:
+        """A node whose launch was killed also waits out the time that the launch had."""
+        return self.lifetime + self.base.timeouts.ready + self.base.timeouts.setup
+
     def fields(self, role: Role, name: str) -> dict[str, Any]:
         """Returns the fleet's fields, at its largest size."""
         # The user's own image runs only on the processor that it was built for.

@@ -35,7 +35,7 @@ def plan_lines(plan: SelftestPlan) -> Iterator[str]:
         )
     yield (
         "All of it is removed at the end, also after Ctrl-C. If this command is killed, each node shuts down "
-        f"after {duration_text(settings.lifetime)}, and `pulumi-fleet orphans` finds what is left."
+        f"within {duration_text(settings.longest_life)}, and `pulumi-fleet orphans` finds what is left."
     )
     if settings.unused:
         yield f"These fields of the file are not used: {some(settings.unused, 30)}."

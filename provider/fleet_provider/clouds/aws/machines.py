@@ -54,6 +54,7 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
         is_stopping=state == "stopping",
         launch=values.get(tags.LAUNCH, ""),
         prepared=values.get(tags.PREPARED) == "true",
+        launch_index=instance.get("AmiLaunchIndex"),
     )
 
 

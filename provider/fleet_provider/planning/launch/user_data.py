@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.planning.power.idle_rules import rule_for
-from fleet_provider.planning.power.idle_scripts import compact_source, launch_installer
+from fleet_provider.planning.power.idle_rules import backstop, rule_for
+from fleet_provider.planning.power.idle_scripts import backstop_installer, compact_source, launch_installer
 from fleet_provider.spec import Backend, CloudSpec
 
 _SCRIPTS = "/var/lib/cloud/scripts"
@@ -41,6 +41,8 @@ def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[
             *(_boot_files(spec, backend, nums) if spec.readiness == "cloud" else ()),
         ],
     }
+    if spec.readiness == "ssh" and (rule := backstop(spec)):
+        config["runcmd"] = [["sh", "-c", backstop_installer(backend, rule)]]
     # JSON is YAML, and quotes every string.
     text = "#cloud-config\n" + json.dumps(config, separators=(",", ": ")) + "\n"
     traits = TRAITS[backend]

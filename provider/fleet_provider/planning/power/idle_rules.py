@@ -33,10 +33,15 @@ def rule_for(spec: CloudSpec, num: int) -> IdleRule | None:
     return IdleRule(spec.idle_duration, own.wait_for if own else "jobs_and_ssh", down=True)
 
 
-def outlasts_launch(spec: CloudSpec) -> bool:
-    """Whether `autostop` is a limit on the time since the start, and too long to cut a launch short."""
+def backstop(spec: CloudSpec) -> IdleRule | None:
+    """Returns a rule that keeps an `autostop` time limit even if the launch is killed, or else None.
+
+    It allows for the launch too, so it never acts before the node's own rule, which takes its place.
+    """
     stop, launch = spec.autostop, spec.timeouts.ready + spec.timeouts.setup
-    return bool(stop and stop.wait_for == "none" and stop.idle > launch and not spec.retry)
+    if not stop or stop.wait_for != "none" or stop.idle <= launch or spec.retry:
+        return None
+    return IdleRule(stop.idle + launch, "none", stop.down, stop.discard_local_ssd)
 
 
 def idle_notes(spec: CloudSpec) -> Iterator[str]:

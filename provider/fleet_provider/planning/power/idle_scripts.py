@@ -20,6 +20,10 @@ def installer(backend: Backend, rule: IdleRule | None) -> str:
     return _install_script('"$1"', shlex.quote(_settings(rule)), backend)
 
 
+def backstop_installer(backend: Backend, rule: IdleRule) -> str:
+    return _install_script(FOLDER, shlex.quote(_settings(rule)), backend)
+
+
 def launch_installer(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> str:
     """Returns one script for all the machines of a launch, or "" if none has a rule.
 
