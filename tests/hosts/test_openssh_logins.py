@@ -7,6 +7,7 @@ import os
 import shutil
 import socketserver
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import closing
@@ -23,7 +24,7 @@ from fleet_provider.hosts.ssh.commands import run_command, started
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from tests.support.hosts import PATIENCE, Run, endpoint, failure, fingerprint, run
 from tests.support.polling import eventually
-from tests.support.sshd import open_master, processes_of, public_line
+from tests.support.sshd import end_detached, open_master, processes_of, public_line
 
 PASSPHRASE = "in-the-keychain"
 
@@ -183,9 +184,10 @@ def test_a_key_that_only_ssh_can_unlock_logs_in_on_every_hop(rack, host, config,
     eventually(lambda: not [pid for server in (host, bastion) for pid in server.connections()])
 
 
-def test_ssh_may_not_swap_the_programs_key_for_another(rack, host, config, keychain):
+def test_ssh_may_not_swap_the_programs_key_for_another(rack, host, config):
     config.write_text(f"IdentityFile {rack.identity_file}\n")
     key = rack.new_key("locked", passphrase=PASSPHRASE)
+    host.authorize(public_line(key), public_line(rack.identity_file))
     assert "another key" in failure("login", run.look, endpoint(host, identity_file=str(key)))
 
 
@@ -209,12 +211,6 @@ def test_a_host_with_algorithms_that_only_ssh_has_is_pinned_and_verified(rack, c
     host.change_host_key()
     assert fingerprint(host.host_key) in failure("host-key", pinned.look, endpoint(host))
     assert host.logins() == 1
-
-
-def test_a_plain_refusal_is_one_failed_login(host, config):
-    config.write_text("GSSAPIAuthentication yes\n")
-    host.authorize()
-    assert "`ssh`" not in failure("login", run.look, endpoint(host))
 
 
 class Tailnet(asyncssh.SSHServer):
@@ -290,3 +286,86 @@ def test_programs_are_started_without_fork(host, config, monkeypatch):
     for module, name in ((subprocess, "Popen"), (os, "fork")):
         monkeypatch.delattr(module, name)
     assert "started" in failure("unreachable", run.look, endpoint(host))
+
+
+def test_a_master_that_leads_to_another_machine_is_not_used(rack, host, config, sockets):
+    """One private address may lie behind two jump hosts, and a ControlPath need not tell them apart."""
+    other = rack.add_two_factor("other")
+    host.authorize()
+    with open_master(other, sockets / str(host.port)):
+        for keys in ((), (host.host_key,)):
+            message = failure("host-key", run.look, endpoint(host, host_keys=keys))
+            assert "ControlMaster" in message and fingerprint(other.host_key) in message
+
+
+@pytest.mark.parametrize("limit", ["MaxSessions 0", "PermitOpen none", "ForceCommand cat"])
+def test_a_master_serves_where_the_host_cannot_be_asked_for_its_key_again(rack, config, sockets, limit):
+    host = rack.add_two_factor("a", options=[limit])
+
+    async def log_in(hosts):
+        async with run.connections.link(endpoint(host)) as link:
+            return link.host_key.get_fingerprint()
+
+    with shared(host, sockets):
+        assert run(log_in) == fingerprint(host.host_key)
+
+
+def test_a_master_does_not_prove_a_key_that_the_host_hung_up_on(rack, config, sockets):
+    host = rack.add("a", options=["MaxAuthTries 1"])
+    with shared(host, sockets):
+        failure("login", run.look, endpoint(host, identity_file=str(rack.new_key("new")), own_key_only=True))
+
+
+def attempts(host):
+    """Returns the number of connections that the host has had, and of keys that it has refused."""
+    eventually(lambda: not host.connections())
+    log = (host.root / "log").read_text()
+    return log.count("Connection from"), log.count("Failed publickey")
+
+
+@pytest.mark.parametrize(
+    "setting, options, expected",
+    [
+        ("GSSAPIAuthentication yes", [], (1, 1)),
+        ("GSSAPIAuthentication yes", ["MaxAuthTries 1"], (1, 1)),
+        ("GSSAPIAuthentication yes", ["PubkeyAuthentication no", "PasswordAuthentication yes"], (1, 0)),
+        ("IdentityFile {locked}", [], (1, 2)),
+        ("HostbasedAuthentication yes", ["HostbasedAuthentication yes"], (2, 1)),
+    ],
+)
+def test_a_wrong_key_is_offered_once(rack, config, setting, options, expected):
+    """Hosts shut out an address after a few failures."""
+    host = rack.add("a", options=["LogLevel VERBOSE", *options])
+    host.authorize()
+    config.write_text(setting.format(locked=rack.new_key("locked", passphrase=PASSPHRASE)))
+    failure("login", run.look, endpoint(host))
+    assert attempts(host) == expected
+
+
+HOLD = """
+import asyncio
+from fleet_provider.hosts.ssh.connections import Connections
+from fleet_provider.hosts.ssh.endpoint import Endpoint
+async def main():
+    async with Connections(1000) as connections:
+        async with connections.link({!r}):
+            waits = [connections.link(Endpoint(name)).__aenter__() for name in ("asking", "proxied")]
+            await asyncio.gather(*waits)
+asyncio.run(main())
+"""
+
+
+def test_no_program_outlives_a_process_that_is_killed(rack, config, home, sockets):
+    host = rack.add("a", options=["KexAlgorithms sntrup761x25519-sha512@openssh.com"])
+    config.write_text(
+        f'ControlPersist yes\nMatch originalhost asking exec "touch {home}/asking; sleep 1000"\n'
+        f"Host proxied\n ProxyCommand touch {home}/proxied; sleep 1000\n"
+    )
+    marked = os.environ | {"PULUMI_FLEET_HOST_DIR": str(home), "TMPDIR": str(sockets)}
+    with subprocess.Popen([sys.executable, "-c", HOLD.format(endpoint(host))], env=marked) as process:
+        try:
+            eventually(lambda: (home / "asking").exists() and (home / "proxied").exists())
+            process.kill()
+            eventually(lambda: not processes_of(home))
+        finally:
+            end_detached(home)

@@ -8,46 +8,30 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 _POLL_SECONDS = 0.05
+# Waits for its input to end, and then kills the process group in its argument.
+_WATCHER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 
 
 class Child:
-    """A program in a session of its own, where it has no terminal to prompt on."""
+    """A program that has no terminal to prompt on. It ends with this process, even if that is killed."""
 
     def __init__(self, command: Sequence[str], stdin: int | None, stdout: int | None, stderr: int) -> None:
-        files = [
-            (os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0)
-            if given is None
-            else (os.POSIX_SPAWN_DUP2, given, number)
-            for number, given in enumerate((stdin, stdout, stderr))
-        ]
-        environment = os.environ | {"SSH_ASKPASS_REQUIRE": "never"}
-        spawn = partial(
-            os.posix_spawn,
-            command[0],
-            list(command),
-            environment,
-            file_actions=files,
-            setsigdef=[signal.SIGPIPE],
-        )
-        try:
-            self._pid = spawn(setsid=True)
-        except NotImplementedError:
-            # Some builds of Python lack `setsid`. A background group cannot read the terminal either.
-            self._pid = spawn(setpgroup=0)
+        self._pid = _spawn(command, stdin, stdout, stderr)
         self._code: int | None = None
+        try:
+            self._watcher = _spawn([*_WATCHER, str(self._pid)], _open_until_exit(), None, None)
+        except OSError:
+            _kill(self._pid)
+            raise
 
     def poll(self, flags: int = os.WNOHANG) -> int | None:
         """Returns the exit code, or None while the program runs."""
-        if self._code is None:
-            try:
-                pid, status = os.waitpid(self._pid, flags)
-            except ChildProcessError:
-                # Where SIGCHLD is ignored, the system keeps no exit code.
-                pid, status = self._pid, 0
-            self._code = os.waitstatus_to_exitcode(status) if pid else None
+        if self._code is None and (code := _exit_code(self._pid, flags)) is not None:
+            self._code = code
+            _kill(self._watcher)
         return self._code
 
     async def wait(self) -> int:
@@ -57,9 +41,53 @@ class Child:
 
     def kill(self) -> None:
         if self.poll() is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._pid, signal.SIGKILL)
-            self.poll(0)
+            self._code = _kill(self._pid)
+            _kill(self._watcher)
+
+
+def _spawn(command: Sequence[str], *files: int | None) -> int:
+    """Starts a program in a session of its own. `files` are its stdin, stdout and stderr."""
+    actions = [
+        (os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0)
+        if given is None
+        else (os.POSIX_SPAWN_DUP2, given, number)
+        for number, given in enumerate(files)
+    ]
+    environment = os.environ | {"SSH_ASKPASS_REQUIRE": "never"}
+    spawn = partial(
+        os.posix_spawn,
+        command[0],
+        list(command),
+        environment,
+        file_actions=actions,
+        setsigdef=[signal.SIGPIPE],
+    )
+    try:
+        return spawn(setsid=True)
+    except NotImplementedError:
+        # Some builds of Python lack `setsid`. A background group cannot read the terminal either.
+        return spawn(setpgroup=0)
+
+
+@cache
+def _open_until_exit() -> int:
+    """Returns the reading end of a pipe that nothing writes to. It ends when this process does."""
+    return os.pipe()[0]
+
+
+def _exit_code(pid: int, flags: int) -> int | None:
+    try:
+        ended, status = os.waitpid(pid, flags)
+    except ChildProcessError:
+        # Where SIGCHLD is ignored, the system keeps no exit code.
+        return 0
+    return os.waitstatus_to_exitcode(status) if ended else None
+
+
+def _kill(pid: int) -> int | None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    return _exit_code(pid, 0)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ _WITHOUT_SSH = {
     "globalknownhostsfile": ("/etc/ssh/ssh_known_hosts",),
 }
 # `ssh` puts these into the shell commands of `Match exec` and `ProxyCommand` unquoted.
-_SAFE_HOST = re.compile(r"[\w:][\w.:%-]*", re.ASCII)
-_SAFE_USER = re.compile(r"\w[\w.@+-]*(\\\w[\w.@+-]*)?\$?")
+_SAFE_HOST = re.compile(r"[\w:][\w.:%+=~-]*")
+_SAFE_USER = re.compile(r"\w[\w.:@%#+=/,~-]*(\\\w[\w.@+-]*)?\$?")
 
 
 @dataclass(frozen=True)

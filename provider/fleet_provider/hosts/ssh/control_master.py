@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from fleet_provider.hosts.scripts.text import printable
 
 _HELLO, _VERSION = 1, 4
-_NEW_SESSION, _ALIVE_CHECK, _TERMINATE, _NEW_FORWARD = 0x10000002, 0x10000004, 0x10000005, 0x10000008
+_NEW_SESSION, _ALIVE_CHECK, _NEW_FORWARD = 0x10000002, 0x10000004, 0x10000008
 _DENIED, _FAILURE, _EXIT = 0x80000002, 0x80000003, 0x80000004
 _NO_ESCAPE = 0xFFFFFFFF
 
@@ -46,9 +46,6 @@ class Control:
 
     async def start_forward(self, host: str, port: int, file: int) -> None:
         await self._request(_NEW_FORWARD, b"", host.encode(), port, files=(file, file))
-
-    async def terminate(self) -> None:
-        await self._request(_TERMINATE)
 
     async def wait_closed(self) -> int | None:
         """Returns the session's exit code, if the master gave one."""

@@ -6,16 +6,28 @@ import os
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import asyncssh
-from asyncssh import SSHCertificate, SSHKeyPair
+from asyncssh import SSHCertificate, SSHKey, SSHKeyPair
 
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.hosts.ssh.home import key_path
 from fleet_provider.hosts.ssh.keys import Identity, identity_from_file, identity_from_text
 from fleet_provider.hosts.ssh.routes import Route
+
+
+class _Inquiry(SSHKeyPair):
+    """A key that we cannot sign with. Offering it shows whether a login by OpenSSH is worth trying."""
+
+    def __init__(self, key: SSHKey, wanted: list[bytes]) -> None:
+        super().__init__(key.algorithm, key.algorithm, key.sig_algorithms, (), key.public_data, None)
+        self._wanted = wanted
+
+    def sign(self, data: bytes) -> bytes:
+        self._wanted.append(self.public_data)
+        raise ValueError("only OpenSSH may be able to sign with this key")
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,21 @@ class OfferedKeys:
     """Says which keys were offered and which could not be, for the message of a refused login."""
     files: Sequence[str] = ()
     """The key files, for a login by OpenSSH."""
-    needs_openssh: bool = False
-    """A key is on a FIDO device, or has a passphrase that macOS's keychain may hold."""
+    for_openssh: Sequence[Identity] = ()
+    """The keys that are on a FIDO device, or have a passphrase that macOS's keychain may hold."""
     required: Identity | None = None
     """The program's key, if only OpenSSH may be able to sign with it. No other key is offered then."""
+    wanted: list[bytes] = field(default_factory=list)
+    """Those of `for_openssh` that the host has said it would take."""
+
+    @property
+    def can_sign(self) -> bool:
+        return not all(isinstance(key, _Inquiry) for key in self.keys)
+
+    @property
+    def needs_openssh(self) -> bool:
+        """Whether the host may take a key that only OpenSSH can sign with."""
+        return bool(self.wanted) or any(identity.public is None for identity in self.for_openssh)
 
 
 class Keyring:
@@ -63,9 +86,7 @@ class Keyring:
     def _choose(self, route: Route, held: Sequence[SSHKeyPair]) -> OfferedKeys:
         """Orders the keys. Named keys go first, since a server hangs up after a few wrong ones."""
         identities, required = self._given(route, held)
-        if required:
-            return OfferedKeys((), required.problem, [str(route.endpoint.identity_file)], True, required)
-        own_only = route.endpoint.own_key_only
+        own_only = route.endpoint.own_key_only or required is not None
         if not own_only:
             identities += [self._from_file(path, route.endpoint.passphrase) for path in _other_files(route)]
         usable = [identity for identity in identities if _pairs(identity, held)]
@@ -76,15 +97,20 @@ class Keyring:
             names.append("the agent's keys")
         unusable = [identity for identity in identities if identity not in usable]
         offered = [f"Offered {', '.join(dict.fromkeys(names))}."] if keys else []
+        for_openssh = [identity for identity in unusable if identity.locked or identity.on_device]
+        wanted: list[bytes] = []
+        keys += [_Inquiry(identity.public, wanted) for identity in for_openssh if identity.public]
         return OfferedKeys(
             self._with_certificates(route, keys),
             " ".join([*offered, *dict.fromkeys(identity.problem for identity in unusable)]),
             _key_files(route)[:1] if own_only else _key_files(route),
-            any(identity.locked or identity.on_device for identity in unusable),
+            for_openssh,
+            required,
+            wanted,
         )
 
     def _given(self, route: Route, held: Sequence[SSHKeyPair]) -> tuple[list[Identity], Identity | None]:
-        """Returns the keys that the program or PULUMI_FLEET_IDENTITY_FILE names, or a key for OpenSSH alone.
+        """Returns the keys that the program or PULUMI_FLEET_IDENTITY_FILE names, and any `required` one.
 
         The program's key must be usable, or else the user's other keys would hide a mistake in it.
         """
@@ -101,7 +127,7 @@ class Keyring:
             if _pairs(identity, held) or perhaps_held:
                 return [identity], None
             if (identity.locked or identity.on_device) and not endpoint.private_key:
-                return [], identity
+                return [identity], identity
             raise HostError("login", f"{route.label}: {identity.problem}")
         spares = [self._from_file(spare, endpoint.passphrase)] if spare else []
         return [identity, *spares] if identity else spares, None

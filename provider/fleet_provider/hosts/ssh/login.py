@@ -42,7 +42,9 @@ class _Handshake(asyncssh.SSHClient):
         self.plain_key: SSHKey | None = None
         self.proven_key: SSHKey | None = None
         self.keys_refused = False
-        """The host still wanted a key when we had none left. Otherwise it wants something else."""
+        """The host still wanted a key when we had none left."""
+        self.wants_more = False
+        """The host wants something other than a key."""
         self.methods: Sequence[str] = tuple(_OPENSSH_METHODS)
         """The ways to log in that the host may take."""
         self.has_no_common_algorithm = False
@@ -59,7 +61,23 @@ class _Handshake(asyncssh.SSHClient):
         self.proven_key = self._connection.get_server_host_key()
 
     def public_key_auth_requested(self) -> None:
-        self.keys_refused, self.methods = True, self._connection.get_server_auth_methods()
+        self.keys_refused = True
+        self._note_methods()
+
+    def password_auth_requested(self) -> None:
+        self._note_methods()
+
+    def kbdint_auth_requested(self) -> None:
+        self._note_methods()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, asyncssh.PermissionDenied):
+            self.wants_more = not self.keys_refused
+        else:
+            self._note_methods()
+
+    def _note_methods(self) -> None:
+        self.methods = self._connection.get_server_auth_methods()
 
 
 class _HungUp(HostError):
@@ -115,7 +133,7 @@ class Login:
         if failure.kind == "host-key":
             raise failure
         # An open connection would hide a new key that does not work.
-        is_key_in_doubt = route.endpoint.own_key_only and (last.keys_refused or not last.proven_key)
+        is_key_in_doubt = route.endpoint.own_key_only and not last.wants_more
         if has_master(route.control_path) and not is_key_in_doubt:
             try:
                 return await self._openssh.join(route, last.proven_key, stack)
@@ -124,10 +142,11 @@ class Login:
         if route.settings.program and not is_cut_off and _openssh_may_do_better(route, last):
             is_bound = last.offer.required or route.endpoint.own_key_only
             required = route.endpoint.identity_file if is_bound else None
+            # Hosts count failures, so keys that were refused once are not offered again.
+            is_spent = last.proven_key and not (last.wants_more or _has_key_for_openssh(route, last))
+            files = None if is_spent else last.offer.files
             try:
-                return await self._openssh.start(
-                    route, tunnel, last.proven_key, last.offer.files, required, stack
-                )
+                return await self._openssh.start(route, tunnel, last.proven_key, files, required, stack)
             except OpenSshFailed as error:
                 notes.append(str(error))
         raise HostError(failure.kind, " ".join(filter(None, [str(failure), *notes, self._note])))
@@ -221,8 +240,11 @@ def _openssh_may_do_better(route: Route, tried: _Handshake) -> bool:
         return True
     settings = route.settings
     has_method = any(name in tried.methods and settings.is_on(key) for name, key in _OPENSSH_METHODS.items())
-    has_key = tried.offer.needs_openssh or settings.get("pkcs11provider") is not None
-    return tried.proven_key is not None and (has_method or has_key)
+    return tried.proven_key is not None and (has_method or _has_key_for_openssh(route, tried))
+
+
+def _has_key_for_openssh(route: Route, tried: _Handshake) -> bool:
+    return tried.offer.needs_openssh or route.settings.get("pkcs11provider") is not None
 
 
 async def _connect(
@@ -250,7 +272,7 @@ async def _connect(
         encryption_algs=_CIPHERS,
         client_keys=client.offer.keys or None,
         # We cannot use the others. They are listed so that we learn whether the host takes them.
-        preferred_auth=["publickey", *_OPENSSH_METHODS],
+        preferred_auth=["publickey", "keyboard-interactive", "password", *_OPENSSH_METHODS],
         agent_path=None,
         agent_forwarding=False,
         gss_host=None,
@@ -294,9 +316,11 @@ def _why_refused(route: Route, client: _Handshake) -> str:
             f"{route.label} asks {route.user} for more than a key, such as a password or a one-time code, "
             f"and we never prompt. {offer.summary or 'We had no key.'} {remedy} with `{command}`."
         )
-    if not offer.keys:
+    if not offer.can_sign:
         remedy = offer.summary or "Set identity_file or private_key, or add a key to your SSH agent."
         return f"No key to log in to {route.label} with. {remedy}"
+    if offer.wanted:
+        return f"{route.label} takes only a key that we cannot sign with. {offer.summary}"
     remedy = "Check the user, and that the key is in its authorized_keys."
     return f"{route.label} refused the login as {route.user}. {offer.summary} {remedy}"
 

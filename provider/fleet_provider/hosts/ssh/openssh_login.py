@@ -5,18 +5,17 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey
 
-from fleet_provider.hosts.scripts.text import printable, whole_number
+from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.bridge import Bridge
 from fleet_provider.hosts.ssh.children import Child
 from fleet_provider.hosts.ssh.config import destination
-from fleet_provider.hosts.ssh.control_master import has_master, open_control
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.hosts.ssh.home import key_path
 from fleet_provider.hosts.ssh.keys import parse_public_key
@@ -24,8 +23,7 @@ from fleet_provider.hosts.ssh.option_text import escaped, quoted
 from fleet_provider.hosts.ssh.routes import Route
 from fleet_provider.hosts.ssh.trust import Expectation, Trust, refusal
 
-# A master that we start ends by itself this long after our process does.
-_LINGER_SECONDS = 10
+_POLL_SECONDS = 0.02
 # The path of a socket may have about 100 bytes, and OpenSSH adds 17 to its own.
 _LONGEST_FOLDER = 50
 # These override the config. Each is given only to an `ssh` that knows it.
@@ -33,7 +31,9 @@ _OVERRIDES = {
     "batchmode": "yes",
     "checkhostip": "no",
     "clearallforwardings": "yes",
+    "controlpersist": "no",
     "fingerprinthash": "sha256",
+    "forkafterauthentication": "no",
     "forwardagent": "no",
     "forwardx11": "no",
     "globalknownhostsfile": "/dev/null",
@@ -70,6 +70,8 @@ class OpenSshLogin:
         try:
             async with asyncio.timeout(self._timeout):
                 connection = await _bridged(str(route.control_path), stack)
+                if proven:
+                    await self._check_same_host(route, connection, proven)
                 connection.set_extra_info(host_key=proven or await self._verify(route, connection))
         except (OSError, asyncssh.Error) as error:
             cause = printable(str(error)) or f"no answer in {self._timeout:g} s"
@@ -84,16 +86,19 @@ class OpenSshLogin:
         route: Route,
         tunnel: SSHClientConnection | None,
         proven: SSHKey | None,
-        key_files: Sequence[str],
+        key_files: Sequence[str] | None,
         required: str | None,
         stack: AsyncExitStack,
     ) -> SSHClientConnection:
-        """Has `ssh` log in, with no prompt, to a host whose key we accept. It must use any `required` key."""
-        expected = Expectation("host_key", [proven]) if proven else self._trust.expect(route)
+        """Has `ssh` log in, with no prompt, to a host whose key we accept.
+
+        It offers no key if `key_files` is None, and it must use any `required` key.
+        """
+        expected = self._trust.expect(route)
         try:
             async with asyncio.timeout(self._timeout):
-                folder = await stack.enter_async_context(_master_folder())
-                known, log = folder / "known_hosts", folder / "log"
+                folder = _private_folder(stack)
+                known = folder / "known_hosts"
                 binding = expected if expected.source else Expectation(None, revoked=expected.revoked)
                 known.write_text("".join(f"{line}\n" for line in binding.known_hosts_lines("*")))
                 options = _options(route, folder, key_files, is_first_contact=expected.source is None)
@@ -103,7 +108,7 @@ class OpenSshLogin:
                     stack.callback(listener.close)
                     relay = shlex.join([sys.executable, "-IS", "-c", _PASS_SOCKET, near])
                     options += ["-o", f"ProxyCommand={escaped(relay)}", "-o", "ProxyUseFdpass=yes"]
-                lines = await _start_master(route, expected, options, log)
+                lines = await _start_master(route, expected, options, folder, stack)
                 _check_key_used(required, lines)
                 connection = await _bridged(str(folder / "master"), stack)
         except (OSError, asyncssh.Error) as error:
@@ -115,21 +120,25 @@ class OpenSshLogin:
         connection.set_extra_info(host_key=key)
         return connection
 
-    async def _verify(self, route: Route, connection: SSHClientConnection) -> SSHKey | None:
-        """Checks the key of a host that only the master reaches, by a handshake from that host to itself."""
-        expected = self._trust.expect(route)
-        shown = await connection.run("sh -c 'echo; echo $SSH_CONNECTION'", encoding="utf-8", errors="replace")
-        *_, address, port = ["localhost", "22", *str(shown.stdout).rstrip().rpartition("\n")[2].split()]
-        try:
-            key = await asyncssh.get_server_host_key(
-                address,
-                whole_number(port) or 22,
-                tunnel=connection,
-                config=None,
-                server_host_key_algs=expected.algorithms(certificates=False),
+    async def _check_same_host(self, route: Route, connection: SSHClientConnection, proven: SSHKey) -> None:
+        """Refuses a master that leads to another machine, as when two share an address or a ControlPath."""
+        expected, key = self._trust.expect(route), None
+        # A bastion may run no command, and its own key has been verified.
+        with suppress(OSError, asyncssh.Error):
+            async with asyncio.timeout(self._timeout / 2):
+                key = await _own_key(connection, Expectation(None, [proven]))
+        if key and key != proven and not (expected.accepts(key) or expected.authorities):
+            raise HostError(
+                "host-key",
+                f"The ControlMaster at {route.control_path} leads to a host with the key "
+                f"{key.get_fingerprint()}, but {route.label} has {proven.get_fingerprint()}. "
+                "Give each host a ControlPath of its own.",
             )
-        except asyncssh.ChannelOpenError:
-            key = None
+
+    async def _verify(self, route: Route, connection: SSHClientConnection) -> SSHKey | None:
+        """Checks the key of a host that only the master reaches."""
+        expected = self._trust.expect(route)
+        key = await _own_key(connection, expected)
         if key and key in expected.revoked:
             raise refusal(route, expected, None)
         if key and expected.accepts(key):
@@ -141,26 +150,44 @@ class OpenSshLogin:
             raise HostError(
                 "host-key",
                 f"The host key of {route.label} cannot be checked through its ControlMaster, as it allows no "
-                "forwarding. Put the key in known_hosts, and leave out `host_key`.",
+                "command or no forwarding. Put the key in known_hosts, and leave out `host_key`.",
             )
         return key
 
 
-async def _start_master(route: Route, expected: Expectation, options: Sequence[str], log: Path) -> list[str]:
-    """Runs `ssh` until it has logged in and gone to the background. Returns the lines of its log."""
-    command = [*route.settings.program, "-v", "-M", "-N", "-f", *options, *destination(route.endpoint)]
-    with log.open("a+", errors="replace") as output:
+async def _own_key(connection: SSHClientConnection, expected: Expectation) -> SSHKey | None:
+    """Returns the key that a host shows in a handshake with itself, if it allows that."""
+    command = "sh -c 'echo; echo $SSH_CONNECTION'"
+    shown = await connection.run(command, stdin=asyncssh.DEVNULL, encoding="utf-8", errors="replace")
+    if not (found := re.search(r"^\S+ [0-9]+ (\S+) ([0-9]{1,5})$", str(shown.stdout), re.MULTILINE)):
+        return None
+    try:
+        return await asyncssh.get_server_host_key(
+            found[1],
+            int(found[2]),
+            tunnel=connection,
+            config=None,
+            server_host_key_algs=expected.algorithms(certificates=False),
+        )
+    except asyncssh.ChannelOpenError:
+        return None
+
+
+async def _start_master(
+    route: Route, expected: Expectation, options: Sequence[str], folder: Path, stack: AsyncExitStack
+) -> list[str]:
+    """Starts `ssh`, and waits until it has logged in. Returns the lines of its log."""
+    command = [*route.settings.program, "-v", "-M", "-N", *options, *destination(route.endpoint)]
+    with (folder / "log").open("a") as output:
         child = Child(command, None, None, output.fileno())
-        try:
-            code = await child.wait()
-        finally:
-            child.kill()
-        output.seek(0)
-        lines = output.read().splitlines()
-    if code and "Host key verification failed." in lines:
+    stack.callback(child.kill)
+    while not (has_ended := child.poll() is not None) and not (folder / "master").exists():  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    lines = (folder / "log").read_text(errors="replace").splitlines()
+    if has_ended and "Host key verification failed." in lines:
         is_revoked = any("REVOKED HOST KEY" in line for line in lines)
         raise refusal(route, expected, None if is_revoked else _fingerprint_in(lines))
-    if code:
+    if has_ended:
         said = [line for line in lines if not line.startswith(("debug", "OpenSSH_", "@"))]
         words = printable(" ".join(said[-3:]), 600)
         raise OpenSshFailed(f"OpenSSH's `ssh` could not log in either. It said: {words}")
@@ -175,29 +202,23 @@ async def _bridged(path: str, stack: AsyncExitStack) -> SSHClientConnection:
     return connection
 
 
-@asynccontextmanager
-async def _master_folder() -> AsyncIterator[Path]:
-    """Yields a private folder, and at the end stops the master whose socket is in it."""
+def _private_folder(stack: AsyncExitStack) -> Path:
     parent = None if len(tempfile.gettempdir()) < _LONGEST_FOLDER else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="fleet-", dir=parent, ignore_cleanup_errors=True) as folder:
-        try:
-            yield Path(folder)
-        finally:
-            if has_master(path := f"{folder}/master"):
-                with suppress(OSError):
-                    async with asyncio.timeout(_LINGER_SECONDS), open_control(path) as control:
-                        await control.terminate()
+    folder = tempfile.TemporaryDirectory(prefix="fleet-", dir=parent, ignore_cleanup_errors=True)
+    return Path(stack.enter_context(folder))
 
 
-def _options(route: Route, folder: Path, key_files: Sequence[str], *, is_first_contact: bool) -> list[str]:
+def _options(
+    route: Route, folder: Path, key_files: Sequence[str] | None, *, is_first_contact: bool
+) -> list[str]:
     options = [
         *((name, value) for name, value in _OVERRIDES.items() if name in route.settings.values),
-        *(("IdentityFile", quoted(escaped(str(key_path(path))))) for path in key_files),
+        *(("IdentityFile", quoted(escaped(str(key_path(path))))) for path in key_files or ()),
+        *([("PubkeyAuthentication", "no")] if key_files is None else []),
         ("HostName", escaped(route.hostname)),
         ("Port", str(route.port)),
         ("User", quoted(route.user)),
         ("ControlPath", quoted(escaped(f"{folder}/master"))),
-        ("ControlPersist", str(_LINGER_SECONDS)),
         ("UserKnownHostsFile", quoted(escaped(f"{folder}/known_hosts"))),
         ("StrictHostKeyChecking", "accept-new" if is_first_contact else "yes"),
     ]
