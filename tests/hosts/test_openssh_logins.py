@@ -342,6 +342,16 @@ def test_a_wrong_key_is_offered_once(rack, config, setting, options, expected):
     assert attempts(host) == expected
 
 
+def test_a_two_factor_host_sees_one_failed_login_from_a_process(rack, config, sockets):
+    host = rack.add_two_factor("a", options=["LogLevel VERBOSE"])
+    with shared(host, sockets):
+        for _ in range(3):
+            run.look(endpoint(host))
+            assert run.connections.pins == {endpoint(host).label: host.host_key}
+        failure("host-key", Run({endpoint(host).label: public_line(rack.identity_file)}).look, endpoint(host))
+    assert (host.root / "log").read_text().count("Partial publickey") == 1
+
+
 HOLD = """
 import asyncio
 from fleet_provider.hosts.ssh.connections import Connections

@@ -115,6 +115,7 @@ def test_generated_configs_lead_through_the_servers_that_ssh_logs_in_to(rack, co
             [("127.0.0.1", 2, "ops"), ("a.lab", 2200, "ml")],
         ),
         ("Host a\n HostName A.Lab\nMatch host *.LAB\n User ml\n", [("a.lab", 22, "ml")]),
+        ("User ml\nForkAfterAuthentication yes\nUseKeychain yes\n", [("a", 22, "ml")]),
         ("User CORP\\ml\n", [("a", 22, "CORP\\ml")]),
         ("User ml\nHost a\n ProxyJump ana:gpu1@gate+eu\n", [("gate+eu", 22, "ana:gpu1"), ("a", 22, "ml")]),
         ("User ml\nHost a\n ProxyJump ops@[::1]:2\n", [("::1", 2, "ops"), ("a", 22, "ml")]),

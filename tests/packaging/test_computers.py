@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from pathlib import Path
 
 import pytest
@@ -81,6 +81,21 @@ def test_an_old_engine_finds_that_we_need_no_plugin_also_in_an_editable_install(
     assert yaml.safe_load(found.read_text()) == {"resource": False}
 
 
+def test_setup_needs_no_gnu_find_to_clear_a_dead_link(tmp_path):
+    for folder in ("venv/bin", "shims"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name, script in {"pulumi": "echo v3.200.0", "find": "exit 1"}.items():
+        (tmp_path / "shims" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "shims" / name).chmod(0o755)
+    command = ["sh", ROOT / "scripts/provide-tool.sh", tmp_path / "venv", "pulumi"]
+    subprocess.run(command, env={"PATH": f"{tmp_path}/shims:{os.defpath}"}, check=True)
+    assert [link.name for link in (tmp_path / "venv/bin").iterdir()] == ["pulumi"]
+
+
+def test_an_environment_that_uv_made_gets_the_pip_that_pulumi_runs():
+    assert any(re.match(r"pip\b[^;]*$", needed) for needed in requires("pulumi-fleet"))
+
+
 def test_every_project_that_we_write_names_its_toolchain(tmp_path):
     pulumi_fleet("init", tmp_path)
     for file in (tmp_path / "Pulumi.yaml", ROOT / "Pulumi.yaml", *ROOT.glob("examples/*/Pulumi.yaml")):
@@ -128,6 +143,14 @@ def test_doctor_finds_each_fault_of_a_computer(sandbox, tmp_path, monkeypatch):
         "SSH": "warning",
     }
     assert all(finding.remedy for finding in found.values())
+
+
+def test_doctor_fails_an_ssh_config_that_ssh_rejects(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config").write_text("Prot 22\n")
+    monkeypatch.setenv("PULUMI_FLEET_SSH_CONFIG", str(tmp_path / "config"))
+    ssh = findings()["SSH"]
+    assert ssh.verdict == "failure" and "option: prot" in ssh.detail
 
 
 def test_doctor_warns_of_a_lock_file_above_a_project_that_names_no_toolchain(tmp_path, monkeypatch):

@@ -17,6 +17,8 @@ import yaml
 from fleet_provider.actions.stack_config import stack_config
 from fleet_provider.engine.pulumi_cli.installation import plugin_launcher, project_file
 from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.config import config_fault
+from fleet_provider.hosts.ssh.home import account
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.backends import TRAITS
@@ -116,18 +118,23 @@ def _credentials(backend: Backend, stack: str | None) -> Finding:
             return finding(
                 "not checked", "there are none", clouds.hinted(backend, traits.no_credentials_hint)
             )
-        account = clouds[backend].account()
+        own = clouds[backend].account()
     except FleetError as error:
         # Only a warning, since the user may have no fleet on this cloud.
         return finding("warning", str(error), f"`pulumi-fleet check --backend {backend}` says more.")
-    return finding("ok", f"{account.principal}, in the {traits.account_noun} {account.id}")
+    return finding("ok", f"{own.principal}, in the {traits.account_noun} {own.id}")
 
 
 def _ssh() -> Finding:
     finding = partial(Finding, "SSH")
+    if not account():
+        detail = f"`ssh` does not run for the nameless user {os.getuid()}, so your SSH config is not used"
+        return finding("warning", detail, "Add the user to /etc/passwd.")
     code, said = _run("ssh", "-V")
     if code:
         return finding("warning", f"{said}, so your SSH config is not used", "Install OpenSSH's client.")
+    if fault := config_fault():
+        return finding("failure", fault, "Mend your SSH config. No node can be reached until then.")
     # ssh-add exits with 1 for an agent without keys, and with 2 if no agent answers.
     if os.environ.get("SSH_AUTH_SOCK") and _run("ssh-add", "-l")[0] == 2:
         remedy = "Start an agent with `eval $(ssh-agent)`, or unset SSH_AUTH_SOCK."

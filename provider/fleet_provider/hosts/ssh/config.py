@@ -17,9 +17,15 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ssh.home import USUAL_KEYS, account, existing, homes, local_user
 from fleet_provider.spec.host_port import host_port
 
+# To ask about no host in particular. `ssh` may refuse a name that it cannot resolve.
+ANY_ADDRESS = "127.0.0.1"
 _ANSWER_SECONDS = 30
-# Only Apple's `ssh` knows this keyword, and people take their configs to other systems.
-_IGNORE_KEYCHAIN = "-oIgnoreUnknown=UseKeychain"
+# What `ssh` says of a config that we can use all the same, with the option that gets past it.
+_WAYS_PAST = {
+    # Only Apple's `ssh` knows this keyword, and people take their configs to other systems.
+    "option: usekeychain": "-oIgnoreUnknown=UseKeychain",
+    "Cannot fork into background": "-oForkAfterAuthentication=no",
+}
 _WITHOUT_SSH = {
     "identityfile": (*USUAL_KEYS, "~/.ssh/id_ed25519_sk", "~/.ssh/id_ecdsa_sk"),
     "userknownhostsfile": ("~/.ssh/known_hosts ~/.ssh/known_hosts2",),
@@ -171,6 +177,15 @@ class SshConfig:
         return question.answer
 
 
+def config_fault() -> str | None:
+    """Returns why `ssh` rejects the user's config, which then keeps us out of every host."""
+    try:
+        SshConfig().settings(Endpoint(ANY_ADDRESS))
+    except HostError as error:
+        return str(error).replace(f" for {ANY_ADDRESS}", "", 1)
+    return None
+
+
 def destination(endpoint: Endpoint) -> list[str]:
     """Returns the arguments that name a host to `ssh`. It refuses a name that looks like an option."""
     for name, safe in ((endpoint.hostname, _SAFE_HOST), (endpoint.user, _SAFE_USER)):
@@ -198,8 +213,9 @@ def _ask(program: tuple[str, ...], arguments: Sequence[str], endpoint: Endpoint)
         raise HostError("login", f"{failure} in {_ANSWER_SECONDS} s. {remedy}") from None
     except OSError as error:
         raise HostError("login", f"{failure}: {error.strerror}.") from None
-    if done.code and "option: usekeychain" in done.stderr and _IGNORE_KEYCHAIN not in program:
-        return _ask((*program, _IGNORE_KEYCHAIN), arguments, endpoint)
+    for complaint, option in _WAYS_PAST.items():
+        if done.code and complaint in done.stderr and option not in program:
+            return _ask((*program, option), arguments, endpoint)
     values: dict[str, list[str]] = {}
     for line in done.stdout.split("\n"):
         keyword, _, value = line.partition(" ")

@@ -7,7 +7,7 @@ import random
 import shlex
 import socket
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey
@@ -30,6 +30,8 @@ _CIPHERS = "^aes256-gcm@openssh.com"
 # The ways to log in that only OpenSSH has, with the setting that turns each on.
 _OPENSSH_METHODS = {"gssapi-with-mic": "gssapiauthentication", "hostbased": "hostbasedauthentication"}
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+# The verified key of each host that let this process in only through its ControlMaster.
+_MASTER_ONLY: dict[Route, SSHKey] = {}
 
 
 class _Handshake(asyncssh.SSHClient):
@@ -115,7 +117,12 @@ class Login:
     async def _by_any_means(
         self, route: Route, tunnel: SSHClientConnection | None, answered: asyncio.Event, stack: AsyncExitStack
     ) -> SSHClientConnection:
-        tried = [_Handshake(self._trust.expect(route), answered)]
+        tried = [_Handshake(expected := self._trust.expect(route), answered)]
+        # Hosts count failed logins, so one that is known to fail is not repeated.
+        if (key := _MASTER_ONLY.get(route)) and expected.accepts(key) and has_master(route.control_path):
+            with suppress(OpenSshFailed, HostError):
+                self._trust.record(route, expected, key, certified=False)
+                return await self._openssh.join(route, key, stack)
         is_cut_off = route.jump is not None and tunnel is None
         failure = HostError("jump", f"The jump host before {route.label} failed. Check it with `ssh`.")
         if _only_openssh_connects(route) and not is_cut_off:
@@ -136,9 +143,13 @@ class Login:
         is_key_in_doubt = route.endpoint.own_key_only and not last.wants_more
         if has_master(route.control_path) and not is_key_in_doubt:
             try:
-                return await self._openssh.join(route, last.proven_key, stack)
+                connection = await self._openssh.join(route, last.proven_key, stack)
             except OpenSshFailed as error:
                 notes.append(str(error))
+            else:
+                if last.proven_key and last.wants_more:
+                    _MASTER_ONLY[route] = last.proven_key
+                return connection
         if route.settings.program and not is_cut_off and _openssh_may_do_better(route, last):
             is_bound = last.offer.required or route.endpoint.own_key_only
             required = route.endpoint.identity_file if is_bound else None
@@ -316,11 +327,11 @@ def _why_refused(route: Route, client: _Handshake) -> str:
             f"{route.label} asks {route.user} for more than a key, such as a password or a one-time code, "
             f"and we never prompt. {offer.summary or 'We had no key.'} {remedy} with `{command}`."
         )
+    if offer.wanted:
+        return f"{route.label} would take a key that we cannot sign with. {offer.summary}"
     if not offer.can_sign:
         remedy = offer.summary or "Set identity_file or private_key, or add a key to your SSH agent."
         return f"No key to log in to {route.label} with. {remedy}"
-    if offer.wanted:
-        return f"{route.label} takes only a key that we cannot sign with. {offer.summary}"
     remedy = "Check the user, and that the key is in its authorized_keys."
     return f"{route.label} refused the login as {route.user}. {offer.summary} {remedy}"
 

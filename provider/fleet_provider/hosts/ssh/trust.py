@@ -29,7 +29,7 @@ class Expectation:
     revoked: Sequence[SSHKey] = ()
 
     def accepts(self, key: SSHKey) -> bool:
-        return self.source is None or key in self.keys
+        return key not in self.revoked and (self.source is None or key in self.keys)
 
     def known_hosts_lines(self, name: str) -> list[str]:
         marked = {"": self.keys, "@cert-authority ": self.authorities, "@revoked ": self.revoked}
