@@ -7,7 +7,7 @@ import random
 import shlex
 import socket
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import asyncssh
 from asyncssh import SSHClientConnection, SSHKey
@@ -30,6 +30,8 @@ _CIPHERS = "^aes256-gcm@openssh.com"
 # The ways to log in that only OpenSSH has, with the setting that turns each on.
 _OPENSSH_METHODS = {"gssapi-with-mic": "gssapiauthentication", "hostbased": "hostbasedauthentication"}
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+# The verified key of each host that let this process in only through its ControlMaster.
+_MASTER_ONLY: dict[Route, SSHKey] = {}
 
 
 class _Handshake(asyncssh.SSHClient):
@@ -42,7 +44,9 @@ class _Handshake(asyncssh.SSHClient):
         self.plain_key: SSHKey | None = None
         self.proven_key: SSHKey | None = None
         self.keys_refused = False
-        """The host still wanted a key when we had none left. Otherwise it wants something else."""
+        """The host still wanted a key when we had none left."""
+        self.wants_more = False
+        """The host wants something other than a key."""
         self.methods: Sequence[str] = tuple(_OPENSSH_METHODS)
         """The ways to log in that the host may take."""
         self.has_no_common_algorithm = False
@@ -59,7 +63,23 @@ class _Handshake(asyncssh.SSHClient):
         self.proven_key = self._connection.get_server_host_key()
 
     def public_key_auth_requested(self) -> None:
-        self.keys_refused, self.methods = True, self._connection.get_server_auth_methods()
+        self.keys_refused = True
+        self._note_methods()
+
+    def password_auth_requested(self) -> None:
+        self._note_methods()
+
+    def kbdint_auth_requested(self) -> None:
+        self._note_methods()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, asyncssh.PermissionDenied):
+            self.wants_more = not self.keys_refused
+        else:
+            self._note_methods()
+
+    def _note_methods(self) -> None:
+        self.methods = self._connection.get_server_auth_methods()
 
 
 class _HungUp(HostError):
@@ -97,7 +117,12 @@ class Login:
     async def _by_any_means(
         self, route: Route, tunnel: SSHClientConnection | None, answered: asyncio.Event, stack: AsyncExitStack
     ) -> SSHClientConnection:
-        tried = [_Handshake(self._trust.expect(route), answered)]
+        tried = [_Handshake(expected := self._trust.expect(route), answered)]
+        # Hosts count failed logins, so one that is known to fail is not repeated.
+        if (key := _MASTER_ONLY.get(route)) and expected.accepts(key) and has_master(route.control_path):
+            with suppress(OpenSshFailed, HostError):
+                self._trust.record(route, expected, key, certified=False)
+                return await self._openssh.join(route, key, stack)
         is_cut_off = route.jump is not None and tunnel is None
         failure = HostError("jump", f"The jump host before {route.label} failed. Check it with `ssh`.")
         if _only_openssh_connects(route) and not is_cut_off:
@@ -115,19 +140,24 @@ class Login:
         if failure.kind == "host-key":
             raise failure
         # An open connection would hide a new key that does not work.
-        is_key_in_doubt = route.endpoint.own_key_only and (last.keys_refused or not last.proven_key)
+        is_key_in_doubt = route.endpoint.own_key_only and not last.wants_more
         if has_master(route.control_path) and not is_key_in_doubt:
             try:
-                return await self._openssh.join(route, last.proven_key, stack)
+                connection = await self._openssh.join(route, last.proven_key, stack)
             except OpenSshFailed as error:
                 notes.append(str(error))
+            else:
+                if last.proven_key and last.wants_more:
+                    _MASTER_ONLY[route] = last.proven_key
+                return connection
         if route.settings.program and not is_cut_off and _openssh_may_do_better(route, last):
             is_bound = last.offer.required or route.endpoint.own_key_only
             required = route.endpoint.identity_file if is_bound else None
+            # Hosts count failures, so keys that were refused once are not offered again.
+            is_spent = last.proven_key and not (last.wants_more or _has_key_for_openssh(route, last))
+            files = None if is_spent else last.offer.files
             try:
-                return await self._openssh.start(
-                    route, tunnel, last.proven_key, last.offer.files, required, stack
-                )
+                return await self._openssh.start(route, tunnel, last.proven_key, files, required, stack)
             except OpenSshFailed as error:
                 notes.append(str(error))
         raise HostError(failure.kind, " ".join(filter(None, [str(failure), *notes, self._note])))
@@ -221,8 +251,11 @@ def _openssh_may_do_better(route: Route, tried: _Handshake) -> bool:
         return True
     settings = route.settings
     has_method = any(name in tried.methods and settings.is_on(key) for name, key in _OPENSSH_METHODS.items())
-    has_key = tried.offer.needs_openssh or settings.get("pkcs11provider") is not None
-    return tried.proven_key is not None and (has_method or has_key)
+    return tried.proven_key is not None and (has_method or _has_key_for_openssh(route, tried))
+
+
+def _has_key_for_openssh(route: Route, tried: _Handshake) -> bool:
+    return tried.offer.needs_openssh or route.settings.get("pkcs11provider") is not None
 
 
 async def _connect(
@@ -250,7 +283,7 @@ async def _connect(
         encryption_algs=_CIPHERS,
         client_keys=client.offer.keys or None,
         # We cannot use the others. They are listed so that we learn whether the host takes them.
-        preferred_auth=["publickey", *_OPENSSH_METHODS],
+        preferred_auth=["publickey", "keyboard-interactive", "password", *_OPENSSH_METHODS],
         agent_path=None,
         agent_forwarding=False,
         gss_host=None,
@@ -294,7 +327,9 @@ def _why_refused(route: Route, client: _Handshake) -> str:
             f"{route.label} asks {route.user} for more than a key, such as a password or a one-time code, "
             f"and we never prompt. {offer.summary or 'We had no key.'} {remedy} with `{command}`."
         )
-    if not offer.keys:
+    if offer.wanted:
+        return f"{route.label} would take a key that we cannot sign with. {offer.summary}"
+    if not offer.can_sign:
         remedy = offer.summary or "Set identity_file or private_key, or add a key to your SSH agent."
         return f"No key to log in to {route.label} with. {remedy}"
     remedy = "Check the user, and that the key is in its authorized_keys."
