@@ -1,5 +1,8 @@
 """Checks that we could log in to nodes that do not exist yet."""
 
+from dataclasses import replace
+
+from fleet_provider.hosts.ssh.config import ANY_ADDRESS
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.ssh_access import node_endpoint, open_ssh
 from fleet_provider.model.nodes import Node
@@ -13,7 +16,8 @@ async def check_login(spec: CloudSpec, keys: Keys) -> None:
     async with open_ssh(spec, {}) as ssh:
         from fleet_provider.hosts.ssh.keyring import Keyring
 
-        await Keyring().check(await ssh.connections.route(login), spec.timeouts.connect)
+        route = await ssh.connections.route(replace(login, hostname=ANY_ADDRESS))
+        await Keyring().check(replace(route, endpoint=login), spec.timeouts.connect)
         if login.jump:
             try:
                 async with ssh.connections.link(login.jump):

@@ -1,8 +1,10 @@
 """Checks, without changing anything, that a cloud fleet's create or update will work, and its cost."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fleet_provider.hosts.ssh.config import config_fault
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.cloud.check_launch import LaunchPreflight
@@ -97,6 +99,8 @@ async def check_create(
         # A create that loses nothing can wait for a jump host that is still booting.
         if loses_nodes and plan.launches and keys.login and spec.readiness == "ssh":
             await check_login(spec, keys)
+        elif plan.launches and spec.readiness == "ssh" and (fault := await asyncio.to_thread(config_fault)):
+            checks.problems.append(fault)
     return plan
 
 
