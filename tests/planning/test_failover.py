@@ -32,6 +32,7 @@ def failed(kind, count=4):
         ("capacity", "same"),
         ("reservation", "same"),
         ("not-offered", "same fewer"),
+        ("unknown", "same fewer"),
         ("quota", "same zone"),
         ("cloud-quota", "same zone region"),
         ("region", WHOLE_REGION),

@@ -145,3 +145,10 @@ def test_a_gpu_that_matches_nothing_gets_a_suggestion(wanted, warnings):
 def test_a_local_zone_comes_last_among_equals():
     local = replace(offer(), zone="us-east-1-bos-1a")
     assert offers.ranked([local, offer()]) == (offer(), local)
+
+
+@pytest.mark.parametrize(("vendor", "is_warned"), [("nvidia", True), ("amd", False)])
+def test_a_gpu_that_is_too_new_for_compute_capability_is_named(vendor, is_warned):
+    new = replace(H100, gpus=Accelerators(vendor, "Z900", 8, 500))
+    found = offers.offers_in(spec(**gpu({"compute_capability": 8})), "aws", "us-east-1", [H100, new])
+    assert ["capability of Z900" in line for line in offers.rejection_hints(found)] == [True] * is_warned

@@ -36,6 +36,10 @@ class CloudAccess:
         return bool(self.refusals or self.logins)
 
     @property
+    def lists_accounts(self) -> bool:
+        return bool(self.settings.keys() & {"allowedAccountIds", "forbiddenAccountIds"})
+
+    @property
     def compared(self) -> object:
         """What counts as a change. A secret counts by its presence, so that rotating one changes nothing."""
         return _blanked(self.settings), self.refusals, bool(self.doubt)

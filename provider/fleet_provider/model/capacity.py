@@ -64,6 +64,7 @@ ReservationKind = Literal[
     "gcp-specific",
     "gcp-dense",
     "gcp-automatic",
+    "aws-unknown",
 ]
 
 

@@ -155,6 +155,12 @@ def test_the_stacks_endpoints_and_sts_region_are_used(sandbox, monkeypatch):
     assert sandbox.faults.calls[0].region == "eu-west-1"
 
 
+def test_the_stacks_region_beats_the_environments_as_it_may_be_in_another_partition(sandbox):
+    cloud = under({"region": "us-west-2"})
+    assert (cloud.default_region(), bool(cloud.account()), bool(cloud.regions())) == ("us-east-1", True, True)
+    assert {call.region for call in sandbox.faults.calls} == {"us-west-2"}
+
+
 def test_the_variables_mean_what_they_mean_to_pulumis_provider(sandbox, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")

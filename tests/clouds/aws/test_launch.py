@@ -1,15 +1,26 @@
 """Launches that AWS refuses at first, or answers in a way that its documents leave open."""
 
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+
 import pytest
 
 from fleet_provider.clouds.aws.errors import refusal as classified
 from fleet_provider.clouds.aws.machines import machine
+from fleet_provider.clouds.aws.reservations import reservation
 from fleet_provider.errors import FleetError, LockLost
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.offers import reserved_offers
+from fleet_provider.model.desired import StackConfig
+from fleet_provider.planning.launch.machines import bare_node, with_machine
 from tests.clouds.aws.conftest import new_driver, sent
+from tests.lifecycle.cloud.seen import small
 from tests.support.cloud_driver import OWNERSHIP, refusal, spec_with
 from tests.support.deployment import Deployment
 
 SMALL, LARGE, PRIVATE = (f"subnet-0ccccccccccccccc{n}" for n in (1, 2, 3))
+BLOCK = "cr-0123456789abcdef0"
 NEW_ACCOUNT = {"id": "111111111111", "access_key": "SANDBOX111111111111", "spot_role": False}
 
 
@@ -122,7 +133,38 @@ def test_a_state_that_we_have_never_seen_is_neither_gone_nor_stopped():
     }
     found = machine(instance | {"State": {"Name": "migrating"}}, OWNERSHIP, 0, "us-east-1")
     assert (found.state, found.alive) == ("pending", True)
-    assert "migrating" in found.state_reason
+    node = bare_node(found)
+    assert (node.status, node.reason) == ("unreachable", "the cloud gives its state as migrating")
+    starting = instance | {
+        "State": {"Name": "pending"},
+        "StateReason": {"Code": "pending", "Message": "pending"},
+    }
+    assert with_machine(node, machine(starting, OWNERSHIP, 0, "us-east-1")).reason == "it is starting"
+    assert with_machine(node, replace(found, state="running")).status == "idle"
+
+
+def test_a_reservation_of_a_type_that_we_have_never_seen_is_not_taken_for_on_demand(sandbox, ec2):
+    (listed,) = ec2.describe_capacity_reservations(CapacityReservationIds=[BLOCK])["CapacityReservations"]
+    found = reservation(listed | {"ReservationType": "flex"}, BLOCK, "us-east-1", {}, datetime.now(UTC))
+    spec = spec_with(reservation=BLOCK)
+    (offer,) = asyncio.run(reserved_offers(Clouds(spec, StackConfig()), spec, [found])).values()
+    assert (found.kind, found.state, offer.price) == ("aws-unknown", "active", None)
+
+
+def test_after_a_code_that_we_have_never_seen_the_next_zone_is_tried(sandbox):
+    sandbox.faults.add(action="RunInstances", code="NeverSeen", times=1)
+    Deployment().up(**small("aws"))
+    assert (len(sandbox.aws.instances()), len(sent(sandbox, "RunInstances"))) == (1, 2)
+
+
+@pytest.mark.parametrize(("code", "launches"), [("NeverSeen", 3), ("InvalidNeverSeen", 1)])
+def test_a_code_that_every_type_gets_soon_ends_the_create(sandbox, code, launches):
+    sandbox.faults.add(action="RunInstances", code=code, message="Its words.")
+    with pytest.raises(FleetError, match=f"{code}: Its words"):
+        Deployment().up(
+            nodes=1, backends=["aws"], availability_zones=["us-east-1a"], resources={"gpu": "1.."}
+        )
+    assert (len(sent(sandbox, "RunInstances")), sandbox.leftovers()) == (launches, [])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Local Zones, and the GB200 machines that are sold only there."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from tests.clouds.aws.conftest import new_driver, search, sent
+from tests.lifecycle.cloud.seen import small
 from tests.support.cloud_driver import refusal, spec_with
 from tests.support.deployment import Deployment
 
@@ -114,3 +116,25 @@ def test_a_local_zone_is_offered_only_if_named_and_at_its_own_price(start_sandbo
 def test_a_type_that_is_sold_only_in_blocks_has_no_open_offer(start_sandbox):
     start_sandbox(world())
     assert not search(availability_zones=[DALLAS], resources={"gpu": "GB200"}).shortlist.offers
+    with pytest.raises(FleetError, match=r"For p6e-gb200\.36xlarge, name a `reservation`"):
+        search(resources={"gpu": "GB200"}).require_offers()
+
+
+def test_a_cluster_that_the_first_release_put_in_a_local_zone_grows_there(start_sandbox):
+    sandbox, train = start_sandbox(world()), Deployment()
+    fields = small("aws") | {"placement": "cluster", "updates": "extended", "aws": {"vpc_id": VPC}}
+    train.up(**fields, availability_zones=[DALLAS])
+    record = json.loads(train.outputs["record"])
+    del record["wish"]["spec"]["availability_zones"]
+    train.outputs["record"] = json.dumps(record)
+    assert train.up(**fields | {"nodes": 2}) == "update"
+    assert [instance.zone for instance in sandbox.aws.instances()] == [DALLAS, DALLAS]
+
+
+@pytest.mark.parametrize("resources", [{"cpu": "x86"}, {"cpu": {"arch": "x86"}, "gpu": "nvidia-gb200"}])
+def test_an_x86_that_the_user_wrote_does_not_give_way_to_a_gb200_block(start_sandbox, resources):
+    start_sandbox(world())
+    fields = {"nodes": 1, "reservation": BLOCK, "aws": {"vpc_id": VPC}}
+    assert Deployment().preview(**fields, resources={"cpu": "8.."}) == "create"
+    with pytest.raises(FleetError, match=r"asks for x86, but p6e-gb200\.36xlarge is arm"):
+        Deployment().preview(**fields, resources=resources)

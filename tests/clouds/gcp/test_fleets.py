@@ -7,6 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fleet_provider.engine.saved import outputs_of
+from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.check_account import check_account
+from fleet_provider.model.desired import StackConfig
+from fleet_provider.spec import load_spec
 from tests.clouds.gcp.driver import Driver
 from tests.lifecycle.cloud.seen import changes, own_groups, refusal, small, vms
 from tests.support.deployment import Deployment
@@ -130,3 +134,26 @@ def test_machines_of_one_name_in_two_zones_are_two_nodes(sandbox, train, zone):
         assert seen() == both[1:]
     train.destroy()
     assert sandbox.leftovers() == []
+
+
+def check(**fields):
+    spec = load_spec(UNSEEN | fields)
+    return check_account(Clouds(spec, StackConfig()), "gcp", spec)
+
+
+def test_check_takes_a_reservation_of_a_type_that_is_not_sold_on_demand(sandbox):
+    assert check(reservation="h200-dense").warnings == []
+    assert "absent" in check(reservation="h200-dense", gcp={"image": "absent"}).problems[0]
+
+
+def test_gpus_that_the_image_cannot_drive_are_passed_over_and_never_in_silence(start_gcp):
+    card = {"name": "nvidia-tesla-v100", "model": "V100", "memory_mib": 16384, "sku": "V100", "quota": "V100"}
+    hosts = [
+        {"name": f"n1-highmem-{cpus}", "cpus": cpus, "memory_gb": 13, "attachable": [card["name"]]}
+        for cpus in (2, 4, 8)
+    ]
+    start_gcp(accelerators=[card], machine_types=hosts)
+    assert check(resources={"gpu": "V100,A100"}).problems == []
+    train = Deployment()
+    train.preview(**UNSEEN, resources={"gpu": "V100"})
+    assert "cannot drive a V100" in str(train.log)

@@ -104,7 +104,7 @@ def test_a_constraint_that_cannot_be_met_says_what_to_do(start_gcp, constraint, 
         ("INFEASIBLE", "It cannot be placed.", "capacity"),
         ("QUOTA_ERROR", "Too many.", "quota"),
         ("INTERNAL_ERROR", "The reservation reported GCE_STOCKOUT.", "capacity"),
-        ("NEVER_SEEN", "Something new.", "not-offered"),
+        ("NEVER_SEEN", "Something new.", "unknown"),
         ("INVALID_FIELD_VALUE", "A bad field.", "request"),
     ],
 )

@@ -121,7 +121,9 @@ def test_a_refusal_binds_only_its_own_cloud_and_comes_before_the_delete_of_a_rep
     train.config = config({"aws:noProxy": "x"})
     assert "aws:noProxy" in refusal(train.up, **AWS)
     assert "aws:noProxy" in refusal(train.up, **AWS, setup="true", preflight="off")
-    assert accounts(sandbox) == [FIRST]
+    train.config = config({"aws:allowedAccountIds": [SECOND]})
+    assert "aws:allowedAccountIds" in refusal(train.up, **AWS, setup="true", preflight="off")
+    assert [instance.state for instance in sandbox.aws.instances()] == ["running"]
     train.destroy()
     assert sandbox.leftovers() == []
 

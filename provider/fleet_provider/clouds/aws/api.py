@@ -139,7 +139,7 @@ class Api:
     @property
     def home(self) -> str:
         """Returns the region for calls that have none of their own. It selects the partition."""
-        return self.default_region() or self._region or _FALLBACK_REGION
+        return self._region or self.default_region() or _FALLBACK_REGION
 
     def account(self) -> Account:
         """Returns whom the credentials are for. Raises if the stack rules that account out."""

@@ -33,6 +33,8 @@ _CODES: dict[Kind, str] = {
         Unavailable RequestTimeout ConcurrentTagAccess""",
     "in-use": "DependencyViolation InvalidGroup.InUse InvalidPlacementGroup.InUse InvalidIPAddress.InUse",
 }
+# These begin the codes that mean a fault of the request itself, which no other offer would mend.
+_BAD_REQUEST = re.compile(r"Invalid|Missing|Malformed|UnknownParameter|(Param)?Validation|Idempotent|Tag|\d")
 _KINDS: dict[str, Kind] = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 
 _CREDENTIAL_FAILURES = (
@@ -58,6 +60,11 @@ def refusal(code: str, message: str, status: int) -> CloudError:
         return CloudError("capacity", code, message)
     kind = _KINDS.get(code, "transient" if status >= 500 or status in (408, 429) else "request")
     return CloudError(kind, code, f"{message} {_REMEDIES[kind]}" if kind in _REMEDIES else message)
+
+
+def is_unknown(error: CloudError) -> bool:
+    """Returns whether it is a "request" error only because we do not know its code."""
+    return error.kind == "request" and not _BAD_REQUEST.match(error.code)
 
 
 def may_have_acted(error: CloudError) -> bool:

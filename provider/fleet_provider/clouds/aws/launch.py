@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fleet_provider.clouds.aws import catalog, images, interfaces, inventory, network, placement, tags
 from fleet_provider.clouds.aws.api import Api, Record, each, filters
-from fleet_provider.clouds.aws.errors import may_have_acted
+from fleet_provider.clouds.aws.errors import is_unknown, may_have_acted
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.launch_request import LaunchContext, parameters
 from fleet_provider.clouds.aws.machines import NOT_FOUND, describe, launch_places, machine
@@ -142,7 +142,9 @@ def _run(api: Api, region: str, request: Record, fence: Fence) -> list[Record]:
         if error.code == "IdempotentInstanceTerminated":
             if found := describe(api, region, filters({"client-token": request["ClientToken"]})):
                 return found
-        elif not (in_doubt and error.could_not_ask):
+        elif is_unknown(error) and not in_doubt:
+            raise CloudError("unknown", error.code, error.message) from None
+        elif not (in_doubt and (error.could_not_ask or is_unknown(error))):
             raise
         # A replay that was refused outright says nothing about what the first request did.
         raise CloudError("transient", error.code, error.message) from None

@@ -32,7 +32,7 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
     reason, values = instance.get("StateReason", {}), tags.read(instance)
     state = instance["State"]["Name"]
     # A state that we do not know counts as pending: the machine is neither gone, stopped nor ready.
-    unknown = "" if state in _STATES else f"AWS gives its state as {state}"
+    why = _reason(reason.get("Code", ""), reason.get("Message", "")) if state in _STATES else state
     return Machine(
         backend="aws",
         id=instance["InstanceId"],
@@ -42,7 +42,7 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
         zone=instance["Placement"]["AvailabilityZone"],
         machine_type=instance["InstanceType"],
         state=_STATES.get(state, "pending"),
-        state_reason=unknown or _reason(reason.get("Code", ""), reason.get("Message", "")),
+        state_reason="" if state == "pending" else why,
         public_ip=instance.get("PublicIpAddress") or None,
         private_ip=instance.get("PrivateIpAddress") or None,
         spot=instance.get("InstanceLifecycle") == "spot",

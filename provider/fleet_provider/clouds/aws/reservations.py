@@ -73,8 +73,8 @@ def reservation(
 
 
 def _kind(description: Record) -> ReservationKind:
-    if description.get("ReservationType") == "capacity-block":
-        return "capacity-block"
+    if (named := description.get("ReservationType", "default")) != "default":
+        return "capacity-block" if named == "capacity-block" else "aws-unknown"
     return "interruptible" if description.get("Interruptible") else "on-demand"
 
 

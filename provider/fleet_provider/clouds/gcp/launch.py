@@ -28,8 +28,7 @@ def launch(
         nums, made = _insert_as_allowed(api, request, interfaces, fence)
     except CloudError as error:
         if is_unknown(error):
-            # It may hold for this offer alone, so the others are still tried.
-            raise CloudError("not-offered", error.code, error.message) from None
+            raise CloudError("unknown", error.code, error.message) from None
         if error.kind not in ("conflict", "reservation"):
             raise
         # Names outlive a request's id: these may be the machines of an earlier send.

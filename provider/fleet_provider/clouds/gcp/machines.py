@@ -26,6 +26,7 @@ _STATES: dict[str, Literal["running", "stopped"]] = {
     "RUNNING": "running",
     **dict.fromkeys((*_STOPPING, "STOPPED", "SUSPENDED", "TERMINATED"), "stopped"),
 }
+_STARTING_OR_UP = ("PENDING", "PROVISIONING", "STAGING", "RUNNING")
 _LABELS_FIELD = "instances_set_labels_request_resource"
 _RUNNING_DELETIONS = '(operationType = "delete") AND (status != "DONE")'
 
@@ -159,7 +160,7 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
         zone=zone,
         machine_type=name_of(instance.machine_type),
         state=_STATES.get(instance.status, "pending"),
-        state_reason=instance.status_message or ("" if instance.status == "RUNNING" else instance.status),
+        state_reason=_state_reason(instance),
         public_ip=next((access.nat_i_p for nic in first for access in nic.access_configs), "") or None,
         private_ip=next((nic.network_i_p for nic in first), "") or None,
         spot=instance.scheduling.provisioning_model == "SPOT",
@@ -173,6 +174,12 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
         prepared=instance.labels.get(PREPARED_LABEL) == "true",
         uid=str(instance.id),
     )
+
+
+def _state_reason(instance: "compute_v1.Instance") -> str:
+    if instance.status in _STARTING_OR_UP:
+        return ""
+    return (instance.status_message if instance.status in _STATES else "") or instance.status
 
 
 def by_id(instance: "compute_v1.Instance") -> Request:

@@ -20,10 +20,11 @@ from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.planning import retention
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.credentials import account_faults, as_before
+from fleet_provider.planning.launch.offers import arch_conflict
 from fleet_provider.planning.policy.diff import policy_lines, with_policy
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
-from fleet_provider.spec import CloudSpec, Comparison, Spec, validate_partial
+from fleet_provider.spec import CloudSpec, Comparison, Spec, load_spec, validate_partial
 
 
 class FleetPlanner:
@@ -84,7 +85,7 @@ class FleetPlanner:
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
-        plan = await fleet.plan_create(desired, self._stack)
+        plan = _with_arch_checked(await fleet.plan_create(desired, self._stack), request, desired)
         return replace(plan, policy=tuple(policy_lines(desired, None)))
 
     async def plan_change(
@@ -103,8 +104,9 @@ class FleetPlanner:
         if kept and wants_cloud(desired) and isinstance(old, CloudSpec):
             self._policy.check_growth(record, old, desired)
         if not kept and wants_cloud(desired) and desired.spec.preflight == "off":
-            _refuse_settings(desired)
+            await _refuse_settings(desired)
         plan = await fleet.plan_change(record, desired, comparison, self._stack)
+        plan = plan if kept else _with_arch_checked(plan, request, desired)
         if kept and plan.launches and desired.config.predates_settings:
             faults = account_faults(record, self._settings.completed(request).desired().config)
             plan = replace(plan, problems=(*plan.problems, *faults))
@@ -132,11 +134,18 @@ def _config_before(
     return as_before(record, desired.config, request.desired().config)
 
 
-def _refuse_settings(desired: DesiredFleet[CloudSpec]) -> None:
+def _with_arch_checked(plan: Plan, request: ResourceInputs, desired: DesiredFleet[Spec]) -> Plan:
+    if not (wants_cloud(desired) and isinstance(written := load_spec(request.fields), CloudSpec)):
+        return plan
+    conflict = arch_conflict(written, desired.spec, plan.offers)
+    return replace(plan, problems=(*plan.problems, conflict)) if conflict else plan
+
+
+async def _refuse_settings(desired: DesiredFleet[CloudSpec]) -> None:
     """Raises for a setting that the create would refuse, by when a replace has deleted the old fleet."""
     from fleet_provider.lifecycle.cloud.accounts import Clouds
 
     clouds = Clouds(desired.spec, desired.config)
     with contextlib.suppress(CouldNotAsk):
         for backend in clouds.backends():
-            clouds.require_allowed(backend)
+            await clouds.require_allowed_account(backend)

@@ -8,6 +8,7 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.backends import TRAITS, backend_of
+from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.model.record import FleetRecord, Scope
 from fleet_provider.spec import BACKENDS, Backend, CloudSpec, FleetSpec
@@ -22,13 +23,23 @@ class Clouds:
         self._built: dict[Backend, Cloud] = {}
 
     def __getitem__(self, backend: Backend) -> Cloud:
-        self.require_allowed(backend)
-        return self._adapter(backend)
-
-    def require_allowed(self, backend: Backend) -> None:
         """Raises if the stack has a setting for this cloud that a fleet cannot follow."""
         if found := refusals(backend, self._spec, self._config):
             raise FleetError(" ".join(found))
+        return self._adapter(backend)
+
+    async def require_allowed_account(self, backend: Backend) -> None:
+        """Raises if the stack's settings rule out this cloud, or the account that its credentials are for.
+
+        It makes a call only if the stack lists accounts.
+        """
+        cloud = self[backend]
+        if self._config.access(backend).lists_accounts:
+            try:
+                await in_thread(cloud.account)
+            except CloudError as error:
+                if not error.could_not_ask:
+                    raise
 
     def configured(self, backend: Backend) -> bool:
         """Whether there is a sign of credentials, in the stack or where the cloud's SDK looks."""

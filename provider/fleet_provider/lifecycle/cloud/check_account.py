@@ -81,7 +81,9 @@ def _check_launch(cloud: Cloud, spec: CloudSpec, region: str) -> list[str]:
     if not shortlist.offers:
         return [f"No machine in {region} fits. Rejected: {rejections_text(shortlist.reasons) or 'none'}."]
     offers = ranked(shortlist.offers)
-    samples = [offer for offer in offers if offer.machine == offers[0].machine]
+    # The image may not drive one GPU, and a create would then go on to the next.
+    smallest = {offer.machine.gpus and offer.machine.gpus.name: offer.machine for offer in reversed(offers)}
+    samples = [offer for offer in offers if offer.machine in smallest.values()]
     warnings = []
     if all(offer.price is None for offer in cloud.quote(offers)):
         hint = TRAITS[cloud.backend].no_prices_hint

@@ -82,6 +82,10 @@ class LaunchPreflight:
             if failover.is_ruled_out(failover.Try(offer, True, reservation), count, attempts):
                 continue
             if len(attempts) == _MOST_CHECKED and not (reservation or self._room.loses_nodes):
+                self._checks.warnings.append(
+                    f"The best {_MOST_CHECKED} offers cannot be launched, and the others were not checked. "
+                    f"The first failed with {attempts[0].error}"
+                )
                 return candidates[at:]
             try:
                 await self._check_offer(offer, reservation, count, images.get(failover.image_key(offer)))

@@ -1,6 +1,6 @@
 """Finds the offers and reservations that a spec allows, with their prices. Changes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
 from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
@@ -21,6 +22,7 @@ from fleet_provider.planning.launch.offers import (
     named_regions,
     offers_in,
     ranked,
+    rejection_hints,
     unbound,
     unmatched,
     wanted_regions,
@@ -149,13 +151,21 @@ class OfferSearch:
         return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
 
 
-async def find_offers(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> OfferSearch:
-    """Returns the ranked offers. `saved` limits an existing fleet to the clouds and regions of its create."""
+async def find_offers(
+    clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = (), nodes: Sequence[Node] = ()
+) -> OfferSearch:
+    """Returns the ranked offers.
+
+    An existing fleet stays in the `saved` clouds and regions of its create, and may use its `nodes`' zones.
+    """
     regions = {scope.backend: scope.regions for scope in saved}
     backends = tuple(regions) or clouds.backends()
     if spec.reservation:
         return await _reserved(clouds, spec, backends[0], regions.get(backends[0]))
-    found, failures = await each(backends, lambda name: _open_market(clouds, spec, name, regions.get(name)))
+    used = {node.offer.zone for node in nodes if node.offer}
+    found, failures = await each(
+        backends, lambda name: _open_market(clouds, spec, name, regions.get(name), used)
+    )
     unasked = _unasked({name: error for name, error in failures.items() if not isinstance(error, _NoRegion)})
     if not found:
         if len(failures) == 1:
@@ -167,16 +177,16 @@ async def find_offers(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = 
     unasked += tuple(line for search in found.values() for line in search.unasked)
     searched = [region for scope in scopes for region in scope.regions]
     doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
-    doubts += () if saved else tuple(unbound(spec, shortlist.offers))
+    doubts += () if saved else (*unbound(spec, shortlist.offers), *rejection_hints(shortlist))
     return OfferSearch(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
 async def find_offers_again(
-    clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: OfferSearch
+    clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope], last: OfferSearch, nodes: Sequence[Node] = ()
 ) -> OfferSearch:
     """Repeats a search during a wait. If the cloud cannot be asked, it returns the last result."""
     try:
-        fresh = await find_offers(clouds, spec, saved)
+        fresh = await find_offers(clouds, spec, saved, nodes)
     except FleetError as error:
         if not could_not_ask(error):
             raise
@@ -197,14 +207,14 @@ class _NoRegion(FleetError):
 
 
 async def _open_market(
-    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
+    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None, used: Collection[str]
 ) -> OfferSearch:
     cloud = clouds[backend]
     account = await in_thread(cloud.account)
     regions = regions or await _regions(clouds, spec, backend)
 
     async def offers(region: str) -> Shortlist:
-        fitting = offers_in(spec, backend, region, await in_thread(cloud.catalog, region))
+        fitting = offers_in(spec, backend, region, await in_thread(cloud.catalog, region), used)
         affordable = within_budget(spec, await priced(cloud, spec, fitting.offers))
         return Shortlist((), fitting.rejected) + affordable.without(clouds.limits.fault)
 

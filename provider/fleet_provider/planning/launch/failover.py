@@ -1,6 +1,7 @@
 """Decides the order of launch attempts, and which later attempts each failure rules out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -18,6 +19,7 @@ _SHORTAGES = ("capacity", "quota", "cloud-quota", "reservation")
 # All the numbers of one request are kept in a tag, as runs such as 0-3,7.
 _MOST_RUNS = 40
 _MOST_ROWS = 50
+_MOST_UNKNOWN = 3  # An unknown code that this many types or markets get is taken to hold for all.
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,14 @@ def order(option: Try, goal: Goal, nodes: Sequence[Node], *, cluster: bool) -> O
     return Order(option.offer, option.reservation, nums, len(nums) if option.whole else needed, needed)
 
 
-def is_ruled_out(option: Try, at_least: int, attempts: Iterable[Attempt]) -> bool:
-    return any(_rules_out(attempt, option, at_least) for attempt in attempts)
+def is_ruled_out(option: Try, at_least: int, attempts: Sequence[Attempt]) -> bool:
+    unknown = {
+        (attempt.error.code, _goods(attempt.offer))
+        for attempt in attempts
+        if attempt.error.kind == "unknown" and attempt.offer.backend == option.offer.backend
+    }
+    is_general = max(Counter(code for code, _ in unknown).values(), default=0) >= _MOST_UNKNOWN
+    return is_general or any(_rules_out(attempt, option, at_least) for attempt in attempts)
 
 
 def _rules_out(attempt: Attempt, option: Try, at_least: int) -> bool:
@@ -106,7 +114,7 @@ def _rules_out(attempt: Attempt, option: Try, at_least: int) -> bool:
         return tried.region == offer.region
     if _goods(tried) != _goods(offer) or attempt.reservation != option.reservation:
         return False
-    if kind == "not-offered":
+    if kind in ("not-offered", "unknown"):
         return tried.zone == offer.zone
     # A smaller request may fit where a larger one did not.
     place = {"cloud-quota": True, "quota": tried.region == offer.region}.get(kind, tried.zone == offer.zone)

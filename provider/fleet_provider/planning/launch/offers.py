@@ -34,6 +34,8 @@ _FAR = (
     "with GPUs that were not asked for",
     "not in instance_types",
 )
+_NOT_ON_DEMAND = "not sold on demand"
+_NO_CAPABILITY = "of unknown compute capability"
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,32 @@ def unmatched(spec: CloudSpec, regions: Collection[str], seen: Shortlist) -> Ite
             yield f"{name} in `resources.gpu` matches nothing in {some(regions, 4)}.{hint}"
 
 
+def rejection_hints(seen: Shortlist) -> Iterator[str]:
+    """Yields advice for the rejections whose reason alone does not say what to change."""
+    unsold = {offer.machine for offer, reason in seen.rejected if reason == _NOT_ON_DEMAND}
+    if unsold and not seen.offers:
+        spot = ", or set `spot_policy`" if any(machine.can_spot for machine in unsold) else ""
+        yield f"For {some(sorted({machine.name for machine in unsold}))}, name a `reservation`{spot}."
+    cards = {offer.machine.gpus for offer, reason in seen.rejected if reason == _NO_CAPABILITY}
+    if models := sorted({gpus.name for gpus in cards if gpus and gpus.vendor == "nvidia"}):
+        yield (
+            f"This version does not know the compute capability of {some(models)}, so `compute_capability` "
+            "rules it out. To use it, name it in `resources.gpu` and leave `compute_capability` out."
+        )
+
+
+def arch_conflict(written: CloudSpec, spec: CloudSpec, offers: Iterable[Offer]) -> str | None:
+    """Returns a problem if the user wrote the x86 that a Grace machine overrides as a default.
+
+    Only the spec as `written` tells the two apart, as saving it or applying policy fills in every field.
+    """
+    arch = spec.resources.cpu.arch
+    other = next((offer.machine for offer in offers if offer.machine.arch != arch), None)
+    if other and "arch" in written.resources.cpu.model_fields_set:
+        return f"`resources.cpu` asks for {arch}, but {other.name} is {other.arch}. Change or remove it."
+    return None
+
+
 def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
     """Yields a warning if the spec has options for one cloud, but may launch on another.
 
@@ -121,10 +149,15 @@ def unbound(spec: CloudSpec, offers: Iterable[Offer]) -> Iterator[str]:
             )
 
 
-def offers_in(spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType]) -> Shortlist:
-    """Returns the region's offers without prices, so that only those that fit the spec need pricing."""
+def offers_in(
+    spec: CloudSpec, backend: Backend, region: str, types: Iterable[MachineType], used: Collection[str] = ()
+) -> Shortlist:
+    """Returns the region's offers without prices, so that only those that fit the spec need pricing.
+
+    `used` has the zones of the fleet's nodes. Version 0.1 chose local zones that the spec did not name.
+    """
     return _split(
-        (offer, fault or _offer_fault(spec, offer))
+        (offer, fault or _offer_fault(spec, offer, used))
         for machine in types
         for fault in [machine_fault(spec, machine)]
         for zone in machine.zones
@@ -229,18 +262,20 @@ def gpu_faults(wanted: Gpu, gpus: Accelerators | None) -> Iterator[str]:
     if wanted.compute_capability:
         capability = compute_capability(gpus.name)
         if capability is None or capability < wanted.compute_capability:
-            yield "below compute_capability" if capability else "of unknown compute capability"
+            yield "below compute_capability" if capability else _NO_CAPABILITY
 
 
-def _offer_fault(spec: CloudSpec, offer: Offer) -> str | None:
+def _offer_fault(spec: CloudSpec, offer: Offer, used: Collection[str]) -> str | None:
     if spec.availability_zones and offer.zone not in spec.availability_zones:
         return "outside availability_zones"
-    is_named = spec.availability_zones or spec.options(offer.backend).names_zones
+    if offer.market == "on-demand" and not (offer.machine.can_on_demand or spec.reservation):
+        return _NOT_ON_DEMAND
+    if offer.market == "spot" and not offer.machine.can_spot:
+        return "not sold as spot"
+    is_named = spec.availability_zones or spec.options(offer.backend).names_zones or offer.zone in used
     if is_local_zone(offer.zone, offer.region) and not is_named:
         return "in a local zone that availability_zones does not name"
-    if offer.market == "on-demand" and not offer.machine.can_on_demand:
-        return "not sold on demand"
-    return "not sold as spot" if offer.market == "spot" and not offer.machine.can_spot else None
+    return None
 
 
 def _price_fault(spec: CloudSpec, offer: Offer) -> str | None:
