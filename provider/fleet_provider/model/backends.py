@@ -168,7 +168,7 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
         allows_own_group=True,
         placement_reason=_GROUP_IF_IT_FITS,
         # AWS does not say whether such a launch may name a group at all.
-        drops_group_on=("capacity", "reservation", "request"),
+        drops_group_on=("capacity", "reservation", "request", "unknown"),
     ),
     "gcp-specific": ReservationTraits(
         title="specific reservation", allows_own_group=False, placement_reason=_NO_COMPACT_POLICY
@@ -177,7 +177,7 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
         title="dense reservation",
         allows_own_group=True,
         placement_reason="in a compact policy of the fleet's own, or in none if the reservation refuses it",
-        drops_group_on=("capacity", "reservation", "not-offered", "request"),
+        drops_group_on=("capacity", "reservation", "not-offered", "request", "unknown"),
     ),
     "gcp-automatic": ReservationTraits(
         title="automatic reservation",
@@ -185,5 +185,12 @@ RESERVATION_TRAITS: Mapping[ReservationKind, ReservationTraits] = {
         placement_reason=_NO_COMPACT_POLICY,
         wrong_reservation_hint="Google chooses among automatic reservations: "
         "name that one, or a specific one.",
+    ),
+    "aws-unknown": ReservationTraits(
+        title="reservation of a type that this version does not know",
+        allows_own_group=True,
+        placement_reason=_GROUP_IF_IT_FITS,
+        drops_group_on=("capacity", "reservation", "not-offered", "request", "unknown"),
+        has_own_price=True,
     ),
 }

@@ -17,7 +17,8 @@ Kind = Literal[
     "transient",  # The adapter retried in place and gave up. The call may have acted.
     "in-use",  # It cannot be removed yet.
     "conflict",  # The name is taken by something that is not this create's.
-    "request",  # Stop. Unknown codes land here.
+    "unknown",  # A launch was refused with a code that is new to us. Next zone, for a few types.
+    "request",  # Stop. Other calls' unknown codes land here.
 ]
 
 

@@ -21,6 +21,7 @@ class Machine:
     state: Literal["pending", "running", "stopped", "ending", "ended"]
     """A machine that is stopping counts as stopped."""
     state_reason: str = ""
+    """The cloud's words for it. A pending machine has them only if it is not simply starting."""
     public_ip: str | None = None
     private_ip: str | None = None
     spot: bool = False

@@ -136,6 +136,14 @@ def test_a_reservation_that_is_over_blocks_nothing(sandbox, train, cloud, kind, 
     assert sandbox.leftovers() == []
 
 
+def test_a_node_that_outlives_its_reservation_is_not_ended_unseen(sandbox, train):
+    train.up(**reserve(sandbox) | {"nodes": 1, "readiness": "ssh"})
+    sandbox.aws.remove_reservation(OLD)
+    sandbox.faults.add(service="ssh", action="login", effect="deny")
+    assert "PULUMI_FLEET_FORCE" in refusal(train.destroy)
+    assert len(vms(sandbox)) == 1
+
+
 @both_clouds
 def test_a_reservation_that_cannot_be_used_has_not_expired(sandbox, train, cloud):
     train.up(**reserve(sandbox, cloud))

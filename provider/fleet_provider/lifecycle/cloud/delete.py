@@ -38,7 +38,7 @@ async def check_delete(
     warn_if_blind(record, desired, running, checks)
     seen = await look_for_work(record, desired, running)
     found = in_use_verdict(list(seen.values()))
-    if found.unseen and (record.unfinished or await _has_expired(record, tracker)):
+    if found.unseen and (record.unfinished or await _is_reclaimed(record, tracker)):
         found = replace(found, unseen=(), dead=found.dead + found.unseen)
     judge(found, checks)
     unseen = {name for name, node_use in seen.items() if node_use.silent or node_use.hidden}
@@ -76,8 +76,10 @@ async def _blockers(tracker: ResourceTracker) -> list[str]:
     return [blocker for blockers in found.values() for blocker in blockers]
 
 
-async def _has_expired(record: FleetRecord[CloudSpec], tracker: ResourceTracker) -> bool:
-    return (await with_reservation(record, tracker, Silent())).status == "expired"
+async def _is_reclaimed(record: FleetRecord[CloudSpec], tracker: ResourceTracker) -> bool:
+    """Returns whether the cloud is ending the nodes anyway. Those of most reservations outlive them."""
+    record = await with_reservation(record, tracker, Silent())
+    return record.status == "expired" and bool(record.reservation and record.reservation.reclaimed_at)
 
 
 async def _open(record: FleetRecord[CloudSpec], desired: DesiredFleet[FleetSpec]) -> ResourceTracker:

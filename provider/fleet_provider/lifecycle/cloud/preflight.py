@@ -127,7 +127,7 @@ async def check_update(
         plan = with_launches(plan, spec, found.goal.aim - len(staying))
         if plan.launches:
             clouds = found.tracker.clouds
-            search = await find_offers(clouds, spec, record.scopes)
+            search = await find_offers(clouds, spec, record.scopes, staying)
             plan = _with_search(plan, search)
             held = found.tracker.resources
             alive = {machine.id for machine in held.alive}

@@ -92,7 +92,8 @@ async def resize(
     await operation.discard([machine.id for machine in tracker.standing if not machine.alive])
     launcher = Launcher(operation, record.nodes, record.images)
     if len(launcher.nodes) < wanted.aim:
-        await launcher.reach(wanted, await find_offers(tracker.clouds, operation.spec, record.scopes), accept)
+        search = await find_offers(tracker.clouds, operation.spec, record.scopes, record.nodes)
+        await launcher.reach(wanted, search, accept)
         record = replace(record, status="active", reservation=launcher.reservation or record.reservation)
     return await finish(operation, old, replace(record, nodes=tuple(launcher.nodes), images=launcher.images))
 

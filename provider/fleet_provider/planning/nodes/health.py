@@ -26,8 +26,9 @@ FaultKind = Literal[
     "address",
 ]
 
-# States keep these two reasons, and `_from_machine` compares them, so their wording must not change.
+# States keep these reasons, and `_from_machine` compares them, so their wording must not change.
 _STARTING = "it is starting"
+_OTHER_STATE = "the cloud gives its state as "
 _UNLISTED = "the cloud does not list it at present"
 
 
@@ -92,6 +93,10 @@ def missing(node: Node, reason: str) -> Node:
     return with_health(node, _gone(node, reason))
 
 
+def pending_reason(machine: Machine) -> str:
+    return _OTHER_STATE + machine.state_reason if machine.state_reason else _STARTING
+
+
 def judged(record: FleetRecord[Spec], probes: Mapping[int, ProbeResult]) -> FleetRecord[Spec]:
     """Returns the record as `status` shows it, with the faults and the work that a refresh does not save."""
     nodes = (with_health(node, health_of(node, probes.get(node.num), record)) for node in record.nodes)
@@ -111,9 +116,9 @@ def _from_machine(node: Node, machine: Machine) -> Health:
     if machine.state == "stopped":
         return Health("stopped", detail=machine.state_reason)
     if machine.state == "pending":
-        return Health(reachable=False, detail=_STARTING)
+        return Health(reachable=False, detail=pending_reason(machine))
     # What a login found stands until the next login.
-    was_off = not node.is_running or node.reason in (_STARTING, _UNLISTED)
+    was_off = not node.is_running or node.reason.startswith((_STARTING, _OTHER_STATE, _UNLISTED))
     return Health() if was_off else _from_saved(node)
 
 

@@ -41,7 +41,7 @@ class Launcher:
         async for number in rounds(retry.duration if retry else 0, longest_pause=60, first_pause=2):
             if number:
                 search = await find_offers_again(
-                    operation.tracker.clouds, self._spec, operation.tracker.scopes, search
+                    operation.tracker.clouds, self._spec, operation.tracker.scopes, search, self._peers
                 )
                 retried = f" in {number + 1} rounds over {time.monotonic() - began:.0f} s. The last"
             options = failover.options(

@@ -19,7 +19,7 @@ from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
 from fleet_provider.planning.launch.machines import has_public_ips, with_machine
 from fleet_provider.planning.launch.user_data import BootReport, boot_report
 from fleet_provider.planning.nodes.hardware import with_probe
-from fleet_provider.planning.nodes.health import gpu_fault
+from fleet_provider.planning.nodes.health import gpu_fault, pending_reason
 from fleet_provider.planning.redaction import masked
 from fleet_provider.spec import CloudSpec
 
@@ -108,6 +108,8 @@ class Readiness:
         running = []
         for name, node in list(self._waiting.items()):
             machine = self._machine(name)
+            if machine.state == "pending" and machine.state_reason:
+                self._waiting_reasons[name] = pending_reason(machine)
             if machine.state == "pending" or name in self.faults:
                 continue
             if machine.state != "running":
