@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from botocore.handlers import base64_encode_user_data
 from botocore.session import get_session
 from botocore.validate import validate_parameters
 from moto.ec2.models.instance_types import INSTANCE_TYPES
@@ -101,7 +102,9 @@ def test_every_real_type_is_offered_and_gets_a_valid_launch_request(placement):
             prerequisites = LaunchPrerequisites(default_for(machine), 100)
             launch = LaunchRequest(OWNERSHIP, spec, offer, prerequisites, None, None, (0, 1), 2, "", "0" * 32)
             layout = cluster_layout(description["NetworkInfo"], name) if placement == "cluster" else PLAIN
-            validate_parameters(parameters(launch, LaunchContext(image, "subnet-1", "sg-1", layout)), shape)
+            request = parameters(launch, LaunchContext(image, "subnet-1", "sg-1", layout))
+            base64_encode_user_data(request)  # The SDK does this before it validates.
+            validate_parameters(request, shape)
     assert set(reason) == ({"cannot join a cluster"} if placement == "cluster" else set())
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleet_provider.clouds.gcp.errors import LOGIN_REMEDY
 from fleet_provider.model.access import NO_SETTINGS, CloudAccess
 from fleet_provider.model.cloud_errors import CloudError
 
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
-LOGIN_REMEDY = (
-    "Run `gcloud auth application-default login`, or set GOOGLE_CREDENTIALS or GOOGLE_OAUTH_ACCESS_TOKEN. "
-    "If the stack has `gcp:accessToken` or `gcp:credentials`, renew that instead."
-)
 
 # By setting, the variables that Pulumi's provider reads in its place, in its order.
 _VARIABLES = {
