@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from fleet_provider.model.cloud_errors import CloudError, Kind
 
-LOGIN_REMEDY = (
-    "Run `gcloud auth application-default login`, or set GOOGLE_CREDENTIALS or GOOGLE_OAUTH_ACCESS_TOKEN. "
-    "If the stack has `gcp:accessToken` or `gcp:credentials`, renew that instead."
-)
 if TYPE_CHECKING:
     from google.api_core.exceptions import GoogleAPICallError
     from google.cloud.compute_v1 import Operation
 
+LOGIN_REMEDY = (
+    "Run `gcloud auth application-default login`, or set GOOGLE_CREDENTIALS or GOOGLE_OAUTH_ACCESS_TOKEN. "
+    "If the stack has `gcp:accessToken` or `gcp:credentials`, renew that instead."
+)
 GANG_MISSED = "VM_MIN_COUNT_NOT_REACHED"
 
 _CODES: dict[Kind, tuple[str, ...]] = {
