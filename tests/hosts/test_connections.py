@@ -3,6 +3,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -68,13 +69,15 @@ def test_forty_hosts_share_one_login_to_a_bastion_and_none_is_dropped(rack, home
 
 def test_more_hosts_than_open_files_allow_all_answer(host, home):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    in_use = len(list(Path("/proc/self/fd").iterdir()))
     targets = aliases(home, host, 45)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 35, limits[1]))
-    try:
+    with ExitStack() as stack:
+        # As in a notebook, most of what the limit allows is open already.
+        for _ in range(200):
+            stack.enter_context(Path(os.devnull).open())
+        in_use = len(list(Path("/proc/self/fd").iterdir()))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 35, limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
         results = run(look_at_all(targets))
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert kinds(results) == [64] * 45
 
 

@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from types import MappingProxyType
 from typing import Self
 
@@ -180,6 +181,8 @@ def _capacity() -> int:
     A login may hold three files (socket, agent, proxy command), and the rest of the process needs some.
     """
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return (
-        _MOST_CONNECTIONS if limit == resource.RLIM_INFINITY else max(1, min(_MOST_CONNECTIONS, limit // 5))
-    )
+    if limit == resource.RLIM_INFINITY:
+        return _MOST_CONNECTIONS
+    with suppress(OSError):
+        limit -= len(list(Path("/dev/fd").iterdir()))
+    return max(1, min(_MOST_CONNECTIONS, limit // 5))
