@@ -1,6 +1,8 @@
 import pytest
 
-from fleet_provider.actions.selftest.anonymize import Anonymizer
+from fleet_provider.actions.selftest.anonymize import Anonymizer, anonymizer
+from fleet_provider.actions.selftest.settings import Settings
+from fleet_provider.planning.stack_config import config_of, settings_in
 
 clean = Anonymizer(["ada@laptop", "projects/central/reservations/big"], ["us-east-1a"])
 
@@ -39,3 +41,10 @@ def test_what_may_be_private_goes(text, cleaned):
 )
 def test_what_helps_to_find_a_bug_stays(text):
     assert clean(text) == text
+
+
+def test_the_words_of_the_stacks_credentials_go(sandbox):
+    role = '{"roleArn": "arn:aws:iam::222222222222:role/Squirrels", "tags": {"team": "acorn"}}'
+    stack = {"aws:accessKey": "hazel", "aws:secretKey": "walnut", "aws:assumeRole": role}
+    clean = anonymizer(Settings.of("aws"), config_of(settings_in(stack.get)), None)
+    assert clean("Squirrels sent hazel, walnut and acorn") == "? sent ?, ? and ?".replace("?", "[hidden]")

@@ -61,6 +61,8 @@ def test_on_aws(sandbox, tmp_path):
 
     trial.removed = [asyncio.run(trial.held()).alive[0]]
     sandbox.aws.terminate_instance(second.id)
+    first.client_token, second.client_token = f"{first.client_token}-gp2", ""
+    asyncio.run(own(trial, "launch-token")(trial))
     first.client_token = "another"
     fails(own(trial, "launch-token"), trial, r"and found \[")
     with fault(sandbox, action="AuthorizeSecurityGroupIngress", code="InvalidParameterValue"):

@@ -1,5 +1,6 @@
 """`pulumi-fleet selftest` as a user meets it."""
 
+import asyncio
 import json
 import os
 import pty
@@ -9,10 +10,14 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
+from fleet_provider.actions.selftest.plan import plan_selftest
+from fleet_provider.actions.selftest.settings import Settings
 from fleet_provider.cli.main import app
 from fleet_provider.engine.policy_files import FILE_NAME
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.store.journal import who
+from fleet_provider.model.desired import StackConfig
 from tests.selftest.driver import LAUNCHES, RESERVATIONS, changes, fleet_file, planned
 from tests.support.commands import PULUMI_FLEET
 from tests.support.polling import eventually
@@ -100,6 +105,23 @@ def test_bad_input_launches_nothing(sandbox, arguments, words):
     with pytest.raises(FleetError, match=words):
         selftest(*arguments, "--yes")
     assert changes(sandbox) == []
+
+
+def test_it_launches_nothing_where_the_stacks_account_is_not_known(sandbox, stack, monkeypatch):
+    monkeypatch.chdir(stack.directory)
+    stack.pulumi("config", "set", "aws-native:profile", "research")
+    with pytest.raises(FleetError, match=r"aws-native:profile.*Say which account"):
+        selftest("-b", "aws", "--yes")
+    (stack.directory / "Pulumi.dev.yaml").write_text("config: {aws:profile: [")
+    with pytest.raises(FleetError, match="account is not known"):
+        selftest("-b", "aws", "--yes", "--report", "report.json")
+    assert json.loads((stack.directory / "report.json").read_text())["steps"][0]["name"] == "plan"
+    assert sandbox.faults.calls == []
+
+
+def test_it_warns_that_the_stacks_credentials_may_be_in_an_environment(sandbox):
+    settings, config = Settings.of("aws", spot=False), StackConfig().with_access(hint="Run `pulumi env run`.")
+    assert "Run `pulumi env run`." in asyncio.run(plan_selftest(settings, config, Silent())).warnings
 
 
 def test_it_cleans_up_through_any_number_of_signals(sandbox, tmp_path):

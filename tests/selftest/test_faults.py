@@ -10,10 +10,12 @@ import threading
 
 import pytest
 
-from fleet_provider.actions.selftest.cleanup import clean_up
+from fleet_provider.actions.selftest.cleanup import Leftovers, clean_up
 from fleet_provider.actions.selftest.run import Outcome
+from fleet_provider.actions.selftest.trial import Trial
 from fleet_provider.cli.views.selftest import closing_lines, verdict
-from tests.selftest.driver import LAUNCHES, created, planned, run
+from fleet_provider.lifecycle.reporter import Silent
+from tests.selftest.driver import LAUNCHES, planned, run
 from tests.support.cloud_driver import new_driver
 from tests.support.writers import ENDS
 
@@ -89,15 +91,24 @@ def test_it_names_the_step_fails_and_leaves_only_what_it_did_not_make(sandbox, t
 
 
 def test_a_cleanup_that_fails_never_says_that_nothing_is_left(sandbox, tmp_path):
-    trial = created(tmp_path, "aws", "gpu")
+    plan = planned(tmp_path, "aws", "gpu")
+    trial = Trial(plan.fleets[0], Silent())
+    asyncio.run(trial.create())
     (machine,) = sandbox.aws.instances()
     for denied, said in (("TerminateInstances", machine.id), ("Describe*", "Could not tell what is left")):
         sandbox.faults.add(effect="deny", action=denied)
         outcome = Outcome((), (asyncio.run(clean_up(trial)),))
-        text = "\n".join(closing_lines(outcome, "aws"))
+        text = "\n".join(closing_lines(outcome, plan))
         assert said in text and "found nothing" not in text
         assert f"orphans --backend aws --delete {trial.desired.name}" in text
         assert verdict(outcome) == "The selftest failed at its cleanup."
+
+
+def test_the_advice_on_leftovers_names_the_files_project_and_network(sandbox, tmp_path):
+    network = "projects/team-b/global/networks/default"
+    plan = planned(tmp_path, "gcp", "main", gcp={"project": "team-b", "network": network})
+    (text,) = closing_lines(Outcome((), (Leftovers("selftest-1", None, ""),)), plan)
+    assert "the GCP project team-b" in text and text.endswith(f"--gcp-network {network}")
 
 
 def test_a_closed_terminal_and_a_bug_do_not_prevent_the_cleanup(sandbox, tmp_path):

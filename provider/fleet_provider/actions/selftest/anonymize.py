@@ -13,6 +13,7 @@ from fleet_provider.actions.selftest.settings import Settings
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.store.journal import who
+from fleet_provider.model.access import CloudAccess
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.spec.base import Model
@@ -92,4 +93,6 @@ def anonymizer(settings: Settings, config: StackConfig, plan: SelftestPlan | Non
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, CloudAccess):
+        return dict(value.settings)
     return value.model_dump() if isinstance(value, Model) else value

@@ -59,6 +59,13 @@ class SelftestPlan:
         return self.fleets[0].scopes[0].account
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        # The credentials at hand may work, and yet not be those that Pulumi gets for the stack.
+        hint = self.fleets[0].desired.config.access(self.settings.backend).hint
+        own = (text for planned in self.fleets for text in planned.warnings)
+        return tuple(dict.fromkeys(filter(None, (*own, hint))))
+
+    @property
     def estimate(self) -> float | None:
         """The dollars that the run is expected to cost, or None if a price is unknown."""
         rates = [planned.per_hour for planned in self.fleets]
@@ -67,6 +74,7 @@ class SelftestPlan:
 
 async def plan_selftest(settings: Settings, config: StackConfig, reporter: Reporter) -> SelftestPlan:
     """Raises if a fleet could not be launched, or if policy refuses it."""
+    Clouds(settings.base, config).require_allowed(settings.backend)
     policy, run = Policy.find(), f"selftest-{secrets.token_hex(5)}"
     fleets = []
     for role in settings.roles:

@@ -56,7 +56,7 @@ def selftest(
     if report:
         _require_writable(report)
     with progress("planning") as reporter:
-        config = asyncio.run(stack_config(stack, reporter))
+        config = asyncio.run(stack_config(stack, reporter, launches=True))
         output = _Output(settings, config, reporter, report, as_json)
         try:
             plan = asyncio.run(plan_selftest(settings, config, reporter))
@@ -64,7 +64,7 @@ def selftest(
             output.record(None, Outcome((Result("plan", "step", "failed", detail=explained(error)),)))
             raise FleetError(f"{explained(error)}\nNothing was launched.") from None
         output.show("\n".join(view.plan_lines(plan)))
-        for warning in dict.fromkeys(text for planned in plan.fleets for text in planned.warnings):
+        for warning in plan.warnings:
             reporter.warn(warning)
         if not (yes or (sys.stdin and sys.stdin.isatty())):
             raise FleetError("There is no terminal to ask on, so nothing was launched. To agree, add --yes.")
@@ -115,7 +115,7 @@ async def _run(plan: SelftestPlan, output: _Output) -> Outcome:
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
     outcome = await test.run()
     try:
-        output.show("\n".join([*view.closing_lines(outcome, plan.settings.backend), view.verdict(outcome)]))
+        output.show("\n".join([*view.closing_lines(outcome, plan), view.verdict(outcome)]))
     finally:
         output.record(plan, outcome)
     return outcome

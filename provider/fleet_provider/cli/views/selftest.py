@@ -22,8 +22,7 @@ _PACKAGES = ("pulumi-fleet", "botocore", "google-cloud-compute", "asyncssh")
 def plan_lines(plan: SelftestPlan) -> Iterator[str]:
     settings, traits = plan.settings, TRAITS[plan.settings.backend]
     yield bulleted(
-        f"This makes these fleets in the {traits.title} {traits.account_noun} {plan.account}, one after "
-        "another, each with a firewall of its own:",
+        f"This makes these fleets in {_account(plan)}, one after another, each with a firewall of its own:",
         map(_fleet_line, plan.fleets),
     )
     if plan.estimate is None:
@@ -39,6 +38,11 @@ def plan_lines(plan: SelftestPlan) -> Iterator[str]:
     )
     if settings.unused:
         yield f"These fields of the file are not used: {some(settings.unused, 30)}."
+
+
+def _account(plan: SelftestPlan) -> str:
+    traits = TRAITS[plan.settings.backend]
+    return f"the {traits.title} {traits.account_noun} {plan.account}"
 
 
 def _fleet_line(planned: PlannedFleet) -> str:
@@ -57,10 +61,10 @@ def result_line(result: Result) -> str:
     return f"{line}\n{indent(rest, '    ')}" if rest else line
 
 
-def closing_lines(outcome: Outcome, backend: Backend) -> Iterator[str]:
+def closing_lines(outcome: Outcome, plan: SelftestPlan) -> Iterator[str]:
     if unrun := [step.name for step in outcome.results if step.status == "skipped" and not step.detail]:
         yield f"Not run: {some(unrun, 50)}."
-    yield from (_leftovers_text(left, backend) for left in outcome.leftovers)
+    yield from (_leftovers_text(left, plan) for left in outcome.leftovers)
     if not outcome.leftovers:
         yield "The search for leftovers found nothing."
     if "spot-create" in outcome.failed:
@@ -75,9 +79,14 @@ def verdict(outcome: Outcome) -> str:
     return "The selftest failed at its cleanup." if outcome.leftovers else "The selftest passed."
 
 
-def _leftovers_text(left: Leftovers, backend: Backend) -> str:
+def _leftovers_text(left: Leftovers, plan: SelftestPlan) -> str:
+    """`orphans` reads no fleet file, so it must be told of the account, and of a shared VPC."""
+    backend, gcp = plan.settings.backend, plan.settings.base.gcp
     command = f"pulumi-fleet orphans --backend {backend} --delete {left.fleet} --force"
-    remedy = f"With the same credentials, run: {command}"
+    paths = [link for link in (gcp.network or "", *gcp.subnetworks) if "projects/" in link]
+    if backend == "gcp" and paths:
+        command += f" --gcp-network {paths[0]}"
+    remedy = f"Switch to {_account(plan)}, and run: {command}"
     if left.found is None:
         return f"Could not tell what is left of {left.fleet}. It may still cost money. {left.error}\n{remedy}"
     heading = f"This is left of {left.fleet}, and may cost money:"
