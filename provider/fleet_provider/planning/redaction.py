@@ -25,6 +25,8 @@ _RANDOM_WORD = re.compile(r"[\w+-]{16,}")
 _MESSAGE = re.compile(rf"\b(?:echo|printf)(?: +{_WORD})++(?= *(?:>&2|;|&&|$))", re.MULTILINE)
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _EXPANSION = re.compile(r"\$(?:\w+|\{[^}]*\}|\([^)]*\))")
+# How a shell, JSON or a URL may write a character.
+_ESCAPE = re.compile(r"\\(?:[0-7]{3}|[abEefnrtv]|x[0-9a-f]{2}|u[0-9a-f]{4})|%[0-9A-F]{2}")
 # `set -x` prints a command's arguments expanded, so a secret there may be in no line of the script.
 _TRACE = re.compile(r"^(\++ [^\s=]+[ =]).+", re.MULTILINE)
 
@@ -71,7 +73,8 @@ def masked(output: str, script: str, values: Iterable[str]) -> str:
     `output` must be whole lines, as the host printed them, since a secret that is cut is not found.
     """
     spans = [(found.end(1), found.end()) for found in _TRACE.finditer(output)] if script else []
-    values = [part for value in values for part in (value, *_logins_in(value))]
+    values = [part for value in values for part in (value, *_logins_in(value), *_random_words(value))]
+    spans += _escaped([line for value in values for line in value.splitlines()], output)
     for secret in {form for text in (*values, *_secrets_in(script)) for form in _forms(text)}:
         spans += (
             [found.span() for found in re.finditer(re.escape(secret), output)] if secret in output else []
@@ -88,7 +91,7 @@ def masked(output: str, script: str, values: Iterable[str]) -> str:
 
 def _secrets_in(script: str) -> Iterator[str]:
     yield from (line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE)
-    yield from (word for word in _RANDOM_WORD.findall(script) if re.search(r"[0-9]|[a-z][A-Z]", word))
+    yield from _random_words(script)
     yield from _logins_in(script)
     for name, word in _ASSIGNMENT.findall(script):
         if len(value := _unquoted(word)) >= _SHORTEST_VALUE:
@@ -98,6 +101,23 @@ def _secrets_in(script: str) -> Iterator[str]:
     commands = _MESSAGE.sub("", _COMMENT.sub("", script))
     for word in (*_CREDENTIAL.findall(commands), *re.findall(_QUOTED, commands)):
         yield from _EXPANSION.split(_unquoted(word))
+
+
+def _random_words(text: str) -> Iterator[str]:
+    return (word for word in _RANDOM_WORD.findall(text) if re.search(r"[0-9]|[a-z][A-Z]", word))
+
+
+def _escaped(secrets: Iterable[str], output: str) -> Iterator[tuple[int, int]]:
+    """Finds each secret by its letters and digits, however the other characters are escaped."""
+
+    def blanked(text: str) -> str:
+        return _ESCAPE.sub(lambda escape: " " * len(escape[0]), text)
+
+    plain = blanked(output)
+    for secret in secrets:
+        runs = re.findall("[A-Za-z0-9]+", blanked(secret))
+        if sum(map(len, runs)) >= _SHORTEST_LINE and all(run in plain for run in runs):
+            yield from (found.span() for found in re.finditer(r"[^A-Za-z0-9\n]++".join(runs), plain))
 
 
 def _logins_in(text: str) -> Iterator[str]:

@@ -59,3 +59,17 @@ def test_a_setup_that_times_out_shows_no_part_of_a_secret_longer_than_its_tail(s
     error = refusal(train.up, **small("aws", readiness="ssh", setup=script, timeouts={"setup": 1}))
     assert "still running" in error
     assert not shows_part(error, LONGER, HUGE)
+
+
+@pytest.mark.parametrize(
+    ("value", "output"),
+    [
+        ("pa ss\tmarkeré1", r"declare -x A=$'pa ss\tmarker\303\2511'"),
+        ('{"key": "a marker"}', r"\{\"key\":\ \"a\ marker\"\}"),
+        ("my-märker-marker", r'{"password": "my-m\u00e4rker-marker"}'),
+        ("p@ss/marker", "cannot fetch ?password=p%40ss%2Fmarker"),
+        ('{"id": 1, "token": "marker0123456789ab"}', "marker0123456789ab has expired"),
+    ],
+)
+def test_a_value_is_masked_also_when_escaped_or_taken_apart(value, output):
+    assert "marker" not in masked(output, "", [value])

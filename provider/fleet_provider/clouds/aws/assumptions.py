@@ -14,7 +14,9 @@ def assumptions(api: Api) -> dict[str, Assumption]:
 
 def _launch_token(api: Api, subject: Subject) -> str:
     machine = subject.running
-    found = machines.describe(api, machine.region, filters({"client-token": machine.launch}))
+    # A launch in a zone without gp3 adds to its token.
+    tokens = [machine.launch, f"{machine.launch}-gp2"]
+    found = machines.describe(api, machine.region, filters({"client-token": tokens}))
     ids = [instance["InstanceId"] for instance in found]
     require(ids == [machine.id], f"A search by its launch's token should find {machine.id}, and found {ids}.")
     return "A launch's token finds its machines, and no others."
