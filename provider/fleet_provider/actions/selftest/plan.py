@@ -74,7 +74,7 @@ class SelftestPlan:
 
 async def plan_selftest(settings: Settings, config: StackConfig, reporter: Reporter) -> SelftestPlan:
     """Raises if a fleet could not be launched, or if policy refuses it."""
-    Clouds(settings.base, config).require_allowed(settings.backend)
+    await Clouds(settings.base, config).require_allowed_account(settings.backend)
     policy, run = Policy.find(), f"selftest-{secrets.token_hex(5)}"
     fleets = []
     for role in settings.roles:
