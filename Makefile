@@ -22,7 +22,7 @@ demo: setup
 	$(BIN)/pulumi-fleet sandbox -- sh examples/quickstart/demo.sh
 
 test: setup $(BIN)/sshd $(SHELLS)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/plugin
 
 # The node scripts are fragments, which are joined with each other and with their data before they run. So they have
 # no #! line, and read (SC2154) and set (SC2034) variables that other fragments set and read.

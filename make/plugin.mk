@@ -1,5 +1,5 @@
 .PHONY: test-plugin
 
-# Every engine-level story through the plugin. `make test` runs only the central ones that way.
+# The plugin's own tests, and every engine-level story through it. `make test` runs only the options that way.
 test-plugin: setup $(BIN)/sshd
-	STORY_KINDS=native $(BIN)/pytest --numprocesses 3 --dist worksteal tests/engine/stories
+	STORY_KINDS=native $(BIN)/pytest --numprocesses 3 --dist worksteal tests/engine/stories tests/plugin

@@ -6,7 +6,7 @@ from fleet_provider.cli.commands.plugin import install_plugin
 from tests.support.stack import Stack
 
 # `make test` runs these for the plugin too. `make test-plugin` runs every story for it.
-CENTRAL = {"test_options", "test_ssh_fleet", "test_upstream"}
+CENTRAL = {"test_options"}
 
 
 def pytest_generate_tests(metafunc):

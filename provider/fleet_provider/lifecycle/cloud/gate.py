@@ -5,6 +5,7 @@ It closes each node to new jobs and then looks at it. So a job is either seen, o
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -120,7 +121,7 @@ async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list
     if is_blind(writer.record, writer.latest):
         return []
     # A list that lags may show a machine as starting when it has long been up.
-    running = [_node_of(writer, machine) for machine in machines if machine.state in ("running", "pending")]
+    running = _nodes_of(writer, [machine for machine in machines if machine.state in ("running", "pending")])
     running = [node for node in running if node.hostname]
     # Nobody has logged in to a new machine that has not shown its host keys yet.
     nodes = await with_host_keys(running, writer.tracker)
@@ -130,13 +131,20 @@ async def _nodes_to_look_at(writer: Writer, machines: Sequence[Machine]) -> list
 def _running_nodes(writer: Writer, chosen: Sequence[Node]) -> list[Node]:
     """Returns all running nodes, since any may be the jump host of the chosen ones."""
     known = {node.instance_id: node for node in chosen}
-    running = (machine for machine in writer.tracker.standing if machine.state == "running")
-    return [known.get(machine.id) or _node_of(writer, machine) for machine in running]
+    running = [machine for machine in writer.tracker.standing if machine.state == "running"]
+    return [known.get(node.instance_id) or node for node in _nodes_of(writer, running)]
 
 
-def _node_of(writer: Writer, machine: Machine) -> Node:
-    saved = next((node for node in writer.record.nodes if is_machine_of(node, machine)), None)
-    return with_machine(saved, machine) if saved else bare_node(machine)
+def _nodes_of(writer: Writer, machines: Sequence[Machine]) -> list[Node]:
+    saved = defaultdict(list)
+    for node in writer.record.nodes:
+        saved[node.instance_id].append(node)
+
+    def node_of(machine: Machine) -> Node:
+        node = next((node for node in saved[machine.id] if is_machine_of(node, machine)), None)
+        return with_machine(node, machine) if node else bare_node(machine)
+
+    return list(map(node_of, machines))
 
 
 async def _send(
