@@ -1,10 +1,10 @@
 """Reads a stack's cloud settings, so that a command uses the same account and region as `pulumi up`."""
 
 import contextlib
-from pathlib import Path
 
 from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.pulumi_cli.config import ConfigFiles, current_stack, read_settings
+from fleet_provider.engine.pulumi_cli.installation import project_file
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.desired import StackConfig
@@ -39,10 +39,9 @@ async def stack_config(stack: str | None, reporter: Reporter, *, launches: bool 
 
 
 def _has_stacks() -> bool:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if any((folder / name).exists() for name in ("Pulumi.yaml", "Pulumi.yml")):
-            return any(folder.glob("Pulumi.*.y*ml")) or ConfigFiles.of("*").may_set_clouds
-    return False
+    if not (file := project_file()):
+        return False
+    return any(file.parent.glob("Pulumi.*.y*ml")) or ConfigFiles.of("*").may_set_clouds
 
 
 def _hint(stack: str | None) -> str:
