@@ -158,12 +158,21 @@ class GcpOptionsArgs(TypedDict, total=False):
     rdma_network: Arg[str]
 
 
+class MountArgs(TypedDict, total=False):
+    source: ListArg[str]
+    read_only: Arg[bool]
+    type: Arg[str]
+    options: Arg[str]
+
+
 class FleetArgs(TypedDict, total=False):
     name: Arg[str]
     placement: Arg[Literal["any", "cluster"]]
     blocks: Arg[Blocks]
     env: Arg[Mapping[str, Arg[str | float | bool]]] | ListArg[str]
     nccl: Arg[Mapping[str, Arg[str | float | bool]]]
+    mounts: Arg[Mapping[str, ListArg[str] | Arg[MountArgs]]]
+    job_dir: Arg[str]
     preflight: Arg[Literal["on", "strict", "off"]]
     updates: Arg[Literal["strict", "extended"]]
     force_destroy: Arg[bool]

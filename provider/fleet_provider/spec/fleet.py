@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, WithJsonSchema
 from .base import Model, refuse_all
 from .errors import Location
 from .exported_route import ExportedRoute
+from .mounts import Folder, Mount
 from .nccl import Nccl
 from .scalars import (
     Blocks,
@@ -120,6 +121,12 @@ class FleetSpec(Model):
         default_factory=dict,
         description="`NCCL_`, `GLOO_`, `FI_` and `UCX_` variables that override the derived ones. "
         "Shorthand: `socket_ifname` for `NCCL_SOCKET_IFNAME`; `true` and `false` for 1 and 0.",
+    )
+    mounts: dict[Folder, Mount] = Field(
+        default_factory=dict, description="What every node mounts, by the folder that it is mounted on."
+    )
+    job_dir: Folder | None = Field(
+        None, description="The folder, on a mount, that holds the folders and the logs of jobs."
     )
     preflight: Annotated[Literal["on", "strict", "off"], OneOf("on", "strict", "off")] = Field(
         "on",

@@ -28,6 +28,13 @@ class JobRequest:
     user: str
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     archive: Path | None = None
+    name: str | None = None
+    on: tuple[str, ...] = ()
+    """The nodes that it must run on."""
+
+    time_limit: float | None = None
+    image: str | None = None
+    tty: bool = False
 
 
 @dataclass(frozen=True)
