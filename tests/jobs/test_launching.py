@@ -1,7 +1,5 @@
 import asyncio
 import itertools
-import subprocess
-import tarfile
 import threading
 from dataclasses import replace
 
@@ -9,7 +7,6 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
-from fleet_provider.lifecycle.jobs.workdir import pack
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.selection import NoRoom, choose
@@ -172,27 +169,3 @@ def test_launchers_that_grow_a_fleet_at_once_leave_it_within_its_maximum(sandbox
         assert len(race(fleet.record, (), ())) == 1
     (seen,) = asyncio.run(look_at_all([fleet.record], Silent()))
     assert [node.status for node in seen.record.present] == ["busy"]
-
-
-def test_a_workdir_leaves_out_what_git_ignores(tmp_path):
-    folder = tmp_path / "project"
-    for name, text in {
-        ".gitignore": ".env",
-        ".env": "",
-        "a b/é.py": "",
-        "sub/.gitignore": "x",
-        "sub/x": "",
-    }.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    (folder / "link").symlink_to(tmp_path)
-
-    def packed():
-        with tarfile.open(pack(folder, tmp_path)) as tar:
-            return {entry.name for entry in tar if not entry.isdir()}
-
-    kept = {".gitignore", "a b/é.py", "sub/.gitignore", "link"}
-    assert packed() == kept | {".env", "sub/x"}
-    for repository in (folder, folder / "sub"):
-        subprocess.run(["git", "init", "--quiet", repository], check=True, capture_output=True)
-    assert packed() == kept

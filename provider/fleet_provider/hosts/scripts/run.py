@@ -1,6 +1,7 @@
 """Runs one script on a host, within limits of time and size."""
 
 import asyncio
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -116,7 +117,10 @@ async def _upload(
 ) -> None:
     """Sends a file on stdin. The timeout applies to each chunk, so a large file has time to arrive."""
     with path.open("rb") as file:
-        while chunk := file.read(2**18):
+        sent = 0
+        # On macOS, all who open a file in /dev/fd share one position.
+        while chunk := os.pread(file.fileno(), 2**18, sent):
+            sent += len(chunk)
             await asyncio.wait_for(listener.wants_input.wait(), timeout)
             if listener.ended.is_set():
                 return
