@@ -9,5 +9,9 @@ class CouldNotAsk(FleetError):
     """A host or a cloud gave no answer, so we do not know its state."""
 
 
+class NoSuchTarget(FleetError):
+    """No fleet, node or host has the name that was given."""
+
+
 class LockLost(FleetError):
     """Another writer has broken our lock on a fleet, so we must stop changing the fleet."""

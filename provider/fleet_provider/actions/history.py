@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet_provider.actions.source import FleetSource, split_target
+from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.errors import FleetError
@@ -16,6 +16,7 @@ from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
 from fleet_provider.planning.journal.entries import JournalEntry, without_repeats
 from fleet_provider.planning.journal.spend import FleetSpend, spending
+from fleet_provider.planning.nodes.names import split_target
 from fleet_provider.spec import Spec
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet_provider.actions.callbacks import Announce, Confirm, require_consent
-from fleet_provider.actions.source import FleetSource, require_one_node, split_target
+from fleet_provider.actions.source import FleetSource, not_one_node
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.power.reboot import reboot
@@ -64,7 +64,7 @@ async def start_nodes(source: FleetSource, target: str, reporter: Reporter) -> P
 
 
 async def reboot_node(source: FleetSource, target: str, reporter: Reporter, *, force: bool) -> PowerChange:
-    power, (node,) = await _open(source, require_one_node(target), reporter)
+    power, (node,) = await _open(source, target, reporter, one_node=True)
     is_back = await reboot(power, node, force=force)
     return _result(power, [node], [node], "rebooted" if is_back else "rebooting")
 
@@ -78,7 +78,7 @@ async def remove_node(
     *,
     force: bool,
 ) -> PowerChange:
-    power, (node,) = await _open(source, require_one_node(target), reporter)
+    power, (node,) = await _open(source, target, reporter, one_node=True)
     _agree(removal_terms(power.record, node), f"Remove {target}?", reporter, announce, confirm)
     await remove(power, node, force=force)
     left = len(power.tracker.resources.alive)
@@ -86,13 +86,17 @@ async def remove_node(
     return replace(_result(power, [node], [node], "removed"), is_short_of_nodes=is_short)
 
 
-async def _open(source: FleetSource, target: str, reporter: Reporter) -> tuple[PowerControl, list[Node]]:
-    name, num = split_target(target)
-    record = (await source.fleet(name, reporter)).record
+async def _open(
+    source: FleetSource, target: str, reporter: Reporter, *, one_node: bool = False
+) -> tuple[PowerControl, list[Node]]:
+    fleet, num = await source.find(target, reporter)
+    record = fleet.record
+    if one_node and num is None:
+        raise not_one_node(target)
     if not is_cloud(record):
         raise FleetError(
-            f"{name} is an SSH fleet, and pulumi-fleet cannot switch its hosts off or on. To take one out of "
-            "service, use `pulumi-fleet cordon` or remove it from `ssh_config.hosts`."
+            f"{record.name} is an SSH fleet, and pulumi-fleet cannot switch its hosts off or on. To take one "
+            "out of service, use `pulumi-fleet cordon` or remove it from `ssh_config.hosts`."
         )
     power = await PowerControl.open(record, reporter)
     return power, power.choose(num)

@@ -3,6 +3,7 @@
 import asyncio
 import getpass
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +12,20 @@ from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.credentials import StackSettings
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
-from fleet_provider.errors import FleetError
+from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import check_login, with_login
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
+from fleet_provider.planning.nodes.names import (
+    fleet_names,
+    nodes_named,
+    number_in,
+    numbers_of_host,
+    split_target,
+)
 from fleet_provider.spec import Spec
 
 NO_FLEETS = "There are no fleets here. `pulumi up` makes them, and --all-stacks looks in other stacks."
@@ -46,37 +54,68 @@ class FleetSource:
 
         `name` is a fleet's name or its resource's name, with or without `STACK/`. None means all fleets.
         """
-        check_login(self.user, self.identity_file)
-        fleets, unread = await read_in_thread(self._load)
-        for part, cause in unread.items():
-            reporter.warn(f"{part} is left out. {cause}")
+        fleets, unread = await self._saved(reporter)
         found = [fleet for fleet in fleets if name is None or name in _names(fleet)]
         if name is not None and not found:
-            known = some(fleet.record.name for fleet in fleets) or "none"
-            raise FleetError(f"There is no fleet named {name}. The fleets here: {known}.")
-        if not self.from_file:
-            found = await self._with_credentials(found, reporter)
-        login = self.user, self.identity_file
-        return [replace(fleet, record=with_login(fleet.record, *login)) for fleet in found], unread
+            raise _no_such(name, fleets)
+        return await self._usable(found, reporter), unread
 
     async def fleets(self, name: str | None, reporter: Reporter) -> list[SavedFleet]:
         return (await self.read(name, reporter))[0]
 
     async def fleet(self, name: str, reporter: Reporter) -> SavedFleet:
-        first, *others = found = await self.fleets(name, reporter)
-        if others:
-            choices = some(f"{fleet.stack}/{fleet.record.name}" for fleet in found)
-            raise FleetError(f"Several fleets are named {name}. Give one of: {choices}.")
-        return first
+        return _only(name, await self.fleets(name, reporter))
+
+    async def find(self, target: str, reporter: Reporter) -> tuple[SavedFleet, int | None]:
+        """Returns the fleet that `target` names, and the number if it names a node, which may not exist.
+
+        A fleet's name comes first, then `FLEET:NUM`, and then a node's name or its host's.
+        """
+        fleets, _ = await self._saved(reporter)
+        for name, num in ((target, None), split_target(target)):
+            if named := [fleet for fleet in fleets if name in _names(fleet)]:
+                return (await self._usable([_only(name, named)], reporter))[0], num
+        # `run` may have added a node that the state lacks.
+        if found := _matches(fleets, target, _saved_numbers) or _matches(fleets, target, _any_number):
+            fleet, num = _only_node(target, found)
+            return (await self._usable([fleet], reporter))[0], num
+        clouds = await self._usable([fleet for fleet in fleets if is_cloud(fleet.record)], reporter)
+        located = await asyncio.gather(*(_located(fleet, reporter) for fleet in clouds))
+        if found := _matches(located, target, numbers_of_host):
+            return _only_node(target, found)
+        if (name := target.rpartition(":")[0]) and any(name in _names(fleet) for fleet in fleets):
+            raise FleetError(f"{target} is not FLEET or FLEET:NUM. `pulumi-fleet status` shows the numbers.")
+        raise _no_such(target, fleets, ", nor a node or a host")
 
     async def nodes(self, target: str, reporter: Reporter) -> tuple[SavedFleet, list[Node]]:
         """Returns the fleet and at least one node for `FLEET[:NUM]`, with their current addresses."""
-        name, num = split_target(target)
-        fleet = await self.fleet(name, reporter)
-        record = await locate(fleet.record, reporter)
-        if num is None and not record.present:
-            raise FleetError(f"{record.name} has no nodes at present.")
-        return replace(fleet, record=record), list(record.present) if num is None else [_node(record, num)]
+        saved, num = await self.find(target, reporter)
+        fleet = await _located(saved, reporter)
+        if num is None and not fleet.record.present:
+            raise FleetError(f"{fleet.record.name} has no nodes at present.")
+        return fleet, list(fleet.record.present) if num is None else [_node(fleet.record, num)]
+
+    async def node(self, target: str, reporter: Reporter) -> tuple[SavedFleet, Node]:
+        """Like `nodes`, but refuses a whole fleet."""
+        saved, num = await self.find(target, reporter)
+        if num is None:
+            raise not_one_node(target)
+        fleet = await _located(saved, reporter)
+        return fleet, _node(fleet.record, num)
+
+    async def _saved(self, reporter: Reporter) -> tuple[list[SavedFleet], dict[str, str]]:
+        check_login(self.user, self.identity_file)
+        fleets, unread = await read_in_thread(self._load)
+        for part, cause in unread.items():
+            reporter.warn(f"{part} is left out. {cause}")
+        return fleets, unread
+
+    async def _usable(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:
+        """Adds the credentials and the login to use."""
+        if not self.from_file:
+            fleets = await self._with_credentials(fleets, reporter)
+        login = self.user, self.identity_file
+        return [replace(fleet, record=with_login(fleet.record, *login)) for fleet in fleets]
 
     async def _with_credentials(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:
         settings = StackSettings()
@@ -97,20 +136,14 @@ class FleetSource:
         return stacks.readable_fleets(self.stack)
 
 
-def split_target(target: str) -> tuple[str, int | None]:
-    """Splits `FLEET` or `FLEET:NUM` into the name and the number."""
-    name, colon, num = target.rpartition(":")
-    if not colon:
-        return target, None
-    if not (num.isascii() and num.isdecimal()):
-        raise FleetError(f"{target} is not FLEET or FLEET:NUM. `pulumi-fleet status` shows the numbers.")
-    return name, int(num)
-
-
 def require_one_node(target: str) -> str:
     if split_target(target)[1] is None:
-        raise FleetError(f"Name one node, as in {target}:0. `pulumi-fleet status` shows the numbers.")
+        raise not_one_node(target)
     return target
+
+
+def not_one_node(fleet: str) -> FleetError:
+    return FleetError(f"Name one node, as in {fleet}:0. `pulumi-fleet status` shows the numbers.")
 
 
 def why_no_login(node: Node) -> str | None:
@@ -122,14 +155,58 @@ def why_no_login(node: Node) -> str | None:
     return None if node.hostname else "It has no address yet."
 
 
+async def _located(fleet: SavedFleet, reporter: Reporter) -> SavedFleet:
+    return replace(fleet, record=await locate(fleet.record, reporter))
+
+
+def _matches(
+    fleets: Sequence[SavedFleet], target: str, numbers: Callable[[FleetRecord[Spec], str], list[int]]
+) -> list[tuple[SavedFleet, int]]:
+    return [
+        (fleet, num)
+        for fleet in fleets
+        for num in numbers(fleet.record, target.removeprefix(f"{fleet.stack}/"))
+    ]
+
+
+def _any_number(record: FleetRecord[Spec], name: str) -> list[int]:
+    return [] if (num := number_in(record, name)) is None else [num]
+
+
+def _saved_numbers(record: FleetRecord[Spec], name: str) -> list[int]:
+    """Trusts no saved address of a cloud node, which may have gone to another machine since."""
+    return [
+        num for num in nodes_named(record, name) if not is_cloud(record) or num == number_in(record, name)
+    ]
+
+
+def _only(name: str, fleets: Sequence[SavedFleet]) -> SavedFleet:
+    if fleets[1:]:
+        choices = some(f"{fleet.stack}/{fleet.record.name}" for fleet in fleets)
+        raise FleetError(f"Several fleets are named {name}. Give one of: {choices}.")
+    return fleets[0]
+
+
+def _only_node(name: str, found: Sequence[tuple[SavedFleet, int]]) -> tuple[SavedFleet, int]:
+    if found[1:]:
+        choices = some(f"{fleet.stack}/{fleet.record.name}:{num}" for fleet, num in found)
+        raise FleetError(f"{name} may mean several nodes. Give one of: {choices}.")
+    return found[0]
+
+
+def _no_such(name: str, fleets: Sequence[SavedFleet], nor: str = "") -> NoSuchTarget:
+    known = some(fleet.record.name for fleet in fleets) or "none"
+    return NoSuchTarget(f"There is no fleet named {name}{nor}. The fleets here: {known}.")
+
+
 def _node(record: FleetRecord[Spec], num: int) -> Node:
     for node in record.nodes:
         if node.num == num:
             return node
     known = some(str(node.num) for node in record.nodes) or "none"
-    raise FleetError(f"{record.name} has no node {num}. Its nodes: {known}.")
+    raise NoSuchTarget(f"{record.name} has no node {num}. Its nodes: {known}.")
 
 
 def _names(fleet: SavedFleet) -> list[str]:
-    names = [fleet.record.name, fleet.record.desired.owner.resource]
+    names = fleet_names(fleet.record)
     return [*names, *(f"{fleet.stack}/{name}" for name in names)]

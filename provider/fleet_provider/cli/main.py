@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from fleet_provider.cli.common_options import Cwd, with_common_options
 from fleet_provider.cli.console import fail
 from fleet_provider.errors import FleetError
 from fleet_provider.startup import prepare_process
@@ -124,10 +125,11 @@ def _load(name: str) -> Any:
     if isinstance(found, typer.Typer):
         for command in found.registered_commands:
             command.short_help = _first_sentence(command.callback.__doc__ or "")
+            command.callback = command.callback and with_common_options(command.callback)
         holder.add_typer(found, name=name, help=text, no_args_is_help=True)
     else:
         settings = {"allow_interspersed_args": name not in _WRAPPERS}
-        holder.command(name, help=text, context_settings=settings)(found)
+        holder.command(name, help=text, context_settings=settings)(with_common_options(found))
     return typer.main.get_group(holder).commands[name]
 
 
@@ -161,6 +163,7 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
+    cwd: Cwd = None,
 ) -> None:
     pass
 

@@ -6,15 +6,24 @@ from typing import Annotated
 import typer
 
 AnyFleet = Annotated[str | None, typer.Argument(help="A fleet's name, or its resource's. By default, all.")]
-Target = Annotated[str, typer.Argument(metavar="FLEET[:NUM]", help="A fleet, or one of its nodes.")]
-OneNode = Annotated[str, typer.Argument(metavar="FLEET:NUM", help="One node of a fleet.")]
+Target = Annotated[
+    str, typer.Argument(metavar="FLEET[:NUM]", help="A fleet, or one node: also by its name, or its host's.")
+]
+OneNode = Annotated[
+    str, typer.Argument(metavar="FLEET:NUM", help="One node. Its name, or its host's, will do too.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-StackName = Annotated[str | None, typer.Option("--stack", "-s", help="A stack other than the current one.")]
+StackName = Annotated[
+    str | None,
+    typer.Option("--stack", "-s", help="By default PULUMI_FLEET_STACK, or else the current stack."),
+]
 AllStacks = Annotated[bool, typer.Option("--all-stacks", help="Every stack of this project.")]
 FromFile = Annotated[
     Path | None,
     typer.Option(
-        "--from", help="Read the fleets from a file that `export --format json` wrote.", readable=False
+        "--from",
+        help="Read the fleets from a file that `export --format json` wrote. By default, PULUMI_FLEET_FROM.",
+        readable=False,
     ),
 ]
 User = Annotated[str | None, typer.Option("--user", help="Log in as this user. Never saved.")]
