@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.threads import read_in_thread
-from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
-from fleet_provider.errors import FleetError
+from fleet_provider.engine.credentials import stack_of
+from fleet_provider.engine.pulumi_cli.stacks import spellings
+from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
 from fleet_provider.lifecycle.concurrency import each, now
-from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
@@ -37,7 +38,18 @@ async def list_events(
     cached: bool,
 ) -> tuple[JournalEntry, ...]:
     name, num = split_target(target) if target else (None, None)
-    entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    try:
+        entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
+    except NoSuchTarget as error:
+        if all_projects or not target:
+            raise
+        # The journal comes first, since it also knows the fleets that are gone.
+        try:
+            fleet, num = await source.find(target, Silent())
+        except NoSuchTarget:
+            raise error from None
+        name = f"{stack_of(fleet.record.desired.owner)}/{fleet.record.name}"
+        entries = await _entries(source, name, reporter, all_projects=False, cached=cached)
     since = now() - timedelta(days=days)
     return tuple(entry for entry in entries if entry.time >= since and num in (None, entry.node))
 
@@ -73,7 +85,7 @@ async def _entries(
     if name is None:
         return entries
     # The journal does not hold a name that is secret, so match such a fleet by its resource.
-    resources = {(_stack_of(record), record.desired.owner.resource) for record in records}
+    resources = {(stack_of(record.desired.owner), record.desired.owner.resource) for record in records}
     named = [
         entry
         for entry in entries
@@ -82,7 +94,7 @@ async def _entries(
     ]
     if not named and not resources:
         known = some(dict.fromkeys(entry.fleet for entry in entries)) or "none"
-        raise FleetError(f"The journal in {journal.folder()} has no fleet named {name}. It has: {known}.")
+        raise NoSuchTarget(f"The journal in {journal.folder()} has no fleet named {name}. It has: {known}.")
     return named
 
 
@@ -92,23 +104,19 @@ async def _fleets_and_stacks(
     """Returns the fleets that still exist, and the chosen stacks, which may be gone or empty."""
     if source.from_file:
         records = [fleet.record for fleet in await source.fleets(None, reporter)]
-        return records, {_stack_of(record) for record in records}
+        return records, await source.stack_names()
     try:
-        listed = await read_in_thread(run_pulumi, "stack", "ls", "--json", "--fully-qualify-stack-names")
+        existing = await source.stack_names()
+        # Only the journal still knows a stack that was removed.
+        is_complete = existing and not source.all_stacks
+        stacks = existing if is_complete else await source.stack_names(entry.stack for entry in entries)
     except FleetError as error:
         raise FleetError(f"{error}\n--all-projects reads the journal alone.") from None
-    known = {stack["name"] for stack in listed}
-    projects = {stack.rpartition("/")[0] for stack in known}
-    stacks = known | {entry.stack for entry in entries if entry.stack.rpartition("/")[0] in projects}
-    if source.stack:
-        stacks = {stack for stack in stacks if source.stack in _spellings(stack)}
-    elif not source.all_stacks:
-        stacks = {stack["name"] for stack in listed if stack.get("current")}
     if not stacks:
         problem = f"There is no stack named {source.stack}" if source.stack else "No stack is selected"
         raise FleetError(f"{problem}. Give --stack, --all-stacks or --all-projects.")
     try:
-        fleets = [] if cached or not stacks & known else await source.fleets(None, reporter)
+        fleets = [] if cached or not existing else await source.fleets(None, reporter)
     except FleetError as error:
         reporter.warn(f"Only the journal is shown, and nodes may have stopped since. {error}")
         fleets = []
@@ -125,20 +133,10 @@ async def _new_entries(
     return [entry for entries in added.values() for entry in entries]
 
 
-def _stack_of(record: FleetRecord[Spec]) -> str:
-    owner = record.desired.owner
-    return f"{owner.organization}/{owner.project}/{owner.stack}"
-
-
-def _spellings(stack: str) -> tuple[str, ...]:
-    short = stack.rpartition("/")[2]
-    return stack, short, f"{stack.partition('/')[0]}/{short}"
-
-
 def _has_name(record: FleetRecord[Spec], name: str) -> bool:
-    return name in _names(record.name, record.desired.owner.resource, _stack_of(record))
+    return name in _names(record.name, record.desired.owner.resource, stack_of(record.desired.owner))
 
 
 def _names(fleet: str, resource: str, stack: str) -> set[str]:
     names = {fleet, resource}
-    return names | {f"{spelling}/{name}" for spelling in _spellings(stack) for name in names}
+    return names | {f"{spelling}/{name}" for spelling in spellings(stack) for name in names}

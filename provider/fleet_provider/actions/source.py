@@ -3,18 +3,18 @@
 import asyncio
 import getpass
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet_provider.actions.shared_file import load_fleets
 from fleet_provider.actions.threads import read_in_thread
-from fleet_provider.engine.credentials import StackSettings
+from fleet_provider.engine.credentials import StackSettings, stack_of
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.observe import locate
-from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import check_login, with_login
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, is_cloud
@@ -31,6 +31,17 @@ from fleet_provider.spec import Spec
 NO_FLEETS = "There are no fleets here. `pulumi up` makes them, and --all-stacks looks in other stacks."
 
 
+@dataclass
+class Memory:
+    """What a source has read. A source that has one reads its stacks and their credentials once."""
+
+    on_read: Callable[[Sequence[SavedFleet]], Awaitable[None]]
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    saved: tuple[list[SavedFleet], dict[str, str]] | None = None
+    usable: dict[int, SavedFleet] = field(default_factory=dict)
+    """Each of `saved` with its credentials and login, by its `id()`."""
+
+
 @dataclass(frozen=True)
 class FleetSource:
     """Where to read fleets from, and which login to use on their nodes."""
@@ -40,6 +51,7 @@ class FleetSource:
     from_file: Path | None = None
     user: str | None = None
     identity_file: Path | None = None
+    memory: Memory | None = field(default=None, repr=False, compare=False)
 
     @property
     def person(self) -> str:
@@ -54,7 +66,7 @@ class FleetSource:
 
         `name` is a fleet's name or its resource's name, with or without `STACK/`. None means all fleets.
         """
-        fleets, unread = await self._saved(reporter)
+        fleets, unread = await self.saved(reporter)
         found = [fleet for fleet in fleets if name is None or name in _names(fleet)]
         if name is not None and not found:
             raise _no_such(name, fleets)
@@ -71,7 +83,7 @@ class FleetSource:
 
         A fleet's name comes first, then `FLEET:NUM`, and then a node's name or its host's.
         """
-        fleets, _ = await self._saved(reporter)
+        fleets, _ = await self.saved(reporter)
         for name, num in ((target, None), split_target(target)):
             if named := [fleet for fleet in fleets if name in _names(fleet)]:
                 return (await self._usable([_only(name, named)], reporter))[0], num
@@ -103,19 +115,46 @@ class FleetSource:
         fleet = await _located(saved, reporter)
         return fleet, _node(fleet.record, num)
 
-    async def _saved(self, reporter: Reporter) -> tuple[list[SavedFleet], dict[str, str]]:
+    async def stack_names(self, former: Iterable[str] = ()) -> set[str]:
+        """Returns the full names of the chosen stacks, even of those that hold no fleet.
+
+        The stacks in `former`, which may be gone, can be chosen as well.
+        """
+        if self.from_file:
+            return {stack_of(fleet.record.desired.owner) for fleet in (await self.saved(Silent()))[0]}
+        listed = await read_in_thread(stacks.full_names, self.stack)
+        projects = {name.rpartition("/")[0] for name in listed}
+        known = {
+            *listed,
+            *(name for name in former if name == self.stack or name.rpartition("/")[0] in projects),
+        }
+        if self.stack:
+            return {name for name in known if self.stack in stacks.spellings(name)}
+        return known if self.all_stacks else {name for name, is_current in listed.items() if is_current}
+
+    async def saved(self, reporter: Reporter) -> tuple[list[SavedFleet], dict[str, str]]:
+        """Like `read`, but returns all fleets just as they were saved."""
         check_login(self.user, self.identity_file)
-        fleets, unread = await read_in_thread(self._load)
+        if memory := self.memory:
+            async with memory.turn:
+                if memory.saved is None:
+                    memory.saved = await read_in_thread(self._load)
+                    await memory.on_read(memory.saved[0])
+            fleets, unread = memory.saved
+        else:
+            fleets, unread = await read_in_thread(self._load)
         for part, cause in unread.items():
             reporter.warn(f"{part} is left out. {cause}")
         return fleets, unread
 
     async def _usable(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:
         """Adds the credentials and the login to use."""
-        if not self.from_file:
-            fleets = await self._with_credentials(fleets, reporter)
-        login = self.user, self.identity_file
-        return [replace(fleet, record=with_login(fleet.record, *login)) for fleet in fleets]
+        known = self.memory.usable if self.memory else {}
+        new = [fleet for fleet in fleets if id(fleet) not in known]
+        completed = new if self.from_file else await self._with_credentials(new, reporter)
+        for saved, fleet in zip(new, completed, strict=True):
+            known[id(saved)] = replace(fleet, record=with_login(fleet.record, self.user, self.identity_file))
+        return [known[id(fleet)] for fleet in fleets]
 
     async def _with_credentials(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:
         settings = StackSettings()

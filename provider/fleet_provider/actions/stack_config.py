@@ -5,6 +5,7 @@ import contextlib
 from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.pulumi_cli.config import ConfigFiles, current_stack, read_settings
 from fleet_provider.engine.pulumi_cli.installation import project_file
+from fleet_provider.engine.pulumi_cli.stacks import project_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.desired import StackConfig
@@ -19,14 +20,18 @@ async def stack_config(stack: str | None, reporter: Reporter, *, launches: bool 
     """
     if stack is None and not _has_stacks():
         return StackConfig()
-    hint = await read_in_thread(_hint, stack)
+    is_elsewhere = project_in(stack) not in (None, ConfigFiles.of("*").project)
+    hint = "" if is_elsewhere else await read_in_thread(_hint, stack)
     try:
+        # Pulumi would read the file of this folder's stack of the same name.
+        if is_elsewhere:
+            raise FleetError(f"The config of {stack} is in its project's folder. Name that with --cwd.")
         settings = await read_in_thread(read_settings, stack)
     except FleetError as error:
         if launches:
             remedy = "To go without a stack, run this outside the Pulumi project, with no --stack."
             return config_of(unreadable(f"The stack's account is not known. {error}\n{remedy}"))
-        if stack:
+        if stack and not is_elsewhere:
             raise FleetError(f"{error}\n{hint}".rstrip()) from None
         reporter.warn(f"No stack's region, credentials or project is used. {error}")
         settings = {}

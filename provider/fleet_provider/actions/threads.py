@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
@@ -21,5 +22,5 @@ async def read_in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
     return await asyncio.wrap_future(future)

@@ -1,10 +1,13 @@
 """Builds the logins to a fleet's nodes, as its owner or with a teammate's own user and key."""
 
 import os
+import threading
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ssh.home import key_path
+from fleet_provider.lifecycle.kept_connections import KEPT
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.connections import Connections
 
 T = TypeVar("T")
+# Two threads that changed the warning filters at once could leave them changed.
+_importing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,22 @@ class Ssh:
 
 @asynccontextmanager
 async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ssh]:
-    with warnings.catch_warnings():
-        # asyncssh loads ciphers that `cryptography` has deprecated, and Pulumi would print the warnings.
-        warnings.simplefilter("ignore")
-        from fleet_provider.hosts.operations import Hosts
-        from fleet_provider.hosts.ssh.connections import Connections
-    async with Connections(spec.timeouts.connect, pins, spec.exported_routes) as connections:
+    with _importing:
+        _import_quietly()
+    from fleet_provider.hosts.operations import Hosts
+    from fleet_provider.hosts.ssh.connections import Connections
+
+    kept = KEPT.get()
+    make = partial(Connections, spec.timeouts.connect, pins, spec.exported_routes, is_kept=bool(kept))
+    async with kept.use(spec, pins, make) if kept else make() as connections:
         yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
+
+
+@cache
+def _import_quietly() -> None:
+    """asyncssh loads ciphers that `cryptography` has deprecated, and Pulumi would print the warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        import_module("fleet_provider.hosts.operations")
 
 
 def endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:

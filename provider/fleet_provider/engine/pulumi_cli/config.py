@@ -10,6 +10,7 @@ import yaml
 
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.planning.stack_config import KEYS, PACKAGES, settings_in
+from fleet_provider.working_folder import working_folder
 
 _SUFFIXES = ("yaml", "yml", "json")
 _UNKNOWN = "[unknown]"
@@ -27,7 +28,7 @@ class ConfigFiles:
     @classmethod
     def of(cls, stack: str) -> Self:
         """`stack` may be a pattern, such as `*`. Outside a project, the result is empty."""
-        for folder in (Path.cwd(), *Path.cwd().parents):
+        for folder in (working_folder(), *working_folder().parents):
             if projects := _documents(folder, "Pulumi"):
                 break
         else:

@@ -5,10 +5,11 @@ import pwd
 from pathlib import Path
 
 from fleet_provider.engine.plugin import PACKAGE, plugin_version
+from fleet_provider.working_folder import working_folder
 
 
 def project_file() -> Path | None:
-    folders = (Path.cwd(), *Path.cwd().parents)
+    folders = (working_folder(), *working_folder().parents)
     files = (folder / name for folder in folders for name in ("Pulumi.yaml", "Pulumi.yml"))
     return next(filter(Path.exists, files), None)
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.spec import Spec
+from fleet_provider.working_folder import CHOSEN_FOLDER
 
 _TIMEOUT = 120
 
@@ -69,7 +71,8 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
             return [], {stack: str(error)}
 
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(attempt, stacks))
+        attempts = [pool.submit(copy_context().run, attempt, stack) for stack in stacks]
+        found = [done.result() for done in attempts]
     unread = {name: cause for _, causes in found for name, cause in causes.items()}
     return [fleet for fleets, _ in found for fleet in fleets], unread
 
@@ -93,13 +96,32 @@ def stack_names(*, every_project: bool = False) -> list[str]:
     ]
 
 
+def full_names(beside: str | None) -> dict[str, bool]:
+    """Lists the stacks of the project in `beside`, or else of this one, and whether each is current."""
+    project = project_in(beside)
+    elsewhere = ["--all", f"--project={project}"] if project else []
+    listed = run_pulumi("stack", "ls", "--json", "--fully-qualify-stack-names", *elsewhere)
+    return {stack["name"]: bool(stack.get("current")) for stack in listed}
+
+
+def project_in(stack: str | None) -> str | None:
+    """Returns the project in a full name, ORGANIZATION/PROJECT/STACK. A shorter name has none."""
+    return stack.split("/")[1] if stack and stack.count("/") == 2 else None
+
+
+def spellings(full_name: str) -> tuple[str, ...]:
+    short = full_name.rpartition("/")[2]
+    return full_name, short, f"{full_name.partition('/')[0]}/{short}"
+
+
 def run_pulumi(*arguments: str) -> Any:
     """Runs a `pulumi` command that prints JSON, and returns the parsed value."""
     if not (pulumi := shutil.which("pulumi")):
         raise FleetError("The `pulumi` command is not on PATH. Install Pulumi, which keeps the state.")
+    where = [f"--cwd={folder}"] if (folder := CHOSEN_FOLDER.get()) else []
     try:
         done = subprocess.run(
-            [pulumi, "--non-interactive", *arguments],
+            [pulumi, "--non-interactive", *where, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

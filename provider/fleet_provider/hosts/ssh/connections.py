@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Self
@@ -29,6 +30,8 @@ _PENDING_LOGINS = 8
 # A host that has not accepted a connection by then has no pending login, so it gives up its turn.
 _SILENCE_SECONDS = 0.5
 _MOST_CONNECTIONS = 256
+# With one connection, a few long commands would keep every other call from the host.
+_KEPT_PER_HOST = 16
 # `ssh -G` mostly computes, but a `Match exec` or a name look-up in it may wait.
 _MOST_QUESTIONS = 16
 
@@ -39,9 +42,13 @@ class Connections:
         connect_timeout: float,
         pins: Mapping[str, str] = MappingProxyType({}),
         exported: Iterable[ExportedRoute] = (),
+        *,
+        is_kept: bool = False,
     ) -> None:
+        """`is_kept` says that unrelated operations share the connections, with long pauses between them."""
         name_unknown_user()
         self.connect_timeout = connect_timeout
+        self._is_kept, self._was_refused = is_kept, False
         self._trust = Trust(pins)
         self._config = SshConfig()
         self._exported = {(route.name, route.named_port): route for route in exported}
@@ -49,6 +56,7 @@ class Connections:
             max(1, _MOST_QUESTIONS * _capacity() // _MOST_CONNECTIONS), "ssh-config"
         )
         self._login = Login(self._trust, connect_timeout, self._config.unread)
+        self._logins = [self._login]
         self._pool = Pool(_capacity())
         self._routes: dict[Endpoint, Route] = {}
         self._gates: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_LOGINS))
@@ -60,9 +68,21 @@ class Connections:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         self._askers.shutdown(wait=False, cancel_futures=True)
         await self._pool.close()
-        await self._login.wait_ended()
+        await asyncio.gather(*(login.wait_ended() for login in self._logins))
+
+    def reread_after_refusal(self) -> None:
+        """Reads the SSH config, the keys and known_hosts anew, as the user may have mended them."""
+        if self._was_refused:
+            self._was_refused, self._config = False, SshConfig()
+            self._routes.clear()
+            self._trust.forget_files()
+            self._login = Login(self._trust, self.connect_timeout, self._config.unread)
+            self._logins.append(self._login)
 
     @property
     def pins(self) -> dict[str, str]:
@@ -85,8 +105,13 @@ class Connections:
     @asynccontextmanager
     async def link(self, endpoint: Endpoint) -> AsyncIterator[Link]:
         """Yields a connection with room for one session. It stays open at least until the block ends."""
-        async with self._lease(await self.route(endpoint)) as link, link.sessions:
-            yield link
+        try:
+            route = await self.route(endpoint)
+            async with self._lease(route, _KEPT_PER_HOST if self._is_kept else 1) as link, link.sessions:
+                yield link
+        except HostError as error:
+            self._was_refused |= error.is_login_refused or error.kind == "jump"
+            raise
 
     async def route(self, endpoint: Endpoint) -> Route:
         """Returns the route. The SSH config is asked about several hosts side by side."""
@@ -96,17 +121,19 @@ class Connections:
 
     def known_route(self, endpoint: Endpoint) -> Route:
         """Returns the route. For a host that has not been contacted yet, this blocks while `ssh -G` runs."""
-        if endpoint not in self._routes:
+        if not (route := self._routes.get(endpoint)):
             exported = self._exported.get((endpoint.hostname, endpoint.port))
-            self._routes[endpoint] = find_route(self._config, endpoint, exported)
-        return self._routes[endpoint]
+            route = self._routes[endpoint] = find_route(self._config, endpoint, exported)
+        return route
 
     @asynccontextmanager
-    async def _lease(self, route: Route) -> AsyncIterator[Link]:
+    async def _lease(self, route: Route, most: int = 1) -> AsyncIterator[Link]:
         async with AsyncExitStack() as stack:
             jump = await self._enter_jump(stack, route, route.jump) if route.jump else None
             pool = jump.tunnels if jump else self._pool
-            yield await stack.enter_async_context(pool.lease(route, lambda: self._connect(route, jump)))
+            connect = partial(self._connect, route, jump)
+            check = self._is_alive if self._is_kept else None
+            yield await stack.enter_async_context(pool.lease(route, connect, most, check))
 
     async def _enter_jump(self, stack: AsyncExitStack, route: Route, jump: Route) -> Link | None:
         if route in self._past_jump and has_master(route.control_path):
@@ -157,22 +184,22 @@ class Connections:
             timer.cancel()
             give_way(False)
 
-    async def _is_alive(self, jump: Link) -> bool:
-        """Pings a jump host, to tell its death from that of a host behind it. A refusal proves it alive."""
+    async def _is_alive(self, link: Link) -> bool:
+        """Pings a host over its connection. A refusal proves it alive."""
         try:
             async with asyncio.timeout(self.connect_timeout):
-                probe = await jump.connection.create_process(subsystem="pulumi-fleet-ping")
-                if jump.is_bridged:
+                probe = await link.connection.create_process(subsystem="pulumi-fleet-ping")
+                if link.is_bridged:
                     # The bridge accepts the request itself, and closes once the host has answered.
                     await probe.wait_closed()
                 probe.close()
         except TimeoutError:
-            jump.connection.abort()
+            link.connection.abort()
             return False
         except (OSError, asyncssh.Error):
             # A connection that has just been cut counts as closed only on the loop's next turn.
             await asyncio.sleep(0)
-        return jump.is_open
+        return link.is_open
 
 
 def _capacity() -> int:

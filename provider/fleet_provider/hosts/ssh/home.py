@@ -5,6 +5,8 @@ import os
 import pwd
 from pathlib import Path
 
+from fleet_provider.working_folder import CHOSEN_FOLDER
+
 USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
@@ -45,7 +47,7 @@ def existing(*paths: str) -> tuple[str, ...]:
 def key_path(path: str) -> Path:
     """Returns the file that a program or an option names. There, `~` is HOME first, as in a shell."""
     found = existing(path)[::-1] if path.startswith("~") else ()
-    return Path(found[0] if found else os.path.expanduser(path))  # noqa: PTH111
+    return Path(CHOSEN_FOLDER.get() or "", found[0] if found else os.path.expanduser(path))  # noqa: PTH111
 
 
 def _is_there(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Keeps a limited number of connections open. An idle one is closed when another needs its place."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -13,8 +14,11 @@ _SESSIONS = 5
 _TUNNELS = 256
 # A ControlMaster holds three files for each tunnel, and macOS allows it 256.
 _BRIDGED_TUNNELS = 64
+# A host that reboots, or a router that forgets a connection, does not tell us. Neither is quicker than this.
+_TRUSTED_IDLE_SECONDS = 3
 
 Connect = Callable[[], Awaitable[SSHClientConnection]]
+Check = Callable[["Link"], Awaitable[bool]]
 
 
 class Link:
@@ -25,6 +29,8 @@ class Link:
         self.has_room = False
         self.retired = False
         """Set this to make the next user open a new connection."""
+        self.idle_since = time.monotonic()
+        self.checking: asyncio.Task[None] | None = None
         self.sessions = asyncio.Semaphore(_SESSIONS)
         self.opened = asyncio.ensure_future(opening(self))
 
@@ -53,8 +59,18 @@ class Link:
         return done and not self.connection.is_closed()
 
     @property
+    def is_in_doubt(self) -> bool:
+        return time.monotonic() - self.idle_since > _TRUSTED_IDLE_SECONDS
+
+    @property
     def is_spent(self) -> bool:
         return self.retired or (self.opened.done() and not self.is_open)
+
+
+async def _checked(link: Link, check: Check) -> None:
+    if not await check(link):
+        link.retired = True
+    link.idle_since, link.checking = time.monotonic(), None
 
 
 class Pool:
@@ -65,7 +81,18 @@ class Pool:
         self._idle: dict[Hashable, Link] = {}
 
     @asynccontextmanager
-    async def lease(self, key: Hashable, connect: Connect) -> AsyncIterator[Link]:
+    async def lease(
+        self, host: Hashable, connect: Connect, most: int = 1, check: Check | None = None
+    ) -> AsyncIterator[Link]:
+        """Yields the first of the host's `most` connections that has a session free, or else the least used.
+
+        `check` says whether one that has long been idle still works. If it does not, it is replaced.
+        """
+        key = min(((host, lane) for lane in range(most)), key=self._load)
+        if check and (idle := self._idle.get(key)) and idle.is_open and idle.is_in_doubt:
+            # Everyone who comes meanwhile waits for the same answer.
+            idle.checking = idle.checking or asyncio.create_task(_checked(idle, check))
+            await asyncio.shield(idle.checking)
         link = self._links.get(key)
         if link and self._idle.pop(key, None) and link.is_spent:
             self._drop(key, link)
@@ -79,6 +106,7 @@ class Pool:
             link.users -= 1
             if link.users == 0 and link.is_open and not (link.retired or self._waiting):
                 self._idle[key] = link
+                link.idle_since = time.monotonic()
             elif link.users == 0:
                 self._drop(key, link)
 
@@ -89,6 +117,10 @@ class Pool:
         for key, link in links.items():
             self._drop(key, link)
         await asyncio.gather(*closing, *(link.opened for link in links.values()), return_exceptions=True)
+
+    def _load(self, key: Hashable) -> int:
+        link = self._links.get(key)
+        return link.users if link and link.users >= _SESSIONS else 0
 
     async def _open(self, link: Link, connect: Connect) -> SSHClientConnection:
         if self._room.locked() and self._idle:

@@ -48,6 +48,9 @@ class Trust:
         self.first_contacts: set[str] = set()
         self._known_hosts = cache(KnownHosts.from_files)
 
+    def forget_files(self) -> None:
+        self._known_hosts.cache_clear()
+
     def expect(self, route: Route) -> Expectation:
         if route.endpoint.host_keys:
             return Expectation("host_key", [_parse(route, line) for line in route.endpoint.host_keys])

@@ -42,6 +42,10 @@ def state_directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "pulumi-fleet"
 
 
+def pending_folder() -> Path:
+    return state_directory() / "pending-1"
+
+
 @dataclass(frozen=True)
 class Pending:
     name: str
@@ -93,7 +97,7 @@ class Pending:
 
     @property
     def _file(self) -> Path:
-        return state_directory() / "pending-1" / f"{self.name}.json"
+        return pending_folder() / f"{self.name}.json"
 
 
 def _without_secrets(host: SshHost) -> SshHost:
