@@ -1,6 +1,6 @@
 """Finds free nodes for a job, and starts it there."""
 
-import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +8,15 @@ from fleet_provider.actions.callbacks import Announce
 from fleet_provider.actions.jobs import LogSink
 from fleet_provider.actions.select import candidates
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.logs import follow
 from fleet_provider.lifecycle.jobs.start import JobRequest, Started
 from fleet_provider.lifecycle.jobs.submit import launch
-from fleet_provider.lifecycle.jobs.workdir import pack
+from fleet_provider.lifecycle.jobs.workdir import packed
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import some
+from fleet_provider.planning.jobs.request_checks import check_ports
 
 
 async def run_job(
@@ -29,16 +29,17 @@ async def run_job(
     workdir: Path | None,
     wait: bool,
     sink: LogSink | None,
+    forward: Sequence[int] = (),
 ) -> Started:
     """Starts the job. Given a `sink`, it streams the logs there, and returns once the job has ended."""
-    if not request.command[0].strip():
-        raise FleetError("The command is empty. Give it after `--`.")
+    check_ports(forward)
+    if forward and not sink:
+        raise FleetError("--forward lasts only while `run` is attached. Later, use `ssh JOB --forward PORT`.")
     records = await candidates(source, name, reporter)
     # A new node accepts only the fleet's own login.
     may_grow = not (source.user or source.identity_file)
-    with tempfile.TemporaryDirectory() as scratch:
-        if workdir:
-            request = replace(request, archive=await read_in_thread(pack, workdir, Path(scratch)))
+    async with packed(workdir, reporter) as archive:
+        request = replace(request, archive=archive)
         started = await launch(records, request, reporter, announce, wait=wait, may_grow=may_grow)
     job = started.job
     announce(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")

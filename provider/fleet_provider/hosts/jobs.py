@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Literal
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, opening
-from fleet_provider.hosts.ledger_format import checked_job_id, encode_record, read_grant, read_ranks
+from fleet_provider.hosts.ledger_format import (
+    checked_job_id,
+    encode_record,
+    read_folders,
+    read_grant,
+    read_ranks,
+)
 from fleet_provider.hosts.operations import exports
 from fleet_provider.hosts.scripts.compose import Answer, compose, source
 from fleet_provider.hosts.scripts.run import run_script
@@ -19,10 +25,12 @@ from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.planning.jobs.env import MASKS
+from fleet_provider.planning.jobs.folders import JobFolder, folder_of_person, kept_log_of
 from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
 _KEPT_RECORDS = 200
+_LONGEST_REMOVAL = 600
 # A chunk of this size stays under the limit on an answer, even as base64 with a mark on each line.
 _LOG_CHUNK = 500_000
 
@@ -157,14 +165,33 @@ class HostJobs:
         last_lines = "" if tail is None else tail
         data = {"job": checked_job_id(job), "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
         answer = await self._run(endpoint, [], ['show_job "$job"', "show_log"], data, read_only=True)
-        rank = next(iter(read_ranks(answer)[0]), None)
-        if (start := whole_number("".join(answer.get("offset", ())))) is None:
-            return LogChunk(rank)
-        try:
-            text = base64.b64decode("".join(answer.get("log", ())))
-        except (binascii.Error, ValueError) as error:
-            raise HostError("script", f"The log from {endpoint.label} arrived damaged.") from error
-        return LogChunk(rank, text, start + len(text))
+        return _chunk(endpoint, answer, next(iter(read_ranks(answer)[0]), None))
+
+    async def read_kept_log(
+        self, endpoint: Endpoint, rank: Rank, offset: int, tail: int | None = None
+    ) -> LogChunk:
+        """Reads the copy of a rank's log in `job_dir`, through any node that mounts it."""
+        last_lines = "" if tail is None else tail
+        data = {"kept": kept_log_of(rank), "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
+        return _chunk(
+            endpoint, await self._run(endpoint, [], ['show_file "$kept"'], data, read_only=True), rank
+        )
+
+    async def folders(
+        self, endpoint: Endpoint, job_dir: str | None, person: str, name: str | None = None
+    ) -> tuple[JobFolder, ...]:
+        """Returns a person's job folders, or only the one of the job `name`.
+
+        Without `job_dir` and `name`, it adds this login's folders of unnamed jobs, which show no owner.
+        """
+        data = {"job_dir": job_dir or "", "person": folder_of_person(person), "only": name or ""}
+        return read_folders(await self._run(endpoint, ["folder"], ["show_folders"], data, read_only=True))
+
+    async def remove_folder(self, endpoint: Endpoint, folder: JobFolder) -> bool:
+        """Removes a folder that `folders` gave. Returns False, and keeps it, if a job is using it by now."""
+        data = {"job_dir": "", "job_folder": folder.path}
+        answer = await self._run(endpoint, ["folder"], ["remove_folder"], data, extra_time=_LONGEST_REMOVAL)
+        return "removed" in answer
 
     def login(self, endpoint: Endpoint) -> str:
         return self._connections.resolve(endpoint)[2]
@@ -182,6 +209,16 @@ class HostJobs:
             [*_PARTS, *parts], steps, {name: str(value) for name, value in data.items()}, read_only
         )
         return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
+
+
+def _chunk(endpoint: Endpoint, answer: Answer, rank: Rank | None) -> LogChunk:
+    if (start := whole_number("".join(answer.get("offset", ())))) is None:
+        return LogChunk(rank)
+    try:
+        text = base64.b64decode("".join(answer.get("log", ())))
+    except (binascii.Error, ValueError) as error:
+        raise HostError("script", f"The log from {endpoint.label} arrived damaged.") from error
+    return LogChunk(rank, text, start + len(text))
 
 
 def _runner(command: RankCommand) -> str:

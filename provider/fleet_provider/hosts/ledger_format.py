@@ -8,6 +8,7 @@ from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.model.probe_result import Cordon, Lease
+from fleet_provider.planning.jobs.folders import JobFolder
 from fleet_provider.planning.jobs.job import Phase, Rank, Submission
 
 _FORMAT = 1
@@ -15,6 +16,8 @@ _CLOSING = "closing-"
 _JOB_ID = re.compile(r"[0-9a-f]{8}")
 _LEASE = re.compile(r"1 ([0-9]{1,9}) ,((?:[0-9]{1,9},)+) ([0-9]{1,5}) ?(.*)")
 _RECORD = re.compile(r"(\S+) ([^{]*) (\{.*)")
+_FOLDER = re.compile(r"([0-9]{1,11}) (used|idle) (?:([0-9a-f]{8})-([0-9]{1,9}))? (/.*/([A-Za-z0-9][\w.-]*))")
+_UNNAMED = re.compile(r"([0-9a-f]{8})(?:-([0-9]{1,9}))?")
 _ENDED = re.compile(r"ended ([0-9]{1,11}) (?:exited ([0-9]{1,3})|(cancelled|stopped|abandoned))")
 
 
@@ -72,6 +75,7 @@ def encode_record(submission: Submission, rank: int, login: str) -> str:
         rank=rank,
         size=submission.size,
         submitted=submission.submitted,
+        **({"name": submission.name} if submission.name else {}),
     )
 
 
@@ -80,6 +84,16 @@ def read_ranks(answer: Answer) -> tuple[tuple[Rank, ...], tuple[str, ...]]:
     read = [(line, _rank(line)) for line in answer.get("job", ())]
     unreadable = tuple(printable(line.partition(" ")[0], 64) for line, rank in read if rank is None)
     return tuple(rank for _, rank in read if rank), unreadable
+
+
+def read_folders(answer: Answer) -> tuple[JobFolder, ...]:
+    folders = []
+    for match in filter(None, map(_FOLDER.fullmatch, answer.get("folder", ()))):
+        modified, use, job, rank, path, name = match.groups()
+        if unnamed := _UNNAMED.fullmatch(name):
+            name, (job, rank) = None, unnamed.groups()
+        folders.append(JobFolder(path, name, job, whole_number(rank or ""), int(modified), use == "used"))
+    return tuple(folders)
 
 
 def _rank(line: str) -> Rank | None:
@@ -92,7 +106,8 @@ def _rank(line: str) -> Rank | None:
     ):
         return None
     user, login, command = (printable(str(fields.get(name, ""))) for name in ("user", "login", "command"))
-    submission = Submission(job, user, command, fields["size"], fields["submitted"])
+    name = printable(str(fields.get("name") or ""), 64) or None
+    submission = Submission(job, user, command, fields["size"], fields["submitted"], name)
     began = re.match(r"started ([0-9]{1,11})", events)
     started = int(began[1]) if began else None
     if ended := _ENDED.search(events):

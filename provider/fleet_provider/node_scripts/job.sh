@@ -59,17 +59,19 @@ stop_unsupervised() {
     enter "$shared/leases" && rm -rf "./$job"
 }
 
-# Prints the log from `offset`, or its last `last_lines` lines. It uses base64, since a log may hold any bytes.
-show_log() {
-    enter_job && is_plain_file log || return 0
+show_log() { enter_job && show_file log; }
+
+# Prints the log $1 from `offset`, or its last `last_lines` lines. It uses base64, since a log may hold any bytes.
+show_file() {
+    is_plain_file "$1" && [ -r "$1" ] || return 0
     if [ -n "$last_lines" ]; then
         for attempt in 1 2 3 4 5; do
-            size=$(wc -c <log)
-            offset=$((size - $(tail -n "$last_lines" log | wc -c)))
-            if [ "$(wc -c <log)" = "$size" ]; then break; fi
+            size=$(wc -c <"$1")
+            offset=$((size - $(tail -n "$last_lines" "$1" | wc -c)))
+            if [ "$(wc -c <"$1")" = "$size" ]; then break; fi
         done
         [ "$offset" -ge 0 ] || offset=0
     fi
     say offset "$offset"
-    tail -c "+$((offset + 1))" log | head -c "$most" | base64 | sed "s/^/$mark log /"
+    tail -c "+$((offset + 1))" "$1" | head -c "$most" | base64 | sed "s/^/$mark log /"
 }

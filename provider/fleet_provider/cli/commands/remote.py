@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _NO_LOGIN = 255
 _COMMAND_HELP = "After `--`. One word is a line for the shell; several are a program and its arguments."
 
+Forward = Annotated[
+    list[int] | None, typer.Option(metavar="PORT", help="Tunnel this port of the node to this computer.")
+]
+
 
 @with_source_options
 def ssh(

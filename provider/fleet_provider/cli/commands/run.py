@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +12,7 @@ from fleet_provider.actions.jobs import QueueRow
 from fleet_provider.actions.run import run_job
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.cli.commands.jobs import exit_as
+from fleet_provider.cli.commands.remote import Forward
 from fleet_provider.cli.console import print_json, progress
 from fleet_provider.cli.options import FleetName, GpuRequest, Nodes
 from fleet_provider.cli.source_options import with_source_options
@@ -20,19 +20,33 @@ from fleet_provider.cli.views import jobs as view
 from fleet_provider.cli.views.job_logs import log_printer
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
-from fleet_provider.planning.jobs.env import RESERVED
+from fleet_provider.planning.jobs.request_checks import check_variables, parse_time_limit
 from fleet_provider.planning.jobs.selection import Demand
 
 
 @with_source_options
 def run(
     command: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="COMMAND", help="After --: a program and its arguments, or one line for sh."),
-    ],
+    ] = None,
     nodes: Nodes = 1,
     gpu: GpuRequest = None,
     fleet: FleetName = None,
+    on: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Run on this node. Repeat it, or use commas.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="A name for the job, and a folder that is the same on each run.")
+    ] = None,
+    image: Annotated[str | None, typer.Option(help="Run in a container of this image.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="End the job after this long, such as 90m.")
+    ] = None,
+    tty: Annotated[
+        bool, typer.Option("--tty", "-t", help="Give the command a terminal. Without a command: a shell.")
+    ] = False,
+    forward: Forward = None,
     workdir: Annotated[
         Path | None, typer.Option(help="Copy this folder to each node, and start there.", readable=False)
     ] = None,
@@ -45,13 +59,31 @@ def run(
     *,
     source: FleetSource,
 ) -> None:
-    request = JobRequest(Demand.parse(nodes, gpu), tuple(command), source.person, _variables(env or []))
+    request = JobRequest(
+        Demand.parse(nodes, gpu),
+        tuple(command or ()),
+        source.person,
+        _variables(env or []),
+        name=name,
+        on=tuple(node.strip() for listed in on or () for node in listed.split(",")),
+        time_limit=parse_time_limit(time),
+        image=image,
+        tty=tty,
+    )
     follows = not (detach or as_json)
     with progress("looking for free nodes") as reporter, log_printer(reporter, follows=follows) as printer:
         sink = printer if follows else None
         started = asyncio.run(
             run_job(
-                source, fleet, request, reporter, reporter.announce, workdir=workdir, wait=wait, sink=sink
+                source,
+                fleet,
+                request,
+                reporter,
+                reporter.announce,
+                workdir=workdir,
+                wait=wait,
+                sink=sink,
+                forward=forward or (),
             )
         )
     if follows:
@@ -66,10 +98,7 @@ def _variables(entries: Sequence[str]) -> dict[str, str]:
     variables = {}
     for entry in entries:
         name, equals, value = entry.partition("=")
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise FleetError("--env takes NAME=VALUE or NAME: letters, digits and _, with no digit first.")
-        if name in RESERVED:
-            raise FleetError(f"--env cannot set {name}, which `run` sets for each rank.")
+        check_variables([name])
         if not equals and name not in os.environ:
             raise FleetError(f"--env {name} passes on your own value, but it is not set here.")
         variables[name] = value if equals else os.environ[name]

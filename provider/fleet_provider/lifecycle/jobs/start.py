@@ -15,7 +15,9 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.jobs.env import RankLayout, leader_address, rank_env
+from fleet_provider.planning.jobs.folders import check_name
 from fleet_provider.planning.jobs.job import Job, Rank, Submission
+from fleet_provider.planning.jobs.request_checks import check_command, check_image, check_variables
 from fleet_provider.planning.jobs.selection import Choice, Demand
 from fleet_provider.spec import Spec
 
@@ -24,17 +26,33 @@ from fleet_provider.spec import Spec
 class JobRequest:
     demand: Demand
     command: tuple[str, ...]
-    """One word is a line for `sh`. Several are a program and its arguments, which no shell reads."""
+    """One word is a line for `sh`. Several are a program and its arguments, which no shell reads.
+
+    With `tty`, no word is a shell.
+    """
     user: str
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     archive: Path | None = None
     name: str | None = None
     on: tuple[str, ...] = ()
     """The nodes that it must run on."""
-
     time_limit: float | None = None
+    """In seconds, as `parse_time_limit` gives it."""
     image: str | None = None
     tty: bool = False
+
+    def __post_init__(self) -> None:
+        check_command(self.command, tty=self.tty)
+        check_variables(self.env)
+        if self.name is not None:
+            check_name(self.name)
+        if self.image is not None:
+            check_image(self.image)
+        if self.tty and max(self.demand.nodes, len(self.on)) > 1:
+            raise FleetError(
+                "--tty takes one node. For a shell in a job on several, start it with --detach, "
+                "and use `ssh JOB`."
+            )
 
 
 @dataclass(frozen=True)
@@ -74,7 +92,9 @@ class _Attempt:
         self._ranks = range(len(choice.free_nodes))
         words = request.command
         shown = words[0] if len(words) == 1 else shlex.join(words)
-        self._job = Submission(secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()))
+        self._job = Submission(
+            secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()), request.name
+        )
         self._token = secrets.token_hex(16)
         self._asked: set[int] = set()
         self._grants: dict[int, Grant] = {}

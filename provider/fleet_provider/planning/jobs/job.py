@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from fleet_provider.errors import FleetError
@@ -12,7 +13,26 @@ Phase = Literal["starting", "running", "exited", "cancelled", "stopped", "abando
 
 Status = Literal["starting", "running", "succeeded", "failed", "cancelled", "unknown"]
 
+Cause = Literal["memory", "time_limit", "reboot", "hangup"]
+"""Why a rank ended, where its phase and exit code do not tell. `hangup` is the loss of its terminal."""
+
+UNKNOWN_RANK = -1
+"""The number of a rank that holds a lease, and whose record is gone."""
+
 _INTERRUPTED = 130
+# These are Linux's numbers, which this computer's may not be.
+_SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL"}
+_SIGNALS |= {10: "USR1", 11: "SEGV", 12: "USR2", 13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
+_ENDINGS = {
+    "memory": "ran out of memory, and the kernel killed the job (SIGKILL)",
+    "time_limit": "reached the job's time limit",
+    "reboot": "rebooted",
+    "hangup": "lost the job's terminal",
+    "cancelled": "was cancelled",
+    "stopped": "was stopped, because another rank failed",
+    "abandoned": "was never started",
+    "lost": "died with no exit code",
+}
 
 
 class NoSuchJob(FleetError):
@@ -34,6 +54,7 @@ class Submission:
     command: str
     size: int
     submitted: int
+    name: str | None = None
 
     def may_belong_to(self, person: str) -> bool:
         """Ray records no owner, unless the job's metadata has a `user`."""
@@ -50,6 +71,35 @@ class Rank:
     started: int | None = None
     ended: int | None = None
     node: str = ""
+    folder: str = ""
+    """Its absolute path on the node. Empty until the rank starts, and for a job of an older release."""
+    gpus: tuple[int, ...] = ()
+    """The numbers of its cards on the node."""
+    gpu_model: str = ""
+    lost_to: str = ""
+    """What became of its node, if that is gone, in words that follow the node's name."""
+    cause: Cause | None = None
+    booted: int | None = None
+    """When the node came back, if the cause is a reboot. `ended` is then the rank's last sign of life."""
+
+    @property
+    def signal(self) -> str | None:
+        """The signal that the exit code stands for, as shells and container runtimes report one."""
+        name = _SIGNALS.get((self.exit_code or 0) - 128)
+        return name and f"SIG{name}"
+
+    @property
+    def ending(self) -> str:
+        """How it ended, in words that follow the node's name. Empty while it is alive."""
+        if self.lost_to:
+            return self.lost_to
+        if self.cause == "reboot" and self.booted:
+            return f"rebooted at {datetime.fromtimestamp(self.booted, UTC):%Y-%m-%d %H:%M} UTC"
+        if self.cause:
+            return _ENDINGS[self.cause]
+        if self.phase == "exited":
+            return f"exited with {self.exit_code}" + (f" ({self.signal})" if self.signal else "")
+        return _ENDINGS.get(self.phase, "")
 
     @property
     def is_alive(self) -> bool:
@@ -111,9 +161,11 @@ class Job:
 
 def assemble(ranks: Iterable[Rank]) -> tuple[Job, ...]:
     """Groups ranks into jobs, and returns the newest first."""
-    by_job: dict[str, dict[int, Rank]] = {}
+    by_job: dict[str, dict[tuple[bool, int, str], Rank]] = {}
     for rank in ranks:
-        by_job.setdefault(rank.submission.id, {}).setdefault(rank.rank, rank)
-    ordered = (tuple(seen[number] for number in sorted(seen)) for seen in by_job.values())
+        is_unknown = rank.rank == UNKNOWN_RANK
+        place = (is_unknown, rank.rank, rank.node if is_unknown else "")
+        by_job.setdefault(rank.submission.id, {}).setdefault(place, rank)
+    ordered = (tuple(seen[place] for place in sorted(seen)) for seen in by_job.values())
     jobs = (Job(seen[0].submission, seen) for seen in ordered)
     return tuple(sorted(jobs, key=lambda job: (-job.submission.submitted, job.submission.id)))
