@@ -169,11 +169,11 @@ def test_a_workdir_arrives_whole_and_goes_only_if_the_job_never_starts(host, tmp
     async def work(jobs):
         await jobs.lease(place, withdrawn, lease_request())
         with pytest.raises(HostError, match="cannot unpack"):
-            await jobs.copy_workdir(place, withdrawn.id, 0, Path(__file__))
+            await jobs.copy_workdir(place, withdrawn.id, Path(__file__))
         assert await jobs.stop(place, withdrawn.id, "cancelled") is None
         await jobs.lease(place, ran, lease_request())
-        await jobs.copy_workdir(place, ran.id, 0, archive)
-        await jobs.start(place, ran.id, RankCommand(("mv", "a b/data", "result"), {}, {}, in_workdir=True))
+        await jobs.copy_workdir(place, ran.id, archive)
+        await jobs.start(place, ran.id, RankCommand(("mv", "a b/data", "result"), {}, {}, in_folder=True))
         await jobs.ended(place, ran.id)
 
     drive(work)

@@ -3,14 +3,15 @@
 import base64
 import binascii
 import json
+import math
 import secrets
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from fleet_provider.hosts.claim_format import LARGEST_CLAIM, opening
+from fleet_provider.hosts.job_runner import RankCommand, runner
 from fleet_provider.hosts.ledger_format import (
     checked_job_id,
     encode_record,
@@ -18,17 +19,17 @@ from fleet_provider.hosts.ledger_format import (
     read_grant,
     read_ranks,
 )
-from fleet_provider.hosts.operations import exports
 from fleet_provider.hosts.scripts.compose import Answer, compose, source
 from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.planning.jobs.env import MASKS
-from fleet_provider.planning.jobs.folders import JobFolder, folder_of_person, kept_log_of
+from fleet_provider.hosts.ssh.quoting import join_words
+from fleet_provider.planning.jobs.folders import JobFolder, folder_of, folder_of_person, kept_log_of
 from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
+_SUPERVISOR = ("common", "held", "tree", "folder", "container", "supervisor")
 _KEPT_RECORDS = 200
 _LONGEST_REMOVAL = 600
 # A chunk of this size stays under the limit on an answer, even as base64 with a mark on each line.
@@ -51,6 +52,13 @@ class LeaseRequest:
     """A secret by which the ranks of one job recognise each other."""
     port: int | None = None
     """None for rank 0, which finds a free port."""
+    job_dir: str | None = None
+    mounts: tuple[str, ...] = ()
+    needs_folder: bool = False
+    """Otherwise the job runs even if its folder cannot be made, and the folder goes if it stays empty."""
+    time_limit: float | None = None
+    image: str | None = None
+    tty: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,20 +67,14 @@ class Grant:
     port: int
     unlinked: str
     """Why this rank cannot tell the others of a failure by itself. Empty if it can."""
+    folder: str
+    has_env: bool
+    """This login has the fleet's `env` file on the node."""
 
 
 @dataclass(frozen=True)
 class Refusal:
     reason: str
-
-
-@dataclass(frozen=True)
-class RankCommand:
-    argv: tuple[str, ...]
-    defaults: Mapping[str, str]
-    """Variables that the login's `env` file on the host may override."""
-    env: Mapping[str, str] = field(repr=False)
-    in_workdir: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class HostJobs:
 
         `grace` is the time from SIGTERM to SIGKILL.
         """
-        self._connections = connections
+        self.connections = connections
         self._timeout = timeout
         self.patience = patience
         self._grace = grace
@@ -123,37 +125,66 @@ class HostJobs:
             "patience": self.patience,
             "grace": self._grace,
             "history": _KEPT_RECORDS,
-            "supervisor": "\n".join(map(source, ("common.sh", "tree.sh", "supervisor.sh"))),
+            "rank": request.rank,
+            "job_dir": request.job_dir or "",
+            "mounts": "\n".join(request.mounts),
+            "folder_name": folder_of(job, request.rank, request.job_dir),
+            "folder_kind": "named" if job.name else "own" if request.needs_folder else "spare",
+            "time_limit": math.ceil(request.time_limit) if request.time_limit else "",
+            "image": request.image or "",
+            "tty": "yes" if request.tty else "",
+            "supervisor": "\n".join(source(f"{part}.sh") for part in _SUPERVISOR),
             "link_program": source("link.py"),
             "link_settings": json.dumps(link),
         }
-        answer = await self._run(endpoint, ["claim", "lease"], ["take_lease"], data)
+        answer = await self._run(
+            endpoint, ["claim", "tree", "folder", "container", "lease"], ["take_lease"], data
+        )
         if not (grant := read_grant("".join(answer.get("leased", ())))):
             return Refusal(printable("".join(answer.get("refused", ["its lease cannot be read"]))))
         unlinked = printable("".join(answer.get("link", ["its supervisor ended"])))
-        return Grant(*grant, "" if unlinked == "ok" else unlinked)
+        return Grant(
+            *grant, "" if unlinked == "ok" else unlinked, "".join(answer.get("folder", ())), "env" in answer
+        )
 
     async def renew(self, endpoint: Endpoint, job: str) -> None:
         await self._run(endpoint, [], ["renew_lease"], {"job": checked_job_id(job)})
 
-    async def copy_workdir(self, endpoint: Endpoint, job: str, rank: int, archive: Path) -> None:
-        """Unpacks a .tar.gz in the login's home. Each rank gets its own folder, as homes may be shared."""
-        data = {"job": checked_job_id(job), "workdir": f"pulumi-fleet-work/{job}-{rank}"}
-        script = compose(_PARTS, ["unpack_workdir"], data, read_only=False, upload=archive)
-        await run_script(self._connections, endpoint, script, self._timeout)
+    async def copy_workdir(self, endpoint: Endpoint, job: str, archive: Path) -> None:
+        """Unpacks a .tar.gz in the job's folder, unless a rank that shares the folder does."""
+        data = {"job": checked_job_id(job)}
+        script = compose([*_PARTS, "folder"], ["unpack_workdir"], data, read_only=False, upload=archive)
+        await run_script(self.connections, endpoint, script, self._timeout)
 
-    async def start(self, endpoint: Endpoint, job: str, command: RankCommand) -> None:
-        await self._run(endpoint, [], ["start_job"], {"job": checked_job_id(job), "runner": _runner(command)})
+    async def start(
+        self, endpoint: Endpoint, job: str, command: RankCommand, details: str = ""
+    ) -> Rank | None:
+        """`details` are those of `encode_details`. Returns the rank as its record has it by then."""
+        data = {"job": checked_job_id(job), "runner": runner(job, command), "details": details}
+        return next(iter(read_ranks(await self._run(endpoint, [], ["start_job"], data))[0]), None)
+
+    async def entrance(self, endpoint: Endpoint, job: str, visit: Sequence[str] | None) -> str:
+        """Returns a line for the login's shell that runs `visit` in a running job, where no word is a shell.
+
+        For None, it runs the command of a job that waits for its terminal.
+        """
+        answer = await self._run(
+            endpoint, [], ["show_entrance"], {"job": checked_job_id(job)}, read_only=True
+        )
+        mode = ["terminal"] if visit is None else ["visit", *visit]
+        return join_words(["exec", "sh", *answer["entrance"], *mode])
 
     async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
         """Ends the rank and waits until it has gone. A rank that had not started leaves no record."""
         data = {"job": checked_job_id(job), "outcome": why, "grace": self._grace}
         steps = ["stop_job", 'show_job "$job"']
-        answer = await self._run(endpoint, ["tree"], steps, data, extra_time=self._grace + 5)
+        answer = await self._run(endpoint, ["tree", "container"], steps, data, extra_time=self._grace + 20)
         rank = next(iter(read_ranks(answer)[0]), None)
         if "foreign" in answer:
             login = rank.login if rank else "another user"
-            problem = f"Job {job} runs on {endpoint.label} as {login}, and only that login can end it."
+            problem = (
+                f"Job {job} runs on {endpoint.label} as {login}, and only that login or root can end it."
+            )
             raise HostError("login", f"{problem} Name it with --user.")
         return rank
 
@@ -189,12 +220,12 @@ class HostJobs:
 
     async def remove_folder(self, endpoint: Endpoint, folder: JobFolder) -> bool:
         """Removes a folder that `folders` gave. Returns False, and keeps it, if a job is using it by now."""
-        data = {"job_dir": "", "job_folder": folder.path}
+        data = {"job_folder": folder.path}
         answer = await self._run(endpoint, ["folder"], ["remove_folder"], data, extra_time=_LONGEST_REMOVAL)
         return "removed" in answer
 
     def login(self, endpoint: Endpoint) -> str:
-        return self._connections.resolve(endpoint)[2]
+        return self.connections.resolve(endpoint)[2]
 
     async def _run(
         self,
@@ -208,7 +239,7 @@ class HostJobs:
         script = compose(
             [*_PARTS, *parts], steps, {name: str(value) for name, value in data.items()}, read_only
         )
-        return await run_script(self._connections, endpoint, script, self._timeout + extra_time)
+        return await run_script(self.connections, endpoint, script, self._timeout + extra_time)
 
 
 def _chunk(endpoint: Endpoint, answer: Answer, rank: Rank | None) -> LogChunk:
@@ -219,20 +250,3 @@ def _chunk(endpoint: Endpoint, answer: Answer, rank: Rank | None) -> LogChunk:
     except (binascii.Error, ValueError) as error:
         raise HostError("script", f"The log from {endpoint.label} arrived damaged.") from error
     return LogChunk(rank, text, start + len(text))
-
-
-def _runner(command: RankCommand) -> str:
-    """Returns the script that runs a rank's command.
-
-    It starts in the job's folder, two levels below the `env` file. It holds secrets, so it removes itself.
-    """
-    place = '"$(cat workdir)"' if command.in_workdir else '"$HOME"'
-    return (
-        'echo "session $$" >&8; exec 8>&-; rm -f run\n'
-        f'set -- "${{PWD%/*/*}}/env"; cd -- {place} || exit\n'
-        f"{exports(command.defaults)}"
-        'if [ -f "$1" ]; then . "$1"; fi\n'
-        f"unset {' '.join(MASKS)}\n"
-        f"{exports(command.env)}"
-        f"exec {shlex.join(command.argv)}"
-    )

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from fleet_provider.hosts.scripts.compose import Answer
@@ -9,7 +11,7 @@ from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.model.probe_result import Cordon, Lease
 from fleet_provider.planning.jobs.folders import JobFolder
-from fleet_provider.planning.jobs.job import Phase, Rank, Submission
+from fleet_provider.planning.jobs.job import UNKNOWN_RANK, Cause, Phase, Rank, Submission
 
 _FORMAT = 1
 _CLOSING = "closing-"
@@ -18,7 +20,14 @@ _LEASE = re.compile(r"1 ([0-9]{1,9}) ,((?:[0-9]{1,9},)+) ([0-9]{1,5}) ?(.*)")
 _RECORD = re.compile(r"(\S+) ([^{]*) (\{.*)")
 _FOLDER = re.compile(r"([0-9]{1,11}) (used|idle) (?:([0-9a-f]{8})-([0-9]{1,9}))? (/.*/([A-Za-z0-9][\w.-]*))")
 _UNNAMED = re.compile(r"([0-9a-f]{8})(?:-([0-9]{1,9}))?")
-_ENDED = re.compile(r"ended ([0-9]{1,11}) (?:exited ([0-9]{1,3})|(cancelled|stopped|abandoned))")
+_ENDED = re.compile(
+    r"ended ([0-9]{1,11}) (?:exited ([0-9]{1,3})|(cancelled|stopped|abandoned))"
+    r"(?: (memory|time_limit|hangup))?"
+)
+_STARTED = re.compile(r"started ([0-9]{1,11})(?: ((?:[0-9a-f]{2})+))?")
+_SEEN = re.compile(r";seen ([0-9]{1,11})(?: btime ([0-9]{1,11}))?")
+# A record is read as one line of at most 3,000 bytes, by every release.
+_LONGEST_COMMAND, _LONGEST_DETAILS = 1_500, 500
 
 
 def is_job_id(text: str) -> bool:
@@ -71,7 +80,7 @@ def encode_record(submission: Submission, rank: int, login: str) -> str:
     return _encode(
         user=printable(submission.user, 64),
         login=printable(login, 64),
-        command=printable(submission.command, 300),
+        command=_shortened(printable(submission.command, _LONGEST_COMMAND)),
         rank=rank,
         size=submission.size,
         submitted=submission.submitted,
@@ -79,11 +88,31 @@ def encode_record(submission: Submission, rank: int, login: str) -> str:
     )
 
 
+def encode_details(folder: str, gpus: Sequence[int], gpu_model: str) -> str:
+    """Returns what a rank learns with its lease, in hex: older releases look for words in its line."""
+    for shown in (folder, ""):
+        details = _encode(folder=shown, gpus=list(gpus), gpu_model=printable(gpu_model, 64)).encode()
+        if len(details) <= _LONGEST_DETAILS:
+            return details.hex()
+    return ""
+
+
 def read_ranks(answer: Answer) -> tuple[tuple[Rank, ...], tuple[str, ...]]:
     """Returns the ranks, and the names of the records that are damaged or in a newer format."""
-    read = [(line, _rank(line)) for line in answer.get("job", ())]
-    unreadable = tuple(printable(line.partition(" ")[0], 64) for line, rank in read if rank is None)
-    return tuple(rank for _, rank in read if rank), unreadable
+    read = {line.partition(" ")[0]: (line, _rank(line)) for line in answer.get("job", ())}
+    ranks = {job: rank for job, (_, rank) in read.items() if rank}
+    newer = {job for job, (line, _) in read.items() if _is_newer(line)}
+    for line in answer.get("holder", ()):
+        job, login, text = [*line.split(" ", 2), "", ""][:3]
+        if job not in ranks and job not in newer and is_job_id(job) and (lease := _LEASE.fullmatch(text)):
+            submission = Submission(job, printable(lease[4], 64), "(its record is lost)", 1, 0)
+            ranks[job] = Rank(submission, UNKNOWN_RANK, printable(login, 64), "running")
+    return tuple(ranks.values()), tuple(printable(job, 64) for job in read if job not in ranks)
+
+
+def _is_newer(line: str) -> bool:
+    match = _RECORD.fullmatch(line)
+    return bool(match and _decode(match[3]).get("format", _FORMAT) != _FORMAT)
 
 
 def read_folders(answer: Answer) -> tuple[JobFolder, ...]:
@@ -105,16 +134,40 @@ def _rank(line: str) -> Rank | None:
         type(number) is int and 0 <= number < 2**37 for number in numbers
     ):
         return None
-    user, login, command = (printable(str(fields.get(name, ""))) for name in ("user", "login", "command"))
-    name = printable(str(fields.get("name") or ""), 64) or None
-    submission = Submission(job, user, command, fields["size"], fields["submitted"], name)
-    began = re.match(r"started ([0-9]{1,11})", events)
-    started = int(began[1]) if began else None
+    user, login, name = (printable(str(fields.get(key, "")), 64) for key in ("user", "login", "name"))
+    command = printable(str(fields.get("command", "")), _LONGEST_COMMAND)
+    submission = Submission(job, user, command, fields["size"], fields["submitted"], name or None)
+    rank = Rank(submission, fields["rank"], login, "starting")
+    if began := _STARTED.match(events):
+        rank = _with_details(replace(rank, phase="running", started=int(began[1])), began[2] or "")
     if ended := _ENDED.search(events):
-        phase, code = cast(Phase, ended[3] or "exited"), whole_number(ended[2] or "")
-        return Rank(submission, fields["rank"], login, phase, code, started, int(ended[1]))
-    alive: Phase = "running" if started else "starting"
-    return Rank(submission, fields["rank"], login, alive if "alive" in events else "lost", None, started)
+        phase, cause = cast(Phase, ended[3] or "exited"), cast(Cause | None, ended[4])
+        return replace(
+            rank, phase=phase, exit_code=whole_number(ended[2] or ""), ended=int(ended[1]), cause=cause
+        )
+    if "alive" in events:
+        return rank
+    seen = _SEEN.search(events)
+    rank = replace(rank, phase="lost", ended=int(seen[1]) if seen else None)
+    if seen and seen[2] and int(seen[2]) >= int(seen[1]):
+        return replace(rank, cause="reboot", booted=int(seen[2]))
+    return rank
+
+
+def _with_details(rank: Rank, encoded: str) -> Rank:
+    details = _decode(bytes.fromhex(encoded).decode(errors="replace"))
+    folder, model = (
+        printable(str(details.get(key, "")), _LONGEST_DETAILS) for key in ("folder", "gpu_model")
+    )
+    listed = details.get("gpus")
+    gpus = tuple(card for card in listed if type(card) is int) if isinstance(listed, list) else ()
+    return replace(rank, folder=folder, gpus=gpus, gpu_model=model)
+
+
+def _shortened(text: str) -> str:
+    while (excess := len(json.dumps(text, ensure_ascii=False).encode()) - _LONGEST_COMMAND) > 0:
+        text = text[: -(excess // 4 + 1)]
+    return text
 
 
 def _blocks(lease: re.Match[str]) -> tuple[int, ...]:

@@ -1,13 +1,97 @@
 # Makes, lists and removes the folders of jobs. They lie in `job_dir`, or without it in the login's home.
-# Other nodes may share them, and cannot see our leases. So these lie beside a folder NAME that is in use:
-#   .NAME@live-JOB-RANK  a file that the rank's supervisor keeps touching
-#   .NAME@copy-JOB       a folder, made by the one rank that unpacks the workdir
-#   .NAME@last           "JOB-RANK" of the last run of a named job. This one stays.
+# Other nodes may share them, and cannot see our leases. So these lie beside a folder NAME:
+#   .NAME@live-JOB-RANK  while it is in use: a file that names the node, which keeps touching it
+#   .NAME@copy-JOB       while it is in use: a folder, made by the one rank that unpacks the workdir
+#   .NAME@last           "JOB-RANK" of the last run of a named job
 
-folders=$HOME/pulumi-fleet-work
-[ -z "$job_dir" ] || folders=${PULUMI_FLEET_SYSROOT-}$job_dir
+beside() { printf '%s' "${1%/*}/.${1##*/}@"; }
+
+this_node() { printf '%s' "$(cat /proc/sys/kernel/hostname) $shared"; }
+
+locate_folders() {
+    folders=$HOME/pulumi-fleet-work
+    [ -z "$job_dir" ] || folders=${PULUMI_FLEET_SYSROOT-}$job_dir
+}
+
+# What is written beneath a missing mount fills the root disk, and is hidden once the mount is back.
+require_mount() {
+    [ -n "$job_dir" ] || return 0
+    root=${PULUMI_FLEET_SYSROOT-}
+    while IFS= read -r point; do
+        case $job_dir/ in "${point%/}"/*) ;; *) continue ;; esac
+        [ -z "${point%/}" ] || is_mounted "$root${point%/}" ||
+            fail "$point is not mounted, so no job can have its folder in $job_dir"
+    done <<END
+$mounts
+$(awk '$1 !~ /^#/ { gsub(/\\040/, " ", $2); print $2 }' "$root/etc/fstab" 2>/dev/null)
+END
+}
+
+is_mounted() {
+    POINT=$(cd -P -- "${1%/*}/" && printf '%s' "${PWD%/}/${1##*/}") TARGET=$(cd -P -- "$1" && pwd) awk '
+        { gsub(/\\040/, " ", $5); gsub(/\\134/, "\\", $5) }
+        $5 == ENVIRON["POINT"] || $5 == ENVIRON["TARGET"] { found = 1 }
+        END { exit !found }' "$root/proc/self/mountinfo"
+} 2>/dev/null
+
+# A job that has no use for its folder runs without one.
+make_folder() {
+    # The end of another job removes the parent if that is empty, so one try may fail.
+    said=$({ try_folder 2>/dev/null || try_folder; } 2>&1) || [ "$folder_kind" = spare ] ||
+        fail "cannot make the job's folder $job_folder: ${said%%"$newline"*}"
+}
+
+try_folder() (
+    umask "$login_umask"
+    # Every login makes its own folders in `job_dir`.
+    if [ -n "$job_dir" ] && [ ! -d "$folders" ]; then mkdir -p -- "$folders" && chmod 1777 -- "$folders"; fi
+    mkdir -p -- "${job_folder%/*}" && echo "$(this_node)" >|"$(beside "$job_folder")live-$job-$rank" &&
+        umask 077 && mkdir -p -- "$job_folder" && touch -- "$job_folder"
+)
+
+# The archive arrives as file 3, once we have said that we are reading. It adds to what is there.
+unpack_workdir() {
+    { has_supervisor && IFS= read -r job_folder <folder; } || fail_lapsed
+    turn=$(beside "$job_folder")copy-$job
+    if mkdir -- "$turn" 2>/dev/null; then
+        : >|unpacks
+    elif [ -d "$turn" ] && [ ! -e unpacks ]; then
+        return 0
+    fi
+    umask "$login_umask"
+    cd -- "$job_folder" || fail "cannot enter $job_folder"
+    say reading
+    said=$(tar -xzof - 2>&1 <&3) || fail "cannot unpack the workdir in $job_folder: ${said%%"$newline"*}"
+}
+
+# The supervisor calls this every so often, so that a node that is lost leaves most of its log.
+tend_folder() {
+    touch -c -- "$job_folder" "$(beside "$job_folder")live-$job-$rank"
+    [ "$folder_kind" != named ] || echo "$job-$rank" >"$(beside "$job_folder")last"
+    [ -n "$job_dir" ] || return 0
+    kept=$job_folder/pulumi-fleet-logs/$job-$rank.log
+    mkdir -- "${kept%/*}"
+    copied=$(wc -c <"$kept") || copied=0
+    copied=$((copied / 65536))
+    # A mounted bucket may take only whole files.
+    dd if=log of="$kept" bs=65536 skip="$copied" seek="$copied" conv=notrunc || cat log >"$kept"
+}
+
+# $1 is the supervisor's state. A named folder is removed only if it is empty and no job has ever run in it.
+leave_folder() {
+    [ "$1" != running ] || tend_folder
+    signs=$(beside "$job_folder")
+    rm -rf -- "${signs}live-$job-$rank" "${signs}copy-$job"
+    case $1.$folder_kind in
+    reserved.named) [ -e "${signs}last" ] || is_in_use "$job_folder" || rmdir -- "$job_folder" ;;
+    reserved.*) rm -rf -- "$job_folder" ;;
+    running.spare) rmdir -- "$job_folder" ;;
+    esac
+    rmdir -- "${job_folder%/*}"
+}
 
 show_folders() {
+    locate_folders
     if [ -n "$only" ]; then
         show_folder "$folders/$person/$only"
         return
@@ -22,28 +106,25 @@ show_folders() {
 show_folder() {
     [ -d "$1" ] && [ ! -h "$1" ] || return 0
     if is_in_use "$1"; then use=used; else use=idle; fi
-    first_line "${1%/*}/.${1##*/}@last"
+    first_line "$(beside "$1")last"
     say folder "$(date -r "$1" +%s) $use $line $1"
 }
 
 is_in_use() {
     name=${1##*/}
     if is_locked "$shared/leases/${name%-*}"; then return 0; fi
-    for sign in "${1%/*}/.$name@live-"*; do
+    for sign in "$(beside "$1")live-"*; do
         [ -e "$sign" ] || continue
         holder=${sign##*@live-}
-        holder=${holder%-*}
-        if is_locked "$shared/leases/$holder"; then return 0; fi
-        # A sign that is new, and not that of a rank that died here, is another node's.
-        read -r writer <"$sign"
-        if [ "$writer" != "$(uname -n) $shared" ] && [ -n "$(find "$sign" -mmin -10)" ]; then return 0; fi
+        if is_locked "$shared/leases/${holder%-*}"; then return 0; fi
+        if [ "$(cat -- "$sign")" != "$(this_node)" ] && [ -n "$(find "$sign" -mmin -10)" ]; then return 0; fi
     done
     return 1
 }
 
 remove_folder() {
     if is_in_use "$job_folder"; then return 0; fi
-    said=$(rm -rf -- "$job_folder" "${job_folder%/*}/.${job_folder##*/}@"* 2>&1) ||
+    said=$(rm -rf -- "$job_folder" "$(beside "$job_folder")"* 2>&1) ||
         fail "cannot remove $job_folder: ${said%%"$newline"*}"
     say removed
 }

@@ -6,36 +6,43 @@ enter_job() { enter_private && enter "$private/jobs/$job"; }
 
 has_supervisor() { enter_job && is_locked "$PWD"; }
 
-# Sends the supervisor an event. The pipe is opened for reading too, so that opening it never blocks.
-tell() { has_supervisor && [ -p events ] && echo "$1" 1<>events; }
+# Sends the supervisor an event.
+tell() { has_supervisor && [ -p events ] && echo "$1" | append events; }
+
+# A pipe is opened for reading too, so that opening it never blocks.
+append() { if [ -p "$1" ]; then cat 1<>"$1"; else cat >>"$1"; fi; }
 
 fail_lapsed() { fail "the lease of job $job was cancelled, or lapsed, before the job could start"; }
 
 renew_lease() { tell renew || fail_lapsed; }
 
-# The archive arrives as file 3, once we have said that we are reading.
-unpack_workdir() {
-    has_supervisor || fail_lapsed
-    folder=$HOME/$workdir
-    printf '%s\n' "$folder" >|workdir
-    rm -rf -- "$folder"
-    umask "$login_umask"
-    { mkdir -p -- "${folder%/*}" && mkdir -m 700 -- "$folder" && cd -- "$folder"; } || fail "cannot make $folder"
-    say reading
-    said=$(tar -xzof - 2>&1 <&3) || fail "cannot unpack the workdir in $folder: ${said%%"$newline"*}"
-}
-
 start_job() {
     if has_supervisor && [ ! -e started ]; then
         { printf '%s\n' "$runner" >"run-$mark" && mv -f "run-$mark" run; } || fail "cannot write in $PWD"
-        tell start
+        tell "start $details"
         while [ ! -e started ] && is_locked "$PWD"; do pause; done
     fi
     enter_job && [ -e started ] || fail_lapsed
+    show_job "$job"
+}
+
+# Prints what a session needs to join the job: the path of its runner, and its private folder.
+show_entrance() {
+    if has_supervisor && [ -e started ]; then
+        first_line started
+        if [ -z "$line" ]; then fail "job $job was started by an older release, and cannot be entered"; fi
+        say entrance "/proc/$line/fd/4"
+        say entrance "$PWD"
+    elif is_locked "$shared/leases/$job" && ! enter_job; then
+        fail "job $job runs as another login. Name that with --user"
+    else
+        fail "job $job is not running"
+    fi
 }
 
 stop_job() {
     lease=$shared/leases/$job
+    if [ "$uid" = 0 ] && is_locked "$lease"; then act_for_owner; fi
     if tell "stop $outcome"; then
         await_end
     elif ! is_locked "$lease"; then
@@ -47,15 +54,25 @@ stop_job() {
     fi
 }
 
+# Root may end any login's job. That login could put a link in place of a file that we write, so we follow none.
+act_for_owner() {
+    # shellcheck disable=SC2012 # POSIX find cannot print an owner.
+    uid=$(ls -ldn -- "$lease" | awk '{ print $3 }')
+    private=${private%-*}-$uid
+    # shellcheck disable=SC2317,SC2329 # This replaces the function above.
+    [ "$uid" = 0 ] || append() { dd of="$1" oflag=append,nofollow,nonblock conv=notrunc,nocreat 2>/dev/null; }
+}
+
 # Processes stuck in a driver can outlast any signal. Their job then shows as alive, which it is.
 await_end() {
-    deadline=$(($(date +%s) + grace + 5))
+    deadline=$(($(date +%s) + grace + 20))
     while has_supervisor && [ "$(date +%s)" -lt "$deadline" ]; do pause; done
 }
 
 stop_unsupervised() {
-    end_tree ""
-    enter "$shared/jobs" && is_plain_file "$job" && echo "ended $(date +%s) $outcome" >>"$job"
+    read_stamp
+    end_job ""
+    enter "$shared/jobs" && is_plain_file "$job" && echo "ended $(date +%s) $outcome" | append "$job"
     enter "$shared/leases" && rm -rf "./$job"
 }
 

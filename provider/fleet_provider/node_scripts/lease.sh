@@ -5,6 +5,10 @@ take_lease() {
         command -v "$tool" >/dev/null || fail "jobs need the program $tool. Install it"
     done
     is_ours || refuse "it is no longer claimed by this fleet"
+    [ -z "$image" ] || find_runtime
+    require_mount
+    locate_folders
+    job_folder=$folders/$folder_name
     make_shared leases
     lock_leases || fail "cannot lock $PWD"
     # The lease is held already if the answer to a first try was lost.
@@ -15,6 +19,9 @@ take_lease() {
     first_line link && say link "$line"
     first_line "$shared/leases/$job/lease" || refuse "the lease ended at once"
     say leased "$line"
+    make_folder
+    say folder "$job_folder"
+    if [ -f "$private/env" ]; then say env; fi
     forget_jobs "$history"
 }
 
@@ -31,6 +38,7 @@ make_lease() {
     choose_blocks
     [ -n "$port" ] || choose_port
     { (umask 0 && mkdir "$job" && enter "$PWD/$job" && : >starting &&
+        { [ "$folder_kind" != named ] || printf '%s\n' "$folder_name" >name; } &&
         printf '1 %s %s %s %s\n' "$out_of" "$blocks" "$port" "$user" >lease) &&
         exec 9<"$job/." && flock 9; } || fail "cannot write a lease in $PWD. Is the disk full?"
     make_record
@@ -43,6 +51,7 @@ read_leases() {
     for name in *; do
         [ -e "$name" ] || continue
         case $name in closing-*) refuse "it is about to be stopped, ended or released" ;; esac
+        if first_line "$name/name" && [ "$line" = "$folder_name" ]; then refuse "job $name has the same name"; fi
         first_line "$name/lease" || is_locked "$name" || continue
         case $line in "1 $out_of ,"*) ;; *) refuse "job $name has it" ;; esac
         line=${line#* * }
@@ -83,12 +92,13 @@ make_record() {
 
 start_supervisor() {
     make_private
-    { mkdir -p "jobs/$job" && enter_job && mkfifo events outcome && : >log &&
+    { mkdir -p "jobs/$job" && enter_job && mkfifo events outcome ${tty:+terminal} && : >log &&
+        printf '%s\n' "$job_folder" >folder && { [ -z "$image" ] || echo "$runtime" >runtime; } &&
         printf '%s\n' "$supervisor" >supervisor.sh && printf '%s\n' "$link_program" >link.py &&
         printf '%s\n' "$link_settings" >link.json; } || fail "cannot write in $private/jobs. Is the disk full?"
     exec 6<. 8<>events
     flock 6
-    setsid sh supervisor.sh "$shared" "$job" "$port" "$patience" "$grace" "$login_umask" "$ranks" \
-        >/dev/null 2>&1 4<&- &
+    detach sh supervisor.sh "$shared" "$job" "$port" "$patience" "$grace" "$login_umask" "$ranks" "$rank" \
+        "$folder_kind" "$job_dir" "$time_limit" >/dev/null 2>&1 4<&-
     exec 6<&- 7>&- 8>&- 9<&-
 }

@@ -1,9 +1,10 @@
 # Reads and writes the files that show every login the work on a host. Anyone may have written them.
 #   $shared/leases/JOB/lease     "1 BLOCKS-IN-ALL ,BLOCK,BLOCK, PORT USER"; without it, the whole node is held
 #   $shared/leases/JOB/starting  until the command starts
+#   $shared/leases/JOB/name      "PERSON/NAME", if the job has a name
 #   $shared/leases/JOB/released  once the job has outlived its fleet
 #   $shared/leases/closing-NAME  while the node is about to be stopped, ended or released: see closing.sh
-#   $shared/jobs/JOB             a line of JSON, then "started TIME" and "ended TIME OUTCOME [CODE]"
+#   $shared/jobs/JOB             a line of JSON, then "started TIME [DETAILS]" and "ended TIME OUTCOME [CODE] [CAUSE]"
 #   $shared/cordon               a line of JSON
 #   $shared/set-up               on a cloud node whose `setup` has succeeded
 
@@ -33,18 +34,41 @@ show_holds() {
 }
 
 show_jobs() {
-    enter "$shared/jobs" || return 0
-    for name in *; do show_job "$name"; done
+    if enter "$shared/jobs"; then
+        for name in *; do show_record "$name"; done
+    fi
+    enter "$shared/leases" || return 0
+    for name in *; do show_holder "$name"; done
+}
+
+show_job() {
+    show_record "$1"
+    show_holder "$1"
 }
 
 # A job writes its end before it lets its lease go. So only a record read after that can show it lost.
-show_job() {
+show_record() {
     enter "$shared/jobs" && read_record "$1" || return 0
     case $events in *ended*) ;; *)
-        if is_locked "$shared/leases/$1"; then events="$events;alive"; else read_record "$1" || return 0; fi
+        if is_locked "$shared/leases/$1"; then
+            events="$events;alive"
+        else
+            read_record "$1" || return 0
+            events="$events;seen $(date -r "./$1" +%s) $(grep -s '^btime ' "${PULUMI_FLEET_SYSROOT-}/proc/stat")"
+        fi
         ;;
     esac
+    # This is all that is left of a record that was emptied while its job ran.
+    case $fields in ended\ *) return 0 ;; esac
     say_bounded job "$1 $events $fields"
+}
+
+# A lease shows a job whose record has been damaged or removed.
+show_holder() {
+    is_locked "$shared/leases/$1" && [ ! -e "$shared/leases/$1/starting" ] || return 0
+    first_line "$shared/leases/$1/lease" || return 0
+    # shellcheck disable=SC2012 # POSIX find cannot print an owner.
+    say_bounded holder "$1 $(ls -ld -- "$shared/leases/$1" | awk '{ print $3 }') $line"
 }
 
 read_record() {

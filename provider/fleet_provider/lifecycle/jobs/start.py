@@ -3,18 +3,22 @@
 import secrets
 import shlex
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet_provider.errors import FleetError
-from fleet_provider.hosts.jobs import Grant, LeaseRequest, RankCommand, Refusal
+from fleet_provider.hosts.job_runner import RankCommand
+from fleet_provider.hosts.jobs import Grant, LeaseRequest, Refusal
+from fleet_provider.hosts.ledger_format import encode_details
 from fleet_provider.lifecycle.concurrency import each, every, heartbeat
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.gpus import model_name
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.jobs.env import RankLayout, leader_address, rank_env
+from fleet_provider.model.wording import bulleted, counted, some
+from fleet_provider.planning.jobs.container import container_for
+from fleet_provider.planning.jobs.env import RankLayout, cards_of, leader_address, rank_env
 from fleet_provider.planning.jobs.folders import check_name
 from fleet_provider.planning.jobs.job import Job, Rank, Submission
 from fleet_provider.planning.jobs.request_checks import check_command, check_image, check_variables
@@ -63,6 +67,11 @@ class Started:
     """Why the ranks cannot stop each other by themselves."""
 
 
+def argv_of(command: Sequence[str]) -> tuple[str, ...]:
+    """The shell has its full path, because the job's PATH may lack it."""
+    return ("/bin/sh", "-c", *command) if len(command) == 1 else tuple(command)
+
+
 class LeaseLost(FleetError):
     """A node was free when we probed it, and has been taken since."""
 
@@ -74,6 +83,7 @@ async def start(
     try:
         async with heartbeat(connection.jobs.patience, attempt.renew):
             await attempt.lease()
+            attempt.warn_of_missing_env(reporter)
             if request.archive:
                 reporter.status(f"Copying the workdir to {counted(len(choice.free_nodes), 'node')}")
                 await attempt.copy(request.archive)
@@ -91,14 +101,17 @@ class _Attempt:
         self._logins = [connection.logins[name] for name in self._names]
         self._ranks = range(len(choice.free_nodes))
         words = request.command
-        shown = words[0] if len(words) == 1 else shlex.join(words)
+        shown = words[0] if len(words) == 1 else shlex.join(words) or "(a shell)"
         self._job = Submission(
             secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()), request.name
         )
         self._token = secrets.token_hex(16)
         self._asked: set[int] = set()
         self._grants: dict[int, Grant] = {}
+        self._started: dict[int, Rank] = {}
         self._may_have_started = False
+        self._spec = choice.record.spec
+        self._in_folder = bool(request.name or request.archive or request.image or self._spec.job_dir)
 
     async def lease(self) -> None:
         # Rank 0 goes first: it picks the port, and lets only one of two rival launchers go on.
@@ -110,22 +123,35 @@ class _Attempt:
 
     async def copy(self, archive: Path) -> None:
         job = self._job.id
-        await every(self._ranks, lambda rank: self._jobs.copy_workdir(self._logins[rank], job, rank, archive))
+        await every(self._ranks, lambda rank: self._jobs.copy_workdir(self._logins[rank], job, archive))
 
-    async def start(self) -> None:
-        request, job = self._request, self._job.id
-        argv = ("sh", "-c", *request.command) if len(request.command) == 1 else request.command
-        blocks = tuple(self._grants[rank].blocks for rank in self._ranks)
-        layout = RankLayout(job, self._grants[0].port, blocks)
-
-        async def start_rank(rank: int) -> None:
-            defaults, env = rank_env(self._choice, request.demand, layout, rank, request.env)
-            await self._jobs.start(
-                self._logins[rank], job, RankCommand(argv, defaults, env, bool(request.archive))
+    def warn_of_missing_env(self, reporter: Reporter) -> None:
+        """Values that the state or an export leaves out are only in a file of the login that deployed."""
+        unknown = [name for name in self._choice.record.desired.unset_env if name not in self._request.env]
+        if unknown and not all(grant.has_env for grant in self._grants.values()):
+            reporter.warn(
+                f"The job lacks {some(unknown)} of the fleet's `env`, whose values this login cannot read. "
+                "Pass your own with --env."
             )
 
+    async def start(self) -> None:
+        grants = [self._grants[rank] for rank in self._ranks]
+        blocks, folders = tuple(grant.blocks for grant in grants), tuple(grant.folder for grant in grants)
+        layout = RankLayout(self._job.id, grants[0].port, blocks, folders)
         self._may_have_started = True
-        await every(self._ranks, start_rank, at_once=256)
+        self._started = await every(self._ranks, lambda rank: self._start(rank, layout), at_once=256)
+
+    async def _start(self, rank: int, layout: RankLayout) -> Rank:
+        request, login, folder = self._request, self._logins[rank], layout.folders[rank]
+        defaults, env = rank_env(self._choice, request.demand, layout, rank, request.env)
+        cards = cards_of(self._choice, request.demand, layout, rank)
+        inventory = self._choice.free_nodes[rank].probe.inventory
+        container = container_for(request.image, self._spec, inventory, cards) if request.image else None
+        command = RankCommand(argv_of(request.command), defaults, env, self._in_folder, container)
+        gpus, model = tuple(card.index for card in cards), model_name(cards[0].name) if cards else ""
+        seen = await self._jobs.start(login, self._job.id, command, encode_details(folder, gpus, model))
+        began = Rank(self._job, rank, self._jobs.login(login), "running", started=seen and seen.started)
+        return replace(began, node=self._names[rank], folder=folder, gpus=gpus, gpu_model=model)
 
     async def undo(self, reporter: Reporter) -> None:
         """Stops the job on every node that was asked, as one that failed to answer may still have acted."""
@@ -141,13 +167,9 @@ class _Attempt:
             )
 
     def started(self) -> Started:
-        ranks = (
-            Rank(self._job, rank, self._jobs.login(self._logins[rank]), "running", node=self._names[rank])
-            for rank in self._ranks
-        )
         problems = ((self._names[rank], self._grants[rank].unlinked) for rank in self._ranks)
         unlinked = next((f"{name}: {problem}" for name, problem in problems if problem), "")
-        return Started(self._choice.record, Job(self._job, tuple(ranks)), unlinked)
+        return Started(self._choice.record, Job(self._job, tuple(self._started.values())), unlinked)
 
     async def _lease(self, rank: int) -> None:
         free_node = self._choice.free_nodes[rank]
@@ -161,6 +183,12 @@ class _Attempt:
             leader=leader_address(self._choice),
             token=self._token,
             port=self._grants[0].port if rank else None,
+            job_dir=self._spec.job_dir,
+            mounts=tuple(self._spec.mounts),
+            needs_folder=self._in_folder,
+            time_limit=self._request.time_limit,
+            image=self._request.image,
+            tty=self._request.tty,
         )
         self._asked.add(rank)
         answer = await self._jobs.lease(self._logins[rank], self._job, lease_request)

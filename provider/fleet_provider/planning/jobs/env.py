@@ -21,6 +21,12 @@ class RankLayout:
     port: int
     blocks: tuple[tuple[int, ...], ...]
     """The blocks of each rank."""
+    folders: tuple[str, ...] = ()
+
+
+def cards_of(choice: Choice, demand: Demand, layout: RankLayout, rank: int) -> tuple[Gpu, ...]:
+    free_node = choice.free_nodes[rank]
+    return visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
 
 
 def leader_address(choice: Choice) -> str:
@@ -32,7 +38,7 @@ def rank_env(
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Returns the defaults, which the fleet's `env` may override, and the variables that always apply."""
     free_node, desired = choice.free_nodes[rank], choice.record.desired
-    cards = visible_cards(demand.gpu, free_node.node, free_node.probe, layout.blocks[rank])
+    cards = cards_of(choice, demand, layout, rank)
     # One program sees the cards of one vendor.
     count = len(first_vendors(cards))
     rendezvous = {
@@ -48,6 +54,8 @@ def rank_env(
     derived |= nccl.binding(other.node.nccl for other in choice.free_nodes)
     defaults = {name: value for name, value in derived.items() if name not in desired.spec.nccl}
     own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(count), **rendezvous}
+    if layout.folders:
+        own["PULUMI_FLEET_JOB_DIR"] = layout.folders[rank]
     inherited = {name: value for name, value in desired.env.items() if name not in MASKS}
     return (
         {"PYTHONUNBUFFERED": "1", **torchrun, **defaults},
@@ -84,6 +92,6 @@ def _masks(given: Sequence[Gpu], present: Sequence[Gpu]) -> dict[str, str]:
 
 RESERVED = frozenset(
     {"PULUMI_FLEET_JOB", "PULUMI_FLEET_LEASE", "GPUS_PER_NODE", "MASTER_ADDR", "MASTER_PORT", "NODE_RANK"}
-    | {"NNODES", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+    | {"NNODES", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "PULUMI_FLEET_JOB_DIR"}
 )
 """The variables that a job cannot set with --env."""
