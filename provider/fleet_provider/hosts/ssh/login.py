@@ -16,6 +16,7 @@ from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.config import destination
 from fleet_provider.hosts.ssh.control_master import has_master
 from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.hurry import note_login
 from fleet_provider.hosts.ssh.keyring import Keyring, OfferedKeys
 from fleet_provider.hosts.ssh.openssh_login import OpenSshFailed, OpenSshLogin
 from fleet_provider.hosts.ssh.proxy_command import Proxy
@@ -50,10 +51,15 @@ class _Handshake(asyncssh.SSHClient):
         self.methods: Sequence[str] = tuple(_OPENSSH_METHODS)
         """The ways to log in that the host may take."""
         self.has_no_common_algorithm = False
+        self._is_logging_in = False
+        note_login(lambda: self._is_logging_in and bool(self._connection.get_extra_info("server_version")))
 
     def connection_made(self, conn: SSHClientConnection) -> None:
-        self._connection = conn
+        self._connection, self._is_logging_in = conn, True
         self.answered.set()
+
+    def auth_completed(self) -> None:
+        self._is_logging_in = False
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
         self.plain_key = key
@@ -73,6 +79,7 @@ class _Handshake(asyncssh.SSHClient):
         self._note_methods()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._is_logging_in = False
         if isinstance(exc, asyncssh.PermissionDenied):
             self.wants_more = not self.keys_refused
         else:
