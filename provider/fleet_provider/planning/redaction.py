@@ -89,6 +89,14 @@ def masked(output: str, script: str, values: Iterable[str]) -> str:
     return "".join([*pieces, output[shown:]])
 
 
+def masked_command(command: str, values: Iterable[str]) -> str:
+    """Masks `values` in a command line, and the words that look like credentials."""
+    assigned = (word for name, word in _ASSIGNMENT.findall(command) if name.isupper())
+    words = (*assigned, *_CREDENTIAL.findall(command))
+    guessed = (*map(_unquoted, words), *_logins_in(command), *_random_words(command))
+    return hidden(command, (*values, *words, *guessed))
+
+
 def _secrets_in(script: str) -> Iterator[str]:
     yield from (line for line in map(str.strip, script.splitlines()) if len(line) >= _SHORTEST_LINE)
     yield from _random_words(script)

@@ -12,8 +12,9 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.model.wording import bulleted, counted, some
 from fleet_provider.planning.jobs.gpu_fit import fit, may_suit, may_supply
+from fleet_provider.planning.jobs.ranking import FreeNode, differences, pick, waste
 from fleet_provider.planning.nodes.free_gpus import busy_blocks
 from fleet_provider.planning.nodes.health import health_of
 from fleet_provider.spec import CloudSpec, Gpu, Spec
@@ -26,6 +27,8 @@ class Demand:
     nodes: int
     gpu: Gpu | None = None
     """The GPUs wanted on each node. Without this, the job takes whole nodes."""
+    on: tuple[frozenset[int], ...] = ()
+    """The numbers of the nodes that each of the first ranks may take. An empty set allows any."""
 
     @classmethod
     def parse(cls, nodes: int, gpu: object) -> "Demand":
@@ -43,21 +46,18 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class FreeNode:
-    """A node with room: any `count` of its `candidates` blocks will do."""
-
-    node: Node
-    probe: ProbeResult
-    candidates: tuple[int, ...]
-    count: int
-
-
-@dataclass(frozen=True)
 class Choice:
     record: FleetRecord[Spec]
     free_nodes: tuple[FreeNode, ...]
     """They are in the order of the ranks."""
     to_launch: int = 0
+
+    @property
+    def warning(self) -> str:
+        """Empty if the nodes are alike."""
+        names = [self.record.name_of(free_node.node) for free_node in self.free_nodes]
+        unlike = differences(self.free_nodes, names)
+        return unlike and f"The nodes are not alike: {unlike}. --gpu MODEL:COUNT asks for ones that are."
 
 
 class NoRoom(FleetError):
@@ -79,33 +79,34 @@ class NoRoom(FleetError):
 class _Room:
     record: FleetRecord[Spec]
     free_nodes: tuple[FreeNode, ...]
-    obstacles: Counter[str]
+    picked: tuple[FreeNode, ...] | None
+    """The best of the free nodes, which may be too few. None if a node that the job must have is not free."""
+    obstacles: Mapping[int, str]
+    """Why each other node is not free, by its number."""
     headroom: int
     is_split: bool
     """The job needs several nodes, and the fleet is not a cluster."""
 
 
 def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow: bool = False) -> Choice:
-    """Chooses the smallest fleet with room, so that big ones stay whole, or else one that can grow."""
+    """Chooses the fleet where the job wastes least, or else one that can grow.
+
+    Of equals it takes the smallest, so that big ones stay whole. A job of whole nodes wastes nothing.
+    """
     rooms = sorted((_room(fleet, demand) for fleet in fleets), key=lambda room: room.record.name)
     able = [
-        room
+        Choice(room.record, room.picked, demand.nodes - len(room.picked))
         for room in rooms
-        if not room.is_split and len(room.free_nodes) + (room.headroom if may_grow else 0) >= demand.nodes
+        if room.picked is not None
+        and not room.is_split
+        and len(room.picked) + (room.headroom if may_grow else 0) >= demand.nodes
     ]
     if not able:
         shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
         may_pass = any(_could_fit(room, demand) for room in rooms)
         raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=_near_miss(fleets, demand))
-    best = min(able, key=lambda room: (max(demand.nodes - len(room.free_nodes), 0), len(room.record.present)))
-    # Take the fullest nodes first, so that empty ones stay whole too.
-    free_nodes = sorted(
-        best.free_nodes, key=lambda free_node: (len(free_node.candidates), free_node.node.num)
-    )[: demand.nodes]
-    return Choice(
-        best.record,
-        tuple(sorted(free_nodes, key=lambda free_node: free_node.node.num)),
-        demand.nodes - len(free_nodes),
+    return min(
+        able, key=lambda choice: (choice.to_launch, waste(choice.free_nodes), len(choice.record.present))
     )
 
 
@@ -119,18 +120,22 @@ def is_contested(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> bo
         replace(fleet, probes={num: settled(seen) for num, seen in fleet.probes.items()}) for fleet in fleets
     )
     return any(
-        not room.is_split and len(room.free_nodes) >= demand.nodes
+        not room.is_split and len(room.picked or ()) == demand.nodes
         for room in (_room(fleet, demand) for fleet in after)
     )
 
 
 def _room(fleet: FleetObservation[Spec], demand: Demand) -> _Room:
     record = fleet.record
-    verdicts = [_free_node(record, node, fleet.probes.get(node.num), demand) for node in record.present]
+    verdicts = {
+        node.num: _free_node(record, node, fleet.probes.get(node.num), demand) for node in record.present
+    }
+    free_nodes = tuple(verdict for verdict in verdicts.values() if isinstance(verdict, FreeNode))
     return _Room(
         record,
-        tuple(verdict for verdict in verdicts if isinstance(verdict, FreeNode)),
-        Counter(verdict for verdict in verdicts if isinstance(verdict, str)),
+        free_nodes,
+        pick(free_nodes, demand.nodes, demand.on),
+        {num: verdict for num, verdict in verdicts.items() if isinstance(verdict, str)},
         _headroom(fleet, demand),
         demand.nodes > 1 and record.spec.placement != "cluster",
     )
@@ -160,7 +165,7 @@ def _free_node(
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
     if found:
-        return FreeNode(node, probe, found.candidates, found.count)
+        return FreeNode.of(demand.gpu, node, probe, found)
     return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
 
 
@@ -209,15 +214,23 @@ def _other_size(fleets: Sequence[FleetObservation[Spec]], name: str) -> str:
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:
-    suitable = len(room.record.present) - room.obstacles[_UNSUITED]
-    return not room.is_split and suitable + room.headroom >= demand.nodes
+    suitable = {node.num for node in room.record.present if room.obstacles.get(node.num) != _UNSUITED}
+    has_its_own = all(suitable & nums for nums in demand.on if nums)
+    return not room.is_split and has_its_own and len(suitable) + room.headroom >= demand.nodes
 
 
 def _shortfall(room: _Room, demand: Demand) -> str:
     if room.is_split:
         return "a job on several nodes needs placement: cluster"
+    if room.picked is None:
+        wanted = frozenset().union(*demand.on)
+        return some(
+            f"{room.record.name_of(node)} ({room.obstacles.get(node.num, node.status)})"
+            for node in room.record.nodes
+            if node.num in wanted and (node.num in room.obstacles or node.status == "missing")
+        )
     short = demand.nodes - len(room.free_nodes)
-    notes = [f"{number} {obstacle}" for obstacle, number in room.obstacles.most_common()]
+    notes = [f"{number} {obstacle}" for obstacle, number in Counter(room.obstacles.values()).most_common()]
     if room.record.status != "active":
         notes.append(f"its reservation is {room.record.status}")
     if room.headroom >= short:
