@@ -31,9 +31,11 @@ class Attempts:
     """True if the fleet is gone. The state still lists it after a kill, or in the middle of a replace."""
     tags: tuple[str, ...] = ()
     """The keys of the user's tags that these attempts may have written."""
+    volumes: tuple[str, ...] = ()
+    """The ids of the volumes that these attempts may have attached."""
 
 
-_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags"})
+_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes"})
 
 
 def state_directory() -> Path:
@@ -75,6 +77,7 @@ class Pending:
         *,
         deleted: bool = False,
         tags: Iterable[str] = (),
+        volumes: Iterable[str] = (),
     ) -> None:
         before = self.attempts() or Attempts()
         merged = Attempts(
@@ -84,6 +87,7 @@ class Pending:
             tuple(dict.fromkeys([*before.scopes, *scopes])),
             deleted or before.deleted,
             tuple(dict.fromkeys([*before.tags, *tags])),
+            tuple(dict.fromkeys([*before.volumes, *volumes])),
         )
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
