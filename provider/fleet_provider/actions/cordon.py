@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
-from fleet_provider.actions.source import FleetSource, require_one_node
-from fleet_provider.lifecycle.jobs.cordon import set_cordon
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.lifecycle.jobs.cordon import Waiting, change_cordon
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.probe_result import Cordon
 from fleet_provider.planning.nodes.in_use import gpu_work, own_work
+
+_WAITS = (
+    "The cordon waits in the journal's folder, and holds for all who share that (PULUMI_FLEET_JOURNAL_DIR). "
+    "It holds for others once one of you has run `status` or `run` with the node back."
+)
+_DROPPED = "The cordon that waited for it is dropped. One that is on the node itself stays."
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,8 @@ class CordonState:
     cordon: Cordon | None
     work: tuple[str, ...]
     """What still runs on the node."""
+    pending: bool = False
+    """The node is down, so the cordon is not on it yet."""
 
 
 async def cordon_node(source: FleetSource, target: str, reason: str, reporter: Reporter) -> CordonState:
@@ -30,8 +38,11 @@ async def uncordon_node(source: FleetSource, target: str, reporter: Reporter) ->
 
 
 async def _set(source: FleetSource, target: str, cordon: Cordon | None, reporter: Reporter) -> CordonState:
-    fleet, (node,) = await source.nodes(require_one_node(target), reporter)
+    fleet, node = await source.node(target, reporter)
+    record, name = fleet.record, fleet.record.name_of(node)
     reporter.status("reaching the node")
-    probe = await set_cordon(fleet.record, node, cordon)
-    work = (*own_work(probe), *gpu_work(probe))
-    return CordonState(fleet.record.name, node.num, fleet.record.name_of(node), probe.cordon, work)
+    outcome = await change_cordon(record, node, cordon, reporter)
+    if isinstance(outcome, Waiting):
+        reporter.warn(f"{outcome.cause} {_WAITS if outcome.cordon else _DROPPED}")
+        return CordonState(record.name, node.num, name, outcome.cordon, (), pending=bool(outcome.cordon))
+    return CordonState(record.name, node.num, name, outcome.cordon, (*own_work(outcome), *gpu_work(outcome)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.jobs.cordon import with_pending_cordons
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import read as ssh_read
 from fleet_provider.lifecycle.store.shared_record import is_shared
@@ -65,7 +66,7 @@ async def look_at_all(
     async def attempt(record: FleetRecord[Spec]) -> FleetObservation[Spec]:
         nonlocal waiting
         try:
-            seen = await _look(record, reporter)
+            seen = await with_pending_cordons(await _look(record, reporter), reporter)
         except FleetError as error:
             nodes = (unreachable(node, str(error)) if node.is_running else node for node in record.nodes)
             seen = FleetObservation(replace(record, nodes=tuple(nodes)))

@@ -32,8 +32,12 @@ def compose(
     data: Mapping[str, str],
     read_only: bool,
     upload: Path | None = None,
+    reads_input: bool = False,
 ) -> Script:
-    """Builds a script that calls `steps`, which the files in `parts` define. `data` become its variables."""
+    """Builds a script that calls `steps`, which the files in `parts` define. `data` become its variables.
+
+    With `upload` or `reads_input`, what follows the script on stdin is its file 3.
+    """
     mark = secrets.token_hex(6)
     lines = [
         "# read-only" if read_only else "# writes",
@@ -48,7 +52,7 @@ def compose(
         "begin",
         *steps,
         "finish",
-        "} 3<&0 </dev/null\n" if upload else "} </dev/null\n",
+        "} 3<&0 </dev/null\n" if upload or reads_input else "} </dev/null\n",
     ]
     return Script(mark, "\n".join(lines).encode(), upload)
 

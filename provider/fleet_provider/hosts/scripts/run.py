@@ -11,6 +11,7 @@ from fleet_provider.hosts.scripts.compose import Answer, Script, parse_answer
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.hurry import link_to
 from fleet_provider.hosts.ssh.pool import Link
 
 _MOST_OUTPUT = 1_000_000
@@ -74,7 +75,7 @@ async def run_script(
     """
     # A kept connection may have died since its last use. Every script is safe to run twice.
     for _ in range(2):
-        async with connections.link(endpoint) as link:
+        async with link_to(connections, endpoint) as link:
             try:
                 listener = await _listen(link, script, connections.connect_timeout, timeout)
             except _Dropped as error:

@@ -122,7 +122,8 @@ def _gaps(root: Path, paths: list[Path]) -> Iterator[str]:
             yield f"{name} is a socket, a pipe or a device."
         elif path.is_symlink():
             target = path.readlink()
-            if target.is_absolute() or Path(os.path.realpath(path)) not in sent:
+            leaves = os.path.normpath(name.parent / target).partition("/")[0] in ("", "..")
+            if leaves or Path(os.path.realpath(path)) not in sent:
                 yield f"{name} is a link to {target}, which the nodes may lack."
         elif path.name == ".gitmodules":
             listed = _git(path.parent, "config", "-z", "--file=.gitmodules", "--list").split(b"\0")

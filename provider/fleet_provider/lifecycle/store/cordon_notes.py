@@ -1,0 +1,98 @@
+"""Cordons that wait for their node to answer. They are in the journal's folder, which a team can share."""
+
+import asyncio
+import json
+import secrets
+import stat
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.model.identity import digest
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import Cordon
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.spec import Spec
+
+T = TypeVar("T")
+
+_SECONDS = 5.0  # A shared folder can hang for ever.
+
+
+async def save(record: FleetRecord[Spec], node: Node, cordon: Cordon) -> None:
+    def write(folder: Path) -> None:
+        file = folder / _name(record, node)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            folder.mkdir()
+            # Whoever may write in the journal may remove a colleague's note.
+            folder.chmod(stat.S_IMODE(folder.parent.stat().st_mode) & ~stat.S_ISVTX)
+        draft = file.with_suffix(f".{secrets.token_hex(4)}")
+        try:
+            draft.write_text(json.dumps({"by": cordon.by, "reason": cordon.reason}))
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    await _in_folder(write)
+
+
+async def waiting(record: FleetRecord[Spec]) -> dict[int, Cordon]:
+    """Returns the fleet's cordons, by node number."""
+
+    def read(folder: Path) -> dict[int, Cordon]:
+        names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+        files = {node.num: _name(record, node) for node in record.nodes} if names else {}
+        found = {}
+        for num, name in files.items():
+            with suppress(FileNotFoundError):
+                found |= {num: _read(folder / name)} if name in names else {}
+        return found
+
+    return await _in_folder(read)
+
+
+async def remove(record: FleetRecord[Spec], node: Node) -> None:
+    await _in_folder(lambda folder: (folder / _name(record, node)).unlink(missing_ok=True))
+
+
+def _name(record: FleetRecord[Spec], node: Node) -> str:
+    """A host's cordon outlasts a replace. A cloud node's is that machine's alone."""
+    machine = (node.host,) if node.backend == "ssh" else (record.id, node.instance_id or "")
+    return f"{digest(record.desired.owner.key, *machine)}.json"
+
+
+def _read(file: Path) -> Cordon:
+    """A note that cannot be read is still a cordon."""
+    try:
+        fields = json.loads(file.read_bytes())
+        return Cordon(printable(str(fields["by"])), printable(str(fields["reason"])))
+    except (PermissionError, ValueError, LookupError, TypeError):
+        return Cordon()
+
+
+async def _in_folder(work: Callable[[Path], T]) -> T:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def attempt() -> None:
+        try:
+            future.set_result(work(journal.folder() / "cordons-1"))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(future), _SECONDS)
+    except (OSError, RuntimeError) as error:
+        cause = str(error) or f"no answer in {_SECONDS:g} s"
+        raise FleetError(
+            f"The journal's folder, where cordons wait for nodes that are down, cannot be used: {cause}. "
+            "Check PULUMI_FLEET_JOURNAL_DIR."
+        ) from None
