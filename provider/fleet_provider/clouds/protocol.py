@@ -15,6 +15,7 @@ from typing import Protocol
 
 from fleet_provider.clouds.assumptions import Assumption
 from fleet_provider.clouds.backoff import Fence, no_fence
+from fleet_provider.clouds.volume_protocol import Volumes
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Holder, Ownership, Progress
@@ -60,6 +61,10 @@ class Cloud(Protocol):
     """The adapter of one cloud. It is built from the spec's options for that cloud, without any call."""
 
     backend: Backend
+
+    @property
+    def volumes(self) -> Volumes:
+        """The volumes of the same account. They are no part of any fleet's resources."""
 
     def configured(self) -> bool:
         """Return whether there is any sign of credentials, without making a call."""

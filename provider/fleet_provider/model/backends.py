@@ -1,5 +1,6 @@
 """What differs by cloud and by kind of reservation, for the decisions that are made without an adapter."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -42,6 +43,10 @@ class BackendTraits:
     """A `reservation` belongs to the cloud that has the longest matching prefix."""
     disk_price: float
     """The boot disk's list price in the cheapest region, in dollars per GB and month."""
+    volume_type: str
+    """The type of a new volume, unless the program names one."""
+    volume_reference: str
+    """A pattern for the ids of its volumes."""
     can_stop_spot: bool
     types_that_keep_local_ssd: tuple[str, ...]
     """A stop can keep the local SSDs of the machine types whose names begin with one of these."""
@@ -67,6 +72,8 @@ TRAITS: Mapping[Backend, BackendTraits] = {
         account_noun="account",
         reservation_prefixes=("cr-", "CR-", "arn:"),
         disk_price=0.08,  # gp3
+        volume_type="gp3",
+        volume_reference=r"(arn:[\w-]+:ec2:[\w-]+:\d{12}:volume/)?vol-([0-9a-f]{8}|[0-9a-f]{17})",
         can_stop_spot=False,
         types_that_keep_local_ssd=(),
         lists_all_regions_at_once=False,
@@ -90,6 +97,8 @@ TRAITS: Mapping[Backend, BackendTraits] = {
         account_noun="project",
         reservation_prefixes=("",),
         disk_price=0.10,  # pd-balanced
+        volume_type="hyperdisk-balanced",  # The only type that A3, A4 and G4 all take.
+        volume_reference=r"(https://[^/]+/compute/\w+/)?projects/[^/]+/zones/[^/]+/disks/[^/]+",
         can_stop_spot=True,
         # Newer series have Titanium SSDs, which Google cannot keep.
         types_that_keep_local_ssd=(
@@ -128,6 +137,12 @@ def backend_of(reference: str) -> Backend:
         if reference.startswith(prefix)
     )
     return max(matches)[1]
+
+
+def backend_of_volume(reference: str) -> Backend | None:
+    """Returns the cloud that has volumes with such ids, or None if the text is no volume's id."""
+    matches = (name for name, traits in TRAITS.items() if re.fullmatch(traits.volume_reference, reference))
+    return next(matches, None)
 
 
 @dataclass(frozen=True, kw_only=True)
