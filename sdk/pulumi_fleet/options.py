@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 from pulumi import ResourceOptions, ResourceTransformationArgs, ResourceTransformationResult
 
+from fleet_provider.engine.tokens import DYNAMIC_VOLUME
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.stack_config import PACKAGES
 from fleet_provider.startup import require_unix
@@ -43,9 +44,14 @@ def finished_by(
             final.ignore_changes = list(fields)
         reserved = {name: value for name, value in args.props.items() if name == "__provider"}
         if reserved and (final.import_ or final.id is not None):
+            remedy = (
+                "To use a volume that exists, give `volume_id`, or import it as a pulumi_fleet.native.Volume."
+                if args.type_ == DYNAMIC_VOLUME
+                else "To take over a fleet, set adopt=True, or import it as a pulumi_fleet.native.Fleet."
+            )
             raise pulumi.RunError(
                 f"{args.name} cannot take the option `import_` or `id`, as Pulumi has neither for a dynamic "
-                "resource. To take over a fleet, set adopt=True, or import it as a pulumi_fleet.native.Fleet."
+                f"resource. {remedy}"
             )
         context = {
             # As an Output it would depend on the parent, and so on the parent's children: a cycle.
@@ -70,17 +76,25 @@ def fleet_inputs(
     arguments: Mapping[str, Any], opts: ResourceOptions, context: dict[str, Any]
 ) -> Mapping[str, Any]:
     """Builds a fleet's inputs. It is the `Finish` of both the dynamic and the native fleet."""
-    inherited = opts.parent is not None and getattr(opts.parent, "_protect", None)
-    context["protect"] = bool(inherited if opts.protect is None else opts.protect)
+    if arguments.get("mounts"):
+        from pulumi_fleet.dropped_volumes import guard_mounts
+
+        guard_mounts(arguments["mounts"])
+    context["protect"] = is_protected(opts)
     context["secret_nodes"] = nodes_are_secret(arguments)
     ignored = opts.ignore_changes or ()
     names = [found[1] for path in ignored if (found := _ENV_ENTRY.fullmatch(path))]
     if names or "env" in ignored:
         context["ignored_env"] = "env" in ignored or "*" in names or names
-    return inputs_of(arguments, context, _explicit_providers(opts))
+    return inputs_of(arguments, context, explicit_providers(opts))
 
 
-def _explicit_providers(opts: ResourceOptions) -> set[str]:
+def is_protected(opts: ResourceOptions) -> bool:
+    inherited = opts.parent is not None and getattr(opts.parent, "_protect", None)
+    return bool(inherited if opts.protect is None else opts.protect)
+
+
+def explicit_providers(opts: ResourceOptions) -> set[str]:
     """Returns the packages whose resources would get an explicit provider under these options."""
     given = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers or ()
     inherited = [opts.parent.get_provider(f"{name}:index:Any") for name in PACKAGES] if opts.parent else []

@@ -1,11 +1,14 @@
-"""Lists the fleet ids in every stack of Pulumi's backend. Ids are not secret, so no passphrase is needed."""
+"""Lists the fleets and volumes in every stack of Pulumi's backend, by their ids, which are not secret."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
+from fleet_provider.engine.exported import export, fleets_among, hides_mounts, mounted_by, name_of
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.model.backends import backend_of_volume
 from fleet_provider.planning.orphans import EVERY_STACK, Census
 
 
@@ -15,11 +18,14 @@ def take_census() -> Census:
     except FleetError as error:
         return Census({}, {EVERY_STACK: str(error)})
     with ThreadPoolExecutor(4) as pool:
-        found = dict(zip(names, pool.map(_ids_in, names), strict=True))
+        found = list(pool.map(_census_of, names))
     return replace(
         visible,
-        stacks={fleet: name for name, ids in found.items() if isinstance(ids, list) for fleet in ids},
-        unread={name: str(error) for name, error in found.items() if isinstance(error, FleetError)},
+        stacks={key: value for one in found for key, value in one.stacks.items()},
+        unread={key: value for one in found for key, value in one.unread.items()},
+        volumes={key: value for one in found for key, value in one.volumes.items()},
+        mounts={key: value for one in found for key, value in one.mounts.items()},
+        unread_mounts=[name for one in found for name in one.unread_mounts],
     )
 
 
@@ -40,8 +46,20 @@ def _visible_stacks() -> Census:
     return Census({}, listed={stack["name"] for stack in listed}, complete=own)
 
 
-def _ids_in(stack: str) -> list[str] | FleetError:
+def _census_of(stack: str) -> Census:
     try:
-        return [str(fleet.get("id")) for fleet in stacks.fleet_resources(stack, secrets=False)]
+        resources = export(stack)
     except FleetError as error:
-        return error
+        return Census({}, {stack: str(error)})
+    if any(map(hides_mounts, fleets_among(resources))):
+        with suppress(FleetError):
+            resources = export(stack, secrets=True)
+    fleets = list(fleets_among(resources))
+    ids = (str(saved.get("id")) for saved in resources)
+    return Census(
+        # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
+        {str(fleet["outputs"].get("create_id") or fleet.get("id")): stack for fleet in fleets},
+        volumes={volume: stack for volume in ids if backend_of_volume(volume)},
+        mounts={volume: f"{stack}/{name_of(fleet)}" for fleet in fleets for volume in mounted_by(fleet)},
+        unread_mounts=[stack] if any(map(hides_mounts, fleets)) else [],
+    )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_provider.actions.callbacks import Confirm, require_consent
 from fleet_provider.actions.census import take_census, warn_of_unread
@@ -11,12 +11,16 @@ from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.cloud.teardown import describe
+from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.volumes.search import volumes_in
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.record import Scope
+from fleet_provider.model.volumes import Disk
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.orphans import Census, Orphan, in_a_stack, named, orphans_in
 from fleet_provider.planning.preview.hourly_cost import Cost
+from fleet_provider.planning.volumes.orphans import OrphanVolume, has_name, orphan_volumes
 from fleet_provider.spec import CloudSpec
 
 
@@ -27,13 +31,19 @@ class OrphanReport:
     unsearched: Mapping[str, str]
     """The error of each cloud or region that could not be searched."""
     unread_stacks: Mapping[str, str]
+    volumes: tuple[tuple[OrphanVolume, float | None], ...] = ()
+    """Each with its price for a month."""
 
 
 async def list_orphans(spec: CloudSpec, reporter: Reporter) -> OrphanReport:
     """Searches the clouds and regions that `spec` allows."""
-    search, census, found = await _find(spec, reporter)
+    search, census, found, disks = await _find(spec, reporter)
     priced = [(orphan, await search.cost(orphan)) for orphan in found]
-    return OrphanReport(tuple(priced), search.scopes, search.unsearched, census.unread)
+    volumes = [
+        (orphan, await in_thread(search.clouds[orphan.disk.backend].volumes.monthly_price, orphan.disk))
+        for orphan in orphan_volumes(disks, census)
+    ]
+    return OrphanReport(tuple(priced), search.scopes, search.unsearched, census.unread, tuple(volumes))
 
 
 async def delete_orphans(
@@ -46,12 +56,16 @@ async def delete_orphans(
     force: bool,
 ) -> tuple[Ownership, ...]:
     """Deletes the orphans with these names or ids. `on_deleted` hears of each, as a later one may fail."""
-    search, census, found = await _find(spec, reporter)
+    search, census, found, disks = await _find(spec, reporter)
+    fleets = {name for ownership in search.seen.ownerships for name in (ownership.fleet, ownership.id)}
+    for name in names:
+        if name not in fleets and any(has_name(disk, name) for disk in disks):
+            raise FleetError(f"{name} is a volume. To delete it: pulumi-fleet storage delete {name}")
     chosen = list(dict.fromkeys(named(name, found, search.seen, census) for name in names))
     for orphan in chosen:
         await _check(search, census, orphan, reporter, force=force, asks=confirm is not None)
     for orphan in chosen:
-        heading = f"This deletes {orphan.ownership.fleet}, of {orphan.ownership.owner}, and its disks:"
+        heading = f"This deletes {orphan.ownership.fleet}, of {orphan.ownership.owner}, and its boot disks:"
         reporter.warn(bulleted(heading, describe(orphan.resources)))
     require_consent(confirm, f"Delete {counted(len(chosen), 'fleet')}?")
     # A stack may have saved one of them while we waited.
@@ -66,16 +80,18 @@ async def delete_orphans(
     return ownerships
 
 
-async def _find(spec: CloudSpec, reporter: Reporter) -> tuple[Search, Census, list[Orphan]]:
+async def _find(spec: CloudSpec, reporter: Reporter) -> tuple[Search, Census, list[Orphan], list[Disk]]:
     config = await stack_config(None, reporter)
     # Search the clouds before the stacks, so that a create which ends meanwhile is found in its stack.
     began, search = time.time(), await Search.run(spec, config)
+    disks, unsearched = await volumes_in(search.clouds, search.scopes)
+    search = replace(search, unsearched=search.unsearched | unsearched)
     reporter.status("reading the stacks")
     census = await read_in_thread(take_census)
     for place, why in search.unsearched.items():
         reporter.warn(f"Could not search {place}. {why}")
     warn_of_unread(census, reporter)
-    return search, census, orphans_in(search.seen, census, began, spec.timeouts.takeover)
+    return search, census, orphans_in(search.seen, census, began, spec.timeouts.takeover), disks
 
 
 async def _check(

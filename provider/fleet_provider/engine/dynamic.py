@@ -10,12 +10,12 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from pulumi import dynamic
 from pulumi.runtime import rpc
 
-from fleet_provider.engine.tokens import DYNAMIC_FLEET
+from fleet_provider.engine.tokens import DYNAMIC_FLEET, DYNAMIC_VOLUME
 from fleet_provider.startup import prepare_process
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class DynamicProvider(dynamic.ResourceProvider):
         from fleet_provider.spec import SpecError
 
         try:
-            yield _open_kinds()[self.token]
+            yield _open_kind(self.token)
             return
         except (FleetError, SpecError) as error:
             message = str(error)
@@ -109,7 +109,7 @@ class FleetProvider(DynamicProvider):
     token = DYNAMIC_FLEET
 
 
-def _open_kinds() -> "dict[str, ResourceKind[Any]]":
+def _open_kind(token: str) -> "ResourceKind[Any]":
     from fleet_provider.engine.kinds.fleet import FleetKind
     from fleet_provider.engine.kinds.ray import RayKind
     from fleet_provider.engine.log import EngineLog
@@ -122,7 +122,11 @@ def _open_kinds() -> "dict[str, ResourceKind[Any]]":
             exit_with_engine(address)
             fleets = FleetKind(DYNAMIC_FLEET, lambda urn: EngineLog(address, urn), StackState())
             _kinds.update({fleets.token: fleets, RayKind.token: RayKind(fleets)})
-    return _kinds
+        if token == DYNAMIC_VOLUME and token not in _kinds:
+            from fleet_provider.engine.kinds.volume import VolumeKind
+
+            _kinds[token] = VolumeKind(token, cast(FleetKind, _kinds[DYNAMIC_FLEET]))
+    return _kinds[token]
 
 
 def _marked_outputs(kind: "ResourceKind[Any]", state: Any, inputs: Properties) -> Properties:

@@ -1,13 +1,17 @@
 """Messages that Pulumi shows under a resource."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
 import grpc
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.planning.redaction import hidden
 
 _TIMEOUT = 5.0
 
@@ -47,6 +51,27 @@ class EngineLog:
         )
         with suppress(grpc.RpcError):
             _engine(self._address).Log(request, timeout=_TIMEOUT)
+
+
+@dataclass(frozen=True)
+class MaskedLog:
+    """Hides what the program marked secret."""
+
+    log: Reporter
+    secrets: tuple[str, ...]
+
+    def status(self, text: str) -> None:
+        self.log.status(hidden(text, self.secrets))
+
+    def warn(self, text: str) -> None:
+        self.log.warn(hidden(text, self.secrets))
+
+    @contextmanager
+    def masking_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FleetError as error:
+            raise FleetError(hidden(str(error), self.secrets)) from None
 
 
 @cache

@@ -4,6 +4,9 @@ DYNAMIC_FLEET = "pulumi-python:dynamic/fleet:Fleet"
 DYNAMIC_RAY = "pulumi-python:dynamic/fleet:RayCluster"
 PLUGIN_FLEET = "fleet:index:Fleet"
 FLEET_TOKENS = (DYNAMIC_FLEET, PLUGIN_FLEET)
+DYNAMIC_VOLUME = "pulumi-python:dynamic/fleet:Volume"
+PLUGIN_VOLUME = "fleet:index:Volume"
+VOLUME_TOKENS = (DYNAMIC_VOLUME, PLUGIN_VOLUME)
 
 
 def token_in(urn: str) -> str:

@@ -34,6 +34,12 @@ class Census:
     """The stacks, as organization/project/stack, where the backend lists only those that we may read."""
     complete: Collection[str] = (SELF_MANAGED,)
     """The organizations of which we see every stack."""
+    volumes: Mapping[str, str] = field(default_factory=dict)
+    """The name of a stack that lists each volume, as a resource of any provider, by the volume's id."""
+    mounts: Mapping[str, str] = field(default_factory=dict)
+    """A fleet that mounts each volume, as STACK/RESOURCE, by the volume's id."""
+    unread_mounts: Collection[str] = ()
+    """The stacks in which a fleet's `mounts` are secret, and could not be decrypted."""
 
     def may_hide(self, ownership: Ownership) -> bool:
         # Without its anchor, a GCP fleet names its owner only in a label, which cannot be split into parts.

@@ -10,14 +10,16 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from fleet_provider.engine.plugin import PACKAGE, function_token, plugin_version
 from fleet_provider.engine.plugin.config import ProviderConfig
 from fleet_provider.engine.saved import SECRET_OUTPUTS
-from fleet_provider.engine.tokens import PLUGIN_FLEET
+from fleet_provider.engine.tokens import PLUGIN_FLEET, PLUGIN_VOLUME
 from fleet_provider.spec import AssumeRole, CloudSpec, Gpu, SshSpec
 from fleet_provider.spec.base import Model
 from fleet_provider.spec.fields import input_fields, model_within
-from fleet_provider.spec.schema import fleet_file_schema
+from fleet_provider.spec.schema import WithShorthand, fleet_file_schema
+from fleet_provider.spec.volume import VolumeSpec
 from pulumi_fleet import fleet as dynamic
 from pulumi_fleet.native import functions, hints
 from pulumi_fleet.native.resources import PluginOutputs
+from pulumi_fleet.volume import Volume, VolumeOutputs
 
 Json = dict[str, Any]
 
@@ -58,6 +60,13 @@ def package_schema() -> Json:
         "inputProperties": inputs,
         **types.outputs(PluginOutputs),
     }
+    volume_file = types.define(VolumeSpec)
+    volume = {
+        "description": inspect.getdoc(Volume),
+        "inputProperties": types.inputs(VolumeSpec, volume_file),
+        "requiredInputs": volume_file["required"],
+        **types.outputs(VolumeOutputs),
+    }
     return {
         "name": PACKAGE,
         "version": plugin_version(),
@@ -65,7 +74,7 @@ def package_schema() -> Json:
         "license": "Apache-2.0",
         "config": {"variables": settings},
         "provider": {"description": inspect.getdoc(ProviderConfig), "inputProperties": settings},
-        "resources": {PLUGIN_FLEET: resource},
+        "resources": {PLUGIN_FLEET: resource, PLUGIN_VOLUME: volume},
         "functions": calls,
         "types": types.named,
         # So that the code which `pulumi import` prints runs as it is.
@@ -77,6 +86,12 @@ class _Types:
     def __init__(self) -> None:
         self.named: Json = {}
         self._definitions = fleet_file_schema()["$defs"]
+
+    def define(self, model: type[Model]) -> Json:
+        """Returns the JSON Schema of a model that no fleet holds, and learns the models within it."""
+        described = model.model_json_schema(schema_generator=WithShorthand)
+        self._definitions = described["$defs"] | self._definitions
+        return described
 
     def inputs(self, model: type[Model], described: Json) -> Json:
         """Returns a model's input properties. `described` is its JSON Schema, which has the shorthands."""

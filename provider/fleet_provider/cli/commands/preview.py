@@ -35,7 +35,8 @@ def preview(
     as_json: AsJson = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull request comment.")] = False,
     fail_on: Annotated[
-        list[Gated] | None, typer.Option(help="Exit with 3 if this would happen to a fleet. May be repeated.")
+        list[Gated] | None,
+        typer.Option(help="Exit with 3 if this would happen to a fleet or a volume. May be repeated."),
     ] = None,
     max_hourly_increase: Annotated[
         float | None,

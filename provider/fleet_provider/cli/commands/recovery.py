@@ -14,6 +14,12 @@ from fleet_provider.errors import FleetError
 from fleet_provider.model.identity import Ownership
 from fleet_provider.spec import CloudSpec, Spec, SpecError, SshSpec, load_spec
 
+Backends = Annotated[
+    list[str] | None, typer.Option(metavar="CLOUD", help="By default, each cloud that has credentials.")
+]
+Regions = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An AWS region. By default, all of them.")
+]
 Force = Annotated[
     bool, typer.Option("--force", help="Go ahead even if it may be in use, or its stack cannot be read.")
 ]
@@ -27,12 +33,8 @@ def orphans(
         list[str] | None,
         typer.Option(metavar="NAME", help="Delete the orphan of this name or id. May be repeated."),
     ] = None,
-    backend: Annotated[
-        list[str] | None, typer.Option(metavar="CLOUD", help="By default, each cloud that has credentials.")
-    ] = None,
-    region: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An AWS region. By default, all of them.")
-    ] = None,
+    backend: Backends = None,
+    region: Regions = None,
     gcp_network: Annotated[
         str | None, typer.Option(metavar="PATH", help="A shared VPC, whose project has the firewall rules.")
     ] = None,
@@ -43,7 +45,7 @@ def orphans(
     as_json: AsJson = False,
 ) -> None:
     login = {"user": user, "identity_file": identity_file and str(identity_file)}
-    spec = _spec_of(nodes="0..", backends=backend, regions=region, gcp={"network": gcp_network}, login=login)
+    spec = spec_of(nodes="0..", backends=backend, regions=region, gcp={"network": gcp_network}, login=login)
     assert isinstance(spec, CloudSpec)
     with progress("searching the clouds") as reporter:
 
@@ -72,7 +74,7 @@ def release(
     as_json: AsJson = False,
 ) -> None:
     key = identity_file and str(identity_file)
-    spec = _spec_of(ssh_config={"hosts": [host], "user": user, "identity_file": key, "proxy_jump": jump})
+    spec = spec_of(ssh_config={"hosts": [host], "user": user, "identity_file": key, "proxy_jump": jump})
     assert isinstance(spec, SshSpec)
     with progress(f"looking at {spec.hosts[0].label}") as reporter:
         done = asyncio.run(release_host(spec, reporter, confirmation(reporter, yes=yes), force=force))
@@ -84,7 +86,7 @@ def release(
         typer.echo(f"Released {done.host}." if ownership else f"{done.host} has no claim.")
 
 
-def _spec_of(**fields: Any) -> Spec:
+def spec_of(**fields: Any) -> Spec:
     """Builds a spec from the options, which also validates them."""
     try:
         return load_spec({**fields, "timeouts": _TIMEOUTS})

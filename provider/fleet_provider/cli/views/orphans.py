@@ -11,18 +11,29 @@ from fleet_provider.model.identity import Ownership
 from fleet_provider.model.wording import dollars
 from fleet_provider.planning.orphans import Orphan
 from fleet_provider.planning.preview.hourly_cost import Cost
+from fleet_provider.planning.volumes.changes import size_text
+from fleet_provider.planning.volumes.orphans import OrphanVolume
 
 _REMEDIES = {
     "finished": "To keep a finished fleet, declare it with its name and adopt=True.",
     "creating": "A fleet that is `creating` is still being created. Let its `pulumi up` finish.",
     "unknown": "A fleet that is `unknown` may be in a stack that could not be read.",
 }
+_VOLUME_REMEDIES = (
+    "To keep a volume, declare it with its name and adopt=True.",
+    "To delete a volume: pulumi-fleet storage delete VOLUME",
+)
 _ELSEWHERE = "A fleet whose state is in another backend looks like an orphan too."
 
 
 def as_json(report: OrphanReport) -> dict[str, object]:
     entries = [_entry(orphan, cost) for orphan, cost in report.orphans]
-    return {"orphans": entries, "unread_stacks": report.unread_stacks, "unsearched": report.unsearched}
+    return {
+        "orphans": entries,
+        "volumes": [_volume_entry(orphan, price) for orphan, price in report.volumes],
+        "unread_stacks": report.unread_stacks,
+        "unsearched": report.unsearched,
+    }
 
 
 def deleted_as_json(deleted: Sequence[Ownership]) -> dict[str, object]:
@@ -31,15 +42,22 @@ def deleted_as_json(deleted: Sequence[Ownership]) -> dict[str, object]:
 
 def print_orphans(report: OrphanReport) -> None:
     accounts = " and ".join(dict.fromkeys(f"{scope.backend} {scope.account}" for scope in report.searched))
-    if not report.orphans:
+    if not (report.orphans or report.volumes):
         typer.echo(f"No orphans in {accounts}.")
         return
-    headings = ("FLEET", "OWNER", "STATUS", "NODES", "AGE", "PER HOUR")
-    print_table(headings, (_row(orphan, cost) for orphan, cost in report.orphans), right=headings[3:])
+    if report.orphans:
+        headings = ("FLEET", "OWNER", "STATUS", "NODES", "AGE", "PER HOUR")
+        print_table(headings, (_row(orphan, cost) for orphan, cost in report.orphans), right=headings[3:])
+    if report.orphans and report.volumes:
+        typer.echo()
+    if report.volumes:
+        headings = ("VOLUME", "OWNER", "STATUS", "SIZE", "AGE", "PER MONTH")
+        print_table(headings, (_volume_row(*priced) for priced in report.volumes), right=headings[3:])
     statuses = {orphan.status for orphan, _ in report.orphans}
     remedies = [text for status, text in _REMEDIES.items() if status in statuses]
     if statuses & {"finished", "unfinished"}:
         remedies.append("To delete one: pulumi-fleet orphans --delete FLEET")
+    remedies += _VOLUME_REMEDIES if report.volumes else ()
     typer.echo("\n".join(["", f"Searched {accounts}.", _ELSEWHERE, *remedies]), err=True)
 
 
@@ -56,6 +74,29 @@ def _row(orphan: Orphan, cost: Cost) -> tuple[object, ...]:
         _age(orphan.since),
         price,
     )
+
+
+def _volume_row(orphan: OrphanVolume, price: float | None) -> tuple[object, ...]:
+    name, owner = orphan.ownership.fleet, orphan.ownership.owner.removeprefix("organization/")
+    size, age = size_text(orphan.disk.size_gb), _age(orphan.disk.created_at)
+    return name, owner, orphan.status, size, age, "unknown" if price is None else dollars(price)
+
+
+def _volume_entry(orphan: OrphanVolume, price: float | None) -> dict[str, object]:
+    disk = orphan.disk
+    return {
+        "name": orphan.ownership.fleet,
+        "id": disk.id,
+        "owner": orphan.ownership.owner,
+        "status": orphan.status,
+        "backend": disk.backend,
+        "zone": disk.zone,
+        "type": disk.type,
+        "size_gb": disk.size_gb,
+        "machines": [attachment.machine_id for attachment in disk.attachments],
+        "since": disk.created_at and disk.created_at.isoformat(),
+        "price_per_month": price,
+    }
 
 
 def _age(since: datetime | None) -> str | None:

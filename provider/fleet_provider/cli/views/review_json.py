@@ -9,6 +9,10 @@ from fleet_provider.planning.preview.review import Review, ReviewedFleet, hourly
 from fleet_provider.planning.preview.text import unchecked_lines
 
 VERSION = 1
+_VOLUME_KEYS = (
+    *("resource", "urn", "name", "action", "reasons", "cost_before", "cost_after", "hourly_change"),
+    *("notes", "warnings", "unchecked", "problems"),
+)
 
 
 def document(review: Review) -> dict[str, Any]:
@@ -16,7 +20,8 @@ def document(review: Review) -> dict[str, Any]:
         "version": VERSION,
         "outcome": review.outcome,
         "stack": review.stack,
-        "fleets": [_fleet(entry) for entry in review.entries],
+        "fleets": [_fleet(entry) for entry in review.entries if not entry.is_volume],
+        "volumes": [_volume(entry) for entry in review.entries if entry.is_volume],
         "other_changes": review.other_changes,
         "hourly_change": review.hourly_change,
         "failed_gates": review.blocks,
@@ -52,6 +57,10 @@ def _fleet(entry: ReviewedFleet) -> dict[str, Any]:
         "unchecked": unchecked_lines(plan),
         "problems": plan.problems,
     }
+
+
+def _volume(entry: ReviewedFleet) -> dict[str, Any]:
+    return {key: value for key, value in _fleet(entry).items() if key in _VOLUME_KEYS}
 
 
 def _cost(cost: Cost) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def _row(entry: ReviewedFleet) -> str:
     action = f"**{plan.action}**" if plan.action in ("delete", "replace") else plan.action
     action += ", **will fail**" if plan.problems else ", not all checked" if plan.unchecked else ""
     cells = [
-        _span(entry.resource).replace("|", "\\|"),
+        "volume " * entry.is_volume + _span(entry.resource).replace("|", "\\|"),
         action,
         _prose(cost_text(plan.cost_before)),
         _prose(cost_text(plan.cost_after)),

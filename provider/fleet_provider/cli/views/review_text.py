@@ -1,7 +1,7 @@
 """Formats a review for a terminal. The Markdown view uses the same sentences."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import typer
 
@@ -30,7 +30,8 @@ def text(review: Review) -> str:
 
 
 def title(entry: ReviewedFleet) -> str:
-    return entry.resource if entry.resource == entry.plan.fleet else f"{entry.resource} ({entry.plan.fleet})"
+    name = entry.resource if entry.resource == entry.plan.fleet else f"{entry.resource} ({entry.plan.fleet})"
+    return f"volume {name}" if entry.is_volume else name
 
 
 def facts(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -52,9 +53,13 @@ def remarks(review: Review) -> Iterator[tuple[str, str]]:
 def summary(review: Review) -> str:
     if review.errors:
         return "The preview failed."
-    counts: Counter[str] = Counter(entry.plan.action for entry in review.entries)
-    actions = ", ".join(f"{counts[action]:,} to {action}" for action in _SIGNS if action in counts)
-    parts = [f"Fleets: {actions}.", _cost_sentence(review)] if actions else ["No fleet changes."]
+    fleets = _actions(entry for entry in review.entries if not entry.is_volume)
+    volumes = _actions(entry for entry in review.entries if entry.is_volume)
+    parts = [f"Fleets: {fleets}." if fleets else "No fleet changes."]
+    if volumes:
+        parts.append(f"Volumes: {volumes}.")
+    if review.entries:
+        parts.append(_cost_sentence(review))
     if review.other_changes:
         parts.append(f"Pulumi also changes {counted(review.other_changes, 'other resource')}.")
     if any(entry.plan.problems for entry in review.entries):
@@ -62,6 +67,11 @@ def summary(review: Review) -> str:
     elif any(entry.plan.unchecked for entry in review.entries):
         parts.append("Some checks were not made.")
     return " ".join(parts)
+
+
+def _actions(entries: Iterable[ReviewedFleet]) -> str:
+    counts: Counter[str] = Counter(entry.plan.action for entry in entries)
+    return ", ".join(f"{counts[action]:,} to {action}" for action in _SIGNS if action in counts)
 
 
 def _cost_sentence(review: Review) -> str:

@@ -1,7 +1,8 @@
-"""Shows a fleet's plan under its resource, and fails the call if the plan has problems."""
+"""Shows a fleet's or a volume's plan under its resource, and fails the call if the plan has problems."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING, Union
 
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.kinds.memory import Declared
@@ -15,7 +16,11 @@ from fleet_provider.planning.preview.text import plan_lines, unchecked_lines
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Spec
 
+if TYPE_CHECKING:
+    from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
+
 DeclaredFleet = Declared[FleetRecord[Spec], DesiredFleet[Spec]]
+_Planned = Union[DeclaredFleet, "Declared[VolumeRecord, DesiredVolume]"]
 
 
 class PlanReporter:
@@ -24,7 +29,7 @@ class PlanReporter:
         self._held: dict[str, Plan] = {}
         """By URN, the plans that wait until we know whether this is a preview."""
 
-    def report(self, declared: DeclaredFleet, plan: Plan) -> None:
+    def report(self, declared: _Planned, plan: Plan) -> None:
         """A preview shows the whole plan. `up` has previewed already, so it shows only what is wrong."""
         request, record, preview = declared.request, declared.saved, declared.preview
         plan = hidden(plan, (*request.secrets, *(record.desired.secrets if record else ())))
@@ -45,7 +50,7 @@ class PlanReporter:
         if plan.problems:
             raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems))
 
-    def release(self, declared: DeclaredFleet) -> None:
+    def release(self, declared: _Planned) -> None:
         """Reports the plan that was held back for this resource, if there is one."""
         if plan := self._held.pop(declared.request.urn, None):
             self.report(declared, plan)

@@ -3,7 +3,7 @@
 import json
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
@@ -21,9 +21,12 @@ from fleet_provider.engine.plugin.operations import Operations
 from fleet_provider.engine.plugin.resource import FleetResource
 from fleet_provider.engine.plugin.state import PartialState
 from fleet_provider.engine.plugin.wire import decode, encode
-from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
+from fleet_provider.engine.tokens import FLEET_TOKENS, PLUGIN_VOLUME, VOLUME_TOKENS, token_in
 from fleet_provider.errors import FleetError
 from fleet_provider.spec import SpecError
+
+if TYPE_CHECKING:
+    from fleet_provider.engine.plugin.volume import VolumeResource
 
 _INCOMPLETE = "The fleet is not complete."
 
@@ -38,7 +41,10 @@ class Service:
         self._operations, self._schema = operations, schema
         self._config, self._log = ProviderConfig.of({}), fleets.memory.log("")
         # An alias can move a fleet between the providers, so its URN may have either token.
-        self._resources = dict.fromkeys(FLEET_TOKENS, FleetResource(fleets, operations))
+        self._resources: dict[str, FleetResource | VolumeResource] = dict.fromkeys(
+            FLEET_TOKENS, FleetResource(fleets, operations)
+        )
+        self._fleets = fleets
 
     def add_to(self, server: grpc.aio.Server) -> None:
         """Registers our handlers. Any other call answers "unimplemented", so the engine uses its default."""
@@ -68,8 +74,14 @@ class Service:
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.full_name, methods)])
 
-    def _resource(self, urn: str) -> FleetResource:
-        if (resource := self._resources.get(token := token_in(urn))) is None:
+    def _resource(self, urn: str) -> "FleetResource | VolumeResource":
+        if (token := token_in(urn)) in VOLUME_TOKENS and token not in self._resources:
+            from fleet_provider.engine.kinds.volume import VolumeKind
+            from fleet_provider.engine.plugin.volume import VolumeResource
+
+            volumes = VolumeResource(VolumeKind(PLUGIN_VOLUME, self._fleets), self._operations, self._config)
+            self._resources |= dict.fromkeys(VOLUME_TOKENS, volumes)
+        if (resource := self._resources.get(token)) is None:
             raise FleetError(f"The fleet provider has no resource type {token}.")
         return resource
 

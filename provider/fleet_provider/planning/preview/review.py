@@ -12,8 +12,14 @@ Outcome = Literal["no-changes", "changes", "blocked", "error"]
 
 @dataclass(frozen=True)
 class ReviewedFleet:
+    """The plan of a fleet or of a volume."""
+
     urn: str
     plan: Plan
+
+    @property
+    def is_volume(self) -> bool:
+        return self.urn.split("::", 3)[2].endswith(":Volume")
 
     @property
     def resource(self) -> str:
@@ -25,7 +31,7 @@ class Review:
     stack: str | None = None
     entries: tuple[ReviewedFleet, ...] = ()
     other_changes: int = 0
-    """The number of changes to resources that are not fleets."""
+    """The number of changes to resources that are neither fleets nor volumes."""
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     """If there are errors, Pulumi stopped early and `entries` may be incomplete."""

@@ -45,10 +45,8 @@ class Search:
     @classmethod
     async def run(cls, spec: CloudSpec, config: StackConfig) -> Self:
         clouds = Clouds(spec, config)
-        parts, closed = await each(clouds.backends(), lambda backend: _scopes_of(clouds, spec, backend))
-        listed = [scope for scopes in parts.values() for scope in scopes]
+        listed, unsearched = await searchable(clouds, spec)
         found, failures = await each(listed, lambda scope: resources_in(clouds, [scope], None), at_once=8)
-        unsearched = {str(backend): str(error) for backend, error in closed.items()}
         unsearched |= {
             f"{scope.backend} {some(scope.regions, 3)}": str(error) for scope, error in failures.items()
         }
@@ -114,6 +112,13 @@ class Search:
         organization, project, stack, resource = [*ownership.owner.split("/", 3), "", "", ""][:4]
         desired = DesiredFleet(Owner(organization, project, stack, resource), ownership.fleet, self.spec)
         return await with_machines(FleetRecord(desired, ownership.id, ""), tracker)
+
+
+async def searchable(clouds: Clouds, spec: CloudSpec) -> tuple[list[Scope], dict[str, str]]:
+    """Returns a scope for each list call, and the error of each cloud that cannot be reached."""
+    parts, closed = await each(clouds.backends(), lambda backend: _scopes_of(clouds, spec, backend))
+    listed = [scope for scopes in parts.values() for scope in scopes]
+    return listed, {str(backend): str(error) for backend, error in closed.items()}
 
 
 async def _scopes_of(clouds: Clouds, spec: CloudSpec, backend: Backend) -> Sequence[Scope]:

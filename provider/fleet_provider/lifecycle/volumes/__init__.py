@@ -1,0 +1,1 @@
+"""The steps that make, change and delete a `Volume`."""

@@ -1,0 +1,19 @@
+"""The plugin's `Volume` resource."""
+
+from typing import Unpack
+
+import pulumi
+from pulumi import ResourceOptions
+
+from fleet_provider.engine.tokens import PLUGIN_VOLUME
+from pulumi_fleet.volume import VolumeArgs, VolumeOutputs
+
+
+class Volume(pulumi.CustomResource, VolumeOutputs):
+    """Takes the arguments of `pulumi_fleet.Volume`, and gives its outputs."""
+
+    def __init__(
+        self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[VolumeArgs]
+    ) -> None:
+        super().__init__(PLUGIN_VOLUME, resource_name, *self._prepare(opts, args))
+        self._registered()
