@@ -32,7 +32,11 @@ def from_file(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> dic
 
 
 def inputs_of(
-    arguments: Mapping[str, Any], context: Mapping[str, Any], providers: Collection[str] = ()
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any],
+    providers: Collection[str] = (),
+    *,
+    under_policy: bool = True,
 ) -> dict[str, Any]:
     """Returns a fleet's inputs, with the credentials marked secret.
 
@@ -66,7 +70,7 @@ def inputs_of(
         context["secrets"] = [
             Output.all(output, output.is_secret()).apply(_secret_texts) for output in pending
         ]
-    if (verdict := verdict_on(fields, context)) is not None:
+    if under_policy and (verdict := verdict_on(fields, context)) is not None:
         context["policy"] = verdict
     marked = map_secrets(fields, Output.secret, lambda value, inner: Output.from_input(value).apply(inner))
     return {**marked, "context": context}

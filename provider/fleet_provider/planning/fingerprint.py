@@ -20,7 +20,12 @@ def fingerprint(spec: FleetSpec) -> str:
     A short secret could be guessed from a digest.
     """
     shape: dict[str, object] = {"placement": spec.placement, "blocks": spec.blocks, "env": sorted(spec.env)}
-    shape |= spec.model_dump(mode="json", include={"nccl"}, exclude_defaults=True)
+    shape |= spec.model_dump(mode="json", include={"nccl", "job_dir"}, exclude_defaults=True)
+    if spec.mounts:
+        # As text, since the order of volumes says which node has which.
+        shape["mounts"] = {
+            path: mount.model_dump_json(exclude_defaults=True) for path, mount in spec.mounts.items()
+        }
     if isinstance(spec, SshSpec):
         shape["hosts"] = sorted(host.key for host in spec.hosts)
     elif isinstance(spec, CloudSpec):

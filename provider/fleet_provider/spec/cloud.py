@@ -1,18 +1,20 @@
 """Defines the spec of a fleet that is launched on a cloud."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AliasPath, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AliasPath, BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from .addresses import PublicKey, SourceRange
 from .autostop import Autostop
 from .backends import BACKENDS, Backend
-from .base import earlier
+from .base import earlier, refuse_all
 from .cloud_options import AwsOptions, CloudOptions, GcpOptions, Identifier
 from .cloud_values import Login, Nodes, PortRange, Price, Retry, Tags
 from .errors import suggestion
 from .fleet import FleetSpec
+from .mounts import PlannedVolume, check_job_dir, count_faults, volume_backend
 from .resources import Resources
 from .scalars import (
     Dollars,
@@ -129,6 +131,17 @@ class CloudSpec(FleetSpec):
     prices: Annotated[dict[MachineType, Price], BeforeValidator(given_entries)] = Field(
         default_factory=dict, description="Your own prices by machine type. A bare number is `on_demand`."
     )
+    _planned_volumes: Mapping[str, PlannedVolume] = PrivateAttr({})
+
+    @property
+    def planned_volumes(self) -> Mapping[str, PlannedVolume]:
+        """The volumes that are yet to be made, by the id that stands for each. Only a preview has any."""
+        return self._planned_volumes
+
+    def with_planned_volumes(self, volumes: Mapping[str, PlannedVolume]) -> Self:
+        copy = self.model_copy()
+        copy._planned_volumes = volumes
+        return copy
 
     def options(self, backend: str) -> CloudOptions:
         """Returns the block of options for that cloud."""
@@ -158,6 +171,27 @@ class CloudSpec(FleetSpec):
     @classmethod
     def _false_is_none(cls, value: object) -> object:
         return None if as_flag(value) is False else value
+
+    @field_validator("job_dir")
+    @classmethod
+    def _jobs_are_on_a_mount(cls, job_dir: str, info: ValidationInfo) -> str:
+        if "mounts" in earlier(info):
+            check_job_dir(job_dir, earlier(info)["mounts"], needs_mount=True)
+        return job_dir
+
+    @field_validator("nodes")
+    @classmethod
+    def _each_node_has_its_volumes(cls, nodes: Nodes, info: ValidationInfo) -> Nodes:
+        refuse_all(((), fault) for fault in count_faults(earlier(info).get("mounts", {}), nodes.max))
+        return nodes
+
+    @field_validator("backends")
+    @classmethod
+    def _volumes_cloud_is_used(cls, backends: tuple[Backend, ...], info: ValidationInfo) -> object:
+        for path, mount in earlier(info).get("mounts", {}).items():
+            if backends and (backend := volume_backend(mount.source[0])) not in (None, *backends):
+                raise ValueError(f"leaves out {backend}, where the volume for {path} is; add it")
+        return backends
 
     @field_validator("source_ranges")
     @classmethod

@@ -37,6 +37,9 @@ class AssumeRole(Model):
 class _Options(Model):
     # The fields that say who we are to the cloud. They are no part of what a fleet is.
     credential_fields: ClassVar[tuple[str, ...]] = ()
+    # The field that gives the nodes their own role, and the kind of bucket that such a role can open.
+    role_field: ClassVar[str]
+    bucket_kind: ClassVar[str]
 
     @property
     def credentials(self) -> dict[str, object]:
@@ -45,6 +48,8 @@ class _Options(Model):
 
 class AwsOptions(_Options):
     credential_fields = ("profile", "assume_role")
+    role_field = "instance_profile"
+    bucket_kind = "s3"
 
     vpc_id: Identifier | None = Field(None, description="The VPC. By default, the region's default VPC.")
     subnet_ids: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' zone.")
@@ -70,6 +75,9 @@ class AwsOptions(_Options):
 
 
 class GcpOptions(_Options):
+    role_field = "service_account"
+    bucket_kind = "gs"
+
     project: Identifier | None = Field(None, description="The project. By default, the configured one.")
     network: Identifier | None = Field(None, description="The VPC network. By default, `default`.")
     subnetworks: SetOf[Identifier] = Field((), description="Subnets to choose from, by the nodes' region.")

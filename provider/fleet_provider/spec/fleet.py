@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, WithJsonSchema
 from .base import Model, refuse_all
 from .errors import Location
 from .exported_route import ExportedRoute
-from .mounts import Folder, Mount
+from .mounts import Folder, Mounts
 from .nccl import Nccl
 from .scalars import (
     Blocks,
@@ -122,11 +122,13 @@ class FleetSpec(Model):
         description="`NCCL_`, `GLOO_`, `FI_` and `UCX_` variables that override the derived ones. "
         "Shorthand: `socket_ifname` for `NCCL_SOCKET_IFNAME`; `true` and `false` for 1 and 0.",
     )
-    mounts: dict[Folder, Mount] = Field(
+    mounts: Mounts = Field(
         default_factory=dict, description="What every node mounts, by the folder that it is mounted on."
     )
     job_dir: Folder | None = Field(
-        None, description="The folder, on a mount, that holds the folders and the logs of jobs."
+        None,
+        description="The folder that holds the folders and the logs of jobs. It lies on one of `mounts`, "
+        "or on SSH hosts wherever they can write.",
     )
     preflight: Annotated[Literal["on", "strict", "off"], OneOf("on", "strict", "off")] = Field(
         "on",
@@ -154,3 +156,9 @@ class FleetSpec(Model):
         copy = self.model_copy()
         copy._exported_routes = routes
         return copy
+
+    @property
+    def volume_ids(self) -> tuple[str, ...]:
+        return tuple(
+            name for mount in self.mounts.values() if mount.kind == "volume" for name in mount.source
+        )

@@ -12,6 +12,7 @@ from .errors import Location
 from .fleet import FleetSpec
 from .host_port import host_port
 from .limits import MAX_NODES
+from .mounts import Mount, check_job_dir, host_faults
 from .scalars import Blocks, Port, Text, listed
 
 DEFAULT_PORT = 22
@@ -122,6 +123,18 @@ class SshConfig(Model):
 
 class SshSpec(FleetSpec):
     ssh_config: SshConfig = Field(description="The hosts, and how to log in to them.")
+
+    @field_validator("mounts")
+    @classmethod
+    def _hosts_can_mount(cls, mounts: dict[str, Mount]) -> dict[str, Mount]:
+        refuse_all(host_faults(mounts))
+        return mounts
+
+    @field_validator("job_dir")
+    @classmethod
+    def _jobs_can_write(cls, job_dir: str, info: ValidationInfo) -> str:
+        check_job_dir(job_dir, earlier(info).get("mounts", {}), needs_mount=False)
+        return job_dir
 
     @cached_property
     def hosts(self) -> tuple[SshHost, ...]:

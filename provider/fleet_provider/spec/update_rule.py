@@ -33,7 +33,7 @@ RULE: dict[Effect, tuple[str, ...]] = {
     ),
     Effect.EXTENDED: (
         *("nodes", "tags", "retry", "max_price", "idle_duration", "autostop", "env", "nccl"),
-        *("ports", "source_ranges", "mounts", "job_dir"),
+        *("ports", "source_ranges", "mounts", "job_dir", "blocks", "ssh_config.hosts[].blocks"),
         *("aws.security_group_ids", "gcp.network_tags"),
         *("ssh_config.user", "ssh_config.hosts[].user", "login.user"),
         *("ssh_config.proxy_jump", "ssh_config.hosts[].proxy_jump", "login.proxy_jump"),
