@@ -5,6 +5,7 @@ set -eu
 folder=$1
 packages=linux-image-cloud-amd64,systemd-sysv,libpam-systemd,dbus,cloud-init,openssh-server
 packages=$packages,sudo,curl,procps,iproute2,unattended-upgrades
+packages=$packages,udev,e2fsprogs,fdisk,mdadm,nfs-common,nfs-kernel-server,rclone,fuse3
 
 # shellcheck disable=SC2016 # apt expands these.
 sources=$(apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' 'Identifier: Packages' 'Origin: Debian' 'Component: main')
@@ -25,6 +26,6 @@ cd "$folder"
 cp root/boot/vmlinuz-* kernel
 rm -f root/etc/ssh/ssh_host_* root/etc/resolv.conf root/etc/apt/sources.list root/etc/apt/apt.conf.d/99mmdebstrap
 rm -f disk.new
-mkfs.ext4 -q -d root disk.new 1G
+mkfs.ext4 -q -d root disk.new 1500M
 rm -rf --one-file-system root
 mv disk.new disk

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import asyncssh
 
+from fleet_sandbox.guests.block_devices import BlockDevice
 from fleet_sandbox.guests.cloud_init import Console, per_boot_scripts, run_script, start_units
 from fleet_sandbox.guests.devices import Devices
 from fleet_sandbox.guests.hardware import Hardware
-from fleet_sandbox.guests.images import agent_makes_host_keys, install_image
+from fleet_sandbox.guests.images import agent_makes_host_keys, install_image, is_google
 from fleet_sandbox.guests.shell import Shell, StandIns
 from fleet_sandbox.guests.sshd import Network, Sshd
+from fleet_sandbox.guests.storage import Storage
 from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
 
 
@@ -44,6 +46,7 @@ class Guest(Devices):
         """The keys that it last gave to its cloud."""
         self.metadata = metadata
         super().__init__(directory, hardware)
+        self.storage = Storage(directory, self._shell, hardware.local_ssds, is_google(metadata))
         self._write("identity", [(name, interface)])
         self._first_boot, self.boot_error = _read(user_data)
         self.name, self.hardware, self.directory = name, hardware, directory
@@ -92,15 +95,27 @@ class Guest(Devices):
         self.public_ip = public_ip
         self._loop.call(self._configure_sshd)
 
+    def attach_disk(self, serial: str, device: BlockDevice) -> None:
+        """It stays attached while the guest is stopped."""
+        self.storage.attach(serial, device)
+
+    def detach_disk(self, serial: str) -> None:
+        """Pulls the disk, also from under a mount, which is then stale."""
+        self.storage.detach(serial)
+
+    def is_disk_mounted(self, serial: str) -> bool:
+        return self.storage.is_disk_mounted(serial)
+
     def start(self) -> None:
         self._loop.call(self._power_on)
 
     def stop(self) -> None:
-        """End its connections and processes. Its files and host key stay."""
+        """End its connections and processes. Its files and host key stay, and its local SSDs are erased."""
         self._loop.call(self._power_off)
+        self.storage.erase_local_ssds()
 
     def reboot(self) -> None:
-        self.stop()
+        self._loop.call(self._power_off)
         self.start()
 
     def power_off(self) -> None:
@@ -161,6 +176,7 @@ class Guest(Devices):
         self._shell.powered = self._sshd_started = False
         self._configure_sshd()
         self._shell.end_processes()
+        self.storage.unmount_all()
         self.end_all_work()
         self._clear_faults_of_this_boot()
         (self.directory / "stopping").unlink(missing_ok=True)

@@ -17,6 +17,8 @@ class Hardware:
     gpu_memory_mib: int = 0
     vendor: str | None = "nvidia"
     infiniband_ports: int = 0
+    local_ssds: tuple[int, ...] = ()
+    """The size of each, in GB."""
 
     @property
     def has_nvidia_gpus(self) -> bool:

@@ -14,7 +14,10 @@ _DEEP_LEARNING_LIBRARIES = (
 
 
 def install_image(root: Path, hardware: Hardware, metadata: Mapping[str, str]) -> None:
-    """Gives a GPU node on AWS the login profile of the Deep Learning image."""
+    """Gives a GPU node on AWS the login profile of the Deep Learning image, and a lab's host an NFS client."""
+    if not metadata:
+        (root / "sbin").mkdir(parents=True)
+        (root / "sbin/mount.nfs").touch(mode=0o755)
     if hardware.has_nvidia_gpus and any(key.startswith("latest/") for key in metadata):
         for folder in ("etc/profile.d", "etc/ld.so.conf.d"):
             (root / folder).mkdir(parents=True)
@@ -23,9 +26,12 @@ def install_image(root: Path, hardware: Hardware, metadata: Mapping[str, str]) -
         )
 
 
+def is_google(metadata: Mapping[str, str]) -> bool:
+    return any(key.startswith("computeMetadata/") for key in metadata)
+
+
 def agent_makes_host_keys(root: Path, metadata: Mapping[str, str]) -> bool:
     """Whether Google's guest agent runs, and replaces cloud-init's host keys on the first boot."""
     settings = configparser.ConfigParser(strict=False)
     settings.read(root / "etc/default/instance_configs.cfg")
-    is_google = any(key.startswith("computeMetadata/") for key in metadata)
-    return is_google and settings.getboolean("InstanceSetup", "set_host_keys", fallback=True)
+    return is_google(metadata) and settings.getboolean("InstanceSetup", "set_host_keys", fallback=True)
