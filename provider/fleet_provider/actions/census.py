@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 
 from fleet_provider.engine.exported import export, fleets_among, hides_mounts, mounted_by, name_of
@@ -18,7 +19,8 @@ def take_census() -> Census:
     except FleetError as error:
         return Census({}, {EVERY_STACK: str(error)})
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(_census_of, names))
+        attempts = [pool.submit(copy_context().run, _census_of, name) for name in names]
+        found = [done.result() for done in attempts]
     return replace(
         visible,
         stacks={key: value for one in found for key, value in one.stacks.items()},

@@ -1,9 +1,11 @@
 """Reads events and costs from the journal, after adding the starts and stops that the clouds report."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from fleet_provider.actions.saved_volumes import saved_volumes
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.threads import read_in_thread
 from fleet_provider.engine.credentials import stack_of
@@ -16,7 +18,8 @@ from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
 from fleet_provider.planning.journal.entries import JournalEntry, without_repeats
-from fleet_provider.planning.journal.spend import FleetSpend, spending
+from fleet_provider.planning.journal.spend import FleetSpend, VolumeSpend, spending, volume_spending
+from fleet_provider.planning.journal.volume_entries import handovers, unrecorded
 from fleet_provider.planning.nodes.names import split_target
 from fleet_provider.spec import Spec
 
@@ -26,6 +29,7 @@ class CostEstimate:
     fleets: tuple[FleetSpend, ...]
     since: datetime
     until: datetime
+    volumes: tuple[VolumeSpend, ...] = ()
 
 
 async def list_events(
@@ -60,7 +64,8 @@ async def estimate_cost(
     entries = await _entries(source, name, reporter, all_projects=all_projects, cached=cached)
     until = now()
     since = until - timedelta(days=days)
-    return CostEstimate(tuple(spending(entries, since, until)), since, until)
+    fleets, volumes = spending(entries, since, until), volume_spending(entries, since, until)
+    return CostEstimate(tuple(fleets), since, until, tuple(volumes))
 
 
 async def _entries(
@@ -80,6 +85,10 @@ async def _entries(
         if not cached:
             reporter.status("asking the clouds for starts and stops")
             entries += await _new_entries(records, entries, reporter)
+            # Reading the fleets has warned of a stack that cannot be read.
+            with suppress(FleetError):
+                entries += list(unrecorded((await saved_volumes(source))[0], entries))
+    entries += list(handovers(entries))
     # Drop repeats before choosing by stack, because another stack may have adopted a machine.
     entries = [entry for entry in without_repeats(entries) if all_projects or entry.stack in stacks]
     if name is None:

@@ -67,7 +67,7 @@ class VolumeReview:
                 checks.problems.append(f"{attached_text(disk)}, which this change does not detach it from.")
 
     def _is_released(self, record: VolumeRecord) -> bool:
-        """Whether a fleet mounts the volume now. It no longer will, so it detaches it unless it is retained."""
+        """Whether a fleet that mounts the volume now will detach it. A retained one does not."""
         return any(
             _mounts(fleet, record)
             and (not fleet.get("retainOnDelete") or self.steps.get(fleet["urn"], {}).get("op") == "update")

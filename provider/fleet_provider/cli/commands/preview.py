@@ -36,7 +36,7 @@ def preview(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull request comment.")] = False,
     fail_on: Annotated[
         list[Gated] | None,
-        typer.Option(help="Exit with 3 if this would happen to a fleet or a volume. May be repeated."),
+        typer.Option(help="Exit with 3 if this would happen to a fleet or volume. May be repeated."),
     ] = None,
     max_hourly_increase: Annotated[
         float | None,

@@ -9,13 +9,14 @@ from datetime import datetime
 import typer
 
 from fleet_provider.cli.console import print_table, say
-from fleet_provider.model.wording import counted
-from fleet_provider.planning.journal.spend import FleetSpend, Spend, by_tag
+from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.journal.spend import FleetSpend, Spend, VolumeSpend, by_tag
 
 _DOLLARS = ("compute", "reserved", "disks")
 
 
 def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
+    """Here and below, `fleets` may hold volumes too."""
     period = "day" if days == 1 else counted(days, "day")
     if not fleets:
         typer.echo(f"The journal has no cloud node in the last {period}.")
@@ -33,7 +34,7 @@ def print_tables(fleets: Sequence[FleetSpend], days: int) -> None:
     if tags := by_tag(fleets):
         typer.echo()
         table("TAG", ((f"{key}={value}", spend) for (key, value), spend in tags.items()))
-    say("\n".join(["", *_notes(total)]))
+    say("\n".join(["", *_notes(total, _volumes(fleets))]))
 
 
 def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> dict[str, object]:
@@ -45,6 +46,17 @@ def as_json(fleets: Sequence[FleetSpend], since: datetime, until: datetime) -> d
             {"fleet": fleet.fleet, "stack": fleet.stack, "deleted": fleet.deleted, "tags": dict(fleet.tags)}
             | _figures(fleet.spend)
             for fleet in fleets
+            if not isinstance(fleet, VolumeSpend)
+        ],
+        "volumes": [
+            {
+                "volume": volume.fleet,
+                "stack": volume.stack,
+                "deleted": volume.deleted,
+                "tags": dict(volume.tags),
+            }
+            | {"size_gb": volume.size_gb, "disks": _row_figures(volume)["disks"]}
+            for volume in _volumes(fleets)
         ],
         "tags": [
             {"key": key, "value": value} | _figures(spend) for (key, value), spend in by_tag(fleets).items()
@@ -61,9 +73,9 @@ def as_csv(fleets: Sequence[FleetSpend]) -> str:
     writer = csv.writer(text)
     writer.writerow(["fleet", "stack", "deleted", *figures, *(_inert(f"tag:{key}") for key in keys)])
     for fleet in fleets:
-        names = [_inert(fleet.fleet), _inert(fleet.stack), str(fleet.deleted).lower()]
+        names = [_inert(_kind(fleet) + fleet.fleet), _inert(fleet.stack), str(fleet.deleted).lower()]
         writer.writerow(
-            [*names, *_figures(fleet.spend).values(), *(_inert(fleet.tags.get(key, "")) for key in keys)]
+            [*names, *_row_figures(fleet).values(), *(_inert(fleet.tags.get(key, "")) for key in keys)]
         )
     return text.getvalue()
 
@@ -80,6 +92,20 @@ def _figures(spend: Spend) -> dict[str, object]:
     figures: dict[str, object] = {name: round(value, 4) for name, value in asdict(spend).items()}
     unpriced = {"compute": spend.unpriced_hours, "reserved": spend.unpriced_reserved_hours}
     return figures | {name: None for name, hours in unpriced.items() if hours and not getattr(spend, name)}
+
+
+def _row_figures(row: FleetSpend) -> dict[str, object]:
+    is_unknown = isinstance(row, VolumeSpend) and not (row.is_priced or row.spend.disks)
+    return _figures(row.spend) | ({"disks": None} if is_unknown else {})
+
+
+def _volumes(rows: Sequence[FleetSpend]) -> list[VolumeSpend]:
+    return [row for row in rows if isinstance(row, VolumeSpend)]
+
+
+def _kind(row: FleetSpend) -> str:
+    """No fleet's name has a space, so a volume's row cannot be taken for a fleet's."""
+    return "volume " if isinstance(row, VolumeSpend) else ""
 
 
 def _cells(spend: Spend) -> dict[str, str]:
@@ -99,15 +125,20 @@ def _amount(known: float, unpriced_hours: float = 0) -> str:
 
 def _label(fleet: FleetSpend, several: bool) -> str:
     stack = f"{fleet.stack.partition('/')[2]}/" if several else ""
-    return f"{stack}{fleet.fleet}{' (deleted)' if fleet.deleted else ''}"
+    return f"{_kind(fleet)}{stack}{fleet.fleet}{' (deleted)' if fleet.deleted else ''}"
 
 
 def _total(fleets: Sequence[FleetSpend]) -> Spend:
     return sum((fleet.spend for fleet in fleets), Spend())
 
 
-def _notes(total: Spend) -> Iterator[str]:
-    yield "Disks are boot disks at list price. Addresses and traffic are left out."
+def _notes(total: Spend, volumes: Sequence[VolumeSpend]) -> Iterator[str]:
+    if volumes:
+        yield "Disks are boot disks and volumes at list price. Snapshots, addresses and traffic are left out."
+    else:
+        yield "Disks are boot disks at list price. Addresses and traffic are left out."
+    if unknown := [volume.fleet for volume in volumes if not volume.is_priced]:
+        yield f"The price of {some(unknown)} is unknown for some hours, which are left out."
     if total.reserved_hours:
         yield "RESERVED is the part of a reservation that nodes used. The rest is billed too."
     if unpriced := total.unpriced_hours + total.unpriced_reserved_hours:

@@ -1,4 +1,4 @@
-"""Computes what fleets have cost, from the starts and stops in the journal."""
+"""Computes what fleets and volumes have cost, from the journal."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ from fleet_provider.planning.journal.entries import (
     still_open,
     without_repeats,
 )
+from fleet_provider.planning.journal.volume_entries import DELETED, VOLUME_EVENTS
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH
 
 _DISK_PRICES: dict[str, float] = {backend: traits.disk_price for backend, traits in TRAITS.items()}
@@ -48,6 +49,15 @@ class FleetSpend:
     spend: Spend
 
 
+@dataclass(frozen=True)
+class VolumeSpend(FleetSpend):
+    """The spend of one volume, which is all in `spend.disks`. `fleet` is the volume's name."""
+
+    size_gb: float
+    is_priced: bool
+    """False if the price of some of its hours is unknown."""
+
+
 def spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) -> list[FleetSpend]:
     """Returns each fleet's spend, the dearest first. A machine with no recorded stop runs up to `until`."""
     ordered = without_repeats(entries)
@@ -76,6 +86,30 @@ def spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) 
             total.stack,
         ),
     )
+
+
+def volume_spending(entries: Iterable[JournalEntry], since: datetime, until: datetime) -> list[VolumeSpend]:
+    """Returns each volume's spend, the dearest first. Each entry's price holds until the next entry."""
+    lives: dict[tuple[str, str], list[JournalEntry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: entry.time):
+        if entry.event in VOLUME_EVENTS:
+            lives[entry.fleet_id, entry.stack].append(entry)
+    totals = []
+    for life in lives.values():
+        ends = [*(min(entry.time, until) for entry in life[1:]), until]
+        billed = [
+            (entry, entry.rate, hours)
+            for entry, end in zip(life, ends, strict=True)
+            if entry.rate and entry.event != DELETED
+            if (hours := (end - max(entry.time, since)).total_seconds() / 3600) > 0
+        ]
+        if billed:
+            last, rate, _ = billed[-1]
+            spend = Spend(disks=sum((rate.price or 0) * hours for _, rate, hours in billed))
+            is_priced = all(rate.price is not None for _, rate, _ in billed)
+            deleted = life[-1].event == DELETED
+            totals.append(VolumeSpend(*_fleet(last), last.tags, deleted, spend, rate.disk_gb or 0, is_priced))
+    return sorted(totals, key=lambda total: (-total.spend.disks, total.fleet, total.stack))
 
 
 def by_tag(fleets: Sequence[FleetSpend]) -> dict[tuple[str, str], Spend]:

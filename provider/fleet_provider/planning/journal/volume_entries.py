@@ -5,6 +5,7 @@ events. `fleet` is the volume's name, and `fleet_id` a digest of the cloud's id,
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from fleet_provider.model.identity import digest
@@ -45,9 +46,19 @@ def orphan_deleted(disk: Disk, now: datetime, by: str | None, detail: str) -> Jo
     return JournalEntry(now, now, DELETED, name, digest(disk.id), "/".join(stack), resource, by, detail=text)
 
 
+def handovers(entries: Iterable[JournalEntry]) -> Iterator[JournalEntry]:
+    """Yields an end for each volume in the stack that it has left, so that no two stacks count it at once."""
+    last: dict[str, JournalEntry] = {}
+    for entry in _in_order(entries):
+        before, last[entry.fleet_id] = last.get(entry.fleet_id), entry
+        if before and before.stack != entry.stack and before.event != DELETED:
+            detail = entry.detail if entry.event == DELETED else f"taken over by {entry.stack}"
+            yield replace(before, time=entry.time, event=DELETED, by=entry.by, detail=detail)
+
+
 def unrecorded(records: Iterable[VolumeRecord], entries: Iterable[JournalEntry]) -> Iterator[JournalEntry]:
     """Yields what the state knows and the journal lacks, as when a colleague made or grew a volume."""
-    ordered = sorted((entry for entry in entries if entry.event in VOLUME_EVENTS), key=lambda one: one.time)
+    ordered = _in_order(entries)
     first = {entry.fleet_id: entry for entry in reversed(ordered)}
     last = {entry.fleet_id: entry for entry in ordered}
     for record in (record for record in records if record.is_ours):
@@ -57,3 +68,7 @@ def unrecorded(records: Iterable[VolumeRecord], entries: Iterable[JournalEntry])
         entry = volume_entry(record, CHANGED, record.changed_at, None)
         if key in last and last[key].time < entry.time and last[key].rate != entry.rate:
             yield entry
+
+
+def _in_order(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
+    return sorted((entry for entry in entries if entry.event in VOLUME_EVENTS), key=lambda entry: entry.time)
