@@ -16,6 +16,9 @@ from .fields import model_at
 from .scalars import Flag, OneOf, TimeLimit, Whole, Word, gigabytes, matching
 from .unknown import has_unknowns
 
+FIXED_FIELDS = ("backend", "availability_zone", "type", "snapshot", "kms_key", "volume_id")
+"""Another value for any of these would need another volume."""
+
 
 def _size(value: object) -> int:
     if (size := gigabytes(value)) < 1:

@@ -7,6 +7,7 @@ from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
 from fleet_provider.planning.credentials import stack_credentials_differ
 from fleet_provider.planning.volumes.references import names_volume
 from fleet_provider.spec import Change, Comparison
+from fleet_provider.spec.volume import FIXED_FIELDS
 
 NEVER_REPLACED = (
     "A volume is never replaced, as that would lose its data. To move the data, declare a second Volume "
@@ -21,19 +22,13 @@ def size_text(size_gb: float) -> str:
 def refusals(record: VolumeRecord, desired: DesiredVolume) -> list[str]:
     """Returns why the volume cannot become what is desired. A field that is left out stays as it is."""
     old, new = record.spec, desired.spec
-    is_same_volume = new.volume_id and names_volume(new.volume_id, record.id)
-    fixed = {
-        "backend": (old.backend, new.backend),
-        "availability_zone": (record.zone, new.availability_zone),
-        "type": (record.type, new.type),
-        "snapshot": (old.snapshot, new.snapshot),
-        "kms_key": (old.kms_key, new.kms_key),
-        "volume_id": (record.id, None if is_same_volume else new.volume_id),
-    }
+    present = dict(old) | {"availability_zone": record.zone, "type": record.type, "volume_id": record.id}
+    if new.volume_id and names_volume(new.volume_id, record.id):
+        present["volume_id"] = new.volume_id
     found = [
-        f"`{field}` cannot change from {before or 'none'} to {after}."
-        for field, (before, after) in fixed.items()
-        if after and after != before
+        f"`{field}` cannot change from {present[field] or 'none'} to {asked}."
+        for field in FIXED_FIELDS
+        if (asked := getattr(new, field)) and asked != present[field]
     ]
     found += [NEVER_REPLACED] if found else []
     # A volume that was grown at the cloud is larger than the program says, and that alone is no fault.
