@@ -6,6 +6,7 @@ a fleet mounts an id that none of the program's Volumes has.
 
 import asyncio
 from collections.abc import Iterable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pulumi
@@ -30,7 +31,9 @@ def guard_mounts(mounts: object) -> None:
 
     written = [text for text in texts_in(mounts) if backend_of_volume(text)]
     if written and (root := pulumi.runtime.get_root_resource()):
-        Output.from_input(written).apply(lambda _: _refuse_dropped(written, _ids.setdefault(root, [])))
+        # Pulumi waits for every Output, and fails the program if one raises.
+        check: Any = _refuse_dropped(written, _ids.setdefault(root, []))
+        Output.from_input(check)
 
 
 async def _refuse_dropped(references: list[str], declared: list[Output[str]]) -> None:

@@ -1,13 +1,9 @@
 """Pulumi's calls for a volume. Every order of calls that would replace it is refused."""
 
-import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 from fleet_provider.engine import plan_wire
-from fleet_provider.engine.credentials import stack_of
-from fleet_provider.engine.exported import export, volumes_among
 from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.kinds.fleet_report import PlanReporter
 from fleet_provider.engine.kinds.memory import Declared, Memory
@@ -34,10 +30,11 @@ class VolumeKind(ResourceKind[VolumeRecord]):
 
     def __init__(self, token: str, fleets: FleetKind) -> None:
         self.token, self._settings = token, fleets.settings
-        self.memory = Memory[VolumeRecord, DesiredVolume](token, fleets.memory.open_log, None)
+        self.memory = Memory[VolumeRecord, DesiredVolume](
+            token, fleets.memory.open_log, fleets.memory.stack_state
+        )
         self._reporter = PlanReporter(self.memory.log)
         self._drifted: set[str] = set()
-        self._saved_urns: dict[str, set[str]] = {}
 
     @cached_property
     def _policy(self) -> VolumePolicy:
@@ -152,13 +149,8 @@ class VolumeKind(ResourceKind[VolumeRecord]):
 
     async def _is_in_state(self, request: ResourceInputs) -> bool:
         """Tells the check of `up --replace` from that of a first create. If it cannot, `delete` refuses."""
-        stack = stack_of(request.owner)
-        if stack not in self._saved_urns:
-            urns: set[str] = set()
-            with suppress(FleetError):
-                urns = {saved["urn"] for saved in volumes_among(await asyncio.to_thread(export, stack))}
-            self._saved_urns[stack] = urns
-        return request.urn in self._saved_urns[stack]
+        state = self.memory.stack_state
+        return bool(state and await state.resource_id(request))
 
 
 def _known_part(request: ResourceInputs, record: VolumeRecord, unknown: list[str]) -> DesiredVolume:

@@ -39,7 +39,9 @@ async def read(record: VolumeRecord, reporter: Reporter) -> VolumeRecord | None:
     if _is_taken(record, disk):
         reporter.warn(f"{_taken_text(disk)}, so a delete here only forgets it.")
         return replace(after, create_id="")
-    lacks_tags = disk.ownership is None or not record.desired.tags.items() <= disk.tags.items()
+    # An adapter may take a tag that only repeats the name for its own.
+    wanted = {tag for tag in record.desired.tags.items() if tag[1] != record.name}
+    lacks_tags = disk.ownership is None or not wanted <= disk.tags.items()
     return replace(after, has_lost_tags=bool(record.create_id) and lacks_tags)
 
 
