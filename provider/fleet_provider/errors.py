@@ -13,5 +13,9 @@ class NoSuchTarget(FleetError):
     """No fleet, node or host has the name that was given."""
 
 
+class WaitTimeout(FleetError, TimeoutError):
+    """A job had not ended when the time to wait for it ran out. It goes on."""
+
+
 class LockLost(FleetError):
     """Another writer has broken our lock on a fleet, so we must stop changing the fleet."""

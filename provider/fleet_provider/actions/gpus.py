@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet_provider.actions.source import FleetSource
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.gpus import suggestion
@@ -30,6 +31,9 @@ class GpuCounts:
 async def report_gpus(
     source: FleetSource, name: str | None, reporter: Reporter, *, models: Sequence[str], least_free: int
 ) -> GpuCounts:
+    models = [name.strip() for listed in models for name in listed.split(",")]
+    if any(not name or ":" in name for name in models):
+        raise FleetError("--model takes a model's name alone, as in `--model H100 --count 8`.")
     fleets = await source.fleets(name, reporter)
     reporter.status("looking at the nodes")
     observations = await look_at_all([fleet.record for fleet in fleets], reporter)

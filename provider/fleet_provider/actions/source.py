@@ -175,12 +175,6 @@ class FleetSource:
         return stacks.readable_fleets(self.stack)
 
 
-def require_one_node(target: str) -> str:
-    if split_target(target)[1] is None:
-        raise not_one_node(target)
-    return target
-
-
 def not_one_node(fleet: str) -> FleetError:
     return FleetError(f"Name one node, as in {fleet}:0. `pulumi-fleet status` shows the numbers.")
 

@@ -4,18 +4,16 @@ import asyncio
 from dataclasses import asdict
 from pathlib import Path
 from textwrap import fill
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fleet_provider.actions.clouds import check_clouds, list_offers
+from fleet_provider.actions.clouds import check_clouds, list_offers, search_spec
 from fleet_provider.cli.console import print_json, progress, warn
 from fleet_provider.cli.options import AsJson, StackName
 from fleet_provider.cli.views import offers as offer_view
-from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.check_account import AccountCheck
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.spec import CloudSpec, SpecError, load_spec, read_fleet_file
 
 File = Annotated[Path | None, typer.Argument(help="A fleet file. Options override it.", readable=False)]
 Backends = Annotated[list[str] | None, typer.Option("--backend", "-b", help="aws or gcp. Repeatable.")]
@@ -42,16 +40,18 @@ def offers(
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
-    spec = _spec(
+    spec = search_spec(
         file,
-        {"gpu": gpu, "cpu": cpu, "memory": memory},
-        backends=backends,
-        regions=regions,
-        availability_zones=zones,
-        instance_types=types,
-        spot_policy=None if spot is None else "spot" if spot else "on-demand",
+        gpu=gpu,
+        cpu=cpu,
+        memory=memory,
+        backends=backends or (),
+        regions=regions or (),
+        zones=zones or (),
+        types=types or (),
+        spot=spot,
         max_price=max_price,
-        placement="cluster" if cluster else None,
+        cluster=cluster,
         reservation=reservation,
     )
     with progress("asking for offers") as reporter:
@@ -74,7 +74,7 @@ def check(
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
-    spec = _spec(file, {}, backends=backends, regions=regions)
+    spec = search_spec(file, backends=backends or (), regions=regions or ())
     with progress("asking the clouds") as reporter:
         checks = asyncio.run(check_clouds(spec, stack, reporter))
     accounts = checks.accounts
@@ -86,25 +86,6 @@ def check(
             typer.echo("\nOnly reading was tried. The first `pulumi up` shows whether you may launch.")
     if not checks.passed:
         raise typer.Exit(1)
-
-
-def _spec(file: Path | None, resources: dict[str, str | None], **fields: Any) -> CloudSpec:
-    """Builds a spec from the file, if there is one, and the options that override it."""
-    try:
-        if file and not isinstance(load_spec(file), CloudSpec):
-            raise FleetError(
-                f"{file} describes SSH hosts. Give the file of a cloud fleet, which has `nodes`."
-            )
-        if given := {name: value for name, value in resources.items() if value is not None}:
-            fields["resources"] = {
-                **((read_fleet_file(file).get("resources") if file else None) or {}),
-                **given,
-            }
-        spec = load_spec(file or {"nodes": 1}, {name: value for name, value in fields.items() if value != []})
-    except SpecError as error:
-        raise FleetError(str(error)) from None
-    assert isinstance(spec, CloudSpec)
-    return spec
 
 
 def _account_lines(found: AccountCheck) -> list[str]:

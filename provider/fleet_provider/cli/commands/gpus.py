@@ -11,7 +11,6 @@ from fleet_provider.cli.console import print_json, progress, say
 from fleet_provider.cli.options import AnyFleet, AsJson
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.cli.views import gpus as view
-from fleet_provider.errors import FleetError
 
 
 @with_source_options
@@ -27,16 +26,13 @@ def gpus(
     source: FleetSource,
     as_json: AsJson = False,
 ) -> None:
-    models = [name.strip() for listed in model or () for name in listed.split(",")]
-    if any(not name or ":" in name for name in models):
-        raise FleetError("--model takes a model's name alone, as in `--model H100 --count 8`.")
     with progress("reading the stack") as reporter:
-        report = asyncio.run(report_gpus(source, fleet, reporter, models=models, least_free=count or 0))
+        report = asyncio.run(report_gpus(source, fleet, reporter, models=model or (), least_free=count or 0))
     if as_json:
         print_json(view.as_json(report.rows))
     elif report.rows:
         view.print_gpus(report.rows, with_stack=source.all_stacks)
     elif report.has_fleets:
-        say(f"No GPUs match.{report.hint}" if models or count else "No node has a GPU.")
+        say(f"No GPUs match.{report.hint}" if model or count else "No node has a GPU.")
     else:
         say(NO_FLEETS)
