@@ -1,58 +1,30 @@
 """Formats jobs, the queue, and the nodes chosen for a job."""
 
+import shutil
+import sys
 import time
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 import typer
 
-from fleet_provider.actions.jobs import Queue, QueueRow
-from fleet_provider.cli.console import print_table, warn
-from fleet_provider.model.wording import counted
+from fleet_provider.actions.jobs import Queue
+from fleet_provider.cli.console import harmless, print_table, remark, warn
 from fleet_provider.planning.jobs.job import Job
+from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
 from fleet_provider.planning.jobs.selection import Choice
 from fleet_provider.planning.nodes.free_gpus import count_by_model
 
-_FAILURES = {"lost": "died with no exit code", "abandoned": "was never started"}
+_HEADINGS = ("JOB", "NAME", "USER", "NODES", "STATUS", "AGE", "RAN", "COMMAND")
+_MOST_VERDICTS = 5
+_NARROWEST_COMMAND = 16
 
 
 def note(text: str) -> None:
     typer.echo(text, err=True)
 
 
-def verdict(job: Job) -> str:
-    """Returns a sentence that says how the job ended, or that it is running."""
-    name, culprit = f"Job {job.submission.id}", job.culprit
-    if job.status == "failed" and culprit:
-        if culprit.phase == "stopped":
-            return f"{name} failed on a node that could not be reached."
-        failure = _FAILURES.get(culprit.phase, f"exited with {culprit.exit_code}")
-        return f"{name} failed: {culprit.node} {failure}."
-    if job.status == "unknown":
-        return f"{name} has {counted(job.submission.size - len(job.ranks), 'rank')} whose state is unknown."
-    return f"{name} " + {"succeeded": "succeeded.", "cancelled": "was cancelled."}.get(
-        job.status, "is running."
-    )
-
-
 def as_json(entry: QueueRow) -> dict[str, object]:
-    job = entry.job
-
-    def when(seconds: int | None) -> str | None:
-        return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
-
-    return {
-        "id": job.submission.id,
-        "fleet": entry.record.name,
-        "ray_cluster": entry.ray,
-        "user": job.submission.user,
-        "command": job.submission.command,
-        "nodes": [rank.node for rank in job.ranks],
-        "status": job.status,
-        "exit_code": job.exit_code,
-        "submitted_at": when(job.submission.submitted),
-        "started_at": when(job.started),
-        "ended_at": when(job.ended),
-    }
+    return entry.as_json()
 
 
 def print_choice(choice: Choice) -> None:
@@ -66,30 +38,61 @@ def print_choice(choice: Choice) -> None:
 
 def print_queue(queue: Queue) -> None:
     if queue.rows:
-        print_table(("JOB", "USER", "NODES", "STATUS", "AGE", "RAN", "COMMAND"), map(_row, queue.rows))
+        _print_jobs(queue.rows)
     else:
         typer.echo("No jobs.")
+    unexplained = [row for row in queue.rows if is_lost(row.job) or row.job.status == "unknown"]
+    for row in unexplained[:_MOST_VERDICTS]:
+        remark(row.verdict)
+    if unexplained[_MOST_VERDICTS:]:
+        note("--json has the causes for older jobs.")
     if queue.hidden:
         note(f"--all-users shows {queue.hidden} more.")
     for node, why in queue.unseen.items():
         warn(f"Jobs on {node} may be missing. {why}")
 
 
+def _print_jobs(rows: Sequence[QueueRow]) -> None:
+    """In a terminal, commands are cut to fit. Elsewhere each job is one line, with its whole command."""
+    table = [
+        list(_HEADINGS),
+        *([harmless(cell or "-").replace("\n", " ") for cell in _row(row)] for row in rows),
+    ]
+    if not any(row.job.submission.name for row in rows):
+        table = [[job, *rest] for job, _, *rest in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    room = max(
+        shutil.get_terminal_size().columns - sum(width + 2 for width in widths[:-1]), _NARROWEST_COMMAND
+    )
+    for *cells, command in table:
+        is_cut = sys.stdout.isatty() and len(command) > room
+        typer.echo(
+            "  ".join([*map(str.ljust, cells, widths), f"{command[: room - 1]}…" if is_cut else command])
+        )
+
+
+def _status(job: Job) -> str:
+    if job.status != "failed" or not job.culprit:
+        return job.status
+    if is_lost(job):
+        return "lost"
+    return f"failed ({(job.culprit.cause or '').replace('_', ' ') or job.culprit.signal or job.exit_code})"
+
+
 def _row(entry: QueueRow) -> tuple[str | None, ...]:
-    job, now, fleet = entry.job, int(time.time()), entry.record.name
+    job, now, fleet = entry.job, int(time.time()), entry.fleet
     submission = job.submission
-    numbers = [rank.node.removeprefix(f"{fleet}-") for rank in job.ranks]
+    numbers = [rank.node.removeprefix(f"{fleet}-") for rank in entry.ranks]
     numbers += ["?"] * min(submission.size - len(numbers), 5)
     # The resource's name is shorter than a default fleet name, and the commands take it too.
-    short = min(fleet, entry.record.desired.owner.resource, key=len)
+    short = min(fleet, entry.resource, key=len)
     nodes = f"{short}:{','.join(numbers)}" if submission.size <= 4 else f"{short} ({submission.size})"
-    status = f"failed ({job.exit_code})" if job.status == "failed" else job.status
     until = now if job.is_active else job.ended
     ran = _span(until - job.started) if until and job.started else None
-    command = submission.command if len(submission.command) <= 16 else f"{submission.command[:15]}…"
     # An id that Ray generated would not fit, and the commands accept its start.
-    name = submission.id[:16] if submission.id.startswith("raysubmit_") else submission.id
-    return name, submission.user or None, nodes, status, _span(now - submission.submitted), ran, command
+    job_id = submission.id[:16] if submission.id.startswith("raysubmit_") else submission.id
+    age = _span(now - submission.submitted)
+    return job_id, submission.name, submission.user, nodes, _status(job), age, ran, submission.command
 
 
 def _span(seconds: int) -> str:

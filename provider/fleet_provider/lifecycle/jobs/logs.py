@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.concurrency import every
+from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.store import journal
 from fleet_provider.planning.jobs.job import Job, Rank
 
 Sink = Callable[[str, bytes], None]
@@ -18,6 +20,8 @@ Sink = Callable[[str, bytes], None]
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # The ranks themselves wait this long for a silent node.
 _SILENCE_SECONDS = 300
+_SECONDS_BETWEEN_INQUIRIES = 20
+_MOST_READERS = 3
 
 
 async def print_logs(connection: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
@@ -28,15 +32,46 @@ async def print_logs(connection: FleetConnection, job: Job, tail: int | None, si
             pass
 
 
+async def print_kept_log(
+    connections: Sequence[FleetConnection], rank: Rank, tail: int | None, sink: Sink
+) -> bool:
+    """Prints the copy of a rank's log in `job_dir`, through another node. Returns whether one has it."""
+    for connection in connections:
+        if not (connection.record.spec.job_dir and rank.folder):
+            continue
+        for login in list(connection.logins.values())[:_MOST_READERS]:
+            try:
+                chunk = await connection.jobs.read_kept_log(login, rank, 0, tail)
+            except HostError:
+                continue
+            if chunk.end is None:
+                continue
+            sink(rank.node, chunk.data)
+            while chunk.is_full and chunk.end:
+                chunk = await connection.jobs.read_kept_log(login, rank, chunk.end)
+                sink(rank.node, chunk.data)
+            return True
+    return False
+
+
 async def follow(
-    connection: FleetConnection, job: Job, tail: int | None, sink: Sink, reporter: Reporter
+    connection: FleetConnection,
+    job: Job,
+    tail: int | None,
+    sink: Sink,
+    reporter: Reporter,
+    over: Sequence[Rank] = (),
 ) -> Job:
-    """Streams the logs, and stops the other ranks when one fails. The result lacks ranks that went silent."""
-    logs = [_Log(connection, rank, tail, sink) for rank in job.ranks]
+    """Streams the logs, and stops the other ranks when one fails. The result lacks ranks that went silent.
+
+    `over` are those of the job's ranks that have ended, and whose nodes no longer show them.
+    """
+    logs = [_Log(connection, rank, tail, sink) for rank in job.ranks if rank not in over]
     given_up: set[_Log] = set()
 
     def now() -> Job:
-        return replace(job, ranks=tuple(log.rank for log in logs if log not in given_up))
+        ranks = (*over, *(log.rank for log in logs if not (log in given_up and log.rank.is_alive)))
+        return replace(job, ranks=tuple(sorted(ranks, key=lambda rank: rank.rank)))
 
     async def watch(log: _Log) -> None:
         pause, heard = _SHORTEST_PAUSE, time.monotonic()
@@ -55,13 +90,14 @@ async def follow(
                 if not is_silent:
                     reporter.warn(f"Lost touch with {log.rank.node}, where the job may go on. {error}")
                 is_silent = True
-                if now().culprit or time.monotonic() - heard > _SILENCE_SECONDS:
+                if await log.has_gone(now()) or now().culprit or time.monotonic() - heard > _SILENCE_SECONDS:
                     given_up.add(log)
                     return
             pause = _SHORTEST_PAUSE if log.offset != before else min(pause * 1.5, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
     await every(logs, watch, at_once=len(logs))
+    await history.note_ends(now())
     return now()
 
 
@@ -70,6 +106,18 @@ class _Log:
         self.rank = rank
         self.offset = 0
         self._connection, self._tail, self._sink = connection, tail, sink
+        self._next_inquiry = 0.0
+
+    async def has_gone(self, job: Job) -> bool:
+        """Asks the journal and the cloud, now and then, whether the rank's silent node has gone."""
+        if time.monotonic() < self._next_inquiry:
+            return False
+        self._next_inquiry, job_id = time.monotonic() + _SECONDS_BETWEEN_INQUIRIES, job.submission.id
+        entries = [entry for entry in await journal.read_jobs(job_id) if entry.id == job_id]
+        others = replace(job, ranks=tuple(rank for rank in job.ranks if rank != self.rank))
+        (row,) = await history.completed(self._connection.record, entries, [others], ())
+        self.rank = next((rank for rank in row.ranks if rank.rank == self.rank.rank), self.rank)
+        return bool(self.rank.lost_to) or not self.rank.is_alive
 
     async def read(self) -> bool:
         """Passes the next piece of the log to the sink. Returns whether more is waiting."""

@@ -1,24 +1,37 @@
-"""Lists jobs by asking every node, and cancels them."""
+"""Lists jobs by asking every node and the journal, and cancels them."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted, some
 from fleet_provider.planning.jobs.job import Job, NoSuchJob, Rank, assemble
+from fleet_provider.planning.jobs.queue_row import QueueRow, meant_by, newest_first
 from fleet_provider.spec import Spec
 
 
 @dataclass(frozen=True)
 class FoundJob:
     connection: FleetConnection
-    job: Job
+    row: QueueRow
+    shown: frozenset[int]
+    """The ranks that their nodes show. The others are known from the journal."""
+
+    @property
+    def job(self) -> Job:
+        return self.row.job
+
+    def with_job(self, job: Job) -> "FoundJob":
+        return replace(self, row=replace(self.row, job=job))
 
 
 @dataclass(frozen=True)
@@ -28,20 +41,19 @@ class JobListing:
     unseen: Mapping[str, str]
     """Why some or all of a node's jobs could not be listed, by node name."""
 
-    def find(self, job_id: str) -> FoundJob:
-        """Returns the job whose id starts with `job_id`."""
-        matches = [found for found in self.jobs if job_id and found.job.submission.id.startswith(job_id)]
-        if len(matches) > 1:
-            ids = some(found.job.submission.id for found in matches)
-            raise FleetError(f"{job_id!r} begins the ids of several jobs: {ids}. Give more of it.")
-        if matches:
-            return matches[0]
-        raise NoSuchJob(job_id, self.unseen)
+    def find(self, word: str, person: str | None = None) -> FoundJob:
+        """Returns the person's newest job of that name, or else the job whose id starts with `word`."""
+        if (place := meant_by(word, person, [found.job for found in self.jobs])) is None:
+            raise NoSuchJob(word, self.unseen)
+        return self.jobs[place]
 
     def hiding(self, found: FoundJob) -> dict[str, str]:
         """Returns the unseen nodes that may have the job's other ranks."""
-        if len(found.job.ranks) >= found.job.submission.size:
-            return {}
+        if len(found.row.ranks) >= found.job.submission.size:
+            return {
+                rank.node: self.unseen.get(rank.node, "It cannot be reached.")
+                for rank in found.row.unreachable
+            }
         return {node: why for node, why in self.unseen.items() if node in found.connection.logins}
 
 
@@ -51,25 +63,37 @@ async def collect_jobs(records: Sequence[FleetRecord[Spec]], reporter: Reporter)
         return replace(listing, jobs=tuple(await asyncio.gather(*map(without_stragglers, listing.jobs))))
 
 
-async def list_jobs(connections: Sequence[FleetConnection]) -> JobListing:
-    listings = await asyncio.gather(*map(_list_fleet, connections))
+async def list_jobs(connections: Sequence[FleetConnection], about: str = "") -> JobListing:
+    """Asks the nodes, adds what only the journal has, and records the ends that are new.
+
+    Given `about`, a job's name or the start of its id, it spares itself the journal's entries of other jobs.
+    """
+    listings = await asyncio.gather(*(_list_fleet(connection, about) for connection in connections))
     jobs = (found for listing in listings for found in listing.jobs)
     unseen = {node: why for listing in listings for node, why in listing.unseen.items()}
-    return JobListing(tuple(sorted(jobs, key=lambda found: -found.job.submission.submitted)), unseen)
+    return JobListing(tuple(sorted(jobs, key=lambda found: newest_first(found.row))), unseen)
 
 
-async def _list_fleet(connection: FleetConnection) -> JobListing:
+async def _list_fleet(connection: FleetConnection, about: str) -> JobListing:
+    record = connection.record
+    entries = [entry for entry in await journal.read_jobs(record.id, about) if entry.fleet_id == record.id]
     answers, failures = await each(
         connection.logins, lambda node: connection.jobs.ranks(connection.logins[node])
     )
     unseen = {node: str(error) for node, error in failures.items()}
     ranks: list[Rank] = []
+    shown: dict[str, set[int]] = defaultdict(set)
     for node, (read, unreadable) in answers.items():
         ranks += (replace(rank, node=node) for rank in read)
         if unreadable:
             records = counted(len(unreadable), "job record")
             unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
-    return JobListing(tuple(FoundJob(connection, job) for job in assemble(ranks)), unseen)
+    for rank in ranks:
+        shown[rank.submission.id].add(rank.rank)
+    rows = await history.completed(record, entries, assemble(ranks), answers.keys() - unseen.keys())
+    return JobListing(
+        tuple(FoundJob(connection, row, frozenset(shown[row.job.submission.id])) for row in rows), unseen
+    )
 
 
 async def stop_ranks(
@@ -83,6 +107,8 @@ async def stop_ranks(
     # A rank that had not started leaves no record.
     after = {rank: replace(end or replace(rank, phase=why), node=rank.node) for rank, end in ends.items()}
     ranks = tuple(after.get(rank, rank) for rank in job.ranks)
+    if ends:
+        await history.note_ends(replace(job, ranks=ranks))
     return replace(job, ranks=ranks), {rank.node: error for rank, error in failures.items()}
 
 
@@ -91,20 +117,23 @@ async def without_stragglers(found: FoundJob) -> FoundJob:
     connection, job = found.connection, found.job
     if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
         job, _ = await stop_ranks(connection, job, "stopped")
-    return FoundJob(connection, job)
+    return found.with_job(job)
 
 
 async def cancel_job(
     records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
-) -> tuple[FoundJob, Job]:
-    """Cancels a job, and returns it before and after. Raises unless every rank is seen to have ended."""
+) -> QueueRow:
     async with open_connections(records, reporter) as connections:
-        listing = await list_jobs(connections)
-        found = listing.find(job_id)
-        submission = found.job.submission
-        if found.job.is_active and only_of not in (None, submission.user):
-            raise FleetError(f"Job {submission.id} belongs to {submission.user}. To end it, add --all-users.")
-        job, failures = await stop_ranks(found.connection, found.job, "cancelled")
+        listing = await list_jobs(connections, job_id)
+        return await cancel(listing, listing.find(job_id, only_of), only_of)
+
+
+async def cancel(listing: JobListing, found: FoundJob, only_of: str | None) -> QueueRow:
+    """Cancels a job, and returns it as it is afterwards. Raises unless every rank is seen to have ended."""
+    submission = found.job.submission
+    if found.job.is_active and only_of not in (None, submission.user):
+        raise FleetError(f"Job {submission.id} belongs to {submission.user}. To end it, add --all-users.")
+    job, failures = await stop_ranks(found.connection, found.job, "cancelled")
     problems = {
         rank.node: "its processes do not end, even when killed" for rank in job.ranks if rank.is_alive
     }
@@ -112,4 +141,4 @@ async def cancel_job(
     if problems:
         lines = (f"{node}: {problem}" for node, problem in problems.items())
         raise FleetError(bulleted(f"Job {submission.id} may still run on these nodes:", lines))
-    return found, job
+    return found.with_job(job).row

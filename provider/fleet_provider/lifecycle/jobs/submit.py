@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, Started, start
-from fleet_provider.lifecycle.observe import look_at_all
+from fleet_provider.lifecycle.jobs.survey import Survey, survey
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import counted
-from fleet_provider.planning.jobs.selection import Choice, NoRoom, choose, is_contested
+from fleet_provider.planning.jobs.selection import Choice, Demand, NoRoom, choose, is_contested
 from fleet_provider.spec import Spec
 
 # Every race has a winner, so this many losses in a row mean that something else is wrong.
@@ -34,21 +35,23 @@ async def launch(
     may_grow: bool,
 ) -> Started:
     """Finds room and starts the job. `announce` shows what the user must see even without a terminal."""
-    search = _Search(request, reporter, announce, wait, may_grow)
-    fleets, losses = await look_at_all(records, reporter), 0
+    search, losses = _Search(request, reporter, announce, wait, may_grow), 0
     while True:
-        choice = await search.room_in(fleets)
+        seen, choice = await search.room_in(records)
         try:
             async with open_connection(choice.record) as connection:
-                return await start(connection, choice, request, reporter)
+                started = await start(connection, choice, replace(request, demand=seen.demand), reporter)
         except LeaseLost:
             losses += 1
             if losses >= _MOST_LOSSES and not wait:
                 raise
+        else:
+            history.note_start(started.record, started.job, request.env.values())
+            for text in seen.warnings(choice):
+                reporter.warn(text)
+            return started
         await _pause(min(0.1 * losses, _LONGEST_PAUSE))
-        fleets = await look_at_all(
-            [choice.record if record.id == choice.record.id else record for record in records], reporter
-        )
+        records = [choice.record if record.id == choice.record.id else record for record in records]
 
 
 class _Search:
@@ -60,32 +63,37 @@ class _Search:
         wait: bool,
         may_grow: bool,
     ) -> None:
-        self._demand, self._reporter, self._announce, self._wait = request.demand, reporter, announce, wait
+        self._request, self._reporter, self._announce, self._wait = request, reporter, announce, wait
         self._second_looks = self._waits = 0
         # Grow once at most, so that we do not keep buying nodes that turn out not to suit.
         self._may_grow = may_grow
         self._growth_failure: FleetError | None = None
 
-    async def room_in(self, fleets: list[FleetObservation[Spec]]) -> Choice:
+    async def room_in(self, records: Sequence[FleetRecord[Spec]]) -> tuple[Survey, Choice]:
+        seen = await survey(records, self._request, self._reporter)
+        fleets = seen.fleets
         while True:
             if not (self._may_grow or self._growth_failure):
                 fleets = [replace(fleet, may_grow=False) for fleet in fleets]
             try:
-                return choose(fleets, self._demand)
+                return seen, choose(fleets, seen.demand)
             except NoRoom as shortage:
-                if self._second_looks < _SECOND_LOOKS and is_contested(fleets, self._demand):
+                if self._second_looks < _SECOND_LOOKS and is_contested(fleets, seen.demand):
                     self._second_looks += 1
                     await _pause(0.3 * self._second_looks)
-                elif (choice := self._growth(fleets)) is None:
+                elif (choice := self._growth(fleets, seen.demand)) is None:
                     await self._wait_or_fail(shortage)
                 elif grown := await self._grow(choice):
                     fleets = [grown if fleet.record.id == grown.record.id else fleet for fleet in fleets]
                     continue
-            fleets = await look_at_all([fleet.record for fleet in fleets], self._reporter)
+            newest = {fleet.record.id: fleet.record for fleet in fleets}
+            records = [newest.get(record.id, record) for record in seen.records]
+            seen = await survey(records, self._request, self._reporter)
+            fleets = seen.fleets
 
-    def _growth(self, fleets: list[FleetObservation[Spec]]) -> Choice | None:
+    def _growth(self, fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> Choice | None:
         try:
-            choice = choose(fleets, self._demand, may_grow=True)
+            choice = choose(fleets, demand, may_grow=True)
         except NoRoom:
             return None
         # The fleet still has room to grow, so the growth did not fail because a rival had filled it.
@@ -98,7 +106,7 @@ class _Search:
         assert is_cloud(record)
         self._announce(f"Launching {counted(choice.to_launch, 'more node')} in {record.name}.")
         try:
-            return await grow_for(record, choice.to_launch, self._demand, self._reporter)
+            return await grow_for(record, choice.to_launch, self._request.demand, self._reporter)
         except FleetError as error:
             self._growth_failure = error
             return None

@@ -2,6 +2,8 @@
 
 Each login on each computer has a file of its own, because appends over NFS or through a file-syncing
 service are not atomic. Writing never raises, and never holds up the event loop.
+
+Jobs have files of their own, so that `events` and `cost` of any release never read them.
 """
 
 import asyncio
@@ -14,10 +16,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.pending import state_directory
@@ -25,11 +29,17 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.journal.entries import JournalEntry
 from fleet_provider.planning.journal.entry_builder import Action, EntryBuilder, changes
+from fleet_provider.planning.journal.job_entries import JobEntry, latest
 from fleet_provider.spec import FleetSpec
+
+T = TypeVar("T")
 
 FORMAT = 1
 _WRITE_SECONDS = 5.0  # A shared folder can hang for ever.
+_EVENTS, _JOBS = ".jsonl", ".jobs"
+_READ_SECONDS = 15.0
 _log = logging.getLogger(__name__)
+_told: set[str] = set()
 _waits: set[asyncio.Task[None]] = set()
 
 
@@ -65,9 +75,17 @@ def record_power(record: FleetRecord[FleetSpec], nodes: Sequence[Node], done: st
 
 def write(entries_of: Callable[[EntryBuilder], Sequence[JournalEntry]]) -> None:
     """Appends entries in a thread. On an event loop it returns at once, and `asyncio.run` waits for them."""
+    _write(entries_of, _EVENTS)
+
+
+def write_jobs(entries_of: Callable[[EntryBuilder], Sequence[JobEntry]]) -> None:
+    _write(entries_of, _JOBS)
+
+
+def _write(entries_of: Callable[[EntryBuilder], Sequence[JournalEntry | JobEntry]], suffix: str) -> None:
     try:
         builder = EntryBuilder(datetime.now(UTC), who())
-        entries, path = entries_of(builder), _own_file(builder)
+        entries, path = entries_of(builder), _own_file(builder, suffix)
     except Exception as error:
         _warn_of_loss(error)
         return
@@ -119,36 +137,78 @@ def folder() -> Path:
 
 
 def read() -> Journal:
+    return Journal(*_read(JournalEntry, _EVENTS, _is_sound))
+
+
+async def read_events() -> Sequence[JournalEntry]:
+    """Like `read`, for a caller that can do without the journal."""
+    return await _if_readable(lambda: _read(JournalEntry, _EVENTS, _is_sound))
+
+
+async def read_jobs(*words: str) -> list[JobEntry]:
+    """Returns an entry for each job whose lines hold all of `words`. It warns of what cannot be read."""
+    return latest(await _if_readable(lambda: _read(JobEntry, _JOBS, _is_sound_job, words)))
+
+
+async def _if_readable(call: Callable[[], tuple[tuple[T, ...], tuple[str, ...]]]) -> tuple[T, ...]:
+    await written()
+    future: Future[tuple[tuple[T, ...], tuple[str, ...]]] = Future()
+    future.set_running_or_notify_cancel()
+
+    def attempt() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_result(((), (str(error),)))
+
+    # Unlike a pool's thread, this one cannot keep the process from ending.
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        entries, faults = await asyncio.wait_for(asyncio.wrap_future(future), _READ_SECONDS)
+    except TimeoutError:
+        entries, faults = (), (f"Its folder gave no answer in {_READ_SECONDS:g} s.",)
+    for fault in set(faults) - _told:
+        _told.add(fault)
+        _log.warning("The journal may lack jobs. %s", fault)
+    return entries
+
+
+def _read(
+    kind: type[T], suffix: str, is_sound: Callable[[T], bool], words: Sequence[str] = ()
+) -> tuple[tuple[T, ...], tuple[str, ...]]:
     from pydantic import TypeAdapter
 
-    shape = TypeAdapter(JournalEntry)
-    entries: list[JournalEntry] = []
+    shape = TypeAdapter(kind)
+    marks = [json.dumps(word)[1:-1].encode() for word in words]
+    entries: list[T] = []
     faults: list[str] = []
-    for path in _files():
+    for path in _files(suffix):
         try:
             lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
         except OSError as error:
             faults.append(f"{path} cannot be read: {error.strerror}.")
             continue
         damaged = newer = 0
-        for line in filter(bytes.strip, lines):
+        for line in (line for line in lines if line.strip() and all(mark in line for mark in marks)):
             try:
                 if json.loads(line)["format"] > FORMAT:
                     newer += 1
+                elif is_sound(entry := shape.validate_json(line)):
+                    entries.append(entry)
                 else:
-                    entries.append(_checked(shape.validate_json(line)))
+                    damaged += 1
             except (ValueError, LookupError, TypeError, RecursionError):
                 damaged += 1
         if damaged:
             faults.append(f"{path.name}: {damaged} torn or damaged line(s) left out.")
         if newer:
             faults.append(f"{path.name}: {newer} line(s) in a newer format left out. Upgrade pulumi-fleet.")
-    return Journal(tuple(entries), tuple(faults))
+    return tuple(entries), tuple(faults)
 
 
-def _files() -> list[Path]:
+def _files(suffix: str) -> list[Path]:
     try:
-        return sorted(path for path in folder().iterdir() if path.suffix == ".jsonl" and path.is_file())
+        return sorted(path for path in folder().iterdir() if path.suffix == suffix and path.is_file())
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -156,13 +216,23 @@ def _files() -> list[Path]:
         raise FleetError(f"{why} Check PULUMI_FLEET_JOURNAL_DIR.") from None
 
 
-def _checked(entry: JournalEntry) -> JournalEntry:
+def _is_sound(entry: JournalEntry) -> bool:
     amounts = (entry.rate.price, entry.rate.disk_gb) if entry.rate else ()
-    if not (entry.time.tzinfo and entry.recorded.tzinfo) or not all(
-        0 <= (amount or 0) < 1e9 for amount in amounts
-    ):
-        raise ValueError
-    return entry
+    has_zones = bool(entry.time.tzinfo and entry.recorded.tzinfo)
+    return has_zones and all(0 <= (amount or 0) < 1e9 for amount in amounts)
+
+
+def _is_sound_job(entry: JobEntry) -> bool:
+    times = filter(None, (entry.recorded, entry.reclaimed_at, entry.last_running))
+    seconds = [
+        entry.submitted,
+        *(time for rank in entry.ranks for time in (rank.started, rank.ended, rank.booted)),
+    ]
+    return (
+        bool(entry.ranks)
+        and all(time.tzinfo for time in times)
+        and all(0 <= (time or 0) < 2**37 for time in seconds)
+    )
 
 
 def who() -> str:
@@ -173,12 +243,12 @@ def who() -> str:
     return f"{user}@{socket.gethostname().partition('.')[0]}"
 
 
-def _own_file(builder: EntryBuilder) -> Path:
+def _own_file(builder: EntryBuilder, suffix: str) -> Path:
     writer = re.sub(r"[^A-Za-z0-9@_-]", "_", builder.by or "")[:100]
-    return folder() / f"{builder.now:%Y-%m}.{writer}.jsonl"
+    return folder() / f"{builder.now:%Y-%m}.{writer}{suffix}"
 
 
-def _append(path: Path, entries: Sequence[JournalEntry]) -> None:
+def _append(path: Path, entries: Sequence[JournalEntry | JobEntry]) -> None:
     rows = ({"format": FORMAT, **asdict(entry)} for entry in entries)
     text = "".join(json.dumps(row, default=datetime.isoformat) + "\n" for row in rows).encode()
     path.parent.mkdir(parents=True, exist_ok=True)

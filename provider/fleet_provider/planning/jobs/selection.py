@@ -29,6 +29,8 @@ class Demand:
     """The GPUs wanted on each node. Without this, the job takes whole nodes."""
     on: tuple[frozenset[int], ...] = ()
     """The numbers of the nodes that each of the first ranks may take. An empty set allows any."""
+    why: str = ""
+    """Why it is kept to some fleets or nodes, if the user did not ask for that."""
 
     @classmethod
     def parse(cls, nodes: int, gpu: object) -> "Demand":
@@ -104,7 +106,7 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
     if not able:
         shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
         may_pass = any(_could_fit(room, demand) for room in rooms)
-        raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=_near_miss(fleets, demand))
+        raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=_near_miss(fleets, demand) or demand.why)
     return min(
         able, key=lambda choice: (choice.to_launch, waste(choice.free_nodes), len(choice.record.present))
     )

@@ -9,6 +9,7 @@ from fleet_provider.lifecycle.concurrency import now
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
+from fleet_provider.model.wording import plain_cause
 from fleet_provider.planning.journal.entries import JournalEntry, machine_key, still_open, without_repeats
 from fleet_provider.planning.journal.entry_builder import EntryBuilder
 from fleet_provider.spec import CloudSpec
@@ -48,7 +49,7 @@ async def catch_up(saved: FleetRecord[CloudSpec], known: Sequence[JournalEntry])
 
 
 def _end_of(last: JournalEntry, machine: Machine, noticed: datetime) -> JournalEntry:
-    end = last.ended_by(noticed)
+    end = replace(last.ended_by(noticed), detail=plain_cause(machine.state_reason))
     if machine.stopped_at and machine.stopped_at >= last.time:
         return replace(end, time=machine.stopped_at, late=False)
     return end

@@ -1,0 +1,132 @@
+"""Keeps jobs in the journal, and completes from it what their nodes no longer show."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import now
+from fleet_provider.lifecycle.store import journal
+from fleet_provider.model.record import FleetRecord, is_cloud
+from fleet_provider.planning.jobs.job import Job
+from fleet_provider.planning.jobs.queue_row import QueueRow
+from fleet_provider.planning.journal.entries import JournalEntry, machine_key, without_repeats
+from fleet_provider.planning.journal.job_entries import JobEntry, RankEntry, row_of, start_of
+from fleet_provider.planning.journal.job_losses import fate, sighting
+from fleet_provider.spec import Spec
+
+_FORGOTTEN = "no longer has the job's record"
+_ELSEWHERE = "belonged to a fleet that is no longer in the stack"
+
+
+def note_start(record: FleetRecord[Spec], job: Job, values: Iterable[str]) -> None:
+    journal.write_jobs(lambda builder: [start_of(record, job, values, builder)])
+
+
+async def note_ends(job: Job) -> None:
+    """Records the ends that a job's nodes have shown, if the journal has its start."""
+    for entry in await journal.read_jobs(job.submission.id):
+        if entry.id == job.submission.id:
+            _save([entry], [entry.with_ends(job)])
+
+
+def note_last_look(entries: Sequence[JobEntry], shown: Sequence[Job]) -> None:
+    """Records which of the jobs have ended, and which are running although their nodes are about to go."""
+    jobs, time = {job.submission.id: job for job in shown}, now()
+    ended = [entry for entry in entries if entry.id in jobs and not jobs[entry.id].is_active]
+    _save(ended, [entry.with_ends(jobs[entry.id]) for entry in ended])
+    running = [
+        entry.with_ends(jobs[entry.id]) for entry in entries if entry.id in jobs and jobs[entry.id].is_active
+    ]
+    journal.write_jobs(
+        lambda _: [replace(entry, recorded=time, event="running", last_running=time) for entry in running]
+    )
+
+
+async def completed(
+    record: FleetRecord[Spec], entries: Sequence[JobEntry], shown: Sequence[Job], answered: Collection[str]
+) -> list[QueueRow]:
+    """Returns a fleet's jobs, and records the ends that are new.
+
+    `shown` is what the nodes show, and `answered` names those that showed all that they have.
+    Read the entries before asking the nodes, or a job that has just started would seem forgotten.
+    """
+    jobs = {job.submission.id: job for job in shown}
+    known = [entry.with_ends(jobs[entry.id]) if entry.id in jobs else entry for entry in entries]
+    seen = {(job.submission.id, rank.rank) for job in shown for rank in job.ranks}
+    sought = [
+        (job, rank) for job in known for rank in job.ranks if rank.is_open and (job.id, rank.rank) not in seen
+    ]
+    events = (await _events(record, sought))[record.id] if sought else []
+    machines = {
+        node.num: machine_key(node.instance_id or "")
+        for node in record.nodes
+        if record.name_of(node) in answered
+    }
+
+    def settled(job: JobEntry, rank: RankEntry) -> RankEntry:
+        if not rank.is_open or (job.id, rank.rank) in seen:
+            return rank
+        rank = fate(job, rank, events)
+        has_answered = machines.get(rank.node) == machine_key(rank.machine or "")
+        return replace(rank, lost_to=_FORGOTTEN) if rank.is_open and has_answered else rank
+
+    known = [replace(job, ranks=tuple(settled(job, rank) for rank in job.ranks)) for job in known]
+    _save(entries, known)
+    rows = [row_of(entry, record, jobs.pop(entry.id, None)) for entry in known]
+    return [*rows, *(QueueRow.of(record, job) for job in jobs.values())]
+
+
+async def of_former_fleets(entries: Sequence[JobEntry]) -> list[QueueRow]:
+    """Returns the jobs of fleets that have been destroyed or replaced."""
+    is_needed = any(rank.is_open for entry in entries for rank in entry.ranks)
+    events = _by_fleet(await journal.read_events() if is_needed else ())
+    known = [
+        replace(
+            job,
+            ranks=tuple(
+                fate(job, rank, events[job.fleet_id]) if rank.is_open else rank for rank in job.ranks
+            ),
+        )
+        for job in entries
+    ]
+    _save(entries, known)
+    # This is not recorded, as the fleet may only be out of sight, or its end may be in a journal yet to come.
+    shown = (
+        replace(
+            job,
+            ranks=tuple(replace(rank, lost_to=_ELSEWHERE) if rank.is_open else rank for rank in job.ranks),
+        )
+        for job in known
+    )
+    return [row_of(job, None, None) for job in shown]
+
+
+async def _events(
+    record: FleetRecord[Spec], sought: Sequence[tuple[JobEntry, RankEntry]]
+) -> Mapping[str, list[JournalEntry]]:
+    events = list(await journal.read_events())
+    if is_cloud(record):
+        from fleet_provider.lifecycle.cloud.power.sync_journal import catch_up
+
+        recorded = {machine_key(event.machine) for event in events if event.machine}
+        events += (
+            sighting(job, rank) for job, rank in sought if machine_key(rank.machine or "") not in recorded
+        )
+        # A node stays unreachable, and not gone, until the cloud can be asked.
+        with suppress(FleetError):
+            events += await catch_up(record, events)
+    return _by_fleet(events)
+
+
+def _by_fleet(events: Iterable[JournalEntry]) -> Mapping[str, list[JournalEntry]]:
+    fleets = defaultdict(list)
+    for event in without_repeats(events):
+        fleets[event.fleet_id].append(event)
+    return fleets
+
+
+def _save(before: Sequence[JobEntry], after: Sequence[JobEntry]) -> None:
+    news = [new for old, new in zip(before, after, strict=True) if old != new]
+    journal.write_jobs(lambda builder: [replace(new, recorded=builder.now, event="ended") for new in news])
