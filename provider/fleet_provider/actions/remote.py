@@ -1,18 +1,26 @@
-"""Logs in to one node, or runs a command on many.
+"""Logs in to one node or job, or runs a command on many.
 
 `hosts.ssh.commands` is imported late: it loads asyncssh, which is slow, and whose warnings `open_ssh` hides.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from fleet_provider.actions.callbacks import Announce
+from fleet_provider.actions.jobs import open_job
 from fleet_provider.actions.source import FleetSource, why_no_login
-from fleet_provider.errors import FleetError
+from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.jobs.queue import FoundJob
+from fleet_provider.lifecycle.jobs.sessions import Attach, forwarding
+from fleet_provider.lifecycle.jobs.start import argv_of
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.planning.jobs.job import NoSuchJob
+from fleet_provider.planning.jobs.request_checks import check_ports
 
 if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.connections import Connections
@@ -49,10 +57,33 @@ async def log_in(
     target: str,
     command: Sequence[str],
     reporter: Reporter,
-    attach: Callable[["Connections", Endpoint, str | None], Awaitable[int]],
+    attach: Attach,
+    announce: Announce,
+    forward: Sequence[int] = (),
 ) -> int:
-    """Calls `attach` with the first running node and the command's line, and returns its exit code."""
-    fleet, nodes = await source.nodes(target, reporter)
+    """Calls `attach` for the target's first running node, or inside the job of that id or name."""
+    check_ports(forward)
+    async with (
+        _entrance(source, target, command, reporter) as (connections, endpoint, line),
+        forwarding(connections, endpoint, forward, reporter, announce),
+    ):
+        return await attach(connections, endpoint, line)
+
+
+@asynccontextmanager
+async def _entrance(
+    source: FleetSource, target: str, command: Sequence[str], reporter: Reporter
+) -> AsyncIterator[tuple["Connections", Endpoint, str | None]]:
+    try:
+        fleet, nodes = await source.nodes(target, reporter)
+    except NoSuchTarget as no_target:
+        async with AsyncExitStack() as stack:
+            try:
+                found = await stack.enter_async_context(open_job(source, target, reporter))
+            except NoSuchJob as no_job:
+                raise NoSuchTarget(f"{no_target}\n{no_job}") from None
+            yield await _job_entrance(found, command)
+        return
     record = fleet.record
     node = min(nodes, key=lambda node: (not node.is_running, node.status == "unreachable"))
     if cause := why_no_login(node):
@@ -61,7 +92,18 @@ async def log_in(
         from fleet_provider.hosts.ssh.commands import command_line
 
         line = command_line(command, with_env=bool(record.spec.env))
-        return await attach(ssh.connections, endpoints(record)[node.num], line)
+        yield ssh.connections, endpoints(record)[node.num], line
+
+
+async def _job_entrance(found: FoundJob, command: Sequence[str]) -> tuple["Connections", Endpoint, str]:
+    job, jobs = found.job, found.connection.jobs
+    rank = next((rank for rank in job.ranks if rank.phase == "running"), None)
+    if not rank:
+        first = job.ranks[0]
+        hint = f" Its folder was {first.folder} on {first.node}." if first.folder else ""
+        raise FleetError(f"Job {job.submission.id} is not running.{hint}")
+    login = found.connection.logins[rank.node]
+    return jobs.connections, login, await jobs.entrance(login, job.submission.id, argv_of(command))
 
 
 async def run_on_nodes(

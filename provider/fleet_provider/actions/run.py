@@ -11,6 +11,7 @@ from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.logs import follow
+from fleet_provider.lifecycle.jobs.sessions import Attach, forwarding, hold_terminal
 from fleet_provider.lifecycle.jobs.start import JobRequest, Started
 from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.jobs.workdir import packed
@@ -30,8 +31,14 @@ async def run_job(
     wait: bool,
     sink: LogSink | None,
     forward: Sequence[int] = (),
+    attach: Attach | None = None,
 ) -> Started:
-    """Starts the job. Given a `sink`, it streams the logs there, and returns once the job has ended."""
+    """Starts the job. Given a `sink`, it streams the logs there, and returns once the job has ended.
+
+    A job with `tty` needs `attach` as well.
+    """
+    if request.tty and not (sink and attach):
+        raise FleetError("A job with --tty ends with its terminal, so it cannot be detached.")
     check_ports(forward)
     if forward and not sink:
         raise FleetError("--forward lasts only while `run` is attached. Later, use `ssh JOB --forward PORT`.")
@@ -44,8 +51,15 @@ async def run_job(
     job = started.job
     announce(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
     if sink:
-        sink.begin(job.submission.id, job.submission.size)
-        async with open_connection(started.record) as connection:
+        async with (
+            open_connection(started.record) as connection,
+            forwarding(
+                connection.jobs.connections, connection.logins[job.ranks[0].node], forward, reporter, announce
+            ),
+        ):
+            if request.tty and attach:
+                await hold_terminal(connection, job, attach)
+            sink.begin(job.submission.id, job.submission.size)
             return replace(started, job=await follow(connection, job, None, sink.write, reporter))
     if started.unlinked:
         reporter.warn(

@@ -15,6 +15,7 @@ from fleet_provider.cli.options import AsJson, Target
 from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
+from fleet_provider.lifecycle.jobs.sessions import Attach
 
 if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.connections import Connections
@@ -27,25 +28,35 @@ Forward = Annotated[
 ]
 
 
-@with_source_options
-def ssh(
-    target: Target,
-    command: Annotated[list[str] | None, typer.Argument(help=_COMMAND_HELP)] = None,
-    terminal: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
-    *,
-    source: FleetSource,
-) -> None:
-    async def attach_terminal(connections: "Connections", endpoint: Endpoint, line: str | None) -> int:
+def attacher(reporter: Progress, *, terminal: bool) -> Attach:
+    async def attach_stdio(connections: "Connections", endpoint: Endpoint, line: str | None) -> int:
         # Imported here because it loads asyncssh, whose warnings the login has hidden by now.
         from fleet_provider.hosts.ssh.terminal import attach
 
         reporter.stop()
-        wants_terminal = terminal or (not command and sys.stdin.isatty())
-        return await attach(connections, endpoint, line, terminal=wants_terminal)
+        return await attach(connections, endpoint, line, terminal=terminal)
 
+    return attach_stdio
+
+
+@with_source_options
+def ssh(
+    target: Annotated[
+        str, typer.Argument(help="FLEET, FLEET:NUM, a node's or a host's name, or a job's id or name.")
+    ],
+    command: Annotated[list[str] | None, typer.Argument(help=_COMMAND_HELP)] = None,
+    terminal: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
+    forward: Forward = None,
+    *,
+    source: FleetSource,
+) -> None:
+    wants_terminal = terminal or (not command and sys.stdin.isatty())
     try:
         with progress("finding the nodes") as reporter:
-            code = asyncio.run(log_in(source, target, command or (), reporter, attach_terminal))
+            attach = attacher(reporter, terminal=wants_terminal)
+            code = asyncio.run(
+                log_in(source, target, command or (), reporter, attach, reporter.announce, forward or ())
+            )
     except FleetError as error:
         fail(str(error))
         code = _NO_LOGIN

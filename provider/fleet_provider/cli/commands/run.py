@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,7 @@ from fleet_provider.actions.jobs import QueueRow
 from fleet_provider.actions.run import run_job
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.cli.commands.jobs import exit_as
-from fleet_provider.cli.commands.remote import Forward
+from fleet_provider.cli.commands.remote import Forward, attacher
 from fleet_provider.cli.console import print_json, progress
 from fleet_provider.cli.options import FleetName, GpuRequest, Nodes
 from fleet_provider.cli.source_options import with_source_options
@@ -22,6 +23,8 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.planning.jobs.request_checks import check_variables, parse_time_limit
 from fleet_provider.planning.jobs.selection import Demand
+
+_HUNG_UP = 129
 
 
 @with_source_options
@@ -72,20 +75,22 @@ def run(
     )
     follows = not (detach or as_json)
     with progress("looking for free nodes") as reporter, log_printer(reporter, follows=follows) as printer:
-        sink = printer if follows else None
-        started = asyncio.run(
-            run_job(
-                source,
-                fleet,
-                request,
-                reporter,
-                reporter.announce,
-                workdir=workdir,
-                wait=wait,
-                sink=sink,
-                forward=forward or (),
-            )
+        running = run_job(
+            source,
+            fleet,
+            request,
+            reporter,
+            reporter.announce,
+            workdir=workdir,
+            wait=wait,
+            sink=printer if follows else None,
+            forward=forward or (),
+            attach=attacher(reporter, terminal=sys.stdin.isatty()) if tty else None,
         )
+        try:
+            started = asyncio.run(running)
+        except asyncio.CancelledError:
+            raise typer.Exit(_HUNG_UP) from None
     if follows:
         exit_as(started.job)
     if as_json:
