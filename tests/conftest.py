@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -59,6 +60,15 @@ def _stays_on_loopback(network_guard):
     yield
     if attempts := network_guard.take_attempts():
         pytest.fail(f"The test tried to reach beyond loopback: {', '.join(attempts)}", pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def _leaves_no_jobs(network_guard):
+    """Tests share a journal and the names of their stacks, so `queue` would list an earlier test's jobs."""
+    folder = Path(os.environ["PULUMI_FLEET_STATE_DIR"])
+    yield
+    for file in folder.glob("journal/*.jobs"):
+        file.unlink()
 
 
 @pytest.fixture

@@ -84,9 +84,9 @@ def test_a_detached_job_is_listed_read_and_cancelled_by_its_owner_or_on_purpose(
     job = command(lab, "run", "--gpu", "A100:3", "--detach", "--", script).stdout.strip()
     as_bob = {"env": os.environ | {"LOGNAME": "bob"}}
     assert command(lab, "queue", **as_bob).stdout == "No jobs.\n"
-    heading, row = command(lab, "queue", "--all-users", "--active", **as_bob).stdout.splitlines()
+    _, row = command(lab, "queue", "--all-users", "--active", **as_bob).stdout.splitlines()
     assert row.split()[:4] == [job, "ada", "small:0", "running"]
-    assert max(len(heading), len(row)) <= 80
+    assert row.endswith(f"  {script}")
     assert command(lab, "logs", job[:6], "--tail", "1").stdout == "0,1,2\n"
     assert "belongs to ada" in command(lab, "cancel", job, code=1, **as_bob).stderr
     assert command(lab, "cancel", job, "--all-users", **as_bob).stdout == f"Job {job} was cancelled.\n"

@@ -53,7 +53,7 @@ async def clear_folders(
 ) -> Cleaning:
     """Without `named`, it spares the folders of named jobs, which hold what a rerun resumes from.
 
-    With `all_users`, it also takes this login's folders of unnamed jobs that are not known to be the person's.
+    With `all_users`, it also takes this login's folders of unnamed jobs that may be other people's.
     """
     try:
         cutoff = time.time() - seconds(older_than)

@@ -77,8 +77,8 @@ async def _traces(records: Sequence[FleetRecord[Spec]], request: JobRequest) -> 
         return None
     # The look at the fleets gives the same warnings.
     async with open_connections(records, Silent()) as connections:
-        listing, *answers = await asyncio.gather(
-            list_jobs(connections, name), *(_folders(connection, request) for connection in connections)
+        listing, answers = await asyncio.gather(
+            list_jobs(connections, name), asyncio.gather(*(_folders(one, request) for one in connections))
         )
         own = [
             found

@@ -97,7 +97,7 @@ def home_of(traces: Traces) -> Home | None:
 def bound_to(home: Home, traces: Traces, demand: Demand) -> Demand:
     last = traces.last
     if last and last.unreachable:
-        why = f"The last run of {traces.name} may still be running, as {last.unreachable[0].node} does not answer."
+        why = _still_running(traces.name, last)
     else:
         why = f"{traces.name} goes back to where its folder is."
     ranks = (home.ranks * len(home.ranks[0]) if home.is_shared else home.ranks)[: demand.nodes]
@@ -108,18 +108,18 @@ def warning(traces: Traces, home: Home | None, choice: Choice) -> str:
     """Says what the job will not find on the nodes that it got. It is empty if all is there."""
     name, last, record = traces.name, traces.last, choice.record
     if last and last.unreachable:
-        return (
-            f"The last run of {name} may still be running on {some(rank.node for rank in last.unreachable)}."
-        )
+        return _still_running(name, last)
     if home is None and _storage(record) and not traces.has_asked(record):
         return ""
     if home is None and last:
-        return f"{name} could not go back to its folder. Its last run was on {some(last.nodes)}, and no node here has it."
+        return (
+            f"{name} could not go back to its folder on {some(last.nodes)}, so it starts with an empty one."
+        )
     if home is None:
         unasked = some(traces.unasked)
         return (
             unasked
-            and f"{name} starts with an empty folder. An earlier one may be on {unasked}, where no answer came."
+            and f"{name} starts with an empty folder. No answer came from {unasked}, which may have one."
         )
     strays = [
         record.name_of(free_node.node)
@@ -130,8 +130,13 @@ def warning(traces: Traces, home: Home | None, choice: Choice) -> str:
         had = f" That run had {counted(len(last.nodes), 'node')}: {some(last.nodes)}." if last else ""
         return f"{name} could not go back to the folder of its last run on {some(strays)}.{had}"
     if last and home.job != last.job.submission.id and not _is_newer(traces, home, last):
-        return f"{name} goes back to the folder of an earlier run. No node here has the last one, from {some(last.nodes)}."
+        return f"{name} could not go back to its folder on {some(last.nodes)}, so it has an earlier run's."
     return ""
+
+
+def _still_running(name: str, last: QueueRow) -> str:
+    nodes = some(rank.node for rank in last.unreachable)
+    return f"The last run of {name} may still be running, as no answer came from {nodes}."
 
 
 def _is_newer(traces: Traces, home: Home, last: QueueRow) -> bool:
