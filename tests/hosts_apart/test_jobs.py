@@ -4,6 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.support.polling import eventually
+
 LEASES = "var/tmp/pulumi-fleet-shared/leases/*"
 FOUR_GPUS = """#!/bin/sh
 case $1 in --query-gpu=*) for n in 0 1 2 3; do echo "$n, GPU-$n, NVIDIA H100, 81559, 0, 0"; done ;; esac
@@ -83,3 +85,14 @@ def test_twenty_waiting_launchers_of_two_users_all_run_and_never_share_a_gpu(lab
     with ThreadPoolExecutor(20) as pool:
         assert list(pool.map(run, range(20))) == [""] * 20
     await_no_leases(*machines)
+
+
+def test_root_cancels_another_logins_job_of_thousands_of_processes(lab, deploy):
+    one = lab.add("one")
+    stack = deploy(one)
+    script = "for n in $(seq 4300); do sleep 999 & done; touch up; wait"
+    job = output(stack, "run", "--user", "ada", "--detach", script).strip()
+    eventually((one.home("ada") / "up").exists)
+    assert output(stack, "cancel", job, "--user", "root", "--all-users") == f"Job {job} was cancelled.\n"
+    assert "sleep 999" not in one.ssh("cat /proc/[0-9]*/cmdline | tr '\\0' ' '").stdout
+    await_no_leases(one)

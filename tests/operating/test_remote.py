@@ -1,21 +1,18 @@
 """`ssh` and `exec`."""
 
-import fcntl
 import os
-import select
-import subprocess
 import tempfile
 import termios
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from fleet_provider.hosts.ssh.commands import split_lines
 from fleet_provider.hosts.ssh.terminal import Escape
 from tests.operating.helpers import address_of, deployed, invoke, lab_file, ssh_config_of
-from tests.support.commands import PULUMI_FLEET, pulumi_fleet, share
+from tests.support.commands import pulumi_fleet, share
 from tests.support.sshd import open_master, processes_of
+from tests.support.terminal import in_terminal
 
 
 def test_ssh_passes_bytes_and_the_exit_code_through_a_jump_host_and_leaves_no_file(rack, tmp_path):
@@ -32,38 +29,6 @@ def test_ssh_passes_bytes_and_the_exit_code_through_a_jump_host_and_leaves_no_fi
     assert done.stderr.decode() == f"{b.home}\n"
     assert jump.logins() == logins + 1
     assert list(scratch.iterdir()) == []
-
-
-@contextmanager
-def in_terminal(*arguments):
-    ours, its = os.openpty()
-    termios.tcsetwinsize(ours, (24, 80))
-    settings = termios.tcgetattr(its)
-    process = subprocess.Popen(
-        [PULUMI_FLEET, *arguments],
-        **dict.fromkeys(("stdin", "stdout", "stderr"), its),
-        start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    )
-
-    def answer(keys, expected):
-        os.write(ours, keys)
-        seen = b""
-        while expected not in seen:
-            has_ended = process.poll() is not None
-            if select.select([ours], [], [], 0.1)[0]:
-                seen += os.read(ours, 4096)
-            else:
-                assert not has_ended, seen
-
-    try:
-        yield process, ours, answer
-        assert termios.tcgetattr(ours) == settings
-    finally:
-        process.kill()
-        process.wait()
-        os.close(ours)
-        os.close(its)
 
 
 def test_ssh_gives_a_terminal_that_follows_the_window_and_is_put_back(sandbox, tmp_path):

@@ -1,0 +1,112 @@
+"""What each runtime is asked for. The runtimes here only take notes; tests/hosts_apart has real ones."""
+
+import os
+import shlex
+import signal
+
+import pytest
+
+from fleet_provider.hosts.job_runner import RankCommand
+from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.model.probe_result import Gpu, Inventory
+from fleet_provider.planning.jobs.container import container_for
+from fleet_provider.spec import load_spec
+from tests.support.host_jobs import drive, lease_request, submission
+from tests.support.hosts import endpoint
+from tests.support.polling import until
+
+NOTE_TAKER = """case $1 in
+run | exec) printf '%s\\n' "$@" >"$HOME/arguments"; env >"$HOME/environment"
+    [ "$1" = exec ] || { cat /dev/fd/3 >"$HOME/variables"; : >"$HOME/container"; }
+    echo $$; exec sleep 100 ;;
+ps) [ "$2" = -q ] || [ ! -e "$HOME/container" ] || echo 1f2e ;;
+rm) rm "$HOME/container" ;;
+esac"""
+INVENTORY = Inventory(64, 100, 100)
+SPEC = load_spec({"nodes": 1, "mounts": {"/data": "local"}, "env": ["FROM_FILE", "UNSET"]})
+ENV = {"TOKEN": "hush $(x)", "KEY": "hush\nhush", "HOME": "/elsewhere", "CUDA_VISIBLE_DEVICES": "2,3"}
+
+
+def cards(vendor):
+    return [Gpu(index, vendor, "card") for index in (2, 3)]
+
+
+@pytest.fixture
+def system(tmp_path):
+    root = tmp_path / "system"
+    (root / "dev/infiniband").mkdir(parents=True)
+    (root / "dev/infiniband/uverbs0").touch()
+    # Two processors come before the cards.
+    for node, minor in enumerate([0, 0, *range(128, 208, 8)]):
+        folder = root / f"sys/class/kfd/kfd/topology/nodes/{node}"
+        folder.mkdir(parents=True)
+        (folder / "properties").write_text(f"simd_count 4\ndrm_render_minor {minor}\n")
+    return root
+
+
+def asked(rack, system, runtime, vendor):
+    """Starts a job, kills the runtime's client, and returns its arguments and the container's variables."""
+    host = rack.add("a", rc=f"export PULUMI_FLEET_SYSROOT={shlex.quote(str(system))}")
+    host.put_tool("docker", "echo permission denied >&2; exit 1")
+    host.put_tool(runtime, NOTE_TAKER)
+    place, job = endpoint(host), submission()
+    container = container_for("team/train:1", SPEC, INVENTORY, cards(vendor))
+
+    async def work(jobs):
+        await jobs.hosts.write_env(place, {"FROM_FILE": "hush"})
+        await jobs.lease(place, job, lease_request(image=container.image, needs_folder=True))
+        await jobs.start(place, job.id, RankCommand(("train", "a b"), {}, ENV, True, container))
+        os.kill(int(await jobs.printed(place, job.id, b"\n")), signal.SIGKILL)
+        await jobs.ended(place, job.id)
+        await until(lambda: not (host.home / "container").exists())
+
+    drive(work)
+    arguments = (host.home / "arguments").read_text()
+    assert "hush" not in arguments
+    assert f"HOME={host.home}" in (host.home / "environment").read_text().splitlines()
+    assert not [path for path in host.directory.rglob("jobs/*/*") if b"hush" in path.read_bytes()]
+    notes = "environment" if runtime == "apptainer" else "variables"
+    lines = (host.home / notes).read_text().splitlines()
+    return arguments.splitlines(), dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+@pytest.mark.parametrize(
+    "runtime, vendor, devices",
+    [
+        ("docker", "nvidia", ['--gpus="device=2,3"']),
+        ("podman", "nvidia", ["--device=nvidia.com/gpu=2", "--device=nvidia.com/gpu=3"]),
+        ("docker", "amd", [f"--device=/dev/{name}" for name in ("kfd", "dri/renderD144", "dri/renderD152")]),
+    ],
+)
+def test_a_container_gets_only_its_cards_and_ends_when_its_client_is_killed(
+    rack, system, runtime, vendor, devices
+):
+    arguments, variables = asked(rack, system, runtime, vendor)
+    given = [word.replace(str(system), "") for word in arguments if word.startswith(("--device", "--gpus"))]
+    assert given == ["--device=/dev/infiniband/uverbs0", *devices]
+    assert arguments[-3:] == ["team/train:1", "train", "a b"]
+    assert {"51200m", "host", f"{system}/data:{system}/data", "KEY"} <= set(arguments)
+    assert ("--ulimit=memlock=-1" if runtime == "docker" else "--ulimit=host") in arguments
+    assert (variables["TOKEN"], variables["FROM_FILE"], "UNSET" in variables) == ("hush $(x)", "hush", False)
+    assert variables["CUDA_VISIBLE_DEVICES"] == "0,1"
+    assert variables["NVIDIA_VISIBLE_DEVICES"] == ("2,3" if vendor == "nvidia" else "void")
+
+
+def test_apptainer_shows_all_cards_so_the_mask_stays(rack, system):
+    arguments, variables = asked(rack, system, "apptainer", "nvidia")
+    assert ("--nv" in arguments, arguments[-3]) == (True, "docker://team/train:1")
+    assert variables["APPTAINERENV_CUDA_VISIBLE_DEVICES"] == "2,3"
+
+
+def test_a_node_with_no_runtime_is_refused_before_it_is_leased(host):
+    host.put_tool("docker", "echo permission denied >&2; exit 1")
+    with pytest.raises(HostError, match="docker: permission denied; podman: not installed; apptainer: not"):
+        drive(lambda jobs: jobs.lease(endpoint(host), submission(), lease_request(image="train")))
+    assert list(host.directory.iterdir()) == []
+
+
+def test_shm_size_counts_and_a_slice_goes_by_its_id():
+    spec = load_spec({"nodes": 1, "resources": {"shm_size": "2GB"}})
+    container = container_for("train", spec, INVENTORY, [Gpu(1, "nvidia", "A100 1g.10gb", "MIG-1")])
+    assert container.shm_mib == 2048
+    assert (container.nvidia, container.masks["CUDA_VISIBLE_DEVICES"]) == (("MIG-1",), "MIG-1")
