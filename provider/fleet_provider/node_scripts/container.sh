@@ -29,7 +29,7 @@ ask_apptainer() { apptainer --version; }
 # Sets `engine` to the program that keeps the job's container. Apptainer's is only processes, and has none.
 find_engine() {
     container=pulumi-fleet-$job runtime='' engine=''
-    is_plain_file runtime && read -r runtime <runtime
+    is_plain_file runtime && read -r runtime <./runtime
     case $runtime in docker | rootless-docker) engine=docker ;; podman) engine=podman ;; esac
 }
 

@@ -6,7 +6,7 @@
 
 beside() { printf '%s' "${1%/*}/.${1##*/}@"; }
 
-this_node() { printf '%s' "$(cat /proc/sys/kernel/hostname) $shared"; }
+this_node() { printf '%s\n' "$(cat /proc/sys/kernel/hostname) $shared"; }
 
 locate_folders() {
     folders=$HOME/pulumi-fleet-work
@@ -45,7 +45,7 @@ try_folder() (
     umask "$login_umask"
     # Every login makes its own folders in `job_dir`.
     if [ -n "$job_dir" ] && [ ! -d "$folders" ]; then mkdir -p -- "$folders" && chmod 1777 -- "$folders"; fi
-    mkdir -p -- "${job_folder%/*}" && echo "$(this_node)" >|"$(beside "$job_folder")live-$job-$rank" &&
+    mkdir -p -- "${job_folder%/*}" && this_node >|"$(beside "$job_folder")live-$job-$rank" &&
         umask 077 && mkdir -p -- "$job_folder" && touch -- "$job_folder"
 )
 

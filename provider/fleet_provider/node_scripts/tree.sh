@@ -6,6 +6,7 @@ stamp=
 # The stamp is a number, carried as the limit on file locks. Linux ignores that limit and every child inherits it,
 # so it stays with a daemon that has shed its parent, its session, its environment and its files.
 read_stamp() {
+    # shellcheck disable=SC2012 # POSIX find cannot print an inode.
     stamp=$(ls -id -- "$lease" | awk '{ print $1 }')
     stamp=${stamp:+$((0x$job * 1000000 + stamp % 1000000))}
 } 2>/dev/null

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from fleet_provider.actions.jobs import QueueRow
 from fleet_provider.actions.run import run_job
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.cli.commands.jobs import exit_as
@@ -17,10 +16,10 @@ from fleet_provider.cli.commands.remote import Forward, attacher
 from fleet_provider.cli.console import print_json, progress
 from fleet_provider.cli.options import FleetName, GpuRequest, Nodes
 from fleet_provider.cli.source_options import with_source_options
-from fleet_provider.cli.views import jobs as view
 from fleet_provider.cli.views.job_logs import log_printer
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
+from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.jobs.request_checks import check_variables, parse_time_limit
 from fleet_provider.planning.jobs.selection import Demand
 
@@ -94,7 +93,7 @@ def run(
     if follows:
         exit_as(started.job)
     if as_json:
-        print_json(view.as_json(QueueRow(started.record, started.job)))
+        print_json(QueueRow.of(started.record, started.job).as_json())
     else:
         typer.echo(started.job.submission.id)
 
