@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.bench import open_bench
-from benchmarks.rows import cloud, growth, offers, preview, probe, start
+from benchmarks.rows import cloud, copy, growth, offers, preview, probe, start
 from benchmarks.table import HEADING, machine
 
 ROWS = {
@@ -18,6 +18,7 @@ ROWS = {
     "cluster": cloud.cluster,
     "offers": offers.many_regions,
     "plugin": cloud.many_fleets,
+    "copy": copy.both_ways,
     "help": start.help_page,
 }
 

@@ -97,3 +97,23 @@ def test_a_host_is_cordoned_by_its_name(sandbox, tmp_path):
     assert invoke("cordon", "gpu3", *source).stdout == "lab-1 is cordoned.\n"
     assert invoke("uncordon", "lab-1", *source).stdout == "lab-1 is in service.\n"
     assert "lab:0" in invoke("cordon", "lab", *source, code=1).stderr
+
+
+def test_a_host_with_a_full_disk_is_passed_over_shown_and_cordoned(rack, journal):
+    full, idle = rack.add("a", gpus=1), rack.add("b", gpus=1)
+    source = "--from", share(rack.directory / "f.json", deployed(name="lab", **cluster(rack, full, idle)))
+    full.put_tool("df", "echo 900 800 /dev/a 9000000 9000000 0 100% /")
+    full.put_tool("sh", 'trap "" XFSZ; ulimit -f 0; exec /bin/sh "$@"')
+    assert "started on lab-1" in invoke("run", *source, "--", "true").stderr
+    assert "is full" in " ".join(invoke("status", *source, code=NOT_READY).stdout.split())
+    invoke("cordon", "lab:0", "--reason=full", *source)
+    assert cordon_shown(source) is not None
+
+
+def test_a_stopped_cloud_node_takes_no_job_after_a_start(sandbox, journal, tmp_path):
+    box = deployed(name="box", backends=["aws"], nodes=1, **PATIENT)
+    source = "--from", share(tmp_path / "f.json", box)
+    invoke("stop", "box", "--yes", *source)
+    assert invoke("cordon", "box:0", "--json", *source).json["pending"]
+    invoke("start", "box", *source)
+    assert "1 cordoned" in invoke("select", *source, code=1).stderr

@@ -36,13 +36,6 @@ def test_a_job_inherits_no_mask_from_its_login_or_the_fleet(rack):
     assert "[1,0]" in invoke("run", *asked).stdout
 
 
-def test_a_host_with_a_full_disk_can_be_cordoned(rack):
-    host = rack.add("a")
-    source = "--from", share(rack.directory / "f.json", deployed(name="lab", **cluster(rack, host)))
-    host.put_tool("sh", 'trap "" XFSZ; ulimit -f 0; exec /bin/sh "$@"')
-    assert "is cordoned" in invoke("cordon", "lab:0", "--reason=full", *source).stdout
-
-
 def test_a_new_internal_address_is_shown_used_and_saved(rack):
     a, b = rack.add("a"), rack.add("b")
     lab = deployed(**cluster(rack, a, b))
