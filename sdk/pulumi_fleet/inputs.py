@@ -11,6 +11,7 @@ from pulumi import Output
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import ACCESS_FIELDS, settings_in
 from fleet_provider.spec import UNKNOWN, SpecError, map_secrets
+from pulumi_fleet.declared_volumes import declared_volumes
 from pulumi_fleet.policy import verdict_on
 
 
@@ -41,8 +42,8 @@ def inputs_of(
     """Returns a fleet's inputs, with the credentials marked secret.
 
     `context` gains what a provider cannot ask for: the organisation, stack config, inherited `env`, which
-    values are secret, and the verdict of the program's policy functions. `providers` names the packages for
-    which the fleet's options hold a provider.
+    values are secret, the volumes that it mounts, and the verdict of the program's policy functions.
+    `providers` names the packages for which the fleet's options hold a provider.
     """
     pending: list[Output[Any]] = []
 
@@ -65,6 +66,8 @@ def inputs_of(
         context["env"] = Output.secret(
             bare.apply(lambda names: {name: os.environ[name] for name in names if name in os.environ})
         )
+    if volumes := declared_volumes(arguments.get("mounts")):
+        context["volumes"] = volumes
     if pending:
         # A dynamic provider gets secrets without their marks, and would show them in the plan.
         context["secrets"] = [

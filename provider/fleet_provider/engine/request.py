@@ -12,6 +12,7 @@ from fleet_provider.model.identity import Owner
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.stack_config import config_of
 from fleet_provider.spec import UNKNOWN, Spec, has_unknowns, load_spec, map_secrets
+from fleet_provider.spec.scalars import listed
 
 CONTEXT = "context"
 
@@ -25,12 +26,15 @@ class ResourceInputs:
     """What our SDK adds, because Pulumi does not tell it to a provider. See `pulumi_fleet.inputs`."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """The texts that the program marked secret. Those in fields that no plan shows are left out."""
+    volumes: tuple[Any, ...] = field(default=(), repr=False)
+    """What the program declares of the volumes in `mounts`. It matters only while their ids are unknown."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Any], urn: str | None = None) -> "ResourceInputs":
         values = {name: _plain(value) for name, value in inputs.items() if not name.startswith("__")}
         context = values.pop(CONTEXT, None)
-        context = context if isinstance(context, Mapping) else {}
+        context = dict(context) if isinstance(context, Mapping) else {}
+        volumes = tuple(listed(context.pop("volumes", None)))
         # Pulumi drops the nulls of a mapping. In `env` they are the bare names, so we put them back.
         bare, env = context.get("bare_env"), values.get("env") or {}
         if isinstance(bare, list) and isinstance(env, Mapping):
@@ -41,7 +45,7 @@ class ResourceInputs:
         }
         marked = {*_marked(shown), *texts_in(context.get("secrets"))}
         secrets = marked.intersection(texts_in(map_secrets(values, lambda _: None)))
-        return cls(urn if isinstance(urn, str) else "", values, context, tuple(sorted(secrets)))
+        return cls(urn if isinstance(urn, str) else "", values, context, tuple(sorted(secrets)), volumes)
 
     @property
     def is_known(self) -> bool:

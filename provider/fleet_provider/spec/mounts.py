@@ -58,6 +58,11 @@ def volume_backend(source: str) -> Backend | None:
     return next((name for name, form in _VOLUME_IDS.items() if re.fullmatch(form, source)), None)
 
 
+def stand_in_id(backend: Backend, zone: str, token: str) -> str:
+    """Returns an id of that cloud's form for a planned volume. `token` is 16 hex digits."""
+    return {"aws": f"vol-{token}", "gcp": f"projects/planned/zones/{zone}/disks/{token}"}[backend]
+
+
 def _scheme(source: str) -> MountKind | None:
     return next((kind for kind in _URLS if source.startswith(f"{kind}://")), None)
 

@@ -11,7 +11,7 @@ from .ssh import SshSpec
 _NULL = {"type": "null"}
 
 
-class _WithShorthand(GenerateJsonSchema):
+class WithShorthand(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -36,7 +36,7 @@ class _WithShorthand(GenerateJsonSchema):
 
 def fleet_file_schema() -> dict[str, Any]:
     _, generated = models_json_schema(
-        [(SshSpec, "validation"), (CloudSpec, "validation")], schema_generator=_WithShorthand
+        [(SshSpec, "validation"), (CloudSpec, "validation")], schema_generator=WithShorthand
     )
     definitions = generated["$defs"]
     ssh, cloud = (definitions.pop(kind.__name__)["properties"] for kind in (SshSpec, CloudSpec))

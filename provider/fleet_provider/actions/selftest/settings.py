@@ -57,7 +57,8 @@ class Settings:
             given = tuple(read_fleet_file(file)) if file else ()
             if "ssh_config" in given:
                 raise FleetError(f"{file} describes SSH hosts. Give the file of a cloud fleet.")
-            base = load_spec(file or {}, {"nodes": 1, "backends": list(BACKENDS), "regions": region})
+            # No count of nodes but 0 goes with every list of volumes. No fleet here takes the file's mounts.
+            base = load_spec(file or {}, {"nodes": 0, "backends": list(BACKENDS), "regions": region})
             if reservation is not None:
                 load_spec({"nodes": 1, "reservation": reservation})
         except SpecError as error:

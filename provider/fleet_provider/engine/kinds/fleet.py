@@ -51,6 +51,7 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             declared.desired = self._planner.desired(request, declared.saved, provisional=has_state)
         else:
             self._planner.check_known(request)
+        self._planner.book_volumes(request, declared.desired)
         if has_state or declared.has_replace_plan:
             return
         if not (is_second and await self.memory.find_saved(declared)):

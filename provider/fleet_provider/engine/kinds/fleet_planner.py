@@ -1,9 +1,11 @@
 """Makes the plan for a fleet's create, update or replace, with the policy applied.
 
-In each method, `desired` is None in a preview in which an input is unknown.
+In each method, `desired` is None in a preview in which an input is unknown. If only the ids of new volumes
+are, the plan is made in full all the same.
 """
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,7 +13,7 @@ from functools import cached_property
 from fleet_provider.engine.credentials import StackSettings
 from fleet_provider.engine.policy import Policy
 from fleet_provider.engine.request import ResourceInputs
-from fleet_provider.errors import CouldNotAsk
+from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -20,11 +22,13 @@ from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.planning import retention
 from fleet_provider.planning.changes import carry_over, changes
 from fleet_provider.planning.credentials import account_faults, as_before
+from fleet_provider.planning.launch.mounts import described
 from fleet_provider.planning.launch.offers import arch_conflict
 from fleet_provider.planning.policy.diff import policy_lines, with_policy
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.spec import CloudSpec, Comparison, Spec, load_spec, validate_partial
+from fleet_provider.spec.mounts import PlannedVolume
 
 
 class FleetPlanner:
@@ -60,8 +64,32 @@ class FleetPlanner:
 
     def check_known(self, request: ResourceInputs) -> None:
         """Validates the inputs that a preview knows, and holds them to the policy."""
-        validate_partial(request.fields)
+        validate_partial(_with_stand_ins(request)[0].fields)
         self._policy.check_known(request)
+
+    def book_volumes(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> None:
+        """Raises if another fleet of the stack mounts one of its volumes. An unchanged fleet books them too."""
+        if desired := desired or self._foreseen(request, None):
+            keys = [("volume", name) for name in desired.spec.volume_ids]
+            for (_, name), rival in self._stack.book_whole(desired, keys).items():
+                raise FleetError(
+                    f"The {described(desired.spec, str(name))} is also mounted by {rival}, in this stack. "
+                    "A volume has one machine at a time; to share files, use nfs://."
+                )
+
+    def _foreseen(
+        self, request: ResourceInputs, record: FleetRecord[Spec] | None
+    ) -> DesiredFleet[Spec] | None:
+        """Returns the fleet as it will be once its new volumes exist, if nothing else is unknown."""
+        request, planned = _with_stand_ins(request)
+        if not (request.volumes and request.is_known):
+            return None
+        desired = self.desired(request, record, provisional=record is None)
+        return (
+            replace(desired, spec=desired.spec.with_planned_volumes(planned))
+            if wants_cloud(desired)
+            else None
+        )
 
     def compare(
         self,
@@ -80,7 +108,7 @@ class FleetPlanner:
         return comparison
 
     async def plan_create(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> Plan:
-        if desired is None:
+        if (desired := desired or self._foreseen(request, None)) is None:
             plan = offline.of_unknown_create(request.name, request.fields)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
@@ -95,7 +123,7 @@ class FleetPlanner:
         record: FleetRecord[Spec],
         comparison: Comparison,
     ) -> Plan:
-        if desired is None:
+        if (desired := desired or self._foreseen(request, record)) is None:
             plan = offline.of_unknown_change(record, request.fields, comparison)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
@@ -108,7 +136,8 @@ class FleetPlanner:
         plan = await fleet.plan_change(record, desired, comparison, self._stack)
         plan = plan if kept else _with_arch_checked(plan, request, desired)
         if kept and plan.launches and desired.config.predates_settings:
-            faults = account_faults(record, self._settings.completed(request).desired().config)
+            written = self._settings.completed(_with_stand_ins(request)[0]).desired()
+            faults = account_faults(record, written.config)
             plan = replace(plan, problems=(*plan.problems, *faults))
         return replace(plan, policy=tuple(policy_lines(desired, kept)))
 
@@ -125,6 +154,14 @@ class FleetPlanner:
         return retention.beside_retained(await self.plan_create(request, desired), record, comparison.reasons)
 
 
+def _with_stand_ins(request: ResourceInputs) -> tuple[ResourceInputs, Mapping[str, PlannedVolume]]:
+    if request.is_known or not request.volumes:
+        return request, {}
+    from fleet_provider.engine.planned_volumes import with_stand_ins
+
+    return with_stand_ins(request)
+
+
 def _config_before(
     request: ResourceInputs, record: FleetRecord[Spec], desired: DesiredFleet[Spec]
 ) -> StackConfig | None:
@@ -135,7 +172,8 @@ def _config_before(
 
 
 def _with_arch_checked(plan: Plan, request: ResourceInputs, desired: DesiredFleet[Spec]) -> Plan:
-    if not (wants_cloud(desired) and isinstance(written := load_spec(request.fields), CloudSpec)):
+    fields = _with_stand_ins(request)[0].fields
+    if not (wants_cloud(desired) and isinstance(written := load_spec(fields), CloudSpec)):
         return plan
     conflict = arch_conflict(written, desired.spec, plan.offers)
     return replace(plan, problems=(*plan.problems, conflict)) if conflict else plan

@@ -17,6 +17,7 @@ from fleet_provider.lifecycle.cloud.read import firewalls_of, with_machines
 from fleet_provider.lifecycle.cloud.recovery import takeover
 from fleet_provider.lifecycle.cloud.recovery.adoption import adopt
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
+from fleet_provider.lifecycle.cloud.volumes import await_release
 from fleet_provider.lifecycle.concurrency import heartbeat, now, rounds
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.reporter import Reporter
@@ -193,6 +194,8 @@ class _Create:
             )
             left = teardown.describe(self._tracker.resources) or ["perhaps something that we could not see"]
             return f"The rollback failed too. {error}\n{bulleted('This is left:', left, remedy)}"
+        with suppress(FleetError):
+            await await_release(self._operation, self._spec.volume_ids)
         return ""
 
     def _failure(self, cause: str, left: str) -> CreateFailed:

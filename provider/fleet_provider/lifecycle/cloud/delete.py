@@ -10,6 +10,7 @@ from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.in_use import judge, look_for_work, warn_if_blind
 from fleet_provider.lifecycle.cloud.read import open_tracker, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, by_backend
+from fleet_provider.lifecycle.cloud.volumes import await_release
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.lifecycle.reporter import Reporter, Silent
@@ -56,12 +57,12 @@ async def delete(
     checks.require(f"{record.name} was not deleted:")
     checks.flush(reporter)
     Pending.of(record).begin()
-    if not tracker.resources and not any(lock.ownership.id == record.id for lock in tracker.locks):
-        return record
     writer = Writer(record, tracker, reporter, successor=desired)
     try:
-        async with writer.locked("destroy"):
-            await teardown.clear(writer, reason)
+        if tracker.resources or any(lock.ownership.id == record.id for lock in tracker.locks):
+            async with writer.locked("destroy"):
+                await teardown.clear(writer, reason)
+        await await_release(writer, record.spec.volume_ids)
     except FleetError as error:
         raise FleetError(
             f"{error}\n{record.name} stays in the state. Run the command again to finish."

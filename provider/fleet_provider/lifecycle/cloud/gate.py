@@ -13,18 +13,24 @@ from typing import Literal
 from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle import in_use_check
+from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.concurrency import in_thread
+from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
+from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR, NodeUse, in_use_verdict, refusal
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
+
+# This must fit in the time for which a look for work holds.
+_TO_UNMOUNT = CLOSED_FOR / 3
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
     if writer.lock:
         writer.lock.retiring = True
     if not nodes:
+        await _unmount(writer, machines, action)
         await writer.fence()
         return Outcome({}, await _send(writer, machines, action, writer.fence_batch))
     logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
@@ -83,6 +90,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
             to_reopen -= {use.node for use in seen if use.silent}
             spared = _spared(writer, nodes, seen, reason)
             free = [machine for machine in machines if machine.id not in spared]
+            await _unmount(writer, [machine for machine in free if machine.id in to_reopen], action)
             await writer.fence()
             await in_thread(fence)
             # Unless the cloud refuses, these may be going down even if the call fails.
@@ -93,6 +101,25 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
         finally:
             await in_use_check.reopen(ssh, [logins[name] for name in to_reopen], closer)
     return Outcome(spared, refused)
+
+
+async def _unmount(writer: Writer, machines: Sequence[Machine], action: Action) -> None:
+    """Lets volumes and buckets write out what they hold, for which a cloud's shutdown may be too short."""
+    specs = writer.record.spec, writer.latest.spec
+    mounts = (mount for spec in specs for mount in spec.mounts.values() if not mount.read_only)
+    if action != "end" or not any(mount.kind == "volume" or mount.is_bucket for mount in mounts):
+        return
+    nodes = await _nodes_to_look_at(writer, machines)
+    logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
+    await writer.fence()
+    async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
+        _, failures = await each(
+            logins, lambda name: unmount(ssh, logins[name], writer.record.id, _TO_UNMOUNT)
+        )
+    if causes := [str(error) for error in failures.values() if not could_not_ask(error)]:
+        writer.reporter.warn(
+            bulleted("These nodes end with their mounts in place, and may lose writes:", causes)
+        )
 
 
 def _is_definite(error: FleetError) -> bool:

@@ -8,6 +8,7 @@ from fleet_provider.clouds.protocol import Cloud
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.mount_limits import MountLimits
 from fleet_provider.lifecycle.concurrency import each, every, in_thread, now
 from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Account, MachineType, Offer, Reservation
@@ -16,6 +17,7 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import Scope
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
+from fleet_provider.planning.launch.mounts import Disks, required_backend
 from fleet_provider.planning.launch.offers import (
     Shortlist,
     machine_fault,
@@ -53,6 +55,29 @@ def known_regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> tuple[st
         raise
 
 
+async def _likely_first(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[str]:
+    known = await in_thread(known_regions, clouds, spec, backend)
+    likely = wanted_regions(spec, known, clouds.default_region(backend))
+    return sorted(known, key=lambda region: region not in likely)
+
+
+async def find_mount_limits(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> MountLimits:
+    """Raises if the mounts allow no launch, or none in the `saved` clouds and regions of an existing fleet."""
+    backend = required_backend(spec)
+    own = [region for scope in saved if scope.backend == backend for region in scope.regions]
+    limits = MountLimits(clouds, spec, {})
+    if backend and spec.volume_ids:
+        regions = list(dict.fromkeys([*own, *await _likely_first(clouds, spec, backend)]))
+        limits = await MountLimits.of_volumes(clouds, spec, backend, regions)
+    if backend and saved and (not own or limits.region not in (None, *own)):
+        places = some(region for scope in saved for region in scope.regions)
+        raise FleetError(
+            f"`mounts` needs nodes in {limits.zone or backend}, and the fleet was made for {places}. "
+            "Moving it takes a replace: `pulumi up --replace URN`."
+        )
+    return limits
+
+
 async def find_reservations(
     clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None = None
 ) -> tuple[Account, Sequence[Reservation]]:
@@ -63,9 +88,7 @@ async def find_reservations(
     cloud, reference = clouds[backend], spec.reservation or ""
     account = await in_thread(cloud.account)
     if regions is None:
-        known = await in_thread(known_regions, clouds, spec, backend)
-        likely = wanted_regions(spec, known, clouds.default_region(backend))
-        regions = sorted(known, key=lambda region: region not in likely)
+        regions = await _likely_first(clouds, spec, backend)
     found = await in_thread(cloud.reservations, reference, regions)
     if not found:
         raise FleetError(
@@ -120,6 +143,8 @@ class OfferSearch:
     """The clouds and regions that gave no answer, each with the cause."""
     doubts: tuple[str, ...] = ()
     """Warnings about what may be a mistake in the spec."""
+    disks: Disks = field(default_factory=dict)
+    """The volumes that the spec mounts."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -159,9 +184,36 @@ async def find_offers(
     An existing fleet stays in the `saved` clouds and regions of its create, and may use its `nodes`' zones.
     """
     regions = {scope.backend: scope.regions for scope in saved}
-    backends = tuple(regions) or clouds.backends()
+    limits, required = await find_mount_limits(clouds, spec, saved), required_backend(spec)
     if spec.reservation:
-        return await _reserved(clouds, spec, backends[0], regions.get(backends[0]))
+        backend = (tuple(regions) or clouds.backends())[0]
+        if required not in (None, backend):
+            raise FleetError(
+                f"The reservation {spec.reservation} is on {backend}, but `mounts` needs {required}."
+            )
+        return await _reserved(clouds, spec, backend, regions.get(backend), limits)
+    backends = (required,) if required else tuple(regions) or clouds.backends()
+    if limits.zone and limits.region and required:
+        spec = spec.model_copy(update={"availability_zones": (limits.zone,)})
+        regions = {required: (limits.region,)}
+    search = await _open_markets(clouds, spec, backends, regions, nodes, is_new=not saved)
+    faults = await limits.faults(search.shortlist.offers)
+    shortlist = search.shortlist.without(lambda offer: "unsuited to `mounts`" if offer in faults else None)
+    doubts = () if shortlist.offers else tuple(dict.fromkeys(faults.values()))[:3]
+    if limits.zone and not shortlist.offers:
+        doubts += (f"The fleet can run only in {limits.zone}, where its volumes are.",)
+    return replace(search, shortlist=shortlist, doubts=search.doubts + doubts, disks=limits.disks)
+
+
+async def _open_markets(
+    clouds: Clouds,
+    spec: CloudSpec,
+    backends: Sequence[Backend],
+    regions: Mapping[Backend, Sequence[str]],
+    nodes: Sequence[Node],
+    *,
+    is_new: bool,
+) -> OfferSearch:
     used = {node.offer.zone for node in nodes if node.offer}
     found, failures = await each(
         backends, lambda name: _open_market(clouds, spec, name, regions.get(name), used)
@@ -176,8 +228,8 @@ async def find_offers(
     shortlist = sum((search.shortlist for search in found.values()), Shortlist())
     unasked += tuple(line for search in found.values() for line in search.unasked)
     searched = [region for scope in scopes for region in scope.regions]
-    doubts = () if saved or unasked else tuple(unmatched(spec, searched, shortlist))
-    doubts += () if saved else (*unbound(spec, shortlist.offers), *rejection_hints(shortlist))
+    doubts = tuple(unmatched(spec, searched, shortlist)) if is_new and not unasked else ()
+    doubts += (*unbound(spec, shortlist.offers), *rejection_hints(shortlist)) if is_new else ()
     return OfferSearch(scopes, replace(shortlist, offers=ranked(shortlist.offers)), {}, unasked, doubts)
 
 
@@ -241,12 +293,20 @@ async def _regions(clouds: Clouds, spec: CloudSpec, backend: Backend) -> list[st
 
 
 async def _reserved(
-    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None
+    clouds: Clouds, spec: CloudSpec, backend: Backend, regions: Sequence[str] | None, limits: MountLimits
 ) -> OfferSearch:
     account, found = await find_reservations(clouds, spec, backend, regions)
-    offers = await reserved_offers(clouds, spec, found)
+    if not (near := [reservation for reservation in found if limits.zone in (None, reservation.zone)]):
+        zones = {reservation.zone for reservation in found}
+        raise FleetError(limits.elsewhere(f"The reservation {spec.reservation}", zones))
+    offers = await reserved_offers(clouds, spec, near)
+    for reservation, offer in list(offers.items()):
+        if fault := (await limits.faults([offer], adds_ssds=reservation.has_local_ssd)).get(offer):
+            del offers[reservation]
+            if not offers:
+                raise FleetError(f"The reservation {reservation.id} does not suit `mounts`. {fault}")
     scope = Scope(backend, account.id, tuple(dict.fromkeys(reservation.region for reservation in offers)))
-    return OfferSearch((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers)
+    return OfferSearch((scope,), Shortlist(tuple(dict.fromkeys(offers.values()))), offers, disks=limits.disks)
 
 
 async def offers_of(clouds: Clouds, spec: CloudSpec, machines: Sequence[Machine]) -> dict[str, Offer]:

@@ -1,7 +1,7 @@
 """Checks, without changing anything, that a cloud fleet's create or update will work, and its cost."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet_provider.hosts.ssh.config import config_fault
@@ -23,8 +23,10 @@ from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.nodes import free_numbers
 from fleet_provider.model.record import FleetRecord, Keys, Scope, is_cloud
 from fleet_provider.model.resources import CloudResources
+from fleet_provider.planning.launch.mounts import Disks, held_by_another, holders, volumes_of
 from fleet_provider.planning.launch.placement import admission, usable
 from fleet_provider.planning.launch.user_data import user_data
 from fleet_provider.planning.ownership import judge_in_preview
@@ -80,6 +82,10 @@ async def check_create(
         freed = sum((create.resources for create in earlier if create.kind != "foreign"), CloudResources())
         if former and is_cloud(former) and not freed.of(former.id):
             freed += (await resources_in(clouds, search.scopes, former.name)).of(former.id)
+        ending = {machine.id for machine in freed.machines} | {
+            node.instance_id or "" for node in (former.nodes if former else ())
+        }
+        _check_holders(spec, search.disks, spec.volume_ids, ending, checks)
         loses_nodes = bool(former and former.present and former.status == "active")
         loses_nodes |= any(create.kind == "twin" and create.resources.alive for create in earlier)
         verdict = admission(spec, list(search.reserved), now(), loses_nodes=loses_nodes)
@@ -129,6 +135,10 @@ async def check_update(
             clouds = found.tracker.clouds
             search = await find_offers(clouds, spec, record.scopes, staying)
             plan = _with_search(plan, search)
+            nums = free_numbers((node.num for node in staying), plan.launches)
+            ours = {*found.tracker.machines, *(node.instance_id or "" for node in record.nodes)}
+            needed = [name for num in nums for name in volumes_of(spec, num)]
+            _check_holders(spec, search.disks, needed, ours - found.tracker.strangers.keys(), checks)
             held = found.tracker.resources
             alive = {machine.id for machine in held.alive}
             ending = tuple(machine for machine in held.machines if not machine.alive)
@@ -142,6 +152,14 @@ async def check_update(
             least = found.goal.least - len(staying)
             return await launches.check(plan, least, record.images, found.new.keys.login)
     return plan
+
+
+def _check_holders(
+    spec: CloudSpec, disks: Disks, needed: Sequence[str], ours: Collection[str], checks: Checks
+) -> None:
+    checks.problems += [
+        held_by_another(spec, name, holder) for name in needed for holder in holders(disks[name], ours)
+    ]
 
 
 def _book_name(

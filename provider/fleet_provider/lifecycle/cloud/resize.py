@@ -24,6 +24,7 @@ from fleet_provider.model.identity import Progress
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted
+from fleet_provider.planning.launch.mounts import numbers_with_volumes
 from fleet_provider.planning.launch.sizing import Goal, leavers, strands
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.planning.nodes.hardware import with_probe
@@ -108,7 +109,8 @@ async def choose_leavers(
             seen[name] = NodeUse(use.node, hidden=f"{use.silent} It was busy when it was last seen.")
     nodes = [_as_seen(node, seen.get(node.instance_id or "")) for node in record.present]
     busy = {name for name, use in seen.items() if use.work or use.hidden}
-    chosen = leavers(nodes, count, [node.num for node in nodes if node.instance_id in busy])
+    at_work = [node.num for node in nodes if node.instance_id in busy]
+    chosen = leavers(nodes, count, at_work, numbers_with_volumes(desired.spec))
     if strands(nodes, chosen):
         checks.problems.append(
             "Cannot shrink: it would end the one node through which the others are reached."

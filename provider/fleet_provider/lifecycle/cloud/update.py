@@ -1,5 +1,6 @@
-"""Changes a cloud fleet in place: its keys, settings, tags and firewall, and how many nodes it has."""
+"""Changes a cloud fleet in place: its keys, settings, tags, firewall and mounts, and how many nodes it has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
@@ -9,13 +10,16 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.finish import mark_finished, prepare_found
 from fleet_provider.lifecycle.cloud.firewalls_and_tags import sync_firewalls_and_tags
 from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.in_use import look_for_work
 from fleet_provider.lifecycle.cloud.keys import KeyChange, keys_for
+from fleet_provider.lifecycle.cloud.mounts import MountChange
 from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.cloud.power.autostop import check_idle_rules
 from fleet_provider.lifecycle.cloud.read import open_tracker, probe, with_machines, with_reservation
 from fleet_provider.lifecycle.cloud.resize import choose_leavers, resize
 from fleet_provider.lifecycle.cloud.rollback import rolling_back
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
+from fleet_provider.lifecycle.cloud.volumes import await_release
 from fleet_provider.lifecycle.cloud.writer import tagged
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter, Silent
@@ -27,8 +31,11 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.in_place import blocks_fault, indivisible
+from fleet_provider.planning.launch.mounts import volumes_of
 from fleet_provider.planning.launch.sizing import Goal, goal
 from fleet_provider.planning.lock_rules import home_anchor
+from fleet_provider.planning.nodes.blocks import count_blocks
 from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.planning.ownership import STALE
 from fleet_provider.spec import CloudSpec
@@ -47,6 +54,7 @@ class Examined:
     """The reason that the gate gets for the nodes that leave."""
     again: bool
     """True if an earlier change may be partly in place, so that everything is written again."""
+    mounts: MountChange
 
 
 async def examine(
@@ -85,7 +93,28 @@ async def examine(
     reason = Reason()
     if wanted.aim < count:
         leaving, reason = await choose_leavers(old, desired, count - wanted.aim, checks)
-    return Examined(tracker, old, new, wanted, leaving, reason, again)
+    gone = {node.num for node in leaving}
+    staying = [node for node in old.present if node.num not in gone]
+    tried = attempts.volumes if attempts else ()
+    mounts = MountChange(ssh, tracker, old, desired, staying, again=again, tried=tried)
+    await mounts.check(checks)
+    await _check_blocks(old, desired, staying, checks)
+    return Examined(tracker, old, new, wanted, leaving, reason, again, mounts)
+
+
+async def _check_blocks(
+    record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], nodes: Sequence[Node], checks: Checks
+) -> None:
+    if (asked := desired.spec.blocks) == record.spec.blocks:
+        return
+    counts = {node.num: count_blocks(asked, node.cpus, node.gpu_count) for node in nodes}
+    checks.problems += [
+        indivisible(record.name_of(node), asked, node) for node in nodes if not counts[node.num]
+    ]
+    changed = [node for node in nodes if node.is_running and counts[node.num] != node.blocks]
+    if not in_use_check.is_forced(desired.spec):
+        seen = await look_for_work(record, desired, changed)
+        checks.problems += filter(None, (blocks_fault(use.node, use.probe) for use in seen.values()))
 
 
 async def update(
@@ -112,7 +141,7 @@ async def _apply(
 ) -> FleetRecord[CloudSpec]:
     tracker, record, desired, pending = operation.tracker, found.old, operation.desired, Pending.of(found.old)
     attempts = pending.attempts()
-    pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags)
+    pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags, volumes=desired.spec.volume_ids)
     if attempts:
         # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
         await _reopen(operation, record)
@@ -121,6 +150,9 @@ async def _apply(
     # First, so that nothing else has changed if a job has started on one of them since we looked.
     gone = {node.instance_id or "" for node in found.leaving}
     await operation.discard(gone, found.reason)
+    await await_release(
+        operation, [name for node in found.leaving for name in volumes_of(record.spec, node.num)]
+    )
     tracker.ownership = found.new.ownership
     if record.ownership != tracker.ownership or (
         found.again and set(tracker.resources.ownerships) - {tracker.ownership}
@@ -131,14 +163,21 @@ async def _apply(
         operation, found.new, record.desired, again=found.again, tried_tags=attempts.tags if attempts else ()
     )
     staying = [node for node in record.present if node.instance_id not in gone]
+    mounted, unmounted = await found.mounts.apply(operation)
     nodes = await prepare_found(operation, staying, record.spec)
+    if desired.spec.blocks != record.spec.blocks:
+        nodes = [
+            replace(node, blocks=count_blocks(desired.spec.blocks, node.cpus, node.gpu_count) or 1)
+            for node in nodes
+        ]
     old, new = (replace(side, nodes=tuple(nodes)) for side in (found.old, found.new))
     await KeyChange(operation.ssh, old, new, again=found.again).apply()
     new = await _repair(operation, new, everywhere=found.again or record.desired.env != desired.env)
     # Another writer's nodes are not set up again, but the state needs what only a login shows.
     known = {(node.instance_id, node.launch) for node in saved.nodes}
     theirs = [node.num for node in staying if node.prepared and (node.instance_id, node.launch) not in known]
-    new = (await probe(new, theirs)).record
+    owed = (replace(node, needs_repair=True) if node.num in unmounted else node for node in new.nodes)
+    new = (await probe(replace(new, nodes=tuple(owed)), {*theirs, *mounted})).record
     new = await resize(operation, found.old, new, found.goal)
     await mark_finished(operation, new.applied)
     return new

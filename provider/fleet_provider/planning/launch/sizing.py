@@ -29,13 +29,19 @@ def goal(record: FleetRecord[Any], spec: CloudSpec, present: int) -> Goal:
     return Goal(max(present, new.min), max(present, aim))
 
 
-def leavers(nodes: Sequence[Node], count: int, busy: Collection[int]) -> tuple[Node, ...]:
-    """Chooses idle nodes: broken ones, then high numbers, then stopped ones, whose disks may hold work."""
+def leavers(
+    nodes: Sequence[Node], count: int, busy: Collection[int], below: int | None = None
+) -> tuple[Node, ...]:
+    """Chooses idle nodes: broken ones, then high numbers, then stopped ones, whose disks may hold work.
 
-    def reluctance(node: Node) -> tuple[bool, bool, bool, bool, int]:
+    If only the numbers `below` one have volumes, the nodes with other numbers go first.
+    """
+
+    def reluctance(node: Node) -> tuple[bool, bool, bool, bool, bool, int]:
+        may_stay = below is None or node.num < below
         is_gateway = node.is_public and any(not other.is_public for other in nodes)
         is_sound = node.is_healthy and not node.is_unfinished
-        return node.num in busy, is_gateway, node.status == "stopped", is_sound, -node.num
+        return may_stay, node.num in busy, is_gateway, node.status == "stopped", is_sound, -node.num
 
     return tuple(sorted(nodes, key=reluctance)[:count])
 

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
-from fleet_provider.model.wording import counted
+from fleet_provider.planning.in_place import indivisible
 from fleet_provider.planning.nodes.blocks import count_blocks, first_vendors
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.internal_ips import choose_addresses
@@ -39,14 +39,8 @@ def new_nodes(
     for host, probe in probes.items():
         node = Node(0, "ssh", host.hostname, ports[host], addressing.ips[host], host=host.label)
         node = with_probe(node, probe)
-        # A second vendor's card, such as a CPU's own graphics, need not divide with the rest.
-        counts = (node.gpu_count, len(first_vendors(probe.inventory.gpus)))
-        blocks = max(count_blocks(host.blocks, node.cpus, count) or 0 for count in counts)
-        if not blocks:
-            parts = f"{counted(node.gpu_count, 'GPU')} and {node.cpus or 'its'} CPUs"
-            problems.append(
-                f"{host.label} cannot be shared out in {host.blocks} blocks: `blocks` must divide {parts}."
-            )
+        if not (blocks := host_blocks(host, node, probe)):
+            problems.append(indivisible(host.label, host.blocks, node))
         if node.status == "degraded":
             warnings.append(f"{host.label} is degraded: {node.reason}.")
         elif faults := probe.inventory.gpu_faults:
@@ -54,6 +48,13 @@ def new_nodes(
         warnings += [f"The GPU tool of {host.label} says: {said}" for said in probe.inventory.gpu_warnings]
         nodes[host] = replace(node, blocks=blocks or 1)
     return NewNodes(nodes, addressing.network, tuple(problems), tuple(warnings))
+
+
+def host_blocks(host: SshHost, node: Node, probe: ProbeResult | None) -> int:
+    """Returns how many blocks the host has, or 0 if they would not be equal."""
+    # A second vendor's card, such as a CPU's own graphics, need not divide with the rest.
+    counts = (node.gpu_count, len(first_vendors(probe.inventory.gpus))) if probe else (node.gpu_count,)
+    return max(count_blocks(host.blocks, node.cpus, count) or 0 for count in counts)
 
 
 def listed_twice(probes: Mapping[SshHost, ProbeResult]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.changes import changes_with_unknowns
+from fleet_provider.planning.in_place import mount_lines
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.policy.functions import as_written
 from fleet_provider.planning.power.idle_rules import idle_notes
@@ -32,7 +33,7 @@ from fleet_provider.spec.scalars import listed
 
 def of_create(desired: DesiredFleet[Spec]) -> Plan:
     spec = desired.spec
-    plan = Plan(desired.name, "create", warnings=spec_warnings(spec))
+    plan = Plan(desired.name, "create", mounts=tuple(mount_lines(None, spec)), warnings=spec_warnings(spec))
     if isinstance(spec, SshSpec):
         return replace(plan, hosts_added=tuple(host.label for host in spec.hosts))
     plan = replace(plan, warnings=(*plan.warnings, *_exposure(spec)), notes=tuple(_notes(spec)))
@@ -113,7 +114,7 @@ def of_change(record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison
     if comparison.action == "replace":
         plan = replacing(of_delete(record), replace(of_create(desired), reasons=reasons))
         return replace(plan, notes=(*_freed_room(plan, old, new), *plan.notes))
-    plan = replace(of_keeping(record, reasons), fleet=desired.name)
+    plan = replace(of_keeping(record, reasons), fleet=desired.name, mounts=tuple(mount_lines(old, new)))
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         match = match_hosts(old.hosts, new.hosts)
         added, removed = ([host.label for host in hosts] for hosts in (match.added, match.removed))

@@ -24,6 +24,8 @@ class Plan:
     """The cloud nodes that will be ended."""
     kept: int = 0
     """How many nodes an update leaves in place."""
+    mounts: tuple[str, ...] = ()
+    """A line for each mount of a new fleet, or for each that an update changes."""
     reservation: Reservation | None = None
     placement: str = ""
     offers: tuple[Offer, ...] = ()

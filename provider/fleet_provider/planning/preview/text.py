@@ -30,6 +30,7 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
     groups = (("loses", plan.lost), (going, plan.hosts_removed), (coming, plan.hosts_added))
     yield from ((label, some(names)) for label, names in groups if names)
     yield from _launch_facts(plan)
+    yield from (("mount", line) for line in plan.mounts)
     if Cost() != plan.cost_before or Cost() != plan.cost_after:
         yield "cost", _cost_change(plan)
     if plan.cost_at_worst not in (None, plan.cost_after) and plan.cost_at_worst:

@@ -8,6 +8,7 @@ from functools import partial
 from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.lifecycle.cloud.launch.readiness import Readiness
 from fleet_provider.lifecycle.cloud.operation import Operation
+from fleet_provider.lifecycle.cloud.volumes import NodeVolumes
 from fleet_provider.lifecycle.concurrency import in_thread, rounds
 from fleet_provider.lifecycle.ssh_access import gateway_among
 from fleet_provider.model.cloud_errors import CloudError
@@ -19,6 +20,7 @@ from fleet_provider.planning.launch.failed_nodes import Fault, deserves_relaunch
 from fleet_provider.planning.launch.failover import Order
 from fleet_provider.planning.launch.gateway import needs_gateway
 from fleet_provider.planning.launch.machines import node_of
+from fleet_provider.planning.launch.mounts import node_mounts
 from fleet_provider.planning.launch.placement import place
 from fleet_provider.planning.launch.user_data import user_data
 
@@ -93,7 +95,10 @@ class Batch:
 
     async def _launch(self, request: LaunchRequest) -> tuple[Machine, ...]:
         operation, offer = self._operation, request.offer
-        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums)
+        disks = await NodeVolumes(operation, self._spec).await_free(request.nums)
+        mounts = {num: node_mounts(self._spec, num, disks) for num in request.nums}
+        fleet_id = operation.tracker.ownership.id
+        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums, mounts, fleet_id)
         request = replace(request, user_data=data, token=secrets.token_hex(16))
         cloud = operation.tracker.clouds[offer.backend]
         operation.launches.add(request.token)

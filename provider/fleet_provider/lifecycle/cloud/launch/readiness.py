@@ -8,7 +8,9 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.operation import Operation
+from fleet_provider.lifecycle.cloud.volumes import NodeVolumes
 from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
+from fleet_provider.lifecycle.mounts import formatted_before
 from fleet_provider.lifecycle.ssh_access import by_any, gateway_among, node_endpoint
 from fleet_provider.model.capacity import Reservation
 from fleet_provider.model.cloud_errors import CloudError
@@ -51,9 +53,11 @@ class Readiness:
         self._waiting = {node.instance_id or "": node for node in nodes}
         self._waiting_reasons = dict.fromkeys(self._waiting, "it is still starting")
         self._given_address: set[str] = set()
+        self._has_volumes: set[str] = set()
         self._jump_node: str | None = None
         self._has_booted = False
         self._reported_at: dict[str, float] = {}
+        self._volumes = NodeVolumes(operation, operation.spec)
         self.ready: dict[str, Node] = {}
         self.faults: dict[str, Fault] = {}
 
@@ -84,14 +88,16 @@ class Readiness:
                     name, Fault("unready", f"was not ready after {limit:g} s: {self._waiting_reasons[name]}")
                 )
         if not by_console:
-            if self._spec.setup:
-                self._operation.reporter.status("running `setup`")
+            if self._spec.setup or self._spec.mounts:
+                self._operation.reporter.status("running `setup`" if self._spec.setup else "mounting")
             await every(list(self.ready), self._prepare, at_once=2000)
 
     async def _poll(self, number: int, examine: Callable[[str], Awaitable[None]]) -> None:
         self._operation.require_lock()
         await self._operation.tracker.look()
-        running = await self._addressed(self._running())
+        running = self._running()
+        lacking = await self._attach_volumes(running)
+        running = [name for name in await self._addressed(running) if name not in lacking]
         if running and not self._has_booted:
             first_polled = [
                 running[(number * _FIRST_POLLED + at) % len(running)] for at in range(_FIRST_POLLED)
@@ -103,6 +109,14 @@ class Readiness:
         for is_jump in (True, False):
             due = [name for name in running if name in self._waiting and (name == self._jump_node) == is_jump]
             await every(due, examine, at_once=64)
+
+    async def _attach_volumes(self, running: Sequence[str]) -> set[str]:
+        """Returns the machines that still wait for a volume."""
+        names = {self._waiting[name].num: name for name in running if name not in self._has_volumes}
+        waits = await self._volumes.attach_step({num: self._machine(name) for num, name in names.items()})
+        self._waiting_reasons |= {names[num]: why for num, why in waits.items()}
+        self._has_volumes |= {name for num, name in names.items() if num not in waits}
+        return {names[num] for num in waits}
 
     def _running(self) -> list[str]:
         running = []
@@ -197,6 +211,8 @@ class Readiness:
             )
             return
         self._has_booted = True
+        if not report.mounts_failed:
+            await self._volumes.mark_formatted(self._waiting[name].num)
         node = await self._with_host_keys(name)
         waited = time.monotonic() - self._reported_at.setdefault(name, time.monotonic())
         if fault := self._boot_fault(node, report):
@@ -208,6 +224,8 @@ class Readiness:
             self._waiting_reasons[name] = "the cloud shows no host key for it yet"
 
     def _boot_fault(self, node: Node, report: BootReport) -> Fault | None:
+        if report.mounts_failed:
+            return Fault("mounts", f"did not get its mounts. {self._masked(report.setup_output)}")
         if report.setup_exit_code:
             return setup_fault(report.setup_exit_code, self._masked(report.setup_output), self._spec)
         is_short = report.gpus < checkable_gpus(node)
@@ -259,6 +277,13 @@ class Readiness:
         hosts, spec, node = self._operation.ssh.hosts, self._spec, self.ready[name]
         if env := self._operation.desired.env:
             await hosts.write_env(login, env)
+        if spec.mounts:
+            try:
+                await self._volumes.mount(self._operation.ssh, [login], node.num)
+            except FleetError as error:
+                if not isinstance(error, CloudError) and formatted_before(error) is None:
+                    raise
+                return Fault("mounts", f"did not get its mounts. {self._masked(str(error))}")
         if spec.setup:
             variables = {**env, "NODE_RANK": str(node.num)}
             result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked, variables)

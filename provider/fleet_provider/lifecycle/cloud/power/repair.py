@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.power import autostop
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
+from fleet_provider.lifecycle.cloud.volumes import NodeVolumes
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.lock_rules import home_anchor
 
 
 async def repair(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> None:
@@ -19,6 +23,25 @@ async def repair(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> None:
     if failures := await autostop.install(ssh, power.record, stale):
         power.reporter.warn(bulleted("These nodes keep their former idle rule:", failures.values()))
     await autostop.allow_ending(power.tracker, power.record, stale, failures)
+    if failures := await _mount(power, ssh, nodes):
+        remedy = "They take no job until `pulumi up --refresh` has put them back."
+        power.reporter.warn(power.listed("These nodes lack their mounts:", failures, remedy))
+
+
+async def _mount(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> dict[int, str]:
+    """A node mounts by itself when it boots. This waits for that, and brings it any change that it missed."""
+    record, anchor = power.record, home_anchor(power.tracker.resources)
+    due = {node.num: power.machine(node) for node in nodes if record.spec.mounts or node.needs_repair}
+    # An old export or an old copy of the state must not bring back its own mounts.
+    if not due or not anchor or not anchor.progress or anchor.progress.applied != fingerprint(record.spec):
+        return {}
+    volumes, logins = NodeVolumes(power, record.spec), endpoints(record)
+    try:
+        await volumes.attach(due)
+    except FleetError as error:
+        return dict.fromkeys(due, str(error))
+    _, failures = await each(due, lambda num: volumes.mount(ssh, [logins[num]], num))
+    return {num: str(error) for num, error in failures.items()}
 
 
 async def _write_env(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> dict[int, str]:

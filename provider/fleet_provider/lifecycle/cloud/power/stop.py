@@ -8,11 +8,13 @@ from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.read import with_machines
+from fleet_provider.lifecycle.cloud.volumes import await_release
 from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.lifecycle.store.journal import record_power
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted
+from fleet_provider.planning.launch.mounts import volumes_of
 from fleet_provider.planning.nodes.health import Health, with_health
 from fleet_provider.planning.power.stop_terms import Terms, stop_terms
 
@@ -78,3 +80,4 @@ async def remove(power: PowerControl, node: Node, *, force: bool) -> None:
             item for item in tracker.support_resources.values() if item.machine_id == node.instance_id
         ]
         await teardown.remove_support_resources(power, addresses)
+        await await_release(power, volumes_of(power.record.spec, node.num))
