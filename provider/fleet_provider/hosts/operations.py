@@ -151,7 +151,8 @@ def probe_script(writes: Sequence[str], data: Mapping[str, str], timeout: float)
     # We stop listening before the host's limit runs out. That limit only kills tools that hang.
     data = {**data, "largest": str(LARGEST_CLAIM), "limit": str(math.ceil(timeout) + 1)}
     steps = [*writes, "show_claim", "show_holds", "probe"]
-    return compose([*_CLAIM_PARTS, "probe", "health"], steps, data, read_only=not writes)
+    parts = [*_CLAIM_PARTS, "probe", "health", "mounts_table", "mounts_probe"]
+    return compose(parts, steps, data, read_only=not writes)
 
 
 def _holder(claim_id: str) -> dict[str, str]:

@@ -112,6 +112,19 @@ class Cordon:
 
 
 @dataclass(frozen=True)
+class MountStatus:
+    path: str
+    state: Literal["ok", "missing", "hung", "stale", "read-only"]
+    """It is "read-only" only if it is meant to take writes."""
+    size_bytes: int | None = None
+    """None for a bucket, and for a mount that did not answer."""
+    used_bytes: int | None = None
+    detail: str = ""
+    unsent_files: int = 0
+    """Files that were written to a bucket, and are still only on the node."""
+
+
+@dataclass(frozen=True)
 class ProbeResult:
     inventory: Inventory
     claim: Claim | None = None
@@ -127,3 +140,5 @@ class ProbeResult:
     is_closing: bool = False
     """The host takes no new job, because someone is about to stop, end or release it."""
     signals: Signals = field(default_factory=Signals)
+    mounts: tuple[MountStatus, ...] = ()
+    """The ones that we were asked to make on this host."""

@@ -1,11 +1,24 @@
-# Run by cloud-init at each boot, as root, until it has reported. Given: find_number, and setup_run.sh.
-# Its folder holds `script`, which is `setup`, and `installer`, which installs the idle watcher. Either may be absent.
+# Run by cloud-init at each boot, as root, until it has reported. Given: login, find_number, and setup_run.sh.
+# Its folder holds `mounts`, `script`, which is `setup`, and `installer`, which installs the idle watcher. Each may be absent.
 
 state=${0%/*/*}/pulumi-fleet
 [ -f "$state/unreported" ] || exit 0
 # cloud-init gives no HOME, and many installers need one.
 export HOME="${HOME:-/root}"
 umask 077
+
+# shellcheck disable=SC2016 # The mounts' script is searched for this text.
+make_mounts() {
+    [ -f "$state/mounts" ] || return 0
+    if [ -z "$NODE_RANK" ] && grep -qF '$NODE_RANK' "$state/mounts"; then
+        echo "problem cannot choose its volumes: the metadata server did not tell its number" >"$state/said"
+    elif NODE_RANK=$NODE_RANK sh "$state/mounts" "${0%/var/lib/cloud/*}" "$login" >"$state/said" 2>&1; then
+        return 0
+    fi
+    sed '/^formatted /d; s/^problem /It /' "$state/said" >"$state/log"
+    is_stopping || printf '%s\n' "pulumi-fleet-boot: mounts failed" "pulumi-fleet-boot: mounts failed"
+    return 1
+}
 
 set_up() {
     if [ -f "$state/script" ] && [ ! -s "$state/code" ]; then
@@ -26,7 +39,7 @@ set_up() {
 
 NODE_RANK=
 find_number 2>&1
-set_up && { [ ! -f "$state/installer" ] || NODE_RANK=$NODE_RANK sh "$state/installer" </dev/null >"$state/log" 2>&1; }
+make_mounts && set_up && { [ ! -f "$state/installer" ] || NODE_RANK=$NODE_RANK sh "$state/installer" </dev/null >"$state/log" 2>&1; }
 code=$?
 if [ "$code" -ne 0 ]; then
     if is_stopping; then exit 0; fi

@@ -24,6 +24,7 @@ start_tools() {
     start_amd
     if has nvidia-smi || has amd-smi || has rocm-smi; then show_pci_gpus; fi
     start_health
+    start_mounts
     say asked
 }
 

@@ -18,6 +18,8 @@ from fleet_sandbox.guests.sshd import Network, Sshd
 from fleet_sandbox.guests.storage import Storage
 from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
 
+_LOGIN_NAME = '#!/bin/sh\nif [ "$*" = -un ]; then echo "$USER"; else command -p id "$@"; fi\n'
+
 
 class Guest(Devices):
     """Any thread may call its methods. Apart from booting, each has taken effect when it returns."""
@@ -78,7 +80,7 @@ class Guest(Devices):
 
     @property
     def command_log(self) -> list[str]:
-        """Every use of sudo, systemctl, shutdown, poweroff, reboot, apt-get, ldconfig and mount."""
+        """Every use of a stand-in for a tool that changes a system, such as sudo, apt-get or mount."""
         log = self.directory / "commands.log"
         return log.read_text(errors="replace").splitlines() if log.exists() else []
 
@@ -158,6 +160,16 @@ class Guest(Devices):
             lock.touch()
         else:
             lock.unlink(missing_ok=True)
+
+    def refuse_sudo(self) -> None:
+        """Its login is not root, and may not become root."""
+        (self.directory / "no-sudo").touch()
+        (self.directory / "bin").mkdir(exist_ok=True)
+        (self.directory / "bin/id").write_text(_LOGIN_NAME)
+        (self.directory / "bin/id").chmod(0o755)
+
+    def remove_systemd(self) -> None:
+        (self.directory / "no-systemd").touch()
 
     def _configure_sshd(self) -> None:
         self.sshd.configure(self._sshd_started and not self._down, self.public_ip)

@@ -15,6 +15,7 @@ from fleet_sandbox.guests.images import LOGIN_PROFILE
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Tells the stand-ins whose files to read, and marks every process that a guest started.
 _MARK = "FLEET_SANDBOX_GUEST"
+_ONLY_LOGGED = ("btrfs", "chattr", "dnf", "e2fsck", "fusermount3", "growpart", "xfs_growfs")
 
 
 class StandIns:
@@ -30,6 +31,8 @@ class StandIns:
             target.write_bytes(source.read_bytes())
             target.chmod(0o755)
         (self._common / "halt").symlink_to("poweroff")
+        for name in _ONLY_LOGGED:
+            (self._common / name).symlink_to("logged")
         # A shell passes over what it cannot execute, and would find the real poweroff next.
         if not os.access(self._common / "poweroff", os.X_OK):
             raise OSError(f"Programs cannot run from {directory}; set TMPDIR to a folder where they can.")

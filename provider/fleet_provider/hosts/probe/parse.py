@@ -10,6 +10,7 @@ from fleet_provider.hosts.claim_format import decode_claim, unreadable
 from fleet_provider.hosts.ledger_format import is_closing, read_cordon, read_leases
 from fleet_provider.hosts.probe.amd import read_amd
 from fleet_provider.hosts.probe.gpu_report import ToolOutput, combine
+from fleet_provider.hosts.probe.mounts import read_mounts
 from fleet_provider.hosts.probe.nvidia import read_nvidia
 from fleet_provider.hosts.probe.rdma import read_rdma
 from fleet_provider.hosts.probe.signals import read_signals
@@ -51,6 +52,7 @@ def read_probe(answer: Answer, label: str) -> ProbeResult:
         is_set_up="set-up" in answer,
         is_closing=is_closing(answer),
         signals=read_signals(answer),
+        mounts=read_mounts(answer),
     )
 
 

@@ -4,12 +4,15 @@ import base64
 import gzip
 import json
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.backends import TRAITS
+from fleet_provider.model.mounts import NodeMount
+from fleet_provider.planning.nodes.mount_scripts import mount_script, nodes_differ
 from fleet_provider.planning.power.idle_rules import backstop, rule_for
 from fleet_provider.planning.power.idle_scripts import backstop_installer, compact_source, launch_installer
 from fleet_provider.spec import Backend, CloudSpec
@@ -18,6 +21,7 @@ _SCRIPTS = "/var/lib/cloud/scripts"
 # Daily upgrades would take the package lock from `setup`, and part NVIDIA's libraries from the loaded module.
 _APT_SETTINGS = 'APT::Periodic::Enable "0";\nDPkg::Lock::Timeout "600";\n'
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
+_MOUNTS_FAILED = "pulumi-fleet-boot: mounts failed"
 _OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
 
 
@@ -26,10 +30,23 @@ class BootReport:
     setup_exit_code: int
     setup_output: str
     gpus: int
+    mounts_failed: bool = False
+    """`setup` has then not run, and the code and the output are those of the mounts."""
 
 
-def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[int]) -> str:
-    """Returns the user data for a launch of the nodes with these numbers, which are in rising order."""
+def user_data(
+    spec: CloudSpec,
+    login_key: str,
+    backend: Backend,
+    nums: Sequence[int],
+    mounts: Mapping[int, Sequence[NodeMount]] | None = None,
+    fleet_id: str = "",
+) -> str:
+    """Returns the user data for a launch of the nodes with these numbers, which are in rising order.
+
+    `mounts` is by node number. It goes in only if nothing logs in to make them.
+    """
+    launched = {num: (mounts or {}).get(num, ()) for num in nums}
     config: dict[str, object] = {
         "user": {"name": spec.login.user},
         "ssh_authorized_keys": [login_key, *spec.authorized_keys],
@@ -38,7 +55,7 @@ def user_data(spec: CloudSpec, login_key: str, backend: Backend, nums: Sequence[
         "write_files": [
             {"path": "/etc/apt/apt.conf.d/99pulumi-fleet", "content": _APT_SETTINGS},
             *_cloud_files(spec, backend),
-            *(_boot_files(spec, backend, nums) if spec.readiness == "cloud" else ()),
+            *(_boot_files(spec, backend, launched, fleet_id) if spec.readiness == "cloud" else ()),
         ],
     }
     if spec.readiness == "ssh" and (rule := backstop(spec)):
@@ -71,13 +88,22 @@ def _cloud_files(spec: CloudSpec, backend: Backend) -> Iterator[dict[str, object
         yield _at_each_boot("image", compact_source(boot.default_image_script))
 
 
-def _boot_files(spec: CloudSpec, backend: Backend, nums: Sequence[int]) -> Iterator[dict[str, object]]:
+def _boot_files(
+    spec: CloudSpec, backend: Backend, mounts: Mapping[int, Sequence[NodeMount]], fleet_id: str
+) -> Iterator[dict[str, object]]:
     """Yields what prepares a node without a login. `runcmd` would not run again after a restart."""
-    needs_number = bool(spec.setup) or rule_for(spec, nums[0]) != rule_for(spec, nums[-1])
+    nums = list(mounts)
+    rules_differ = rule_for(spec, nums[0]) != rule_for(spec, nums[-1])
+    needs_number = bool(spec.setup) or rules_differ or nodes_differ(mounts)
     finder = _number_finder(backend, nums) if needs_number else "find_number() { :; }"
-    yield _at_each_boot("setup", "\n".join([finder, compact_source("setup_run"), compact_source("boot")]))
+    login = f"login={shlex.quote(spec.login.user)}"
+    yield _at_each_boot("setup", "\n".join([login, finder, compact_source("setup_run"), compact_source("boot")]))
     folder = f"{_SCRIPTS}/pulumi-fleet"
     yield {"path": f"{folder}/unreported", "content": ""}
+    if any(mounts.values()):
+        # The node gives up first, so that its reason is the one that is reported.
+        script = mount_script("apply", mounts, fleet_id, patience=spec.timeouts.ready * 0.6, may_install=True)
+        yield {"path": f"{folder}/mounts", "content": f"{script}\n", "permissions": "0600"}
     if installer := launch_installer(spec, backend, nums):
         yield {"path": f"{folder}/installer", "content": f"{installer}\n"}
     if spec.setup:
@@ -110,4 +136,4 @@ def boot_report(console: str) -> BootReport | None:
         return None
     exit_code, gpus = reports[-1]
     lines = ("".join(filter(str.isprintable, line)) for line in _OUTPUT.findall(console))
-    return BootReport(int(exit_code), "\n".join(lines), int(gpus))
+    return BootReport(int(exit_code), "\n".join(lines), int(gpus), _MOUNTS_FAILED in console)

@@ -9,7 +9,8 @@ from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.signals import Unread
 from fleet_provider.planning.nodes.checks import signal_findings
-from fleet_provider.planning.nodes.health import FaultKind, health_of
+from fleet_provider.planning.nodes.health import FaultKind, health_of, mount_paths
+from fleet_provider.planning.nodes.mount_checks import mount_findings
 from fleet_provider.planning.nodes.peers import peer_findings
 from fleet_provider.spec import Spec
 
@@ -66,7 +67,7 @@ def _of_node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None) -
         yield Finding("Node", "not checked", "nothing logs in to it", 'Set readiness="ssh" to allow that.')
     else:
         for kind, detail in health.faults.items():
-            if kind != "signals":
+            if kind not in ("signals", "mount"):
                 check, verdict, remedy = _FAULTS[kind]
                 yield Finding(check, verdict, detail, remedy)
         if probe.inventory.gpus and "gpu" not in health.faults:
@@ -80,6 +81,7 @@ def _of_node(record: FleetRecord[Spec], node: Node, probe: ProbeResult | None) -
                 "GPU tool", "warning", said, "Jobs can run. Look the message up in the tool's manual."
             )
         yield from signal_findings(probe)
+        yield from mount_findings(probe, mount_paths(record.spec))
 
 
 def _maintenance(notice: str | Unread) -> Finding:

@@ -13,6 +13,7 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.nodes.checks import signal_findings
 from fleet_provider.planning.nodes.in_use import gpu_work, own_work
+from fleet_provider.planning.nodes.mount_checks import mount_fault
 from fleet_provider.spec import CloudSpec, FleetSpec, Spec
 
 Power = Literal["on", "stopped", "gone"]
@@ -20,6 +21,7 @@ FaultKind = Literal[
     "claim",  # An SSH host has lost its claim.
     "gpu",  # A card is missing, or the tool that lists them fails.
     "signals",  # A health check has failed. That keeps jobs off the node, and never ends it.
+    "mount",  # A mount is unusable. A new machine would fare no better, so this never ends one.
     "unseen",  # A tool hung, so work may be hidden from us.
     "unprepared",
     "saved",  # The record has the fault's text, but not its kind.
@@ -135,6 +137,8 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
         faults["gpu"] = fault
     if failures := [found.detail for found in signal_findings(probe) if found.verdict == "failure"]:
         faults["signals"] = failures[0] + (", and `pulumi-fleet doctor` shows more" if failures[1:] else "")
+    if fault := mount_fault(probe, mount_paths(record.spec) if record else None):
+        faults["mount"] = fault
     if probe.blind_spots:
         faults["unseen"] = f"could not check {probe.blind_spots[0]}"
     if record and _is_unprepared(record.spec, node, probe):
@@ -142,6 +146,14 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
     work = [*own_work(probe), *gpu_work(probe)]
     closing = "takes no new job, as it is about to be stopped or removed"
     return Health(faults=faults, busy=bool(work), detail=closing if probe.is_closing else some(work, most=4))
+
+
+def mount_paths(spec: FleetSpec) -> tuple[str, ...]:
+    return tuple(spec.mounts or ())
+
+
+def is_degraded_only_by_mounts(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec]) -> bool:
+    return set(health_of(node, probe, record).faults) == {"mount"}
 
 
 def _gone(node: Node, reason: str) -> Health:

@@ -2,7 +2,6 @@
 # Changes nothing on this machine: it is logged, and meets the package lock as apt does.
 printf '%s\n' "apt-get $*" >>"${FLEET_SANDBOX_GUEST:?}/commands.log"
 lock=$FLEET_SANDBOX_GUEST/package-lock
-[ -e "$lock" ] || exit 0
 case " $* " in
     # No setting makes apt wait for the lock on its lists.
     *" update "*) file=/var/lib/apt/lists/lock seconds=0 ;;
@@ -18,3 +17,8 @@ while [ -e "$lock" ]; do
     echo "Waiting for cache lock: $held..."
     sleep 1
 done
+case " $* " in *" install "*" nfs-common "*)
+    helpers=$FLEET_SANDBOX_GUEST/root/sbin
+    mkdir -p "$helpers" && : >"$helpers/mount.nfs" && chmod +x "$helpers/mount.nfs"
+    ;;
+esac

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs the command with the rights that it has already. Like sudo, it drops the variables that the caller has added.
 printf '%s\n' "sudo $*" >>"$FLEET_SANDBOX_GUEST/commands.log"
+[ ! -e "$FLEET_SANDBOX_GUEST/no-sudo" ] || { echo "sudo: a password is required" >&2; exit 1; }
 user=root keep=
 while [ $# -gt 0 ]; do
     case $1 in

@@ -7,6 +7,7 @@ case $* in "is-active nvidia-fabricmanager" | "is-active nvidia-fabricmanager.se
     ;;
 esac
 printf '%s\n' "systemctl $*" >>"$FLEET_SANDBOX_GUEST/commands.log"
+[ ! -e "$FLEET_SANDBOX_GUEST/no-systemd" ] || { echo "System has not been booted with systemd." >&2; exit 1; }
 verb= unit= now= quiet=
 for argument; do
     case $argument in

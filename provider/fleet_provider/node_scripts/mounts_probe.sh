@@ -1,0 +1,27 @@
+# Reports the state of our mounts. This is a part of the probe, and uses its helpers.
+
+start_mounts() {
+    for entry in "$sysroot/$mounts_folder"/*/; do
+        if [ -d "$entry" ]; then show_mount & fi
+    done
+}
+
+show_mount() {
+    entry=${entry%/}
+    name=mount-${entry##*/}
+    read_entry || return
+    say mount "$name $kind $path"
+    if ! is_mounted; then
+        say "$name.missing" "$(tail -n 1 "$entry/error")"
+        return
+    fi
+    if has_turned_read_only; then say "$name.read-only"; fi
+    if has_lost_device; then say "$name.detached"; fi
+    seconds=$((limit < 20 ? (limit + 1) / 2 : 10))
+    # A stat that not even SIGKILL ends keeps the lock. Later probes wait for that, and so can be killed.
+    ask "$name" timeout -s KILL "$seconds" flock "$entry/path" stat -f -c 'blocks %S %b %f' "$target/"
+    [ "$kind $mode" = "bucket rw" ] || return 0
+    set -- /bin/sh "$sysroot/$mounts_folder.sh" show_uploads "${entry##*/}"
+    [ "$uid" = 0 ] || set -- sudo -n "$@"
+    ask "$name-uploads" "$@"
+}
