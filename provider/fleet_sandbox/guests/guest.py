@@ -8,13 +8,17 @@ from pathlib import Path
 
 import asyncssh
 
+from fleet_sandbox.guests.block_devices import BlockDevice
 from fleet_sandbox.guests.cloud_init import Console, per_boot_scripts, run_script, start_units
 from fleet_sandbox.guests.devices import Devices
 from fleet_sandbox.guests.hardware import Hardware
-from fleet_sandbox.guests.images import agent_makes_host_keys, install_image
+from fleet_sandbox.guests.images import agent_makes_host_keys, install_image, is_google
 from fleet_sandbox.guests.shell import Shell, StandIns
 from fleet_sandbox.guests.sshd import Network, Sshd
+from fleet_sandbox.guests.storage import Storage
 from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
+
+_LOGIN_NAME = '#!/bin/sh\nif [ "$*" = -un ]; then echo "$USER"; else command -p id "$@"; fi\n'
 
 
 class Guest(Devices):
@@ -44,6 +48,7 @@ class Guest(Devices):
         """The keys that it last gave to its cloud."""
         self.metadata = metadata
         super().__init__(directory, hardware)
+        self.storage = Storage(directory, self._shell, hardware.local_ssds, is_google(metadata))
         self._write("identity", [(name, interface)])
         self._first_boot, self.boot_error = _read(user_data)
         self.name, self.hardware, self.directory = name, hardware, directory
@@ -75,7 +80,7 @@ class Guest(Devices):
 
     @property
     def command_log(self) -> list[str]:
-        """Every use of sudo, systemctl, shutdown, poweroff, reboot, apt-get, ldconfig and mount."""
+        """Every use of a stand-in for a tool that changes a system, such as sudo, apt-get or mount."""
         log = self.directory / "commands.log"
         return log.read_text(errors="replace").splitlines() if log.exists() else []
 
@@ -92,15 +97,27 @@ class Guest(Devices):
         self.public_ip = public_ip
         self._loop.call(self._configure_sshd)
 
+    def attach_disk(self, serial: str, device: BlockDevice) -> None:
+        """It stays attached while the guest is stopped."""
+        self.storage.attach(serial, device)
+
+    def detach_disk(self, serial: str) -> None:
+        """Pulls the disk, also from under a mount, which is then stale."""
+        self.storage.detach(serial)
+
+    def is_disk_mounted(self, serial: str) -> bool:
+        return self.storage.is_disk_mounted(serial)
+
     def start(self) -> None:
         self._loop.call(self._power_on)
 
     def stop(self) -> None:
-        """End its connections and processes. Its files and host key stay."""
+        """End its connections and processes. Its files and host key stay, and its local SSDs are erased."""
         self._loop.call(self._power_off)
+        self.storage.erase_local_ssds()
 
     def reboot(self) -> None:
-        self.stop()
+        self._loop.call(self._power_off)
         self.start()
 
     def power_off(self) -> None:
@@ -144,6 +161,16 @@ class Guest(Devices):
         else:
             lock.unlink(missing_ok=True)
 
+    def refuse_sudo(self) -> None:
+        """Its login is not root, and may not become root."""
+        (self.directory / "no-sudo").touch()
+        (self.directory / "bin").mkdir(exist_ok=True)
+        (self.directory / "bin/id").write_text(_LOGIN_NAME)
+        (self.directory / "bin/id").chmod(0o755)
+
+    def remove_systemd(self) -> None:
+        (self.directory / "no-systemd").touch()
+
     def _configure_sshd(self) -> None:
         self.sshd.configure(self._sshd_started and not self._down, self.public_ip)
 
@@ -161,6 +188,7 @@ class Guest(Devices):
         self._shell.powered = self._sshd_started = False
         self._configure_sshd()
         self._shell.end_processes()
+        self.storage.unmount_all()
         self.end_all_work()
         self._clear_faults_of_this_boot()
         (self.directory / "stopping").unlink(missing_ok=True)
