@@ -33,7 +33,7 @@ class Sandbox:
             guests = Guests(self.directory / "guests", self.faults, self.world.boot_seconds)
             self.guests = stack.enter_context(guests)
             self._start_rack()
-            self.aws = Aws(self.world.aws, self.faults, guests)
+            self.aws = Aws(self.world.aws, self.faults, guests, self.directory / "disks")
             self.gcp = Gcp(self.world.gcp, self.faults, guests)
             self._clouds: dict[str, Service] = {"aws": self.aws, "gcp": self.gcp}
             self.urls = {

@@ -48,10 +48,16 @@ class Volumes(Protocol):
         """Begin a snapshot with the volume's tags. The same `attempt`, 16 hex digits, makes only one."""
 
     def delete(self, disk: Disk) -> None:
-        """Begin to delete the volume, unless it is gone. Raise "in-use" if it is attached."""
+        """Begin to delete the volume, unless it is gone. Raise "in-use" if it is attached.
+
+        Raise "conflict" if no `Volume` made it, or if it no longer has the id of `disk.ownership`.
+        """
 
     def misfit(self, disks: Sequence[Disk | DiskRequest], machine_type: MachineType) -> str | None:
         """Return why one machine of that type cannot take these volumes, or None if it can."""
+
+    def has_local_ssd(self, machine_type: MachineType, region: str) -> bool:
+        """Return whether machines of that type come with SSDs. One answer for the region is cached on disk."""
 
     def attach(self, disk: Disk, machine: Machine) -> None:
         """Begin to attach the volume, so that it outlives the machine. Raise "in-use" if another has it."""

@@ -29,6 +29,8 @@ class InstanceType(Model):
     interfaces_per_card: int = Field(default=4, ge=1)
     network_performance: str = "Up to 10 Gigabit"
     local_disk_gb: int = Field(default=0, ge=0)
+    local_disks: int = Field(default=1, ge=1)  # they share `local_disk_gb` equally
+    ebs_attachments: int = Field(default=32, ge=1)  # the root volume counts
     cluster: bool = True
     capacity_block: bool = False
     on_demand: bool = True  # False: it is sold in reservations only, so not as spot either
@@ -52,6 +54,9 @@ class Image(Model):
     parameter: str | None = None  # the SSM parameter that names it
 
 
+_EBS_ATTACHMENTS = {"p5": 64, "p5en": 64, "p6-b200": 64, "p6-b300": 64, "p4d": 28, "trn1": 28, "g5": 25}
+
+
 def _type(
     name: str,
     size: tuple[int, int, int],
@@ -68,6 +73,8 @@ def _type(
             "vcpus": size[0],
             "memory_mib": size[1] * 1024,
             "local_disk_gb": size[2],
+            "local_disks": {"trn1": 4}.get(family, 8 if size[2] > 7000 else 1),
+            "ebs_attachments": _EBS_ATTACHMENTS.get(family, 32),
             "architecture": "arm64" if family in ("g5g", "c7g") else "x86_64",
             "accelerator": accelerator,
             "network_cards": network[0],

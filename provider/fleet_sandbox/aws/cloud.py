@@ -4,13 +4,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError, validate_call
 
 from fleet_sandbox.aws import machines
+from fleet_sandbox.aws.ec2.volumes import speeds
+from fleet_sandbox.aws.errors import AwsError
 from fleet_sandbox.aws.gateway import Gateway
-from fleet_sandbox.aws.resources import Address, Booking, Event, Instance, PlacementGroup, SecurityGroup, now
+from fleet_sandbox.aws.resources import (
+    Address,
+    Booking,
+    Event,
+    Instance,
+    PlacementGroup,
+    SecurityGroup,
+    Snapshot,
+    Volume,
+    new_id,
+    now,
+)
 from fleet_sandbox.aws.state import InstanceProfile, State
 from fleet_sandbox.aws.world import (
     AwsWorld,
@@ -22,13 +36,13 @@ from fleet_sandbox.aws.world import (
     resolve,
 )
 from fleet_sandbox.faults import Faults
-from fleet_sandbox.guests import Guests
+from fleet_sandbox.guests import BlockDevice, Guests
 from fleet_sandbox.http import Request, Response
 
 
 class Aws:
-    def __init__(self, world: AwsWorld, faults: Faults, guests: Guests) -> None:
-        self._state = State(world, guests)
+    def __init__(self, world: AwsWorld, faults: Faults, guests: Guests, disk_folder: Path) -> None:
+        self._state = State(world, guests, disk_folder)
         self._gateway = Gateway(self._state, faults)
 
     def handle(self, request: Request) -> Response:
@@ -72,6 +86,50 @@ class Aws:
                 replace(a, tags=dict(a.tags)) for s in state.scopes.values() for a in s.addresses.values()
             ]
 
+    def volumes(self) -> list[Volume]:
+        """All but the disks of launches, and those that are being deleted."""
+        with self._current() as state:
+            volumes = [volume for scope in state.scopes.values() for volume in scope.volumes.values()]
+            return [
+                replace(volume, tags=dict(volume.tags)) for volume in volumes if volume.state != "deleting"
+            ]
+
+    def snapshots(self) -> list[Snapshot]:
+        with self._current() as state:
+            return [
+                replace(s, tags=dict(s.tags)) for e in state.scopes.values() for s in e.snapshots.values()
+            ]
+
+    def deleted_volumes(self) -> list[Volume]:
+        """Each that a call or an instance's end has deleted, oldest first. Its `data` can still be read."""
+        with self._current() as state:
+            return list(state.deleted_volumes)
+
+    def add_volume(
+        self, zone: str, size_gb: int = 10, type: str | None = None, tags: dict[str, str] | None = None
+    ) -> str:
+        """Give the first account a blank volume, as if another tool had made it. Returns its id."""
+        kind, name = type or "gp3", new_id("vol")
+        try:
+            iops, throughput = speeds(kind, size_gb, None, None)
+        except AwsError as error:
+            raise ValueError(error.message) from None
+        with self._current() as state:
+            region, zone_id = state.world.locate(zone)
+            scope = state.scopes[state.world.accounts[0].id, region]
+            scope.volumes[name] = Volume(
+                id=name,
+                tags=dict(tags or {}),
+                client_made=False,
+                zone=scope.zones[zone_id],
+                type=kind,
+                data=BlockDevice(state.disk_folder / name, size_gb),
+                iops=iops,
+                throughput=throughput,
+                state="available",
+            )
+        return name
+
     def leftovers(self) -> list[str]:
         with self._current() as state:
             spares = [name for scope in state.scopes.values() for name in scope.spare_interfaces]
@@ -81,6 +139,8 @@ class Aws:
             *(f"address {address.id} ({address.public_ip})" for address in self.addresses()),
             *(f"security group {group.id} ({group.name})" for group in self.security_groups()),
             *(f"placement group {group.name}" for group in self.placement_groups() if group.client_made),
+            *(f"volume {volume.id}" for volume in self.volumes() if volume.client_made),
+            *(f"snapshot {snapshot.id}" for snapshot in self.snapshots()),
         ]
 
     def control(self, action: str, arguments: dict[str, Any]) -> Any:
@@ -94,6 +154,7 @@ class Aws:
             "protect-instance": self.protect_instance,
             "schedule-maintenance": self.schedule_maintenance,
             "add-instance-profile": self.add_instance_profile,
+            "add-volume": self.add_volume,
             "set-capacity": self.set_capacity,
             "instances": self._summary,
         }

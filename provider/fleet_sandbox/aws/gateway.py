@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from fleet_sandbox.aws import machines, services  # noqa: F401 - importing a module registers its actions
 from fleet_sandbox.aws.actions import ACTIONS, Context, Document, is_mutating
-from fleet_sandbox.aws.ec2 import launch, networks, power  # noqa: F401
+from fleet_sandbox.aws.ec2 import launch, networks, power, snapshots, volume_attachments  # noqa: F401
 from fleet_sandbox.aws.ec2.blueprint import fixed_zone
 from fleet_sandbox.aws.errors import AwsError, dry_run
 from fleet_sandbox.aws.state import Caller, State
@@ -77,6 +77,8 @@ class Gateway:
                     zone = scope.zones.get(fixed_zone(scope, parameters) or "")
                 elif len({instance.zone for instance in named}) == 1:
                     zone = named[0].zone
+                elif volume := scope.volumes.get(parameters.get("VolumeId", "")):
+                    zone = volume.zone
         mutating = is_mutating(name) and not parameters.get("DryRun")
         call = Call("aws", name, mutating, signature.region, zone, parameters=parameters)
         return self._faults.on_call(call)

@@ -22,6 +22,7 @@ _CODES = {
     "pg": ("InvalidPlacementGroup.Unknown", "InvalidPlacementGroupId.Malformed"),
     "rtb": ("InvalidRouteTableID.NotFound", "InvalidRouteTableId.Malformed"),
     "sg": ("InvalidGroup.NotFound", "InvalidGroupId.Malformed"),
+    "snap": ("InvalidSnapshot.NotFound", "InvalidSnapshotID.Malformed"),
     "subnet": ("InvalidSubnetID.NotFound", "InvalidSubnetID.Malformed"),
     "vol": ("InvalidVolume.NotFound", "InvalidVolumeID.Malformed"),
     "vpc": ("InvalidVpcID.NotFound", "InvalidVpcID.Malformed"),

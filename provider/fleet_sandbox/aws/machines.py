@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from fleet_sandbox.aws import ebs
 from fleet_sandbox.aws.catalogue import InstanceType
 from fleet_sandbox.aws.resources import Address, Instance, now
 from fleet_sandbox.aws.state import Scope, State
@@ -17,11 +18,13 @@ _VISIBLE_AFTER_TERMINATION = timedelta(hours=1)
 
 def _hardware(machine: InstanceType) -> Hardware:
     chip, memory_gb = machine.accelerator, machine.memory_mib / 1024
-    if chip is None or chip.manufacturer == "AWS":
-        return Hardware(machine.vcpus, memory_gb)
-    return Hardware(
-        machine.vcpus, memory_gb, chip.name, chip.count, chip.memory_mib, chip.manufacturer.lower()
+    ssds = (
+        (machine.local_disk_gb // machine.local_disks,) * machine.local_disks if machine.local_disk_gb else ()
     )
+    if chip is None or chip.manufacturer == "AWS":
+        return Hardware(machine.vcpus, memory_gb, local_ssds=ssds)
+    gpus = chip.name, chip.count, chip.memory_mib, chip.manufacturer.lower()
+    return Hardware(machine.vcpus, memory_gb, *gpus, local_ssds=ssds)
 
 
 def power_on(state: State, instance: Instance) -> None:
@@ -123,6 +126,7 @@ def pass_time(state: State) -> None:
                 terminate(state, instance, _RECLAIMED)
             else:
                 instance.reservation = None
+    ebs.pass_time(state)
 
 
 def _enter(state: State, instance: Instance, name: str, polls: int) -> None:
@@ -134,6 +138,7 @@ def _enter(state: State, instance: Instance, name: str, polls: int) -> None:
         return
     instance.state = _NEXT[name]
     if instance.state == "terminated":
+        ebs.release_all(state, instance)
         scope = state.scope_of(instance)
         for address in scope.addresses.values():
             if address.instance == instance.id:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from fleet_sandbox.aws.catalogue import Image, InstanceType
 from fleet_sandbox.aws.world import Reservation
-from fleet_sandbox.guests import Guest
+from fleet_sandbox.guests import BlockDevice, Guest
 
 _BLOCK_RECLAIM = timedelta(minutes=30)
 
@@ -113,6 +113,65 @@ class Disk(Resource):
     encrypted: bool = False
     iops: int | None = None
     throughput: int | None = None
+
+
+@dataclass
+class Attachment:
+    instance: str
+    device: str
+    state: str = "attaching"
+    delete_on_termination: bool = False
+
+
+@dataclass
+class Modification:
+    size_gb: int
+    iops: int | None
+    throughput: int | None
+    state: str = "modifying"
+    started_at: datetime = field(default_factory=now)
+
+
+@dataclass(kw_only=True)
+class _Stored(Resource):
+    data: BlockDevice
+    encrypted: bool = False
+    is_doomed: bool = False  # it will end in the state `error`
+    polls_left: int = 0
+    touched_at: datetime = field(default_factory=now)
+
+    @property
+    def size_gb(self) -> int:
+        return self.data.size_gb
+
+
+@dataclass(kw_only=True)
+class Volume(_Stored):
+    zone: str
+    type: str
+    iops: int | None
+    throughput: int | None
+    kms_key: str | None = None
+    snapshot: str | None = None
+    state: str = "creating"
+    attachment: Attachment | None = None
+    modifications: list[Modification] = field(default_factory=list)
+    created_at: datetime = field(default_factory=now)
+
+    @property
+    def serial(self) -> str:
+        return self.id.replace("-", "")
+
+    @property
+    def machine(self) -> str | None:
+        return self.attachment.instance if self.attachment else None
+
+
+@dataclass(kw_only=True)
+class Snapshot(_Stored):
+    volume: str
+    description: str
+    state: str = "pending"
 
 
 @dataclass(kw_only=True)

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Iterator
 from datetime import timedelta
 
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
@@ -30,6 +31,23 @@ _VARIANTS: tuple[tuple[dict[str, str], float], ...] = (
     ({"preInstalledSw": "SQL Std"}, 2),
     ({"capacitystatus": "AllocatedCapacityReservation"}, 0),
     ({"marketoption": "CapacityBlock"}, 0),
+)
+# Volume type, product family, group, unit, price.
+_EBS = (
+    ("gp3", "Storage", None, "GB-Mo", 0.08),
+    ("gp3", "System Operation", "EBS IOPS", "IOPS-Mo", 0.005),
+    ("gp3", "Provisioned Throughput", "EBS Throughput", "GiBps-mo", 40.96),
+    ("gp2", "Storage", None, "GB-Mo", 0.1),
+    ("io1", "Storage", None, "GB-Mo", 0.125),
+    ("io1", "System Operation", "EBS IOPS", "IOPS-Mo", 0.065),
+    ("io2", "Storage", None, "GB-month", 0.125),
+    ("io2", "System Operation", "EBS IOPS", "IOPS-Mo", 0.065),
+    ("io2", "System Operation", "EBS IOPS Tier 2", "IOPS-Mo", 0.0455),
+    ("io2", "System Operation", "EBS IOPS Tier 3", "IOPS-Mo", 0.03185),
+    ("st1", "Storage", None, "GB-Mo", 0.045),
+    ("sc1", "Storage", None, "GB-Mo", 0.015),
+    ("standard", "Storage", None, "GB-Mo", 0.05),
+    ("standard", "System Operation", "EBS I/O Requests", "IOs", 0.00000005),
 )
 WEB_IDENTITY_TOKEN = "sandbox-web-identity"
 _SESSION = "RoleArn RoleSessionName DurationSeconds"
@@ -103,23 +121,36 @@ def _price_lists(region: Region) -> dict[str, float]:
 
 def _product(region_code: str, machine: InstanceType, variant: dict[str, str], price: float) -> Document:
     attributes = {"regionCode": region_code, "instanceType": machine.name, **_LINUX, **variant}
+    return _row("Compute Instance", attributes, "Hrs", price)
+
+
+def _ebs_products(region_code: str, factor: float) -> Iterator[Document]:
+    for kind, family, group, unit, price in _EBS:
+        attributes = {"regionCode": region_code, "volumeApiName": kind} | ({"group": group} if group else {})
+        yield _row(family, attributes, unit, price * factor)
+
+
+def _row(family: str, attributes: dict[str, str], unit: str, price: float) -> Document:
     sku = fixed_id("sku", *attributes.values())[5:].upper()
-    dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
+    dimension = {"unit": unit, "pricePerUnit": {"USD": f"{price:.10f}"}}
     term = {"sku": sku, "priceDimensions": {f"{sku}.JRTCKXETXF.6YS6EN2CT7": dimension}}
     return {
         "serviceCode": "AmazonEC2",
-        "product": {"productFamily": "Compute Instance", "sku": sku, "attributes": attributes},
+        "product": {"productFamily": family, "sku": sku, "attributes": attributes},
         "terms": {"OnDemand": {f"{sku}.JRTCKXETXF": term}},
     }
 
 
 def _matching(products: list[Document], entry: Document) -> list[Document]:
-    fields = {name.lower(): name for name in ("regionCode", "instanceType", "productFamily", *_LINUX)}
+    names = ("regionCode", "instanceType", "volumeApiName", "productFamily", *_LINUX)
+    fields = {name.lower(): name for name in names}
     field, kind, value = fields.get(entry.get("Field", "").lower()), entry.get("Type"), entry.get("Value", "")
     if field is None or kind not in ("TERM_MATCH", "EQUALS", "ANY_OF"):
         raise unmodelled(f"the filter {kind} on {entry.get('Field')}")
     wanted = value.lower().split(",") if kind == "ANY_OF" else [value.lower()]
-    return [p for p in products if (p["product"] | p["product"]["attributes"])[field].lower() in wanted]
+    return [
+        p for p in products if (p["product"] | p["product"]["attributes"]).get(field, "").lower() in wanted
+    ]
 
 
 @action(
@@ -142,6 +173,8 @@ def get_products(context: Context, request: Document) -> Document:
         for variant, share in _VARIANTS
         if machine.capacity_block or "marketoption" not in variant
     ]
+    for region in state.world.regions:
+        products += (row for listed in _price_lists(region).items() for row in _ebs_products(*listed))
     for entry in request.get("Filters", []):
         products = _matching(products, entry)
     rows, token = page(

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from fleet_sandbox.aws import world as described
@@ -16,7 +17,9 @@ from fleet_sandbox.aws.resources import (
     PlacementGroup,
     Rule,
     SecurityGroup,
+    Snapshot,
     Subnet,
+    Volume,
     Vpc,
     fixed_id,
     now,
@@ -58,6 +61,9 @@ class Scope:
     instances: dict[str, Instance] = field(default_factory=dict)
     # (token, zone id if the request fixed one): the request, and what it launched
     tokens: dict[tuple[str, str | None], tuple[dict[str, Any], list[Instance]]] = field(default_factory=dict)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    volume_tokens: dict[str, tuple[dict[str, Any], Volume]] = field(default_factory=dict)
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
 
     def live(self) -> list[Instance]:
         return [instance for instance in self.instances.values() if instance.state != "terminated"]
@@ -95,9 +101,11 @@ class Scope:
 
 
 class State:
-    def __init__(self, world: described.AwsWorld, guests: Guests) -> None:
+    def __init__(self, world: described.AwsWorld, guests: Guests, disk_folder: Path) -> None:
         self.world = world
         self.guests = guests
+        self.disk_folder = disk_folder
+        self.deleted_volumes: list[Volume] = []
         self.types = world.catalogue()
         self.capacity = list(world.capacity)
         self.bookings: dict[str, Booking] = {}

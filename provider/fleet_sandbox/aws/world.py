@@ -58,6 +58,7 @@ class Account(Model):
     roles: tuple[str, ...] = ("fleet",)
     external_id: str | None = None  # what assuming its roles takes
     instance_profiles: tuple[str, ...] = ("fleet-node",)
+    kms_keys: tuple[str, ...] = ("alias/fleet",)  # a volume with any other key fails after its create
     spot_role: bool = True  # False: it has never used spot, and its callers may not make the role
 
 
@@ -154,6 +155,7 @@ class Switches(Model):
     interruptible_takes_group: bool = True
     own_group_strands_reservation: bool = False  # a reservation made outside a group has no room in one
     spot_launch_indexes: bool = True  # False: every spot instance has the launch index 0
+    endless_optimizing: bool = False  # a volume's modification never completes, as it can take hours
 
 
 REGIONS = (
@@ -231,6 +233,7 @@ class AwsWorld(Model):
     pending_polls: int = Field(default=1, ge=0)  # reads that show a new instance as pending
     shutdown_polls: int = Field(default=1, ge=0)  # reads that show one as shutting-down or stopping
     console_polls: int = Field(default=0, ge=0)  # reads of a console that come back empty
+    volume_polls: int = Field(default=1, ge=0)  # reads that show a volume or snapshot in a passing state
     settle_seconds: float = Field(default=5.0, ge=0)  # an instance that nobody reads moves on after this
     switches: Switches = Switches()
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from fleet_provider.clouds.aws.api import Api, Record
+from fleet_provider.clouds.aws.api import Api, Record, filters
 from fleet_provider.clouds.cache import CATALOG_SECONDS, cached
 from fleet_provider.model.capacity import Accelerators, MachineType
 from fleet_provider.model.zones import is_local_zone
@@ -15,6 +15,7 @@ from fleet_provider.model.zones import is_local_zone
 ARCHITECTURES: dict[str, Literal["x86", "arm"]] = {"x86_64": "x86", "arm64": "arm"}
 
 _SHAPE = TypeAdapter(tuple[MachineType, ...])
+_NAMES = TypeAdapter(frozenset[str])
 _VENDORS = {"annapurna": "aws", "habana": "intel"}
 _BRAND_WORDS = ("NVIDIA", "Tesla", "Radeon", "Pro", "Server", "Qualcomm")
 # AWS reports a B200 in a size that is round in neither unit, and 512 GiB for each Trainium2.
@@ -50,6 +51,18 @@ def machine_types(api: Api, region: str, expected: frozenset[str]) -> tuple[Mach
     return api.once(
         (key, expected), lambda: cached(key, CATALOG_SECONDS, _SHAPE, lambda: _fetch(api, region), is_current)
     )
+
+
+def types_with_local_disks(api: Api, region: str) -> frozenset[str]:
+    def fetch() -> frozenset[str]:
+        wanted = filters({"instance-storage-supported": "true"})
+        found = api.pages(
+            region, "ec2:DescribeInstanceTypes", "InstanceTypes", Filters=wanted, MaxResults=100
+        )
+        return frozenset(kind["InstanceType"] for kind in found)
+
+    key = api.cache_key(region, "ec2", "local-disks")
+    return api.once(key, lambda: cached(key, CATALOG_SECONDS, _NAMES, fetch))
 
 
 def network_of(api: Api, region: str, name: str) -> Record:

@@ -24,6 +24,7 @@ from fleet_provider.clouds.aws.api import Api
 from fleet_provider.clouds.aws.assumptions import assumptions
 from fleet_provider.clouds.aws.firewall import Firewalls
 from fleet_provider.clouds.aws.locks import Locks
+from fleet_provider.clouds.aws.volumes import AwsVolumes
 from fleet_provider.clouds.backoff import Fence, no_fence
 from fleet_provider.clouds.console import host_keys_in
 from fleet_provider.clouds.disks import boot_disk_gb
@@ -47,6 +48,7 @@ class AwsCloud:
         self, options: AwsOptions, access: CloudAccess = NO_SETTINGS, region: str | None = None
     ) -> None:
         self._api = Api(options, access, region)
+        self.volumes = AwsVolumes(self._api)
         self._firewalls = Firewalls(self._api)
         self._locks = Locks(self._api)
         self._reserved: set[tuple[str, str]] = set()

@@ -21,7 +21,7 @@ _CODES: dict[Kind, str] = {
     "reservation": "ReservationCapacityExceeded InvalidCapacityReservationId.NotFound",
     "quota": """VcpuLimitExceeded VolumeLimitExceeded AddressLimitExceeded InstanceLimitExceeded
         MaxSpotInstanceCountExceeded PlacementGroupLimitExceeded SecurityGroupLimitExceeded
-        NetworkInterfaceLimitExceeded""",
+        NetworkInterfaceLimitExceeded SnapshotLimitExceeded MaxIOPSLimitExceeded""",
     "region": "OptInRequired PendingVerification VPCIdNotSpecified RegionDisabledException",
     "permission": """UnauthorizedOperation AuthFailure AccessDenied AccessDeniedException ForbiddenException
         UnauthorizedException""",
@@ -30,8 +30,9 @@ _CODES: dict[Kind, str] = {
         InvalidSignatureException ExpiredToken ExpiredTokenException MissingAuthenticationToken Blocked""",
     "transient": """RequestLimitExceeded Throttling ThrottlingException TooManyRequestsException
         RequestResourceCountExceeded InternalError InternalFailure InternalErrorException ServiceUnavailable
-        Unavailable RequestTimeout ConcurrentTagAccess""",
-    "in-use": "DependencyViolation InvalidGroup.InUse InvalidPlacementGroup.InUse InvalidIPAddress.InUse",
+        Unavailable RequestTimeout ConcurrentTagAccess SnapshotCreationPerVolumeRateExceeded""",
+    "in-use": """DependencyViolation InvalidGroup.InUse InvalidPlacementGroup.InUse InvalidIPAddress.InUse
+        VolumeInUse""",
 }
 # These begin the codes that mean a fault of the request itself, which no other offer would mend.
 _BAD_REQUEST = re.compile(r"Invalid|Missing|Malformed|UnknownParameter|(Param)?Validation|Idempotent|Tag|\d")

@@ -14,7 +14,8 @@ from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.cache import CATALOG_SECONDS, SPOT_SECONDS, cached
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.zones import is_local_zone
+from fleet_provider.model.volumes import Disk, DiskRequest
+from fleet_provider.model.zones import is_local_zone, region_of
 
 Prices = dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]
 
@@ -27,6 +28,14 @@ _PLAIN_LINUX = {
     "preInstalledSw": "NA",
     "capacitystatus": "Used",
 }
+# For each group of the price list, the IOPS above which it applies.
+_IOPS_TIERS = {
+    "gp3": {"EBS IOPS": 3000},
+    "io1": {"EBS IOPS": 0},
+    "io2": {"EBS IOPS": 0, "EBS IOPS Tier 2": 32000, "EBS IOPS Tier 3": 64000},
+}
+_FREE_THROUGHPUT = 125
+_PRICED_BY_SIZE = ("gp2", "st1", "sc1", "standard")
 _BROKEN = (CloudError, ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -57,18 +66,51 @@ def list_prices(rows: Sequence[str]) -> Prices:
     prices = {}
     for row in map(json.loads, rows):
         attributes = row["product"]["attributes"]
-        if attributes.get("marketoption", "OnDemand") != "OnDemand":
-            continue
-        for term in row["terms"].get("OnDemand", {}).values():
-            for dimension in term["priceDimensions"].values():
-                if price := _dollars(dimension["pricePerUnit"].get("USD", "0")):
-                    prices[attributes["instanceType"]] = price
+        if attributes.get("marketoption", "OnDemand") == "OnDemand" and (price := _price_in(row)):
+            prices[attributes["instanceType"]] = price
     return prices
 
 
-def _price_list(offer: Offer) -> str:
-    """Returns the offer's region code. A Local Zone has its own, such as us-west-2-lax-1."""
-    return offer.zone.rstrip(ascii_lowercase) if is_local_zone(offer.zone, offer.region) else offer.region
+def of_volume(api: Api, disk: Disk | DiskRequest) -> float | None:
+    """Returns the dollars a month, or None if the price of a part is missing."""
+    if disk.type not in (*_IOPS_TIERS, *_PRICED_BY_SIZE):
+        return None
+    parts: dict[str, float] = {"GB-Mo": disk.size_gb}
+    iops = disk.iops or 0
+    for group, above in reversed(_IOPS_TIERS.get(disk.type, {}).items()):
+        parts[group], iops = iops - above, min(iops, above)
+    parts["EBS Throughput"] = ((disk.throughput or 0) - _FREE_THROUGHPUT) / 1024  # It is priced by GiB/s.
+    rates = _listed(api, {"regionCode": _price_list(disk), "volumeApiName": disk.type}, _volume_rates)
+    billed = {part: amount for part, amount in parts.items() if amount > 0}
+    if not billed.keys() <= rates.keys():
+        return None
+    return round(sum(rates[part] * amount for part, amount in billed.items()), 6) or None
+
+
+def _volume_rates(rows: Sequence[str]) -> Prices:
+    rates = {}
+    for row in map(json.loads, rows):
+        product = row["product"]
+        part = "GB-Mo" if product.get("productFamily") == "Storage" else product["attributes"].get("group")
+        if part and (price := _price_in(row)):
+            rates[part] = price
+    return rates
+
+
+def _price_in(row: Record) -> float | None:
+    terms = row["terms"].get("OnDemand", {}).values()
+    amounts = (
+        _dollars(dimension["pricePerUnit"].get("USD", "0"))
+        for term in terms
+        for dimension in term["priceDimensions"].values()
+    )
+    return next(filter(None, amounts), None)
+
+
+def _price_list(placed: Offer | Disk | DiskRequest) -> str:
+    """Returns the region code. A Local Zone has its own, such as us-west-2-lax-1."""
+    region = region_of(placed.zone) if isinstance(placed, DiskRequest) else placed.region
+    return placed.zone.rstrip(ascii_lowercase) if is_local_zone(placed.zone, region) else region
 
 
 def _types(offers: Sequence[Offer], market: str) -> list[str]:
@@ -77,20 +119,23 @@ def _types(offers: Sequence[Offer], market: str) -> list[str]:
 
 def _on_demand(api: Api, region: str, names: list[str]) -> Prices:
     def ask(narrowing: dict[str, str]) -> Prices:
-        terms = {"regionCode": region, **_PLAIN_LINUX, **narrowing}
-        query: Record = {
-            "ServiceCode": "AmazonEC2",
-            "Filters": [{"Type": "TERM_MATCH", "Field": key, "Value": value} for key, value in terms.items()],
-            "MaxResults": 100,
-        }
-        return _kept(
-            lambda: api.cache_key(_PRICING_REGION, "pricing", *terms.values()),
-            CATALOG_SECONDS,
-            lambda: list_prices(api.pages(_PRICING_REGION, "pricing:GetProducts", "PriceList", **query)),
-        )
+        return _listed(api, {"regionCode": region, **_PLAIN_LINUX, **narrowing}, list_prices)
 
     queries = [{"instanceType": name} for name in names] if len(names) <= _FEW_TYPES else [{}]
     return {name: price for prices in each(ask, queries) for name, price in prices.items()}
+
+
+def _listed(api: Api, terms: dict[str, str], read: Callable[[Sequence[str]], Prices]) -> Prices:
+    query: Record = {
+        "ServiceCode": "AmazonEC2",
+        "Filters": [{"Type": "TERM_MATCH", "Field": key, "Value": value} for key, value in terms.items()],
+        "MaxResults": 100,
+    }
+    return _kept(
+        lambda: api.cache_key(_PRICING_REGION, "pricing", *terms.values()),
+        CATALOG_SECONDS,
+        lambda: read(api.pages(_PRICING_REGION, "pricing:GetProducts", "PriceList", **query)),
+    )
 
 
 def _spot(api: Api, region: str, names: list[str]) -> Prices:

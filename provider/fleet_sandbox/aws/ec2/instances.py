@@ -2,13 +2,13 @@
 
 import base64
 
-from fleet_sandbox.aws import machines
+from fleet_sandbox.aws import ebs, machines
 from fleet_sandbox.aws.actions import FILTERS, PAGES, Context, Document, action
 from fleet_sandbox.aws.ec2.security_groups import groups_in
 from fleet_sandbox.aws.ec2.tags import tag_list
 from fleet_sandbox.aws.errors import AwsError, conflict, invalid, unmodelled
 from fleet_sandbox.aws.lists import TAGS, filtered, find, page, select
-from fleet_sandbox.aws.resources import Instance, Interface, fixed_id, new_id, now
+from fleet_sandbox.aws.resources import Attachment, Instance, Interface, fixed_id, new_id, now
 from fleet_sandbox.aws.state import Scope
 
 _STATE_CODES = {
@@ -80,14 +80,24 @@ def _attached_view(scope: Scope, instance: Instance) -> Document:
         "NetworkInterfaces": [
             _interface_view(scope, instance, n) for n in sorted(instance.interfaces, key=lambda n: n.id)
         ],
-        "BlockDeviceMappings": [
-            {
-                "DeviceName": disk.device,
-                "Ebs": {"VolumeId": disk.id, "DeleteOnTermination": True, "Status": "attached"},
-            }
-            for disk in instance.disks
-        ],
+        "BlockDeviceMappings": _mappings_view(scope, instance),
     }
+
+
+def _mappings_view(scope: Scope, instance: Instance) -> list[Document]:
+    launched = {disk.id: Attachment(instance.id, disk.device, "attached", True) for disk in instance.disks}
+    later = {volume.id: volume.attachment for volume in ebs.attached_to(scope, instance) if volume.attachment}
+    return [
+        {
+            "DeviceName": attachment.device,
+            "Ebs": {
+                "VolumeId": volume,
+                "DeleteOnTermination": attachment.delete_on_termination,
+                "Status": "detaching" if attachment.state == "busy" else attachment.state,
+            },
+        }
+        for volume, attachment in (launched | later).items()
+    ]
 
 
 def _transition(instance: Instance) -> str:
@@ -259,13 +269,30 @@ def _set_shutdown_behavior(instance: Instance, request: Document) -> Document:
     return {}
 
 
-@action("ModifyInstanceAttribute", "InstanceId Groups InstanceInitiatedShutdownBehavior.Value")
+def _set_deletion(scope: Scope, instance: Instance, request: Document) -> Document:
+    attachments = {
+        v.attachment.device: v.attachment for v in ebs.attached_to(scope, instance) if v.attachment
+    }
+    for mapping in request["BlockDeviceMappings"]:
+        if (attachment := attachments.get(mapping.get("DeviceName"))) is None:
+            raise AwsError("InvalidInstanceAttributeValue", "No volume was attached under that device name.")
+        attachment.delete_on_termination = mapping.get("Ebs", {}).get("DeleteOnTermination", True)
+    return {}
+
+
+@action(
+    "ModifyInstanceAttribute",
+    "InstanceId Groups InstanceInitiatedShutdownBehavior.Value",
+    "BlockDeviceMappings.DeviceName BlockDeviceMappings.Ebs.DeleteOnTermination",
+)
 def modify_instance(context: Context, request: Document) -> Document:
     instance = find(context.scope.instances, "i", request["InstanceId"])
     if instance.state in ("shutting-down", "terminated"):
         raise AwsError("IncorrectInstanceState", f"The instance '{instance.id}' is {instance.state}.")
     if "InstanceInitiatedShutdownBehavior" in request:
         return _set_shutdown_behavior(instance, request)
+    if "BlockDeviceMappings" in request:
+        return _set_deletion(context.scope, instance, request)
     if len(instance.interfaces) > 1:
         raise AwsError(
             "InvalidInstanceID",

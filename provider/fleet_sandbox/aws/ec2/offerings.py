@@ -15,6 +15,7 @@ _ZONE_FILTERS = {"zone-name": "ZoneName", "zone-id": "ZoneId", "zone-type": "Zon
 _TYPE_FILTERS = {
     "instance-type": "InstanceType",
     "current-generation": "CurrentGeneration",
+    "instance-storage-supported": "InstanceStorageSupported",
     "bare-metal": "BareMetal",
     "supported-usage-class": "SupportedUsageClasses",
     "processor-info.supported-architecture": "ProcessorInfo.SupportedArchitectures",
@@ -125,6 +126,7 @@ def _type_view(machine: InstanceType) -> Document:
         "MemoryInfo": {"SizeInMiB": machine.memory_mib},
         "InstanceStorageSupported": machine.local_disk_gb > 0,
         "InstanceStorageInfo": {"TotalSizeInGB": machine.local_disk_gb} if machine.local_disk_gb else None,
+        "EbsInfo": {"NvmeSupport": "required", "MaximumEbsAttachments": machine.ebs_attachments},
         "PlacementGroupInfo": {
             "SupportedStrategies": ["cluster"] * machine.cluster + ["partition", "spread"]
         },

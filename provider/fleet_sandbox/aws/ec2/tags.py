@@ -46,7 +46,8 @@ def _resource(context: Context, wanted: str) -> Resource:
     scope = context.scope
     kinds: dict[str, Mapping[str, Resource]] = {
         "i": scope.instances,
-        "vol": {disk.id: disk for instance in scope.live() for disk in instance.disks},
+        "vol": {**{disk.id: disk for instance in scope.live() for disk in instance.disks}, **scope.volumes},
+        "snap": scope.snapshots,
         "eni": {interface.id: interface for instance in scope.live() for interface in instance.interfaces},
         "sg": scope.security_groups,
         "pg": scope.placement_groups,
