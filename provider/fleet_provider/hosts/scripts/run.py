@@ -1,6 +1,7 @@
 """Runs one script on a host, within limits of time and size."""
 
 import asyncio
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fleet_provider.hosts.scripts.compose import Answer, Script, parse_answer
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
+from fleet_provider.hosts.ssh.hurry import link_to
 from fleet_provider.hosts.ssh.pool import Link
 
 _MOST_OUTPUT = 1_000_000
@@ -73,7 +75,7 @@ async def run_script(
     """
     # A kept connection may have died since its last use. Every script is safe to run twice.
     for _ in range(2):
-        async with connections.link(endpoint) as link:
+        async with link_to(connections, endpoint) as link:
             try:
                 listener = await _listen(link, script, connections.connect_timeout, timeout)
             except _Dropped as error:
@@ -116,7 +118,10 @@ async def _upload(
 ) -> None:
     """Sends a file on stdin. The timeout applies to each chunk, so a large file has time to arrive."""
     with path.open("rb") as file:
-        while chunk := file.read(2**18):
+        sent = 0
+        # On macOS, all who open a file in /dev/fd share one position.
+        while chunk := os.pread(file.fileno(), 2**18, sent):
+            sent += len(chunk)
             await asyncio.wait_for(listener.wants_input.wait(), timeout)
             if listener.ended.is_set():
                 return

@@ -31,15 +31,21 @@ class Attempts:
     """True if the fleet is gone. The state still lists it after a kill, or in the middle of a replace."""
     tags: tuple[str, ...] = ()
     """The keys of the user's tags that these attempts may have written."""
+    volumes: tuple[str, ...] = ()
+    """The ids of the volumes that these attempts may have attached."""
 
 
-_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags"})
+_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes"})
 
 
 def state_directory() -> Path:
     if folder := os.environ.get("PULUMI_FLEET_STATE_DIR"):
         return Path(folder)
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "pulumi-fleet"
+
+
+def pending_folder() -> Path:
+    return state_directory() / "pending-1"
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,7 @@ class Pending:
         *,
         deleted: bool = False,
         tags: Iterable[str] = (),
+        volumes: Iterable[str] = (),
     ) -> None:
         before = self.attempts() or Attempts()
         merged = Attempts(
@@ -80,6 +87,7 @@ class Pending:
             tuple(dict.fromkeys([*before.scopes, *scopes])),
             deleted or before.deleted,
             tuple(dict.fromkeys([*before.tags, *tags])),
+            tuple(dict.fromkeys([*before.volumes, *volumes])),
         )
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,7 +101,7 @@ class Pending:
 
     @property
     def _file(self) -> Path:
-        return state_directory() / "pending-1" / f"{self.name}.json"
+        return pending_folder() / f"{self.name}.json"
 
 
 def _without_secrets(host: SshHost) -> SshHost:
