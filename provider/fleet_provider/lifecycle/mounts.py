@@ -18,6 +18,8 @@ from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.spec import CloudSpec, FleetSpec
 
+LACKING = "These nodes lack their mounts, and take no job. `pulumi up --refresh` tries again:"
+
 
 async def check_mounts(
     ssh: Ssh,

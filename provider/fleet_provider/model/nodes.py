@@ -37,7 +37,7 @@ class Node:
     nccl: Mapping[str, str] = field(default_factory=dict)
     blocks: int = 1
     needs_repair: bool = False
-    """The node lacks its claim or its `env`. The next update that reaches it puts them back."""
+    """The node lacks its claim, its `env` or a mount. The next update that reaches it puts them back."""
 
     # SSH hosts only.
     host: str = ""

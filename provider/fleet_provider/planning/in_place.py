@@ -1,14 +1,16 @@
 """Decides what a change of `mounts` or `blocks` means for the nodes that stay, and words it for the plan."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.mounts import wanted_mounts
 from fleet_provider.planning.nodes.in_use import own_work
+from fleet_provider.planning.nodes.mount_checks import broken_mounts
 from fleet_provider.spec import CloudSpec, FleetSpec
-from fleet_provider.spec.mounts import Mount
+from fleet_provider.spec.mounts import Mount, is_within
 
 
 def mounts_differ(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
@@ -17,7 +19,15 @@ def mounts_differ(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
 
 def loses_a_mount(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
     """Whether something is unmounted. A job may be using that, and cannot be using a mount that is new."""
-    return not set(wanted_mounts(old, num)) <= set(wanted_mounts(new, num))
+    before, after = set(wanted_mounts(old, num)), set(wanted_mounts(new, num))
+    is_covered = any(is_within(kept.path, added.path) for kept in before for added in after - before)
+    return is_covered or not before <= after
+
+
+def with_lack_noted(node: Node, probe: ProbeResult, spec: FleetSpec) -> Node:
+    """Marks a node that lacks a mount, so that the next update puts it back."""
+    is_lacking = node.status != "missing" and broken_mounts(probe, tuple(spec.mounts))
+    return replace(node, needs_repair=True) if is_lacking else node
 
 
 def indivisible(name: str, asked: object, node: Node) -> str:

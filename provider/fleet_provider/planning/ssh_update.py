@@ -9,9 +9,10 @@ from fleet_provider.model.nodes import Node, numbered
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.in_place import blocks_fault, indivisible
 from fleet_provider.planning.nodes.hardware import with_host_probe
 from fleet_provider.planning.nodes.health import unreachable
-from fleet_provider.planning.nodes.ssh_hosts import listed_twice, new_nodes, same_machine
+from fleet_provider.planning.nodes.ssh_hosts import host_blocks, listed_twice, new_nodes, same_machine
 from fleet_provider.planning.ownership import STALE, EarlierCreate, Findings, judge_additions, refusal
 from fleet_provider.spec import SshHost, SshSpec, match_hosts
 
@@ -31,6 +32,7 @@ class HostsSeen:
     """The ids of the fleets that are known to be deleted."""
     own_digests: Collection[str] = ()
     """The spec digests that our own interrupted updates may have written."""
+    is_forced: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class SshUpdate:
     protected: bool
     findings: Findings
 
+    @property
+    def to_mount(self) -> list[SshHost]:
+        """The staying hosts whose mounts are set again."""
+        staying = {host: probe for host, probe in self.to_write.items() if host not in self.added}
+        return [host for host, probe in staying.items() if self.desired.spec.mounts or probe.mounts]
+
 
 def hosts_to_probe(
     record: FleetRecord[SshSpec],
@@ -63,10 +71,15 @@ def hosts_to_probe(
     match, saved = match_hosts(record.spec.hosts, desired.spec.hosts), _by_label(record)
     is_in_doubt = was_interrupted or record.overwritten or record.unfinished
     changes_all = (record.desired.env, record.ownership) != (desired.env, desired.ownership(record.id))
+    changes_all |= record.spec.mounts != desired.spec.mounts
     staying = (
         new
         for old, new in match.kept
-        if is_in_doubt or changes_all or new in rekeyed or saved[old.label].awaits_repair
+        if is_in_doubt
+        or changes_all
+        or new in rekeyed
+        or saved[old.label].awaits_repair
+        or old.blocks != new.blocks
     )
     return [*match.added, *staying]
 
@@ -96,6 +109,10 @@ def plan_update(record: FleetRecord[SshSpec], desired: DesiredFleet[SshSpec], se
             problems.append(f"The new login to {host.label} finds another fleet's host: {node.reason}.")
         else:
             warnings.append(f"{host.label} is left alone: {node.reason}.")
+
+    for host in [host for old, host in match.kept if old.blocks != host.blocks]:
+        nodes[host], faults = _reblocked(host, nodes[host], to_write.get(host), is_forced=seen.is_forced)
+        problems += faults
 
     # An added host that has our claim may be a staying or a removed host under another name.
     added = {host: seen.probes[host] for host in match.added if host in seen.probes}
@@ -128,6 +145,16 @@ def plan_update(record: FleetRecord[SshSpec], desired: DesiredFleet[SshSpec], se
         was_protected if desired.protected is None else desired.protected,
         Findings((*problems, *new.problems), (*warnings, *new.warnings), tuple(notes)),
     )
+
+
+def _reblocked(
+    host: SshHost, node: Node, probe: ProbeResult | None, *, is_forced: bool
+) -> tuple[Node, list[str]]:
+    """Returns the node with the host's new blocks, and what is in the way of that."""
+    if not (blocks := host_blocks(host, node, probe)):
+        return node, [indivisible(host.label, host.blocks, node)]
+    fault = None if is_forced or blocks == node.blocks else blocks_fault(host.label, probe)
+    return replace(node, blocks=blocks), [fault] if fault else []
 
 
 def own_claim(record: FleetRecord[SshSpec], probe: ProbeResult) -> Claim | None:

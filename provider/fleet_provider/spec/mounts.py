@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -27,7 +26,7 @@ _BUCKET = r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9](/.*)?"
 _URLS: dict[MountKind, tuple[str, str]] = {
     "s3": (_BUCKET, "s3://BUCKET or s3://BUCKET/PREFIX"),
     "gs": (_BUCKET, "gs://BUCKET or gs://BUCKET/PREFIX"),
-    "nfs": (r"(\w[\w.-]*|\[[0-9A-Fa-f:.]+\])/.*", "nfs://HOST/PATH, with any port in `options`"),
+    "nfs": (r"(\w[\w.-]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/.*", "nfs://HOST/PATH"),
 }
 _SYSTEM = re.compile(
     r"/(home|root|tmp|usr/local|var(/(cache|lib|log|tmp))?)?"
@@ -181,7 +180,7 @@ def _sound(mount: Mount) -> Mount:
 
 
 def _apart(value: object) -> dict[str, object]:
-    """Refuses folders that overlap. It runs before the keys are normalised, which would drop one of two."""
+    """Refuses two spellings of one folder, before normalising the keys drops one of them."""
     entries, faults = given_entries(value), list[tuple[Location, str]]()
     if len(entries) > _MOST_MOUNTS:
         raise ValueError(f"has {len(entries):,} mounts; the limit is {_MOST_MOUNTS}")
@@ -193,9 +192,6 @@ def _apart(value: object) -> dict[str, object]:
             continue  # The key's own validator reports it.
         if paths.setdefault(path, key) != key:
             faults.append(((key,), f"is the same folder as {paths[path]}; keep one"))
-    for path, key in paths.items():
-        if outer := next((other for other in paths if other != path and _is_within(path, other)), None):
-            faults.append(((key,), f"lies inside the mount {outer}; put it beside that"))
     refuse_all(faults)
     return entries
 
@@ -212,8 +208,15 @@ def _repeats(mounts: Mapping[str, Mount]) -> Faults:
         yield (), "has volumes of two clouds; a fleet's volumes must all be in one zone"
 
 
+def _misplaced(mounts: Mapping[str, Mount]) -> Faults:
+    for path in mounts:
+        outer = _mount_of(posixpath.dirname(path), mounts)
+        if outer and (mounts[outer].is_bucket or mounts[outer].read_only):
+            yield (path,), f"lies inside {outer}, in which no folder can be made for it; put it beside that"
+
+
 def _distinct(mounts: dict[str, Mount]) -> dict[str, Mount]:
-    refuse_all(_repeats(mounts))
+    refuse_all([*_repeats(mounts), *_misplaced(mounts)])
     return mounts
 
 
@@ -222,12 +225,16 @@ Mounts = Annotated[
 ]
 
 
-def _is_within(path: str, outer: str) -> bool:
-    return PurePosixPath(path).is_relative_to(outer)
+def is_within(path: str, outer: str) -> bool:
+    return f"{path}/".startswith(f"{outer}/")
+
+
+def _mount_of(path: str, mounts: Mapping[str, Mount]) -> str | None:
+    return max((outer for outer in mounts if is_within(path, outer)), key=len, default=None)
 
 
 def check_job_dir(job_dir: str, mounts: Mapping[str, Mount], *, needs_mount: bool) -> None:
-    path = next((path for path in mounts if _is_within(job_dir, path)), None)
+    path = _mount_of(job_dir, mounts)
     if path is None and needs_mount:
         raise ValueError("must lie on one of `mounts`; add a mount for it, or leave it out")
     if path and mounts[path].read_only:

@@ -68,7 +68,7 @@ class FleetPlanner:
         self._policy.check_known(request)
 
     def book_volumes(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> None:
-        """Raises if another fleet of the stack mounts one of its volumes. An unchanged fleet books them too."""
+        """Raises if another fleet of the stack has one of its volumes. An unchanged fleet books too."""
         if desired := desired or self._foreseen(request, None):
             keys = [("volume", name) for name in desired.spec.volume_ids]
             for (_, name), rival in self._stack.book_whole(desired, keys).items():

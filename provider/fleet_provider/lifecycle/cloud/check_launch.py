@@ -15,14 +15,13 @@ from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node, free_numbers
 from fleet_provider.planning.launch import failover
 from fleet_provider.planning.launch.gateway import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
-from fleet_provider.planning.launch.mounts import node_mounts
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER, node_mounts
 from fleet_provider.planning.launch.placement import place
 from fleet_provider.planning.launch.user_data import user_data
 from fleet_provider.planning.preview.hourly_cost import cost_of, running_offers
 from fleet_provider.planning.preview.plan import BEST_OFFERS, Plan
 
 _MOST_CHECKED = 12
-_ANY_ID = "0123456789abcdef"
 
 Candidate = tuple[Offer, Reservation | None]
 
@@ -56,7 +55,7 @@ class LaunchPreflight:
         nums = free_numbers((node.num for node in self._peers), plan.launches or 1)
         mounts = {num: node_mounts(spec, num, search.disks) for num in nums}
         for backend in dict.fromkeys(offer.backend for offer, _ in candidates):
-            user_data(spec, login_key, backend, nums, mounts, _ANY_ID)
+            user_data(spec, login_key, backend, nums, mounts, CLOUD_HOLDER)
         best, reservation = candidates[0]
         if spec.readiness == "ssh" and not (spec.options(best.backend).public_ips or spec.login.proxy_jump):
             self._checks.notes.append(PRIVATE_NOTE)

@@ -25,6 +25,7 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR, NodeUse, in_use_verdict, refusal
 
 Action = Literal["end", "stop", "stop and discard local SSDs", "reboot"]
@@ -113,9 +114,7 @@ async def _unmount(writer: Writer, machines: Sequence[Machine], action: Action) 
     logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
     await writer.fence()
     async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
-        _, failures = await each(
-            logins, lambda name: unmount(ssh, logins[name], writer.record.id, _TO_UNMOUNT)
-        )
+        _, failures = await each(logins, lambda name: unmount(ssh, logins[name], CLOUD_HOLDER, _TO_UNMOUNT))
     if causes := [str(error) for error in failures.values() if not could_not_ask(error)]:
         writer.reporter.warn(
             bulleted("These nodes end with their mounts in place, and may lose writes:", causes)

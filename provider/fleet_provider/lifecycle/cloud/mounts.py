@@ -13,7 +13,13 @@ from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.cloud.volumes import NodeVolumes, find_volumes
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.mounts import check_mounts, refusal_under_work, set_mounts, without_jobs
+from fleet_provider.lifecycle.mounts import (
+    LACKING,
+    check_mounts,
+    refusal_under_work,
+    set_mounts,
+    without_jobs,
+)
 from fleet_provider.lifecycle.ssh_access import Ssh
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node
@@ -22,6 +28,7 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.in_place import loses_a_mount, mounts_differ
 from fleet_provider.planning.launch.mounts import (
+    CLOUD_HOLDER,
     Disks,
     held_by_another,
     holders,
@@ -112,14 +119,13 @@ class MountChange:
                     with suppress(FleetError):
                         await self._reach(writer, self._old)
                 raise
-        if failures and (self._old.mounts or self._new.mounts):
-            heading = "These nodes lack their mounts. `pulumi up --refresh` tries again:"
-            writer.reporter.warn(bulleted(heading, map(str, failures.values())))
+        if not self._old.mounts and not self._new.mounts:
+            return set(), set()
+        if failures:
+            writer.reporter.warn(bulleted(LACKING, map(str, failures.values())))
         done = {name for name in self._due if self._is_up(name) and name not in failures}
         # A node whose launch is unfinished gets its mounts when that is finished.
         later = {name for name in self._due if name not in done and self._staying[name].prepared}
-        if not self._old.mounts and not self._new.mounts:
-            return set(), set()
         return {self._staying[name].num for name in done}, {self._staying[name].num for name in later}
 
     async def _check_places(self, checks: Checks) -> Disks:
@@ -160,7 +166,7 @@ class MountChange:
                 node = self._staying[name]
                 kept = {key: disk for key, disk in disks.items() if is_attached(disk, node.instance_id)}
                 mounts = node_mounts(spec, node.num, kept)
-                await set_mounts(self._ssh, spec, self._logins[name], self._record.id, mounts)
+                await set_mounts(self._ssh, spec, self._logins[name], CLOUD_HOLDER, mounts)
 
             names = list(dict.fromkeys(leaving.values()))
             _, failures = await each([name for name in names if name in self._logins], let_go)

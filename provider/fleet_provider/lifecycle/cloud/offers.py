@@ -62,7 +62,7 @@ async def _likely_first(clouds: Clouds, spec: CloudSpec, backend: Backend) -> li
 
 
 async def find_mount_limits(clouds: Clouds, spec: CloudSpec, saved: Sequence[Scope] = ()) -> MountLimits:
-    """Raises if the mounts allow no launch, or none in the `saved` clouds and regions of an existing fleet."""
+    """Raises if the mounts allow no launch, or none in the `saved` places of an existing fleet."""
     backend = required_backend(spec)
     own = [region for scope in saved if scope.backend == backend for region in scope.regions]
     limits = MountLimits(clouds, spec, {})

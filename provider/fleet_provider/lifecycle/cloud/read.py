@@ -16,6 +16,7 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.in_place import with_lack_noted
 from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
 from fleet_provider.planning.launch.placement import state_fault
 from fleet_provider.planning.nodes.hardware import with_probe
@@ -113,9 +114,8 @@ async def probe(
                 return unreachable(node, str(failures[node.num]))
             # Save a key from first contact with the node, since the machine's address may change.
             pin = ssh.connections.pins.get(ssh.connections.pin_name(login))
-            return replace(
-                with_probe(node, probes[node.num]), host_keys=node.host_keys or ((pin,) if pin else ())
-            )
+            node = with_lack_noted(with_probe(node, probes[node.num]), probes[node.num], record.spec)
+            return replace(node, host_keys=node.host_keys or ((pin,) if pin else ()))
 
         nodes = tuple(seen(node, logins[node.num]) if node.num in logins else node for node in record.nodes)
     return FleetObservation(replace(record, nodes=nodes), probes)

@@ -1,4 +1,4 @@
-"""Changes a cloud fleet in place: its keys, settings, tags, firewall and mounts, and how many nodes it has."""
+"""Changes a cloud fleet in place: its keys, settings, tags, firewall, mounts and size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

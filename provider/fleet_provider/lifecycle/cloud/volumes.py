@@ -18,6 +18,7 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.model.volumes import Disk
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.launch.mounts import (
+    CLOUD_HOLDER,
     Disks,
     described,
     held_by_another,
@@ -43,7 +44,7 @@ async def find_volumes(tracker: ResourceTracker, ids: Iterable[str]) -> dict[str
 
 
 def ended_machines(writer: Writer) -> set[str]:
-    """Returns the ids of the fleet's machines that are ending or have ended, and so will free their volumes."""
+    """Returns the ids of the fleet's machines that are ending or have ended."""
     tracker = writer.tracker
     known = {*tracker.machines, *(node.instance_id or "" for node in writer.record.nodes)}
     return known - {machine.id for machine in tracker.resources.alive} - tracker.strangers.keys()
@@ -78,7 +79,7 @@ class NodeVolumes:
         self._stuck_since: dict[str, float] = {}
 
     async def await_free(self, nums: Iterable[int]) -> Disks:
-        """Waits until machines of these numbers could attach their volumes, so that none is launched in vain."""
+        """Waits until the volumes of these numbers are free, so that no machine is launched in vain."""
         ids = [name for num in nums for name in volumes_of(self._spec, num)]
         limit = self._spec.timeouts.delete
         async for number in rounds(limit):
@@ -138,7 +139,7 @@ class NodeVolumes:
         """Gives the node all its mounts. Its volumes must have been attached through this object."""
         mounts = node_mounts(self._spec, num, self.disks)
         try:
-            formatted = await set_mounts(ssh, self._spec, logins, self._tracker.ownership.id, mounts)
+            formatted = await set_mounts(ssh, self._spec, logins, CLOUD_HOLDER, mounts)
         except FleetError as error:
             with suppress(CloudError):
                 await self.mark_formatted(num, formatted_before(error) or ())

@@ -9,13 +9,16 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, rounds
+from fleet_provider.lifecycle.mounts import set_mounts
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.mounts import mount_hosts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.identity import Claim, Progress
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.wording import some
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.launch.mounts import wanted_mounts
 from fleet_provider.planning.ownership import STILL_RUNNING, EarlierCreate, refusal, silence_needed
 from fleet_provider.spec import SshHost, SshSpec
 
@@ -29,6 +32,8 @@ class HostClaims:
         self._taken: dict[SshHost, Claim] = {}
         self._in_doubt: set[SshHost] = set()
         self._displaced: dict[SshHost, Claim] = {}
+        self._mounted: set[SshHost] = set()
+        self._former_ids: dict[SshHost, str] = {}
         self.probes: dict[SshHost, ProbeResult] = {}
 
     def claim(self, host: SshHost, num: int, *, finished: bool, applied: str = "") -> Claim:
@@ -72,6 +77,7 @@ class HostClaims:
         self._displaced |= {
             host: others[host] for found in verdicts if found.kind == "adopted" for host in found.hosts
         }
+        self._former_ids |= {host: others[host].ownership.id for host in others if self.probes[host].mounts}
         await self._take({host: claims[host] for host in others}, others, checks)
         checks.problems += [
             refusal(self._desired, EarlierCreate("foreign", claim.ownership, (host,)))
@@ -101,6 +107,19 @@ class HostClaims:
 
         await each(sorted(self._taken, key=lambda host: host.key)[:_BEATING_HOSTS], send)
 
+    async def mount(self, hosts: Collection[SshHost]) -> dict[SshHost, FleetError]:
+        """Gives hosts that were just taken their mounts, in place of an earlier fleet's. Returns failures."""
+        spec = self._desired.spec
+        if spec.mounts and hosts:
+            self._reporter.status("mounting")
+            self._mounted.update(hosts)
+            return await mount_hosts(self._ssh, spec, hosts, self._ownership.id, wanted_mounts(spec))
+        former = {host: self._former_ids[host] for host in hosts if host in self._former_ids}
+        _, failures = await each(
+            former, lambda host: set_mounts(self._ssh, spec, [self._endpoint(host)], former[host], ())
+        )
+        return failures
+
     async def settle(self, claims: Mapping[SshHost, Claim]) -> dict[SshHost, FleetError]:
         """Writes `env` and the final claims. Returns the failures."""
         env = self._desired.env
@@ -115,7 +134,14 @@ class HostClaims:
         """Gives back the hosts that were taken. Returns the errors of those that stay claimed."""
 
         async def give_back(host: SshHost) -> None:
-            if former := self._displaced.get(host):
+            former, spec = self._displaced.get(host), self._desired.spec
+            if host in self._mounted:
+                # An adopted fleet gets its mounts back. If this fails, the host keeps our claim too.
+                had = {mount.path for mount in self.probes[host].mounts} if former else set()
+                kept = [mount for mount in wanted_mounts(spec) if mount.path in had]
+                holder = former.ownership.id if former and kept else self._ownership.id
+                await set_mounts(self._ssh, spec, [self._endpoint(host)], holder, kept)
+            if former:
                 await self._ssh.hosts.take(self._endpoint(host), former, self._ownership.id)
             else:
                 await self._ssh.hosts.release(self._endpoint(host), self._ownership.id)

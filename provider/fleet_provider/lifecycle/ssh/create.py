@@ -1,16 +1,18 @@
 """Claims all of a fleet's hosts, or none."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, heartbeat
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
+from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, note_first_contacts
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
+from fleet_provider.lifecycle.ssh.mounts import check_host_mounts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -37,10 +39,27 @@ async def check_create(
         checks.add(failures.values())
         checks.problems += listed_twice(probes)
         assess(ssh, desired.spec, probes, checks)
+        await check_host_mounts(ssh, desired.spec, probes, checks)
         note_first_contacts(ssh, checks)
         book_hosts(ssh, desired, desired.spec.hosts, stack, checks)
-    found = judge_in_preview(desired, _earlier(desired, probes, "", former), is_replace=former is not None)
-    checks.add_findings(found)
+    earlier = _earlier(desired, probes, "", former)
+    checks.add_findings(judge_in_preview(desired, earlier, is_replace=former is not None))
+    checks.problems += _undescribed_mounts(desired.spec, probes, earlier)
+
+
+def _undescribed_mounts(
+    spec: SshSpec, probes: Mapping[SshHost, ProbeResult], earlier: Sequence[EarlierCreate]
+) -> list[str]:
+    """An adoption unmounts nothing, as jobs may be running."""
+    return [
+        f"{host.label} has the mount {mount.path}, which `mounts` lacks. Describe the fleet as it is, "
+        "adopt it, then change it."
+        for found in earlier
+        if found.kind == "adopted"
+        for host in found.hosts
+        for mount in probes[host].mounts
+        if mount.path not in spec.mounts
+    ]
 
 
 async def create(
@@ -84,6 +103,8 @@ async def _claim_all(
         earlier = _earlier(desired, probes, record.id, former)
         checks.problems += [refusal(desired, found) for found in earlier if found.is_refused]
         checks.problems += listed_twice(probes)
+        checks.problems += _undescribed_mounts(desired.spec, probes, earlier)
+        await check_host_mounts(ssh, desired.spec, probes, checks)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
         # An interrupted adoption has left some of the fleet's node numbers in unfinished claims.
@@ -92,6 +113,8 @@ async def _claim_all(
         await host_claims.take_over(
             {host: host_claims.claim(host, nums[host], finished=False) for host in hosts}, earlier
         )
+        checks.add((await host_claims.mount(hosts)).values())
+        checks.require(heading)
     reporter.status("writing the claims")
     failures = await host_claims.settle(
         {host: host_claims.claim(host, nums[host], finished=True) for host in hosts}
@@ -141,10 +164,13 @@ async def _free_strays(
         and not claim.progress.finished
         and not desired.spec.adopt
     }
-    await each(
-        await host_claims.await_silence(strays),
-        lambda host: ssh.hosts.release(logins[host], strays[host].ownership.id),
-    )
+
+    async def free(host: SshHost) -> None:
+        if probes[host].mounts:
+            await unmount(ssh, [logins[host]], strays[host].ownership.id, desired.spec.timeouts.ready)
+        await ssh.hosts.release(logins[host], strays[host].ownership.id)
+
+    await each(await host_claims.await_silence(strays), free)
 
 
 def _left_behind(record: FleetRecord[SshSpec], cause: str, left: list[str]) -> CreateFailed:

@@ -8,13 +8,15 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.mounts import formatted_before, set_mounts, unmount
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
-from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
+from fleet_provider.planning.launch.mounts import wanted_mounts
+from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict, refusal
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _MOST_STAYERS_ASKED = 3
@@ -31,6 +33,7 @@ class Leavers:
         hosts: Sequence[SshHost],
     ) -> None:
         self._ssh, self._record = ssh, record
+        self._spec = desired.spec
         self._forced = in_use_check.is_forced(desired.spec)
         self._logins = _logins(record.spec, desired.spec, hosts)
         self._dead: dict[str, str] = {}
@@ -59,9 +62,12 @@ class Leavers:
         logins = {name: tried for name, tried in self._logins.items() if name not in self._dead}
         closer = secrets.token_hex(8)
         try:
-            await self._close(logins, closer)
+            seen = await self._close(logins, closer)
+            mounted = {use.node for use in seen if use.probe and use.probe.mounts}
+            due = [name for name in logins if name in mounted or self._record.spec.mounts]
+            stuck = await self._unmount(due, labels, checks)
             freed, failures = await each(
-                logins,
+                [name for name in logins if name not in stuck],
                 lambda name: _free(
                     self._ssh, logins[name], self._record.id, labels, name not in self._staying
                 ),
@@ -72,7 +78,7 @@ class Leavers:
         # Hosts that were not freed stay in the fleet, under another name or until the next try.
         kept = [logins[name] for name in logins if not freed.get(name)]
         await in_use_check.reopen(self._ssh, kept, closer)
-        errors, dead = list(failures.values()), []
+        errors, dead = [*stuck.values(), *failures.values()], []
         if self._record.unfinished:
             # A failed create never claimed a host that refuses its login. It also skips `check`, so its dead
             # hosts are found only here.
@@ -82,15 +88,45 @@ class Leavers:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
 
-    async def _close(self, logins: in_use_check.Logins, closer: str) -> None:
+    async def _unmount(
+        self, names: Sequence[str], spared: Collection[str], checks: Checks
+    ) -> dict[str, FleetError]:
+        """Unmounts on all the hosts, or raises with none changed. Returns those that could not be asked."""
+        ssh, record = self._ssh, self._record
+
+        async def undo(name: str) -> bool:
+            if await by_any(self._logins[name], lambda login: _is_spared(ssh, login, spared)):
+                return False
+            await unmount(ssh, self._logins[name], record.id, self._spec.timeouts.ready)
+            return True
+
+        done, failures = await each(names, undo)
+        busy = {name: error for name, error in failures.items() if formatted_before(error) is not None}
+        if busy and not self._forced:
+            # A host that another fleet has taken must not get our mounts.
+            ours = {node.host for node in record.present if not record.unfinished}
+            await each(
+                [name for name in done if done[name] and name in ours],
+                lambda name: set_mounts(
+                    ssh, record.spec, self._logins[name], record.id, wanted_mounts(record.spec)
+                ),
+            )
+            raise FleetError(
+                bulleted("No host was released:", map(str, busy.values()), in_use_check.OVERRIDE)
+            )
+        if busy:
+            checks.warnings.append(bulleted("These hosts keep their mounts:", map(str, busy.values())))
+        return {name: error for name, error in failures.items() if name not in busy}
+
+    async def _close(self, logins: in_use_check.Logins, closer: str) -> Sequence[NodeUse]:
         """Closes the hosts to new jobs, and raises if one has started since `check`.
 
         A host that does not answer is no error here, as its release will fail anyway.
         """
-        if not self._forced:
-            found = in_use_verdict(await in_use_check.close(self._ssh, logins, self._record.id, closer))
-            if found.in_use:
-                raise FleetError(refusal(found, in_use_check.OVERRIDE))
+        seen = [] if self._forced else await in_use_check.close(self._ssh, logins, self._record.id, closer)
+        if (found := in_use_verdict(seen)).in_use:
+            raise FleetError(refusal(found, in_use_check.OVERRIDE))
+        return seen
 
 
 async def check_delete(
@@ -123,7 +159,18 @@ async def release_strays(
     keys, labels = {host.key for host in listed}, {host.label for host in listed}
     strays = [host for host in (attempts.hosts if attempts else ()) if host.key not in keys]
     logins = _logins(record.spec, spec, strays)
-    await each(logins, lambda name: _free(ssh, logins[name], record.id, labels, False))
+
+    async def free(name: str) -> None:
+        if not await by_any(logins[name], lambda login: _is_spared(ssh, login, labels)):
+            await unmount(ssh, logins[name], record.id, spec.timeouts.ready)
+            await _free(ssh, logins[name], record.id, (), False)
+
+    await each(logins, free)
+
+
+async def _is_spared(ssh: Ssh, login: Endpoint, spared: Collection[str]) -> bool:
+    claim = (await ssh.hosts.look(login)).claim if spared else None
+    return claim is not None and claim.host in spared
 
 
 async def _free(
@@ -132,8 +179,7 @@ async def _free(
     """Releases a host. Returns False if it stays in the fleet, under one of the `spared` names."""
 
     async def free(login: Endpoint) -> bool:
-        claim = (await ssh.hosts.look(login)).claim if spared else None
-        if claim and claim.host in spared:
+        if await _is_spared(ssh, login, spared):
             return False
         await ssh.hosts.release(login, claim_id, uncordon=uncordon)
         return True

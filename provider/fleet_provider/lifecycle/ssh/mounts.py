@@ -1,14 +1,15 @@
 """Checks and sets the mounts of SSH hosts, all of which have the same."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.mounts import check_mounts, set_mounts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
+from fleet_provider.model.mounts import NodeMount
 from fleet_provider.planning.launch.mounts import wanted_mounts
-from fleet_provider.spec import FleetSpec, SshHost, SshSpec
+from fleet_provider.spec import SshHost, SshSpec
 
 
 async def check_host_mounts(ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost], checks: Checks) -> None:
@@ -18,10 +19,10 @@ async def check_host_mounts(ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost], c
 
 
 async def mount_hosts(
-    ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost], fleet_id: str, source: FleetSpec | None = None
+    ssh: Ssh, spec: SshSpec, hosts: Iterable[SshHost], fleet_id: str, mounts: Sequence[NodeMount]
 ) -> dict[SshHost, FleetError]:
-    """Gives the hosts the mounts of `source`, which is `spec` by default. Returns the failures."""
-    mounts = wanted_mounts(source or spec)
-    return (
-        await each(hosts, lambda host: set_mounts(ssh, spec, [host_endpoint(spec, host)], fleet_id, mounts))
-    )[1]
+    """Makes these the hosts' only mounts. Returns the failures."""
+    _, failures = await each(
+        hosts, lambda host: set_mounts(ssh, spec, [host_endpoint(spec, host)], fleet_id, mounts)
+    )
+    return failures

@@ -8,6 +8,7 @@ from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.in_place import with_lack_noted
 from fleet_provider.planning.nodes.hardware import with_host_probe
 from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.spec import SshSpec
@@ -28,7 +29,7 @@ async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservat
         if touch and isinstance(error, HostError) and error.kind == "format":
             raise error
     nodes = tuple(
-        with_host_probe(record, node, probes[node.num])
+        with_lack_noted(with_host_probe(record, node, probes[node.num]), probes[node.num], spec)
         if node.num in probes
         else unreachable(node, str(failures[node.num]))
         for node in record.nodes

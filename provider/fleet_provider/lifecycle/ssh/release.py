@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.concurrency import rounds
+from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.model.identity import Claim
@@ -47,5 +48,13 @@ async def release(spec: SshSpec, hold: Hold, *, force: bool) -> None:
         if text := refusal(in_use_verdict(seen), "Nothing was changed. To go ahead regardless, add --force."):
             await in_use_check.reopen(ssh, [[login]], closer)
             raise FleetError(text)
+        try:
+            await unmount(ssh, [login], claim_id, spec.timeouts.ready)
+        except FleetError as error:
+            if not force:
+                await in_use_check.reopen(ssh, [[login]], closer)
+                raise FleetError(
+                    f"{error}\nTo free the host with its mounts in place, add --force."
+                ) from None
         if not await ssh.hosts.release(login, claim_id, uncordon=True):
             raise FleetError(f"Another fleet has claimed {host.label} meanwhile, and keeps it.")

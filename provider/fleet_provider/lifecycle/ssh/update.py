@@ -8,11 +8,13 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.mounts import LACKING, refusal_under_work, without_jobs
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh.check_hosts import book_hosts, note_first_contacts, ports_of
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
+from fleet_provider.lifecycle.ssh.mounts import check_host_mounts, mount_hosts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh, proving
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -22,7 +24,10 @@ from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.fingerprint import fingerprint
+from fleet_provider.planning.in_place import loses_a_mount, with_lack_noted
+from fleet_provider.planning.launch.mounts import wanted_mounts
 from fleet_provider.planning.nodes.hardware import with_probe
+from fleet_provider.planning.nodes.in_use import node_use
 from fleet_provider.planning.nodes.ssh_hosts import same_machine
 from fleet_provider.planning.ownership import EarlierCreate, refusal
 from fleet_provider.planning.ssh_update import HostsSeen, SshUpdate, hosts_to_probe, own_claim, plan_update
@@ -77,10 +82,16 @@ async def _examine(
         rekeyed=rekeyed,
         gone=gone_fleets(desired, {host: claim for host in added if (claim := probes[host].claim)}),
         own_digests=attempts.digests if attempts else (),
+        is_forced=in_use_check.is_forced(spec),
     )
     plan = plan_update(record, desired, seen)
     checks.add(error for host, error in failures.items() if host not in plan.missed)
     checks.add_findings(plan.findings)
+    changed = plan.to_mount if record.spec.mounts != spec.mounts else []
+    await check_host_mounts(ssh, spec, [*added, *changed], checks)
+    if loses_a_mount(record.spec, spec):
+        uses = [node_use(host.label, probes[host], ends_machine=False) for host in changed]
+        checks.problems += filter(None, [refusal_under_work(spec, uses)])
     return plan
 
 
@@ -100,6 +111,7 @@ async def _apply(
     Pending.of(record).begin([applied], plan.added)
     try:
         await _claim(ssh, plan, host_claims, checks, reporter)
+        probes = await _mount(ssh, plan, checks, reporter)
         if plan.to_release:
             reporter.status(f"releasing {some(host.label for host in plan.to_release)}")
         await leavers.release(checks, plan.added)
@@ -113,6 +125,10 @@ async def _apply(
     written = {
         host: replace(with_probe(plan.nodes[host], probe), needs_repair=False, applied=applied)
         for host, probe in plan.to_write.items()
+    }
+    written |= {
+        host: with_lack_noted(with_probe(written[host], probe), probe, desired.spec)
+        for host, probe in probes.items()
     }
     return FleetRecord(
         desired,
@@ -152,9 +168,30 @@ async def _claim(
     checks.problems += await _second_names(ssh, plan, host_claims.probes)
     checks.require(heading)
     await host_claims.take_over(claims, plan.earlier)
+    checks.add(
+        (await host_claims.mount([host for host in plan.added if host in host_claims.probes])).values()
+    )
+    checks.require(heading)
     final = {host: host_claims.claim(host, plan.nodes[host].num, finished=True) for host in plan.to_write}
     checks.add((await host_claims.settle(final)).values())
     checks.require(heading)
+
+
+async def _mount(ssh: Ssh, plan: SshUpdate, checks: Checks, reporter: Reporter) -> dict[SshHost, ProbeResult]:
+    """Changes the mounts of all staying hosts or none, and puts back lost ones. Returns new probes."""
+    old, new, fleet_id = plan.record.spec, plan.desired.spec, plan.record.id
+    if not (hosts := plan.to_mount):
+        return {}
+    losers = {host.label: [host_endpoint(new, host)] for host in hosts if loses_a_mount(old, new)}
+    async with without_jobs(ssh, new, losers, fleet_id):
+        reporter.status("mounting")
+        failures = await mount_hosts(ssh, new, hosts, fleet_id, wanted_mounts(new))
+        if failures and old.mounts != new.mounts:
+            await mount_hosts(ssh, new, hosts, fleet_id, wanted_mounts(old))
+            raise FleetError(bulleted("The mounts could not be changed:", map(str, failures.values())))
+    if failures:
+        checks.warnings.append(bulleted(LACKING, map(str, failures.values())))
+    return (await each(hosts, lambda host: ssh.hosts.look(host_endpoint(new, host))))[0]
 
 
 async def _second_names(ssh: Ssh, plan: SshUpdate, taken: Mapping[SshHost, ProbeResult]) -> list[str]:

@@ -12,10 +12,13 @@ from fleet_provider.model.wording import bulleted
 from fleet_provider.model.zones import region_of
 from fleet_provider.planning.launch.offers import region_allowed
 from fleet_provider.spec import BACKENDS, Backend, CloudSpec, FleetSpec
-from fleet_provider.spec.mounts import PlannedVolume, volume_backend
+from fleet_provider.spec.mounts import PlannedVolume, is_within, volume_backend
 
 Disks = Mapping[str, Disk]
 """Volumes by the id that the spec has for each."""
+
+CLOUD_HOLDER = "cloud"
+"""Stands for the fleet's id in a machine's list of mounts, as a takeover or an adoption changes that id."""
 
 
 def wanted_mounts(spec: FleetSpec, num: int = 0) -> tuple[NodeMount, ...]:
@@ -32,13 +35,15 @@ def volumes_of(spec: FleetSpec, num: int) -> tuple[str, ...]:
 
 
 def node_mounts(spec: FleetSpec, num: int, disks: Disks) -> tuple[NodeMount, ...]:
-    """Returns the mounts as that node is told them. It leaves out the volumes that `disks` lacks."""
+    """Returns the mounts as that node is told them. A volume that `disks` lacks goes, with all inside it."""
+    wanted = wanted_mounts(spec, num)
+    lacking = [mount.path for mount in wanted if mount.kind == "volume" and mount.source not in disks]
     return tuple(
         replace(mount, source=disk.serial, may_format=disk.is_blank and not mount.read_only)
-        if disk
+        if (disk := disks.get(mount.source))
         else mount
-        for mount in wanted_mounts(spec, num)
-        if (disk := disks.get(mount.source)) or mount.kind != "volume"
+        for mount in wanted
+        if not any(is_within(mount.path, path) for path in lacking)
     )
 
 

@@ -38,7 +38,8 @@ def new_nodes(
     nodes, problems, warnings = {}, list(addressing.problems), []
     for host, probe in probes.items():
         node = Node(0, "ssh", host.hostname, ports[host], addressing.ips[host], host=host.label)
-        node = with_probe(node, probe)
+        # What an earlier fleet has left mounted goes before this one uses the host.
+        node = with_probe(node, replace(probe, mounts=()))
         if not (blocks := host_blocks(host, node, probe)):
             problems.append(indivisible(host.label, host.blocks, node))
         if node.status == "degraded":

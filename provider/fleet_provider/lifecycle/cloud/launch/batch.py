@@ -20,7 +20,7 @@ from fleet_provider.planning.launch.failed_nodes import Fault, deserves_relaunch
 from fleet_provider.planning.launch.failover import Order
 from fleet_provider.planning.launch.gateway import needs_gateway
 from fleet_provider.planning.launch.machines import node_of
-from fleet_provider.planning.launch.mounts import node_mounts
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER, node_mounts
 from fleet_provider.planning.launch.placement import place
 from fleet_provider.planning.launch.user_data import user_data
 
@@ -97,8 +97,7 @@ class Batch:
         operation, offer = self._operation, request.offer
         disks = await NodeVolumes(operation, self._spec).await_free(request.nums)
         mounts = {num: node_mounts(self._spec, num, disks) for num in request.nums}
-        fleet_id = operation.tracker.ownership.id
-        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums, mounts, fleet_id)
+        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums, mounts, CLOUD_HOLDER)
         request = replace(request, user_data=data, token=secrets.token_hex(16))
         cloud = operation.tracker.clouds[offer.backend]
         operation.launches.add(request.token)

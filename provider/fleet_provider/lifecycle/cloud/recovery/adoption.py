@@ -18,6 +18,7 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.machines import mismatches, with_reservations
+from fleet_provider.planning.launch.mounts import described, is_attached, volumes_of
 from fleet_provider.planning.ownership import EarlierCreate
 from fleet_provider.spec import CloudSpec
 
@@ -31,6 +32,13 @@ async def as_found(
     tracker.add(earlier.resources, listed=True)
     record = await with_machines(record, tracker)
     faults = list(mismatches(spec, record.nodes, list(search.reserved)))
+    faults += [
+        f"node {node.num} does not have the {described(spec, name)}"
+        for node in record.nodes
+        if not node.is_unfinished
+        for name in volumes_of(spec, node.num)
+        if not is_attached(search.disks[name], node.instance_id)
+    ]
     applied = {anchor.progress.applied for anchor in earlier.resources.anchors if anchor.progress}
     # With the same spec, a fleet that is short has only lost nodes, and the next update heals it.
     if len(record.nodes) < spec.nodes.min and applied != {fingerprint(spec)}:
@@ -101,5 +109,8 @@ async def _let_in(operation: Operation, record: FleetRecord[CloudSpec]) -> Fleet
         lines = (f"{record.name_of(node)}: {node.reason}" for node in closed)
         operation.reporter.warn(bulleted("Adopted, but we cannot log in to these nodes:", lines, remedy))
     return replace(
-        record, nodes=tuple(replace(node, needs_repair=node.num not in done) for node in record.nodes)
+        record,
+        nodes=tuple(
+            replace(node, needs_repair=node.needs_repair or node.num not in done) for node in record.nodes
+        ),
     )
