@@ -29,7 +29,8 @@ _UNUSED = (
     "systemd-udevd-kernel.socket systemd-binfmt.service systemd-pstore.service systemd-random-seed.service "
     "systemd-firstboot.service systemd-sysusers.service systemd-journal-catalog-update.service "
     "ldconfig.service modprobe@.service getty.target user@.service cloud-init-local.service "
-    "unattended-upgrades.service e2scrub_reap.service timers.target"
+    "unattended-upgrades.service e2scrub_reap.service timers.target nfs-server.service nfs-client.target "
+    "rpcbind.service rpcbind.socket nfs-blkmap.service rpc-statd-notify.service mdmonitor.service"
 )
 _NETWORK = """[Unit]
 DefaultDependencies=no

@@ -1,6 +1,6 @@
 """A QEMU guest that takes the place of a simulated host behind one of the sandbox's instances.
 
-Its only link to anything is a loopback port that is forwarded to its sshd.
+Its only links are a loopback port that is forwarded to its sshd, and any that a test forwards from it.
 """
 
 import subprocess
@@ -17,7 +17,9 @@ _KERNEL_OPTIONS = (
 
 
 class QemuGuest:
-    def __init__(self, image, folder, port, on_poweroff, files):
+    def __init__(self, image, folder, port, on_poweroff, files, links=guest_files.LINKS, devices=(), network=""):
+        """`devices` are more arguments of QEMU, and `network` more options of its network."""
+        self._devices, self._network = devices, network
         self._image, self._folder, self._port, self._on_poweroff = image, folder, port, on_poweroff
         self._process = None
         self.public_ip = None
@@ -25,7 +27,7 @@ class QemuGuest:
         folder.mkdir()
         (folder / "console").touch()
         subprocess.run(["cp", "--sparse=always", image / "disk", folder / "disk"], check=True)
-        self._add(files, guest_files.LINKS)
+        self._add(files, links)
 
     @property
     def console(self):
@@ -43,8 +45,9 @@ class QemuGuest:
             *("-drive", "file=disk,format=raw,if=none,id=root,cache=unsafe"),
             *("-device", "nvme,drive=root,serial=root"),
             *("-chardev", "file,id=console,path=console,append=on", "-serial", "chardev:console"),
-            *("-netdev", "user,id=net,restrict=on", "-device", "virtio-net-pci,netdev=net,romfile="),
+            *("-netdev", f"user,id=net,restrict=on{self._network}", "-device", "virtio-net-pci,netdev=net,romfile="),
             *("-device", "virtio-rng-pci"),
+            *self._devices,
         ]
         self.public_ip = None
         self._process = subprocess.Popen(
@@ -56,7 +59,10 @@ class QemuGuest:
         self.public_ip = public_ip
         if public_ip and self._process:
             assert public_ip.startswith("127.")
-            self._process.stdin.write(f"hostfwd_add tcp:{public_ip}:{self._port}-:22\n".encode())
+            self.tell_monitor(f"hostfwd_add tcp:{public_ip}:{self._port}-:22")
+
+    def tell_monitor(self, command):
+        self._process.stdin.write(f"{command}\n".encode())
 
     def stop(self):
         process, self._process = self._process, None

@@ -82,8 +82,11 @@ class Storage:
         (self._directory / "mount-faults").unlink(missing_ok=True)
 
     def unmount_all(self) -> None:
-        for point in reversed(self._points()):
-            self._unmount(point)
+        if (listing := self._directory / "mount-points").exists():
+            for point in listing.read_text().splitlines():
+                _uncover(Path(point))
+            listing.unlink()
+        self._table.unlink(missing_ok=True)
         self.clear_faults()
 
     def erase_local_ssds(self) -> None:
@@ -96,9 +99,7 @@ class Storage:
     def _unmount(self, point: Path) -> None:
         lines = zip(self._table.read_text().splitlines(), self._points(), strict=True)
         self._table.write_text("".join(f"{line}\n" for line, each in lines if each != point))
-        if point.is_symlink():
-            point.unlink()
-            point.mkdir()
+        _uncover(point)
 
     def _point(self, path: str) -> Path:
         return self.folder(path).parent.resolve() / self.folder(path).name
@@ -118,3 +119,9 @@ class Storage:
         for rules in self._root.glob("etc/udev/rules.d/*.rules") if self._shell.powered else ():
             for command in re.findall(r'ENV\{RESIZE\}=="1".*RUN\+="([^"]*)"', rules.read_text()):
                 self._shell.start(["/bin/sh", "-c", command], "root", *[subprocess.DEVNULL] * 3).wait()
+
+
+def _uncover(point: Path) -> None:
+    if point.is_symlink():
+        point.unlink()
+        point.mkdir()

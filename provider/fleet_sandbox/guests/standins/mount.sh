@@ -38,6 +38,8 @@ else
     case $type in tmpfs) data=$(mktemp -d "$guest/tmpfs.XXXXXX") ;; *) data=${guest%/*}/shares/$name ;; esac
     mkdir -p "$data"
 fi
+# The guest may lose power between this and the line in its table.
+printf '%s\n' "$target" >>"$guest/mount-points"
 # Empty folders, which a real mount would hide.
 find "$target" -depth -type d -empty -delete && ln -sT "$data" "$target" || fail "the sandbox cannot hide files under a mount."
 mkdir -p "${table%/*}" "$guest/mounted" "$guest/bin"
