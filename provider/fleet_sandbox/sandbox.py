@@ -34,7 +34,7 @@ class Sandbox:
             self.guests = stack.enter_context(guests)
             self._start_rack()
             self.aws = Aws(self.world.aws, self.faults, guests, self.directory / "disks")
-            self.gcp = Gcp(self.world.gcp, self.faults, guests)
+            self.gcp = Gcp(self.world.gcp, self.faults, guests, self.directory / "disks")
             self._clouds: dict[str, Service] = {"aws": self.aws, "gcp": self.gcp}
             self.urls = {
                 name: stack.enter_context(Server(cloud, self.faults)).url

@@ -1,11 +1,12 @@
 """The checks on volumes that are the same on every cloud."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.identity import MARK_FORMAT
+from fleet_provider.model.identity import MARK_FORMAT, Ownership
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.volumes import Disk, DiskRequest, Snapshot
 
@@ -63,6 +64,13 @@ def require_known_format(version: str, volume: str) -> None:
             f"Volume {volume} is marked in format {version}, and this version of pulumi-fleet knows "
             f"format {MARK_FORMAT}. Upgrade pulumi-fleet."
         )
+
+
+def require_readable(ownership: Ownership) -> None:
+    """Refuses marks that could not be read back, as the volume would be lost to every search."""
+    if not re.fullmatch(r"[a-z][a-z0-9-]{1,40}", ownership.fleet):
+        why = f"The volume name {ownership.fleet!r} must be 2 to 41 lower-case letters, digits and `-`."
+        raise CloudError("request", "InvalidName", f"{why} Start it with a letter.")
 
 
 def require_same_create(seen: Disk, current: Disk) -> None:

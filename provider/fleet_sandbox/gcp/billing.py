@@ -11,7 +11,7 @@ from fleet_sandbox.gcp.world import GcpWorld, Region
 SERVICE = "services/6F81-5844-456A"
 
 _SPOT, _COMMITTED, _DWS, _CUSTOM, _PREMIUM = 0.4, 0.63, 0.47, 1.05, 0.1
-_UNITS = {"h": "hour", "GiBy.h": "gibibyte hour", "GiBy.mo": "gibibyte month"}
+_UNITS = {"h": "hour", "GiBy.h": "gibibyte hour", "GiBy.mo": "gibibyte month", "mo": "month"}
 
 
 class _Rate(NamedTuple):
@@ -57,7 +57,18 @@ def _rates(world: GcpWorld, place: str) -> Iterator[_Rate]:
         f"{ssd} attached to Spot Preemptible VMs{suffix}", "LocalSSD", "Preemptible", "GiBy.mo", 0.032
     )
     yield _Rate(f"Commitment v1: Local SSD in {place} for 1 Year", "LocalSSD", "Commit1Yr", "GiBy.mo", 0.05)
-    yield _Rate(f"Balanced PD Capacity{suffix}", "SSD", "OnDemand", "GiBy.mo", 0.1)
+    for name, price in (("Storage", 0.04), ("Balanced", 0.1), ("SSD backed", 0.17)):
+        yield _Rate(f"{name} PD Capacity{suffix}", "SSD", "OnDemand", "GiBy.mo", price)
+        yield _Rate(f"Regional {name} PD Capacity{suffix}", "SSD", "OnDemand", "GiBy.mo", 2 * price)
+    for part, unit, price in (
+        ("Capacity", "GiBy.mo", 0.08),
+        ("IOPS", "mo", 0.005),
+        ("Throughput", "mo", 0.04),
+    ):
+        for edition, factor in (("", 1), (" High Availability", 2), (" Storage Pools Advanced", 1.75)):
+            yield _Rate(
+                f"Hyperdisk Balanced{edition} {part} in {place}", "SSD", "OnDemand", unit, factor * price
+            )
 
 
 def _host_rates(stem: str, part: str, price: float, place: str) -> Iterator[_Rate]:
@@ -107,7 +118,7 @@ def _describe(rate: _Rate, region: Region) -> Json:
         "description": rate.description,
         "category": {
             "serviceDisplayName": "Compute Engine",
-            "resourceFamily": "Storage" if rate.unit == "GiBy.mo" else "Compute",
+            "resourceFamily": "Storage" if rate.unit.endswith("mo") else "Compute",
             "resourceGroup": rate.group,
             "usageType": rate.usage,
         },

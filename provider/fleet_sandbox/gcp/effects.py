@@ -24,10 +24,14 @@ def operation_failure(context: Context, action: str) -> Failure | None:
         return None
     if fault.effect == "error" and is_operation_code(fault):
         usual = Failure("INTERNAL_ERROR", _INTERNAL)
-    elif fault.effect == "no-capacity" and action in _STARTING:
+    elif fault.effect == "no-capacity" and action in (*_STARTING, "disks.insert"):
         usual = pool_exhausted(context.project, context.place)
     elif fault.effect == "no-quota" and action in _STARTING:
         usual = quota_exceeded("CPUS", 0, context.world.zones[context.place])
+    elif fault.effect == "no-quota" and action in ("disks.insert", "disks.resize"):
+        usual = quota_exceeded("SSD_TOTAL_GB", 0, context.world.zones[context.place])
+    elif fault.effect == "no-quota" and action == "disks.createSnapshot":
+        usual = quota_exceeded("SNAPSHOTS", 0, None)
     elif fault.effect == "no-quota" and action == "firewalls.insert":
         usual = quota_exceeded("FIREWALLS", 0, None)
     elif fault.effect == "no-quota" and action == "resourcePolicies.insert":

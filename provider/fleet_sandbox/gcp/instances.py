@@ -36,7 +36,7 @@ def delete(context: Context) -> Operation:
 
 
 def stop(context: Context) -> Operation:
-    if _keeps_local_ssd(context, _find_settled(context)):
+    if _keeps_local_ssd(context, find_settled(context)):
         raise invalid("discardLocalSsd", "false", "Preserving Local SSD data is only available in beta.")
     return stop_in_beta(context)
 
@@ -46,7 +46,7 @@ def _keeps_local_ssd(context: Context, vm: Instance) -> bool:
 
 
 def stop_in_beta(context: Context) -> Operation:
-    vm = _find_settled(context)
+    vm = find_settled(context)
     if _keeps_local_ssd(context, vm) and context.world.all_machine_types[vm.machine_type].titanium_ssd:
         raise invalid("discardLocalSsd", "false", "Preserving data is not available with Titanium SSD.")
     discard = context.query.get("discardLocalSsd")
@@ -61,7 +61,7 @@ def stop_in_beta(context: Context) -> Operation:
 
 
 def start(context: Context) -> Operation:
-    vm = _find_settled(context)
+    vm = find_settled(context)
     if vm.status == "RUNNING":
         return begin(context, "start", vm.path, targetId=vm.id)
     admission = admit(context, vm, wanted=1, minimum=1)
@@ -72,7 +72,7 @@ def start(context: Context) -> Operation:
 
 
 def reset(context: Context) -> Operation:
-    vm = _find_settled(context)
+    vm = find_settled(context)
     if vm.status != "RUNNING" or not vm.guest:
         raise not_ready(vm.path)
     vm.guest.reboot()
@@ -130,7 +130,7 @@ def get_serial_port_output(context: Context) -> Json:
     }
 
 
-def _find_settled(context: Context) -> Instance:
+def find_settled(context: Context) -> Instance:
     vm = context.find(context.state.instances)
     if vm.status not in ("RUNNING", "TERMINATED"):
         raise not_ready(vm.path)
@@ -154,7 +154,7 @@ def _describe(vm: Instance) -> Json:
         "machineType": f"{zone}/machineTypes/{vm.machine_type}",
         "minCpuPlatform": vm.min_cpu_platform,
         "guestAccelerators": [gpus] if vm.gpu else [],
-        "disks": [_describe_disk(disk, index) for index, disk in enumerate(vm.disks)],
+        "disks": [_describe_disk(index, *device) for index, device in enumerate(vm.devices.items())],
         "networkInterfaces": [_describe_nic(nic, index, vm.external_ip) for index, nic in enumerate(vm.nics)],
         "labels": vm.labels,
         "labelFingerprint": fingerprint(vm.labels),
@@ -170,8 +170,9 @@ def _describe(vm: Instance) -> Json:
     }
 
 
-def _describe_disk(disk: Disk, index: int) -> Json:
+def _describe_disk(index: int, name: str, disk: Disk) -> Json:
     return {
+        "deviceName": name,
         "index": index,
         "type": "SCRATCH" if disk.is_scratch else "PERSISTENT",
         "source": None if disk.is_scratch else link(disk.path),

@@ -61,8 +61,11 @@ def destroy(state: State, vm: Instance) -> None:
         vm.guest.destroy()
     del state.instances[vm.path]
     for disk in vm.disks:
+        if vm.guest and disk.data and disk.device_name:
+            vm.guest.detach_disk(disk.device_name)
         if disk.auto_delete and not disk.is_scratch:
             del state.disks[disk.path]
+            state.deleted_volumes += [disk] if disk.data else []
 
 
 def terminate(state: State, vm: Instance) -> None:
@@ -104,9 +107,12 @@ def read_host_keys(vm: Instance) -> list[str]:
 
 def _hardware(state: State, vm: Instance) -> Hardware:
     machine = state.world.all_machine_types[vm.machine_type]
+    ssds = tuple(disk.size_gb for disk in vm.disks if disk.is_scratch)
     if not vm.gpu:
-        return Hardware(machine.cpus, machine.memory_gb)
+        return Hardware(machine.cpus, machine.memory_gb, local_ssds=ssds)
     gpu, image = state.world.all_accelerators[vm.gpu], vm.disks[0].image
     needed = ("vgpu",) if machine.vgpu else gpu.drivers
     vendor = "nvidia" if image and image.drivers and image.driver in needed else None
-    return Hardware(machine.cpus, machine.memory_gb, gpu.model, vm.gpu_count, gpu.memory_mib, vendor)
+    return Hardware(
+        machine.cpus, machine.memory_gb, gpu.model, vm.gpu_count, gpu.memory_mib, vendor, local_ssds=ssds
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from fleet_sandbox.gcp import (
+    attachments,
     catalogue,
     disks,
     firewalls,
@@ -15,6 +16,7 @@ from fleet_sandbox.gcp import (
     operations,
     policies,
     reservations,
+    volumes,
 )
 from fleet_sandbox.gcp.errors import Json
 from fleet_sandbox.gcp.reads import Collection
@@ -22,6 +24,12 @@ from fleet_sandbox.gcp.state import Context, Operation
 
 _LISTING = ("filter", "maxResults", "pageToken")
 _NAME = "/[^/]+"
+_CHANGE_PARAMETERS = {
+    "instances.stop": ("discardLocalSsd",),
+    "instances.detachDisk": ("deviceName",),
+    "instances.setDiskAutoDelete": ("deviceName", "autoDelete"),
+    "disks.update": ("updateMask",),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ def find_route(method: str, path: str) -> tuple[Route, dict[str, str]] | None:
 
 @cache
 def _routes() -> list[tuple[Route, re.Pattern[str]]]:
-    routes = (*_instance_routes(), *_reading_routes(), *_other_routes())
+    routes = (*_instance_routes(), *_disk_routes(), *_reading_routes(), *_other_routes())
     return [
         (route, re.compile(f"/compute/{route.version}/projects/(?P<project>[^/]+){route.pattern}"))
         for route in routes
@@ -66,7 +74,7 @@ def _at(scope: str, collection: str, verb: str = "") -> str:
 def _change(
     action: str, method: str, pattern: str, handler: Callable[[Context], Operation], body: str | None = None
 ) -> Route:
-    parameters = ("requestId", "discardLocalSsd") if action == "instances.stop" else ("requestId",)
+    parameters = ("requestId", *_CHANGE_PARAMETERS.get(action, ()))
     return Route(action, method, pattern, handler, "Operation", parameters, body, mutating=True)
 
 
@@ -98,6 +106,7 @@ def _reading_routes() -> Iterator[Route]:
     for collection in (
         Collection("zones", "Zone", "", catalogue.describe_zones, ("name", "status", "region")),
         Collection("regions", "Region", "", catalogue.describe_regions),
+        Collection("snapshots", "Snapshot", "global", volumes.describe_snapshots, ("name", "labels")),
         Collection("networks", "Network", "global", networks.describe_networks),
         Collection("firewalls", "Firewall", "global", firewalls.describe_all, ("name", "network")),
     ):
@@ -128,6 +137,9 @@ def _instance_routes() -> Iterator[Route]:
         ("setLabels", instances.set_labels, "InstancesSetLabelsRequest"),
         ("setTags", instances.set_tags, "Tags"),
         ("setMetadata", instances.set_metadata, "Metadata"),
+        ("attachDisk", attachments.attach, "AttachedDisk"),
+        ("detachDisk", attachments.detach, None),
+        ("setDiskAutoDelete", attachments.set_auto_delete, None),
     ):
         yield _change(f"instances.{verb}", "POST", _at("zones", vm, verb), change, body)
     stop = _change("instances.stop", "POST", _at("zones", vm, "stop"), instances.stop_in_beta)
@@ -140,17 +152,29 @@ def _instance_routes() -> Iterator[Route]:
         yield Route(f"instances.get{verb}", "GET", pattern, read, verb, parameters)
 
 
+def _disk_routes() -> Iterator[Route]:
+    disk = f"disks{_NAME}"
+    yield _change("disks.insert", "POST", _at("zones", "disks"), volumes.insert, "Disk")
+    yield _change("disks.update", "PATCH", _at("zones", disk), volumes.update, "Disk")
+    yield _change("disks.delete", "DELETE", _at("zones", disk), volumes.delete)
+    for verb, change, body in (
+        ("setLabels", disks.set_labels, "ZoneSetLabelsRequest"),
+        ("resize", volumes.resize, "DisksResizeRequest"),
+        ("createSnapshot", volumes.create_snapshot, "Snapshot"),
+    ):
+        yield _change(f"disks.{verb}", "POST", _at("zones", disk, verb), change, body)
+    yield _change("snapshots.delete", "DELETE", _at("global", f"snapshots{_NAME}"), volumes.delete_snapshot)
+
+
 def _other_routes() -> Iterator[Route]:
     rules, placement, images = (
         _at("global", "firewalls"),
         _at("regions", "resourcePolicies"),
         _at("global", "images"),
     )
-    disk_labels = _at("zones", f"disks{_NAME}", "setLabels")
     yield Route("projects.get", "GET", "", catalogue.get_project, "Project")
     yield Route("images.get", "GET", images + _NAME, catalogue.get_image, "Image")
     yield Route("images.getFromFamily", "GET", f"{images}/family{_NAME}", catalogue.get_image, "Image")
-    yield _change("disks.setLabels", "POST", disk_labels, disks.set_labels, "ZoneSetLabelsRequest")
     yield _change("firewalls.insert", "POST", rules, firewalls.insert, "Firewall")
     yield _change("firewalls.patch", "PATCH", rules + _NAME, firewalls.patch, "Firewall")
     yield _change("firewalls.delete", "DELETE", rules + _NAME, firewalls.delete)

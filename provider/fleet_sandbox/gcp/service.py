@@ -1,27 +1,45 @@
 """The simulated Google Cloud as the sandbox and tests see it."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, NonNegativeInt, validate_call
 
 from fleet_sandbox.faults import Faults
-from fleet_sandbox.gcp import power, reservations
+from fleet_sandbox.gcp import power, reservations, volumes
 from fleet_sandbox.gcp.api import answer
+from fleet_sandbox.gcp.errors import ApiError
 from fleet_sandbox.gcp.names import project_number
-from fleet_sandbox.gcp.state import Firewall, Instance, Policy, State
+from fleet_sandbox.gcp.state import Disk, Firewall, Instance, Policy, Snapshot, State
 from fleet_sandbox.gcp.world import TOKEN, GcpWorld, Reservation, ReservationStatus
-from fleet_sandbox.guests import Guests
+from fleet_sandbox.guests import BlockDevice, Guests
 from fleet_sandbox.http import Request, Response
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A disk that was made on its own, with the names that the sandbox's AWS uses."""
+
+    id: str
+    zone: str
+    type: str
+    size_gb: int
+    tags: dict[str, str]
+    machine: str | None
+    data: BlockDevice
+    kms_key: str | None
+    times_pulled_while_mounted: int
 
 
 class Gcp:
     """Methods that take a `name` also take the resource's path, for a name that is not unique."""
 
-    def __init__(self, world: GcpWorld, faults: Faults, guests: Guests) -> None:
+    def __init__(self, world: GcpWorld, faults: Faults, guests: Guests, disk_folder: Path) -> None:
         self._faults = faults
-        self._state = State(world, guests, dict(world.capacity))
+        self._state = State(world, guests, dict(world.capacity), disk_folder)
         for reservation in world.reservations:
             reservations.add(self._state, reservation)
 
@@ -43,7 +61,9 @@ class Gcp:
 
     def leftovers(self) -> list[str]:
         with self._state.lock:
-            attached = {disk.path for vm in self._state.instances.values() for disk in vm.disks}
+            attached = {
+                disk.path for vm in self._state.instances.values() for disk in vm.disks if not disk.data
+            }
             return sorted(self._state.made_by_clients() - attached)
 
     def project_number(self, project: str) -> str:
@@ -62,8 +82,37 @@ class Gcp:
         with self._state.lock:
             return list(self._state.policies.values())
 
+    def volumes(self) -> list[Volume]:
+        """All but the disks of VMs' own, and those that are being deleted."""
+        with self._state.lock:
+            return self._volumes([disk for disk in self._state.disks.values() if disk.status != "DELETING"])
+
+    def deleted_volumes(self) -> list[Volume]:
+        """Each that a call or a VM's end has deleted, oldest first. Its `data` can still be read."""
+        with self._state.lock:
+            return self._volumes(self._state.deleted_volumes)
+
+    def snapshots(self) -> list[Snapshot]:
+        with self._state.lock:
+            return list(self._state.snapshots.values())
+
+    def add_volume(
+        self, zone: str, size_gb: int = 10, type: str | None = None, tags: dict[str, str] | None = None
+    ) -> str:
+        """Gives the first project a blank disk, as if another tool had made it. Returns its path."""
+        state = self._state
+        state.world.check_pool(zone)
+        with state.lock:
+            path = f"projects/{state.world.projects[0]}/zones/{zone}/disks/disk-{next(state.ids) % 10**6}"
+            try:
+                disk = volumes.new_disk(state, path, type or "pd-balanced", size_gb, {"labels": tags or {}})
+            except ApiError as error:
+                raise ValueError(str(error)) from None
+            disk.made_by_client, state.disks[path] = False, disk
+        return path
+
     def control(self, action: str, arguments: dict[str, Any]) -> Any:
-        actions: dict[str, Callable[..., None]] = {
+        actions: dict[str, Callable[..., Any]] = {
             "add-reservation": self.add_reservation,
             "set-reservation-status": self.set_reservation_status,
             "start-reservation": self.start_reservation,
@@ -75,6 +124,7 @@ class Gcp:
             "protect-instance": self.protect_instance,
             "set-instance-status": self.set_instance_status,
             "schedule-maintenance": self.schedule_maintenance,
+            "add-volume": self.add_volume,
             "set-capacity": self.set_capacity,
         }
         if action not in actions:
@@ -166,6 +216,23 @@ class Gcp:
         with self._state.lock:
             path = _path_of(name, self._state.reservations)
             self._state.reservations[path] = self._state.reservations[path].model_copy(update=fields)
+
+    def _volumes(self, disks: list[Disk]) -> list[Volume]:
+        return [
+            Volume(
+                id=disk.path,
+                zone=disk.path.split("/")[3],
+                type=disk.type,
+                size_gb=disk.size_gb,
+                tags=dict(disk.labels),
+                machine=vm.name if (vm := self._state.user_of(disk)) else None,
+                data=disk.data,
+                kms_key=disk.kms_key,
+                times_pulled_while_mounted=disk.times_pulled_while_mounted,
+            )
+            for disk in disks
+            if disk.data
+        ]
 
     def _instance(self, name: str) -> Instance:
         return self._state.instances[_path_of(name, self._state.instances)]

@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import count
+from pathlib import Path
 from typing import TypeVar
 
 from fleet_sandbox.faults import Fault
 from fleet_sandbox.gcp.errors import Failure, Json, forbidden, not_found
 from fleet_sandbox.gcp.names import timestamp
 from fleet_sandbox.gcp.world import Caller, GcpWorld, Image, Reservation
-from fleet_sandbox.guests import Guest, Guests
+from fleet_sandbox.guests import BlockDevice, Guest, Guests
 
 _Resource = TypeVar("_Resource")
 
@@ -35,10 +37,37 @@ class Disk:
     image: Image | None = None
     labels: dict[str, str] = field(default_factory=dict)
     path: str = ""
+    data: BlockDevice | None = None
+    """Only a disk that was made on its own has any."""
+    status: str = "READY"
+    iops: int | None = None
+    throughput: int | None = None
+    snapshot: str | None = None
+    kms_key: str | None = None
+    device_name: str | None = None
+    made_by_client: bool = True
+    times_pulled_while_mounted: int = 0
+    changes: list[tuple[str, datetime]] = field(default_factory=list)
+    created: str = field(default_factory=timestamp)
 
     @property
     def is_scratch(self) -> bool:
         return self.type == "local-ssd"
+
+
+@dataclass
+class Snapshot:
+    """`id` and `volume` are paths."""
+
+    id: str
+    volume: str
+    data: BlockDevice
+    tags: dict[str, str]
+    status: str = "CREATING"
+
+    @property
+    def size_gb(self) -> int:
+        return self.data.size_gb
 
 
 @dataclass
@@ -81,6 +110,14 @@ class Instance:
     @property
     def path(self) -> str:
         return f"projects/{self.project}/zones/{self.zone}/instances/{self.name}"
+
+    @property
+    def devices(self) -> dict[str, Disk]:
+        """Its disks by device name."""
+        return {
+            disk.device_name or f"{'local-ssd' if disk.is_scratch else 'persistent-disk'}-{index}": disk
+            for index, disk in enumerate(self.disks)
+        }
 
     @property
     def spot(self) -> bool:
@@ -145,10 +182,13 @@ class State:
     world: GcpWorld
     guests: Guests
     capacity: dict[str, int]
+    disk_folder: Path
     lock: threading.RLock = field(default_factory=threading.RLock)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     instances: dict[str, Instance] = field(default_factory=dict)
     disks: dict[str, Disk] = field(default_factory=dict)
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
+    deleted_volumes: list[Disk] = field(default_factory=list)
     firewalls: dict[str, Firewall] = field(default_factory=dict)
     policies: dict[str, Policy] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
@@ -168,7 +208,11 @@ class State:
 
     def made_by_clients(self) -> set[str]:
         policies = (path for path, policy in self.policies.items() if policy.made_by_client)
-        return {*self.instances, *self.disks, *self.firewalls, *policies}
+        disks = (path for path, disk in self.disks.items() if disk.made_by_client)
+        return {*self.instances, *disks, *self.snapshots, *self.firewalls, *policies}
+
+    def user_of(self, disk: Disk) -> Instance | None:
+        return next((vm for vm in self.instances.values() if any(held is disk for held in vm.disks)), None)
 
 
 @dataclass(frozen=True)

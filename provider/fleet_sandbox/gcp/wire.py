@@ -57,6 +57,14 @@ _SHAPES: dict[str, Shape] = {
     },
     "InstancesSetLabelsRequest": _LABELS,
     "ZoneSetLabelsRequest": _LABELS,
+    "Disk": {
+        **dict.fromkeys(("name", "type", "sizeGb", "labels", "sourceSnapshot")),
+        **dict.fromkeys(("provisionedIops", "provisionedThroughput")),
+        "diskEncryptionKey": {"kmsKeyName": ANY},
+    },
+    "DisksResizeRequest": {"sizeGb": ANY},
+    "Snapshot": {"name": ANY, "labels": ANY},
+    "AttachedDisk": {"source": ANY, "deviceName": ANY, "autoDelete": ANY, "mode": ("READ_WRITE",)},
     "Tags": {"items": ANY, "fingerprint": ANY},
     "Metadata": {**_METADATA, "fingerprint": ANY, "kind": ANY},
     "Firewall": {

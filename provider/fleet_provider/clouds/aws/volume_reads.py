@@ -33,7 +33,9 @@ _SNAPSHOT_STATES: dict[str, Literal["ready", "failed"]] = {
 }
 
 
-def find(api: Api, references: Sequence[str], regions: Sequence[str], made: Mapping[str, str]) -> dict[str, Disk]:
+def find(
+    api: Api, references: Sequence[str], regions: Sequence[str], made: Mapping[str, str]
+) -> dict[str, Disk]:
     """`made` has the region of each new volume. In any other, "not found" would be taken for lag."""
     valid = [reference for reference in references if backend_of_volume(reference) == "aws"]
     named = {arn: arn.split(":")[3] for arn in valid if arn.startswith("arn:")}

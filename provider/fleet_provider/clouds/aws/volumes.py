@@ -217,6 +217,7 @@ class AwsVolumes:
 
 
 def _all_tags(ownership: Ownership, origin: str, users: Mapping[str, str]) -> dict[str, str]:
+    volume_rules.require_readable(ownership)
     return {"Name": ownership.fleet, **aws_tags.users(users), **volume_tags.of_ownership(ownership, origin)}
 
 

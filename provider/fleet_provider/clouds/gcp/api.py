@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from fleet_provider.clouds.backoff import Fence, no_fence, with_backoff
 from fleet_provider.clouds.gcp import settings
 from fleet_provider.clouds.gcp.errors import NotFound, failure_of, translated
-from fleet_provider.clouds.gcp.methods import PERMISSIONS
+from fleet_provider.clouds.gcp.methods import PERMISSIONS, VOLUME_PERMISSIONS
 from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.clouds.threads import Memo, ParallelMap
 from fleet_provider.model.access import NO_SETTINGS, CloudAccess
@@ -153,15 +153,20 @@ class Api:
             return False
         return True
 
-    def edit(self, method: str, prepare: Callable[[], Request | None]) -> None:
-        """Read, change and write. Each try reads again, so a retry never writes back what is stale."""
+    def edit(
+        self, method: str, prepare: Callable[[], Request | None], until: Callable[[], object] = bool
+    ) -> None:
+        """Read, change and write. Each try reads again, so a retry never writes back what is stale.
+
+        The operation is followed to its end, or only `until` that returns something true.
+        """
         deadline = time.monotonic() + _OPERATION_SECONDS
 
         def attempt() -> None:
             if (request := prepare()) is None:
                 return
             operation = self._send(method, {**request, "request_id": str(uuid.uuid4())})
-            if failure := failure_of(self._await(operation, request, deadline)):
+            if failure := failure_of(self._await(operation, request, deadline, until)):
                 raise failure
 
         with_backoff(attempt)
@@ -170,7 +175,9 @@ class Api:
         """Make a call without retries, for a caller that does its own."""
         return self._send(method, request)
 
-    def _await(self, operation: "Operation", request: Request, deadline: float) -> "Operation":
+    def _await(
+        self, operation: "Operation", request: Request, deadline: float, until: Callable[[], object] = bool
+    ) -> "Operation":
         method = "GlobalOperations.get"
         poll = {"project": request.get("project", self.project), "operation": operation.name}
         if operation.zone:
@@ -178,7 +185,7 @@ class Api:
         elif operation.region:
             method, poll["region"] = "RegionOperations.get", name_of(operation.region)
         pause = 0.0
-        while operation.status != _compute().Operation.Status.DONE:
+        while operation.status != _compute().Operation.Status.DONE and not until():
             if time.monotonic() > deadline:
                 why = f"Google did not finish within {_OPERATION_SECONDS // 60} minutes."
                 raise CloudError("transient", "OperationTimeout", why)
@@ -206,7 +213,7 @@ class Api:
         return page
 
     def _send(self, method: str, request: Request) -> Any:
-        if method not in PERMISSIONS:
+        if method not in PERMISSIONS and method not in VOLUME_PERMISSIONS:
             raise LookupError(f"{method} is not among the adapter's methods")
         service, _, verb = method.partition(".")
         request = {**request, "project": request.get("project") or self.project}

@@ -31,6 +31,7 @@ from fleet_provider.clouds.gcp.machines import Machines
 from fleet_provider.clouds.gcp.network import Networks
 from fleet_provider.clouds.gcp.paths import NAME
 from fleet_provider.clouds.gcp.prices import Prices, price_of
+from fleet_provider.clouds.gcp.volumes import GcpVolumes
 from fleet_provider.clouds.protocol import LaunchPrerequisites, LaunchRequest
 from fleet_provider.clouds.threads import Memo
 from fleet_provider.model.access import NO_SETTINGS, CloudAccess
@@ -49,6 +50,7 @@ class GcpCloud:
         self._api = Api(options.project, access)
         self._catalog = Catalog(self._api)
         self._prices = Prices(self._api)
+        self.volumes = GcpVolumes(self._api, self._catalog, self._prices)
         self._networks = Networks(self._api)
         self._firewalls = Firewalls(self._api, options)
         self._machines = Machines(self._api)

@@ -69,7 +69,7 @@ class Machines:
 
     def relabel(self, machine: Machine, labels: Mapping[str, str], dropped: Sequence[str] = ()) -> None:
         """Relabels the boot disk and then the VM, so that a VM with the new labels needs no more work."""
-        changed = partial(_relabelled, labels, dropped)
+        changed = partial(relabelled, labels, dropped)
 
         def prepare_disk(name: str) -> Request | None:
             disk = self._api.peek("Disks.get", zone=machine.zone, disk=name)
@@ -86,7 +86,7 @@ class Machines:
         self._edit(machine, ids, "Instances.set_labels", _LABELS_FIELD, changed)
 
     def mark_prepared(self, machine: Machine) -> None:
-        changed = partial(_relabelled, {PREPARED_LABEL: "true"}, ())
+        changed = partial(relabelled, {PREPARED_LABEL: "true"}, ())
         self._edit(machine, {machine.ownership.id}, "Instances.set_labels", _LABELS_FIELD, changed)
 
     def set_network_tags(self, machine: Machine, tags: Sequence[str]) -> None:
@@ -136,7 +136,7 @@ class Machines:
         }
 
 
-def _relabelled(
+def relabelled(
     labels: Mapping[str, str], dropped: Sequence[str], resource: "compute_v1.Instance | compute_v1.Disk"
 ) -> Request | None:
     wanted = {key: value for key, value in resource.labels.items() if key not in dropped} | dict(labels)

@@ -56,3 +56,16 @@ PERMISSIONS: dict[str, tuple[str, ...]] = {
     "ZoneOperations.list": ("zoneOperations.list",),
 }
 """By client and method. Each permission has the prefix `compute.`."""
+
+VOLUME_PERMISSIONS: dict[str, tuple[str, ...]] = {
+    "Disks.aggregated_list": ("disks.list",),
+    "Disks.create_snapshot": ("disks.createSnapshot", "snapshots.create", "snapshots.setLabels"),
+    "Disks.delete": ("disks.delete",),
+    "Disks.insert": ("disks.create", "disks.setLabels", "snapshots.useReadOnly"),
+    "Disks.resize": ("disks.resize",),
+    "Disks.update": ("disks.update",),
+    "Instances.attach_disk": ("instances.attachDisk", "disks.use"),
+    "Instances.detach_disk": ("instances.detachDisk",),
+    "Snapshots.get": ("snapshots.get",),
+}
+"""The methods that only volumes take."""

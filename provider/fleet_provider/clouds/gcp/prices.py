@@ -28,6 +28,14 @@ _HOST = re.compile(r"(?P<stem>.+?)(?: instance)? (?P<part>core|ram|local ssd) ru
 _GPU = re.compile(r"(?P<model>.+(?= gpu)|rtx .+gb)( gpu)? running in .+")
 _SLICE = re.compile(r"(?P<series>.+) nvidia .+ \(1 gpu slice\) running in .+")
 _LOCAL_SSD = re.compile(r"ssd backed local storage( in .+)?")
+_PERSISTENT = re.compile(r"(?P<name>storage|balanced|ssd backed|extreme) pd (?P<part>capacity|iops)( in .+)?")
+_HYPERDISK = re.compile(
+    r"hyperdisk (?P<name>balanced|extreme|ml|throughput) (?P<part>capacity|iops|throughput)( capacity)?( in .+)?"
+)
+_PERSISTENT_NAMES = {"storage": "standard", "ssd backed": "ssd"}
+# For each type whose speed is billed, how much of it is free.
+_FREE_IOPS = {"hyperdisk-balanced": 3000, "hyperdisk-extreme": 0, "pd-extreme": 0}
+_FREE_THROUGHPUT = {"hyperdisk-balanced": 140, "hyperdisk-ml": 0, "hyperdisk-throughput": 0}
 _STEM_NOISE = re.compile(r" (predefined|amd|arm|memory-optimized)$")
 _STEMS = {
     "a3-megagpu": "a3plus",
@@ -55,7 +63,7 @@ class Prices:
         # Google's spot prices move at most once a day, so they keep as long as the rest.
         try:
             return cached(
-                ("gcp-prices-2", self._url, self._api.project), CATALOG_SECONDS, _TABLE, self._fetch
+                ("gcp-prices-3", self._url, self._api.project), CATALOG_SECONDS, _TABLE, self._fetch
             )
         except CloudError as error:
             if error.kind != "transient":
@@ -116,6 +124,22 @@ def price_of(shape: Shape, market: str, rates: Rates) -> float | None:
     return round(sum(rates[f"{market}/{part}"] * amount for part, amount in parts.items()), 6) or None
 
 
+def price_of_disk(
+    kind: str, size_gb: int, iops: int | None, throughput: int | None, rates: Rates
+) -> float | None:
+    """Returns the dollars a month, or None if a billed speed or the price of a part is not known."""
+    parts = {"capacity": size_gb}
+    for part, speed, free in (("iops", iops, _FREE_IOPS), ("throughput", throughput, _FREE_THROUGHPUT)):
+        if kind in free:
+            if speed is None:
+                return None
+            parts[part] = speed - free[kind]
+    billed = {f"on-demand/{kind}/{part}": amount for part, amount in parts.items() if amount > 0}
+    if not billed.keys() <= rates.keys():
+        return None
+    return round(sum(rates[part] * amount for part, amount in billed.items()) * _HOURS_A_MONTH, 6) or None
+
+
 def _rate(sku: Mapping[str, Any]) -> tuple[str, float] | None:
     # The description decides the market: some spot SKUs are filed under OnDemand.
     text, spot = _SPOT_WORDS.subn("", sku["description"].lower())
@@ -127,7 +151,7 @@ def _rate(sku: Mapping[str, Any]) -> tuple[str, float] | None:
         return None
     amount = expression["tieredRates"][-1]["unitPrice"]
     dollars = int(amount.get("units", 0)) + amount.get("nanos", 0) / 1e9
-    hours = _HOURS_A_MONTH if expression["usageUnit"].endswith(".mo") else 1
+    hours = _HOURS_A_MONTH if expression["usageUnit"].endswith("mo") else 1
     market = "spot" if spot or usage == "Preemptible" else "on-demand"
     return (f"{market}/{part}", dollars / hours) if dollars > 0 else None
 
@@ -139,6 +163,10 @@ def _part(text: str) -> str | None:
         return _gpu_part(match["model"])
     if match := _HOST.fullmatch(text):
         return f"{match['part']}/{_STEM_NOISE.sub('', match['stem'])}"
+    if match := _PERSISTENT.fullmatch(text):
+        return f"pd-{_PERSISTENT_NAMES.get(match['name'], match['name'])}/{match['part']}"
+    if match := _HYPERDISK.fullmatch(text):
+        return f"hyperdisk-{match['name']}/{match['part']}"
     return "local ssd" if _LOCAL_SSD.fullmatch(text) else None
 
 

@@ -10,6 +10,7 @@ from fleet_provider.model.capacity import Accelerators
 
 _VIRTIO = frozenset({"a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2d"})
 _PERSISTENT_DISK = _VIRTIO | {"a3", "c3", "c3d", "m3", "t2a", "z3"}
+_NO_HYPERDISK_BALANCED = (_VIRTIO | {"t2a"}) - {"m1", "m2"}
 _NO_COMPACT_POLICY = frozenset({"c4a", "e2", "f1", "g1", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "x4"})
 _TPU = re.compile(r"(ct|tpu)[0-9]")
 _NO_ON_DEMAND = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-", "a4-", "a4x-")
@@ -106,6 +107,15 @@ def disk_type(machine_type: str) -> str:
     return (
         "pd-balanced" if series_of(machine_type) in _PERSISTENT_DISK and not newer else "hyperdisk-balanced"
     )
+
+
+def takes_disk(machine_type: str, kind: str) -> bool:
+    """A type of Hyperdisk that only some sizes of a series take is left to Google to refuse."""
+    name = series_of(machine_type)
+    if kind.startswith("pd-"):
+        has_standard = name in (_VIRTIO | {"t2a"}) - {"g2"}
+        return has_standard if kind == "pd-standard" else disk_type(machine_type) == "pd-balanced"
+    return kind != "hyperdisk-balanced" or name not in _NO_HYPERDISK_BALANCED
 
 
 def nic_type(machine_type: str) -> str | None:

@@ -1,0 +1,28 @@
+"""Stores a volume's ownership as labels. No key is one of a fleet's, so no fleet's search matches."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fleet_provider.clouds.gcp import tags
+from fleet_provider.model.identity import Ownership, digest
+
+_PREFIX = f"{tags.PREFIX}volume-"
+NAME, FORMAT, BLANK = (_PREFIX + key for key in ("name", "format", "blank"))
+_DISK, _PROTECTED = _PREFIX + "disk", _PREFIX + "protected"
+
+
+def of_ownership(ownership: Ownership, path: str) -> dict[str, str]:
+    own = {_PREFIX + key.removeprefix(tags.PREFIX): text for key, text in tags.labels_of(ownership).items()}
+    return own | {_DISK: digest(path), _PROTECTED: str(ownership.protected).lower()}
+
+
+def ownership_in(labels: Mapping[str, str], path: str) -> Ownership | None:
+    """Returns None for a clone or a restored backup, which has the labels of another disk."""
+    own = {tags.PREFIX + key.removeprefix(_PREFIX): labels[key] for key in labels if key.startswith(_PREFIX)}
+    ownership = tags.read_labels(own, None) if labels.get(_DISK) == digest(path) else None
+    return ownership and replace(ownership, protected=labels.get(_PROTECTED) == "true")
+
+
+def users_in(labels: Mapping[str, str]) -> dict[str, str]:
+    """Returns the labels that neither we nor Google set."""
+    return {key: text for key, text in labels.items() if not key.startswith((tags.PREFIX, "goog-"))}
