@@ -8,6 +8,7 @@ from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.tokens import DYNAMIC_FLEET, DYNAMIC_VOLUME
 from fleet_provider.lifecycle.store.volume_codec import load_volume, volume_outputs
 from tests.support.deployment import Transcript
+from tests.support.volumes import TYPES
 
 ZONES = {"aws": "us-east-1a", "gcp": "us-central1-a"}
 QUICK = {"ready": 30, "snapshot": 30, "delete": 30, "settle": 0.3}
@@ -51,6 +52,7 @@ class VolumeDeployment:
         urn = f"urn:pulumi:{self.stack}::tests::{DYNAMIC_VOLUME}::{self.resource}"
         context = {"urn": urn, "config": self.config, "protect": self.protect, "secrets": self.secrets}
         usual = {"backend": self.backend, "availability_zone": ZONES[self.backend], "size": "20GB"}
+        usual["type"] = TYPES[self.backend]
         given = usual | fields | {"timeouts": QUICK | fields.get("timeouts", {}), "context": context}
         return ResourceInputs.of({name: value for name, value in given.items() if value is not None})
 

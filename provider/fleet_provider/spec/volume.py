@@ -13,7 +13,8 @@ from .cloud_options import AssumeRole, AwsOptions, GcpOptions, Identifier
 from .cloud_values import Nodes, Tags
 from .errors import Problem, SpecError, dotted, suggestion
 from .fields import model_at
-from .scalars import Flag, OneOf, TimeLimit, Whole, Word, gigabytes, matching
+from .mounts import volume_backend
+from .scalars import Flag, OneOf, TimeLimit, Whole, Word, gigabytes, matching, whole
 from .unknown import has_unknowns
 
 FIXED_FIELDS = ("backend", "availability_zone", "type", "snapshot", "kms_key", "volume_id")
@@ -26,8 +27,17 @@ def _size(value: object) -> int:
     return math.ceil(size)
 
 
+def _speed(value: object) -> int:
+    if not (speed := whole(value)):
+        raise ValueError("must be above zero")
+    return speed
+
+
+_Speed = Annotated[Whole, BeforeValidator(_speed)]
 _name = matching(r"[a-z][a-z0-9-]{1,40}", "2 to 41 lower-case letters, digits and dashes, a letter first")
-_zone = matching(r"[a-z]+(-[a-z0-9]+){2,5}", "one zone, such as us-east-1a or us-central1-a", lower=True)
+_zone = matching(
+    r"[a-z-]+[0-9]+-?[a-z][a-z0-9-]{0,40}", "one zone, such as us-east-1a or us-central1-a", lower=True
+)
 _type = matching(r"[a-z][a-z0-9-]{0,62}", "one type of disk, such as gp3 or pd-ssd", lower=True)
 _profile = matching(r"[^\x00-\x1f]{1,200}", "the name of a profile")
 
@@ -76,8 +86,8 @@ class VolumeSpec(Model):
         None,
         description="The cloud's type of disk. By default, `gp3` on AWS and `hyperdisk-balanced` on GCP.",
     )
-    iops: Whole | None = Field(None, description="Operations a second, where the type lets you choose.")
-    throughput: Whole | None = Field(None, description="MiB a second, where the type lets you choose.")
+    iops: _Speed | None = Field(None, description="Operations a second, where the type lets you choose.")
+    throughput: _Speed | None = Field(None, description="MiB a second, where the type lets you choose.")
     kms_key: Identifier | None = Field(None, description="Your own key to encrypt a new volume with.")
     tags: Tags = Field(default_factory=dict, description="Up to 40 tags for the volume and its snapshot.")
     final_snapshot: Flag = Field(True, description="Take a snapshot before the volume is deleted.")
@@ -100,6 +110,15 @@ class VolumeSpec(Model):
             aws=AwsOptions.model_construct(**dict(self.aws)),
             gcp=GcpOptions.model_construct(**dict(self.gcp)),
         )
+
+    @field_validator("volume_id")
+    @classmethod
+    def _is_of_its_cloud(cls, volume_id: str, info: ValidationInfo) -> str:
+        backend = earlier(info).get("backend")
+        if backend and volume_backend(volume_id) != backend:
+            forms = "vol-… on aws, and projects/PROJECT/zones/ZONE/disks/NAME on gcp"
+            raise ValueError(f"must be the id of a volume on {backend}; ids are {forms}")
+        return volume_id
 
     @field_validator("snapshot", "kms_key", "tags", "final_snapshot", "adopt")
     @classmethod
