@@ -1,6 +1,7 @@
 """Defines the spec of a volume."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ from .cloud_values import Nodes, Tags
 from .errors import Problem, SpecError, dotted, suggestion
 from .fields import model_at
 from .mounts import volume_backend
-from .scalars import Flag, OneOf, TimeLimit, Whole, Word, gigabytes, matching, whole
+from .scalars import Flag, OneOf, TimeLimit, Whole, Word, gigabytes, matching, text, whole
 from .unknown import has_unknowns
 
 FIXED_FIELDS = ("backend", "availability_zone", "type", "snapshot", "kms_key", "volume_id")
@@ -31,6 +32,10 @@ def _speed(value: object) -> int:
     if not (speed := whole(value)):
         raise ValueError("must be above zero")
     return speed
+
+
+def _plain_id(value: object) -> str:
+    return re.sub(r"^(arn:\S+:volume/|https://[^/]+/compute/\w+/)", "", text(value).strip())
 
 
 _Speed = Annotated[Whole, BeforeValidator(_speed)]
@@ -69,7 +74,7 @@ class VolumeSpec(Model):
     name: Annotated[Word[str], BeforeValidator(_name)] | None = Field(
         None, description="The volume's name. By default, the resource's name and a hash of its owner."
     )
-    volume_id: Identifier | None = Field(
+    volume_id: Annotated[Word[str], BeforeValidator(_plain_id)] | None = Field(
         None, description="A volume that exists already. It is never formatted, and a delete only forgets it."
     )
     snapshot: Identifier | None = Field(None, description="The snapshot that a new volume is filled from.")

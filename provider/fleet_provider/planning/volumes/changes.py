@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
 from fleet_provider.planning.credentials import stack_credentials_differ
-from fleet_provider.planning.volumes.references import names_volume
 from fleet_provider.spec import Change, Comparison
 from fleet_provider.spec.volume import FIXED_FIELDS
 
@@ -23,8 +22,8 @@ def refusals(record: VolumeRecord, desired: DesiredVolume) -> list[str]:
     """Returns why the volume cannot become what is desired. A field that is left out stays as it is."""
     old, new = record.spec, desired.spec
     present = dict(old) | {"availability_zone": record.zone, "type": record.type, "volume_id": record.id}
-    if new.volume_id and names_volume(new.volume_id, record.id):
-        present["volume_id"] = new.volume_id
+    if new.volume_id == old.volume_id:
+        present["volume_id"] = new.volume_id  # The cloud may have written the id in another way.
     found = [
         f"`{field}` cannot change from {present[field] or 'none'} to {asked}."
         for field in FIXED_FIELDS
