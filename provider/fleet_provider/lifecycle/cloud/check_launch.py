@@ -15,6 +15,7 @@ from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node, free_numbers
 from fleet_provider.planning.launch import failover
 from fleet_provider.planning.launch.gateway import GATEWAY_WARNING, PRIVATE_NOTE, needs_gateway
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER, node_mounts
 from fleet_provider.planning.launch.placement import place
 from fleet_provider.planning.launch.user_data import user_data
 from fleet_provider.planning.preview.hourly_cost import cost_of, running_offers
@@ -52,8 +53,9 @@ class LaunchPreflight:
                 free = await self._room.book_places(reservations, least, plan.launches, self._checks)
         # The user data differs by cloud, and a failover must not be the first to find that it is too long.
         nums = free_numbers((node.num for node in self._peers), plan.launches or 1)
+        mounts = {num: node_mounts(spec, num, search.disks) for num in nums}
         for backend in dict.fromkeys(offer.backend for offer, _ in candidates):
-            user_data(spec, login_key, backend, nums)
+            user_data(spec, login_key, backend, nums, mounts, CLOUD_HOLDER)
         best, reservation = candidates[0]
         if spec.readiness == "ssh" and not (spec.options(best.backend).public_ips or spec.login.proxy_jump):
             self._checks.notes.append(PRIVATE_NOTE)
