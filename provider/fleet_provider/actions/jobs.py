@@ -200,7 +200,7 @@ async def _print_kept_logs(
 
     readers = sorted(map(answering, finder.connections), key=lambda reader: reader.record.id != row.fleet_id)
     lacking = [rank for rank in absent if not await logs.print_kept_log(readers, rank, tail, sink.write)]
-    advice = "A log outlasts its node if the fleet has a `job_dir` that another node shares."
+    advice = "A stopped node has it once started, and a shared `job_dir` keeps logs when their nodes go."
     if len(lacking) == len(row.ranks):
         raise FleetError(f"No node that answers has a log of this job. {row.verdict} {advice}")
     for rank in lacking:

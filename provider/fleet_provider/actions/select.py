@@ -9,8 +9,11 @@ from fleet_provider.spec import Spec
 
 
 async def select_fleet(source: FleetSource, name: str | None, demand: Demand, reporter: Reporter) -> Choice:
-    """Returns the smallest fleet with enough free nodes, or raises `NoRoom`. Reserves nothing."""
-    return choose(await look_at_all(await candidates(source, name, reporter), reporter), demand)
+    """Returns the nodes that `run` would take, or raises `NoRoom`. Reserves nothing."""
+    choice = choose(await look_at_all(await candidates(source, name, reporter), reporter), demand)
+    if choice.warning:
+        reporter.warn(choice.warning)
+    return choice
 
 
 async def candidates(source: FleetSource, name: str | None, reporter: Reporter) -> list[FleetRecord[Spec]]:

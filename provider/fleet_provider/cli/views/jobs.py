@@ -23,10 +23,6 @@ def note(text: str) -> None:
     typer.echo(text, err=True)
 
 
-def as_json(entry: QueueRow) -> dict[str, object]:
-    return entry.as_json()
-
-
 def print_choice(choice: Choice) -> None:
     rows = []
     for free_node in choice.free_nodes:

@@ -130,7 +130,9 @@ def _cause(job: Job) -> str | None:
         return None
     if job.culprit.phase == "stopped":
         return "a rank ended on a node that could not be reached"
-    return f"{job.culprit.node} {job.culprit.ending}"
+    # A cloud may not tell when it took a node, so the rank that failed for want of it can seem the first.
+    lost = [rank for rank in job.ranks if rank.phase == "lost" and job.culprit.phase != "lost"]
+    return ", and ".join(f"{rank.node} {rank.ending}" for rank in (job.culprit, *lost[:1]))
 
 
 def _iso(seconds: int | None) -> str | None:
