@@ -58,15 +58,16 @@ async def survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, repo
 
 
 async def _survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, reporter: Reporter) -> Survey:
-    fleets, traces = await asyncio.gather(look_at_all(records, reporter), _traces(records, request))
-    found = Survey([fleet.record for fleet in fleets], fleets, request.demand, traces)
-    if traces:
+    # This goes first, as it may free nodes: it stops what is left of a run that has failed.
+    if traces := await _traces(records, request):
         rerun.refuse_if_running(traces)
-        found = replace(found, home=rerun.home_of(traces))
+    fleets = await look_at_all(records, reporter)
+    home = rerun.home_of(traces) if traces else None
+    found = Survey([fleet.record for fleet in fleets], fleets, request.demand, traces, home)
     if request.on:
         record, demand = on_nodes(found.records, request.on, request.demand)
         return replace(found, fleets=[fleet for fleet in fleets if fleet.record is record], demand=demand)
-    if traces and (home := found.home):
+    if traces and home:
         allowed = [fleet for fleet in fleets if fleet.record.id in home.fleets]
         return replace(found, fleets=allowed, demand=rerun.bound_to(home, traces, request.demand))
     return found
