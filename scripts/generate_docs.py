@@ -1,4 +1,4 @@
-"""Writes the reference tables in docs/ from the models, the update rule and the commands.
+"""Writes the reference tables in docs/ from the models, the update rule, the commands and `Client`.
 
 Run it after changing one: `python scripts/generate_docs.py`. With --check it only says what is stale.
 """
@@ -11,6 +11,7 @@ from typing import Any
 
 import typer
 from pydantic.fields import FieldInfo
+from python_reference import python_reference
 
 from fleet_provider.cli.main import app
 from fleet_provider.spec import CloudSpec, FleetSpec, JumpHost, PortRange, Price, Range, SshHost, SshSpec
@@ -121,6 +122,7 @@ def command_tables() -> str:
 def main() -> None:
     stale = []
     pages = {"fields.md": field_tables(), "update-rule.md": rule_table(), "commands.md": command_tables()}
+    pages["python.md"] = python_reference()
     for name, tables in pages.items():
         page = DOCS / name
         current = page.read_text(encoding="utf-8")

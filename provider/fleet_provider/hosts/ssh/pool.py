@@ -60,7 +60,7 @@ class Link:
 
     @property
     def is_in_doubt(self) -> bool:
-        return time.monotonic() - self.idle_since > _TRUSTED_IDLE_SECONDS
+        return self.is_open and time.monotonic() - self.idle_since > _TRUSTED_IDLE_SECONDS
 
     @property
     def is_spent(self) -> bool:
@@ -88,11 +88,14 @@ class Pool:
 
         `check` says whether one that has long been idle still works. If it does not, it is replaced.
         """
-        key = min(((host, lane) for lane in range(most)), key=self._load)
-        if check and (idle := self._idle.get(key)) and idle.is_open and idle.is_in_doubt:
+        lanes = [(host, lane) for lane in range(most)]
+        key = min(lanes, key=self._load)
+        checked = None
+        while check and (idle := self._idle.get(key)) and idle.is_in_doubt and idle is not checked:
             # Everyone who comes meanwhile waits for the same answer.
             idle.checking = idle.checking or asyncio.create_task(_checked(idle, check))
             await asyncio.shield(idle.checking)
+            checked, key = idle, min(lanes, key=self._load)
         link = self._links.get(key)
         if link and self._idle.pop(key, None) and link.is_spent:
             self._drop(key, link)

@@ -1,0 +1,64 @@
+"""Keeps track of one job, for a caller that asks about it again and again."""
+
+from dataclasses import replace
+
+from fleet_provider.actions import jobs
+from fleet_provider.actions.source import FleetSource
+from fleet_provider.lifecycle.jobs import logs
+from fleet_provider.lifecycle.jobs.connection import open_connection
+from fleet_provider.lifecycle.jobs.start import Started
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
+
+
+class WatchedJob:
+    def __init__(self, row: QueueRow, start: tuple[FleetSource, Started] | None = None) -> None:
+        """`start` is the source through which the job was just started, and the result of that."""
+        self._row, self._start, self._id = row, start, row.job.submission.id
+
+    @property
+    def row(self) -> QueueRow:
+        """The job as it was last seen."""
+        return self._row
+
+    @property
+    def has_ended(self) -> bool:
+        return self._row.job.exit_code is not None and not self._row.may_run
+
+    async def look(self, source: FleetSource, reporter: Reporter) -> None:
+        self._note(await jobs.find_job(source, self._id, reporter))
+
+    async def cancel(self, source: FleetSource, reporter: Reporter, *, all_users: bool) -> None:
+        self._note((await jobs.cancel_job(source, self._id, reporter, all_users=all_users)).row)
+
+    async def wait(self, source: FleetSource, reporter: Reporter) -> None:
+        await self.read(source, reporter, _Discard(), tail=0, follow=True)
+
+    async def read(
+        self, source: FleetSource, reporter: Reporter, sink: jobs.LogSink, *, tail: int | None, follow: bool
+    ) -> None:
+        # Until the fleets are read again, we know the job's nodes, and need not search all the others.
+        if follow and self._start and self._start[0] is source:
+            started = self._start[1]
+            sink.begin(self._id, started.job.submission.size)
+            async with open_connection(started.record) as connection:
+                job = await logs.follow(connection, started.job, tail, sink.write, reporter)
+        else:
+            job = await jobs.read_logs(source, self._id, reporter, sink, tail=tail, follow=follow)
+        if len(job.ranks) >= job.submission.size and not is_lost(job):
+            self._note(replace(self._row, job=job, unknown=()))
+        elif follow:
+            await self.look(source, reporter)
+
+    def _note(self, row: QueueRow) -> None:
+        """An answer that was on its way must not undo an end that another call has seen."""
+        if not self.has_ended:
+            self._row = row
+
+
+class _Discard:
+    def begin(self, job_id: str, ranks: int) -> None:
+        pass
+
+    def write(self, node: str | None, data: bytes) -> None:
+        pass

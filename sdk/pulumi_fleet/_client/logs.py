@@ -1,0 +1,61 @@
+"""Hands a job's log from the runner's thread to the caller's, line by line."""
+
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from queue import SimpleQueue
+
+from fleet_provider.actions.jobs import LogSink
+from fleet_provider.actions.source import FleetSource
+from pulumi_fleet._client.runner import Runner
+from pulumi_fleet.results import LogLine
+
+_LONGEST_LINE = 65_536
+Read = Callable[[FleetSource, LogSink], Awaitable[object]]
+Piece = tuple[str | None, bytes]
+
+
+class _Pieces:
+    def __init__(self) -> None:
+        self.queue: SimpleQueue[Piece | None] = SimpleQueue()
+
+    def begin(self, job_id: str, ranks: int) -> None:
+        self.queue.put((None, b""))
+
+    def write(self, node: str | None, data: bytes) -> None:
+        if data:
+            self.queue.put((node, data))
+
+
+def log_lines(runner: Runner, read: Read, owner: object) -> Iterator[LogLine]:
+    """Returns once the job is found, so that a wrong id raises here. `owner` is kept alive meanwhile."""
+    pieces = _pieces(runner, read, owner)
+    next(pieces)
+    return _lines(pieces)
+
+
+def _pieces(runner: Runner, read: Read, _owner: object) -> Generator[Piece, None, None]:
+    sink = _Pieces()
+    call = runner.start(lambda source: read(source, sink))
+    try:
+        call.outcome.add_done_callback(lambda _: sink.queue.put(None))
+        yield from iter(sink.queue.get, None)
+        call.outcome.result()
+    finally:
+        call.cancel()
+
+
+def _lines(pieces: Generator[Piece, None, None]) -> Iterator[LogLine]:
+    """Splits at a carriage return too, with which a progress bar ends its lines."""
+    unfinished: dict[str | None, bytes] = {}
+    after_return: set[str | None] = set()
+    for node, data in pieces:
+        rest = data.removeprefix(b"\n") if node in after_return else data
+        (after_return.add if data.endswith(b"\r") else after_return.discard)(node)
+        lines = (unfinished.pop(node, b"") + rest).splitlines(keepends=True)
+        if lines and not lines[-1].endswith((b"\n", b"\r")) and len(lines[-1]) < _LONGEST_LINE:
+            unfinished[node] = lines.pop()
+        yield from (_line(node, line) for line in lines)
+    yield from (_line(node, line) for node, line in unfinished.items())
+
+
+def _line(node: str | None, line: bytes) -> LogLine:
+    return LogLine(node=node, text=line.rstrip(b"\r\n").decode(errors="replace"))
