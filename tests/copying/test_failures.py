@@ -19,12 +19,12 @@ WITHOUT_ROOT = ["unshare", "--user"] if os.getuid() == 0 else []
 
 
 @pytest.mark.parametrize("event", [signal.SIGINT, signal.SIGKILL, "lost connection"])
-def test_an_interrupted_copy_leaves_the_old_file_and_nothing_else(lab, way, event):
+def test_an_interrupted_copy_leaves_the_old_file_and_nothing_else(lab, way, here, event):
     write(way.origin, {"big": BIG})
     write(way.goal, {"big": "old"})
-    # The archive stalls after its first part, until the session ends.
+    # The archive stalls after its first part, until the test has interrupted it.
     part = "dd bs=1000 count=3000 iflag=fullblock 2>/dev/null"
-    stalled = f'{{ {part}; while echo "1 s in the future" >&2; do sleep 0.05; done; }} | {TAR} "$@"'
+    stalled = f'{{ {part}; until [ -e {here}/../go ]; do sleep 0.05; done; cat; }} | {TAR} "$@"'
     lab.host.put_tool("tar", stalled if way.is_upload else f'{TAR} "$@" | {part}; exec sleep 600')
     command = [PULUMI_FLEET, "cp", *lab.source, *way.arguments("big", "big")]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as running:
@@ -39,6 +39,7 @@ def test_an_interrupted_copy_leaves_the_old_file_and_nothing_else(lab, way, even
             said = running.communicate(timeout=60)[1]
         finally:
             running.kill()
+    (here / "../go").touch()
     assert running.returncode != 0 and "Traceback" not in said
     assert ("cut off" in said) == (event == "lost connection")
     eventually(lambda: not list(way.goal.glob(".pulumi-fleet-cp.*")))

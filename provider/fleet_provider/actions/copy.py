@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleet_provider.actions.jobs import open_job
 from fleet_provider.actions.source import FleetSource, why_no_login
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each, in_thread
-from fleet_provider.lifecycle.jobs.queue import collect_jobs
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.transfer.landing import Landing
@@ -142,9 +142,8 @@ async def _find(source: FleetSource, name: str, reporter: Reporter) -> _Place:
 
 
 async def _find_job(source: FleetSource, name: str, reporter: Reporter) -> _Place:
-    records = [fleet.record for fleet in await source.fleets(None, reporter)]
-    found = (await collect_jobs(records, reporter)).find(name)
-    record, job = found.connection.record, found.job
+    async with open_job(source, name, reporter) as found:
+        record, job = found.connection.record, found.job
     ranks = {rank.node: rank for rank in job.ranks}
     nodes = [node for node in record.nodes if record.name_of(node) in ranks]
     folders = {node.num: ranks[record.name_of(node)].folder for node in nodes}

@@ -4,7 +4,7 @@ enter_start() {
     unset TAR_OPTIONS GLOBIGNORE
     export LC_ALL=C
     command -v tar >/dev/null || fail "copying needs the program tar. Install it"
-    cd -P -- "${start:-$HOME}" 2>/dev/null || fail "this login cannot enter ${start:-$HOME}"
+    cd -P -- "${start:-$HOME}" 2>/dev/null || fail "${start:-$HOME} is not there, or this login cannot enter it"
 }
 
 # Sets `path` to the user's path $1, in a form that no program takes for an option.
@@ -126,11 +126,11 @@ merge() (
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         if [ ! -d "$entry" ] || [ -h "$entry" ]; then continue; fi
         place=$2/${entry##*/}
-        said="$place is there already, and is not a folder"
-        if [ ! -e "$place" ] && [ ! -h "$place" ] && said=$(move_folder "$entry" "$2" 2>&1); then
+        problem="$place is there already, and is not a folder"
+        if [ ! -e "$place" ] && [ ! -h "$place" ] && problem=$(move_folder "$entry" "$2" 2>&1); then
             continue
         elif [ ! -d "$place" ]; then
-            printf '%s\n' "$said"
+            printf '%s\n' "$problem"
         elif [ "$(device_of "$entry")" = "$(device_of "$place")" ]; then
             merge "$entry" "$place"
         else

@@ -49,7 +49,7 @@ async def waiting(record: FleetRecord[Spec]) -> dict[int, Cordon]:
     def read(folder: Path) -> dict[int, Cordon]:
         names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
         files = {node.num: _name(record, node) for node in record.nodes} if names else {}
-        found = {}
+        found: dict[int, Cordon] = {}
         for num, name in files.items():
             with suppress(FileNotFoundError):
                 found |= {num: _read(folder / name)} if name in names else {}

@@ -1,6 +1,7 @@
 """Reads local files into the archive that `receive` in copy.sh expects."""
 
-# ruff: noqa: PTH - Making a `Path` takes longer than reading a small file.
+# Making a `Path` takes longer than reading a small file.
+# ruff: noqa: PTH115, PTH116, PTH118, PTH208
 
 import os
 import stat

@@ -4,7 +4,8 @@ Every entry is made anew, directly in a folder that an earlier entry made. So no
 can lead a write out of the root, even where the file system takes two names for the same.
 """
 
-# ruff: noqa: PTH - A `Path` would drop the `.` parts that are checked here, and is slow for many files.
+# A `Path` would drop the `.` parts that are checked here, and is slow for many files.
+# ruff: noqa: PTH101, PTH102, PTH115, PTH211
 
 import os
 import stat
