@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import get_type_hints
 
 import pytest
 
@@ -100,7 +99,7 @@ def test_a_preview_judges_only_what_it_knows():
 
 
 def test_the_sdk_takes_every_field():
-    assert get_type_hints(VolumeArgs).keys() == VolumeSpec.model_fields.keys()
+    assert VolumeArgs.__annotations__.keys() == VolumeSpec.model_fields.keys()
 
 
 @pytest.mark.parametrize(

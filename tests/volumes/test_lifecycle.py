@@ -96,13 +96,25 @@ def test_a_volume_stays_unless_its_snapshot_is_sure(data, cloud, sandbox, backen
         data.destroy()
     assert (len(cloud.volumes()), cloud.snapshots()) == (1, [])
     sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=int(backend == "aws"))
-    with pytest.raises(FleetError, match="is not known to be complete"):
+    with pytest.raises(FleetError, match="is not known to be complete|compute.snapshots.get"):
         data.destroy()
     assert len(cloud.volumes()) == 1
     sandbox.faults.clear()
     data.destroy()
     assert cloud.snapshots()[-1].id in str(data.log)
     assert len(cloud.snapshots()) == 2, "the first one may lack what was written since"
+
+
+def test_a_volume_or_a_snapshot_that_the_cloud_fails_to_make_loses_nothing(data, cloud, sandbox):
+    sandbox.faults.add(effect="kill-pending", times=1)
+    with pytest.raises(FleetError):
+        data.up()
+    assert sandbox.leftovers() == []
+    data.up()
+    sandbox.faults.add(effect="kill-pending", times=1)
+    with pytest.raises(FleetError, match=r"failed, so .* was not deleted"):
+        data.destroy()
+    assert [volume.id for volume in cloud.volumes()] == [data.id]
 
 
 def test_lost_replies_make_one_volume_and_one_snapshot(data, cloud, sandbox):

@@ -43,7 +43,13 @@ def _show(state: CordonState, as_json: bool) -> None:
     if as_json:
         print_json(asdict(state))
         return
-    said = "cordoned, and takes no job when it is back" if state.pending else "cordoned" if state.cordon else "in service"
+    said = (
+        "cordoned, and takes no job when it is back"
+        if state.pending
+        else "cordoned"
+        if state.cordon
+        else "in service"
+    )
     say(f"{state.name} is {said}.")
     if state.cordon and state.work:
         say(f"Still running there: {some(state.work)}.")

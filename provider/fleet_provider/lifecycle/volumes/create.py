@@ -21,7 +21,7 @@ from fleet_provider.model.zones import region_of
 from fleet_provider.planning.journal.volume_entries import CREATED, volume_entry
 from fleet_provider.planning.preview.hourly_cost import Cost
 from fleet_provider.planning.preview.plan import Plan
-from fleet_provider.planning.volumes.changes import refusals, resized, size_text
+from fleet_provider.planning.volumes.changes import mismatches, resized, size_text
 from fleet_provider.planning.volumes.plans import described, monthly
 from fleet_provider.planning.volumes.takeover import contents_digest, to_take_over
 from fleet_provider.spec.scalars import duration_text
@@ -36,7 +36,7 @@ async def plan_create(desired: DesiredVolume) -> Plan:
         volumes = creation.account.volumes
         if disk := await creation.found():
             record = await creation.account.recorded(desired, disk, "")
-            checks.problems += refusals(record, desired) if desired.spec.volume_id else ()
+            checks.problems += mismatches(record) if desired.spec.volume_id else ()
             after = resized(record, desired)
             grown = replace(disk, size_gb=after.size_gb, iops=after.iops, throughput=after.throughput)
             verb = "uses" if desired.spec.volume_id else "takes over"
@@ -60,7 +60,7 @@ async def create(desired: DesiredVolume, reporter: Reporter) -> VolumeRecord:
     disk = await creation.found(patiently=True)
     if disk and desired.spec.volume_id:
         record = await account.recorded(desired, disk, "")
-        if problems := refusals(record, desired):
+        if problems := mismatches(record):
             raise FleetError(bulleted(f"Cannot use {disk.id}:", problems))
         return await grow(account, record, disk, reporter)
     record = await (creation.take_over(disk) if disk else creation.make())
@@ -131,10 +131,8 @@ class _Creation:
             disk = await in_thread(self.account.volumes.create, request)
             return await self.account.recorded(self.desired, await self._ready(disk), request.ownership.id)
         except BaseException as error:
-            if disk is None and isinstance(error, CloudError) and error.kind != "transient":
-                self.note.end()
-            else:
-                await self._roll_back(request, disk)
+            is_refused = isinstance(error, CloudError) and error.kind != "transient"
+            await self._roll_back(request, disk, is_refused=is_refused)
             raise
 
     async def take_over(self, disk: Disk) -> VolumeRecord:
@@ -161,16 +159,18 @@ class _Creation:
         hint = " Check that `kms_key` is enabled, and that you may use it." * bool(self.desired.spec.kms_key)
         raise FleetError(f"The cloud failed to make {disk.id}.{hint}")
 
-    async def _roll_back(self, request: DiskRequest, disk: Disk | None) -> None:
+    async def _roll_back(self, request: DiskRequest, disk: Disk | None, *, is_refused: bool) -> None:
         """Removes what this request made. If that is not sure, the note stays for the next create."""
         limit = self.desired.spec.timeouts.delete
         with suppress(FleetError):
             listed = [disk] if disk else await self._namesakes()
-            for made in listed:
-                if made.ownership and made.ownership.id == request.ownership.id:
-                    await remove(self.account.volumes, made, limit)
-                    self.note.end()
-                    return
+            made = [one for one in listed if one.ownership and one.ownership.id == request.ownership.id]
+            for one in made:
+                await remove(self.account.volumes, one, limit)
+            # Only after a refusal does an empty list prove that nothing was made.
+            if made or is_refused:
+                self.note.end()
+                return
         self.reporter.warn(
             f"A volume named {self.desired.name} may be left. The next `pulumi up` takes it over, and "
             "`pulumi-fleet orphans` finds it."

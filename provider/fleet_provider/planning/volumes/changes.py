@@ -39,6 +39,18 @@ def refusals(record: VolumeRecord, desired: DesiredVolume) -> list[str]:
     return found
 
 
+def mismatches(record: VolumeRecord) -> list[str]:
+    """Returns why a volume that `volume_id` names is not what its other fields say."""
+    spec = record.spec
+    differs = (spec.availability_zone or record.zone, spec.type or record.type) != (record.zone, record.type)
+    if not (differs or record.size_gb > (spec.size or record.size_gb)):
+        return []
+    return [
+        f"{record.id} is {size_text(record.size_gb)} of {record.type} in {record.zone}, and never shrinks or "
+        "moves. Write that in the program, or leave out `size`, `type` and `availability_zone`."
+    ]
+
+
 def outgrown(record: VolumeRecord, desired: DesiredVolume) -> str | None:
     """Returns a warning if the volume is larger than the program says."""
     if not (size := desired.spec.size) or size >= record.size_gb:

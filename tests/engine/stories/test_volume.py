@@ -1,0 +1,93 @@
+"""A Volume through the real engine: what Pulumi's options and commands can and cannot do to its data."""
+
+import json
+import threading
+
+from tests.support.cloud_driver import new_driver
+from tests.support.volumes import VolumeDriver
+
+DATA = 'backend="aws", availability_zone="us-east-1a", timeouts={"settle": 0.3}'
+
+
+def declare(stack, text):
+    module = "pulumi_fleet.native" if stack.kind == "native" else "pulumi_fleet"
+    stack.program(f"from {module} import Volume\nOptions = pulumi.ResourceOptions\n{text}")
+
+
+def json_of(stack, *arguments, code=0):
+    done = stack.command(*arguments, "--json")
+    assert done.returncode == code, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(new_stack, sandbox):
+    stack = new_stack()
+    exports = 'pulumi.export("id", data.id)\npulumi.export("size", data.size_gb.apply(repr))'
+    declare(stack, f'data = Volume("data", size="1TB", {DATA})\n{exports}')
+    review = json_of(stack, "preview", "--max-hourly-increase", "0.1", code=3)
+    (planned,) = review["volumes"]
+    assert (review["fleets"], planned["action"], planned["cost_after"]["per_month"]) == ([], "create", 81.92)
+    stack.up()
+    (volume,) = sandbox.aws.volumes()
+    assert stack.exported() == {"id": volume.id, "size": "1024"}
+    urn = next(saved["urn"] for saved in stack.resources() if saved.get("id") == volume.id)
+    assert "never replaced" in stack.up("--replace", urn, fails=True)
+
+    declare(stack, f'Volume("data", size="2TB", opts=Options(replace_on_changes=["size"]), {DATA})')
+    assert "never replaced" in stack.preview(fails=True)
+    declare(stack, f'Volume("corpus", size="2TB", opts=Options(aliases=[pulumi.Alias(name="data")]), {DATA})')
+    stack.up()
+    assert [(one.id, one.size_gb) for one in sandbox.aws.volumes()] == [(volume.id, 2048)]
+    (listed,) = json_of(stack, "storage", "ls")["volumes"]
+    assert (listed["id"], listed["status"], listed["price_per_month"]) == (volume.id, "free", 163.84)
+
+    printed = stack.destroy()
+    (snapshot,) = sandbox.aws.snapshots()
+    assert (sandbox.aws.volumes(), snapshot.id in printed) == ([], True)
+    (spent,) = json_of(stack, "cost")["volumes"]
+    assert (spent["deleted"], spent["size_gb"]) == (True, 2048)
+
+
+def test_a_volume_in_use_is_kept_and_a_forgotten_one_is_found(new_stack, sandbox):
+    stack = new_stack()
+    declare(stack, f'Volume("data", name="data", size=20, {DATA})')
+
+    # The engine dies between the cloud's work and its reply.
+    def kill(call, moment):
+        if call.action.endswith("CreateVolume") and moment == "after":
+            started.wait()
+            engine.kill()
+            engine.wait()
+
+    started = threading.Event()
+    with sandbox.faults.watch(kill):
+        engine = stack.start("up", "--yes", "--skip-preview")
+        started.set()
+        engine.communicate()
+    stack.pulumi("cancel", "--yes")
+    assert "taken over" in stack.up()
+    (volume,) = sandbox.aws.volumes()
+
+    fleet = f'Fleet("box", nodes=0, backends=["aws"], mounts={{"/data": "{volume.id}"}})'
+    declare(stack, fleet)
+    assert "no longer declares the Volume data" in stack.preview(fails=True)
+
+    console = VolumeDriver(new_driver("aws"))
+    (machine,) = console.fleet.run()
+    console.attach(console.read(volume.id), machine)
+    declare(stack, "")
+    (planned,) = json_of(stack, "preview", code=1)["volumes"]
+    assert planned["action"] == "delete"
+    assert f"is attached to {machine.id}" in planned["problems"][0]
+    console.fleet.destroy()
+
+    refused = stack.command("storage", "delete", "data", "--yes", "--backend", "aws")
+    assert (refused.returncode, "lists data" in refused.stderr) == (1, True)
+    urn = next(saved["urn"] for saved in stack.resources() if saved.get("id") == volume.id)
+    stack.pulumi("state", "delete", "--yes", urn)
+    (orphan,) = json_of(stack, "orphans", "--backend", "aws")["volumes"]
+    assert (orphan["id"], orphan["status"], orphan["price_per_month"]) == (volume.id, "unused", 1.6)
+    declined = stack.command("storage", "delete", "data", "--backend", "aws", input="n\n")
+    assert (declined.returncode, len(sandbox.aws.volumes())) == (1, 1)
+    deleted = json_of(stack, "storage", "delete", "data", "--yes", "--backend", "aws")["deleted"]
+    assert sandbox.leftovers() == [f"aws: snapshot {deleted['final_snapshot']}"]
