@@ -95,7 +95,7 @@ def test_a_volume_stays_unless_its_snapshot_is_sure(data, cloud, sandbox, backen
     with pytest.raises(FleetError):
         data.destroy()
     assert (len(cloud.volumes()), cloud.snapshots()) == (1, [])
-    sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=int(backend == "aws"))
+    sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=1)
     with pytest.raises(FleetError, match="is not known to be complete|compute.snapshots.get"):
         data.destroy()
     assert len(cloud.volumes()) == 1

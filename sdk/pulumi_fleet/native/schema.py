@@ -105,7 +105,10 @@ class _Types:
         name = model.__name__.partition("[")[0]
         described = self._definitions[name]
         shape = {"properties": self.inputs(model, described), "required": described.get("required", [])}
-        shorthand = [{"type": kind} for kind in _listed(described["type"]) if kind != "object"]
+        kinds = [kind for kind in _listed(described["type"]) if kind != "object"]
+        shorthand = [
+            {"type": kind, "items": _STRING} if kind == "array" else {"type": kind} for kind in kinds
+        ]
         return _one_of([self._name(name, model, shape), *shorthand])
 
     def outputs(self, shape: type, without: tuple[str, ...] = ()) -> Json:
