@@ -189,10 +189,10 @@ class Cloud(Protocol):
         """Set whether a power-off from within ends the machines or stops them. On GCP it always stops."""
 
     def delete_blockers(self, resources: CloudResources) -> tuple[str, ...]:
-        """Return a sentence for each thing that would make their delete fail half-way. Change nothing.
+        """Return a sentence for each thing that would make their delete fail half-way, or delete a volume.
 
-        Skip what we have no right to look at. Also skip a machine with one of their ids that was made
-        after they were listed, as the delete ends it too.
+        Change nothing. Skip what we have no right to look at. Also skip a machine with one of their ids that
+        was made after they were listed, as the delete ends it too.
         """
 
     def terminate(self, machines: Sequence[Machine], *, fence: Fence = no_fence) -> Mapping[str, CloudError]:

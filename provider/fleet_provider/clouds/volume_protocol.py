@@ -31,7 +31,7 @@ class Volumes(Protocol):
         """Begin to make the volume, tagged by the same request. Without a snapshot it is marked as blank."""
 
     def modify(self, disk: Disk, size_gb: int, iops: int | None, throughput: int | None) -> None:
-        """Begin to grow the volume or to change its speed. A change that is under way counts as success."""
+        """Begin to grow the volume or to change its speed. The same change under way is success."""
 
     def retag(
         self, disk: Disk, ownership: Ownership, tags: Mapping[str, str], dropped: Sequence[str]
@@ -57,7 +57,7 @@ class Volumes(Protocol):
         """Return why one machine of that type cannot take these volumes, or None if it can."""
 
     def has_local_ssd(self, machine_type: MachineType, region: str) -> bool:
-        """Return whether machines of that type come with SSDs. One answer for the region is cached on disk."""
+        """Return whether machines of that type come with SSDs. The region's answer is cached on disk."""
 
     def attach(self, disk: Disk, machine: Machine) -> None:
         """Begin to attach the volume, so that it outlives the machine. Raise "in-use" if another has it."""

@@ -43,7 +43,7 @@ def limit_faults(request: DiskRequest, types: Mapping[str, TypeLimits]) -> Itera
     if limits.iops and limits.iops_per_gb and request.iops:
         most = max(limits.iops[0], limits.iops_per_gb * request.size_gb)
         if most < request.iops <= limits.iops[1]:
-            yield f"{kind} and {request.size_gb:,} GB has at most {most:,} IOPS. Lower `iops`, or raise `size`."
+            yield f"{kind} has at most {most:,} IOPS at this size. Lower `iops`, or raise `size`."
 
 
 def snapshot_faults(request: DiskRequest, snapshot: Snapshot | None, place: str) -> Iterator[str]:
@@ -55,7 +55,7 @@ def snapshot_faults(request: DiskRequest, snapshot: Snapshot | None, place: str)
     elif snapshot.state == "failed":
         yield f"Snapshot {snapshot.id} cannot be restored as it is. See its state in the cloud's console."
     if snapshot.size_gb > request.size_gb:
-        yield f"Snapshot {snapshot.id} needs {snapshot.size_gb:,} GB. Raise `size` from {request.size_gb:,} GB."
+        yield f"Snapshot {snapshot.id} needs {snapshot.size_gb:,} GB. Raise `size` to that or more."
 
 
 def require_known_format(version: str, volume: str) -> None:

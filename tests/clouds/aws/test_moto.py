@@ -9,6 +9,7 @@ from moto.server import ThreadedMotoServer
 from fleet_provider.model.identity import Progress
 from tests.clouds.aws.conftest import new_driver
 from tests.support.cloud_driver import OTHER, OWNERSHIP, refusal, spec_with
+from tests.support.volumes import DATA, VolumeDriver
 
 
 @pytest.fixture
@@ -50,3 +51,22 @@ def test_a_fleet_is_launched_found_and_removed(ec2):
     assert [group["GroupName"] for group in ec2.describe_security_groups()["SecurityGroups"]] == ["default"]
     launches = ec2.describe_instances()["Reservations"]
     assert [i["State"]["Name"] for launch in launches for i in launch["Instances"]] == ["terminated"] * 3
+
+
+def test_a_volume_is_made_attached_grown_and_removed(ec2):
+    image = ec2.describe_images(Filters=[{"Name": "name", "Values": ["al2023-ami-2*x86_64"]}])["Images"][0]
+    volumes = VolumeDriver(new_driver())
+    (machine,) = volumes.fleet.run(spec=spec_with(aws={"image": image["ImageId"]}))
+    assert volumes.api.check(volumes.request()) == ()
+    disk = volumes.make(tags={"team": "vision"})
+    assert (disk.ownership, disk.is_blank, disk.tags) == (DATA, True, {"team": "vision"})
+    assert volumes.api.list_ours([disk.region], None) == (disk,)
+
+    volumes.attach(disk, machine)
+    volumes.api.mark_formatted(disk)
+    volumes.api.modify(disk, 30, None, None)
+    assert refusal(volumes.api.delete, disk).kind == "in-use"
+    detached = volumes.detach(disk, machine)
+    assert (detached.size_gb, detached.is_blank) == (30, False)
+    assert volumes.snapshot(disk) == volumes.snapshot(disk)
+    volumes.delete(disk)

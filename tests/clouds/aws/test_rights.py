@@ -27,6 +27,13 @@ def test_the_page_lists_every_call_and_no_other():
     assert documented == set(get_args(Action)) - NEEDS_NO_RIGHT | CHECKED_INSIDE_OTHER_CALLS
 
 
+def test_rights_to_volumes_are_listed_apart_from_what_every_fleet_needs():
+    (row,) = [line for line in PAGE.splitlines() if line.startswith("| Volumes")]
+    for action in get_args(Action):
+        if re.search("Volume|Snapshot", action):
+            assert (f"`{action}`" in row, f'"{action}"' in PAGE) == (True, False)
+
+
 def test_the_adapter_names_every_listed_call_and_no_other():
     source = "".join(path.read_text() for path in Path(aws.__file__).parent.glob("*.py"))
     uses = re.sub(r"Action = Literal\[.*?\]", "", source, flags=re.DOTALL)

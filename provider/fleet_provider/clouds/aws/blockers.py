@@ -1,9 +1,9 @@
-"""Finds what would make a fleet's delete fail half-way. Changes nothing."""
+"""Finds what would make a fleet's delete fail half-way, or take a volume with it. Changes nothing."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fleet_provider.clouds.aws import firewall, tags
+from fleet_provider.clouds.aws import firewall, tags, volume_attachments
 from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record, each, filters
 from fleet_provider.model.cloud_errors import CloudError
@@ -17,6 +17,7 @@ def find(api: Api, held: CloudResources) -> tuple[str, ...]:
     checks: list[_Check] = []
     for region, machines in aws_machines.by_region(held.alive).items():
         checks += [partial(_right_to_terminate, api, region, machines), partial(_protected, api, machines)]
+        checks.append(partial(_doomed_volumes, api, region, machines))
     for support_resource in held.support_resources:
         if support_resource.kind == "placement":
             checks.append(partial(_members, api, held, support_resource.region, support_resource.id))
@@ -73,6 +74,22 @@ def _protected(api: Api, machines: list[Machine]) -> Iterator[str]:
     yield from check(machines[0])
     for found in each(_run, [partial(check, machine) for machine in machines[1:]]):
         yield from found
+
+
+def _doomed_volumes(api: Api, region: str, machines: list[Machine]) -> Iterator[str]:
+    ids = {machine.id for machine in machines}
+    for instance in aws_machines.describe(api, region, tags.fleet_filters(machines[0].ownership.fleet)):
+        name = instance["InstanceId"]
+        if name not in ids or not (devices := volume_attachments.deleted_with(instance)):
+            continue
+        for volume in api.pages(region, "ec2:DescribeVolumes", "Volumes", VolumeIds=list(devices)):
+            if tags.LAUNCH not in tags.read(volume):  # An image may use the same device names.
+                mapping = f"DeviceName={devices[volume['VolumeId']]},Ebs={{DeleteOnTermination=false}}"
+                yield (
+                    f"Volume {volume['VolumeId']} would be deleted with {name}. Keep it with `aws ec2 "
+                    f"modify-instance-attribute --region {region} --instance-id {name} "
+                    f"--block-device-mappings '{mapping}'`."
+                )
 
 
 def _rules(api: Api, held: CloudResources, region: str, group: str) -> Iterator[str]:

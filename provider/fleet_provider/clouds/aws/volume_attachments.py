@@ -6,7 +6,7 @@ from string import ascii_lowercase
 
 from fleet_provider.clouds import volume_rules
 from fleet_provider.clouds.aws import catalog, machines, volume_reads
-from fleet_provider.clouds.aws.api import Api
+from fleet_provider.clouds.aws.api import Api, Record
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
@@ -14,7 +14,7 @@ from fleet_provider.model.volumes import Disk, DiskRequest
 from fleet_provider.model.zones import region_of
 
 # From xvdba to xvddx, where the names that EC2 takes end. Images use the names before these.
-_DEVICES = [f"/dev/xvd{first}{second}" for first in "bcd" for second in ascii_lowercase][:-2]
+DEVICES = [f"/dev/xvd{first}{second}" for first in "bcd" for second in ascii_lowercase][:-2]
 
 
 def misfit(api: Api, disks: Sequence[Disk | DiskRequest], machine_type: str) -> str | None:
@@ -24,10 +24,19 @@ def misfit(api: Api, disks: Sequence[Disk | DiskRequest], machine_type: str) -> 
     ebs = description.get("EbsInfo", {})
     if ebs.get("NvmeSupport") == "unsupported":
         return f"{machine_type} does not show a volume's serial number to the node. Choose a Nitro type."
-    most = min(ebs.get("MaximumEbsAttachments", len(_DEVICES) + 1) - 1, len(_DEVICES))
+    most = min(ebs.get("MaximumEbsAttachments", len(DEVICES) + 1) - 1, len(DEVICES))
     if len(disks) > most:
         return f"{machine_type} takes {most} volumes beside its boot disk, and a node would get {len(disks)}."
     return None
+
+
+def deleted_with(instance: Record) -> dict[str, str]:
+    """Returns, by id, the device of each volume that we attached and someone set to end with the instance."""
+    return {
+        mapping["Ebs"]["VolumeId"]: mapping["DeviceName"]
+        for mapping in instance.get("BlockDeviceMappings", [])
+        if mapping["DeviceName"] in DEVICES and mapping.get("Ebs", {}).get("DeleteOnTermination")
+    }
 
 
 def attach(api: Api, disk: Disk, machine: Machine) -> None:
@@ -44,7 +53,7 @@ def attach(api: Api, disk: Disk, machine: Machine) -> None:
         instance = machines.describe_one(api, machine)
         taken = {mapping["DeviceName"] for mapping in instance.get("BlockDeviceMappings", [])}
         # At random, so that attaches to one machine at the same time seldom choose the same name.
-        device = random.choice([name for name in _DEVICES if name not in taken] or _DEVICES)
+        device = random.choice([name for name in DEVICES if name not in taken] or DEVICES)
         try:
             api.attempt(
                 disk.region, "ec2:AttachVolume", VolumeId=disk.id, InstanceId=machine.id, Device=device
@@ -66,6 +75,8 @@ def detach(api: Api, disk: Disk, machine: Machine) -> None:
         ours = [found for found in volume_reads.attachments(volume) if found.get("InstanceId") == machine.id]
         if not ours or ours[0]["State"] in ("detaching", "busy"):
             return
+        if ours[0].get("DeleteOnTermination") and ours[0].get("Device") not in DEVICES:
+            raise volume_rules.attached_by_others(disk, machine)  # It is a disk of the launch.
         try:
             api.attempt(disk.region, "ec2:DetachVolume", VolumeId=disk.id, InstanceId=machine.id)
         except CloudError as error:

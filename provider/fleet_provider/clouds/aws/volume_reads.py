@@ -119,7 +119,7 @@ def find_snapshot(api: Api, reference: str, region: str) -> Snapshot | None:
 
 
 def snapshot(description: Record) -> Snapshot:
-    state = _SNAPSHOT_STATES.get(description["State"], "pending")
+    state: Literal["pending", "ready", "failed"] = _SNAPSHOT_STATES.get(description["State"], "pending")
     if description.get("StorageTier") == "archive":
         state = "failed"  # No volume can be made of it until it is restored.
     return Snapshot(description["SnapshotId"], description["VolumeSize"], state)

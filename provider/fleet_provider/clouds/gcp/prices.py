@@ -30,7 +30,8 @@ _SLICE = re.compile(r"(?P<series>.+) nvidia .+ \(1 gpu slice\) running in .+")
 _LOCAL_SSD = re.compile(r"ssd backed local storage( in .+)?")
 _PERSISTENT = re.compile(r"(?P<name>storage|balanced|ssd backed|extreme) pd (?P<part>capacity|iops)( in .+)?")
 _HYPERDISK = re.compile(
-    r"hyperdisk (?P<name>balanced|extreme|ml|throughput) (?P<part>capacity|iops|throughput)( capacity)?( in .+)?"
+    r"hyperdisk (?P<name>balanced|extreme|ml|throughput) (?P<part>capacity|iops|throughput)"
+    r"( capacity)?( in .+)?"
 )
 _PERSISTENT_NAMES = {"storage": "standard", "ssd backed": "ssd"}
 # For each type whose speed is billed, how much of it is free.

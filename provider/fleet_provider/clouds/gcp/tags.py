@@ -114,7 +114,7 @@ def name_taken(name: str, description: Description | None) -> CloudError:
 def check_tags(tags: Mapping[str, str]) -> None:
     for key, value in tags.items():
         if key.startswith(PREFIX):
-            why = f"The tag {key!r} starts with {PREFIX!r}, which pulumi-fleet keeps for its own labels. Rename it."
+            why = f"The tag {key!r} starts with {PREFIX!r}, which marks what we make. Rename it."
             raise CloudError("request", "InvalidLabel", why)
         if not _LABEL_KEY.fullmatch(key) or (value and not _WORD.fullmatch(value)):
             why = (

@@ -36,6 +36,11 @@ def address(path: str) -> dict[str, str]:
     return match.groupdict() if (match := _DISK.fullmatch(path)) else {}
 
 
+def serial_of(path: str) -> str:
+    """Returns the device name that we attach it under. Its own name could be that of another device."""
+    return f"pf-{digest(path)}"
+
+
 def find(api: Api, references: Sequence[str], regions: Sequence[str]) -> dict[str, Disk]:
     def one(reference: str) -> Disk | None:
         if re.fullmatch(NAME, reference):
@@ -115,7 +120,7 @@ def _disk(found: "compute_v1.Disk") -> Disk:
         type=name_of(found.type_),
         size_gb=found.size_gb,
         state=_STATES.get(found.status, "creating"),
-        serial=f"pf-{digest(path)}",  # A disk's name could be that of a device which Google names.
+        serial=serial_of(path),
         attachments=tuple(Attachment(_machine_id(user, path), "attached") for user in found.users),
         ownership=ownership,
         is_blank=bool(ownership) and not has_source and found.labels.get(volume_labels.BLANK) == "true",

@@ -25,6 +25,7 @@ from fleet_provider.model.volumes import Disk, DiskRequest, Snapshot
 if TYPE_CHECKING:
     from google.cloud import compute_v1
 
+_MASK_NAMES = {"provisioned_iops": "provisionedIops", "provisioned_throughput": "provisionedThroughput"}
 _KEY = re.compile(r"projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+(/cryptoKeyVersions/\d+)?")
 
 
@@ -92,13 +93,17 @@ class GcpVolumes:
         current = self._existing(disk.id)
         if size_gb != current.size_gb:
             resize = {"disks_resize_request_resource": {"size_gb": size_gb}}
-            self._api.write("Disks.resize", address(disk.id) | resize)
+            try:
+                self._api.write("Disks.resize", address(disk.id) | resize)
+            except CloudError:
+                if self._existing(disk.id).size_gb != size_gb:  # Or an earlier run's resize has just ended.
+                    raise
         speeds = _given(
             provisioned_iops=None if iops == current.iops else iops,
             provisioned_throughput=None if throughput == current.throughput else throughput,
         )
         if speeds:
-            mask = ",".join(field.replace("_i", "I").replace("_t", "T") for field in speeds)
+            mask = ",".join(_MASK_NAMES[field] for field in speeds)
             update = {"update_mask": mask, "disk_resource": {"name": name_of(disk.id), **speeds}}
             self._api.write("Disks.update", address(disk.id) | update)
 
