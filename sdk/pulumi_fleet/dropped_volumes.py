@@ -1,11 +1,12 @@
-"""Stops a program that has dropped a Volume which one of its fleets still mounts by a written-out id.
+"""Stops a program that has dropped a Volume by what looks like a mistake.
 
-Pulumi calls no provider for a delete in a preview, so only the program can notice. The state is read only if
-a fleet mounts an id that none of the program's Volumes has.
+Pulumi calls no provider for a delete in a preview, so only the program can notice. The state is read only for
+a new Volume, and for a fleet that mounts a written-out id which none of the program's Volumes has.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,48 +17,85 @@ from fleet_provider.errors import FleetError
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.volumes.references import names_volume
 
+_Saved = Mapping[str, Any]
+
+
+@dataclass
+class _Program:
+    ids: list[Output[str]] = field(default_factory=list)
+    """Of its Volumes. The list grows while we wait for them, if one is declared in an `apply`."""
+    state: "asyncio.Task[list[_Saved]] | None" = None
+
+    async def declares(self, reference: str) -> bool:
+        return any([names_volume(reference, str(await volume_id.future())) for volume_id in self.ids])
+
+    async def dropped(self) -> list[_Saved]:
+        """Returns the volumes that Pulumi would delete."""
+        self.state = self.state or asyncio.create_task(asyncio.to_thread(_deletable))
+        return [saved for saved in await self.state if not await self.declares(saved["id"])]
+
+
 # By the stack's root resource, because the Automation API runs many programs in one process.
-_ids: "WeakKeyDictionary[pulumi.Resource, list[Output[str]]]" = WeakKeyDictionary()
+_programs: "WeakKeyDictionary[pulumi.Resource, _Program]" = WeakKeyDictionary()
 
 
-def note_volume(volume: pulumi.CustomResource) -> None:
+def guard_rename(volume: pulumi.CustomResource, arguments: Mapping[str, Any]) -> None:
+    """Notes a Volume. A preview fails if it is new, empty and in the place of a dropped one."""
     if root := pulumi.runtime.get_root_resource():
-        _ids.setdefault(root, []).append(volume.id)
+        (program := _programs.setdefault(root, _Program())).ids.append(volume.id)
+        if pulumi.runtime.is_dry_run() and not any(map(arguments.get, ("volume_id", "snapshot", "adopt"))):
+            _start(_refuse_renamed(program, volume, arguments.get("availability_zone")))
 
 
 def guard_mounts(mounts: object) -> None:
-    """Starts the check. It runs once the program has declared its resources, and before any delete."""
+    """Fails the program, before any delete, if it has dropped a Volume whose id is written in `mounts`."""
     from fleet_provider.model.backends import backend_of_volume
 
     written = [text for text in texts_in(mounts) if backend_of_volume(text)]
     if written and (root := pulumi.runtime.get_root_resource()):
-        # Pulumi waits for every Output, and fails the program if one raises.
-        check: Any = _refuse_dropped(written, _ids.setdefault(root, []))
-        Output.from_input(check)
+        _start(_refuse_mounted(_programs.setdefault(root, _Program()), written))
 
 
-async def _refuse_dropped(references: list[str], declared: list[Output[str]]) -> None:
-    from fleet_provider.engine.exported import export, name_of, volumes_among
+def _start(check: Coroutine[Any, Any, Any]) -> None:
+    """The check runs once the program's own code has ended. Pulumi waits for it, as for every Output."""
+    Output.from_input(check)
 
-    if not await _undeclared(references, declared):
+
+async def _refuse_renamed(program: _Program, volume: pulumi.CustomResource, zone: Any) -> None:
+    if await volume.id.is_known():
         return
-    stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
-    try:
-        resources = await asyncio.to_thread(export, stack)
-    except FleetError:
-        return  # The volume's own delete still refuses while it is attached.
-    # The program may have declared more Volumes meanwhile, in an `apply`.
-    dropped = await _undeclared(references, declared)
-    for saved in volumes_among(resources):
-        is_deleted = saved["outputs"].get("is_ours") and not saved.get("retainOnDelete")
-        if is_deleted and any(names_volume(reference, saved["id"]) for reference in dropped):
+    zone = str(await Output.from_input(zone).future()).strip().lower()
+    for saved in await program.dropped():
+        if saved["outputs"].get("availability_zone") == zone:
             raise pulumi.RunError(
-                f"The program no longer declares the Volume {name_of(saved)}, so Pulumi would delete "
+                f"This would delete the Volume {saved['name']} and make an empty one, {volume._name}, in the "
+                f"same zone. To rename or move it, give it the option `aliases`, with {saved['urn']}. If you "
+                f"do mean to delete {saved['name']}, do that in a `pulumi up` of its own."
+            )
+
+
+async def _refuse_mounted(program: _Program, references: list[str]) -> None:
+    if all([await program.declares(reference) for reference in references]):
+        return
+    for saved in await program.dropped():
+        if any(names_volume(reference, saved["id"]) for reference in references):
+            raise pulumi.RunError(
+                f"The program no longer declares the Volume {saved['name']}, so Pulumi would delete "
                 f"{saved['id']}, which a fleet still mounts. Declare it again, or take it out of `mounts`. "
                 "To keep it outside this stack, first deploy it with the option `retain_on_delete`."
             )
 
 
-async def _undeclared(references: list[str], declared: Iterable[Output[str]]) -> list[str]:
-    ids = [str(await volume_id.future()) for volume_id in declared]
-    return [one for one in references if not any(names_volume(one, known) for known in ids)]
+def _deletable() -> list[_Saved]:
+    """Returns the state's volumes that a delete would remove from the cloud."""
+    from fleet_provider.engine.exported import export, name_of, volumes_among
+
+    try:
+        resources = export(f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}")
+    except FleetError:
+        return []  # The delete itself still refuses an attached volume, and takes the final snapshot.
+    return [
+        {**saved, "name": name_of(saved)}
+        for saved in volumes_among(resources)
+        if saved.get("outputs", {}).get("is_ours") and not saved.get("retainOnDelete")
+    ]

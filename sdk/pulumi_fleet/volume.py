@@ -9,7 +9,7 @@ from pulumi import Output, ResourceOptions, dynamic
 from fleet_provider.engine.dynamic_volume import VolumeProvider
 from fleet_provider.spec import Backend
 from pulumi_fleet.args import Arg, AssumeRoleArgs, Duration, Size
-from pulumi_fleet.dropped_volumes import note_volume
+from pulumi_fleet.dropped_volumes import guard_rename
 from pulumi_fleet.inputs import inputs_of
 from pulumi_fleet.options import explicit_providers, finished_by, is_protected
 
@@ -86,7 +86,7 @@ class VolumeOutputs:
     def _registered(self) -> None:
         # Pulumi sends every number as a float.
         self.size_gb = self.size_gb.apply(lambda size: size and int(size))
-        note_volume(cast(pulumi.CustomResource, self))
+        guard_rename(cast(pulumi.CustomResource, self), self._declared_volume)
 
 
 class Volume(dynamic.Resource, VolumeOutputs, module="fleet", name="Volume"):

@@ -35,6 +35,8 @@ def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(new_stack, sandb
 
     declare(stack, f'Volume("data", size="2TB", opts=Options(replace_on_changes=["size"]), {DATA})')
     assert "never replaced" in stack.preview(fails=True)
+    declare(stack, f'Volume("corpus", size="1TB", {DATA})')
+    assert f"give it the option `aliases`, with {urn}" in stack.preview(fails=True)
     declare(stack, f'Volume("corpus", size="2TB", opts=Options(aliases=[pulumi.Alias(name="data")]), {DATA})')
     stack.up()
     assert [(one.id, one.size_gb) for one in sandbox.aws.volumes()] == [(volume.id, 2048)]
