@@ -144,8 +144,11 @@ def test_a_host_that_is_down_may_still_run_its_job_and_a_reboot_loses_it(rack, t
         dev.logs("crash")
 
 
-def test_a_spot_node_that_is_taken_ends_an_attached_run_with_the_cause_and_the_time(sandbox, tmp_path):
-    dev = Researcher(tmp_path, fleet := deployed(nodes=1, spot_policy="spot", name="spot", **CLOUDS["aws"]))
+def test_a_spot_loss_ends_an_attached_run_with_its_cause_and_time_and_job_dir_keeps_logs(sandbox, tmp_path):
+    shared = {"mounts": {"/shared": "nfs://files.lab/export"}, "job_dir": "/shared/jobs"}
+    fleet = deployed(nodes=2, spot_policy="spot", name="spot", **shared, **CLOUDS["aws"])
+    dev = Researcher(tmp_path, fleet)
+    dev.run("echo first", name="tune")
     began = int(time.time())
 
     async def lose_it():
@@ -156,7 +159,8 @@ def test_a_spot_node_that_is_taken_ends_an_attached_run_with_the_cause_and_the_t
 
     job = asyncio.run(lose_it())
     assert "was lost: spot-0 was ended by the cloud at" in verdict(job)
-    (row,) = dev.queue()
+    assert dev.logs("tune") == {"spot-0": "first\n"}
+    row = dev.find(job.submission.id)
     assert row.cause.endswith("(Spot instance termination)")
     assert began <= row.job.ended == job.ended <= time.time()
 
@@ -180,8 +184,12 @@ def test_the_end_of_a_block_is_named(sandbox, tmp_path):
     assert "reservation ended" in dev.ended(job).cause
 
 
-def test_a_spot_node_that_gcp_forgets_at_once_is_missed(sandbox, tmp_path):
-    dev = Researcher(tmp_path, fleet := deployed(nodes=1, spot_policy="spot", **CLOUDS["gcp"]))
-    job = dev.start("sleep 100").submission.id
-    sandbox.gcp.control("preempt-instance", {"name": fleet.record.nodes[0].instance_id})
+def test_a_rerun_does_not_wait_for_spot_nodes_that_gcp_forgets_at_once(sandbox, tmp_path):
+    dev = Researcher(tmp_path, fleet := deployed(nodes=3, spot_policy="spot", name="spot", **CLOUDS["gcp"]))
+    dev.run("true", name="tune")
+    job = dev.start("sleep 100", on=("spot:1",)).submission.id
+    for node in fleet.record.nodes[:2]:
+        sandbox.gcp.control("preempt-instance", {"name": node.instance_id})
     assert "took this spot node back" in dev.ended(job).cause
+    assert [rank.node for rank in dev.start("true", name="tune").ranks] == ["spot-2"]
+    assert "could not go back to its folder on spot-0" in str(dev.log)

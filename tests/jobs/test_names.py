@@ -6,10 +6,12 @@ import signal
 
 import pytest
 
+from fleet_provider.actions.jobs import cancel_job
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.job import NoSuchJob
 from fleet_provider.planning.jobs.selection import NoRoom
-from tests.support.commands import json_of, pulumi_fleet
+from tests.support.commands import json_of
 from tests.support.job_fleets import cluster, deployed
 from tests.support.polling import until
 from tests.support.researcher import Researcher
@@ -34,7 +36,7 @@ def test_a_rerun_finds_its_folders_waits_for_them_and_never_runs_twice(rack):
     async def wait_for_it():
         waiting = asyncio.create_task(dev.running("sleep 100", name="tune", wait=True))
         await until(lambda: dev.log.infos)
-        await asyncio.to_thread(pulumi_fleet, "cancel", theirs, "--all-users", "--from", dev.export)
+        await cancel_job(dev.source, theirs, Silent(), all_users=True)
         return (await waiting).job
 
     job = asyncio.run(wait_for_it())

@@ -52,10 +52,7 @@ def clean(
         ]
         print_json({"folders": folders, "dry_run": dry_run, "errors": done.errors})
     elif not done.folders:
-        say(
-            f"Removed nothing. --older-than is {older_than}"
-            + ("." if named else ", and named jobs need --named.")
-        )
+        say(f"No folder of {'a' if named else 'an unnamed'} job has been out of use for {older_than}.")
     elif dry_run:
         say(bulleted(f"Would remove {count}:", map(str, done.folders), most=len(done.folders)))
     else:

@@ -14,6 +14,7 @@ from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.journal.entries import JournalEntry, machine_key, without_repeats
 from fleet_provider.planning.journal.job_entries import JobEntry, RankEntry, row_of, start_of
 from fleet_provider.planning.journal.job_losses import fate, sighting
+from fleet_provider.planning.nodes.health import missing
 from fleet_provider.spec import Spec
 
 _FORGOTTEN = "no longer has the job's record"
@@ -101,6 +102,19 @@ async def of_former_fleets(entries: Sequence[JobEntry]) -> list[QueueRow]:
         for job in known
     )
     return [row_of(job, None, None) for job in shown]
+
+
+async def with_losses(record: FleetRecord[Spec]) -> FleetRecord[Spec]:
+    """Marks as missing the machines that have ended. One that its cloud has forgotten seems unreachable."""
+    if not is_cloud(record) or all(node.status != "unreachable" for node in record.nodes):
+        return record
+    events = (await _events(record, ()))[record.id]
+    ended = {machine_key(event.machine) for event in events if event.machine and event.event == "ended"}
+    nodes = (
+        missing(node, "it has ended") if machine_key(node.instance_id or "") in ended else node
+        for node in record.nodes
+    )
+    return replace(record, nodes=tuple(nodes))
 
 
 async def _events(

@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store import journal
+from fleet_provider.planning.jobs.folders import folder_of
 from fleet_provider.planning.jobs.job import Job, Rank
 
 Sink = Callable[[str, bytes], None]
@@ -37,8 +38,10 @@ async def print_kept_log(
 ) -> bool:
     """Prints the copy of a rank's log in `job_dir`, through another node. Returns whether one has it."""
     for connection in connections:
-        if not (connection.record.spec.job_dir and rank.folder):
+        if not (job_dir := connection.record.spec.job_dir):
             continue
+        # Another fleet may mount the same storage at another path.
+        rank = replace(rank, folder=f"{job_dir}/{folder_of(rank.submission, rank.rank, job_dir)}")
         for login in list(connection.logins.values())[:_MOST_READERS]:
             try:
                 chunk = await connection.jobs.read_kept_log(login, rank, 0, tail)

@@ -100,7 +100,7 @@ async def _traces(records: Sequence[FleetRecord[Spec]], request: JobRequest) -> 
     ]
     runs += await history.of_former_fleets(elsewhere)
     folders = {place: folder for answer in answers for place, folder in answer.items()}
-    located = [connection.record for connection in connections]
+    located = await asyncio.gather(*(history.with_losses(connection.record) for connection in connections))
     unasked = [
         record.name_of(node)
         for record in located

@@ -69,8 +69,8 @@ def refuse_if_running(traces: Traces) -> None:
     running += (folder.job or "starting" for folder in folders if folder.in_use and folder.job not in known)
     if running:
         raise FleetError(
-            f"Your job {traces.name} ({running[0]}) is still running, and a second run would share its folder. "
-            f"End it with `pulumi-fleet cancel {traces.name}`, or choose another name."
+            f"Your job {traces.name} ({running[0]}) is still running, and a second run would share its "
+            f"folder. End it with `pulumi-fleet cancel {traces.name}`, or choose another name."
         )
 
 
