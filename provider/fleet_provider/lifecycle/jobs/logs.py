@@ -18,7 +18,7 @@ from fleet_provider.planning.jobs.job import Job, Rank
 Sink = Callable[[str, bytes], None]
 """Takes a node's name and the next piece of its log."""
 
-_FIRST_PAUSE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.015, 0.1, 2.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # The ranks themselves wait this long for a silent node.
 _SILENCE_SECONDS = 300
 _SECONDS_BETWEEN_INQUIRIES = 20
@@ -77,7 +77,7 @@ async def follow(
         return replace(job, ranks=tuple(sorted(ranks, key=lambda rank: rank.rank)))
 
     async def watch(log: _Log) -> None:
-        pause, heard = _FIRST_PAUSE, time.monotonic()
+        pause, heard = _SHORTEST_PAUSE, time.monotonic()
         is_silent = False
         while True:
             before = log.offset
