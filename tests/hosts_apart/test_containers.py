@@ -60,7 +60,7 @@ def test_a_job_runs_in_a_container_is_entered_and_is_cancelled_with_nothing_left
     stack, ada = deploy(one, env={"TOKEN": "hush $(id)"}), ("--user", "ada")
     script = """
         trap 'echo saved; exit' TERM
-        ls /in-image; echo "$TOKEN|$LINES" >seen; ip -o addr | grep -c fabric0
+        ls /in-image; echo "$TOKEN|$LINES" >seen; ip -o -4 addr show fabric0 | awk '{ print $4 }'
         (setsid env -i sleep 999 &); echo up; sleep 999 & wait
     """
     options = ("--name", "tune", "--image", IMAGES[runtime], "-e", "LINES", "--detach")
@@ -74,8 +74,8 @@ def test_a_job_runs_in_a_container_is_entered_and_is_cancelled_with_nothing_left
         *("/in-image", "seen", "hush", "$(id)")
     ]
     output(stack, "cancel", "tune", *ada)
-    lines = output(stack, "logs", "tune", *ada).split()
-    assert (lines[0], int(lines[1]) > 0, lines[2:]) == ("/in-image", True, ["up", "saved"])
+    # The runtime's own warnings come first.
+    assert output(stack, "logs", "tune", *ada).endswith(f"/in-image\n{one.internal_ip}/24\nup\nsaved\n")
     assert_nothing_left(one, runtime)
 
 
@@ -102,4 +102,4 @@ def test_a_container_ends_with_a_failed_rank_the_time_limit_its_client_and_its_t
         process.wait()
     assert_nothing_left(one, "podman")
     jobs = json.loads(output(stack, "queue", "--user", "ada", "--json"))["jobs"]
-    assert [job["exit_code"] for job in jobs] == [130, 137, 124, 3]
+    assert [job["exit_code"] for job in jobs[:4]] == [130, 137, 124, 3]

@@ -4,8 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.polling import eventually
-
 LEASES = "var/tmp/pulumi-fleet-shared/leases/*"
 FOUR_GPUS = """#!/bin/sh
 case $1 in --query-gpu=*) for n in 0 1 2 3; do echo "$n, GPU-$n, NVIDIA H100, 81559, 0, 0"; done ;; esac
@@ -92,7 +90,7 @@ def test_root_cancels_another_logins_job_of_thousands_of_processes(lab, deploy):
     stack = deploy(one)
     script = "for n in $(seq 4300); do sleep 999 & done; touch up; wait"
     job = output(stack, "run", "--user", "ada", "--detach", script).strip()
-    eventually((one.home("ada") / "up").exists)
+    assert one.ssh("timeout 300 sh -c 'until [ -e up ]; do sleep 0.5; done'", "ada").returncode == 0
     assert output(stack, "cancel", job, "--user", "root", "--all-users") == f"Job {job} was cancelled.\n"
     assert "sleep 999" not in one.ssh("cat /proc/[0-9]*/cmdline | tr '\\0' ' '").stdout
     await_no_leases(one)

@@ -61,6 +61,7 @@ start_container() {
     exec 3>"$here/run-env"
     printf '%s\n' "HOME=$job_folder" "USER=$(id -un)" "LOGNAME=$(id -un)" >&3
     for name in $names; do
+        case $newline$inner_masks in *"$newline$name="*) continue ;; esac
         job_value "$name" || continue
         case $value in
         *"$newline"* | *"$(printf '\r')"*) export "$name=$value" && set -- --env "$name" "$@" ;;
@@ -145,7 +146,7 @@ docker_options() {
 }
 
 podman_options() {
-    echo --user=0:0 --group-add=keep-groups --ulimit=host --pids-limit=0
+    echo --user=0:0 --group-add=keep-groups --ulimit=host --pids-limit=-1
     if [ -x /usr/libexec/podman/catatonit ] || command -v catatonit >/dev/null; then echo --init; fi
     for card in $(echo "$nvidia" | tr , ' '); do echo "--device=nvidia.com/gpu=$card"; done
 }
