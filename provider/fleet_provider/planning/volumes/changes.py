@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
 from fleet_provider.planning.credentials import stack_credentials_differ
-from fleet_provider.planning.volumes.references import names_volume
 from fleet_provider.spec import Change, Comparison
 from fleet_provider.spec.volume import FIXED_FIELDS
 
@@ -23,8 +22,8 @@ def refusals(record: VolumeRecord, desired: DesiredVolume) -> list[str]:
     """Returns why the volume cannot become what is desired. A field that is left out stays as it is."""
     old, new = record.spec, desired.spec
     present = dict(old) | {"availability_zone": record.zone, "type": record.type, "volume_id": record.id}
-    if new.volume_id and names_volume(new.volume_id, record.id):
-        present["volume_id"] = new.volume_id
+    if new.volume_id == old.volume_id:
+        present["volume_id"] = new.volume_id  # The cloud may have written the id in another way.
     found = [
         f"`{field}` cannot change from {present[field] or 'none'} to {asked}."
         for field in FIXED_FIELDS
@@ -38,6 +37,18 @@ def refusals(record: VolumeRecord, desired: DesiredVolume) -> list[str]:
     if new.tags and not (record.create_id or new.adopt):
         found.append("`tags` are written only to a volume that is this resource's own. Set adopt=True.")
     return found
+
+
+def mismatches(record: VolumeRecord) -> list[str]:
+    """Returns why a volume that `volume_id` names is not what its other fields say."""
+    spec = record.spec
+    differs = (spec.availability_zone or record.zone, spec.type or record.type) != (record.zone, record.type)
+    if not (differs or record.size_gb > (spec.size or record.size_gb)):
+        return []
+    return [
+        f"{record.id} is {size_text(record.size_gb)} of {record.type} in {record.zone}, and never shrinks or "
+        "moves. Write that in the program, or leave out `size`, `type` and `availability_zone`."
+    ]
 
 
 def outgrown(record: VolumeRecord, desired: DesiredVolume) -> str | None:
