@@ -205,7 +205,11 @@ class HostJobs:
         last_lines = "" if tail is None else tail
         data = {"kept": kept_log_of(rank), "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
         return _chunk(
-            endpoint, await self._run(endpoint, [], ['show_file "$kept"'], data, read_only=True), rank
+            endpoint,
+            await self._run(
+                endpoint, [], ['show_file "${PULUMI_FLEET_SYSROOT-}$kept"'], data, read_only=True
+            ),
+            rank,
         )
 
     async def folders(

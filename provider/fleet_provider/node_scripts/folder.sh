@@ -4,9 +4,12 @@
 #   .NAME@copy-JOB       while it is in use: a folder, made by the one rank that unpacks the workdir
 #   .NAME@last           "JOB-RANK" of the last run of a named job
 
-beside() { printf '%s' "${1%/*}/.${1##*/}@"; }
-
-this_node() { printf '%s\n' "$(cat /proc/sys/kernel/hostname) $shared"; }
+# Sets `signs` to the start of those paths for the folder $1, and `this_node` to our name in them.
+locate_signs() {
+    signs=${1%/*}/.${1##*/}@
+    read -r this_node </proc/sys/kernel/hostname
+    this_node="$this_node $shared"
+}
 
 locate_folders() {
     folders=$HOME/pulumi-fleet-work
@@ -43,16 +46,18 @@ make_folder() {
 
 try_folder() (
     umask "$login_umask"
+    locate_signs "$job_folder"
     # Every login makes its own folders in `job_dir`.
     if [ -n "$job_dir" ] && [ ! -d "$folders" ]; then mkdir -p -- "$folders" && chmod 1777 -- "$folders"; fi
-    mkdir -p -- "${job_folder%/*}" && this_node >|"$(beside "$job_folder")live-$job-$rank" &&
+    mkdir -p -- "${job_folder%/*}" && printf '%s\n' "$this_node" >|"${signs}live-$job-$rank" &&
         umask 077 && mkdir -p -- "$job_folder" && touch -- "$job_folder"
 )
 
 # The archive arrives as file 3, once we have said that we are reading. It adds to what is there.
 unpack_workdir() {
     { has_supervisor && IFS= read -r job_folder <folder; } || fail_lapsed
-    turn=$(beside "$job_folder")copy-$job
+    locate_signs "$job_folder"
+    turn=${signs}copy-$job
     if mkdir -- "$turn" 2>/dev/null; then
         : >|unpacks
     elif [ -d "$turn" ] && [ ! -e unpacks ]; then
@@ -66,8 +71,9 @@ unpack_workdir() {
 
 # The supervisor calls this every so often, so that a node that is lost leaves most of its log.
 tend_folder() {
-    touch -c -- "$job_folder" "$(beside "$job_folder")live-$job-$rank"
-    [ "$folder_kind" != named ] || echo "$job-$rank" >"$(beside "$job_folder")last"
+    locate_signs "$job_folder"
+    touch -c -- "$job_folder" "${signs}live-$job-$rank"
+    [ "$folder_kind" != named ] || echo "$job-$rank" >"${signs}last"
     [ -n "$job_dir" ] || return 0
     kept=$job_folder/pulumi-fleet-logs/$job-$rank.log
     mkdir -- "${kept%/*}"
@@ -80,7 +86,7 @@ tend_folder() {
 # $1 is the supervisor's state. A named folder is removed only if it is empty and no job has ever run in it.
 leave_folder() {
     [ "$1" != running ] || tend_folder
-    signs=$(beside "$job_folder")
+    locate_signs "$job_folder"
     rm -rf -- "${signs}live-$job-$rank" "${signs}copy-$job"
     case $1.$folder_kind in
     reserved.named) [ -e "${signs}last" ] || is_in_use "$job_folder" || rmdir -- "$job_folder" ;;
@@ -106,25 +112,26 @@ show_folders() {
 show_folder() {
     [ -d "$1" ] && [ ! -h "$1" ] || return 0
     if is_in_use "$1"; then use=used; else use=idle; fi
-    first_line "$(beside "$1")last"
+    first_line "${signs}last"
     say folder "$(date -r "$1" +%s) $use $line $1"
 }
 
 is_in_use() {
+    locate_signs "$1"
     name=${1##*/}
     if is_locked "$shared/leases/${name%-*}"; then return 0; fi
-    for sign in "$(beside "$1")live-"*; do
+    for sign in "${signs}live-"*; do
         [ -e "$sign" ] || continue
         holder=${sign##*@live-}
         if is_locked "$shared/leases/${holder%-*}"; then return 0; fi
-        if [ "$(cat -- "$sign")" != "$(this_node)" ] && [ -n "$(find "$sign" -mmin -10)" ]; then return 0; fi
+        if [ "$(cat -- "$sign")" != "$this_node" ] && [ -n "$(find "$sign" -mmin -10)" ]; then return 0; fi
     done
     return 1
 }
 
 remove_folder() {
     if is_in_use "$job_folder"; then return 0; fi
-    said=$(rm -rf -- "$job_folder" "$(beside "$job_folder")"* 2>&1) ||
+    said=$(rm -rf -- "$job_folder" "$signs"* 2>&1) ||
         fail "cannot remove $job_folder: ${said%%"$newline"*}"
     say removed
 }

@@ -1,16 +1,17 @@
 # Starts and stops `job` through its supervisor, and reads its log. The job's folder belongs to this login.
 
-pause() { sleep 0.05 2>/dev/null || sleep 1; }
+pauses=0
+pause() { if [ "$((pauses += 1))" -le 4 ]; then sleep 0.01; else sleep 0.05; fi 2>/dev/null || sleep 1; }
 
 enter_job() { enter_private && enter "$private/jobs/$job"; }
 
 has_supervisor() { enter_job && is_locked "$PWD"; }
 
 # Sends the supervisor an event.
-tell() { has_supervisor && [ -p events ] && echo "$1" | append events; }
+tell() { has_supervisor && [ -p events ] && append events "$1"; }
 
 # A pipe is opened for reading too, so that opening it never blocks.
-append() { if [ -p "$1" ]; then cat 1<>"$1"; else cat >>"$1"; fi; }
+append() { if [ -p "$1" ]; then echo "$2" 1<>"$1"; else echo "$2" >>"$1"; fi; }
 
 fail_lapsed() { fail "the lease of job $job was cancelled, or lapsed, before the job could start"; }
 
@@ -60,7 +61,9 @@ act_for_owner() {
     uid=$(ls -ldn -- "$lease" | awk '{ print $3 }')
     private=${private%-*}-$uid
     # shellcheck disable=SC2317,SC2329 # This replaces the function above.
-    [ "$uid" = 0 ] || append() { dd of="$1" oflag=append,nofollow,nonblock conv=notrunc,nocreat 2>/dev/null; }
+    [ "$uid" = 0 ] || append() {
+        echo "$2" | dd of="$1" oflag=append,nofollow,nonblock conv=notrunc,nocreat 2>/dev/null
+    }
 }
 
 # Processes stuck in a driver can outlast any signal. Their job then shows as alive, which it is.
@@ -72,7 +75,7 @@ await_end() {
 stop_unsupervised() {
     read_stamp
     end_job ""
-    enter "$shared/jobs" && is_plain_file "$job" && echo "ended $(date +%s) $outcome" | append "$job"
+    enter "$shared/jobs" && is_plain_file "$job" && append "$job" "ended $(date +%s) $outcome"
     enter "$shared/leases" && rm -rf "./$job"
 }
 

@@ -65,6 +65,9 @@ show_record() {
 
 # A lease shows a job whose record has been damaged or removed.
 show_holder() {
+    if first_line "$shared/jobs/$1"; then
+        case $line in '{"format":'*'}') return 0 ;; esac
+    fi
     is_locked "$shared/leases/$1" && [ ! -e "$shared/leases/$1/starting" ] || return 0
     first_line "$shared/leases/$1/lease" || return 0
     # shellcheck disable=SC2012 # POSIX find cannot print an owner.

@@ -53,7 +53,6 @@ memory_verdict() { [ "$1" != 137 ] || [ "$(memory_kills)" = "$kills_before" ] ||
 # The file `link` gets "ok", or the reason why the other ranks will not hear of our end.
 start_link() {
     if [ "$ranks" -eq 1 ]; then
-        echo ok >./link
         exec 5>/dev/null
         return
     fi
