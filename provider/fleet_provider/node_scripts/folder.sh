@@ -131,7 +131,7 @@ is_in_use() {
 
 remove_folder() {
     if is_in_use "$job_folder"; then return 0; fi
-    said=$(rm -rf -- "$job_folder" "$signs"* 2>&1) ||
+    said=$(rm -rf -- "$job_folder" "${signs:?}"* 2>&1) ||
         fail "cannot remove $job_folder: ${said%%"$newline"*}"
     say removed
 }

@@ -93,7 +93,7 @@ make_record() {
 start_supervisor() {
     make_private
     { mkdir -p "jobs/$job" && enter_job && mkfifo events outcome ${tty:+terminal} && : >log &&
-        { [ "$ranks" != 1 ] || echo ok >link; } &&
+        { [ "$ranks" != 1 ] || echo ok >./link; } &&
         printf '%s\n' "$job_folder" >folder && { [ -z "$image" ] || echo "$runtime" >runtime; } &&
         printf '%s\n' "$supervisor" >supervisor.sh && printf '%s\n' "$link_program" >link.py &&
         printf '%s\n' "$link_settings" >link.json; } || fail "cannot write in $private/jobs. Is the disk full?"
