@@ -114,7 +114,6 @@ def _cpu() -> float:
 def _empty(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    os.sync()
 
 
 def _write_large(path: Path, megabytes: int) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -99,11 +100,15 @@ def test_what_cp_would_refuse_is_refused_and_nothing_is_lost(way):
     assert "nother" in way.cp("f", "d/f", ".", code=1).stderr
 
 
-def test_a_pipe_in_a_folder_is_named_and_left_out(way):
+def test_a_pipe_is_left_out_and_a_link_that_is_the_target_is_followed(lab, way):
+    lab.host.put_tool("readlink", f'exec {shutil.which("readlink")} "$@"')
     write(way.origin, {"d/x": "x"})
     os.mkfifo(way.origin / "d/pipe")
     assert "d/pipe is left out" in way.cp("d", ".").stderr
-    assert texts(way.goal) == {"d/x": "x"}
+    write(way.goal, {"d/real": "old"})
+    (way.goal / "link").symlink_to("d/real")
+    way.cp("d/x", "link")
+    assert texts(way.goal) == {"d/x": "x", "d/real": "x", "link": "x"}
 
 
 def test_a_folder_on_another_file_system_is_merged(lab, here):
@@ -117,11 +122,11 @@ def test_a_folder_on_another_file_system_is_merged(lab, here):
 
 def test_homes_patterns_and_local_names_with_a_colon(lab, here, monkeypatch):
     monkeypatch.setenv("HOME", str(here))
-    write(here, {"12:30.log": "1", "lab:x": "2", "mine": "3"})
-    lab.cp("12:30.log", "./lab:x", "~/mine", "lab:0:~/a b/")
-    lab.cp("lab-0:~/a b/*.log", f"lab:{lab.home}/a b/l?b:x", "~/back/")
+    write(here, {"12:30.log": "1", "lab:x": "2", "mine": "3", ".dot": "4"})
+    lab.cp("12:30.log", ".dot", "./lab:x", "~/mine", "lab:0:~/a b/")
+    lab.cp("lab-0:~/a b/*.log", f"lab:{lab.home}/a b/l?b:x", "lab:a b/.*", "~/back/")
     lab.cp("lab:a b/m*", "./at:noon")
-    assert texts(here / "back") == {"12:30.log": "1", "lab:x": "2"}
+    assert texts(here / "back") == {"12:30.log": "1", "lab:x": "2", ".dot": "4"}
     assert (here / "at:noon").read_text() == "3"
     assert "matches several" in lab.cp("lab:a b/*", "one", code=1).stderr
     assert "begin it with ./" in lab.cp("mine", "13:00.log", code=1).stderr

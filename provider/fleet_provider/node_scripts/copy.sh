@@ -24,7 +24,11 @@ send_source() {
     else
         IFS=
         # shellcheck disable=SC2086 # This expands the pattern. With an empty IFS, it splits nothing.
-        for match in $path; do send_one "$1" "$match"; done
+        for match in $path; do
+            # In some shells, .* matches these two.
+            case $match in */. | */..) [ "${match##*/}" = "${path##*/}" ] || continue ;; esac
+            send_one "$1" "$match"
+        done
         unset IFS
     fi
 }
@@ -64,10 +68,14 @@ receive() {
     open_stage "$folder" || fail "this login cannot write in $folder: $said"
     say reading "$layout"
     if { cd -- "$stage" && tar -xpof - 2>&1 <&3; echo "exit $?"; } | judge_tar && [ -e "$stage/complete" ]; then
-        merge "$stage/new" "$folder" 2>&1 | say_lines problem
+        { follow_link && merge "$stage/new" "$folder"; } 2>&1 | say_lines problem
         say placed
     fi
     remove_stage "$stage"
+}
+
+follow_link() {
+    [ -z "$link" ] || [ "$link" = "${path##*/}" ] || mv -- "$stage/new/$link" "$stage/new/${path##*/}"
 }
 
 # Reads what tar says, and succeeds if all the data is there. Some mounts keep no modes or times.
@@ -86,11 +94,12 @@ judge_tar() {
     [ "$verdict" = good ]
 }
 
-# Sets `folder`, and `layout`, which says whether the sources keep their names there.
+# Sets `folder`, and `layout`, which says whether the sources keep their names there. It may set `link`.
 choose_folder() {
     read_path "$target"
     folder=$path
     layout=named
+    link=
     case $path in */) said=$(mkdir -p -- "$path" 2>&1) || fail "$said" ;; esac
     if [ -d "$path" ]; then
         # The folder may be a mount, with more room than its parent.
@@ -103,6 +112,11 @@ choose_folder() {
     elif [ -e "$path" ] && { [ "$sources" = folder ] || [ ! -f "$path" ]; }; then
         fail "$target is there already, and is not a $sources"
     else
+        # As with scp, a link that the user names stands for the file that it leads to.
+        if [ -h "$path" ]; then
+            link=${path##*/}
+            path=$(readlink -f -- "$path") || fail "$target is a link that leads nowhere"
+        fi
         folder=${path%/*}/
         layout=renamed
         [ -d "$folder" ] || fail "there is no folder ${folder#./}. To make a folder, end the target with a slash"
