@@ -1,4 +1,6 @@
 import os
+import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from tests.operating.helpers import invoke
 from tests.support.commands import share
 from tests.support.job_fleets import cluster, deployed
-from tests.support.sshd import SshRack
+from tests.support.sshd import SshRack, end_detached
 
 
 @pytest.fixture
@@ -22,27 +24,40 @@ def here(tmp_path, monkeypatch):
     return tmp_path / "here"
 
 
+def _deploy(rack, *hosts, **fields):
+    """Makes the fleet `lab` of some hosts. Its `cp` runs the command in this process."""
+    fleet = deployed(name="lab", **cluster(rack, *hosts) | fields)
+    source = "--from", str(share(rack.directory / "f.json", fleet))
+
+    def cp(*arguments, code=0):
+        return invoke("cp", *source, "--", *arguments, code=code)
+
+    return SimpleNamespace(hosts=hosts, host=hosts[0], home=hosts[0].home, source=source, cp=cp)
+
+
 @pytest.fixture
 def fleet_of(rack, here):
-    """Makes the fleet `lab` of some hosts. Its `cp` runs the command in this process."""
+    return partial(_deploy, rack)
 
-    def deploy(*hosts, **fields):
-        source = (
-            "--from",
-            str(share(rack.directory / "f.json", deployed(name="lab", **cluster(rack, *hosts) | fields))),
-        )
 
-        def cp(*arguments, code=0):
-            return invoke("cp", *source, "--", *arguments, code=code)
-
-        return SimpleNamespace(hosts=hosts, host=hosts[0], home=hosts[0].home, source=source, cp=cp)
-
-    return deploy
+@pytest.fixture(scope="module")
+def _one_host(tmp_path_factory):
+    with SshRack(tmp_path_factory.mktemp("rack")) as rack:
+        yield _deploy(rack, rack.add("a"))
 
 
 @pytest.fixture
-def lab(rack, fleet_of):
-    return fleet_of(rack.add("a"))
+def lab(_one_host, here, tmp_path):
+    """A fleet of one host, whose home and tools are put back after the test."""
+    host = _one_host.host
+    shutil.copytree(host.root / "bin", tmp_path / "bin", symlinks=True)
+    yield _one_host
+    end_detached(host.directory)
+    for name in ("home", "bin"):
+        (host.root / name).rename(tmp_path / f"used-{name}")
+    (tmp_path / "bin").rename(host.root / "bin")
+    host.home.mkdir()
+    (tmp_path / "used-home/.ssh").rename(host.home / ".ssh")
 
 
 @pytest.fixture(params=["upload", "download"])

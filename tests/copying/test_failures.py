@@ -5,6 +5,8 @@ import resource
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -32,8 +34,9 @@ def test_an_interrupted_copy_leaves_the_old_file_and_nothing_else(lab, way, here
             eventually(lambda: any(path.is_file() for path in way.goal.glob(".pulumi-fleet-cp.*/**/*")))
             if event == "lost connection":
                 for pid in lab.host.connections():
-                    if os.path.realpath(f"/proc/{pid}/exe").rpartition("/")[2].startswith("sshd"):
-                        os.kill(pid, signal.SIGKILL)
+                    with suppress(FileNotFoundError, ProcessLookupError):
+                        if Path(f"/proc/{pid}/comm").read_text().startswith("sshd"):
+                            os.kill(pid, signal.SIGKILL)
             else:
                 os.killpg(running.pid, event)
             said = running.communicate(timeout=60)[1]

@@ -131,12 +131,13 @@ open_stage() {
     remove_old_stages "$stage"
     trap 'trap "" HUP INT PIPE TERM; remove_stage "$stage"' EXIT
     trap 'exit 1' HUP INT PIPE TERM
+    device=$(device_of "$1")
     said=$(mkdir -m 700 -- "$stage" 2>&1 && mkdir -- "$stage/new" 2>&1) || { said=${said##*: } && false; }
 }
 
 # Moves what is in the folder $1 into the folder $2. Other nodes may be doing the same on a shared disk.
 merge() (
-    chmod u+rwx "$1"
+    { [ -r "$1" ] && [ -w "$1" ] && [ -x "$1" ]; } || chmod u+rwx "$1"
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         if [ ! -d "$entry" ] || [ -h "$entry" ]; then continue; fi
         place=$2/${entry##*/}
@@ -145,7 +146,7 @@ merge() (
             continue
         elif [ ! -d "$place" ]; then
             printf '%s\n' "$problem"
-        elif [ "$(device_of "$entry")" = "$(device_of "$place")" ]; then
+        elif [ "$(device_of "$place")" = "$device" ]; then
             merge "$entry" "$place"
         else
             merge_across "$entry" "$place"
