@@ -4,6 +4,16 @@
 class FleetError(Exception):
     """A failure that the user can understand and act on."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets any subclass pass between processes, whatever its `__init__` takes."""
+        return _rebuilt, (type(self), self.args), vars(self)
+
+
+def _rebuilt(kind: type[FleetError], args: tuple[object, ...]) -> FleetError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
 
 class CouldNotAsk(FleetError):
     """A host or a cloud gave no answer, so we do not know its state."""

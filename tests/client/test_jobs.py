@@ -1,6 +1,7 @@
 """Jobs through a `Client`, on OpenSSH."""
 
 import asyncio
+import pickle
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +78,8 @@ def test_a_wait_that_is_cut_short_leaves_the_job_and_the_client_working(client):
     assert [(count.model, count.total, count.free) for count in client.gpus(model="H100")] == [("H100", 4, 3)]
     with pytest.raises(NoRoom) as shortage:
         client.run("true", nodes=2)
-    assert list(shortage.value.shortfalls) == ["lab"]
+    sent = pickle.loads(pickle.dumps(shortage.value))
+    assert (list(sent.shortfalls), str(sent)) == (["lab"], str(shortage.value))
     with pytest.raises(NoSuchJob):
         client.cancel("nobody", job)
     assert (job.wait(), job.status) == (130, "cancelled")
@@ -110,6 +112,7 @@ def test_threads_share_one_client_and_never_a_gpu(client, tmp_path):
     ("call", "error", "problem"),
     [
         (lambda client: client.run([]), FleetError, "`command` is not valid"),
+        (lambda client: client.exec("lab", "a\0"), FleetError, "NUL"),
         (lambda client: client.run(" "), FleetError, "The command is empty"),
         (lambda client: client.run("true", env={"A": ["hush"]}), FleetError, "`env` is not valid(?!.*hush)"),
         (lambda client: client.run("true", env={"NODE_RANK": "1"}), FleetError, "NODE_RANK"),

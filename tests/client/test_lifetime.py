@@ -1,12 +1,14 @@
 """What a `Client` keeps between calls, how that is renewed, and how the client ends."""
 
 import gc
-import signal
+import select
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -37,19 +39,35 @@ def test_one_login_serves_every_call_until_the_host_reboots(client, lab):
     assert not client.uncordon("lab:1").cordoned
 
 
+class Router(socketserver.BaseRequestHandler):
+    """Relays to a host. It hangs up on a connection that it has forgotten only when that is next used."""
+
+    def handle(self):
+        self.server.known.add(self)
+        with socket.create_connection(("127.0.0.1", self.server.host_port)) as far, suppress(OSError):
+            other = {self.request: far, far: self.request}
+            while (
+                data := (end := select.select(other, [], [])[0][0]).recv(65536)
+            ) and self in self.server.known:
+                other[end].sendall(data)
+
+
 def test_a_connection_that_died_in_silence_is_replaced_before_a_command_is_sent(rack, tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "_TRUSTED_IDLE_SECONDS", 0)
     host, lab = rack.add("a"), Deployment()
-    lab.up(**cluster(rack, host, name="lab") | {"timeouts": {"connect": 3}})
-    with Client(from_file=share(tmp_path / "lab.json", lab)) as client:
-        eventually(lambda: codes(client) == [0])
-        # Only the listener goes on, so the old connection stays open and answers nothing.
-        host.send_signal(signal.SIGSTOP)
-        host._server.send_signal(signal.SIGCONT)
-        (result,) = client.exec("lab", "true")
-        # Under load the new login may time out, but the command is never sent into the old connection.
-        assert "runs no command" not in (result.error or "")
-        eventually(lambda: codes(client) == [0])
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Router) as router:
+        router.known, router.host_port, router.daemon_threads = set(), host.port, True
+        threading.Thread(target=router.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            fields = cluster(rack, host, name="lab")
+            fields["ssh_config"]["hosts"][0]["port"] = router.server_address[1]
+            lab.up(**fields)
+            with Client(from_file=share(tmp_path / "lab.json", lab)) as client:
+                assert codes(client) == codes(client) == [0]
+                router.known.clear()
+                assert codes(client) == [0]
+        finally:
+            router.shutdown()
 
 
 def test_long_commands_keep_no_other_call_from_their_host(client, tmp_path):
@@ -100,7 +118,8 @@ def test_closing_ends_tunnels_and_other_threads_calls_but_no_job(lab):
     gc.collect()
     assert job.status == "running"
     del job
-    eventually(lambda: gc.collect() is None or not thread.is_alive())
+    gc.collect()
+    eventually(lambda: not thread.is_alive())
 
 
 PROGRAM = """

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -36,7 +35,7 @@ class _Reading:
 
 
 class Session:
-    """All its calls must run on one event loop."""
+    """All its calls must run on one event loop, each in a task of its own."""
 
     def __init__(self, source: FleetSource, folder: Path) -> None:
         self._source, self._folder = source, folder
@@ -47,7 +46,8 @@ class Session:
 
     async def run(self, action: Callable[[FleetSource], Awaitable[T]], *, reread: bool = False) -> T:
         """Runs an action. If it finds nothing in fleets that have changed since, it runs once more."""
-        self.enter()
+        CHOSEN_FOLDER.set(self._folder)
+        KEPT.set(self._connections)
         began = time.monotonic()
         reading = await self._current(newer_than=began if reread else began - _TRUSTED_SECONDS)
         try:
@@ -62,25 +62,29 @@ class Session:
                 raise
         return await action(newer.source)
 
-    def enter(self) -> None:
-        """Gives the running task this session's folder and connections."""
-        CHOSEN_FOLDER.set(self._folder)
-        KEPT.set(self._connections)
-
     async def close(self) -> None:
         await self._connections.close()
 
     async def _current(self, newer_than: float) -> _Reading:
         async with self._choosing:
             source = self._source
-            if not (source.stack or source.all_stacks or source.from_file):
-                # A later `pulumi stack select` must not lead this session to other fleets.
-                with suppress(FleetError):
-                    self._source = replace(source, stack=await read_in_thread(current_stack))
-        reading, stamp = self._reading, _stamp(source.from_file)
-        if reading is None or reading.stamp != stamp or reading.time < newer_than:
-            reading = self._reading = _Reading(replace(self._source, memory=Memory(self._note)), stamp)
-        return reading
+            reading, stamp = self._reading, _stamp(source.from_file)
+            if reading is None or reading.stamp != stamp or reading.time < newer_than:
+                reading = _Reading(replace(source, memory=Memory(self._note)), stamp)
+                if not (source.stack or source.all_stacks or source.from_file):
+                    reading = await self._pinned(reading)
+                self._reading = reading
+            return reading
+
+    async def _pinned(self, reading: _Reading) -> _Reading:
+        """Names the current stack, so that a later `pulumi stack select` does not lead to other fleets."""
+        # Each takes a `pulumi` command. An action that needs the fleets meets any error again.
+        stack, _ = await asyncio.gather(
+            read_in_thread(current_stack), reading.source.saved(Silent()), return_exceptions=True
+        )
+        if isinstance(stack, str):
+            self._source = replace(self._source, stack=stack)
+        return replace(reading, source=replace(reading.source, stack=self._source.stack))
 
     async def _note(self, fleets: Sequence[SavedFleet]) -> None:
         """Closes the connections once a fleet has changed, since a host may have left it."""

@@ -86,7 +86,7 @@ class Client:
         if not (folder := _local(cwd) or Path.cwd()).is_dir():
             raise FleetError(f"`cwd` must be a folder, and {folder} is not.")
         self._source = FleetSource(stack, all_stacks, _local(from_file), user, _local(identity_file))
-        self._runner = Runner(Session(self._source, folder))
+        self._folder, self._runner = folder, Runner(Session(self._source, folder))
         # The runner's thread holds no reference to this client, so it ends when the client is dropped.
         weakref.finalize(self, self._runner.abandon)
 
@@ -98,14 +98,8 @@ class Client:
 
     def __repr__(self) -> str:
         source = self._source
-        file = source.from_file and str(source.from_file)
-        chosen = {
-            "stack": source.stack,
-            "from_file": file,
-            "all_stacks": source.all_stacks,
-            "user": source.user,
-        }
-        return f"Client({', '.join(f'{name}={value!r}' for name, value in chosen.items() if value)})"
+        where = source.from_file or source.stack or f"the project in {self._folder}"
+        return f"<Client of {where}{f' as {source.user}' if source.user else ''}>"
 
     def close(self) -> None:
         """Closes the connections and tunnels, and ends the calls of other threads. Jobs go on."""
@@ -460,6 +454,8 @@ def _many(names: Names) -> tuple[str, ...]:
 def _words(command: Command) -> tuple[str, ...]:
     """One word is a line for the shell, as for the commands, unless it is a `Path`."""
     words = [command] if isinstance(command, str) else list(command)
+    if any("\0" in str(word) for word in words):
+        raise FleetError("`command` holds a NUL character, which no program can be given.")
     if len(words) == 1 and isinstance(words[0], Path):
         return (shlex.quote(str(words[0])),)
     return tuple(map(str, words))

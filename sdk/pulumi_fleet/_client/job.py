@@ -20,6 +20,8 @@ from pulumi_fleet._client.runner import Log
 if TYPE_CHECKING:
     from pulumi_fleet._client.client import Client
 
+_LAST_LOOK_SECONDS = 3
+
 
 class Job:
     """A job that `Client.run` started or `Client.job` found. It works until its client is closed."""
@@ -79,22 +81,22 @@ class Job:
         Neither that nor Ctrl-C ends the job. It raises `CouldNotAsk` if a node stays silent for minutes.
         """
 
-        async def until_ended(source: FleetSource) -> None:
+        async def in_time(source: FleetSource) -> bool:
             with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._watched.wait(source, Log())
-                    return
-            # The job may have ended before the first answer could arrive.
-            await self._watched.look(source, Log())
+                await asyncio.wait_for(self._watched.wait(source, Log()), timeout)
+                return True
+            # The job may have ended, and the time been too short for an answer.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._watched.look(source, Log()), _LAST_LOOK_SECONDS)
+            return False
 
-        if not self._watched.has_ended:
-            self._runner.call(until_ended)
+        is_in_time = self._watched.has_ended or self._runner.call(in_time)
         seen = self._seen
         if seen.exit_code is not None:
             return seen.exit_code
-        if seen.status == "unknown":
-            raise CouldNotAsk(seen.reason)
-        raise WaitTimeout(f"Job {seen.id} has not ended after {timeout or 0:g} s, and goes on.")
+        if is_in_time:
+            raise CouldNotAsk(f"Lost touch with job {seen.id} before its end. {seen.reason}")
+        raise WaitTimeout(f"Job {seen.id} has not ended after {timeout:g} s, and goes on.")
 
     @checked
     def cancel(self, *, all_users: bool = False) -> results.JobInfo:

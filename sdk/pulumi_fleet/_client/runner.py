@@ -7,7 +7,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from queue import SimpleQueue
+from typing import Generic, TypeVar
 from weakref import WeakSet
 
 from fleet_provider.actions.session import Session
@@ -49,6 +50,9 @@ class Call(Generic[T]):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.outcome: futures.Future[T] = futures.Future()
         self.task: asyncio.Task[T] | None = None
+        self.wake_ups: SimpleQueue[object] = SimpleQueue()
+        """The caller waits on this. Ctrl-C in a wait on a future could leave the future locked."""
+        self.outcome.add_done_callback(self.wake_ups.put)
         self._loop = loop
 
     def cancel(self) -> None:
@@ -75,44 +79,41 @@ class Runner:
         self._thread.start()
 
     def call(self, action: Action[T], *, reread: bool = False) -> T:
-        return self._run(action, reread=reread).result()
+        call = Call[T](self._loop)
+        self._run(call, action, reread=reread)
+        return call.outcome.result()
 
     def hold(self, action: Callable[[FleetSource, Callable[[T], Awaitable[None]]], Awaitable[None]]) -> T:
         """Returns what the action passes to its callback, and leaves it waiting there until the close."""
-        ready: futures.Future[T] = futures.Future()
+        call, held = Call[None](self._loop), list[T]()
 
         async def keep(value: T) -> None:
-            ready.set_result(value)
+            held.append(value)
+            call.wake_ups.put(None)
             await asyncio.Event().wait()
 
-        outcome = self._run(lambda source: action(source, keep), ready)
-        if not ready.done():
-            outcome.result()
-        return ready.result()
+        self._run(call, lambda source: action(source, keep), reread=False)
+        if not held:
+            call.outcome.result()
+        return held[0]
 
     def start(self, action: Action[T]) -> Call[T]:
         call = Call[T](self._loop)
         self._submit(call, action, reread=False)
         return call
 
-    def _run(
-        self, action: Action[T], *others: futures.Future[Any], reread: bool = False
-    ) -> futures.Future[T]:
-        """Waits for the action, or for any of the others.
-
-        Ctrl-C cancels the action, and is raised once that has cleaned up. A second one ends that wait too.
-        """
-        call = Call[T](self._loop)
+    def _run(self, call: Call[T], action: Action[T], *, reread: bool) -> None:
+        """Ctrl-C cancels the action, and is raised once that has cleaned up. A second one ends that wait."""
         try:
             self._submit(call, action, reread=reread)
-            futures.wait([call.outcome, *others], return_when=futures.FIRST_COMPLETED)
+            call.wake_ups.get()
         except FleetError:
             raise
         except BaseException:
             call.cancel()
-            futures.wait([call.outcome])
+            while not call.outcome.done():
+                call.wake_ups.get()
             raise
-        return call.outcome
 
     def _submit(self, call: Call[T], action: Action[T], *, reread: bool) -> None:
         if os.getpid() != self._pid:
