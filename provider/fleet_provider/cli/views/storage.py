@@ -1,6 +1,7 @@
 """Formats the results of `storage ls` as tables."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import typer
 
@@ -17,14 +18,19 @@ def print_storage(report: StorageReport) -> None:
         len({*(volume.stack for volume in report.volumes), *(mount.stack for mount in report.mounts)}) > 1
     )
     if report.volumes:
-        headings = ("VOLUME", "ID", "ZONE", "TYPE", "SIZE", "USED", "HOLDER", "PER MONTH")
+        headings = ("VOLUME", "ZONE", "TYPE", "SIZE", "USED", "HOLDER", "PER MONTH")
         rows = (_volume_row(volume, several) for volume in report.volumes)
         print_table(headings, rows, right=("SIZE", "USED", "PER MONTH"))
     if report.volumes and report.mounts:
         typer.echo()
     if report.mounts:
-        mounts = (_mount_row(mount, several) for mount in report.mounts)
+        names = {volume.id: _name(volume) for volume in report.volumes}
+        mounts = (_mount_row(mount, names, several) for mount in report.mounts)
         print_table(("FLEET", "PATH", "SOURCE", "SIZE", "USED", "NODES"), mounts, right=("SIZE", "USED"))
+
+
+def _name(volume: ListedVolume) -> str:
+    return volume.name or volume.id.rpartition("/")[2]
 
 
 def _size(size_gb: float | None) -> str | None:
@@ -36,20 +42,19 @@ def _size(size_gb: float | None) -> str | None:
 
 def _volume_row(volume: ListedVolume, several: bool) -> tuple[object, ...]:
     holder = (volume.holder or some(volume.machines)) if volume.status == "attached" else f"({volume.status})"
-    name = f"{volume.stack}/{volume.name}" if several and volume.name else volume.name
+    name = f"{volume.stack}/{_name(volume)}" if several else _name(volume)
     sizes = _size(volume.size_gb), _size(volume.used_gb)
-    short_id = volume.id.rpartition("/")[2]
     price = "unknown" if volume.price_per_month is None else dollars(volume.price_per_month)
-    return name, short_id, volume.zone, volume.type, *sizes, holder, price
+    return name, volume.zone, volume.type, *sizes, holder, price
 
 
-def _mount_row(mount: ListedMount, several: bool) -> tuple[object, ...]:
+def _mount_row(mount: ListedMount, names: Mapping[str, str], several: bool) -> tuple[object, ...]:
     """Where each node has a file system of its own, the size and the use are those of the fullest."""
     measured = [node for node in mount.nodes if node.size_gb]
     fullest = max(measured, key=lambda node: (node.used_gb or 0) / (node.size_gb or 1), default=None)
     sizes = (_size(fullest.size_gb), _size(fullest.used_gb)) if fullest else (None, None)
     states = Counter(node.state for node in mount.nodes)
-    source = mount.sources[0].rpartition("/")[2] if mount.kind == "volume" else mount.sources[0]
+    source = names.get(mount.sources[0], mount.sources[0])
     return (
         f"{mount.stack}/{mount.fleet}" if several else mount.fleet,
         mount.path,

@@ -35,6 +35,8 @@ class VolumeKind(ResourceKind[VolumeRecord]):
         )
         self._reporter = PlanReporter(self.memory.log)
         self._drifted: set[str] = set()
+        self._to_create: set[str] = set()
+        """The URNs that were checked with no state, and whose create has not begun."""
 
     @cached_property
     def _policy(self) -> VolumePolicy:
@@ -50,6 +52,7 @@ class VolumeKind(ResourceKind[VolumeRecord]):
             validate_known(request.fields)
         if has_state:
             return
+        self._to_create.add(request.urn)
         if declared.saved or await self._is_in_state(request):
             name = declared.saved.name if declared.saved else request.owner.resource
             plan = Plan(name, "replace", problems=(_BY_ENGINE,))
@@ -96,7 +99,8 @@ class VolumeKind(ResourceKind[VolumeRecord]):
         from fleet_provider.lifecycle.volumes.create import create
 
         declared = self.memory.declared.setdefault(request.urn, Declared(request, False))
-        declared.is_created, desired = True, self.desired(request)
+        self._to_create.discard(request.urn)
+        desired = self.desired(request)
         with (log := self._log(request.urn, desired)).masking_errors():
             declared.saved = await create(desired, log)
         return declared.saved
@@ -120,12 +124,11 @@ class VolumeKind(ResourceKind[VolumeRecord]):
     async def delete(self, state: VolumeRecord) -> None:
         from fleet_provider.lifecycle.volumes.delete import delete
 
-        checked = self.memory.checked()
         # Pulumi deletes what a program has dropped only after every create. An earlier delete is a replace's.
-        if any(not (declared.saved or declared.is_created) for declared in checked):
+        if self._to_create:
             raise FleetError(f"{state.name} was not deleted. {_BY_ENGINE}")
         with (log := self._log(None, state.desired)).masking_errors():
-            if any(declared.saved and declared.saved.id == state.id for declared in checked):
+            if any(declared.saved and declared.saved.id == state.id for declared in self.memory.checked()):
                 log.warn(f"{state.id} stays, as the program still declares it.")
             else:
                 await delete(await reachable(state, self._settings, log) if state.is_ours else state, log)

@@ -41,8 +41,12 @@ async def read(record: VolumeRecord, reporter: Reporter) -> VolumeRecord | None:
         return replace(after, create_id="")
     # An adapter may take a tag that only repeats the name for its own.
     wanted = {tag for tag in record.desired.tags.items() if tag[1] != record.name}
-    lacks_tags = disk.ownership is None or not wanted <= disk.tags.items()
-    return replace(after, has_lost_tags=bool(record.create_id) and lacks_tags)
+    lacks_tags = bool(record.create_id) and (disk.ownership is None or not wanted <= disk.tags.items())
+    if lacks_tags:
+        reporter.warn(
+            f"Drift: the tags of {record.name} were changed at the cloud. `pulumi up` restores them."
+        )
+    return replace(after, has_lost_tags=lacks_tags)
 
 
 async def plan_update(record: VolumeRecord, desired: DesiredVolume, reasons: tuple[str, ...]) -> Plan:

@@ -32,7 +32,7 @@ def of_delete(record: VolumeRecord, *, is_retained: bool) -> Plan:
     what, cost = f"{record.id}, {described(record)}", monthly(record.price_per_month)
     if is_retained or not record.is_ours:
         cause = "`retain_on_delete` keeps it" if is_retained else "it is not this resource's own"
-        reason = f"{what}, leaves the state and stays in the cloud, as {cause}"
+        reason = f"it leaves the state and stays in the cloud, as {cause}: {what}"
         return Plan(record.name, "delete", (reason,), cost_before=cost, cost_after=cost)
     reasons = (f"the program no longer declares {what}",)
     if record.spec.final_snapshot:

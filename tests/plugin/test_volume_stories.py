@@ -1,12 +1,25 @@
-"""A Volume through the real engine: what Pulumi's options and commands can and cannot do to its data."""
+"""A Volume through the real engine: what Pulumi's options and commands can and cannot do to its data.
+
+These take too long for `make test`, so the dynamic resource's stories are here too.
+"""
 
 import json
 import threading
 
+import pytest
+
+from fleet_provider.cli.commands.plugin import install_plugin
 from tests.support.cloud_driver import new_driver
+from tests.support.stack import Stack
 from tests.support.volumes import VolumeDriver
 
 DATA = 'backend="aws", availability_zone="us-east-1a", timeouts={"settle": 0.3}'
+
+
+@pytest.fixture
+def stack(sandbox, tmp_path, kind):
+    install_plugin()
+    return Stack(tmp_path / "project", kind=kind)
 
 
 def declare(stack, text):
@@ -20,8 +33,8 @@ def json_of(stack, *arguments, code=0):
     return json.loads(done.stdout)
 
 
-def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(new_stack, sandbox):
-    stack = new_stack()
+@pytest.mark.parametrize("kind", ["dynamic", "native"])
+def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(stack, sandbox):
     exports = 'pulumi.export("id", data.id)\npulumi.export("size", data.size_gb.apply(repr))'
     declare(stack, f'data = Volume("data", size="1TB", {DATA})\n{exports}')
     review = json_of(stack, "preview", "--max-hourly-increase", "0.1", code=3)
@@ -50,8 +63,8 @@ def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(new_stack, sandb
     assert (spent["deleted"], spent["size_gb"]) == (True, 2048)
 
 
-def test_a_volume_in_use_is_kept_and_a_forgotten_one_is_found(new_stack, sandbox):
-    stack = new_stack()
+@pytest.mark.parametrize("kind", ["dynamic"])
+def test_a_volume_in_use_is_kept_and_a_forgotten_one_is_found(stack, sandbox):
     declare(stack, f'Volume("data", name="data", size=20, {DATA})')
 
     # The engine dies between the cloud's work and its reply.
@@ -89,7 +102,34 @@ def test_a_volume_in_use_is_kept_and_a_forgotten_one_is_found(new_stack, sandbox
     stack.pulumi("state", "delete", "--yes", urn)
     (orphan,) = json_of(stack, "orphans", "--backend", "aws")["volumes"]
     assert (orphan["id"], orphan["status"], orphan["price_per_month"]) == (volume.id, "unused", 1.6)
+    assert "storage delete data" in stack.command("orphans", "--delete", "data", "--backend", "aws").stderr
     declined = stack.command("storage", "delete", "data", "--backend", "aws", input="n\n")
     assert (declined.returncode, len(sandbox.aws.volumes())) == (1, 1)
     deleted = json_of(stack, "storage", "delete", "data", "--yes", "--backend", "aws")["deleted"]
     assert sandbox.leftovers() == [f"aws: snapshot {deleted['final_snapshot']}"]
+
+
+@pytest.mark.parametrize("kind", ["native"])
+def test_storage_ls_shows_the_holder_and_a_fleet_and_its_volume_can_be_dropped_together(stack, sandbox):
+    other = sandbox.gcp.add_volume("us-central1-a", 15)
+    sandbox.gcp.volumes()[0].data.format("ext4")
+    declare(
+        stack,
+        f"""
+data = Volume("data", name="data", backend="gcp", availability_zone="us-central1-a", size=20, type="pd-balanced")
+Fleet("box", name="box", nodes=1, resources={{"gpu": "L4:1"}}, mounts={{"/data": data.id, "/old": "{other}"}})
+""",
+    )
+    stack.up()
+    listed = json_of(stack, "storage", "ls")
+    assert [(one["name"], one["size_gb"], one["holder"], one["used_gb"]) for one in listed["volumes"]] == [
+        ("data", 20, "box:0", 0),
+        (None, 15, "box:0", 0),
+    ]
+    assert ["box", "/data", "data", "20GB", "0GB", "1", "ok"] in map(
+        str.split, stack.command("storage", "ls").stdout.splitlines()
+    )
+    declare(stack, "")
+    assert "Fleets: 1 to delete. Volumes: 1 to delete. The cost falls" in stack.command("preview").stdout
+    stack.up()
+    assert ([volume.id for volume in sandbox.gcp.volumes()], len(sandbox.gcp.snapshots())) == ([other], 1)
