@@ -17,9 +17,7 @@ _KERNEL_OPTIONS = (
 
 
 class QemuGuest:
-    def __init__(
-        self, image, folder, port, on_poweroff, files, links=guest_files.LINKS, devices=(), network=""
-    ):
+    def __init__(self, image, folder, port, on_poweroff, files, links=guest_files.LINKS, devices=(), network=""):
         """`devices` are more arguments of QEMU, and `network` more options of its network."""
         self._devices, self._network = devices, network
         self._image, self._folder, self._port, self._on_poweroff = image, folder, port, on_poweroff
@@ -47,12 +45,7 @@ class QemuGuest:
             *("-drive", "file=disk,format=raw,if=none,id=root,cache=unsafe"),
             *("-device", "nvme,drive=root,serial=root"),
             *("-chardev", "file,id=console,path=console,append=on", "-serial", "chardev:console"),
-            *(
-                "-netdev",
-                f"user,id=net,restrict=on{self._network}",
-                "-device",
-                "virtio-net-pci,netdev=net,romfile=",
-            ),
+            *("-netdev", f"user,id=net,restrict=on{self._network}", "-device", "virtio-net-pci,netdev=net,romfile="),
             *("-device", "virtio-rng-pci"),
             *self._devices,
         ]

@@ -30,9 +30,7 @@ SCRATCH = NodeMount("/scratch", "local", "local")
 GROWING = volume("/growing", "growing", may_format=True)
 RESTORED = volume("/mnt/from a snapshot", "vol0fedcba9876543210", may_format=True)
 SHARED = nfs("/data/shared", "nfs://127.0.0.1/srv/export", options="vers=4.2")
-BUCKET = NodeMount(
-    "/corpus", "s3", "s3://corpus", options="s3-endpoint=http://10.0.2.100:9000,vfs-write-back=40s"
-)
+BUCKET = NodeMount("/corpus", "s3", "s3://corpus", options="s3-endpoint=http://10.0.2.100:9000,vfs-write-back=40s")
 ALL = (DATA, SCRATCH, GROWING, RESTORED, SHARED, BUCKET)
 
 NVME_DISKS = {"data": DATA.source, "restored": RESTORED.source, "ssd0": "ssd0", "ssd1": "ssd1"}
@@ -79,9 +77,7 @@ def guest_and_node(tmp_path, bucket):
     with socket.socket() as port_holder:
         port_holder.bind(("127.0.0.1", 0))
         port, image = port_holder.getsockname()[1], Path(os.environ["VM_IMAGE"])
-        guest = QemuGuest(
-            image, tmp_path / "guest", port, lambda: guest.stop(), files, links, devices, network
-        )
+        guest = QemuGuest(image, tmp_path / "guest", port, lambda: guest.stop(), files, links, devices, network)
         yield guest, MountedNode(Endpoint(ADDRESS, port, spec.login.user, str(key)), PATIENCE)
         guest.destroy()
 
@@ -153,9 +149,7 @@ def test_real_mounts_are_made_once_come_back_grow_and_fail_safely(guest_and_node
     node.run("echo at a reboot >/corpus/last && sudo systemd-run --no-block systemctl reboot")
     await_states(node, boot_id, nfs="missing")
     assert bucket.contents()["last"] == b"at a reboot\n"
-    assert node.run("cat /scratch/file; touch /data/shared/file 2>/dev/null || echo refused").endswith(
-        "login\nrefused"
-    )
+    assert node.run("cat /scratch/file; touch /data/shared/file 2>/dev/null || echo refused").endswith("login\nrefused")
     node.run(start_nfs)
     await_states(node, boot_id)
 

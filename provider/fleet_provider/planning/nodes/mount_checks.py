@@ -43,15 +43,11 @@ def _listed(probe: ProbeResult, paths: Collection[str] | None) -> list[MountStat
     if paths is None:
         return list(probe.mounts)
     seen = {mount.path: mount for mount in probe.mounts}
-    return [
-        seen.get(path) or MountStatus(path, "missing", detail="it was never made") for path in sorted(paths)
-    ]
+    return [seen.get(path) or MountStatus(path, "missing", detail="it was never made") for path in sorted(paths)]
 
 
 def _described(mount: MountStatus) -> str:
-    return f"its mount {mount.path} {_STATES[mount.state][0]}" + (
-        f" ({mount.detail})" if mount.detail else ""
-    )
+    return f"its mount {mount.path} {_STATES[mount.state][0]}" + (f" ({mount.detail})" if mount.detail else "")
 
 
 def _findings(mount: MountStatus) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ def mount_script(
     program = "\n".join(compact_source(f"mounts_{part}") for part in ("table", "entry", "disks", "buckets"))
     return "\n".join(
         [
-            "{ sysroot=$1 login=$2",
+            '{ sysroot=$1 login=$2',
             _assignments(fleet=fleet_id, patience=str(math.ceil(patience)), may_install="yes" * may_install),
             _assignments(program=program),
             'eval "$program"',
@@ -73,9 +73,7 @@ def _entries(mounts: Sequence[NodeMount]) -> Iterator[tuple[str, str]]:
         identity = [parent, mount.path, mount.kind, mount.source, mount.type, mount.options, mode]
         key = keys[mount.path] = hashlib.sha256("\n".join(identity).encode()).hexdigest()[:12]
         may_format = "yes" if mount.may_format else ""
-        definition = _assignments(
-            path=mount.path, parent=parent, mode=mode, may_format=may_format, **_how(mount)
-        )
+        definition = _assignments(path=mount.path, parent=parent, mode=mode, may_format=may_format, **_how(mount))
         yield mount.path, f'"$1" {key} {shlex.quote(definition)}'
 
 
