@@ -45,7 +45,9 @@ def disk(tmp_path):
 
 
 def files_of(guest):
-    return {path for path in guest.root.rglob("*") if not path.is_dir()} - {guest.root / "proc/self/mountinfo"}
+    return {path for path in guest.root.rglob("*") if not path.is_dir()} - {
+        guest.root / "proc/self/mountinfo"
+    }
 
 
 def uses(guest, tool):
@@ -83,7 +85,9 @@ def test_a_new_volume_is_formatted_once_comes_back_by_itself_and_grows(boot, dis
         ("crypto_LUKS", True, "holds crypto_LUKS, which is no file system"),
     ],
 )
-def test_a_volume_that_is_not_surely_new_and_blank_is_never_formatted(boot, disk, signature, may_format, words):
+def test_a_volume_that_is_not_surely_new_and_blank_is_never_formatted(
+    boot, disk, signature, may_format, words
+):
     guest, node = boot(AWS)
     disk.format(signature)
     guest.attach_disk("vol01", disk)

@@ -17,7 +17,9 @@ _KERNEL_OPTIONS = (
 
 
 class QemuGuest:
-    def __init__(self, image, folder, port, on_poweroff, files, links=guest_files.LINKS, devices=(), network=""):
+    def __init__(
+        self, image, folder, port, on_poweroff, files, links=guest_files.LINKS, devices=(), network=""
+    ):
         """`devices` are more arguments of QEMU, and `network` more options of its network."""
         self._devices, self._network = devices, network
         self._image, self._folder, self._port, self._on_poweroff = image, folder, port, on_poweroff
@@ -45,7 +47,12 @@ class QemuGuest:
             *("-drive", "file=disk,format=raw,if=none,id=root,cache=unsafe"),
             *("-device", "nvme,drive=root,serial=root"),
             *("-chardev", "file,id=console,path=console,append=on", "-serial", "chardev:console"),
-            *("-netdev", f"user,id=net,restrict=on{self._network}", "-device", "virtio-net-pci,netdev=net,romfile="),
+            *(
+                "-netdev",
+                f"user,id=net,restrict=on{self._network}",
+                "-device",
+                "virtio-net-pci,netdev=net,romfile=",
+            ),
             *("-device", "virtio-rng-pci"),
             *self._devices,
         ]
@@ -64,7 +71,7 @@ class QemuGuest:
     def tell_monitor(self, command):
         self._process.stdin.write(f"{command}\n".encode())
 
-    def stop(self):
+    def stop(self, keep_local_ssds=False):
         process, self._process = self._process, None
         if process:
             process.kill()

@@ -29,8 +29,10 @@ SCRATCH = NodeMount("/scratch", "local", "local")
 # As Compute Engine attaches a disk. Unlike QEMU's NVMe disk, it can grow while the guest runs.
 GROWING = volume("/growing", "growing", may_format=True)
 RESTORED = volume("/mnt/from a snapshot", "vol0fedcba9876543210", may_format=True)
-SHARED = nfs("/data/shared", "nfs://127.0.0.1/srv/export", options="vers=4.2")
-BUCKET = NodeMount("/corpus", "s3", "s3://corpus", options="s3-endpoint=http://10.0.2.100:9000,vfs-write-back=40s")
+SHARED = nfs("/data/shared", "nfs://127.0.0.1/srv/export", options="vers=4.2,retry=0")
+BUCKET = NodeMount(
+    "/corpus", "s3", "s3://corpus", options="s3-endpoint=http://10.0.2.100:9000,vfs-write-back=40s"
+)
 ALL = (DATA, SCRATCH, GROWING, RESTORED, SHARED, BUCKET)
 
 NVME_DISKS = {"data": DATA.source, "restored": RESTORED.source, "ssd0": "ssd0", "ssd1": "ssd1"}
@@ -77,7 +79,9 @@ def guest_and_node(tmp_path, bucket):
     with socket.socket() as port_holder:
         port_holder.bind(("127.0.0.1", 0))
         port, image = port_holder.getsockname()[1], Path(os.environ["VM_IMAGE"])
-        guest = QemuGuest(image, tmp_path / "guest", port, lambda: guest.stop(), files, links, devices, network)
+        guest = QemuGuest(
+            image, tmp_path / "guest", port, lambda: guest.stop(), files, links, devices, network
+        )
         yield guest, MountedNode(Endpoint(ADDRESS, port, spec.login.user, str(key)), PATIENCE)
         guest.destroy()
 
@@ -139,17 +143,23 @@ def test_real_mounts_are_made_once_come_back_grow_and_fail_safely(guest_and_node
     guest.tell_monitor("block_resize growing 256M")
     wait_for(lambda: sizes(node)["/growing"] > 200)
 
-    # A server that has gone hangs neither the probe nor a reboot.
+    # A server that has gone hangs neither the probe, an unmount nor a boot.
     node.run("sudo rpc.nfsd 0")
     for _ in range(2):
-        assert node.states()["/data/shared"] == "hung"
+        probe = node.probe()
+        assert [mount.path for mount in probe.mounts if mount.state == "hung"] == ["/data/shared"]
+        assert probe.inventory.disk_gb
     assert node.run("pgrep -cx 'stat|flock' || true") == "0"
-    node.run("sudo umount -l -c -i /data/shared")
+    assert "its server does not answer" in node.refusal(*ALL)
+    node.apply(*(mount for mount in ALL if mount != SHARED))
+    assert "cannot mount /data/shared: " in node.refusal(*ALL)
     boot_id = node.run("cat /proc/sys/kernel/random/boot_id")
     node.run("echo at a reboot >/corpus/last && sudo systemd-run --no-block systemctl reboot")
     await_states(node, boot_id, nfs="missing")
     assert bucket.contents()["last"] == b"at a reboot\n"
-    assert node.run("cat /scratch/file; touch /data/shared/file 2>/dev/null || echo refused").endswith("login\nrefused")
+    assert node.run("cat /scratch/file; touch /data/shared/file 2>/dev/null || echo refused").endswith(
+        "login\nrefused"
+    )
     node.run(start_nfs)
     await_states(node, boot_id)
 
@@ -174,3 +184,10 @@ def test_real_mounts_are_made_once_come_back_grow_and_fail_safely(guest_and_node
     assert bucket.contents()["last"] == b"at an unmount\n"
     left = "/data /scratch /growing /corpus /mnt/* /etc/pulumi-fleet /etc/udev/rules.d/90-* /etc/systemd/system/*fleet*"
     assert node.run(f"ls -d {left} 2>/dev/null; pgrep rclone; true") == ""
+
+    # Where the image has mounted the SSDs itself, that mount is used.
+    node.run("sudo mkdir /opt/nvme && sudo mount /dev/md/*pulumi-fleet /opt/nvme && touch /opt/nvme/own")
+    node.apply(SCRATCH)
+    assert node.run("ls /scratch/own") == "/scratch/own"
+    node.remove()
+    assert node.run("ls /opt/nvme/own") == "/opt/nvme/own"

@@ -32,16 +32,17 @@ serve_bucket() {
     run_rclone rclone mount --umask=0 "$@" "$source" "$target" >"$cache/log" 2>&1
 }
 
-count_unsent() { grep -rls '"Dirty": true' "$cache/vfsMeta" | wc -l; }
+list_unsent() { grep -rls '"Dirty": true' "$cache/vfsMeta"; }
+
+count_unsent() { list_unsent | wc -l; }
 
 # For the probe. rclone tries a failed upload again within five minutes.
 show_uploads() {
     load "$1"
-    unsent=$(count_unsent)
-    echo "unsent $unsent"
-    if [ "$unsent" -gt 0 ] && [ -n "$(find "$cache/log" -mmin -6)" ]; then
-        grep 'failed to upload' "$cache/log" | sed -n '$s/^.*ERROR *: /failed /p'
-    fi
+    echo "unsent $(count_unsent)"
+    [ -n "$(find "$cache/log" -mmin -6 2>/dev/null)" ] || return 0
+    last=$(tail -n 100 "$cache/log" | sed -n 's/^.*ERROR *: \(.*\): vfs cache: failed to upload/\1:/p' | tail -n 1)
+    if [ -n "$last" ] && list_unsent | grep -qF "/${last%%: try *}"; then printf 'failed %s\n' "$last"; fi
 }
 
 # KEY SECONDS waits for the uploads, for as long as there is a client to make them.

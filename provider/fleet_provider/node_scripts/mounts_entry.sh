@@ -22,9 +22,8 @@ load() {
 # The entry may have been removed while we waited for its lock.
 lock() { load "$1" && exec 9<"$entry/definition" && flock 9 && load "$1"; }
 
+# Nothing that we wait for is left open to a stat that cannot be killed.
 answers() { timeout -s KILL 20 flock "$entry/path" stat -f "$target/" >/dev/null 2>&1 7>&- 8>&- 9>&-; }
-
-is_sound() { is_mounted && ! has_turned_read_only && ! has_lost_device && answers; }
 
 # Lets through the lines that name no mount of ours.
 not_ours() { grep -vxF -e "$(cat "$folder"/*/target 2>/dev/null)" -e ''; }
@@ -77,7 +76,7 @@ restore_folder() {
     if [ -f "$entry/guard" ] && read -r guard <"$entry/guard"; then
         if [ "$guard" = immutable ]; then chattr -i "$target"; else chmod "$guard" "$target"; fi
     fi
-    [ -f "$entry/made" ] && { [ -z "$parent" ] || (entry=$folder/$parent && read_entry && is_sound); } || return 0
+    [ -f "$entry/made" ] && { [ -z "$parent" ] || (entry=$folder/$parent && read_entry && is_mounted && answers); } || return 0
     while IFS= read -r made && is_local "$made" && rmdir "$made" 2>/dev/null; do :; done <"$entry/made"
 }
 
@@ -103,8 +102,15 @@ try_mount() {
 }
 
 mount_entry() {
-    if is_sound; then grow && return; fi
-    if is_mounted; then unmount; fi
+    if is_mounted; then
+        answers
+        case $?,$kind in
+        0,*) has_turned_read_only || has_lost_device || { grow && return; } ;;
+        # It goes on by itself once its server is back, which a new mount would not.
+        124,nfs | 137,nfs | 124,fstab | 137,fstab) refuse "it is mounted, but its server does not answer" ;;
+        esac
+        unmount
+    fi
     prepare_folder
     case $kind in
     volume) mount_volume ;;
@@ -131,7 +137,8 @@ unmount() {
     # A client that has died can be replaced under its open files, which are lost to their programs anyway.
     if [ "$kind" != volume ] && [ "$kind" != local ] && ! answers; then
         [ "$kind" = bucket ] || check_unused
-        umount -l -c -i "$target" || exit
+        timeout -s KILL 60 umount -l -c -i "$target" >/dev/null 2>&1 8>&- 9>&-
+        ! is_mounted || refuse "it does not answer, and could not be detached"
         return
     fi
     check_unused

@@ -1,5 +1,22 @@
 # Reports the state of our mounts. This is a part of the probe, and uses its helpers.
 
+# The search for a tool or a library would hang in a folder that is on a hung mount.
+avoid_mounts() {
+    for entry in "$sysroot/$mounts_folder"/*/; do
+        [ -d "$entry" ] && read_entry || continue
+        without_mount "$PATH" && PATH=$kept
+        without_mount "${LD_LIBRARY_PATH-}" && LD_LIBRARY_PATH=$kept
+    done
+}
+
+without_mount() {
+    kept='' rest=${1:+$1:}
+    while [ -n "$rest" ]; do
+        case ${rest%%:*}/ in "$sysroot$path"/*) ;; *) kept=${kept:+$kept:}${rest%%:*} ;; esac
+        rest=${rest#*:}
+    done
+}
+
 start_mounts() {
     for entry in "$sysroot/$mounts_folder"/*/; do
         if [ -d "$entry" ]; then show_mount & fi

@@ -1,4 +1,4 @@
-# Runs `script` as root. It goes on stdin, as a mount's options can hold a password.
+# Runs `script` as root. It goes on stdin, which keeps it out of sudo's log.
 
 run_mounts() {
     sysroot=${PULUMI_FLEET_SYSROOT-}

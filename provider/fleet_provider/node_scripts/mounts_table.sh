@@ -4,7 +4,7 @@
 #   traits         its kind, and ro or rw
 #   device         for a volume, the link that it was mounted by
 #   error          why the last try failed
-# Only root may read its `definition`, as options can hold a password.
+# Its `definition` is root's alone, so that no login can hold its lock.
 
 mounts_folder=etc/pulumi-fleet/mounts
 

@@ -6,6 +6,7 @@ probe() {
     export LC_ALL=C
     export PATH="$PATH:/usr/sbin:/sbin"
     sysroot=${PULUMI_FLEET_SYSROOT-}
+    avoid_mounts
     find_gpu_tools
     # The tools must show every card, under the number that a job without these masks would use.
     unset CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL

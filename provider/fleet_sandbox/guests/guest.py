@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from fleet_sandbox.guests.hardware import Hardware
 from fleet_sandbox.guests.images import agent_makes_host_keys, install_image, is_google
 from fleet_sandbox.guests.shell import Shell, StandIns
 from fleet_sandbox.guests.sshd import Network, Sshd
-from fleet_sandbox.guests.storage import Storage
+from fleet_sandbox.guests.storage import MountFault, Storage
 from fleet_sandbox.guests.user_data import FirstBoot, UserDataError, parse_user_data
 
 _LOGIN_NAME = '#!/bin/sh\nif [ "$*" = -un ]; then echo "$USER"; else command -p id "$@"; fi\n'
@@ -108,16 +109,23 @@ class Guest(Devices):
     def is_disk_mounted(self, serial: str) -> bool:
         return self.storage.is_disk_mounted(serial)
 
+    def add_mount_fault(self, kind: MountFault, path: str) -> None:
+        self.storage.add_fault(kind, path)
+
+    def clear_mount_faults(self) -> None:
+        self.storage.clear_faults()
+
     def start(self) -> None:
         self._loop.call(self._power_on)
 
-    def stop(self) -> None:
-        """End its connections and processes. Its files and host key stay, and its local SSDs are erased."""
+    def stop(self, keep_local_ssds: bool = False) -> None:
+        """End its connections and processes. Its files and host key stay."""
         self._loop.call(self._power_off)
-        self.storage.erase_local_ssds()
+        if not keep_local_ssds:
+            self.storage.erase_local_ssds()
 
     def reboot(self) -> None:
-        self._loop.call(self._power_off)
+        self.stop(keep_local_ssds=True)
         self.start()
 
     def power_off(self) -> None:
@@ -195,6 +203,9 @@ class Guest(Devices):
 
     async def _boot(self) -> None:
         self._console.power_on()
+        (self.root / "proc").mkdir(parents=True, exist_ok=True)
+        # A real first boot is over long before anyone logs in.
+        self._write("root/proc/stat", [[f"btime {int(time.time()) - (0 if self._provisioned else 60)}"]])
         self._console.log("Cloud-init running 'init'")
         if self.boot_error is not None:
             self._console.log(f"Boot failed: {self.boot_error}")

@@ -38,7 +38,9 @@ class Storage:
 
     def is_disk_mounted(self, serial: str) -> bool:
         device = self._disks.get(serial)
-        return device is not None and any(point.resolve() == device.data.resolve() for point in self._points())
+        return device is not None and any(
+            point.resolve() == device.data.resolve() for point in self._points()
+        )
 
     def folder(self, path: str) -> Path:
         """Where the guest has this path, on this machine."""

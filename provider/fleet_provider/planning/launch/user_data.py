@@ -97,7 +97,9 @@ def _boot_files(
     needs_number = bool(spec.setup) or rules_differ or nodes_differ(mounts)
     finder = _number_finder(backend, nums) if needs_number else "find_number() { :; }"
     login = f"login={shlex.quote(spec.login.user)}"
-    yield _at_each_boot("setup", "\n".join([login, finder, compact_source("setup_run"), compact_source("boot")]))
+    yield _at_each_boot(
+        "setup", "\n".join([login, finder, compact_source("setup_run"), compact_source("boot")])
+    )
     folder = f"{_SCRIPTS}/pulumi-fleet"
     yield {"path": f"{folder}/unreported", "content": ""}
     if any(mounts.values()):

@@ -137,12 +137,12 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
         faults["gpu"] = fault
     if failures := [found.detail for found in signal_findings(probe) if found.verdict == "failure"]:
         faults["signals"] = failures[0] + (", and `pulumi-fleet doctor` shows more" if failures[1:] else "")
-    if fault := mount_fault(probe, mount_paths(record.spec) if record else None):
-        faults["mount"] = fault
     if probe.blind_spots:
         faults["unseen"] = f"could not check {probe.blind_spots[0]}"
     if record and _is_unprepared(record.spec, node, probe):
         faults["unprepared"] = "its launch or its `setup` has not finished"
+    elif fault := mount_fault(probe, mount_paths(record.spec) if record else None):
+        faults["mount"] = fault
     work = [*own_work(probe), *gpu_work(probe)]
     closing = "takes no new job, as it is about to be stopped or removed"
     return Health(faults=faults, busy=bool(work), detail=closing if probe.is_closing else some(work, most=4))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fleet_provider.model.probe_result import Gpu, GpuProcess, Lease, ProbeResult
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.nodes.mount_checks import unsent_work
 
 CLOSED_FOR = 600
 """Seconds after which a closed node takes jobs again, if it is still running."""
@@ -92,7 +93,7 @@ def node_use(node: str, probe: ProbeResult, *, ends_machine: bool) -> NodeUse:
     work = own_work(probe)
     spots = probe.blind_spots
     if ends_machine:
-        work += gpu_work(probe)
+        work += gpu_work(probe) + unsent_work(probe)
     else:
         spots = tuple(spot for spot in spots if spot.startswith("containers"))
     return NodeUse(node, work=work, hidden="; ".join(spots), probe=probe)

@@ -43,16 +43,22 @@ def _listed(probe: ProbeResult, paths: Collection[str] | None) -> list[MountStat
     if paths is None:
         return list(probe.mounts)
     seen = {mount.path: mount for mount in probe.mounts}
-    return [seen.get(path) or MountStatus(path, "missing", detail="it was never made") for path in sorted(paths)]
+    return [
+        seen.get(path) or MountStatus(path, "missing", detail="it was never made") for path in sorted(paths)
+    ]
 
 
 def _described(mount: MountStatus) -> str:
-    return f"its mount {mount.path} {_STATES[mount.state][0]}" + (f" ({mount.detail})" if mount.detail else "")
+    return f"its mount {mount.path} {_STATES[mount.state][0]}" + (
+        f" ({mount.detail})" if mount.detail else ""
+    )
 
 
 def _findings(mount: MountStatus) -> Iterator[Finding]:
     if mount.state == "read-only" and mount.unsent_files:
-        remedy = "Let the node's role write to the bucket. The files wait on the node until then."
+        remedy = (
+            "Let the node's role write to the bucket, or delete the files. Until then they wait on the node."
+        )
         yield Finding("Mounts", "failure", _described(mount), remedy)
     elif mount.state != "ok":
         yield Finding("Mounts", "failure", _described(mount), _STATES[mount.state][1])

@@ -33,7 +33,7 @@ def mount_script(
     program = "\n".join(compact_source(f"mounts_{part}") for part in ("table", "entry", "disks", "buckets"))
     return "\n".join(
         [
-            '{ sysroot=$1 login=$2',
+            "{ sysroot=$1 login=$2",
             _assignments(fleet=fleet_id, patience=str(math.ceil(patience)), may_install="yes" * may_install),
             _assignments(program=program),
             'eval "$program"',
@@ -73,7 +73,9 @@ def _entries(mounts: Sequence[NodeMount]) -> Iterator[tuple[str, str]]:
         identity = [parent, mount.path, mount.kind, mount.source, mount.type, mount.options, mode]
         key = keys[mount.path] = hashlib.sha256("\n".join(identity).encode()).hexdigest()[:12]
         may_format = "yes" if mount.may_format else ""
-        definition = _assignments(path=mount.path, parent=parent, mode=mode, may_format=may_format, **_how(mount))
+        definition = _assignments(
+            path=mount.path, parent=parent, mode=mode, may_format=may_format, **_how(mount)
+        )
         yield mount.path, f'"$1" {key} {shlex.quote(definition)}'
 
 
@@ -81,19 +83,17 @@ def _how(mount: NodeMount) -> dict[str, str]:
     options = [option for option in mount.options.split(",") if option and option not in _BOOT_OPTIONS]
     kind, type_, source = mount.kind, mount.type, mount.source
     if kind in _REMOTES:
-        flags = {option: f"--{option.lstrip('-')}" for option in options}
-        for_all = [flag for flag in flags.values() if _CLIENT_OPTION.match(flag[2:])]
+        if any(option.startswith("s3-endpoint=") for option in options):
+            options.insert(0, "s3-provider=Other")
         return {
             "kind": "bucket",
             "type": "",
             "source": _REMOTES[kind] + source.partition("://")[2].rstrip("/"),
-            "client_options": shlex.join(for_all),
-            "mount_options": shlex.join(flag for flag in flags.values() if flag not in for_all),
+            "client_options": shlex.join(f"--{each}" for each in options if _CLIENT_OPTION.match(each)),
+            "mount_options": shlex.join(f"--{each}" for each in options if not _CLIENT_OPTION.match(each)),
         }
     if kind == "nfs":
         server, _, export = source.partition("://")[2].partition("/")
-        if match := re.fullmatch(r"(.*):([0-9]+)", server):
-            server, options = match[1], [f"port={match[2]}", *options]
         type_, source = type_ or "nfs", f"{server}:/{export}"
     return {"kind": kind, "type": type_, "source": source, "options": ",".join(options)}
 
