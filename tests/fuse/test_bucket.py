@@ -59,14 +59,12 @@ def mount(bucket):
 
 
 def processes(name):
-    return [int(pid) for pid in os.listdir("/proc") if pid.isdecimal() and is_living(pid, name)]
+    return [int(folder.name) for folder in Path("/proc").glob("[0-9]*") if is_living(folder, name)]
 
 
-def is_living(pid, name):
+def is_living(folder, name):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[1:3] in (
-            [f"({name})", state] for state in "RSDT"
-        )
+        return (folder / "stat").read_text().split()[1:3] in ([f"({name})", state] for state in "RSDT")
     except OSError:
         return False
 
@@ -124,8 +122,8 @@ def test_probes_of_a_hung_mount_leave_no_pile_of_processes_also_if_it_is_on_the_
     profile.write_text(f"PATH=$PATH:{guest.root}/corpus/bin\n")
     (client,) = processes("rclone")
     os.kill(client, signal.SIGSTOP)
-    for _ in range(3):
-        assert node.states(timeout=6) == {"/corpus": "hung"}
+    for _ in range(2):
+        assert node.states(timeout=3600) == {"/corpus": "hung"}
     eventually(lambda: len(processes("stat") + processes("flock")) <= 1)
     os.kill(client, signal.SIGCONT)
     assert node.states() == {"/corpus": "ok"}

@@ -250,7 +250,8 @@ def test_a_hung_mount_does_not_hang_the_probe(boot):
     guest, node = boot()
     node.apply(nfs("/shared"))
     guest.storage.add_fault("hung", "/shared")
-    probe = node.probe(timeout=8)
+    # A probe that waited for its own time limit would outlast the test's.
+    probe = node.probe(timeout=3600)
     assert ([mount.state for mount in probe.mounts], probe.inventory.cpus) == (["hung"], 2)
     guest.storage.clear_faults()
     assert node.states() == {"/shared": "ok"}

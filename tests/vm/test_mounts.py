@@ -1,4 +1,4 @@
-"""Mounts on a guest with real disks, udev, systemd, NFS and FUSE. Each boot is costly, so this is one story."""
+"""Mounts on a guest with real disks, udev, systemd, NFS and FUSE. A boot is costly, so this is one story."""
 
 import os
 import shlex
@@ -182,7 +182,8 @@ def test_real_mounts_are_made_once_come_back_grow_and_fail_safely(guest_and_node
     node.run(f"kill {pid}; echo at an unmount >/corpus/last")
     node.remove()
     assert bucket.contents()["last"] == b"at an unmount\n"
-    left = "/data /scratch /growing /corpus /mnt/* /etc/pulumi-fleet /etc/udev/rules.d/90-* /etc/systemd/system/*fleet*"
+    left = "/data /scratch /growing /corpus /mnt/* /etc/pulumi-fleet"
+    left += " /etc/udev/rules.d/90-* /etc/systemd/system/*fleet*"
     assert node.run(f"ls -d {left} 2>/dev/null; pgrep rclone; true") == ""
 
     # Where the image has mounted the SSDs itself, that mount is used.

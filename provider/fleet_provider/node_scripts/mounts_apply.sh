@@ -37,8 +37,8 @@ check_entry() {
     [ -z "$parent" ] || return 0
     # What lies under a mount of ours shows only once that has gone.
     for entry in "$folder"/*/; do
-        [ -f "$entry/path" ] && IFS= read -r ours <"$entry/path" || continue
-        case $path/ in "$ours"/*) return ;; esac
+        [ -f "$entry/path" ] || continue
+        case $path/ in "$(cat "$entry/path")"/*) return ;; esac
     done
     step mount check_folder
 }
@@ -67,11 +67,11 @@ install_packages() {
 # Lists the keys to remove, inner mounts first. A host has one fleet, so an earlier one's mounts go too.
 # But a fleet that is leaving may have lost the host already, and takes only its own.
 unwanted() {
-    for entry in "$folder"/*/; do
-        key=${entry%/} && key=${key##*/}
+    for file in "$folder"/*/path; do
+        key=${file%/*} && key=${key##*/}
         case $keys in *" $key "*) continue ;; esac
-        [ -f "$entry/definition" ] && read_entry && IFS= read -r holder <"$entry/fleet" || continue
-        if [ -n "$keys" ] || [ "$holder" = "$fleet" ]; then echo "${#path} $key"; fi
+        [ -f "$file" ] || continue
+        if [ -n "$keys" ] || grep -qxF "$fleet" "${file%/*}/fleet"; then echo "$(wc -c <"$file") $key"; fi
     done | sort -rn | cut -d' ' -f2
 }
 
@@ -99,14 +99,23 @@ each_unwanted() {
     done
 }
 
+# A new entry appears whole, or not at all.
+write_entry() {
+    draft=$entry
+    if [ ! -d "$entry" ]; then
+        draft=$folder/.new
+        rm -rf "$draft" && mkdir "$draft" && echo "$kind $mode" >"$draft/traits" || exit
+        printf '%s\n' "$path" >"$draft/path" || exit
+    fi
+    echo "$fleet" >"$draft/fleet" && umask 077 && exec 9>>"$draft/definition" && flock 9 &&
+        printf '%s\n' "$1" "login='$login'" >"$draft/definition" && { [ -d "$entry" ] || mv "$draft" "$entry"; }
+}
+
 add_entry() {
     entry=$folder/$1
     eval "$2"
-    mkdir -p "$entry" && printf '%s\n' "$fleet" >"$entry/fleet" && echo "$kind $mode" >"$entry/traits" &&
-        { [ -s "$entry/path" ] || printf '%s\n' "$path" >"$entry/path"; } &&
-        (umask 077 && exec 9>>"$entry/definition" && flock 9 &&
-            printf '%s\n' "$2" "login='$login'" >"$entry/definition" && : >>"$entry/said") ||
-        { problem "cannot write to $entry" && return; }
+    step mount write_entry "$2"
+    [ -d "$entry" ] || return 0
     step mount bring_up "$1"
     [ ! -f "$entry/device" ] || echo "formatted $source"
 }
@@ -114,12 +123,12 @@ add_entry() {
 bring_up() {
     until try_mount "$1"; do
         if [ $? != 75 ] || [ -n "$failed" ] || ! has_time; then
-            load "$1" && enable "$1"
+            load "$1" && run_at_boot "$1"
             refuse "$(cat "$entry/error")"
         fi
         sleep 1
     done
-    load "$1" && enable "$1" || exit
+    load "$1" && run_at_boot "$1" || exit
     if is_mounted; then return; fi
     rm -f "$cache/log"
     if has_systemd; then
@@ -137,7 +146,7 @@ bring_up() {
 }
 
 # At a shutdown, a bucket's unit stops after the logins and before its mount and the network, so uploads can end.
-enable() {
+run_at_boot() {
     if ! has_systemd; then
         [ ! -d "$sysroot/etc/cron.d" ] || echo "@reboot root /bin/sh '$folder.sh' keep $1" >"$sysroot/etc/cron.d/$unit"
         return

@@ -83,7 +83,7 @@ mount_local() {
     for link in "$by_id"/nvme-Amazon_EC2_NVMe_Instance_Storage_* "$by_id"/google-local-nvme-ssd-[0-9]* \
         "$by_id"/google-local-ssd-[0-9]*; do
         case ${link##*/} in *-part[0-9]*) continue ;; esac
-        [ -e "$link" ] && disk=$(readlink -f "$link") || continue
+        disk=$(readlink -e "$link") || continue
         case " $* " in *" $disk "*) ;; *) set -- "$@" "$disk" ;; esac
     done
     [ $# -gt 0 ] || refuse "the node has no local SSDs. Choose a machine type that has them"

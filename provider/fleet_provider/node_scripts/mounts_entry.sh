@@ -48,11 +48,12 @@ first_few() {
         { printf "%s%s", (NR > 1 ? ", " : ""), $0 }'
 }
 
+has_parent() { [ -d "$folder/$parent" ] && (load "$parent" && is_mounted && answers); }
+
 # Nothing can be written to the bare folder, not even by root where its file system has the immutable flag.
 # A folder inside another mount of ours belongs to that one's data, and so gets no flag.
 prepare_folder() {
-    [ -z "$parent" ] || (entry=$folder/$parent && read_entry && is_mounted) ||
-        not_yet "the mount that it is inside is missing"
+    [ -z "$parent" ] || has_parent || not_yet "the mount that it is inside is missing"
     check_folder
     if [ ! -d "$place" ]; then
         above=$place
@@ -76,7 +77,7 @@ restore_folder() {
     if [ -f "$entry/guard" ] && read -r guard <"$entry/guard"; then
         if [ "$guard" = immutable ]; then chattr -i "$target"; else chmod "$guard" "$target"; fi
     fi
-    [ -f "$entry/made" ] && { [ -z "$parent" ] || (entry=$folder/$parent && read_entry && is_mounted && answers); } || return 0
+    [ -f "$entry/made" ] && { [ -z "$parent" ] || has_parent; } || return 0
     while IFS= read -r made && is_local "$made" && rmdir "$made" 2>/dev/null; do :; done <"$entry/made"
 }
 

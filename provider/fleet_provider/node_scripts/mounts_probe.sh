@@ -3,7 +3,7 @@
 # The search for a tool or a library would hang in a folder that is on a hung mount.
 avoid_mounts() {
     for entry in "$sysroot/$mounts_folder"/*/; do
-        [ -d "$entry" ] && read_entry || continue
+        read_entry || continue
         without_mount "$PATH" && PATH=$kept
         without_mount "${LD_LIBRARY_PATH-}" && LD_LIBRARY_PATH=$kept
     done

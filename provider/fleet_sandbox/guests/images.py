@@ -14,7 +14,7 @@ _DEEP_LEARNING_LIBRARIES = (
 
 
 def install_image(root: Path, hardware: Hardware, metadata: Mapping[str, str]) -> None:
-    """Gives a GPU node on AWS the login profile of the Deep Learning image, and a lab's host an NFS client."""
+    """Gives a GPU node on AWS the Deep Learning image's login profile, and a rack host an NFS client."""
     if not metadata:
         (root / "sbin").mkdir(parents=True)
         (root / "sbin/mount.nfs").touch(mode=0o755)
