@@ -1,13 +1,11 @@
 """GPU nodes in private subnets of your own VPC, with an NFS file system such as EFS at /mnt/shared."""
 
-import shlex
-
 import pulumi
 
 from pulumi_fleet import Fleet
 
 config = pulumi.Config()
-share = shlex.quote(f"{config.require('fileSystem')}:/")
+share = f"nfs://{config.require('fileSystem')}/"
 
 train = Fleet(
     "train",
@@ -22,11 +20,7 @@ train = Fleet(
     },
     login={"proxy_jump": config.require("jumpHost")},
     source_ranges=[config.require("vpcRange")],
-    setup=[
-        "apt-get -o DPkg::Lock::Timeout=300 update",
-        "apt-get -o DPkg::Lock::Timeout=300 install -y nfs-common",
-        f"mount --mkdir -t nfs4 -o nfsvers=4.1,hard,noresvport {share} /mnt/shared",
-    ],
+    mounts={"/mnt/shared": {"source": share, "options": "nfsvers=4.1,hard,noresvport"}},
 )
 
 pulumi.export("addresses", train.addresses)

@@ -79,13 +79,30 @@ def test_cheapest_spot(sandbox, example):
 
 def test_private_subnets(sandbox, example):
     stack = example("private-subnets")
+    (sandbox.rack["gpu1"].storage.share("files.example:/") / "corpus").touch()
     stack.up()
     nodes = sandbox.aws.instances()
     assert [(one.subnet, one.public_ip) for one in nodes] == [("subnet-0aaaaaaaaaaaaaaa1", None)] * 2
     for node in nodes:
         assert set(node.security_groups) == {"sg-0aaaaaaaaaaaaaaa1", stack.exported()["security_group_id"]}
-        assert any(
-            re.fullmatch(r"mount .* files.example:/ /mnt/shared", line) for line in node.guest.command_log
-        )
+        assert (node.guest.storage.folder("/mnt/shared") / "corpus").exists()
     stack.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_dev_box(sandbox, example):
+    stack = example("dev-box")
+    plan = stack.preview()
+    assert "aws us-east-1b, g6.xlarge" in plan
+    assert "mount: /data: volume data" in plan
+    stack.up()
+    (first,) = sandbox.aws.instances()
+    (first.guest.storage.folder("/data") / "notes").write_text("kept")
+
+    stack.up("--config", "gpu=A10G:1")
+    (second,) = sandbox.aws.instances()
+    assert (second.type, (second.guest.storage.folder("/data") / "notes").read_text()) == (
+        "g5.xlarge",
+        "kept",
+    )
+    assert [volume.id for volume in sandbox.aws.volumes()] == [stack.exported()["volume_id"]]

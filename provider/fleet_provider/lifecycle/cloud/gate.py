@@ -18,6 +18,7 @@ from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.jobs.last_look import last_look
 from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.model.cloud_errors import CloudError
@@ -68,6 +69,7 @@ async def retire(writer: Writer, machines: Sequence[Machine], action: Action, re
 
 
 async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
+    await last_look(writer.record, {node.num for node in _nodes_of(writer, machines)})
     nodes = [] if reason.forced else await _nodes_to_look_at(writer, machines)
     if writer.lock:
         writer.lock.retiring = True

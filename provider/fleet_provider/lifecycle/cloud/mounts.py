@@ -10,7 +10,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.in_use import logins_of
 from fleet_provider.lifecycle.cloud.offers import find_mount_limits
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
-from fleet_provider.lifecycle.cloud.volumes import NodeVolumes, find_volumes
+from fleet_provider.lifecycle.cloud.volumes import NodeVolumes, ended_machines, find_volumes
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.mounts import (
@@ -70,11 +70,8 @@ class MountChange:
             for name, node in self._staying.items()
             if again or node.needs_repair or name in self._changed
         ]
-        self._volumes = [
-            *old.volume_ids,
-            *tried,
-            *(name for name in new.volume_ids if name not in new.planned_volumes),
-        ]
+        self.volumes = [*old.volume_ids, *tried]
+        """The volumes that are ours to detach. `check` adds the new ones that no machine has."""
         running = {name: node for name, node in self._staying.items() if node.is_running and node.hostname}
         logins = logins_of(record, desired, list(running.values()), record.present)
         self._logins = {name: logins[node.instance_id or ""] for name, node in running.items()}
@@ -91,7 +88,7 @@ class MountChange:
         if text := refusal_under_work(self._new, seen):
             checks.problems.append(text)
         silent = {use.node: use.silent for use in seen if use.silent}
-        leaving = self._leaving(self._new, await find_volumes(self._tracker, self._volumes))
+        leaving = self._leaving(self._new, await find_volumes(self._tracker, self.volumes))
         if stuck := [name for name in dict.fromkeys(leaving.values()) if name in silent]:
             checks.problems.append(self._cannot_unmount({name: silent[name] for name in stuck}))
         asked = {
@@ -147,19 +144,27 @@ class MountChange:
             for name, node in nodes.items()
             if count is not None and node.num >= count
         ]
-        ours = {*self._tracker.machines, *(node.instance_id or "" for node in self._record.nodes)}
-        checks.problems += [
-            held_by_another(spec, name, holder)
-            for name, disk in limits.disks.items()
-            if name not in self._old.volume_ids
-            for holder in holders(disk, ours - self._tracker.strangers.keys())
-        ]
+        self._check_new_volumes(limits.disks, checks)
         return limits.disks
+
+    def _check_new_volumes(self, disks: Disks, checks: Checks) -> None:
+        """Someone may have attached one to a node by hand. It then stays there, whatever happens."""
+        spec, ended = self._new, ended_machines(self._record, self._tracker)
+        takers = {
+            name: node.instance_id or ""
+            for node in self._staying.values()
+            for name in volumes_of(spec, node.num)
+        }
+        for name in disks.keys() - {*self.volumes, *spec.planned_volumes}:
+            others = holders(disks[name], {*ended, takers.get(name, "")})
+            checks.problems += [held_by_another(spec, name, holder) for holder in others]
+            if not holders(disks[name], ended):
+                self.volumes.append(name)
 
     async def _reach(self, writer: Writer, spec: CloudSpec) -> dict[str, FleetError]:
         """Gives the nodes the mounts of `spec`. Returns the failures of the last step, by node name."""
         volumes = NodeVolumes(writer, spec)
-        disks = await find_volumes(self._tracker, self._volumes)
+        disks = await find_volumes(self._tracker, [*self.volumes, *spec.volume_ids])
         if leaving := self._leaving(spec, disks):
 
             async def let_go(name: str) -> None:
@@ -198,6 +203,7 @@ class MountChange:
         return {
             volume: name
             for volume, disk in disks.items()
+            if volume in self.volumes
             for held in disk.attachments
             if (name := names.get(held.machine_id))
             and volume not in volumes_of(spec, self._staying[name].num)

@@ -141,7 +141,7 @@ async def _apply(
 ) -> FleetRecord[CloudSpec]:
     tracker, record, desired, pending = operation.tracker, found.old, operation.desired, Pending.of(found.old)
     attempts = pending.attempts()
-    pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags, volumes=desired.spec.volume_ids)
+    pending.begin([fingerprint(desired.spec)], tags=tagged(desired).tags, volumes=found.mounts.volumes)
     if attempts:
         # Pulumi's own lock shows that the run which was cut short is dead, and it may have closed nodes.
         await _reopen(operation, record)

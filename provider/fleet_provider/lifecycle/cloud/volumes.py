@@ -1,6 +1,5 @@
 """Attaches and detaches a fleet's volumes. It never deletes one, and never takes one from a machine."""
 
-import math
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from fleet_provider.lifecycle.concurrency import every, in_thread, rounds
 from fleet_provider.lifecycle.mounts import formatted_before, set_mounts
 from fleet_provider.lifecycle.ssh_access import Ssh
 from fleet_provider.model.cloud_errors import CloudError
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.volumes import Disk
 from fleet_provider.model.wording import bulleted
@@ -43,10 +43,9 @@ async def find_volumes(tracker: ResourceTracker, ids: Iterable[str]) -> dict[str
     return found
 
 
-def ended_machines(writer: Writer) -> set[str]:
+def ended_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker) -> set[str]:
     """Returns the ids of the fleet's machines that are ending or have ended."""
-    tracker = writer.tracker
-    known = {*tracker.machines, *(node.instance_id or "" for node in writer.record.nodes)}
+    known = {*tracker.machines, *(node.instance_id or "" for node in record.nodes)}
     return known - {machine.id for machine in tracker.resources.alive} - tracker.strangers.keys()
 
 
@@ -54,7 +53,7 @@ async def await_release(writer: Writer, ids: Collection[str]) -> None:
     """Waits until no machine that we ended has one of the volumes, so that they can be used or deleted."""
     limit = writer.latest.spec.timeouts.delete
     async for _ in rounds(limit):
-        ended = ended_machines(writer)
+        ended = ended_machines(writer.record, writer.tracker)
         disks = await find_volumes(writer.tracker, ids)
         held = [
             f"{name}: {attachment.machine_id}"
@@ -164,14 +163,12 @@ class NodeVolumes:
         self.disks |= found
 
     async def _attach(self, name: str, machine: Machine) -> str:
-        if name in self.disks and is_attached(self.disks[name], machine.id):
-            return ""
         if why := self._obstacle(name, machine.id):
             return why
-        disk, settle = self.disks[name], self._tracker.settle
-        # A list that lags shows nothing of the last request.
-        is_asked = time.monotonic() - self._asked_at.get((name, machine.id), -math.inf) < settle
-        if not disk.attachments and not is_asked:
+        disk, asked_at = self.disks[name], self._asked_at.get((name, machine.id))
+        # The first request is made even if the machine has the volume, as the adapter then refuses an
+        # attachment that would end with the machine. A list that lags shows nothing of the last request.
+        if asked_at is None or (not disk.attachments and time.monotonic() - asked_at > self._tracker.settle):
             await self._writer.fence()
             try:
                 await in_thread(self._tracker.clouds[machine.backend].volumes.attach, disk, machine)
@@ -182,14 +179,14 @@ class NodeVolumes:
                 # The machine may have just died, which the next look shows.
                 return self._stuck(f"{name} {machine.id}", text)
             self._asked_at[name, machine.id] = time.monotonic()
-        return f"the {described(self._spec, name)} is being attached"
+        return "" if is_attached(disk, machine.id) else f"the {described(self._spec, name)} is being attached"
 
     def _obstacle(self, name: str, taker: str | None) -> str:
         """Returns why the volume cannot be attached yet. Raises if waiting will not help."""
         disk, volume = self.disks.get(name), described(self._spec, name)
         if disk is None or disk.state in ("deleting", "failed"):
             return self._stuck(name, f"The {volume} is gone, or has failed.")
-        if others := holders(disk, {*ended_machines(self._writer), taker or ""}):
+        if others := holders(disk, {*ended_machines(self._writer.record, self._tracker), taker or ""}):
             return self._stuck(name, held_by_another(self._spec, name, others[0]))
         self._stuck_since.pop(name, None)
         if leaving := [at.machine_id for at in disk.attachments if at.machine_id != taker]:

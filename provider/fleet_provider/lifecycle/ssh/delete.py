@@ -8,6 +8,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.jobs.last_look import last_look
 from fleet_provider.lifecycle.mounts import formatted_before, set_mounts, unmount
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
@@ -60,6 +61,7 @@ class Leavers:
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
         labels = {host.label for host in newcomers}
         logins = {name: tried for name, tried in self._logins.items() if name not in self._dead}
+        await last_look(self._record, {node.num for node in self._record.nodes if node.host in logins})
         closer = secrets.token_hex(8)
         try:
             seen = await self._close(logins, closer)

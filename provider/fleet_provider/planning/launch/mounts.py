@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.backends import TRAITS
-from fleet_provider.model.identity import digest
+from fleet_provider.model.identity import Ownership, digest
 from fleet_provider.model.mounts import NodeMount
-from fleet_provider.model.volumes import Disk
+from fleet_provider.model.volumes import Disk, DiskRequest
 from fleet_provider.model.wording import bulleted
 from fleet_provider.model.zones import region_of
 from fleet_provider.planning.launch.offers import region_allowed
@@ -124,10 +124,14 @@ def volume_faults(spec: CloudSpec, disks: Disks) -> Iterator[str]:
             yield f"{volume} is blank, so there is nothing to read. Mount it without `read_only` first."
 
 
-def disk_sets(spec: CloudSpec, disks: Disks) -> list[Sequence[Disk]]:
-    """Returns the volumes of each node, but only once for nodes whose volumes are alike."""
-    sets = ([disks[name] for name in volumes_of(spec, num)] for num in range(numbers_with_volumes(spec) or 0))
-    return list({tuple((disk.type, disk.size_gb) for disk in own): own for own in sets}.values())
+def disk_sets(spec: CloudSpec, disks: Disks) -> list[Sequence[Disk | DiskRequest]]:
+    """Returns the volumes of each node. One that is only planned is given as the request for it."""
+    known: dict[str, Disk | DiskRequest] = dict(disks)
+    for name, planned in spec.planned_volumes.items():
+        known[name] = DiskRequest(
+            Ownership(planned.name, "", "", ""), planned.zone, planned.type, planned.size_gb
+        )
+    return [[known[name] for name in volumes_of(spec, num)] for num in range(numbers_with_volumes(spec) or 0)]
 
 
 def holders(disk: Disk, excused: Collection[str]) -> list[str]:

@@ -1,0 +1,6 @@
+name: dev-box
+description: A development box whose disk outlives it.
+runtime:
+  name: python
+  options:
+    toolchain: pip
