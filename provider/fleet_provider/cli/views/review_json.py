@@ -45,6 +45,7 @@ def _fleet(entry: ReviewedFleet) -> dict[str, Any]:
         "nodes_lost": plan.lost,
         "reservation": _reservation(plan.reservation) if plan.reservation else None,
         "placement": plan.placement or None,
+        "mounts": plan.mounts,
         "offers": [_offer(offer) for offer in plan.offers],
         "offer_count": plan.offer_count,
         "cost_before": _cost(plan.cost_before),
