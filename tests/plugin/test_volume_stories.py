@@ -43,7 +43,9 @@ def test_a_volume_grows_is_never_replaced_and_leaves_a_snapshot(stack, sandbox):
     stack.up()
     (volume,) = sandbox.aws.volumes()
     assert stack.exported() == {"id": volume.id, "size": "1024"}
-    urn = next(saved["urn"] for saved in stack.resources() if saved.get("id") == volume.id)
+    saved = next(saved for saved in stack.resources() if saved.get("id") == volume.id)
+    urn = saved["urn"]
+    assert "ciphertext" in saved["outputs"]["record"]
     assert "never replaced" in stack.up("--replace", urn, fails=True)
 
     declare(stack, f'Volume("data", size="2TB", opts=Options(replace_on_changes=["size"]), {DATA})')

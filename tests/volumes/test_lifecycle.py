@@ -1,6 +1,7 @@
 """A Volume's life on both clouds, through the provider's own calls and the real SDKs."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -136,6 +137,30 @@ def test_a_create_that_fails_late_removes_its_volume(data, cloud, sandbox, backe
     with sandbox.faults.watch(deny_one_read), pytest.raises(FleetError):
         data.up()
     assert (len(cloud.deleted_volumes()), sandbox.leftovers()) == (1, [])
+
+
+def test_whichever_call_is_refused_a_rerun_finishes_with_one_volume_and_its_snapshot(data, cloud, sandbox):
+    def despite_a_refusal(step, skip):
+        """Returns whether the step made that many calls."""
+        sandbox.faults.add(effect="deny", skip=skip, times=1)
+        try:
+            step()
+        except FleetError:
+            assert sandbox.faults.armed == []
+            step()
+        was_refused = not sandbox.faults.armed
+        sandbox.faults.clear()
+        return was_refused
+
+    for skip in itertools.count():
+        refused = [despite_a_refusal(data.up, skip), despite_a_refusal(lambda: data.up(size=30), skip)]
+        assert [(volume.id, volume.size_gb) for volume in cloud.volumes()] == [(data.id, 30)]
+        snapshots = len(cloud.snapshots())
+        refused.append(despite_a_refusal(data.destroy, skip))
+        assert cloud.volumes() == []
+        assert len(cloud.snapshots()) > snapshots
+        if not any(refused):
+            break
 
 
 def test_a_rerun_takes_over_only_what_an_unfinished_create_left(data, cloud, console, backend):
