@@ -71,7 +71,7 @@ class QemuGuest:
     def tell_monitor(self, command):
         self._process.stdin.write(f"{command}\n".encode())
 
-    def stop(self):
+    def stop(self, keep_local_ssds=False):
         process, self._process = self._process, None
         if process:
             process.kill()

@@ -56,7 +56,9 @@ def _described(mount: MountStatus) -> str:
 
 def _findings(mount: MountStatus) -> Iterator[Finding]:
     if mount.state == "read-only" and mount.unsent_files:
-        remedy = "Let the node's role write to the bucket. The files wait on the node until then."
+        remedy = (
+            "Let the node's role write to the bucket, or delete the files. Until then they wait on the node."
+        )
         yield Finding("Mounts", "failure", _described(mount), remedy)
     elif mount.state != "ok":
         yield Finding("Mounts", "failure", _described(mount), _STATES[mount.state][1])

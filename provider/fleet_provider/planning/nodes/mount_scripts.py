@@ -83,19 +83,17 @@ def _how(mount: NodeMount) -> dict[str, str]:
     options = [option for option in mount.options.split(",") if option and option not in _BOOT_OPTIONS]
     kind, type_, source = mount.kind, mount.type, mount.source
     if kind in _REMOTES:
-        flags = {option: f"--{option.lstrip('-')}" for option in options}
-        for_all = [flag for flag in flags.values() if _CLIENT_OPTION.match(flag[2:])]
+        if any(option.startswith("s3-endpoint=") for option in options):
+            options.insert(0, "s3-provider=Other")
         return {
             "kind": "bucket",
             "type": "",
             "source": _REMOTES[kind] + source.partition("://")[2].rstrip("/"),
-            "client_options": shlex.join(for_all),
-            "mount_options": shlex.join(flag for flag in flags.values() if flag not in for_all),
+            "client_options": shlex.join(f"--{each}" for each in options if _CLIENT_OPTION.match(each)),
+            "mount_options": shlex.join(f"--{each}" for each in options if not _CLIENT_OPTION.match(each)),
         }
     if kind == "nfs":
         server, _, export = source.partition("://")[2].partition("/")
-        if match := re.fullmatch(r"(.*):([0-9]+)", server):
-            server, options = match[1], [f"port={match[2]}", *options]
         type_, source = type_ or "nfs", f"{server}:/{export}"
     return {"kind": kind, "type": type_, "source": source, "options": ",".join(options)}
 
