@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from pulumi_fleet.outputs import Instance
+
 __all__ = [
     "CommandResult",
     "CopyResult",
@@ -24,6 +26,7 @@ __all__ = [
     "NodePower",
     "NodeStatus",
     "Offer",
+    "Selection",
     "Status",
     "VolumeCost",
 ]
@@ -121,12 +124,21 @@ class Offer:
     market: str
     """`on-demand`, `spot` or `reserved`."""
     price_per_hour: float | None
-    """In dollars for each node. None if it is unknown."""
+    """In dollars for each node, if it is known."""
     cpus: int
     memory_gb: float
     gpu_name: str | None
     gpu_count: int
     gpu_memory_gb: float | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The answer of `select`."""
+
+    fleet: str
+    nodes: list[Instance]
+    """As in the output `instances`, and sorted by `num`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,7 +194,7 @@ class CommandResult:
     name: str
     num: int = field(repr=False)
     exit_code: int | None
-    """None if it did not run to its end. Then `error` says why."""
+    """None if it did not run to its end, for the reason in `error`."""
     stdout: str
     stderr: str
     truncated: bool = field(repr=False)
@@ -224,7 +236,7 @@ class NodePower:
     instance_id: str | None
     state: str
     changed: bool
-    """False if it was in that state already."""
+    """Whether it was in another state before."""
     hostname: str | None
 
 
@@ -271,7 +283,7 @@ class FleetCost:
     """The part of `hours` that has no known price, which the amounts leave out."""
     compute: float
     reserved: float
-    """What the reserved hours are worth. It is billed with the reservation."""
+    """What the reserved hours are worth, which is billed with the reservation."""
     disks: float
 
 

@@ -1,15 +1,9 @@
 """Finds free nodes from Python."""
 
-from dataclasses import dataclass
+from pulumi_fleet._client.client import Client
+from pulumi_fleet.results import Selection
 
-from pulumi_fleet.outputs import Instance
-
-
-@dataclass(frozen=True)
-class Selection:
-    fleet: str
-    nodes: list[Instance]
-    """Sorted by `num`."""
+__all__ = ["Selection", "select"]
 
 
 def select(
@@ -20,7 +14,5 @@ def select(
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.
     """
-    from pulumi_fleet._client.client import Client
-
     with Client(stack) as client:
         return client.select(nodes, gpu=gpu, fleet=fleet)

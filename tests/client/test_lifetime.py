@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import pytest
 
+from fleet_provider.actions import session
 from fleet_provider.hosts.ssh import pool
 from pulumi_fleet import Client, FleetError
 from tests.support.commands import share
@@ -94,6 +95,19 @@ def test_a_key_that_was_mended_and_a_fleet_that_changed_are_noticed(rack, tmp_pa
         lab.up(**cluster(rack, first, second, name="lab"))
         share(tmp_path / "lab.json", lab)
         assert codes(client) == [0, 0]
+
+
+def test_a_change_that_leaves_no_trace_here_is_noticed_on_a_miss_or_in_time(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_stamp", lambda _: None)
+    monkeypatch.setattr(session, "_TRUSTED_SECONDS", 3600)
+    with Client(from_file=share(file := tmp_path / "f.json")) as client:
+        assert client.status().fleets == ()
+        share(file, lab.deployment)
+        assert client.status().fleets == ()
+        assert codes(client) == [0, 0]
+        share(file)
+        monkeypatch.setattr(session, "_TRUSTED_SECONDS", 0)
+        assert client.status().fleets == ()
 
 
 def test_closing_ends_tunnels_and_other_threads_calls_but_no_job(lab):

@@ -29,11 +29,10 @@ def test_a_stack_is_reached_from_anywhere_and_followed_as_it_changes(rack, sandb
     stack = Stack(tmp_path / "infra", "prod", "infra")
     shutil.copy(rack.identity_file, stack.directory / "key")
 
-    def up(*hosts, **variables):
+    def up(*hosts):
         ssh_config = {"identity_file": "key", "hosts": list(hosts)}
         stack.declare(lab={"name": "lab", "blocks": "auto", "ssh_config": ssh_config, **PATIENT})
-        process = stack.start("up", "--yes", "--skip-preview", "--stack=prod", env=os.environ | variables)
-        assert process.communicate()[0] and process.returncode == 0
+        stack.up("--stack=prod")
 
     up(first)
     (elsewhere := tmp_path / "elsewhere").mkdir()
@@ -50,17 +49,14 @@ def test_a_stack_is_reached_from_anywhere_and_followed_as_it_changes(rack, sandb
     assert "Name that with --cwd" in invoke("offers", "-b", "aws", "--gpu", "L4:1").stderr
     monkeypatch.delenv("PULUMI_FLEET_STACK")
 
+    monkeypatch.setattr(session, "_TRUSTED_SECONDS", 3600)
     with Client(cwd="../infra") as client, Client() as lost:
         with pytest.raises(FleetError, match="Cannot read Pulumi's state"):
             lost.status()
         assert client.status().ready
         with monkeypatch.context() as without_pulumi:
-            without_pulumi.setattr(session, "_TRUSTED_SECONDS", 3600)
             without_pulumi.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path}/nowhere")
-            assert client.run("true").wait() == 0
+            assert [result.name for result in client.exec("lab", "true")] == ["lab-0"]
         stack.pulumi("stack", "init", "other")
-        # As from another computer, which leaves no trace on this one.
-        up(first, second, PULUMI_FLEET_STATE_DIR=str(tmp_path / "state"))
-        assert [result.exit_code for result in client.exec("lab:1", "true")] == [0]
-        up(first)
-        assert [result.name for result in client.exec("lab", "true")] == ["lab-0"]
+        up(first, second)
+        assert [result.name for result in client.exec("lab", "true")] == ["lab-0", "lab-1"]

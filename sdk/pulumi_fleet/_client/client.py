@@ -49,7 +49,6 @@ from pulumi_fleet._client.job import Job
 from pulumi_fleet._client.logs import log_lines
 from pulumi_fleet._client.runner import Action, Log, Runner
 from pulumi_fleet.outputs import Instance
-from pulumi_fleet.selection import Selection
 
 Command = str | Annotated[Sequence[str | Path], Field(min_length=1)]
 Duration = str | float | timedelta
@@ -182,12 +181,14 @@ class Client:
         return [results.Offer(**offer_entry(offer)) for offer in search.shortlist.offers]
 
     @checked
-    def select(self, nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None) -> Selection:
+    def select(
+        self, nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None
+    ) -> results.Selection:
         """Returns the nodes that `run` would take now, or raises `NoRoom`. It reserves nothing."""
         demand = Demand.parse(nodes, gpu)
         choice = self._runner.call(lambda source: select_fleet(source, fleet, demand, Log()))
         chosen = [cast(Instance, instance(choice.record, free.node)) for free in choice.free_nodes]
-        return Selection(choice.record.name, chosen)
+        return results.Selection(choice.record.name, chosen)
 
     @checked
     def run(
@@ -234,14 +235,15 @@ class Client:
         except KeyboardInterrupt:
             # It came just too late to stop the start, and the caller will never get the handle.
             if watched:
-                Job(self, watched[0]).cancel()
+                Job(self._runner, watched[0], self).cancel()
             raise
-        return Job(self, watched[0])
+        return Job(self._runner, watched[0], self)
 
     @checked
     def job(self, job: AnyJob) -> Job:
         """Returns the handle of any job, by its id or its name."""
-        return Job(self, WatchedJob(self._runner.call(lambda source: jobs.find_job(source, _id(job), Log()))))
+        found = self._runner.call(lambda source: jobs.find_job(source, _id(job), Log()))
+        return Job(self._runner, WatchedJob(found), self)
 
     @checked
     def queue(

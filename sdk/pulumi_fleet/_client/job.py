@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,10 +15,7 @@ from pulumi_fleet import results
 from pulumi_fleet._client import convert
 from pulumi_fleet._client.arguments import Tail, checked
 from pulumi_fleet._client.logs import log_lines
-from pulumi_fleet._client.runner import Log
-
-if TYPE_CHECKING:
-    from pulumi_fleet._client.client import Client
+from pulumi_fleet._client.runner import Log, Runner
 
 _LAST_LOOK_SECONDS = 3
 
@@ -26,8 +23,9 @@ _LAST_LOOK_SECONDS = 3
 class Job:
     """A job that `Client.run` started or `Client.job` found. It works until its client is closed."""
 
-    def __init__(self, client: "Client", watched: WatchedJob) -> None:
-        self._client, self._runner, self._watched = client, client._runner, watched
+    def __init__(self, runner: Runner, watched: WatchedJob, client: object) -> None:
+        """Holds on to `client`, whose runner would close without it."""
+        self._runner, self._watched, self._client = runner, watched, client
 
     def __repr__(self) -> str:
         seen = self._seen
