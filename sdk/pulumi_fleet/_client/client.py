@@ -49,7 +49,6 @@ from pulumi_fleet._client.job import Job
 from pulumi_fleet._client.logs import log_lines
 from pulumi_fleet._client.runner import Action, Log, Runner
 from pulumi_fleet.outputs import Instance
-from pulumi_fleet.selection import Selection
 
 Command = str | Annotated[Sequence[str | Path], Field(min_length=1)]
 Duration = str | float | timedelta
@@ -86,7 +85,7 @@ class Client:
         if not (folder := _local(cwd) or Path.cwd()).is_dir():
             raise FleetError(f"`cwd` must be a folder, and {folder} is not.")
         self._source = FleetSource(stack, all_stacks, _local(from_file), user, _local(identity_file))
-        self._runner = Runner(Session(self._source, folder))
+        self._folder, self._runner = folder, Runner(Session(self._source, folder))
         # The runner's thread holds no reference to this client, so it ends when the client is dropped.
         weakref.finalize(self, self._runner.abandon)
 
@@ -98,14 +97,8 @@ class Client:
 
     def __repr__(self) -> str:
         source = self._source
-        file = source.from_file and str(source.from_file)
-        chosen = {
-            "stack": source.stack,
-            "from_file": file,
-            "all_stacks": source.all_stacks,
-            "user": source.user,
-        }
-        return f"Client({', '.join(f'{name}={value!r}' for name, value in chosen.items() if value)})"
+        where = source.from_file or source.stack or f"the project in {self._folder}"
+        return f"<Client of {where}{f' as {source.user}' if source.user else ''}>"
 
     def close(self) -> None:
         """Closes the connections and tunnels, and ends the calls of other threads. Jobs go on."""
@@ -188,12 +181,14 @@ class Client:
         return [results.Offer(**offer_entry(offer)) for offer in search.shortlist.offers]
 
     @checked
-    def select(self, nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None) -> Selection:
+    def select(
+        self, nodes: int = 1, *, gpu: str | int | None = None, fleet: str | None = None
+    ) -> results.Selection:
         """Returns the nodes that `run` would take now, or raises `NoRoom`. It reserves nothing."""
         demand = Demand.parse(nodes, gpu)
         choice = self._runner.call(lambda source: select_fleet(source, fleet, demand, Log()))
         chosen = [cast(Instance, instance(choice.record, free.node)) for free in choice.free_nodes]
-        return Selection(choice.record.name, chosen)
+        return results.Selection(choice.record.name, chosen)
 
     @checked
     def run(
@@ -240,14 +235,15 @@ class Client:
         except KeyboardInterrupt:
             # It came just too late to stop the start, and the caller will never get the handle.
             if watched:
-                Job(self, watched[0]).cancel()
+                Job(self._runner, watched[0], self).cancel()
             raise
-        return Job(self, watched[0])
+        return Job(self._runner, watched[0], self)
 
     @checked
     def job(self, job: AnyJob) -> Job:
         """Returns the handle of any job, by its id or its name."""
-        return Job(self, WatchedJob(self._runner.call(lambda source: jobs.find_job(source, _id(job), Log()))))
+        found = self._runner.call(lambda source: jobs.find_job(source, _id(job), Log()))
+        return Job(self._runner, WatchedJob(found), self)
 
     @checked
     def queue(
@@ -460,6 +456,8 @@ def _many(names: Names) -> tuple[str, ...]:
 def _words(command: Command) -> tuple[str, ...]:
     """One word is a line for the shell, as for the commands, unless it is a `Path`."""
     words = [command] if isinstance(command, str) else list(command)
+    if any("\0" in str(word) for word in words):
+        raise FleetError("`command` holds a NUL character, which no program can be given.")
     if len(words) == 1 and isinstance(words[0], Path):
         return (shlex.quote(str(words[0])),)
     return tuple(map(str, words))
