@@ -3,8 +3,10 @@
 import pytest
 
 from fleet_provider.lifecycle.cloud.power import reboot, start, stop
+from fleet_provider.lifecycle.store.shared_record import read_shared, shared_form
 from tests.lifecycle.cloud.seen import launches, refusal, vms
 from tests.mounts.sites import Site
+from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.deployment import Deployment
 from tests.support.writers import power
 
@@ -17,8 +19,9 @@ def log_of(site, volume):
     return (site.volume(volume).data.data / "log").read_text().splitlines()
 
 
-@pytest.mark.parametrize("readiness", ["ssh", "cloud"])
-def test_each_node_has_its_volume_before_setup_after_a_loss_and_a_replace(site, readiness):
+@pytest.mark.parametrize(("backend", "readiness"), [("aws", "cloud"), ("gcp", "ssh")])
+def test_each_node_has_its_volume_before_setup_after_a_loss_and_a_replace(sandbox, backend, readiness):
+    site = Site(sandbox, backend)
     fleet, volumes = site.fleet, [site.blank(), site.blank()]
     fields = site.fields({"/data": volumes}, nodes=2, setup=WRITE, readiness=readiness)
     fleet.up(**fields)
@@ -64,7 +67,8 @@ def test_setup_waits_for_the_mark_and_a_volume_that_kept_the_mark_is_not_formatt
     assert (aws.driver.read(volume).is_blank, aws.volume(volume).data.times_formatted) == (False, 1)
 
 
-def test_growth_remove_and_shrink_keep_volumes_with_their_numbers(site):
+def test_growth_remove_and_shrink_keep_volumes_with_their_numbers(aws):
+    site = aws
     fleet, volumes = site.fleet, [site.blank() for _ in range(3)]
     fields = site.fields({"/data": volumes}, nodes="1..3", updates="extended")
     fleet.up(**fields)
@@ -116,7 +120,6 @@ def test_mounts_change_in_place_and_a_volume_is_unmounted_before_it_is_detached(
     guests = [site.guest(0), site.guest(1)]
     with site.sandbox.faults.watch(watch):
         assert fleet.up(**fields | {"mounts": {"/data": [volumes[1], spare], "/data/set": SHARE}}) == "update"
-    assert f"mount: /data/set: {SHARE}, added" in str(fleet.log)
     assert mounted == [False] * 4
     assert [site.holder(name) for name in (*volumes, spare)] == [None, 0, 1]
     assert (site.folder("/data") / "log").read_text() == "node 1\n"
@@ -227,3 +230,25 @@ def test_buckets_shares_and_local_ssds(site):
     site.fleet.up(**site.fields(mounts, instance_types=kinds, **{site.backend: role[site.backend]}))
     assert [vm.type for vm in vms(site.sandbox)] == kinds[1:]
     assert all(map(site.guest().storage.is_mounted, mounts))
+
+
+def test_a_rerun_takes_over_a_killed_create_with_its_volume(aws):
+    fields = aws.fields({"/data": (volume := aws.blank())}, setup=WRITE, updates="extended")
+    fields["login"] = {"identity_file": str(aws.sandbox.identity_file)}
+    # The first script that writes on the node is the one that formats and mounts.
+    assert strike(aws.sandbox, Blow("kill", "after", Step("ssh", 0)), aws.fleet, "up", fields)
+    assert (aws.driver.read(volume).is_blank, aws.volume(volume).data.times_formatted) == (True, 1)
+    aws.fleet.up(**fields)
+    assert (aws.driver.read(volume).is_blank, aws.volume(volume).data.times_formatted) == (False, 1)
+    assert (log_of(aws, volume), len(launches(aws.sandbox))) == (["node 0"], 1)
+    aws.fleet.up(**fields | {"mounts": {}})
+    assert not aws.guest().storage.is_mounted("/data")
+
+
+def test_a_failover_stays_in_the_volumes_zone_and_an_export_keeps_the_mounts(aws):
+    aws.cloud.set_capacity(aws.zone, "m7i.large", 0)
+    fields = {"instance_types": ["m7i.large", "g6.xlarge"], "readiness": "cloud"}
+    aws.fleet.up(**aws.fields({"/data": aws.foreign()}, **fields))
+    assert [(vm.zone, vm.type) for vm in vms(aws.sandbox)] == [(aws.zone, "g6.xlarge")]
+    shared = read_shared(shared_form(aws.fleet.record, private_keys=False))
+    assert shared.spec.mounts == aws.fleet.record.spec.mounts

@@ -111,3 +111,10 @@ def test_a_new_volume_for_a_running_fleet_is_checked_before_it_is_made(aws):
     assert "mount: /data: volume data, added" in str(aws.fleet.log)
     with pytest.raises(FleetError, match="its own zone"):
         first_preview(aws.fleet, {"backend": "aws", "availability_zone": "us-east-1b"}, **fields)
+
+
+def test_a_volume_resource_for_an_id_that_the_fleet_has_already_replaces_nothing(aws):
+    fields = aws.fields({"/data": (volume := aws.foreign())}, **BLIND)
+    aws.fleet.up(**fields)
+    del fields["mounts"]
+    assert first_preview(aws.fleet, {"backend": "aws", "volume_id": volume}, **fields) == "none"

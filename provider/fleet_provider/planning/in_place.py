@@ -17,11 +17,16 @@ def mounts_differ(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
     return set(wanted_mounts(old, num)) != set(wanted_mounts(new, num))
 
 
+def unchanged_paths(old: FleetSpec, new: FleetSpec, num: int = 0) -> set[str]:
+    """Returns the mounts that stay in place. One inside a mount that changes is mounted anew."""
+    before, after = set(wanted_mounts(old, num)), set(wanted_mounts(new, num))
+    changed = {mount.path for mount in before ^ after}
+    return {mount.path for mount in before if not any(is_within(mount.path, path) for path in changed)}
+
+
 def loses_a_mount(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
     """Whether something is unmounted. A job may be using that, and cannot be using a mount that is new."""
-    before, after = set(wanted_mounts(old, num)), set(wanted_mounts(new, num))
-    is_covered = any(is_within(kept.path, added.path) for kept in before for added in after - before)
-    return is_covered or not before <= after
+    return len(unchanged_paths(old, new, num)) < len(wanted_mounts(old, num))
 
 
 def with_lack_noted(node: Node, probe: ProbeResult, spec: FleetSpec) -> Node:

@@ -76,7 +76,7 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             desired = declared.desired = self._planner.desired(request, state)
             comparison = self._planner.compare(request, state, desired, deleted=self._is_deleted(state))
         else:
-            comparison = offline.compare_unknown(state, request.fields)
+            comparison = self._planner.compare_unknown(request, state)
         if comparison.action == "replace":
             await self._plan_replace(declared, state, comparison)
         elif comparison.action == "update":

@@ -107,6 +107,9 @@ class FleetPlanner:
             self._policy.check_replace(request, record.desired, desired)
         return comparison
 
+    def compare_unknown(self, request: ResourceInputs, record: FleetRecord[Spec]) -> Comparison:
+        return offline.compare_unknown(record, _with_stand_ins(request)[0].fields)
+
     async def plan_create(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> Plan:
         if (desired := desired or self._foreseen(request, None)) is None:
             plan = offline.of_unknown_create(request.name, request.fields)

@@ -26,7 +26,7 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
-from fleet_provider.planning.in_place import loses_a_mount, mounts_differ
+from fleet_provider.planning.in_place import loses_a_mount, mounts_differ, unchanged_paths
 from fleet_provider.planning.launch.mounts import (
     CLOUD_HOLDER,
     Disks,
@@ -170,7 +170,8 @@ class MountChange:
             async def let_go(name: str) -> None:
                 node = self._staying[name]
                 kept = {key: disk for key, disk in disks.items() if is_attached(disk, node.instance_id)}
-                mounts = node_mounts(spec, node.num, kept)
+                paths = unchanged_paths(self._old, self._new, node.num)
+                mounts = [mount for mount in node_mounts(spec, node.num, kept) if mount.path in paths]
                 await set_mounts(self._ssh, spec, self._logins[name], CLOUD_HOLDER, mounts)
 
             names = list(dict.fromkeys(leaving.values()))

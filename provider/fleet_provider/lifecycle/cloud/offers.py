@@ -145,6 +145,8 @@ class OfferSearch:
     """Warnings about what may be a mistake in the spec."""
     disks: Disks = field(default_factory=dict)
     """The volumes that the spec mounts."""
+    misfits: tuple[str, ...] = ()
+    """What the mounts rule out. It is shown if no offer is left."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -172,7 +174,7 @@ class OfferSearch:
 
     def _no_offer(self) -> FleetError:
         places = some(region for scope in self.scopes for region in scope.regions)
-        lines = [f"No offer in {places} fits the spec. {self._rejected}", *self.warnings]
+        lines = [f"No offer in {places} fits the spec. {self._rejected}", *self.misfits, *self.warnings]
         return (CouldNotAsk if self.unasked else FleetError)("\n".join(lines))
 
 
@@ -199,10 +201,10 @@ async def find_offers(
     search = await _open_markets(clouds, spec, backends, regions, nodes, is_new=not saved)
     faults = await limits.faults(search.shortlist.offers)
     shortlist = search.shortlist.without(lambda offer: "unsuited to `mounts`" if offer in faults else None)
-    doubts = () if shortlist.offers else tuple(dict.fromkeys(faults.values()))[:3]
-    if limits.zone and not shortlist.offers:
-        doubts += (f"The fleet can run only in {limits.zone}, where its volumes are.",)
-    return replace(search, shortlist=shortlist, doubts=search.doubts + doubts, disks=limits.disks)
+    misfits = tuple(dict.fromkeys(faults.values()))[:3]
+    if limits.zone:
+        misfits += (f"The fleet can run only in {limits.zone}, where its volumes are.",)
+    return replace(search, shortlist=shortlist, disks=limits.disks, misfits=misfits)
 
 
 async def _open_markets(

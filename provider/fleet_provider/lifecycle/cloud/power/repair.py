@@ -11,7 +11,6 @@ from fleet_provider.lifecycle.ssh_access import Ssh, endpoints
 from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.wording import bulleted
-from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.lock_rules import home_anchor
 
 
@@ -33,7 +32,8 @@ async def _mount(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> dict[i
     record, anchor = power.record, home_anchor(power.tracker.resources)
     due = {node.num: power.machine(node) for node in nodes if record.spec.mounts or node.needs_repair}
     # An old export or an old copy of the state must not bring back its own mounts.
-    if not due or not anchor or not anchor.progress or anchor.progress.applied != fingerprint(record.spec):
+    is_current = anchor and anchor.progress and anchor.progress.applied == record.applied
+    if not due or not is_current or record.overwritten:
         return {}
     volumes, logins = NodeVolumes(power, record.spec), endpoints(record)
     try:
