@@ -20,6 +20,8 @@ HOST_ACTIONS = (
     "lose-gpu",
     "add-health-fault",
     "clear-health-fault",
+    "add-mount-fault",
+    "clear-mount-faults",
     "hang-nvidia-smi",
     "start-gpu-process",
     "end-gpu-process",

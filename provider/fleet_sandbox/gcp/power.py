@@ -45,7 +45,7 @@ def switch_off(vm: Instance, keeps_local_ssd: bool = False) -> None:
     """A stopped VM gives up its ephemeral address and its place in a reservation."""
     if vm.guest and not vm.guest.destroyed:
         read_host_keys(vm)
-        vm.guest.stop()
+        vm.guest.stop(keeps_local_ssd)
         vm.guest.expose(None)
     if vm.holds_capacity:
         vm.stopped = timestamp()
