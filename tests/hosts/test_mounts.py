@@ -9,6 +9,7 @@ from fleet_provider.hosts.mounts import MountError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.model.mounts import NodeMount
 from fleet_provider.planning.launch.user_data import as_sent, boot_report, user_data
+from fleet_provider.planning.nodes.mount_scripts import mount_script
 from fleet_provider.spec import load_spec
 from fleet_sandbox.faults import Faults
 from fleet_sandbox.guests import BlockDevice, Guests, Hardware
@@ -280,3 +281,9 @@ def test_a_mount_that_fails_in_user_data_is_reported_and_setup_does_not_run(boot
     report = boot_report(guest.console)
     assert (report.setup_exit_code, report.mounts_failed, (guest.home / "ran").exists()) == (1, True, False)
     assert report.setup_output.startswith("It cannot mount /scratch: the node has no local SSDs")
+
+
+def test_a_mount_keeps_the_key_that_nodes_have_stored_so_that_an_upgrade_does_not_make_it_anew():
+    assert " a3034bead4da " in mount_script(
+        "apply", {0: [nfs("/shared")]}, FLEET, patience=1, may_install=False
+    )
