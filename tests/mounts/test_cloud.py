@@ -1,5 +1,6 @@
 """A volume follows its node's number through all that happens to a cloud fleet."""
 
+import botocore.session
 import pytest
 
 from fleet_provider.lifecycle.cloud.power import reboot, start, stop
@@ -252,3 +253,14 @@ def test_a_failover_stays_in_the_volumes_zone_and_an_export_keeps_the_mounts(aws
     assert [(vm.zone, vm.type) for vm in vms(aws.sandbox)] == [(aws.zone, "g6.xlarge")]
     shared = read_shared(shared_form(aws.fleet.record, private_keys=False))
     assert shared.spec.mounts == aws.fleet.record.spec.mounts
+
+
+def test_a_volume_that_was_set_to_end_with_its_machine_stops_even_a_forced_destroy(aws):
+    aws.fleet.up(**aws.fields({"/data": (volume := aws.foreign())}, readiness="cloud", force_destroy=True))
+    mapping = {"DeviceName": aws.volume(volume).attachment.device, "Ebs": {"DeleteOnTermination": True}}
+    ec2 = botocore.session.get_session().create_client(
+        "ec2", "us-east-1", endpoint_url=aws.sandbox.urls["aws"]
+    )
+    ec2.modify_instance_attribute(InstanceId=aws.machine(), BlockDeviceMappings=[mapping])
+    assert f"{volume} would be deleted" in refusal(aws.fleet.destroy)
+    assert (aws.holder(volume), aws.cloud.deleted_volumes()) == (0, [])

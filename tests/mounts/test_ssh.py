@@ -1,10 +1,16 @@
 """Mounts on SSH hosts. These are the sandbox's rack, whose `mount` and `sudo` are stand-ins."""
 
+import asyncio
+
 import pytest
 
+from fleet_provider.lifecycle.ssh.release import examine, release
+from fleet_provider.lifecycle.ssh_access import endpoints
+from fleet_provider.spec import load_spec
 from tests.lifecycle.cloud.seen import refusal
 from tests.mounts.sites import PATIENT
 from tests.support.deployment import Deployment
+from tests.support.node_mounts import MountedNode
 
 SHARE, OTHER = "nfs://files.lab/export", "nfs://files.lab/other"
 
@@ -76,3 +82,19 @@ def test_an_adoption_keeps_the_mounts_and_a_destroy_then_removes_them(sandbox, f
     assert mounted(sandbox) == ["gpu1"]
     fleet.destroy()
     assert mounted(sandbox) == []
+
+
+def test_a_busy_mount_keeps_every_host_in_the_fleet(sandbox, fleet):
+    fleet.up(**lab("gpu1", "gpu2"))
+    node = MountedNode(endpoints(fleet.record)[1])
+    pid = node.run('cd "$PULUMI_FLEET_SYSROOT/shared" && { sleep 600 >/dev/null 2>&1 </dev/null & echo $!; }')
+    assert f"in use by sleep (pid {pid} " in refusal(fleet.destroy)
+    fleet.refresh()
+    assert (mounted(sandbox), fleet.statuses) == (["gpu1", "gpu2"], ["idle", "idle"])
+
+
+def test_release_unmounts_what_a_lost_fleet_had(sandbox, fleet):
+    fleet.up(**lab("gpu1"))
+    spec = load_spec(lab("gpu1", mounts={}))
+    asyncio.run(release(spec, asyncio.run(examine(spec, fleet.log)), force=False))
+    assert (mounted(sandbox), sandbox.leftovers()) == ([], [])

@@ -7,8 +7,9 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.mounts import wanted_mounts
+from fleet_provider.planning.nodes.health import Health, with_health
 from fleet_provider.planning.nodes.in_use import own_work
-from fleet_provider.planning.nodes.mount_checks import broken_mounts
+from fleet_provider.planning.nodes.mount_checks import mount_fault
 from fleet_provider.spec import CloudSpec, FleetSpec
 from fleet_provider.spec.mounts import Mount, is_within
 
@@ -31,8 +32,11 @@ def loses_a_mount(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
 
 def with_lack_noted(node: Node, probe: ProbeResult, spec: FleetSpec) -> Node:
     """Marks a node that lacks a mount, so that the next update puts it back."""
-    is_lacking = node.status != "missing" and broken_mounts(probe, tuple(spec.mounts))
-    return replace(node, needs_repair=True) if is_lacking else node
+    if node.status == "missing" or not (fault := mount_fault(probe, tuple(spec.mounts))):
+        return node
+    if node.is_healthy:
+        node = with_health(node, Health(faults={"mount": fault}, busy=node.was_busy))
+    return replace(node, needs_repair=True)
 
 
 def indivisible(name: str, asked: object, node: Node) -> str:

@@ -16,14 +16,15 @@ from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
+from fleet_provider.lifecycle.cloud.tracker import by_backend
 from fleet_provider.lifecycle.cloud.writer import Writer
-from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.concurrency import each, every, in_thread
 from fleet_provider.lifecycle.jobs.last_look import last_look
 from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.resources import Machine
+from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.launch.machines import bare_node, is_machine_of, with_machine
 from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
@@ -69,6 +70,8 @@ async def retire(writer: Writer, machines: Sequence[Machine], action: Action, re
 
 
 async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:
+    if action == "end":
+        await _require_lasting_volumes(writer, machines)
     await last_look(writer.record, {node.num for node in _nodes_of(writer, machines)})
     nodes = [] if reason.forced else await _nodes_to_look_at(writer, machines)
     if writer.lock:
@@ -104,6 +107,15 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
         finally:
             await in_use_check.reopen(ssh, [logins[name] for name in to_reopen], closer)
     return Outcome(spared, refused)
+
+
+async def _require_lasting_volumes(writer: Writer, machines: Sequence[Machine]) -> None:
+    """Someone may have set a volume to be deleted with its machine. Not even force passes that."""
+    if writer.record.spec.volume_ids or writer.latest.spec.volume_ids:
+        parts, clouds = by_backend(CloudResources(tuple(machines))), writer.tracker.clouds
+        found = await every(parts, lambda name: in_thread(clouds[name].delete_blockers, parts[name]))
+        if blockers := [blocker for each_cloud in found.values() for blocker in each_cloud]:
+            raise FleetError(bulleted("No machine was ended:", blockers))
 
 
 async def _unmount(writer: Writer, machines: Sequence[Machine], action: Action) -> None:
