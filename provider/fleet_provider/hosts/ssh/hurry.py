@@ -8,17 +8,22 @@ login that other callers share goes on.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 
 if TYPE_CHECKING:
-    from fleet_provider.hosts.ssh.connections import Connections
     from fleet_provider.hosts.ssh.pool import Link
 
 _LEAST_GRACE = 0.15
+
+
+class _Connections(Protocol):
+    async def route(self, endpoint: Endpoint) -> object: ...
+
+    def link(self, endpoint: Endpoint) -> AbstractAsyncContextManager["Link"]: ...
 
 
 class Hurry:
@@ -32,7 +37,7 @@ class Hurry:
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
-    async def link(self, connections: "Connections", endpoint: Endpoint) -> AsyncIterator["Link"]:
+    async def link(self, connections: _Connections, endpoint: Endpoint) -> AsyncIterator["Link"]:
         await connections.route(endpoint)
         began = time.monotonic()
         async with AsyncExitStack() as stack:
@@ -86,7 +91,7 @@ def hurried() -> Iterator[Hurry]:
 
 
 @asynccontextmanager
-async def link_to(connections: "Connections", endpoint: Endpoint) -> AsyncIterator["Link"]:
+async def link_to(connections: _Connections, endpoint: Endpoint) -> AsyncIterator["Link"]:
     """Is `connections.link`, except that inside `hurried` a silent host soon counts as unreachable."""
     hurry = _current.get()
     async with hurry.link(connections, endpoint) if hurry else connections.link(endpoint) as link:
