@@ -8,13 +8,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fleet_provider.actions.jobs import Queue
+from fleet_provider.cli.views.jobs import print_queue
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.planning.jobs.job import Job, Rank, Submission
 from fleet_provider.planning.jobs.queue_row import verdict
 from fleet_provider.planning.journal.entries import JournalEntry
 from fleet_provider.planning.journal.entry_builder import EntryBuilder
-from fleet_provider.planning.journal.job_entries import latest, start_of
+from fleet_provider.planning.journal.job_entries import latest, row_of, start_of
 from fleet_provider.planning.journal.job_losses import fate
 from tests.support.job_fleets import PATIENT, cluster, deployed, launched, leases
 from tests.support.polling import eventually, until
@@ -111,6 +113,20 @@ def test_an_end_that_a_node_showed_outweighs_later_guesses():
 def test_no_secret_of_a_command_reaches_the_journal(command):
     kept = started(f"{command} lr=0.1", ["own-hunter2"], ("fleets-hunter2",)).command
     assert ("hunter2" in kept, "train" in kept, kept.endswith(" lr=0.1")) == (False, True, True)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_queue_fits_a_terminal_and_gives_a_pipe_whole_commands(is_terminal, capsys, monkeypatch):
+    entry = started(command := "python train.py" + " --lr 0.1" * 20)
+    entry = replace(entry, ranks=(fate(entry, entry.ranks[0], [event("ended")]),))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: is_terminal)
+    print_queue(Queue((row_of(entry, None, None),), 0, {}))
+    table, notes = capsys.readouterr()
+    _, line = table.splitlines()
+    assert line.split()[:4] == ["0000000a", "dev1", "a:0", "lost"]
+    assert len(line) == 80 if is_terminal else line.endswith(command)
+    assert notes == "Job 0000000a was lost: a-0 was ended at 2026-03-01 14:00 UTC.\n"
 
 
 def test_a_host_that_is_down_may_still_run_its_job_and_a_reboot_loses_it(rack, tmp_path, monkeypatch):

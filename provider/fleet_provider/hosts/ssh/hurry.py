@@ -17,7 +17,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.pool import Link
 
-_LEAST_GRACE = 0.15
+_LEAST_GRACE = 0.1
 
 
 class _Connections(Protocol):
