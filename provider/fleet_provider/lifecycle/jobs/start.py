@@ -150,7 +150,9 @@ class _Attempt:
         command = RankCommand(argv_of(request.command), defaults, env, self._in_folder, container)
         gpus, model = tuple(card.index for card in cards), model_name(cards[0].name) if cards else ""
         seen = await self._jobs.start(login, self._job.id, command, encode_details(folder, gpus, model))
-        began = Rank(self._job, rank, self._jobs.login(login), "running", started=seen.started if seen else None)
+        began = Rank(
+            self._job, rank, self._jobs.login(login), "running", started=seen.started if seen else None
+        )
         return replace(began, node=self._names[rank], folder=folder, gpus=gpus, gpu_model=model)
 
     async def undo(self, reporter: Reporter) -> None:
