@@ -83,6 +83,9 @@ class FleetSource:
 
         A fleet's name comes first, then `FLEET:NUM`, and then a node's name or its host's.
         """
+        # With more colons, it may be an IPv6 address.
+        if target.count(":") == 1 and split_target(target)[1] is None:
+            raise FleetError(f"{target} is not FLEET or FLEET:NUM. `pulumi-fleet status` shows the numbers.")
         fleets, _ = await self.saved(reporter)
         for name, num in ((target, None), split_target(target)):
             if named := [fleet for fleet in fleets if name in _names(fleet)]:
@@ -95,8 +98,6 @@ class FleetSource:
         located = await asyncio.gather(*(_located(fleet, reporter) for fleet in clouds))
         if found := _matches(located, target, numbers_of_host):
             return _only_node(target, found)
-        if (name := target.rpartition(":")[0]) and any(name in _names(fleet) for fleet in fleets):
-            raise FleetError(f"{target} is not FLEET or FLEET:NUM. `pulumi-fleet status` shows the numbers.")
         raise _no_such(target, fleets, ", nor a node or a host")
 
     async def nodes(self, target: str, reporter: Reporter) -> tuple[SavedFleet, list[Node]]:
