@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.bench import open_bench
-from benchmarks.rows import cloud, copy, growth, offers, preview, probe, start
+from benchmarks.rows import client, cloud, copy, growth, offers, preview, probe, silent_host, start
 from benchmarks.table import HEADING, machine
 
 ROWS = {
@@ -19,7 +19,9 @@ ROWS = {
     "offers": offers.many_regions,
     "plugin": cloud.many_fleets,
     "copy": copy.both_ways,
+    "silent": silent_host.run_beside,
     "help": start.help_page,
+    "client": client.small_jobs,
 }
 
 

@@ -1,8 +1,8 @@
-"""GPU fleets as code. The names in `__all__`, `pulumi_fleet.args` and `pulumi_fleet.native` are public."""
+"""GPU fleets as code. Public are the names in `__all__`, and the modules `args`, `native` and `results`."""
 
 from typing import TYPE_CHECKING
 
-from fleet_provider.errors import FleetError
+from fleet_provider.errors import CouldNotAsk, FleetError, NoSuchTarget, WaitTimeout
 from fleet_provider.spec.errors import SpecError
 from fleet_provider.startup import on_first_use as _on_first_use
 from pulumi_fleet.args import FleetArgs
@@ -12,9 +12,12 @@ from pulumi_fleet.policy import register_policy
 
 if TYPE_CHECKING:
     from fleet_provider.model.identity import Owner
+    from fleet_provider.planning.jobs.job import NoSuchJob
     from fleet_provider.planning.jobs.selection import NoRoom
     from fleet_provider.planning.policy.functions import PolicyError
     from fleet_provider.spec import compare, load_spec
+    from pulumi_fleet._client.client import Client
+    from pulumi_fleet._client.job import Job
     from pulumi_fleet.ray_cluster import RayCluster
     from pulumi_fleet.selection import Selection, select
 else:
@@ -24,24 +27,33 @@ else:
         {
             "fleet_provider.planning.policy.functions": ["PolicyError"],
             "fleet_provider.model.identity": ["Owner"],
+            "fleet_provider.planning.jobs.job": ["NoSuchJob"],
             "fleet_provider.planning.jobs.selection": ["NoRoom"],
             "fleet_provider.spec": ["compare", "load_spec"],
+            "pulumi_fleet._client.client": ["Client"],
+            "pulumi_fleet._client.job": ["Job"],
             "pulumi_fleet.ray_cluster": ["RayCluster"],
             "pulumi_fleet.selection": ["Selection", "select"],
         },
     )
 
 __all__ = [
+    "Client",
+    "CouldNotAsk",
     "Fleet",
     "FleetArgs",
     "FleetError",
     "Instance",
+    "Job",
     "NoRoom",
+    "NoSuchJob",
+    "NoSuchTarget",
     "Owner",
     "PolicyError",
     "RayCluster",
     "Selection",
     "SpecError",
+    "WaitTimeout",
     "compare",
     "load_spec",
     "register_policy",

@@ -138,10 +138,17 @@ def test_a_range_includes_its_ends_and_reads_like_its_shorthand():
 
 
 def test_what_has_no_effect_warns():
-    backend, shm = spec_warnings(load_spec(FULL_CLOUD))
+    (backend,) = spec_warnings(load_spec(FULL_CLOUD))
     assert "azure" in backend
-    assert "shm_size" in shm
     assert spec_warnings(load_spec(cloud())) == ()
+
+
+@pytest.mark.parametrize("mapping", [FULL_SSH, FULL_CLOUD])
+def test_env_values_that_look_as_if_a_shell_expanded_them_warn_without_being_shown(mapping):
+    env = {"CACHE": "~/cache", "PATH": "/opt/bin:$PATH", "DATA": "${HOME}/data", "PASSWORD": "pa$Sw~rd"}
+    warnings = [text for text in spec_warnings(load_spec({**mapping, "env": env})) if "as typed" in text]
+    assert [text.split()[0] for text in warnings] == ["env.CACHE", "env.PATH", "env.DATA"]
+    assert not any(value in text for value in env.values() for text in warnings)
 
 
 @pytest.mark.parametrize("mapping", [FULL_SSH, FULL_CLOUD])

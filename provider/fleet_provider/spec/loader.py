@@ -1,6 +1,7 @@
 """Loads a spec from a file or a raw mapping, and dumps it again."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -54,13 +55,16 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
 
 
 def spec_warnings(spec: Spec) -> tuple[str, ...]:
-    """Returns a warning for each value of a valid spec that has no effect."""
+    """Returns a warning for each value of a valid spec that does not do what it seems to."""
+    warnings = [
+        f"env.{name} is taken as typed: `~` and `$NAME` are not expanded. Write the value out in full"
+        for name, value in spec.env.items()
+        if value and re.search(r"(^|:)~(/|$)|(^|[:/=])\$\{?[A-Z_]+\b", value)
+    ]
     if isinstance(spec, SshSpec):
-        return ()
+        return tuple(warnings)
     used = " and ".join(spec.backends)
-    warnings = [f"backends: {name} is not supported; using only {used}" for name in spec.lacking_backends]
-    if spec.resources.shm_size is not None:
-        warnings.append("resources.shm_size has no effect: a fleet runs no containers")
+    warnings += [f"backends: {name} is not supported; using only {used}" for name in spec.lacking_backends]
     return tuple(warnings)
 
 

@@ -182,7 +182,9 @@ class Resources(Model):
     cpu: Cpu = Field(Cpu(), validate_default=True, description="Shorthand: `8`, `8..` or `arm:16`.")
     memory: Size = Field(Range(min=8), description="Memory per node: a size or a range, such as `64GB..`.")
     disk: Disk = Field(Disk(), description="Shorthand: the size, such as `500GB`.")
-    shm_size: Gigabytes | None = Field(None, description="Loads with a warning: fleets run no containers.")
+    shm_size: Gigabytes | None = Field(
+        None, description="The shared memory of a job's container. Without it, half of the node's memory."
+    )
 
     @field_validator("gpu")
     @classmethod

@@ -4,6 +4,7 @@ A script and its data go to `sh` on stdin. Every line of the answer is `MARK TAG
 is new for each call, so whatever else the login prints is ignored.
 """
 
+import re
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
@@ -69,7 +70,7 @@ def parse_answer(mark: str, output: bytes) -> Answer:
 
 
 def _quote(value: str) -> str:
-    if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
+    if re.search(r"[\0\ud800-\udfff]", value):
         raise HostError("script", "Text with a NUL character or invalid Unicode cannot be sent to a host.")
     return shlex.quote(value)
 

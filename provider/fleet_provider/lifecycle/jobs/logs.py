@@ -19,6 +19,8 @@ Sink = Callable[[str, bytes], None]
 """Takes a node's name and the next piece of its log."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+# A small job ends within moments of its start.
+_FIRST_PAUSE = 0.015
 # The ranks themselves wait this long for a silent node.
 _SILENCE_SECONDS = 300
 _SECONDS_BETWEEN_INQUIRIES = 20
@@ -77,7 +79,7 @@ async def follow(
         return replace(job, ranks=tuple(sorted(ranks, key=lambda rank: rank.rank)))
 
     async def watch(log: _Log) -> None:
-        pause, heard = _SHORTEST_PAUSE, time.monotonic()
+        pause, heard = _FIRST_PAUSE, time.monotonic()
         is_silent = False
         while True:
             before = log.offset
