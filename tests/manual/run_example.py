@@ -17,7 +17,7 @@ class Recorder(pulumi.runtime.Mocks):
             validate_partial(ResourceInputs.of(given).fields)
             # In one write, as several threads do this.
             sys.stdout.write(f"{args.name}\n")
-        return args.name, {}
+        return "vol-0123456789abcdef0" if args.typ.endswith(":Volume") else args.name, {}
 
     def call(self, args):
         return {}

@@ -195,7 +195,7 @@ def test_a_destroy_unmounts_before_it_ends_the_machine(aws):
     storage, mounted = aws.guest().storage, []
 
     def watch(call, moment):
-        if call.action == "TerminateInstances" and moment == "before":
+        if call.action == "TerminateInstances" and moment == "before" and not call.parameters.get("DryRun"):
             mounted.append(storage.is_mounted("/data"))
 
     with aws.sandbox.faults.watch(watch):
