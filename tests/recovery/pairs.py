@@ -117,7 +117,7 @@ class Site:
         changes = {
             "grow": {"nodes": size + 1},
             "shrink": {"nodes": size - 1},
-            "replace": {"blocks": "auto"},
+            "replace": {"blocks": "auto", "updates": "strict"},
             "adopt": {"adopt": True},
         }
         return fields | changes.get(kind, {})

@@ -18,7 +18,7 @@ def test_work_stops_destroy_replace_and_removal_until_it_is_forced(ground, fleet
     node = "gpu2" if ground.backend == "ssh" else "train-1"
     for command in (
         fleet.destroy,
-        lambda: fleet.preview(**program(2, blocks="auto")),
+        lambda: fleet.preview(**program(2, blocks="auto") | {"updates": "strict"}),
         lambda: fleet.preview(**program(1)),
         lambda: fleet.up(**program(1, preflight="off")),
     ):

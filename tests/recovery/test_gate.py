@@ -70,7 +70,9 @@ def test_only_the_gate_reaches_a_clouds_terminate_stop_or_reboot():
 
 COMMANDS = {
     "destroy": lambda fleet, fields: fleet.destroy(),
-    "replace": lambda fleet, fields: fleet.up(**fields, blocks="auto", preflight="off"),
+    "replace": lambda fleet, fields: fleet.up(
+        **fields | {"updates": "strict"}, blocks="auto", preflight="off"
+    ),
     "shrink": lambda fleet, fields: fleet.up(**fields | {"nodes": 0}),
     "stop": lambda fleet, fields: power(fleet.record, stop.stop, discard_local_ssd=False, force=False),
     "reboot": lambda fleet, fields: power(fleet.record, reboot.reboot, 0, force=False),

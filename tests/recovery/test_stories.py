@@ -75,7 +75,9 @@ class TwoStacks(RuleBasedStateMachine):
         if self.ground.backend != "ssh":
             more["login"] = {"identity_file": str(self.sandbox.identity_file)}
         first = side.first_host + edit["shift"]
-        side.fields = self.ground.fields(None, edit["size"], first, updates="extended", **more)
+        # So a change to "auto" replaces the fleet, and a change back is made in place.
+        updates = "strict" if edit["blocks"] == "auto" else "extended"
+        side.fields = self.ground.fields(None, edit["size"], first, updates=updates, **more)
 
     @rule(stack=stacks, edit=st.none() | edits)
     def up(self, stack, edit):

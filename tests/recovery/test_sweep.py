@@ -48,7 +48,7 @@ def story_of(ground, operation):
     return {
         "create": Story(None, fleet(2, **rich)),
         "update": Story(fleet(2 if is_ssh else 1), fleet(2, first=2, **changed)),
-        "replace": Story(fleet(1), fleet(1, blocks="auto")),
+        "replace": Story(fleet(1), fleet(1, blocks="auto", updates="strict")),
         "delete": Story(fleet(2, **rich), fleet(2, **rich), command="destroy"),
         "shrink": Story(fleet(2, **rich), fleet(1, **rich)),
         "adopt": Story(fleet(2, **rich), fleet(2, adopt=True, **rich), loses_state=True),
