@@ -88,8 +88,13 @@ async def _refuse_mounted(program: _Program, references: list[str]) -> None:
 
 def _deletable() -> list[_Saved]:
     """Returns the state's volumes that a delete would remove from the cloud."""
+    from pulumi.runtime.mocks import MockMonitor
+    from pulumi.runtime.settings import get_monitor
+
     from fleet_provider.engine.exported import export, name_of, volumes_among
 
+    if isinstance(get_monitor(), MockMonitor):
+        return []  # A unit test has no stack.
     try:
         resources = export(f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}")
     except FleetError:

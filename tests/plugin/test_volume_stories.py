@@ -118,7 +118,8 @@ def test_storage_ls_shows_the_holder_and_a_fleet_and_its_volume_can_be_dropped_t
     declare(
         stack,
         f"""
-data = Volume("data", name="data", backend="gcp", availability_zone="us-central1-a", size=20, type="pd-balanced")
+place = {{"backend": "gcp", "availability_zone": "us-central1-a"}}
+data = Volume("data", name="data", size=20, type="pd-balanced", **place)
 Fleet("box", name="box", nodes=1, resources={{"gpu": "L4:1"}}, mounts={{"/data": data.id, "/old": "{other}"}})
 """,
     )

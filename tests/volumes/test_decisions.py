@@ -1,6 +1,9 @@
 """The spec, the update rule, the stored form and the cost of a Volume. Nothing here needs a cloud."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -239,3 +242,30 @@ def test_a_secret_mount_is_either_read_or_known_to_be_hidden(around):
     )
     assert (mounted_by(shown), hides_mounts(shown)) == ([ID], False)
     assert (mounted_by(encrypted), hides_mounts(encrypted)) == ([], True)
+
+
+def test_a_unit_test_with_mocks_gets_whole_numbers_and_reads_no_stack(tmp_path):
+    program = """
+import pulumi
+from pulumi_fleet import Fleet, Volume
+
+class Mocks(pulumi.runtime.Mocks):
+    def new_resource(self, args):
+        return args.name, {"size_gb": 20}
+
+    def call(self, args):
+        return {}
+
+@pulumi.runtime.test
+def run():
+    Fleet("box", nodes=1, mounts={"/data": "vol-0123456789abcdef0"})
+    return Volume("data", backend="aws", availability_zone="us-east-1a", size=20).size_gb.apply(print)
+
+pulumi.runtime.set_mocks(Mocks(), preview=False)
+run()
+"""
+    (spy := tmp_path / "pulumi").write_text(f"#!/bin/sh\n: > {tmp_path}/called\n")
+    spy.chmod(0o755)
+    environment = os.environ | {"PATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert (done.stdout, (tmp_path / "called").exists()) == ("20\n", False), done.stderr

@@ -97,7 +97,7 @@ def test_a_volume_stays_unless_its_snapshot_is_sure(data, cloud, sandbox, backen
         data.destroy()
     assert (len(cloud.volumes()), cloud.snapshots()) == (1, [])
     sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=1)
-    with pytest.raises(FleetError, match="is not known to be complete|compute.snapshots.get"):
+    with pytest.raises(FleetError, match=r"is not known to be complete|compute\.snapshots\.get"):
         data.destroy()
     assert len(cloud.volumes()) == 1
     sandbox.faults.clear()

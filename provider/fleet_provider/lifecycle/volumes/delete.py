@@ -1,6 +1,7 @@
 """Deletes a volume: only one that nothing holds, and only once its final snapshot is complete."""
 
 import secrets
+import time
 
 from fleet_provider.clouds.volume_protocol import Volumes
 from fleet_provider.errors import FleetError
@@ -108,20 +109,22 @@ async def _require_free(volumes: Volumes, disk: Disk, limits: VolumeTimeouts, re
 
 async def _final_snapshot(volumes: Volumes, disk: Disk, limits: VolumeTimeouts, reporter: Reporter) -> str:
     # Each delete takes a new one. That of an earlier try lacks whatever was written since.
-    snapshot = await in_thread(volumes.final_snapshot, disk, secrets.token_hex(8))
-    reporter.status(f"waiting for the final snapshot {snapshot.id}")
-    cause = ""
+    name = (await in_thread(volumes.final_snapshot, disk, secrets.token_hex(8))).id
+    reporter.status(f"waiting for the final snapshot {name}")
+    what = f"is not complete after {duration_text(limits.snapshot)} (`timeouts.snapshot`)"
+    cause, began = "", time.monotonic()
     async for _ in rounds(limits.snapshot, longest_pause=15):
         try:
-            seen = await in_thread(volumes.snapshot, snapshot.id, disk.region)
-            snapshot, cause = seen or snapshot, ""
+            seen = await in_thread(volumes.snapshot, name, disk.region)
         except CloudError as error:
-            cause = f" The cloud said {error}."
-            if error.kind != "transient":
-                break
-        if snapshot.state != "pending":
+            if error.kind == "transient":
+                continue
+            what, cause = "is not known to be complete", f" The cloud said {error}"
             break
-    if snapshot.state == "ready":
-        return snapshot.id
-    what = "failed" if snapshot.state == "failed" else "is not known to be complete (`timeouts.snapshot`)"
-    raise FleetError(f"The final snapshot {snapshot.id} {what}, so {disk.id} was not deleted.{cause}")
+        if seen and seen.state == "ready":
+            return name
+        # A cloud may drop a snapshot that has failed.
+        if seen.state == "failed" if seen else time.monotonic() - began > limits.settle:
+            what = "failed"
+            break
+    raise FleetError(f"The final snapshot {name} {what}, so {disk.id} was not deleted.{cause}")
