@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import asyncssh
 import pytest
 
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
@@ -110,7 +111,7 @@ def await_states(node, boot_id_before, **others):
         try:
             is_new_boot = node.run("cat /proc/sys/kernel/random/boot_id") != boot_id_before
             return is_new_boot and node.states() == {each.path: others.get(each.kind, "ok") for each in ALL}
-        except (HostError, OSError):
+        except (HostError, OSError, asyncssh.Error):
             return False
 
     wait_for(has_them)
