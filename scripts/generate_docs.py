@@ -19,6 +19,9 @@ from fleet_provider.spec.base import Model
 from fleet_provider.spec.fields import input_fields, model_within
 from fleet_provider.spec.scalars import duration_text
 from fleet_provider.spec.update_rule import RULE, Effect, effect_of
+from fleet_provider.spec.volume import FIXED_FIELDS, VolumeSpec
+from pulumi_fleet.native.hints import descriptions
+from pulumi_fleet.volume import VolumeOutputs
 
 DOCS = Path(__file__).resolve().parent.parent / "docs/reference"
 GENERATED = re.compile(r"(?<=<!-- Written by scripts/generate_docs.py -->\n).*(?=<!-- End -->)", re.DOTALL)
@@ -80,6 +83,22 @@ def field_tables() -> str:
     return "".join(f"\n## {title}\n\n{table(header, field_rows(own))}" for title, own in sections.items())
 
 
+def volume_tables() -> str:
+    def rows(model: type[Model], prefix: str = "") -> Iterator[tuple[str, ...]]:
+        for name, field in model.model_fields.items():
+            path = prefix + name
+            description = f"{field.description}{'' if field.repr else ' Secret.'}"
+            action = "refused" if path in FIXED_FIELDS or path == "gcp.project" else "update"
+            inner = model_within(field.annotation)
+            yield f"`{path}`", default_text(path, field), description, "" if inner else action
+            yield from rows(inner, f"{path}.") if inner else ()
+
+    fields = table(("Field", "Default", "Meaning", "On change"), rows(VolumeSpec))
+    outputs = [("`id`", "The cloud's own id, for a fleet's `mounts`.")]
+    outputs += [(f"`{name}`", text) for name, text in descriptions(VolumeOutputs)]
+    return f"\n## Fields\n\n{fields}\n## Outputs\n\n{table(('Output', 'Meaning'), outputs)}"
+
+
 def rule_table() -> str:
     rows = [
         (GROUP_NAMES[effect], ", ".join(f"`{path}`" for path in paths), ACTIONS[effect])
@@ -123,6 +142,7 @@ def main() -> None:
     stale = []
     pages = {"fields.md": field_tables(), "update-rule.md": rule_table(), "commands.md": command_tables()}
     pages["python.md"] = python_reference()
+    pages["volume.md"] = volume_tables()
     for name, tables in pages.items():
         page = DOCS / name
         current = page.read_text(encoding="utf-8")

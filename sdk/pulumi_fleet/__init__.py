@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pulumi_fleet._client.job import Job
     from pulumi_fleet.ray_cluster import RayCluster
     from pulumi_fleet.selection import Selection, select
+    from pulumi_fleet.volume import Volume
 else:
     # Every preview runs the program, so it pays only for the names that it uses.
     __getattr__, __dir__ = _on_first_use(
@@ -34,6 +35,7 @@ else:
             "pulumi_fleet._client.job": ["Job"],
             "pulumi_fleet.ray_cluster": ["RayCluster"],
             "pulumi_fleet.selection": ["Selection", "select"],
+            "pulumi_fleet.volume": ["Volume"],
         },
     )
 
@@ -53,6 +55,7 @@ __all__ = [
     "RayCluster",
     "Selection",
     "SpecError",
+    "Volume",
     "WaitTimeout",
     "compare",
     "load_spec",

@@ -75,6 +75,7 @@ _COMMANDS = {
     "events": ("history", "Show what happened to each fleet and node, when, and by whom."),
     "cost": ("history", "Estimate hours and dollars by fleet and tag, deleted fleets included."),
     "orphans": ("recovery", "List cloud resources that carry our tags and are in no stack."),
+    "storage": ("storage", "Volumes and mounts."),
     "release": ("recovery", "Free a host from the claim of a fleet that is gone."),
     "sandbox": (
         "sandbox",

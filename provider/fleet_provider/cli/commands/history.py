@@ -60,9 +60,10 @@ def cost(
         estimate = asyncio.run(
             estimate_cost(source, fleet, reporter, days=days, all_projects=all_projects, cached=cached)
         )
+    rows = (*estimate.fleets, *estimate.volumes)
     if as_json:
-        print_json(cost_view.as_json(estimate.fleets, estimate.since, estimate.until))
+        print_json(cost_view.as_json(rows, estimate.since, estimate.until))
     elif as_csv:
-        typer.echo(cost_view.as_csv(estimate.fleets), nl=False)
+        typer.echo(cost_view.as_csv(rows), nl=False)
     else:
-        cost_view.print_tables(estimate.fleets, days)
+        cost_view.print_tables(rows, days)

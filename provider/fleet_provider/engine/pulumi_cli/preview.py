@@ -15,7 +15,7 @@ from typing import Any
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.credentials import StackSettings, stack_of
 from fleet_provider.engine.pulumi_cli import stacks
-from fleet_provider.engine.tokens import FLEET_TOKENS, token_in
+from fleet_provider.engine.tokens import FLEET_TOKENS, VOLUME_TOKENS, token_in
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.record import FleetRecord
@@ -46,15 +46,23 @@ def review(stack: str | None, options: Sequence[str]) -> Review:
     fleets = {urn: step for urn, step in steps.items() if _is_fleet(urn)}
     saved = _SavedRecords(stack)
     entries = [ReviewedFleet(urn, _final_plan(step, plans.get(urn), saved)) for urn, step in fleets.items()]
-    # A fleet that failed its checks has a plan and no step.
-    entries += [ReviewedFleet(urn, plan) for urn, plan in plans.items() if urn not in fleets and failure]
+    if volumes := [urn for urn in steps if token_in(urn) in VOLUME_TOKENS]:
+        from fleet_provider.engine.volume_review import VolumeReview
+
+        plan_of = VolumeReview(stack, steps).plan
+        entries += [
+            ReviewedFleet(urn, plan_of(urn, _ACTIONS[steps[urn]["op"]], plans.get(urn))) for urn in volumes
+        ]
+    ours = {entry.urn for entry in entries}
+    # A resource that failed its checks has a plan and no step.
+    entries += [ReviewedFleet(urn, plan) for urn, plan in plans.items() if urn not in ours and failure]
     told = {entry.urn for entry in entries if entry.plan.problems}
     causes = [_named(urn, text) for urn, text in errors if urn not in told]
     urns = [step["urn"] for step in digest.get("steps") or []]
     return Review(
         stack or next((urn.removeprefix("urn:pulumi:").split("::")[0] for urn in urns), None),
         tuple(sorted(entries, key=lambda entry: (entry.resource, entry.urn))),
-        sum(token_in(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - fleets.keys()),
+        sum(token_in(urn) != "pulumi:pulumi:Stack" for urn in steps.keys() - ours),
         tuple(dict.fromkeys(_named(urn, text) for urn, text in warnings)),
         tuple(dict.fromkeys(causes or [_cause_in(failure, told)])) if failure else (),
     )
@@ -90,7 +98,7 @@ def _messages(
             diagnostic.get("message", "").strip(),
             diagnostic.get("severity", ""),
         )
-        if text.startswith(plan_wire.PREFIX) and _is_fleet(urn):
+        if text.startswith(plan_wire.PREFIX) and token_in(urn) in (*FLEET_TOKENS, *VOLUME_TOKENS):
             if plan := plan_wire.decode(text):
                 plans[urn] = plan
         elif severity in found and text not in ("preview failed", "error: preview failed"):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_provider.engine.saved import CODECS
-from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS
+from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS, VOLUME_TOKENS
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
@@ -77,16 +77,9 @@ def fleets_of(stacks: Sequence[str]) -> tuple[list[SavedFleet], dict[str, str]]:
     return [fleet for fleets, _ in found for fleet in fleets], unread
 
 
-def fleet_resources(stack: str | None, *, secrets: bool) -> list[dict[str, Any]]:
-    """Returns the fleets as exported. In each, `id` is the id that its machines and claims carry."""
-    fleets = _resources(stack, FLEET_TOKENS, secrets=secrets)
-    # An update that takes over an imported fleet gives it a new id, and cannot change the resource's.
-    return [saved | {"id": saved["outputs"].get("create_id") or saved.get("id")} for saved in fleets]
-
-
 def managed_resources(stack: str, *, secrets: bool) -> dict[str, dict[str, Any]]:
     """Returns our resources by URN, without those that the stack only reads or has yet to delete."""
-    found = _resources(stack, CODECS, secrets=secrets)
+    found = _resources(stack, {*CODECS, *VOLUME_TOKENS}, secrets=secrets)
     return {saved["urn"]: saved for saved in found if not (saved.get("external") or saved.get("delete"))}
 
 
