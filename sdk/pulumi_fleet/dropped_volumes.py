@@ -40,11 +40,11 @@ _programs: "WeakKeyDictionary[pulumi.Resource, _Program]" = WeakKeyDictionary()
 
 
 def guard_rename(volume: pulumi.CustomResource, arguments: Mapping[str, Any]) -> None:
-    """Notes a Volume. A preview fails if it is new, empty and in the place of a dropped one."""
+    """Notes a Volume. A preview fails if it is new while another is dropped, as a rename looks like that."""
     if root := pulumi.runtime.get_root_resource():
         (program := _programs.setdefault(root, _Program())).ids.append(volume.id)
-        if pulumi.runtime.is_dry_run() and not any(map(arguments.get, ("volume_id", "snapshot", "adopt"))):
-            _start(_refuse_renamed(program, volume, arguments.get("availability_zone")))
+        if pulumi.runtime.is_dry_run():
+            _start(_refuse_renamed(program, volume, arguments))
 
 
 def guard_mounts(mounts: object) -> None:
@@ -61,17 +61,25 @@ def _start(check: Coroutine[Any, Any, Any]) -> None:
     Output.from_input(check)
 
 
-async def _refuse_renamed(program: _Program, volume: pulumi.CustomResource, zone: Any) -> None:
-    if await volume.id.is_known():
+async def _refuse_renamed(program: _Program, volume: pulumi.CustomResource, given: Mapping[str, Any]) -> None:
+    if await volume.id.is_known() or not (dropped := await program.dropped()):
         return
-    zone = str(await Output.from_input(zone).future()).strip().lower()
-    for saved in await program.dropped():
-        if saved["outputs"].get("availability_zone") == zone:
-            raise pulumi.RunError(
-                f"This would delete the Volume {saved['name']} and make an empty one, {volume._name}, in the "
-                f"same zone. To rename or move it, give it the option `aliases`, with {saved['urn']}. If you "
-                f"do mean to delete {saved['name']}, do that in a `pulumi up` of its own."
-            )
+    reference, adopt, name = [
+        await Output.from_input(given.get(key)).future() for key in ("volume_id", "adopt", "name")
+    ]
+    if "volume_id" in given:
+        # A provider spares a volume that it was asked to use, but the other provider does not hear of that.
+        dropped = [saved for saved in dropped if names_volume(str(reference), saved["id"])]
+        dropped = [saved for saved in dropped if saved["type"] != volume._type]
+    elif adopt and any(saved["outputs"].get("name") == name for saved in dropped):
+        return
+    for saved in dropped:
+        old, new = saved["name"], volume._name
+        raise pulumi.RunError(
+            f"This would add the Volume {new} and delete the Volume {old}, with its data. If they are the "
+            f"same, give it the option `aliases`, with {saved['urn']}. If they are not, run `pulumi up` "
+            f"twice: first with both in the program, and then without {old}."
+        )
 
 
 async def _refuse_mounted(program: _Program, references: list[str]) -> None:

@@ -106,6 +106,14 @@ def test_a_retag_moves_the_volume_and_its_old_owner_cannot_delete_it(volumes, si
     assert [volume.id for volume in simulated.deleted_volumes()] == [disk.id]
 
 
+def test_the_owner_is_read_back_exactly_so_that_its_stack_is_known(volumes):
+    long = replace(DATA, owner=f"Acme_Labs/{'vision.' * 12}/Prod-1/données__%41/0")
+    disk = volumes.make(long)
+    assert disk.ownership == long
+    volumes.api.retag(disk, DATA, {}, [])
+    assert volumes.read(disk.id).ownership == DATA
+
+
 def test_it_grows_and_does_not_shrink(volumes, simulated):
     disk = volumes.make()
     for _ in range(6):
@@ -138,6 +146,9 @@ def test_a_final_snapshot_brings_the_data_back_in_a_volume_that_is_not_blank(vol
         "vision",
     )
     assert not [key for key in kept.tags if "blank" in key]
+    (listed,) = volumes.api.list_final_snapshots([disk.region])
+    assert (listed.id, listed.region, listed.size_gb, listed.ownership) == (kept.id, disk.region, 20, DATA)
+    assert listed.created_at.tzinfo
     (fault,) = volumes.api.check(volumes.request(COPY, snapshot=snapshot.id, size_gb=10))
     assert "needs 20 GB" in fault
     copy = volumes.make(COPY, snapshot=snapshot.id, size_gb=30, zone=OTHER_ZONE[backend])

@@ -109,6 +109,29 @@ def test_a_volume_in_use_is_kept_and_a_forgotten_one_is_found(stack, sandbox):
     assert (declined.returncode, len(sandbox.aws.volumes())) == (1, 1)
     deleted = json_of(stack, "storage", "delete", "data", "--yes", "--backend", "aws")["deleted"]
     assert sandbox.leftovers() == [f"aws: snapshot {deleted['final_snapshot']}"]
+    (kept,) = json_of(stack, "orphans", "--backend", "aws")["snapshots"]
+    assert (kept["id"], kept["volume"], kept["size_gb"]) == (deleted["final_snapshot"], "data", 20)
+    row = [kept["id"], "us-east-1", "data", "tests/dev/data", "20GB"]
+    assert stack.command("orphans", "--backend", "aws").stdout.splitlines()[-1].split()[:5] == row
+
+
+@pytest.mark.parametrize("kind", ["dynamic"])
+def test_no_rename_deletes_a_volume_whatever_else_the_new_one_says(stack, sandbox):
+    declare(stack, f'Volume("data", name="data", size=20, {DATA})')
+    stack.up()
+    (volume,) = sandbox.aws.volumes()
+    for renamed in (
+        f'Volume("new", size=20, snapshot="snap-0123456789abcdef0", preflight="off", {DATA})',
+        'Volume("new", size=20, adopt=True, backend="aws", availability_zone="us-east-1b")',
+        f'from pulumi_fleet import native\nnative.Volume("new", volume_id="{volume.id}", {DATA})',
+    ):
+        declare(stack, renamed)
+        assert "first with both in the program, and then without data" in stack.preview(fails=True)
+    declare(stack, f'Volume("new", name="data", size=20, adopt=True, {DATA})')
+    stack.pulumi("up", "--yes")
+    declare(stack, f'Volume("newer", size=20, {DATA})')
+    assert "new was not deleted" in stack.up(fails=True)
+    assert (len(sandbox.aws.volumes()), sandbox.aws.deleted_volumes()) == (2, [])
 
 
 @pytest.mark.parametrize("kind", ["native"])

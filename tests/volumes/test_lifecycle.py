@@ -7,8 +7,11 @@ import pytest
 
 from fleet_provider.engine.policy_files import FILE_NAME
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.store import journal
+from fleet_provider.lifecycle.volumes.delete import retire
 from fleet_provider.spec import UNKNOWN
+from fleet_provider.spec.volume import VolumeTimeouts
 from tests.support.volume_deployment import VolumeDeployment
 
 SNAPSHOT = {"aws": "*CreateSnapshot", "gcp": "*[sS]napshot*"}
@@ -263,6 +266,32 @@ def test_a_volume_that_the_program_now_names_by_its_id_is_not_deleted(data, clou
     asyncio.run(run())
     assert "the program still declares it" in str(data.log)
     assert len(cloud.volumes()) == 1
+
+
+@only_aws
+def test_a_rename_without_a_preview_stops_before_the_delete(data, cloud):
+    data.up(final_snapshot=False)
+    kind, request = data.kind(), VolumeDeployment(resource="renamed").request()
+
+    async def run():
+        await kind.check(request, has_state=False, preview=False)
+        await kind.create(request)
+        await kind.delete(data.record)
+
+    with pytest.raises(FleetError, match=r"data was not deleted, as this run added the Volume renamed"):
+        asyncio.run(run())
+    assert len(cloud.volumes()) == 2
+    data.destroy()
+    assert len(cloud.volumes()) == 1
+
+
+def test_a_failed_volume_is_deleted_only_without_a_snapshot(console, cloud, sandbox):
+    sandbox.faults.add(effect="kill-pending", times=1)
+    disk = console.until(console.api.create(console.request()), lambda seen: seen.state == "failed")
+    with pytest.raises(FleetError, match="--no-final-snapshot"):
+        asyncio.run(retire(console.api, disk, VolumeTimeouts(), Silent(), keep=True))
+    asyncio.run(retire(console.api, disk, VolumeTimeouts(), Silent(), keep=False))
+    assert sandbox.leftovers() == []
 
 
 @only_aws

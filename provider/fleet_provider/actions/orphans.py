@@ -13,10 +13,10 @@ from fleet_provider.lifecycle.cloud.recovery.orphans import Search
 from fleet_provider.lifecycle.cloud.teardown import describe
 from fleet_provider.lifecycle.concurrency import in_thread
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.volumes.search import volumes_in
+from fleet_provider.lifecycle.volumes.search import snapshots_in, volumes_in
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.record import Scope
-from fleet_provider.model.volumes import Disk
+from fleet_provider.model.volumes import Disk, FinalSnapshot
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.orphans import Census, Orphan, in_a_stack, named, orphans_in
 from fleet_provider.planning.preview.hourly_cost import Cost
@@ -33,6 +33,7 @@ class OrphanReport:
     unread_stacks: Mapping[str, str]
     volumes: tuple[tuple[OrphanVolume, float | None], ...] = ()
     """Each with its price for a month."""
+    snapshots: tuple[FinalSnapshot, ...] = ()
 
 
 async def list_orphans(spec: CloudSpec, reporter: Reporter) -> OrphanReport:
@@ -43,7 +44,14 @@ async def list_orphans(spec: CloudSpec, reporter: Reporter) -> OrphanReport:
         (orphan, await in_thread(search.clouds[orphan.disk.backend].volumes.monthly_price, orphan.disk))
         for orphan in orphan_volumes(disks, census)
     ]
-    return OrphanReport(tuple(priced), search.scopes, search.unsearched, census.unread, tuple(volumes))
+    snapshots, failures = await snapshots_in(search.clouds, search.scopes)
+    for place, why in failures.items():
+        reporter.warn(f"Could not search {place}. {why}")
+    snapshots.sort(key=lambda snapshot: (snapshot.ownership.fleet, str(snapshot.created_at)))
+    unsearched = {**search.unsearched, **failures}
+    return OrphanReport(
+        tuple(priced), search.scopes, unsearched, census.unread, tuple(volumes), tuple(snapshots)
+    )
 
 
 async def delete_orphans(

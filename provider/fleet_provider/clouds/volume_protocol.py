@@ -6,7 +6,7 @@ from typing import Protocol
 from fleet_provider.model.capacity import MachineType
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.resources import Machine
-from fleet_provider.model.volumes import Disk, DiskRequest, Snapshot
+from fleet_provider.model.volumes import Disk, DiskRequest, FinalSnapshot, Snapshot
 
 
 class Volumes(Protocol):
@@ -46,6 +46,9 @@ class Volumes(Protocol):
 
     def final_snapshot(self, disk: Disk, attempt: str) -> Snapshot:
         """Begin a snapshot with the volume's tags. The same `attempt`, 16 hex digits, makes only one."""
+
+    def list_final_snapshots(self, regions: Sequence[str]) -> tuple[FinalSnapshot, ...]:
+        """Return every snapshot that `final_snapshot` made."""
 
     def delete(self, disk: Disk) -> None:
         """Begin to delete the volume, unless it is gone. Raise "in-use" if it is attached.

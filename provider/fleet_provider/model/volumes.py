@@ -52,6 +52,20 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class FinalSnapshot:
+    """What the delete of a volume left."""
+
+    backend: Backend
+    id: str
+    region: str
+    """Where its volume was."""
+    size_gb: int
+    """The size of its volume. The cloud bills only for the part that was written."""
+    ownership: Ownership
+    created_at: datetime | None
+
+
+@dataclass(frozen=True)
 class DiskRequest:
     """One request for a new volume. Sending it again makes no second one."""
 

@@ -138,6 +138,7 @@ class _Stored(Resource):
     encrypted: bool = False
     is_doomed: bool = False  # it will end in the state `error`
     polls_left: int = 0
+    created_at: datetime = field(default_factory=now)
     touched_at: datetime = field(default_factory=now)
 
     @property
@@ -156,7 +157,6 @@ class Volume(_Stored):
     state: str = "creating"
     attachment: Attachment | None = None
     modifications: list[Modification] = field(default_factory=list)
-    created_at: datetime = field(default_factory=now)
 
     @property
     def serial(self) -> str:

@@ -64,6 +64,7 @@ class Snapshot:
     data: BlockDevice
     tags: dict[str, str]
     status: str = "CREATING"
+    created: str = field(default_factory=timestamp)
 
     @property
     def size_gb(self) -> int:

@@ -134,6 +134,7 @@ def describe_snapshots(context: Context) -> Iterator[Json]:
         yield {
             **identity("snapshot", snapshot.id),
             "status": snapshot.status,
+            "creationTimestamp": snapshot.created,
             "sourceDisk": link(snapshot.volume),
             "diskSizeGb": snapshot.size_gb,
             "labels": snapshot.tags,

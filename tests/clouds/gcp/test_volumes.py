@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from fleet_provider.clouds.gcp import series
-from fleet_provider.model.volumes import Attachment
+from fleet_provider.clouds.gcp import series, volume_types
+from fleet_provider.model.volumes import Attachment, DiskRequest
 from tests.sandbox.gcp.client import Client
 from tests.support.cloud_driver import new_driver, refusal
 from tests.support.volumes import COPY, DATA, VolumeDriver
@@ -67,9 +67,46 @@ def test_the_table_of_disk_types_agrees_with_the_sandbox(sandbox):
         assert {kind for kind in kinds if series.takes_disk(machine.name, kind)} == set(machine.disk_types)
 
 
+@pytest.mark.parametrize(
+    ("machine", "kinds"),
+    [
+        ("n1-standard-8", ""),
+        ("a2-highgpu-1g", "ml"),
+        ("g2-standard-4", "ml throughput"),
+        ("g4-standard-48", "balanced ml throughput"),
+        ("g4-standard-384", "balanced extreme ml throughput"),
+        ("a3-highgpu-2g", "balanced ml throughput"),
+        ("a3-highgpu-8g", "balanced extreme ml throughput"),
+        ("a3-ultragpu-8g", "balanced extreme ml"),
+        ("a4-highgpu-8g", "balanced extreme ml"),
+        ("a4x-highgpu-4g", "balanced extreme ml"),
+        ("a4x-maxgpu-4g-metal", "balanced extreme ml throughput"),
+    ],
+)
+def test_gpu_machines_take_the_hyperdisks_that_googles_guides_list(machine, kinds):
+    every = ("balanced", "extreme", "ml", "throughput")
+    assert [kind for kind in every if series.takes_disk(machine, f"hyperdisk-{kind}")] == kinds.split()
+    assert not series.takes_disk(machine, "pd-extreme")
+
+
+def test_speeds_have_the_defaults_and_limits_of_googles_guides():
+    def request(kind, size_gb=2048, **speeds):
+        return DiskRequest(DATA, "us-central1-a", f"hyperdisk-{kind}", size_gb, **speeds)
+
+    defaults = [volume_types.speeds(request(kind)) for kind in ("extreme", "ml", "throughput")]
+    assert defaults == [(204_800, None), (None, 49_152), (None, 180)]
+    for refused, words in (
+        (request("balanced", iops=64_000, throughput=200), "must be 250 MiB/s"),
+        (request("extreme", 64, iops=80_000), "at most 76,800"),
+        (request("throughput", throughput=10), "20 to 2,400"),
+    ):
+        (fault,) = volume_types.faults(refused)
+        assert words in fault
+
+
 def test_a_misfit_says_what_to_change(volumes, sandbox):
     machine = volumes.fleet.offer().machine
-    assert "`type` pd-balanced" in volumes.api.misfit([volumes.request(type="hyperdisk-balanced")], machine)
+    assert 'type="pd-balanced"' in volumes.api.misfit([volumes.request(type="hyperdisk-balanced")], machine)
     elsewhere = replace(volumes.make(), id="projects/team-b/zones/us-central1-a/disks/data")
     assert "Set `gcp.project`" in volumes.api.misfit([elsewhere], machine)
 

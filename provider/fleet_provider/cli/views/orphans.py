@@ -8,6 +8,7 @@ import typer
 from fleet_provider.actions.orphans import OrphanReport
 from fleet_provider.cli.console import print_table
 from fleet_provider.model.identity import Ownership
+from fleet_provider.model.volumes import FinalSnapshot
 from fleet_provider.model.wording import dollars
 from fleet_provider.planning.orphans import Orphan
 from fleet_provider.planning.preview.hourly_cost import Cost
@@ -23,6 +24,7 @@ _VOLUME_REMEDIES = (
     "To keep a volume, declare it with its name and adopt=True.",
     "To delete a volume: pulumi-fleet storage delete VOLUME",
 )
+_SNAPSHOT_REMEDY = "A final snapshot is billed until you delete it at the cloud. To restore one: snapshot=ID"
 _ELSEWHERE = "A fleet whose state is in another backend looks like an orphan too."
 
 
@@ -31,6 +33,7 @@ def as_json(report: OrphanReport) -> dict[str, object]:
     return {
         "orphans": entries,
         "volumes": [_volume_entry(orphan, price) for orphan, price in report.volumes],
+        "snapshots": [_snapshot_entry(snapshot) for snapshot in report.snapshots],
         "unread_stacks": report.unread_stacks,
         "unsearched": report.unsearched,
     }
@@ -41,6 +44,15 @@ def deleted_as_json(deleted: Sequence[Ownership]) -> dict[str, object]:
 
 
 def print_orphans(report: OrphanReport) -> None:
+    _print_fleets_and_volumes(report)
+    if report.snapshots:
+        typer.echo()
+        headings = ("FINAL SNAPSHOT", "REGION", "OF VOLUME", "OWNER", "SIZE", "AGE")
+        print_table(headings, map(_snapshot_row, report.snapshots), right=headings[4:])
+        typer.echo(f"\n{_SNAPSHOT_REMEDY}", err=True)
+
+
+def _print_fleets_and_volumes(report: OrphanReport) -> None:
     accounts = " and ".join(dict.fromkeys(f"{scope.backend} {scope.account}" for scope in report.searched))
     if not (report.orphans or report.volumes):
         typer.echo(f"No orphans in {accounts}.")
@@ -96,6 +108,24 @@ def _volume_entry(orphan: OrphanVolume, price: float | None) -> dict[str, object
         "machines": [attachment.machine_id for attachment in disk.attachments],
         "since": disk.created_at and disk.created_at.isoformat(),
         "price_per_month": price,
+    }
+
+
+def _snapshot_row(snapshot: FinalSnapshot) -> tuple[object, ...]:
+    name, owner = snapshot.ownership.fleet, snapshot.ownership.owner.removeprefix("organization/")
+    size, age = size_text(snapshot.size_gb), _age(snapshot.created_at)
+    return snapshot.id.rpartition("/")[2], snapshot.region, name, owner, size, age
+
+
+def _snapshot_entry(snapshot: FinalSnapshot) -> dict[str, object]:
+    return {
+        "id": snapshot.id,
+        "volume": snapshot.ownership.fleet,
+        "owner": snapshot.ownership.owner,
+        "backend": snapshot.backend,
+        "region": snapshot.region,
+        "size_gb": snapshot.size_gb,
+        "since": snapshot.created_at and snapshot.created_at.isoformat(),
     }
 
 

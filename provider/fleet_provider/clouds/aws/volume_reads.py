@@ -10,7 +10,7 @@ from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.clouds.threads import batches
 from fleet_provider.model.backends import backend_of_volume
 from fleet_provider.model.cloud_errors import CloudError
-from fleet_provider.model.volumes import Attachment, Disk, Snapshot
+from fleet_provider.model.volumes import Attachment, Disk, FinalSnapshot, Snapshot
 
 NOT_FOUND, NO_SNAPSHOT = "InvalidVolume.NotFound", "InvalidSnapshot.NotFound"
 _IDS_PER_CALL = 200  # The most values that a filter takes.
@@ -81,8 +81,8 @@ def peek(api: Api, region: str, volume_id: str) -> Record | None:
 
 
 def disk(volume: Record, region: str) -> Disk:
-    values, ownership = tags.read(volume), volume_tags.ownership_of(volume)
-    is_empty = volume_tags.origin_of(volume) == volume_tags.EMPTY
+    values, origin = tags.read(volume), volume_tags.origin_of(volume)
+    ownership, is_empty = volume_tags.ownership_of(volume, origin), origin == volume_tags.EMPTY
     return Disk(
         backend="aws",
         id=volume["VolumeId"],
@@ -123,6 +123,15 @@ def snapshot(description: Record) -> Snapshot:
     if description.get("StorageTier") == "archive":
         state = "failed"  # No volume can be made of it until it is restored.
     return Snapshot(description["SnapshotId"], description["VolumeSize"], state)
+
+
+def final_snapshots(api: Api, region: str) -> list[FinalSnapshot]:
+    ours = {"OwnerIds": ["self"], "Filters": filters({"tag-key": volume_tags.ATTEMPT})}
+    return [
+        FinalSnapshot("aws", found["SnapshotId"], region, found["VolumeSize"], ownership, found["StartTime"])
+        for found in api.pages(region, "ec2:DescribeSnapshots", "Snapshots", MaxResults=500, **ours)
+        if (ownership := volume_tags.ownership_of(found, found["VolumeId"]))
+    ]
 
 
 def _holder(attachment: Record) -> str:

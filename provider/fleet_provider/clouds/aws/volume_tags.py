@@ -26,10 +26,10 @@ def origin_of(volume: Record) -> str:
     return str(volume.get("SourceVolumeId") or volume.get("SnapshotId") or EMPTY)
 
 
-def ownership_of(volume: Record) -> Ownership | None:
-    values = tags.read(volume)
+def ownership_of(resource: Record, origin: str) -> Ownership | None:
+    values = tags.read(resource)
     own = {tags.PREFIX + key.removeprefix(_PREFIX): values[key] for key in values if key.startswith(_PREFIX)}
-    return tags.ownership_in(own, None) if values.get(ORIGIN) == origin_of(volume) else None
+    return tags.ownership_in(own, None) if values.get(ORIGIN) == origin else None
 
 
 def check_format(volume: Record) -> None:

@@ -21,7 +21,7 @@ from fleet_provider.model.capacity import MachineType
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.resources import Machine
-from fleet_provider.model.volumes import Disk, DiskRequest, Snapshot
+from fleet_provider.model.volumes import Disk, DiskRequest, FinalSnapshot, Snapshot
 from fleet_provider.model.zones import region_of
 
 _TYPES = {
@@ -172,6 +172,10 @@ class AwsVolumes:
         snapshot = volume_reads.snapshot(with_backoff(take))
         self._api.just_made(snapshot.id, NO_SNAPSHOT)
         return snapshot
+
+    def list_final_snapshots(self, regions: Sequence[str]) -> tuple[FinalSnapshot, ...]:
+        found = each(lambda region: volume_reads.final_snapshots(self._api, region), dict.fromkeys(regions))
+        return tuple(snapshot for snapshots in found for snapshot in snapshots)
 
     def delete(self, disk: Disk) -> None:
         def attempt() -> None:

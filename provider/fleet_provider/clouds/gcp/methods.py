@@ -67,5 +67,6 @@ VOLUME_PERMISSIONS: dict[str, tuple[str, ...]] = {
     "Instances.attach_disk": ("instances.attachDisk", "disks.use"),
     "Instances.detach_disk": ("instances.detachDisk",),
     "Snapshots.get": ("snapshots.get",),
+    "Snapshots.list": ("snapshots.list",),
 }
 """The methods that only volumes take."""

@@ -10,7 +10,17 @@ from fleet_provider.model.capacity import Accelerators
 
 _VIRTIO = frozenset({"a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2d"})
 _PERSISTENT_DISK = _VIRTIO | {"a3", "c3", "c3d", "m3", "t2a", "z3"}
-_NO_HYPERDISK_BALANCED = (_VIRTIO | {"t2a"}) - {"m1", "m2"}
+_BEFORE_HYPERDISK = _VIRTIO | {"t2a"}
+_REFUSED_BY = {
+    "hyperdisk-balanced": _BEFORE_HYPERDISK - {"m1", "m2"},
+    "hyperdisk-extreme": _BEFORE_HYPERDISK - {"m1", "m2", "n2"}
+    | {"a3-highgpu-1g", "a3-highgpu-2g", "n4", *(f"g4-standard-{cpus}" for cpus in (6, 12, 24, 48))},
+    "hyperdisk-ml": _BEFORE_HYPERDISK - {"a2", "g2"},
+    "hyperdisk-throughput": _BEFORE_HYPERDISK - {"g2", "n2", "n2d", "t2d"}
+    | {"a3-ultragpu", "a4", "a4x-highgpu"},
+    "pd-extreme": frozenset({"a2", "a3", "g2", "n1"}),
+}
+"""The series and types that take no such disk. It is complete for machines with GPUs."""
 _NO_COMPACT_POLICY = frozenset({"c4a", "e2", "f1", "g1", "n1", "n4", "n4a", "n4d", "t2a", "t2d", "x4"})
 _TPU = re.compile(r"(ct|tpu)[0-9]")
 _NO_ON_DEMAND = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-", "a4-", "a4x-")
@@ -110,12 +120,11 @@ def disk_type(machine_type: str) -> str:
 
 
 def takes_disk(machine_type: str, kind: str) -> bool:
-    """A type of Hyperdisk that only some sizes of a series take is left to Google to refuse."""
-    name = series_of(machine_type)
-    if kind.startswith("pd-"):
-        has_standard = name in (_VIRTIO | {"t2a"}) - {"g2"}
-        return has_standard if kind == "pd-standard" else disk_type(machine_type) == "pd-balanced"
-    return kind != "hyperdisk-balanced" or name not in _NO_HYPERDISK_BALANCED
+    if any(f"{machine_type}-".startswith(f"{name}-") for name in _REFUSED_BY.get(kind, ())):
+        return False
+    if kind == "pd-standard":
+        return series_of(machine_type) in _BEFORE_HYPERDISK - {"g2"}
+    return not kind.startswith("pd-") or disk_type(machine_type) == "pd-balanced"
 
 
 def nic_type(machine_type: str) -> str | None:

@@ -11,7 +11,7 @@ from fleet_provider.clouds.gcp.tags import FLEET_NAME
 from fleet_provider.clouds.volume_rules import require_known_format
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import digest
-from fleet_provider.model.volumes import Attachment, Disk, Snapshot
+from fleet_provider.model.volumes import Attachment, Disk, FinalSnapshot, Snapshot
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1
@@ -84,6 +84,16 @@ def find_snapshot(api: Api, reference: str) -> Snapshot | None:
     return Snapshot(
         path_of(found.self_link), found.disk_size_gb, _SNAPSHOT_STATES.get(found.status, "pending")
     )
+
+
+def final_snapshots(api: Api) -> tuple[FinalSnapshot, ...]:
+    snapshots = []
+    for found in api.items("Snapshots.list", filter=f"labels.{volume_labels.NAME}:*"):
+        if ownership := volume_labels.ownership_in(found.labels, path_of(found.source_disk)):
+            place = (path_of(found.self_link), region_of(part_of(found.source_disk, "zones") or ""))
+            made = time_of(found.creation_timestamp)
+            snapshots.append(FinalSnapshot("gcp", *place, found.disk_size_gb, ownership, made))
+    return tuple(snapshots)
 
 
 def _named(api: Api, name: str, regions: Sequence[str]) -> Disk | None:

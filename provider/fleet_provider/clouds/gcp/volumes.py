@@ -20,7 +20,7 @@ from fleet_provider.model.capacity import MachineType
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.identity import Ownership, digest
 from fleet_provider.model.resources import Machine
-from fleet_provider.model.volumes import Disk, DiskRequest, Snapshot
+from fleet_provider.model.volumes import Disk, DiskRequest, FinalSnapshot, Snapshot
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1
@@ -112,8 +112,8 @@ class GcpVolumes:
     ) -> None:
         check_tags(tags)
         volume_rules.require_readable(ownership)
-        unwanted = volume_labels.users_in(dict.fromkeys(dropped, ""))
-        self._relabel(disk, {**tags, **volume_labels.of_ownership(ownership, disk.id)}, list(unwanted))
+        unwanted = [*volume_labels.users_in(dict.fromkeys(dropped, "")), *volume_labels.OWNER]
+        self._relabel(disk, {**tags, **volume_labels.of_ownership(ownership, disk.id)}, unwanted)
 
     def mark_formatted(self, disk: Disk) -> None:
         self._relabel(disk, {}, [volume_labels.BLANK])
@@ -143,6 +143,10 @@ class GcpVolumes:
             if error.kind != "conflict":
                 raise
         return with_backoff(found)
+
+    def list_final_snapshots(self, regions: Sequence[str]) -> tuple[FinalSnapshot, ...]:
+        """Lists the whole project, as a snapshot is in no region."""
+        return volume_reads.final_snapshots(self._api)
 
     def delete(self, disk: Disk) -> None:
         current = volume_reads.read(self._api, disk.id)

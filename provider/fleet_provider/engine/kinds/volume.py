@@ -37,6 +37,8 @@ class VolumeKind(ResourceKind[VolumeRecord]):
         self._drifted: set[str] = set()
         self._to_create: set[str] = set()
         """The URNs that were checked with no state, and whose create has not begun."""
+        self._added: list[str] = []
+        """The resources for which this command has made a volume."""
 
     @cached_property
     def _policy(self) -> VolumePolicy:
@@ -103,6 +105,8 @@ class VolumeKind(ResourceKind[VolumeRecord]):
         desired = self.desired(request)
         with (log := self._log(request.urn, desired)).masking_errors():
             declared.saved = await create(desired, log)
+        if not (desired.spec.volume_id or (desired.spec.adopt and desired.spec.name)):
+            self._added.append(desired.owner.resource)
         return declared.saved
 
     async def read(self, state: VolumeRecord) -> VolumeRecord | None:
@@ -130,6 +134,13 @@ class VolumeKind(ResourceKind[VolumeRecord]):
         with (log := self._log(None, state.desired)).masking_errors():
             if any(declared.saved and declared.saved.id == state.id for declared in self.memory.checked()):
                 log.warn(f"{state.id} stays, as the program still declares it.")
+            elif self._added and state.is_ours:
+                # The program refuses this in a preview, which `--skip-preview` and the Automation API omit.
+                raise FleetError(
+                    f"{state.desired.owner.resource} was not deleted, as this run added the Volume "
+                    f"{self._added[0]}, and a rename looks like that. To keep its data, declare it again "
+                    "under its former name. To delete it, run `pulumi up` again."
+                )
             else:
                 await delete(await reachable(state, self._settings, log) if state.is_ours else state, log)
 

@@ -65,6 +65,12 @@ async def retire(
 ) -> str | None:
     """Deletes the volume. Returns the id of its final snapshot, which is taken if `keep` is true."""
     await _require_free(volumes, disk, limits, reporter)
+    if keep and disk.state == "failed":
+        raise FleetError(
+            f"The cloud says that {disk.id} has failed, so it can have no final snapshot, and was not "
+            "deleted. To go without one, deploy final_snapshot=False, or give `storage delete` the option "
+            "--no-final-snapshot."
+        )
     snapshot = None
     if keep and disk.state != "deleting":
         snapshot = await _final_snapshot(volumes, disk, limits, reporter)

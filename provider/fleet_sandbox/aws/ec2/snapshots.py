@@ -17,6 +17,7 @@ def _view(snapshot: Snapshot) -> Document:
         "VolumeId": snapshot.volume,
         "VolumeSize": snapshot.size_gb,
         "State": snapshot.state,
+        "StartTime": snapshot.created_at,
         "StorageTier": "standard",
         "Description": snapshot.description,
         "Encrypted": snapshot.encrypted,
