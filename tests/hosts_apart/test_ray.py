@@ -85,7 +85,7 @@ def await_selection(stack, words):
         time.sleep(0.5)
 
 
-def test_a_job_lands_on_both_nodes_and_keeps_them_in_use(lab, empty_stack, tmp_path):
+def test_a_job_lands_on_both_nodes_and_keeps_ray_from_being_destroyed(lab, empty_stack, tmp_path):
     stack, one, two = empty_stack, lab.add("one"), lab.add("two")
     declare(stack, one, two)
     printed = stack.preview() + stack.up()
@@ -115,18 +115,56 @@ def test_a_job_lands_on_both_nodes_and_keeps_them_in_use(lab, empty_stack, tmp_p
     (sleeper,) = jobs(stack, "--all-users", "--active")
     table = output(stack, "queue", "--all-users")
     assert f"{sleeper[:16]}  ada" in table and max(map(len, table.splitlines())) <= 80
-    await_selection(stack, "2 busy")
+    await_selection(stack, two.internal_ip)
     assert f"Ray job {sleeper}" in stack.destroy(fails=True)
-    declare(stack, one)
-    assert "in use" in stack.preview(fails=True)
     assert "belongs to ada" in output(stack, "cancel", sleeper[:16], code=1)
     assert "was cancelled" in output(stack, "cancel", sleeper[:16], "--all-users")
-    await_selection(stack, two.internal_ip)
 
     stack.destroy()
     for machine in (one, two):
         assert not processes(machine, "ray")
         assert not [*machine.root.glob("var/tmp/*"), *machine.root.glob("tmp/ray-*")]
+
+
+def test_a_job_holds_only_the_nodes_that_it_uses_and_a_second_ray_takes_jobs(lab, empty_stack, tmp_path):
+    stack, one, two = empty_stack, lab.add("one"), lab.add("two")
+    options = f"--port=7000 --node-ip-address={one.internal_ip} --include-dashboard=false {' '.join(SMALL)}"
+    first = one.ssh(f"RAY_AUTH_TOKEN={'a' * 32} ray start --head --disable-usage-stats {options}")
+    assert first.returncode == 0, first.stderr
+    declare(stack, one, two)
+    stack.up()
+    (export := tmp_path / "team.json").write_text(output(stack, "export", "--format=json"))
+
+    def await_nodes(job, status, nodes):
+        deadline = time.monotonic() + 300
+        while True:
+            seen = jobs(stack, f"--from={export}").get(job, {})
+            if (seen.get("status"), seen.get("nodes")) == (status, nodes):
+                return
+            assert time.monotonic() < deadline, seen
+            time.sleep(0.5)
+
+    submit(stack, lab, "--submission-id=waits", "--entrypoint-num-cpus=64", "--", "true")
+    await_nodes("waits", "starting", ["lab-0"])
+    assert jobs(stack, "--user=bob")["waits"]["nodes"] == jobs(stack)["waits"]["nodes"] == ["lab-0"]
+    assert output(stack, "run", "--user=bob", "--nodes=2", "true") == ""
+    assert "is Ray's" in output(stack, "cancel", "waits", f"--from={export}", code=1)
+
+    place = f"{{'CPU': 1, 'node:{two.internal_ip}': 0.01}}"
+    program = f"import ray, time; ray.init(); group = ray.util.placement_group([{place}]); time.sleep(1000)"
+    submit(stack, lab, "--submission-id=group", "--", "python", "-c", program)
+    await_nodes("group", "running", ["lab-0", "lab-1"])
+    await_selection(stack, "1 busy")
+    output(stack, "cancel", "group")
+
+    task = f"ray.remote(resources={{'node:{two.internal_ip}': 0.01}})(lambda: time.sleep(1000)).remote()"
+    submit(stack, lab, "--submission-id=task", "--", "python", "-c", f"import ray, time; ray.get({task})")
+    await_nodes("task", "running", ["lab-0", "lab-1"])
+    await_selection(stack, "1 busy")
+    declare(stack, one)
+    assert "in use" in stack.preview(fails=True)
+    output(stack, "cancel", "task")
+    await_selection(stack, two.internal_ip)
 
 
 def test_workers_join_come_back_and_leave_in_place_and_another_ray_is_left_alone(lab, empty_stack):

@@ -7,9 +7,10 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.probe_result import Lease
+from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.nodes.in_use import own_work
 from fleet_provider.schedulers.ray import decisions as ray
-from fleet_provider.schedulers.ray.job import find_job, read_job
+from fleet_provider.schedulers.ray.job import find_job, read_job, read_posted, with_posted
 from fleet_provider.schedulers.ray.spec import load_ray_spec
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster, outputs_of
 from fleet_provider.spec import SpecError
@@ -118,6 +119,26 @@ def test_the_state_reads_back_and_a_newer_one_is_refused():
 def test_a_job_is_told_in_our_terms(entry, status, code):
     job = read_job(running_on(LAB), {"submission_id": "a", **entry}).job
     assert (job.status, job.exit_code) == (status, code)
+
+
+POSTED = '{"submission_id": "a", "status": "RUNNING", "cluster": "ray", "nodes": ["lab-1"]%s}'
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["", "[]", "{}", POSTED % ', "start_time": 1e99', POSTED % ', "metadata": 3', POSTED % ', "nodes": []'],
+)
+def test_a_damaged_line_of_posted_jobs_is_left_out(line):
+    assert read_posted(LAB, line) is None
+
+
+def test_a_job_is_listed_once_on_the_nodes_that_it_uses():
+    posted = read_posted(LAB, POSTED % ', "entrypoint": "a\\u001b[2J"')
+    asked = QueueRow.of(
+        LAB, read_job(running_on(LAB), {"submission_id": "a", "status": "RUNNING"}).job, "ray"
+    )
+    assert [row.nodes for row in with_posted([asked], [posted])] == [("lab-1",)]
+    assert [row.job.submission.command for row in with_posted([], [posted])] == ["a [2J"]
 
 
 def test_a_clusters_lease_is_not_shown_as_the_id_of_a_job():

@@ -4,8 +4,11 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -16,6 +19,11 @@ import pytest
 from fleet_provider.actions.status import observe_ray
 from fleet_provider.cli.views import ray_status
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.observe import look_at_all
+from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.planning.nodes.free_gpus import busy_blocks
+from fleet_provider.planning.nodes.in_use import own_work
+from fleet_provider.schedulers.ray.jobs import list_posted
 from tests.ray.clusters import RayDeployment
 from tests.support.job_fleets import cluster, deployed
 from tests.support.power import AWS, Fleet
@@ -48,8 +56,11 @@ class Lab:
         return replace(record, nodes=tuple(nodes))
 
     def set_jobs(self, *names):
-        jobs = [{"submission_id": name, "status": "RUNNING"} for name in names]
-        (self.folder / "jobs").write_text(json.dumps(jobs))
+        self.set("jobs", *({"submission_id": name, "job_id": name, "status": "RUNNING"} for name in names))
+
+    def set(self, kind, *entries):
+        (self.folder / "new").write_text(json.dumps(entries))
+        (self.folder / "new").rename(self.folder / kind)
 
     def rays(self):
         """Returns Ray's processes on each host."""
@@ -63,7 +74,7 @@ def _is_ray(pid):
 
 def _three_free_ports():
     """Returns ports below those of jobs and of the kernel, and apart from other test processes' ports."""
-    ports = count(10000 + os.getpid() % 3000 * 3, 3)
+    ports = count(10010 + os.getpid() % 3000 * 3, 3)
     while True:
         port = next(ports)
         with suppress(OSError):
@@ -113,6 +124,76 @@ def test_trouble_with_the_head_or_a_new_worker_never_ends_a_job(lab):
         "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. "
         "`pulumi up --refresh` restarts Ray on the dead nodes."
     ]
+
+
+def await_value(look, expected):
+    deadline = time.monotonic() + 60
+    while (seen := look()) != expected:
+        assert time.monotonic() < deadline, seen
+        time.sleep(0.3)
+
+
+def test_a_job_holds_only_what_it_uses_and_shows_without_the_clusters_state(lab):
+    record = lab.fleet.record
+    lab.ray.up(lab.having(0, 1))
+
+    def use():
+        (seen,) = asyncio.run(look_at_all([record], Silent()))
+        probes = [(node, seen.probes[node.num]) for node in record.nodes]
+        return [
+            "busy" if busy_blocks(node, probe) else "needed" if own_work(probe) else "idle"
+            for node, probe in probes
+        ]
+
+    def posted():
+        rows = asyncio.run(list_posted([(record, None)]))
+        return [
+            (row.ray, row.job.submission.id, row.job.submission.user, row.job.status, row.nodes)
+            for row in rows
+        ]
+
+    waiting = {"submission_id": "waits", "job_id": None, "status": "PENDING", "metadata": {"user": "dev1"}}
+    lab.set("jobs", waiting)
+    await_value(posted, [("ray", "waits", "dev1", "starting", ("lab-0",))])
+    assert use() == ["needed", "idle"]
+
+    lab.set("jobs", waiting, {"submission_id": "train", "job_id": "02", "status": "RUNNING"})
+    lab.set("actors", {"job_id": "02", "node_id": "lab-1", "required_resources": {}})
+    await_value(use, ["needed", "needed"])
+    lab.set("tasks", {"job_id": "02", "node_id": "lab-1", "type": "NORMAL_TASK"})
+    await_value(use, ["needed", "busy"])
+
+    # Between two tasks, the job keeps its node.
+    lab.set("tasks")
+    lab.set("actors")
+    lab.set("jobs", {"submission_id": "train", "job_id": "02", "status": "RUNNING"})
+    await_value(posted, [("ray", "train", "", "running", ("lab-1",))])
+    assert use() == ["needed", "busy"]
+
+    lab.set("tasks", {"in a form": "that is new to us"})
+    await_value(use, ["busy", "busy"])
+    lab.set("jobs")
+    await_value(use, ["idle", "idle"])
+    assert posted() == []
+
+
+def test_up_fails_when_the_head_dies_while_it_waits_for_a_worker(lab):
+    (slow := lab.folder / "slow-127.0.0.3").touch()
+    with ThreadPoolExecutor(1) as thread:
+        up = thread.submit(lab.ray.up, lab.having(0, 1), timeout=90)
+        await_value(slow.exists, False)
+        os.kill(int(lab.rays()[0][0]), signal.SIGKILL)
+        with pytest.raises(FleetError, match=r"(?s)Ray stopped on lab-0.*exited with -9"):
+            up.result()
+    assert lab.rays() == [[], []]
+
+
+def test_two_clusters_share_their_nodes(lab):
+    lab.ray.up(lab.having(0, 1))
+    port = _three_free_ports()
+    second = RayDeployment(python=sys.executable, port=port, dashboard_port=port + 2)
+    second.up(lab.having(0, 1))
+    assert second.refresh() == lab.ray.refresh() == ["alive", "alive"]
 
 
 def test_a_rerun_takes_over_what_an_interrupted_run_started(lab):

@@ -16,6 +16,14 @@ show_ray() {
     fi
 }
 
+# Every login can read the unfinished jobs, which the head's keeper lists in its lease. Anyone may have written them.
+show_ray_jobs() {
+    enter "$shared/leases" || return 0
+    for name in ray-*; do
+        if is_locked "$name" && is_plain_file "$name/jobs"; then head -c 400000 "$name/jobs" | say_lines job; fi
+    done
+}
+
 # Sets `python`. Also sets `wants_venv` if there are packages to install, or if that Python has no Ray.
 choose_python() {
     wants_venv=$packages
@@ -110,7 +118,7 @@ remove_ray() {
         { cd .. && rm -rf "./$cluster"; } || fail "cannot remove $private/$cluster"
         cd / && rmdir -- "$private"
     fi
-    if enter "$shared/leases"; then rmdir "$cluster"; fi
+    if enter "$shared/leases"; then rm -rf "./$cluster"; fi
     # A host that has left its fleet was released before we came, so nobody else would remove these.
     if [ ! -e "$shared/claim" ] && enter "$shared"; then
         rmdir leases

@@ -65,6 +65,10 @@ class RayHosts:
             options.append(f"--address={cluster.address}")
         settings = {
             "is_head": is_head,
+            "cluster": cluster.owner.resource,
+            "name": cluster.name_of(member),
+            "address": member.ip,
+            "blocks": node.blocks if node else 1,
             "head": head.ip,
             "beacon_port": spec.beacon_port,
             "dashboard_port": spec.dashboard_port,
@@ -104,6 +108,12 @@ class RayHosts:
         script = compose(["held", "tree", "ray"], steps, data, read_only)
         limit = self._cluster.fleet.spec.timeouts.probe + extra_time
         return await run_script(self._connections, endpoint, script, limit)
+
+
+async def posted_jobs(connections: Connections, endpoint: Endpoint, limit: float) -> list[str]:
+    """Returns a line of JSON for each unfinished job of the heads on this host, under any login."""
+    script = compose(["held", "ray"], ["show_ray_jobs"], {}, True)
+    return list((await run_script(connections, endpoint, script, limit)).get("job", ()))
 
 
 def _version(endpoint: Endpoint, answer: Answer) -> str:

@@ -8,9 +8,13 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.schedulers.ray.connection import RayConnection, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.ray.job import RayJob, read_job
+from fleet_provider.schedulers.ray.job import RayJob, read_job, read_posted
+from fleet_provider.spec import Spec
 
 _END_TIMEOUT = 60
 
@@ -24,7 +28,7 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
             if not connection.logins:
                 return []
             if not await connection.head_is_running():
-                raise CouldNotAsk("Ray's head is not running under this login.")
+                raise CouldNotAsk("Ray's head is not running under this login, so ended jobs are not listed.")
             return [read_job(cluster, entry) for entry in await connection.dashboard.jobs()]
 
     found, failures = await each(range(len(clusters)), ask)
@@ -32,6 +36,36 @@ async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str
         f"Ray cluster {clusters[place].owner.resource}": str(error) for place, error in failures.items()
     }
     return [job for jobs in found.values() for job in jobs], unseen
+
+
+async def list_posted(
+    fleets: Sequence[tuple[FleetRecord[Spec], Sequence[Cluster] | None]],
+) -> list[QueueRow]:
+    """Returns the unfinished jobs that heads show to every login.
+
+    An export does not say which clusters a fleet has. For None, every node is asked. A node that does not
+    answer is left out, as the list of our own jobs names it.
+    """
+
+    async def ask(place: int) -> list[QueueRow]:
+        from fleet_provider.schedulers.ray.host import posted_jobs
+
+        saved, clusters = fleets[place]
+        fleet = saved if clusters is None else await locate(saved, Silent())
+        heads = [cluster.head for cluster in clusters or () if cluster.head]
+        logins, limit = endpoints(fleet), fleet.spec.timeouts.probe
+        asked = [
+            logins[node.num]
+            for node in fleet.nodes
+            if node.is_running and node.num in logins
+            if clusters is None or any(head.runs_on(node) for head in heads)
+        ]
+        async with open_ssh(fleet.spec, fleet.pins) as ssh:
+            found, _ = await each(asked, lambda login: posted_jobs(ssh.connections, login, limit))
+        return [row for lines in found.values() for line in lines if (row := read_posted(fleet, line))]
+
+    places = [place for place, (_, clusters) in enumerate(fleets) if clusters is None or clusters]
+    return [row for rows in (await each(places, ask))[0].values() for row in rows]
 
 
 async def print_log(

@@ -39,6 +39,7 @@ async def start(
     if with_head:
         await _launch(connection, [head], (), reporter)
     if ready:
+        await _require_running(connection, [head], "stopped")
         await _launch(connection, list(ready), await connection.dashboard.nodes(), reporter)
     alive = [replace(member, status="alive", reason="") for member in members if member not in failures]
     silent = [replace(member, status="unreachable", reason=str(error)) for member, error in failures.items()]
@@ -50,16 +51,14 @@ async def _launch(
 ) -> None:
     """Starts Ray and waits. The head lists a killed node for a while, so ids in `earlier` do not count."""
     cluster, waiting, cause = connection.cluster, list(members), ""
+    head = next((member for member in members if member.num == cluster.members[0].num), cluster.members[0])
     await every(members, lambda member: connection.hosts.start(connection.logins[member.num], member))
     async for _ in rounds(cluster.spec.timeout, first_pause=1):
         reporter.status(f"waiting for Ray on {some(map(cluster.name_of, waiting), 4)}")
-        for member, seen in (
-            await every(waiting, lambda member: connection.hosts.look(connection.logins[member.num]))
-        ).items():
-            if not seen.is_running:
-                raise FleetError(
-                    f"Ray did not start on {cluster.name_of(member)}. It said:\n{seen.last_output}"
-                )
+        # Workers wait long for a head that has gone, and then fail for a reason that is not their own.
+        if head not in members:
+            await _require_running(connection, [head], "stopped")
+        await _require_running(connection, waiting, "did not start")
         try:
             joined = {ip for node, ip in (await connection.dashboard.nodes()).items() if node not in earlier}
         except CouldNotAsk as error:
@@ -71,3 +70,11 @@ async def _launch(
             return
     names = some(map(cluster.name_of, waiting))
     raise FleetError(f"Ray was not ready on {names} within `timeout`, {cluster.spec.timeout:g} s. {cause}")
+
+
+async def _require_running(connection: RayConnection, members: Sequence[Member], otherwise: str) -> None:
+    found = await every(members, lambda member: connection.hosts.look(connection.logins[member.num]))
+    for member, seen in found.items():
+        if not seen.is_running:
+            said = f" It said:\n{seen.last_output}" if seen.last_output else ""
+            raise FleetError(f"Ray {otherwise} on {connection.cluster.name_of(member)}.{said}")
