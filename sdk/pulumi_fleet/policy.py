@@ -7,14 +7,15 @@ from weakref import WeakKeyDictionary, WeakSet
 import pulumi
 from pulumi import Output
 
+from pulumi_fleet.program import running_program
+
 if TYPE_CHECKING:
     from fleet_provider.planning.policy.functions import PolicyFunction
 
 F = TypeVar("F", bound="PolicyFunction")
 
-# By the stack's root resource, because the Automation API runs many programs in one process.
-_registered: "WeakKeyDictionary[pulumi.Resource, list[PolicyFunction]]" = WeakKeyDictionary()
-_has_fleets: WeakSet[pulumi.Resource] = WeakSet()
+_registered: "WeakKeyDictionary[object, list[PolicyFunction]]" = WeakKeyDictionary()
+_has_fleets: WeakSet[object] = WeakSet()
 _outside_any_program: "list[PolicyFunction]" = []
 
 
@@ -25,19 +26,19 @@ def register_policy(function: F) -> F:
     """
     if not callable(function):
         raise pulumi.RunError("register_policy takes a function of a spec and its owner.")
-    root = pulumi.runtime.get_root_resource()
-    if root in _has_fleets:
+    program = running_program()
+    if program in _has_fleets:
         raise pulumi.RunError("Call register_policy before the first Fleet, which would otherwise escape it.")
-    (_registered.setdefault(root, []) if root else _outside_any_program).append(function)
+    (_registered.setdefault(program, []) if program else _outside_any_program).append(function)
     return function
 
 
 def verdict_on(fields: Mapping[str, Any], context: Mapping[str, Any]) -> Output[str] | None:
     """Returns the result of the program's policy functions, if any. It is secret, as it holds the spec."""
     functions = list(_outside_any_program)
-    if root := pulumi.runtime.get_root_resource():
-        _has_fleets.add(root)
-        functions += _registered.get(root, [])
+    if program := running_program():
+        _has_fleets.add(program)
+        functions += _registered.get(program, [])
     if not functions:
         return None
     from fleet_provider.engine.policy import encode_verdict

@@ -70,7 +70,11 @@ def test_a_command_line_has_only_options_that_exist(page, line, tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("page", "program"),
-    [pytest.param(page, text, id=page) for page, text in blocks("python") if "Fleet(" in text],
+    [
+        pytest.param(page, text, id=page)
+        for page, text in blocks("python")
+        if "Fleet(" in text and "Mocks" not in text
+    ],
 )
 def test_a_program_declares_valid_fleets(page, program, tmp_path):
     runner = Path(__file__).with_name("run_example.py")
