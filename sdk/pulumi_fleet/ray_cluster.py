@@ -1,5 +1,6 @@
 """The `RayCluster` resource."""
 
+import asyncio
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -81,8 +82,10 @@ class RayCluster(dynamic.Resource, RayOutputs, module="fleet", name="RayCluster"
             if "packages" in inputs:
                 # A package's address may hold a password.
                 inputs["packages"] = Output.secret(inputs["packages"])
-            ours = {"organization": pulumi.get_organization(), "secret_nodes": fleet.instances.is_secret()}
-            return inputs | {"context": context | ours}
+            # If the fleet fails, Pulumi never awaits these, and Python would warn of a bare coroutine.
+            awaited = {"urn": context["urn"], "secret_nodes": fleet.instances.is_secret()}
+            ours = {name: asyncio.ensure_future(value) for name, value in awaited.items()}
+            return inputs | {"context": context | {"organization": pulumi.get_organization()} | ours}
 
         properties = {
             **dict.fromkeys(RayOutputs.__annotations__),
