@@ -23,15 +23,20 @@ from fleet_provider.engine.saved import RAY_CODEC, outputs_of
 from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS, PLUGIN_FLEET, PLUGIN_VOLUME, VOLUME_TOKENS
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.outputs import instance
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.lifecycle.store.volume_codec import volume_outputs
 from fleet_provider.model.backends import backend_of_volume
 from fleet_provider.model.desired import StackConfig
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.planning.jobs.selection import Demand
+from fleet_provider.model.wording import some
+from fleet_provider.planning.jobs.selection import Demand, choose
+from fleet_provider.planning.nodes.names import fleet_names
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import UNKNOWN, CloudSpec, Spec, SpecError
+from pulumi_fleet.outputs import typed_instance
+from pulumi_fleet.results import Selection
 from pulumi_fleet.testing._catalog import cards_for
 from pulumi_fleet.testing._clouds import MockClouds
 from pulumi_fleet.testing._stack import MockStack, ray_cluster
@@ -106,9 +111,16 @@ class Mocks(pulumi.runtime.Mocks):
             transform
         )
 
-    def _mocked_fleets(self) -> list[FleetObservation[Spec]]:
-        """`pulumi_fleet.select` chooses among these."""
-        return list(self.__stack.fleets.values())
+    def _select(self, nodes: int, gpu: object, name: str | None) -> Selection:
+        """Answers `pulumi_fleet.select` from the fleets that are registered so far."""
+        known = list(self.__stack.fleets.values())
+        found = [fleet for fleet in known if name in (None, *fleet_names(fleet.record))]
+        if name is not None and len(found) != 1:
+            names = some(fleet.record.name for fleet in known) or "none"
+            raise FleetError(f"{name!r} must name exactly one fleet. The fleets here: {names}.")
+        choice = choose(found, Demand.parse(nodes, gpu))
+        chosen = [typed_instance(instance(choice.record, free.node)) for free in choice.free_nodes]
+        return Selection(choice.record.name, chosen)
 
 
 @dataclass
