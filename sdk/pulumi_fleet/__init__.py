@@ -1,4 +1,4 @@
-"""GPU fleets as code. Public are the names in `__all__`, and the modules `args`, `native` and `results`."""
+"""GPU fleets as code. Public are `__all__`, and the modules `args`, `native`, `results` and `testing`."""
 
 from typing import TYPE_CHECKING
 

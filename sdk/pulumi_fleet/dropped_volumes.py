@@ -16,6 +16,7 @@ from pulumi import Output
 from fleet_provider.errors import FleetError
 from fleet_provider.planning.redaction import texts_in
 from fleet_provider.planning.volumes.references import names_volume
+from pulumi_fleet.program import installed_mocks
 
 _Saved = Mapping[str, Any]
 
@@ -41,7 +42,7 @@ _programs: "WeakKeyDictionary[pulumi.Resource, _Program]" = WeakKeyDictionary()
 
 def guard_rename(volume: pulumi.CustomResource, arguments: Mapping[str, Any]) -> None:
     """Notes a Volume. A preview fails if it is new, empty and in the place of a dropped one."""
-    if root := pulumi.runtime.get_root_resource():
+    if (root := pulumi.runtime.get_root_resource()) and not installed_mocks():
         (program := _programs.setdefault(root, _Program())).ids.append(volume.id)
         if pulumi.runtime.is_dry_run() and not any(map(arguments.get, ("volume_id", "snapshot", "adopt"))):
             _start(_refuse_renamed(program, volume, arguments.get("availability_zone")))
@@ -52,7 +53,7 @@ def guard_mounts(mounts: object) -> None:
     from fleet_provider.model.backends import backend_of_volume
 
     written = [text for text in texts_in(mounts) if backend_of_volume(text)]
-    if written and (root := pulumi.runtime.get_root_resource()):
+    if written and not installed_mocks() and (root := pulumi.runtime.get_root_resource()):
         _start(_refuse_mounted(_programs.setdefault(root, _Program()), written))
 
 
@@ -88,13 +89,8 @@ async def _refuse_mounted(program: _Program, references: list[str]) -> None:
 
 def _deletable() -> list[_Saved]:
     """Returns the state's volumes that a delete would remove from the cloud."""
-    from pulumi.runtime.mocks import MockMonitor
-    from pulumi.runtime.settings import get_monitor
-
     from fleet_provider.engine.exported import export, name_of, volumes_among
 
-    if isinstance(get_monitor(), MockMonitor):
-        return []  # A unit test has no stack.
     try:
         resources = export(f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}")
     except FleetError:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.engine.credentials import stack_of
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs import history, queue
 from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
 from fleet_provider.lifecycle.jobs.queue import FoundJob, JobListing
@@ -39,6 +40,12 @@ class JobFinder:
         rays, unseen = self._rays
         if found := find_job(rays, word):
             return found
+        if any(
+            row.job.submission.id.startswith(word) for row in await posted_ray_jobs(self.source, self.fleets)
+        ):
+            raise FleetError(
+                f"Job {word} is Ray's. Use the stack and the login that started Ray, or `ray job`."
+            )
         raise NoSuchJob(word, {**self.listing.unseen, **unseen})
 
 
@@ -51,6 +58,12 @@ async def open_finder(source: FleetSource, reporter: Reporter, about: str) -> As
         [] if is_rays else [fleet.record for fleet in fleets], reporter
     ) as connections:
         yield JobFinder(source, fleets, connections, await queue.list_jobs(connections, about))
+
+
+async def posted_ray_jobs(source: FleetSource, fleets: Sequence[SavedFleet]) -> list[QueueRow]:
+    return await ray.list_posted(
+        [(fleet.record, None if source.from_file else fleet.rays) for fleet in fleets]
+    )
 
 
 async def former_jobs(

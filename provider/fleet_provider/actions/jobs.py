@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 from urllib.parse import quote
 
-from fleet_provider.actions.job_finder import JobFinder, former_jobs, open_finder
+from fleet_provider.actions.job_finder import JobFinder, former_jobs, open_finder, posted_ray_jobs
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each
@@ -23,7 +23,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.job import Job, Rank
 from fleet_provider.planning.jobs.queue_row import QueueRow, newest_first
 from fleet_provider.schedulers.ray import jobs as ray
-from fleet_provider.schedulers.ray.job import RayJob
+from fleet_provider.schedulers.ray.job import RayJob, with_posted
 
 # A job that only the journal has is listed for this long after its end.
 _LISTED_SECONDS = 30 * 86_400
@@ -61,9 +61,10 @@ async def list_jobs(
         fleets = await source.fleets(name, reporter)
     except NoSuchTarget as error:
         missing = error
-    ours, (rays, unseen), former = await asyncio.gather(
+    ours, (rays, unseen), posted, former = await asyncio.gather(
         queue.collect_jobs([fleet.record for fleet in fleets], reporter),
         ray.list_jobs([cluster for fleet in fleets for cluster in fleet.rays]),
+        posted_ray_jobs(source, fleets),
         former_jobs(source, fleets, fleet=name),
     )
     if missing and not former:
@@ -78,7 +79,7 @@ async def list_jobs(
     rows = [
         *(found.row for found in ours.jobs if found.shown or is_recent(found.row)),
         *(row for row in former if is_recent(row) and row.job.submission.id not in listed),
-        *map(_row, rays),
+        *with_posted(list(map(_row, rays)), posted),
     ]
     rows = sorted((row for row in rows if row.may_run or not active), key=newest_first)
     shown = tuple(row for row in rows if all_users or row.job.submission.may_belong_to(source.person))

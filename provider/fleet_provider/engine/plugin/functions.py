@@ -17,7 +17,8 @@ from fleet_provider.lifecycle.offer_outputs import offer_entry, reservation_entr
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.record_codec import load_record
-from fleet_provider.model.desired import wants_cloud
+from fleet_provider.model.desired import StackConfig, wants_cloud
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.jobs.selection import Demand, choose
 from fleet_provider.spec import BACKENDS, CloudSpec, Spec
@@ -36,6 +37,8 @@ REQUIRED = {"get_reservation": ["reservation"], "get_fleet": ["fleet"], "select_
 
 @dataclass(frozen=True)
 class Call:
+    """The mocks for users' tests replace the methods that reach a cloud or a host."""
+
     config: ProviderConfig
     arguments: Values
     reporter: Reporter
@@ -67,7 +70,7 @@ class Call:
 
     async def get_fleet(self) -> Values:
         record = await self._record(revealed(self.arguments["fleet"]))
-        return public_outputs((await observe(record, self.reporter)).record)
+        return public_outputs((await self._observe(record)).record)
 
     async def select_fleet(self) -> Values:
         given = revealed(self.arguments)
@@ -78,20 +81,32 @@ class Call:
         references = given["fleets"] if isinstance(given["fleets"], list) else [given["fleets"]]
         found = await every(range(len(references)), lambda at: self._record(references[at]))
         records = list({record.id: record for record in found.values()}.values())
-        choice = choose(await look_at_all(records, self.reporter), demand)
+        choice = choose(await self._look_at_all(records), demand)
         chosen = [instance(choice.record, free_node.node) for free_node in choice.free_nodes]
         return {"fleet": choice.record.name, "nodes": chosen}
 
     def _clouds_and_spec(self) -> tuple[Clouds, CloudSpec]:
         desired = self.config.request(self.arguments | {"nodes": 1}, NO_URN).desired()
         assert wants_cloud(desired)
-        return Clouds(desired.spec, desired.config), desired.spec
+        return self._clouds(desired.spec, desired.config), desired.spec
+
+    def _clouds(self, spec: CloudSpec, config: StackConfig) -> Clouds:
+        return Clouds(spec, config)
+
+    async def _observe(self, record: FleetRecord[Spec]) -> FleetObservation[Spec]:
+        return await observe(record, self.reporter)
+
+    async def _look_at_all(self, records: list[FleetRecord[Spec]]) -> list[FleetObservation[Spec]]:
+        return await look_at_all(records, self.reporter)
 
     async def _record(self, reference: object) -> FleetRecord[Spec]:
         if not isinstance(reference, str):
             raise FleetError("Give each fleet as its `record` output, or as an import id.")
         if reference.startswith("{"):
             return load_record(reference)
+        return await self._find(reference)
+
+    async def _find(self, reference: str) -> FleetRecord[Spec]:
         context = {CONTEXT: self.arguments.get(CONTEXT)}
         fields = await fields_of(reference, self.config.request(context))
         return (await import_fleet.find(self.config.request(fields | context, NO_URN).desired())).record

@@ -50,10 +50,12 @@ class VolumeResource:
         request = self.config.request(inputs, call.urn)
         self.kind.set_preview(call.urn, preview=call.preview)
         if call.preview:
-            known = _known_of_create(self.kind.desired(request)) if request.is_known else {}
-            return pb.CreateResponse(properties=encode(_marked(known, inputs)))
+            known = known_of_create(self.kind.desired(request)) if request.is_known else {}
+            return pb.CreateResponse(properties=encode(marked_volume(known, inputs)))
         record = await self.operations.run(self.kind.create(request), call.timeout)
-        return pb.CreateResponse(id=record.id, properties=encode(_marked(volume_outputs(record), inputs)))
+        return pb.CreateResponse(
+            id=record.id, properties=encode(marked_volume(volume_outputs(record), inputs))
+        )
 
     async def read(self, call: pb.ReadRequest) -> pb.ReadResponse:
         saved, inputs = revealed(decode(call.properties)), decode(call.inputs)
@@ -63,7 +65,7 @@ class VolumeResource:
         record = await self.operations.run(self.kind.read(load_volume(saved)))
         if record is None:
             return pb.ReadResponse()
-        outputs = _marked(volume_outputs(record), inputs)
+        outputs = marked_volume(volume_outputs(record), inputs)
         return pb.ReadResponse(id=call.id, properties=encode(outputs), inputs=call.inputs)
 
     async def update(self, call: pb.UpdateRequest) -> pb.UpdateResponse:
@@ -78,7 +80,7 @@ class VolumeResource:
             outputs = volume_outputs(
                 await self.operations.run(self.kind.update(record, request), call.timeout)
             )
-        return pb.UpdateResponse(properties=encode(_marked(outputs, inputs)))
+        return pb.UpdateResponse(properties=encode(marked_volume(outputs, inputs)))
 
     async def delete(self, call: pb.DeleteRequest) -> None:
         await self.operations.run(
@@ -98,12 +100,12 @@ class VolumeResource:
         account = await VolumeAccount.for_new(desired)
         record = await account.recorded(desired, await account.existing(desired), "")
         self._imported.add(urn)
-        outputs = _marked(volume_outputs(record), given)
+        outputs = marked_volume(volume_outputs(record), given)
         # The engine imports again if `import_` differs from the resource's id.
         return pb.ReadResponse(id=reference, properties=encode(outputs), inputs=encode(fields))
 
 
-def _known_of_create(desired: DesiredVolume) -> Values:
+def known_of_create(desired: DesiredVolume) -> Values:
     spec = desired.spec
     is_new = not (spec.volume_id or spec.adopt)
     known = {
@@ -122,7 +124,7 @@ def _known_of_update(record: VolumeRecord, desired: DesiredVolume | None) -> Val
     return volume_outputs(after) | dict.fromkeys(unknown, UNKNOWN)
 
 
-def _marked(outputs: Values, inputs: Values) -> Values:
+def marked_volume(outputs: Values, inputs: Values) -> Values:
     return {
         name: secret(value) if name == "record" or holds_secret(inputs.get(name)) else value
         for name, value in outputs.items()
