@@ -181,6 +181,26 @@ def test_a_spot_loss_ends_an_attached_run_with_its_cause_and_time_and_job_dir_ke
     assert began <= row.job.ended == job.ended <= time.time()
 
 
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_job_dir_tells_how_a_job_ended_that_nobody_saw_before_its_node_was_taken(
+    sandbox, tmp_path, is_replaced
+):
+    shared = {"mounts": {"/shared": "nfs://files.lab/export"}, "job_dir": "/shared/jobs"}
+    fields = {"nodes": 1 if is_replaced else 2, "spot_policy": "spot", **shared, **CLOUDS["aws"]}
+    dev = Researcher(tmp_path, fleet := deployed(**fields))
+    job, node = dev.start("echo done; exit 3").submission.id, fleet.record.nodes[0]
+    eventually(lambda: not leases(sandbox.guests[node.instance_id].host_dir))
+    sandbox.aws.terminate_instance(node.instance_id)
+    if is_replaced:
+        assert dev.ended(job).as_json()["lost"]
+        fleet.destroy()
+        fleet.up(**fields)
+        dev = Researcher(tmp_path, fleet)
+    (row,) = dev.queue()
+    assert (row.job.exit_code, row.as_json()["lost"], row.may_run) == (3, False, False)
+    assert list(dev.logs(job).values()) == ["done\n"]
+
+
 def test_a_forced_destroy_is_named_for_a_job_on_a_node_that_no_state_has(sandbox, tmp_path, monkeypatch):
     fleet = deployed(nodes="0..1", name="grown", **CLOUDS["aws"])
     launched(fleet.record, "sleep 100")

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
+from fleet_provider.lifecycle.jobs.queue import collect_jobs
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.selection import NoRoom, choose
 from tests.support.deployment import Transcript
 from tests.support.host_jobs import until
-from tests.support.job_fleets import PATIENT, cluster, deployed, launched, launching, leases
+from tests.support.job_fleets import PATIENT, cancelled, cluster, deployed, launched, launching, leases
 from tests.support.snapshots import demand
 
 UNTIL_TOLD = "until [ -e done ]; do sleep 0.1; done"
@@ -111,7 +111,7 @@ def test_cancel_does_what_it_can_and_names_the_node_that_it_cannot_reach(rack):
     job = launched(record, "sleep 100", 2).job.submission.id
     hosts[1].stop()
     with pytest.raises(FleetError, match=r"may still run on these nodes:\n  - lab-1"):
-        asyncio.run(cancel_job([record], job, "ada", Silent()))
+        cancelled(record, job)
     assert leases(hosts[0].directory) == []
 
 

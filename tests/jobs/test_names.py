@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+from contextlib import AsyncExitStack, closing
 
 import pytest
 
-from fleet_provider.actions.jobs import cancel_job
+from fleet_provider.actions.jobs import cancel_job, list_jobs
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.kept_connections import KEPT, KeptConnections
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.job import NoSuchJob
 from fleet_provider.planning.jobs.selection import NoRoom
@@ -84,6 +86,7 @@ def test_a_silent_host_is_passed_over_and_a_slow_one_is_not(rack):
     assert [rank.node for rank in dev.start("sleep 100").ranks] == ["lab-0"]
     assert dev.log.warnings == [f"Did not wait for 127.0.0.1:{silent.port}, where no answer came."]
     assert [rank.node for rank in dev.start("sleep 100", name="tune").ranks] == ["lab-1"]
+    assert (dev.find("tune").job.status, dev.log.warnings) == ("running", [])
 
     async def with_no_room_elsewhere():
         running = asyncio.create_task(dev.running("true"))
@@ -92,6 +95,35 @@ def test_a_silent_host_is_passed_over_and_a_slow_one_is_not(rack):
         return (await running).job
 
     assert [rank.node for rank in asyncio.run(with_no_room_elsewhere()).ranks] == ["lab-2"]
+
+
+@pytest.mark.parametrize("hang", ["in its login", "in its shell", "on a kept connection"])
+def test_a_host_that_hangs_after_its_greeting_is_passed_over_too(rack, hang):
+    bad, good = rack.add("a", rc="[ ! -e ~/hang ] || sleep 100"), rack.add("b")
+    dev = researcher(rack, bad, good, timeouts={"connect": 3000, "probe": 20})
+
+    async def start():
+        async with AsyncExitStack() as stack:
+            if hang == "in its shell":
+                (bad.home / "hang").touch()
+            elif hang == "in its login":
+                bad.stop()
+                server = await asyncio.start_server(greet, bad.hostname, bad.port)
+                stack.callback(server.close)
+            else:
+                KEPT.set(kept := KeptConnections())
+                stack.push_async_callback(kept.close)
+                await list_jobs(dev.source, None, Silent(), all_users=False, active=False)
+                bad.send_signal(signal.SIGSTOP)
+            return (await dev.running("true")).job
+
+    async def greet(reader, writer):
+        writer.write(b"SSH-2.0-OpenSSH_9.2\r\n")
+        with closing(writer):
+            await reader.read()
+
+    assert [rank.node for rank in asyncio.run(start()).ranks] == ["lab-1"]
+    assert dev.log.warnings == [f"Did not wait for 127.0.0.1:{bad.port}, where no answer came."]
 
 
 def test_clean_asks_first_and_spares_what_is_new_named_running_or_anothers(rack):

@@ -136,9 +136,9 @@ OLDER = folder(job="0000000a", modified=100)
         (FOUR, {}, None, 1, [0], None),
         (FOUR, {3: folder(0), 1: folder(1)}, None, 2, [3, 1], None),
         (FOUR, {3: folder(0), 1: folder(1)}, None, 1, [3], None),
-        (FOUR, {3: folder(0)}, None, 2, [3, 0], "the folder of its last run on a-0"),
+        (FOUR, {3: folder(0)}, None, 2, [3, 0], "On a-0, tune lacks the folder"),
         (FOUR, {0: OLDER, 2: folder()}, None, 1, [2], None),
-        (FOUR, {2: folder(1)}, last_run(FOUR, 9, 2, gone=[9]), 2, [0, 2], "of its last run on a-0"),
+        (FOUR, {2: folder(1)}, last_run(FOUR, 9, 2, gone=[9]), 2, [0, 2], "On a-0, tune lacks"),
         (FOUR, {}, last_run(FOUR, 9, gone=[9]), 1, [0], "on a-9, so it starts with an empty one"),
         (FOUR, {1: OLDER}, last_run(FOUR, 9, gone=[9]), 1, [1], "an earlier run's"),
         (FOUR, {2: folder(in_use=True)}, last_run(FOUR, 2), 1, [2], None),
@@ -174,3 +174,7 @@ def test_a_rerun_does_not_start_afresh_while_its_node_may_yet_be_had(seen, held,
 def test_a_folder_that_another_fleet_is_using_is_refused():
     with pytest.raises(FleetError, match=r"tune \(0000000b\) is still running"):
         run_again(FOUR, {0: folder(in_use=True)})
+    # The journal has that run, but its fleet was not asked.
+    elsewhere = replace(last_run(FOUR, 9, gone=[9], silent=[9]), fleet_id="other")
+    with pytest.raises(FleetError, match=r"tune \(0000000b\) is still running"):
+        run_again(FOUR, {0: folder(in_use=True)}, elsewhere)

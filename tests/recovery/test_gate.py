@@ -13,7 +13,7 @@ from fleet_provider.lifecycle.cloud.power import reboot, stop
 from fleet_provider.lifecycle.cloud.power import start as power_start
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.cordon import set_cordon
-from fleet_provider.lifecycle.jobs.queue import cancel_job, collect_jobs
+from fleet_provider.lifecycle.jobs.queue import collect_jobs
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, start
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
@@ -24,7 +24,7 @@ from fleet_provider.spec import load_spec
 from tests.recovery.grounds import CALM, HASTY
 from tests.recovery.interrupts import Blow, Step, strike
 from tests.support.cloud_driver import eventually
-from tests.support.job_fleets import launched
+from tests.support.job_fleets import cancelled, launched
 from tests.support.snapshots import demand
 from tests.support.writers import ENDS, meanwhile, power
 
@@ -89,7 +89,7 @@ def test_a_job_that_starts_after_the_first_look_is_seen_and_its_node_opens_again
     ):
         COMMANDS[command](fleet, fields)
     assert job_states(record) == ["running"]
-    asyncio.run(cancel_job([record], job.result().job.submission.id, "ada", Silent()))
+    cancelled(record, job.result().job.submission.id)
     launched(record, "true")
 
 

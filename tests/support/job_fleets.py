@@ -1,5 +1,7 @@
 import asyncio
 
+from fleet_provider.lifecycle.jobs import queue
+from fleet_provider.lifecycle.jobs.connection import open_connections
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.jobs.submit import launch
 from tests.support.deployment import Deployment, Transcript
@@ -29,6 +31,16 @@ async def launching(record, script, nodes=1, gpu=None, wait=False, log=None):
 
 def launched(*arguments, **options):
     return asyncio.run(launching(*arguments, **options))
+
+
+def cancelled(record, job):
+    async def cancelling():
+        async with open_connections([record], Transcript()) as connections:
+            listing = await queue.list_jobs(connections)
+            (found,) = (found for found in listing.jobs if found.job.submission.id == job)
+            return await queue.cancel(listing, found, "ada")
+
+    return asyncio.run(cancelling())
 
 
 def leases(*directories):

@@ -50,7 +50,10 @@ async def open_finder(source: FleetSource, reporter: Reporter, about: str) -> As
     async with open_connections(
         [] if is_rays else [fleet.record for fleet in fleets], reporter
     ) as connections:
-        yield JobFinder(source, fleets, connections, await queue.list_jobs(connections, about))
+        listing = await (
+            queue.seek_job(connections, about, source.person) if about else queue.list_jobs(connections)
+        )
+        yield JobFinder(source, fleets, connections, listing)
 
 
 async def former_jobs(

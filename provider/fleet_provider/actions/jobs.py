@@ -16,7 +16,7 @@ from fleet_provider.actions.job_finder import JobFinder, former_jobs, open_finde
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.jobs import logs, queue
+from fleet_provider.lifecycle.jobs import history, logs, queue
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.jobs.queue import FoundJob
 from fleet_provider.lifecycle.reporter import Reporter
@@ -24,9 +24,6 @@ from fleet_provider.planning.jobs.job import Job, Rank
 from fleet_provider.planning.jobs.queue_row import QueueRow, newest_first
 from fleet_provider.schedulers.ray import jobs as ray
 from fleet_provider.schedulers.ray.job import RayJob
-
-# A job that only the journal has is listed for this long after its end.
-_LISTED_SECONDS = 30 * 86_400
 
 
 class LogSink(Protocol):
@@ -61,14 +58,15 @@ async def list_jobs(
         fleets = await source.fleets(name, reporter)
     except NoSuchTarget as error:
         missing = error
-    ours, (rays, unseen), former = await asyncio.gather(
+    ours, (rays, unseen) = await asyncio.gather(
         queue.collect_jobs([fleet.record for fleet in fleets], reporter),
         ray.list_jobs([cluster for fleet in fleets for cluster in fleet.rays]),
-        former_jobs(source, fleets, fleet=name),
     )
+    # This comes second, as the present fleets may have told the journal how these jobs ended.
+    former = await former_jobs(source, fleets, fleet=name)
     if missing and not former:
         raise missing
-    since = time.time() - _LISTED_SECONDS
+    since = time.time() - history.REMEMBERED.total_seconds()
 
     def is_recent(row: QueueRow) -> bool:
         return row.may_run or (row.job.ended or row.job.submission.submitted) >= since

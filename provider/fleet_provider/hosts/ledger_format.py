@@ -140,11 +140,8 @@ def _rank(line: str) -> Rank | None:
     rank = Rank(submission, fields["rank"], login, "starting")
     if began := _STARTED.match(events):
         rank = _with_details(replace(rank, phase="running", started=int(began[1])), began[2] or "")
-    if ended := _ENDED.search(events):
-        phase, cause = cast(Phase, ended[3] or "exited"), cast(Cause | None, ended[4])
-        return replace(
-            rank, phase=phase, exit_code=whole_number(ended[2] or ""), ended=int(ended[1]), cause=cause
-        )
+    if ended := with_end(rank, events):
+        return ended
     if "alive" in events:
         return rank
     seen = _SEEN.search(events)
@@ -152,6 +149,15 @@ def _rank(line: str) -> Rank | None:
     if seen and seen[2] and int(seen[2]) >= int(seen[1]):
         return replace(rank, cause="reboot", booted=int(seen[2]))
     return rank
+
+
+def with_end(rank: Rank, events: str) -> Rank | None:
+    """Returns None unless the events say how the rank ended."""
+    if not (ended := _ENDED.search(events)):
+        return None
+    phase, cause = cast(Phase, ended[3] or "exited"), cast(Cause | None, ended[4])
+    code = whole_number(ended[2] or "")
+    return replace(rank, phase=phase, exit_code=code, ended=int(ended[1]), cause=cause, lost_to="")
 
 
 def _with_details(rank: Rank, encoded: str) -> Rank:

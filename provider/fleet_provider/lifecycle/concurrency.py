@@ -1,9 +1,10 @@
 """Helpers for polling, threads, heartbeats and doing many things at once."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple
@@ -31,6 +32,21 @@ async def in_thread(call: Callable[[*Arguments], T], *arguments: *Arguments) -> 
         with suppress(Exception):
             await future
         raise
+
+
+async def within(seconds: float, call: Callable[[], T]) -> T:
+    """Runs a call that may hang for ever, or raises TimeoutError. It cannot keep the process from ending."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def attempt() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
 
 
 async def rounds(limit: float, longest_pause: float = 3.0, first_pause: float = 0.1) -> AsyncIterator[int]:

@@ -25,6 +25,7 @@ class Script:
     text: bytes = field(repr=False)
     upload: Path | None = None
     """A file to send on stdin once the script says "reading". The script reads it as file 3."""
+    read_only: bool = False
 
 
 def compose(
@@ -55,7 +56,7 @@ def compose(
         "finish",
         "} 3<&0 </dev/null\n" if upload or reads_input else "} </dev/null\n",
     ]
-    return Script(mark, "\n".join(lines).encode(), upload)
+    return Script(mark, "\n".join(lines).encode(), upload, read_only)
 
 
 def parse_answer(mark: str, output: bytes) -> Answer:

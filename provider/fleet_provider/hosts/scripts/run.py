@@ -11,7 +11,7 @@ from fleet_provider.hosts.scripts.compose import Answer, Script, parse_answer
 from fleet_provider.hosts.scripts.text import printable
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
-from fleet_provider.hosts.ssh.hurry import link_to
+from fleet_provider.hosts.ssh.hurry import current_hurry
 from fleet_provider.hosts.ssh.pool import Link
 
 _MOST_OUTPUT = 1_000_000
@@ -73,9 +73,13 @@ async def run_script(
 
     The timeout starts once the login shell has started the script.
     """
+    if hurry := current_hurry() if script.read_only else None:
+        # Reading the SSH config is our own delay, and not the host's.
+        await connections.route(endpoint)
     # A kept connection may have died since its last use. Every script is safe to run twice.
     for _ in range(2):
-        async with link_to(connections, endpoint) as link:
+        opening = connections.link(endpoint)
+        async with hurry.link(opening, endpoint, timeout) if hurry else opening as link:
             try:
                 listener = await _listen(link, script, connections.connect_timeout, timeout)
             except _Dropped as error:

@@ -4,12 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.concurrency import now
+from fleet_provider.lifecycle.concurrency import each, now
+from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord, is_cloud
-from fleet_provider.planning.jobs.job import Job
+from fleet_provider.planning.jobs.folders import folder_of
+from fleet_provider.planning.jobs.job import Job, Rank, assemble
 from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.journal.entries import JournalEntry, machine_key, without_repeats
 from fleet_provider.planning.journal.job_entries import JobEntry, RankEntry, row_of, start_of
@@ -17,6 +20,10 @@ from fleet_provider.planning.journal.job_losses import fate, sighting
 from fleet_provider.planning.nodes.health import missing
 from fleet_provider.spec import Spec
 
+REMEMBERED = timedelta(days=30)
+"""A job that only the journal has is listed for this long after its end."""
+MOST_READERS = 3
+"""So many nodes are asked for a file in `job_dir`, as some may have lost the mount."""
 _FORGOTTEN = "no longer has the job's record"
 _ELSEWHERE = "belonged to a fleet that is no longer in the stack"
 
@@ -43,6 +50,48 @@ def note_last_look(entries: Sequence[JobEntry], shown: Sequence[Job]) -> None:
     journal.write_jobs(
         lambda _: [replace(entry, recorded=time, event="running", last_running=time) for entry in running]
     )
+
+
+def in_job_dir(rank: Rank, job_dir: str) -> Rank:
+    """Another fleet may mount the storage of the rank's folder at another path."""
+    return replace(rank, folder=f"{job_dir}/{folder_of(rank.submission, rank.rank, job_dir)}")
+
+
+async def with_kept_ends(
+    connection: FleetConnection,
+    readers: Sequence[str],
+    entries: Sequence[JobEntry],
+    shown: Mapping[str, Collection[int]],
+) -> Sequence[JobEntry]:
+    """Adds and records the ends that `job_dir` keeps of ranks that no node shows and nobody saw end.
+
+    `readers` are nodes that answer, and `shown` has the ranks that the nodes show of each job.
+    """
+    record, job_dir = connection.record, connection.record.spec.job_dir
+    if not job_dir:
+        return entries
+    since = (now() - REMEMBERED).timestamp()
+    sought = [
+        in_job_dir(entry.rank(rank, record.name), job_dir)
+        for entry in entries
+        if entry.fleet_id == record.id or entry.resource == record.desired.owner.resource
+        for rank in entry.ranks
+        if (rank.is_open or (rank.lost_to and (rank.ended or entry.submitted) > since))
+        and rank.rank not in shown.get(entry.id, ())
+    ]
+    if not sought:
+        return entries
+    from fleet_provider.hosts.kept_ends import read_kept_ends
+
+    connections, timeout = connection.jobs.connections, record.spec.timeouts.probe
+    answers, _ = await each(
+        readers[:MOST_READERS],
+        lambda node: read_kept_ends(connections, connection.logins[node], sought, timeout),
+    )
+    jobs = {job.submission.id: job for job in assemble(rank for ranks in answers.values() for rank in ranks)}
+    known = [entry.with_ends(jobs[entry.id]) if entry.id in jobs else entry for entry in entries]
+    _save(entries, known)
+    return known
 
 
 async def completed(

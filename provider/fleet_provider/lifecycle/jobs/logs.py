@@ -12,7 +12,6 @@ from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store import journal
-from fleet_provider.planning.jobs.folders import folder_of
 from fleet_provider.planning.jobs.job import Job, Rank
 
 Sink = Callable[[str, bytes], None]
@@ -24,7 +23,6 @@ _FIRST_PAUSE = 0.015
 # The ranks themselves wait this long for a silent node.
 _SILENCE_SECONDS = 300
 _SECONDS_BETWEEN_INQUIRIES = 20
-_MOST_READERS = 3
 
 
 async def print_logs(connection: FleetConnection, job: Job, tail: int | None, sink: Sink) -> None:
@@ -42,9 +40,8 @@ async def print_kept_log(
     for connection in connections:
         if not (job_dir := connection.record.spec.job_dir):
             continue
-        # Another fleet may mount the same storage at another path.
-        rank = replace(rank, folder=f"{job_dir}/{folder_of(rank.submission, rank.rank, job_dir)}")
-        for login in list(connection.logins.values())[:_MOST_READERS]:
+        rank = history.in_job_dir(rank, job_dir)
+        for login in list(connection.logins.values())[: history.MOST_READERS]:
             try:
                 chunk = await connection.jobs.read_kept_log(login, rank, 0, tail)
             except HostError:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet_provider.errors import FleetError
+from fleet_provider.hosts.ssh.hurry import hurried
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
@@ -14,7 +15,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted, some
-from fleet_provider.planning.jobs.job import Job, NoSuchJob, Rank, assemble
+from fleet_provider.planning.jobs.job import UNKNOWN_RANK, Job, Rank, assemble
 from fleet_provider.planning.jobs.queue_row import QueueRow, meant_by, newest_first
 from fleet_provider.spec import Spec
 
@@ -41,11 +42,15 @@ class JobListing:
     unseen: Mapping[str, str]
     """Why some or all of a node's jobs could not be listed, by node name."""
 
-    def find(self, word: str, person: str | None = None) -> FoundJob:
-        """Returns the person's newest job of that name, or else the job whose id starts with `word`."""
+    def has_whole(self, word: str, person: str) -> bool:
+        """Whether the nodes show every rank of the job meant, so that no other node matters."""
         if (place := meant_by(word, person, [found.job for found in self.jobs])) is None:
-            raise NoSuchJob(word, self.unseen)
-        return self.jobs[place]
+            return False
+        found = self.jobs[place]
+        job = found.job.submission
+        # Another node may have a later run of a name that has ended.
+        is_meant = word == job.id or (word == job.name and found.job.is_active)
+        return is_meant and len(found.shown - {UNKNOWN_RANK}) >= job.size
 
     def hiding(self, found: FoundJob) -> dict[str, str]:
         """Returns the unseen nodes that may have the job's other ranks."""
@@ -74,9 +79,19 @@ async def list_jobs(connections: Sequence[FleetConnection], about: str = "") -> 
     return JobListing(tuple(sorted(jobs, key=lambda found: newest_first(found.row))), unseen)
 
 
+async def seek_job(connections: Sequence[FleetConnection], word: str, person: str) -> JobListing:
+    """Like `list_jobs`, but does not wait for hosts that lag if the others have the whole job."""
+    with hurried() as hurry:
+        listing = await list_jobs(connections, word)
+    if hurry.passed_over and not listing.has_whole(word, person):
+        return await list_jobs(connections, word)
+    return listing
+
+
 async def _list_fleet(connection: FleetConnection, about: str) -> JobListing:
     record = connection.record
-    entries = [entry for entry in await journal.read_jobs(record.id, about) if entry.fleet_id == record.id]
+    # A fleet that took another's place may have the same `job_dir`, and so know how that one's jobs ended.
+    entries = await journal.read_jobs("" if record.spec.job_dir else record.id, about)
     answers, failures = await each(
         connection.logins, lambda node: connection.jobs.ranks(connection.logins[node])
     )
@@ -90,6 +105,8 @@ async def _list_fleet(connection: FleetConnection, about: str) -> JobListing:
             unseen[node] = f"It has {records} that this version cannot read: {some(unreadable)}."
     for rank in ranks:
         shown[rank.submission.id].add(rank.rank)
+    entries = await history.with_kept_ends(connection, list(answers), entries, shown)
+    entries = [entry for entry in entries if entry.fleet_id == record.id]
     rows = await history.completed(record, entries, assemble(ranks), answers.keys() - unseen.keys())
     return JobListing(
         tuple(FoundJob(connection, row, frozenset(shown[row.job.submission.id])) for row in rows), unseen
@@ -118,14 +135,6 @@ async def without_stragglers(found: FoundJob) -> FoundJob:
     if any(rank.login == connection.jobs.login(connection.logins[rank.node]) for rank in job.stragglers):
         job, _ = await stop_ranks(connection, job, "stopped")
     return found.with_job(job)
-
-
-async def cancel_job(
-    records: Sequence[FleetRecord[Spec]], job_id: str, only_of: str | None, reporter: Reporter
-) -> QueueRow:
-    async with open_connections(records, reporter) as connections:
-        listing = await list_jobs(connections, job_id)
-        return await cancel(listing, listing.find(job_id, only_of), only_of)
 
 
 async def cancel(listing: JobListing, found: FoundJob, only_of: str | None) -> QueueRow:

@@ -44,14 +44,14 @@ class Survey:
 
 
 async def survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, reporter: Reporter) -> Survey:
-    """Waits for silent hosts only if the others have no room, on nodes that are alike."""
+    """Waits for hosts that lag only if the others have no room, on nodes that are alike."""
     with hurried() as hurry:
         found = await _survey(records, request, reporter)
     if not hurry.passed_over:
         return found
     try:
         if not choose(found.fleets, found.demand).warning:
-            return replace(found, passed_over=sorted(set(hurry.passed_over)))
+            return replace(found, passed_over=sorted({host.label for host in hurry.passed_over}))
     except NoRoom:
         pass
     return await _survey(records, request, reporter)

@@ -1,18 +1,16 @@
 """Cordons that wait for their node to answer. They are in the journal's folder, which a team can share."""
 
-import asyncio
 import json
 import secrets
 import stat
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.scripts.text import printable
+from fleet_provider.lifecycle.concurrency import within
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.identity import digest
 from fleet_provider.model.nodes import Node
@@ -78,18 +76,8 @@ def _read(file: Path) -> Cordon:
 
 
 async def _in_folder(work: Callable[[Path], T]) -> T:
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def attempt() -> None:
-        try:
-            future.set_result(work(journal.folder() / "cordons-1"))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
     try:
-        return await asyncio.wait_for(asyncio.wrap_future(future), _SECONDS)
+        return await within(_SECONDS, lambda: work(journal.folder() / "cordons-1"))
     except (OSError, RuntimeError) as error:
         cause = str(error) or f"no answer in {_SECONDS:g} s"
         raise FleetError(

@@ -16,7 +16,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -24,6 +23,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import within
 from fleet_provider.lifecycle.store.pending import state_directory
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
@@ -152,21 +152,12 @@ async def read_jobs(*words: str) -> list[JobEntry]:
 
 async def _if_readable(call: Callable[[], tuple[tuple[T, ...], tuple[str, ...]]]) -> tuple[T, ...]:
     await written()
-    future: Future[tuple[tuple[T, ...], tuple[str, ...]]] = Future()
-    future.set_running_or_notify_cancel()
-
-    def attempt() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:
-            future.set_result(((), (str(error),)))
-
-    # Unlike a pool's thread, this one cannot keep the process from ending.
-    threading.Thread(target=attempt, daemon=True).start()
     try:
-        entries, faults = await asyncio.wait_for(asyncio.wrap_future(future), _READ_SECONDS)
+        entries, faults = await within(_READ_SECONDS, call)
     except TimeoutError:
         entries, faults = (), (f"Its folder gave no answer in {_READ_SECONDS:g} s.",)
+    except Exception as error:
+        entries, faults = (), (str(error),)
     for fault in set(faults) - _told:
         _told.add(fault)
         _log.warning("The journal may lack jobs. %s", fault)

@@ -64,7 +64,8 @@ class Home:
 def refuse_if_running(traces: Traces) -> None:
     running = [run.job.submission.id for run in traces.runs if run.job.is_active]
     # A node that went down leaves the folder marked as in use, so what is known of the run counts first.
-    known = {run.job.submission.id for run in traces.runs}
+    # Nothing is known of a run in a fleet that was not asked, as under --fleet.
+    known = {run.job.submission.id for run in traces.runs if run.unreachable or not run.unknown}
     folders = filter(None, traces.folders.values())
     running += (folder.job or "starting" for folder in folders if folder.in_use and folder.job not in known)
     if running:
@@ -128,7 +129,7 @@ def warning(traces: Traces, home: Home | None, choice: Choice) -> str:
     ]
     if strays:
         had = f" That run had {counted(len(last.nodes), 'node')}: {some(last.nodes)}." if last else ""
-        return f"{name} could not go back to the folder of its last run on {some(strays)}.{had}"
+        return f"On {some(strays)}, {name} lacks the folder of its last run.{had}"
     if last and home.job != last.job.submission.id and not _is_newer(traces, home, last):
         return f"{name} could not go back to its folder on {some(last.nodes)}, so it has an earlier run's."
     return ""
