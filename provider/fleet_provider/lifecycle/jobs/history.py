@@ -60,9 +60,9 @@ def in_job_dir(rank: Rank, job_dir: str) -> Rank:
 async def with_kept_ends(
     connection: FleetConnection,
     readers: Sequence[str],
-    entries: Sequence[JobEntry],
+    entries: list[JobEntry],
     shown: Mapping[str, Collection[int]],
-) -> Sequence[JobEntry]:
+) -> list[JobEntry]:
     """Adds and records the ends that `job_dir` keeps of ranks that no node shows and nobody saw end.
 
     `readers` are nodes that answer, and `shown` has the ranks that the nodes show of each job.
