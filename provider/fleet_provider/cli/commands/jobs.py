@@ -73,7 +73,7 @@ def logs(
 @with_source_options
 def cancel(
     jobs: Annotated[
-        list[str], typer.Argument(metavar="JOB...", help="Each job's name, its id, or the start of its id.")
+        list[str], typer.Argument(metavar="JOB", help="Each job's name, its id, or the start of its id.")
     ],
     all_users: Annotated[bool, typer.Option("--all-users", help="Even if it is someone else's.")] = False,
     as_json: AsJson = False,
