@@ -2,12 +2,13 @@
 # and from the system iproute2, podman, crun, catatonit, uidmap and busybox-static.
 # PyTorch's default build for Linux brings CUDA, which is not used: to save gigabytes, point pip at a CPU build.
 CLUSTER_ENV := $(VENV)/tools/cluster
+CLUSTER_APPTAINER := $(CLUSTER_ENV)/apptainer
 CLUSTER_RAY := 'ray[default]==2.61.0'
 
 .PHONY: test-cluster
 
 # The run has a network namespace of its own, so it changes nothing in this machine's network and cannot leave it.
-test-cluster: setup $(BIN)/sshd $(CLUSTER_ENV)/installed $(CLUSTER_ENV)/apptainer
+test-cluster: setup $(BIN)/sshd $(CLUSTER_ENV)/installed $(CLUSTER_APPTAINER)/bin/apptainer
 	CLUSTER_ENV=$(abspath $(CLUSTER_ENV)) unshare --net $(BIN)/pytest tests/hosts_apart $(CLUSTER_TESTS)
 
 $(CLUSTER_ENV)/installed: make/cluster.mk | $(VENV)/installed
@@ -17,5 +18,6 @@ $(CLUSTER_ENV)/installed: make/cluster.mk | $(VENV)/installed
 	$(CLUSTER_ENV)/bin/python -m pip wheel --quiet --wheel-dir $(CLUSTER_ENV)/wheels six $(CLUSTER_RAY)
 	touch $@
 
-$(CLUSTER_ENV)/apptainer: | $(CLUSTER_ENV)/installed
-	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge apptainer
+$(CLUSTER_APPTAINER)/bin/apptainer: | $(CLUSTER_ENV)/installed
+	rm -rf $(CLUSTER_APPTAINER)
+	micromamba create --yes --quiet --prefix $(abspath $(CLUSTER_APPTAINER)) --override-channels --channel conda-forge apptainer=1.4.5

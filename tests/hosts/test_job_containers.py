@@ -1,5 +1,6 @@
 """What each runtime is asked for. The runtimes here only take notes; tests/hosts_apart has real ones."""
 
+import asyncio
 import os
 import shlex
 import signal
@@ -7,12 +8,16 @@ import signal
 import pytest
 
 from fleet_provider.hosts.job_runner import RankCommand
-from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle.jobs.start import JobRequest
+from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.model.probe_result import Gpu, Inventory
 from fleet_provider.planning.jobs.container import container_for
+from fleet_provider.planning.jobs.selection import Demand, NoRoom
 from fleet_provider.spec import load_spec
+from tests.support.deployment import Transcript
 from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import endpoint
+from tests.support.job_fleets import cluster, deployed
 from tests.support.polling import until
 
 NOTE_TAKER = """case $1 in
@@ -98,11 +103,35 @@ def test_apptainer_shows_all_cards_so_the_mask_stays(rack, system):
     assert variables["APPTAINERENV_CUDA_VISIBLE_DEVICES"] == "2,3"
 
 
-def test_a_node_with_no_runtime_is_refused_before_it_is_leased(host):
-    host.put_tool("docker", "echo permission denied >&2; exit 1")
-    with pytest.raises(HostError, match="docker: permission denied; podman: not installed; apptainer: not"):
-        drive(lambda jobs: jobs.lease(endpoint(host), submission(), lease_request(image="train")))
-    assert list(host.directory.iterdir()) == []
+def test_nodes_with_no_runtime_are_passed_over_and_nobody_waits_for_them(rack):
+    *bare, able = hosts = [rack.add(name) for name in "abc"]
+    for host in bare:
+        host.put_tool("docker", '[ "$1" != ps ] || [ "$2" != -q ] || { echo permission denied >&2; exit 1; }')
+    able.put_tool("docker", "true")
+    record, log = deployed(**cluster(rack, *hosts)).record, Transcript()
+
+    def run(nodes):
+        request = JobRequest(Demand(nodes), ("train",), "dev1", image="train")
+        return asyncio.run(launch([record], request, log, log.info, wait=True, may_grow=True))
+
+    with pytest.raises(NoRoom, match=r"2 without a container .*docker: permission denied; podman: not"):
+        run(2)
+    assert run(1).job.ranks[0].node.endswith("-2")
+    assert not [path for host in bare for path in host.directory.glob("shared/jobs/*")]
+
+
+def test_an_engine_that_has_died_does_not_hold_the_node_for_ever(host):
+    host.put_tool("docker", '[ ! -e "$HOME/dead" ] || exit 1; [ "$1" != run ] || : >"$HOME/dead"')
+    host.put_tool("sleep", '[ "$1" = 1 ] || exec /bin/sleep "$@"')
+    place, job, container = endpoint(host), submission(), container_for("train", SPEC, INVENTORY, [])
+
+    async def work(jobs):
+        await jobs.lease(place, job, lease_request(image="train"))
+        await jobs.start(place, job.id, RankCommand(("train",), {}, {}, True, container))
+        await jobs.vacated(place)
+
+    drive(work)
+    assert (host.home / "dead").exists()
 
 
 def test_shm_size_counts_and_a_slice_goes_by_its_id():

@@ -9,6 +9,7 @@ import pytest
 
 from fleet_provider.hosts.job_runner import RankCommand
 from fleet_provider.hosts.ledger_format import encode_details, encode_record, read_ranks
+from fleet_provider.hosts.ssh.commands import run_command
 from fleet_provider.lifecycle.jobs.start import argv_of
 from fleet_provider.planning.jobs.job import UNKNOWN_RANK, Submission, assemble
 from tests.support.host_jobs import drive, lease_request, submission
@@ -42,6 +43,27 @@ def test_a_daemon_that_sheds_its_session_environment_and_files_ends_with_the_job
     daemon = "(setsid env -i /bin/sh -c 'echo $$ >pid; exec /bin/sleep 100' 9<&- &)"
     outcome(host, f"{daemon}; until [ -s pid ]; do sleep 0.05; done")
     assert not command_of(int((host.home / "pid").read_text()))
+
+
+def test_a_visit_ends_with_the_job_but_not_the_session_of_another_that_it_ran_in(host):
+    """Some SSH servers run every command that has no terminal in the server's own session."""
+    notes = host.home / "visit"
+
+    async def work(jobs):
+        place = endpoint(host)
+        job = await jobs.launch(place, "sleep 100")
+        visit = await jobs.entrance(place, job, argv_of(["echo $$ $TMUX_TMPDIR >visit; exec sleep 100"]))
+        (host.home / "server").write_text(f"echo $$ >leader; ({visit}) & exec sleep 100")
+        await run_command(jobs.connections, place, "setsid sh server >log 2>&1 &", lambda *_: None, None)
+        await until(lambda: notes.exists() and notes.read_text())
+        await jobs.stop(place, job, "cancelled")
+        await jobs.vacated(place)
+        return job
+
+    job = drive(work)
+    visitor, sockets = notes.read_text().split()
+    assert (command_of(int(visitor)), sockets.endswith(f"/jobs/{job}")) == ("", True)
+    assert command_of(int((host.home / "leader").read_text()))
 
 
 @pytest.mark.parametrize("name", ["INT", "QUIT", "SEGV", "KILL"])

@@ -19,11 +19,11 @@ from tests.support.hosts import endpoint
 from tests.support.polling import until
 
 
-def archive_of(path, **files):
+def archive_of(path, mtime=0, **files):
     with tarfile.open(path, "w:gz") as tar:
         for name, text in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size = len(text)
+            entry.size, entry.mtime = len(text), mtime
             tar.addfile(entry, io.BytesIO(text.encode()))
     return path
 
@@ -63,6 +63,33 @@ def test_a_named_job_finds_its_checkpoint_under_new_code_and_another_person_does
         assert await jobs.folders(place, None, "dev1", "other") == ()
 
     drive(work)
+
+
+def test_a_rerun_keeps_newer_files_that_the_node_wrote_and_replaces_those_that_were_sent(host, tmp_path):
+    place = endpoint(host)
+
+    async def rerun(jobs, mtime, **files):
+        job = replace(submission(user="dev1"), name="tune")
+        folder = Path((await jobs.lease(place, job, lease_request())).folder)
+        kept = await jobs.copy_workdir(place, job.id, archive_of(tmp_path / "archive", mtime, **files))
+        await jobs.stop(place, job.id, "stopped")
+        await jobs.vacated(place)
+        return folder, sorted(kept), {name: (folder / name).read_text() for name in files}
+
+    async def work(jobs):
+        folder, *_ = await rerun(jobs, 2_000, **{"code": "new", "a b/weights": "untrained"})
+        os.utime(folder.parent / ".tune@sent", (3_000, 3_000))
+        for name in ("a b/weights", "*"):
+            (folder / name).write_text("trained")
+        await rerun(jobs, 2_000, code="new", **{"a b/weights": "untrained"})
+        older = {"code": "old", "a b/weights": "untrained", "*": "fetched"}
+        for _ in range(2):
+            _, kept, files = await rerun(jobs, 1_000, **older)
+            assert (kept, list(files.values())) == (["*", "a b/weights"], ["old", "trained", "trained"])
+        assert (await rerun(jobs, 4_000_000_000, **older))[1:] == ([], older)
+        return folder
+
+    assert drive(work).stat().st_mode & 0o777 == 0o700
 
 
 def test_no_two_people_share_a_folder():
@@ -120,7 +147,7 @@ def test_a_folder_is_removed_only_when_no_node_uses_it(rack, tmp_path):
 
     async def work(jobs):
         _, path = await start(jobs, [busy], "touch data; sleep 100", name="tune", job_dir=job_dir)
-        await until((path / "data").exists)
+        await until(lambda: (path / "data").exists() and (path / "pulumi-fleet-logs").exists())
         for place in map(endpoint, (busy, other)):
             (folder,) = await jobs.folders(place, job_dir, "dev1")
             assert (folder.in_use, await jobs.remove_folder(place, folder)) == (True, False)
@@ -132,6 +159,34 @@ def test_a_folder_is_removed_only_when_no_node_uses_it(rack, tmp_path):
         assert list(path.parent.iterdir()) == []
 
     drive(work)
+
+
+def test_a_persons_other_data_in_job_dir_is_not_taken_for_a_jobs_folder(host, tmp_path):
+    job_dir = str(tmp_path / "scratch")
+    for name in ("datasets", "20240101"):
+        Path(job_dir, "dev1", name).mkdir(parents=True)
+
+    async def work(jobs):
+        await run(jobs, host, "true", name="tune", job_dir=job_dir)
+        return await jobs.folders(endpoint(host), job_dir, "dev1")
+
+    assert [folder.name for folder in drive(work)] == ["tune"]
+
+
+def test_a_rank_that_never_starts_leaves_what_another_wrote_in_their_folder(rack, tmp_path):
+    places, job = [endpoint(rack.add(name)) for name in "ab"], submission(2)
+
+    async def work(jobs):
+        for rank, place in enumerate(places):
+            request = lease_request(rank=rank, needs_folder=True, job_dir=str(tmp_path / "jobs"))
+            grant = await jobs.lease(place, job, request)
+        await jobs.start(places[0], job.id, RankCommand(("touch", "result"), {}, {}, in_folder=True))
+        await jobs.vacated(places[0])
+        await jobs.stop(places[1], job.id, "stopped")
+        await jobs.vacated(places[1])
+        return Path(grant.folder)
+
+    assert (drive(work) / "result").exists()
 
 
 @pytest.mark.parametrize("told_by", ["the fleet", "fstab"])

@@ -115,6 +115,11 @@ def test_a_request_that_cannot_work_is_explained(fields, words):
         JobRequest(**{"demand": Demand(1), "command": ("bash", "job.sh"), "user": "dev1"} | fields)
 
 
+@pytest.mark.parametrize("line", ["./python", "tools/sh -i", "bash <job.sh", "./build&&/bin/sh"])
+def test_a_line_that_only_looks_like_a_shell_is_taken(line):
+    assert JobRequest(Demand(1), (line,), "dev1").command == (line,)
+
+
 @pytest.mark.parametrize("value", ["0", "-5m", "soon", "1e99", float("nan"), True])
 def test_a_time_limit_is_a_duration_above_zero(value):
     assert parse_time_limit("90m") == 5_400

@@ -97,11 +97,13 @@ def test_what_cannot_arrive_whole_is_named(tmp_path):
     assert [line.split()[1] for line in warning.splitlines()[1:]] == ["lib", "data", "pipe", "secret"]
 
 
-def test_without_git_only_a_folder_with_ignore_files_is_refused(tmp_path, monkeypatch):
+def test_without_git_ignore_files_are_warned_of_and_only_a_repository_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert sent(project(tmp_path, {"a": ""}))[0] == {"a"}
+    assert sent(project(tmp_path, {"a": ""})) == ({"a"}, "")
+    names, warning = sent(project(tmp_path, {".gitignore": "a"}))
+    assert (names, warning.endswith("all of it is sent: .gitignore, a.")) == ({"a", ".gitignore"}, True)
     with pytest.raises(FleetError, match="Cannot ask Git"):
-        sent(project(tmp_path, {".gitignore": ""}))
+        sent(project(tmp_path, {".git/HEAD": ""}))
 
 
 def test_a_killed_run_leaves_no_archive(rack, tmp_path):

@@ -31,7 +31,7 @@ from fleet_provider.planning.jobs.job import Rank, Submission
 _PARTS = ("held", "ledger", "job")
 _SUPERVISOR = ("common", "held", "tree", "folder", "container", "supervisor")
 _KEPT_RECORDS = 200
-_LONGEST_REMOVAL = 600
+_LONGEST_FILE_WORK = 600
 # A chunk of this size stays under the limit on an answer, even as base64 with a mark on each line.
 _LOG_CHUNK = 500_000
 
@@ -147,14 +147,25 @@ class HostJobs:
             *grant, "" if unlinked == "ok" else unlinked, "".join(answer.get("folder", ())), "env" in answer
         )
 
+    async def runtime_problem(self, endpoint: Endpoint, image: str) -> str:
+        """Returns why this login cannot use any container runtime that suits the image. Empty if it can."""
+        step = 'find_runtime || say problems "$problems"'
+        answer = await self._run(endpoint, ["container"], [step], {"image": image}, read_only=True)
+        return printable("".join(answer.get("problems", ())), 400)
+
     async def renew(self, endpoint: Endpoint, job: str) -> None:
         await self._run(endpoint, [], ["renew_lease"], {"job": checked_job_id(job)})
 
-    async def copy_workdir(self, endpoint: Endpoint, job: str, archive: Path) -> None:
-        """Unpacks a .tar.gz in the job's folder, unless a rank that shares the folder does."""
+    async def copy_workdir(self, endpoint: Endpoint, job: str, archive: Path) -> list[str]:
+        """Unpacks a .tar.gz in the job's folder, unless a rank that shares the folder does.
+
+        Returns a few of the files that it left as they were, because an earlier run had written newer ones.
+        """
         data = {"job": checked_job_id(job)}
-        script = compose([*_PARTS, "folder"], ["unpack_workdir"], data, read_only=False, upload=archive)
-        await run_script(self.connections, endpoint, script, self._timeout)
+        parts = [*_PARTS, "folder", "workdir"]
+        script = compose(parts, ["unpack_workdir"], data, read_only=False, upload=archive)
+        answer = await run_script(self.connections, endpoint, script, self._timeout + _LONGEST_FILE_WORK)
+        return [printable(path) for path in answer.get("kept", ())]
 
     async def start(
         self, endpoint: Endpoint, job: str, command: RankCommand, details: str = ""
@@ -225,7 +236,7 @@ class HostJobs:
     async def remove_folder(self, endpoint: Endpoint, folder: JobFolder) -> bool:
         """Removes a folder that `folders` gave. Returns False, and keeps it, if a job is using it by now."""
         data = {"job_folder": folder.path}
-        answer = await self._run(endpoint, ["folder"], ["remove_folder"], data, extra_time=_LONGEST_REMOVAL)
+        answer = await self._run(endpoint, ["folder"], ["remove_folder"], data, extra_time=_LONGEST_FILE_WORK)
         return "removed" in answer
 
     def login(self, endpoint: Endpoint) -> str:

@@ -1,7 +1,7 @@
 # Runs a job's command in a container of `image`, and ends that container.
 # The file `runtime`, in the job's private folder, holds "docker", "rootless-docker", "podman" or "apptainer".
 
-# Sets `runtime` to the first one that works for this login.
+# Sets `runtime` to the first one that works for this login. If none does, `problems` says why.
 find_runtime() {
     case $image in
     docker://*) choices='docker podman apptainer' ;;
@@ -16,9 +16,9 @@ find_runtime() {
             case $runtime.$said in docker.*name=rootless*) runtime=rootless-docker ;; esac
             return 0
         fi
-        problems="$problems; $runtime: $(printf '%.90s' "${said##*"$newline"}")"
+        problems="${problems:+$problems; }$runtime: $(printf '%.90s' "${said##*"$newline"}")"
     done
-    fail "--image needs a container runtime that this login can use (${problems#; })"
+    return 1
 }
 
 # Podman under Docker's name knows no such field, and is then found under its own.
@@ -36,13 +36,16 @@ find_engine() {
 # An engine may start helpers that outlive the job, so it gets none of the files that we hold locked.
 call_engine() (exec "$engine" "$@" 4<&- 5>&- 6<&- 7>&- 8>&- 9<&- 2>/dev/null)
 
-# Ends all of a job. $1 is the command's session. While the engine does not answer, the container may live.
+# Ends all of a job. $1 is the command's session.
+# An engine that is down gets a minute. Waiting for ever would keep the node from being used or stopped.
 end_job() {
     find_engine
     [ -z "$engine" ] || call_engine stop -t "$grace" "$container" >/dev/null
     end_tree "$1"
     [ -n "$engine" ] || return 0
+    tries=$((grace * 6))
     until left=$(call_engine ps -aq --filter "name=$container") && [ -z "$left" ]; do
+        [ "$((tries -= 1))" -ge 0 ] || return 0
         call_engine rm -f "$container" >/dev/null || sleep 1
     done
 }
@@ -141,7 +144,8 @@ docker_options() {
         echo --user=0:0
         return
     fi
-    echo --ulimit=memlock=-1 "--user=$(id -u):$(id -g)"
+    # Without SYS_NICE, Docker forbids the calls by which NCCL and RCCL put memory near a card.
+    echo --ulimit=memlock=-1 --cap-add=SYS_NICE "--user=$(id -u):$(id -g)"
     for group in $(id -G); do echo "--group-add=$group"; done
 }
 

@@ -3,6 +3,7 @@
 #   .NAME@live-JOB-RANK  while it is in use: a file that names the node, which keeps touching it
 #   .NAME@copy-JOB       while it is in use: a folder, made by the one rank that unpacks the workdir
 #   .NAME@last           "JOB-RANK" of the last run of a named job
+#   .NAME@sent           the paths that the last workdir of a named job brought
 
 # Sets `signs` to the start of those paths for the folder $1, and `this_node` to our name in them.
 locate_signs() {
@@ -53,22 +54,6 @@ try_folder() (
         umask 077 && mkdir -p -- "$job_folder" && touch -- "$job_folder"
 )
 
-# The archive arrives as file 3, once we have said that we are reading. It adds to what is there.
-unpack_workdir() {
-    { has_supervisor && IFS= read -r job_folder <folder; } || fail_lapsed
-    locate_signs "$job_folder"
-    turn=${signs}copy-$job
-    if mkdir -- "$turn" 2>/dev/null; then
-        : >|unpacks
-    elif [ -d "$turn" ] && [ ! -e unpacks ]; then
-        return 0
-    fi
-    umask "$login_umask"
-    cd -- "$job_folder" || fail "cannot enter $job_folder"
-    say reading
-    said=$(tar -xzof - 2>&1 <&3) || fail "cannot unpack the workdir in $job_folder: ${said%%"$newline"*}"
-}
-
 # The supervisor calls this every so often, so that a node that is lost leaves most of its log.
 tend_folder() {
     locate_signs "$job_folder"
@@ -79,9 +64,11 @@ tend_folder() {
     mkdir -- "${kept%/*}"
     copied=$(wc -c <"$kept") || copied=0
     copied=$((copied / 65536))
-    # A mounted bucket may take only whole files.
+    # Some file systems take only whole files.
     dd if=log of="$kept" bs=65536 skip="$copied" seek="$copied" conv=notrunc || cat log >"$kept"
 }
+
+has_kept_logs() { [ -d "$1/pulumi-fleet-logs" ]; }
 
 # $1 is the supervisor's state. A named folder is removed only if it is empty and no job has ever run in it.
 leave_folder() {
@@ -90,7 +77,8 @@ leave_folder() {
     rm -rf -- "${signs}live-$job-$rank" "${signs}copy-$job"
     case $1.$folder_kind in
     reserved.named) [ -e "${signs}last" ] || is_in_use "$job_folder" || rmdir -- "$job_folder" ;;
-    reserved.*) rm -rf -- "$job_folder" ;;
+    # Another rank may have started in a folder that we share.
+    reserved.*) has_kept_logs "$job_folder" || rm -rf -- "$job_folder" ;;
     running.spare) rmdir -- "$job_folder" ;;
     esac
     rmdir -- "${job_folder%/*}"
@@ -102,7 +90,10 @@ show_folders() {
         show_folder "$folders/$person/$only"
         return
     fi
-    for path in "$folders/$person"/*; do show_folder "$path"; done
+    for path in "$folders/$person"/*; do
+        # With a `job_dir` such as /scratch, a person's other data lies among the folders of jobs.
+        if [ -z "$job_dir" ] || has_kept_logs "$path"; then show_folder "$path"; fi
+    done
     [ -z "$job_dir" ] || return 0
     for path in "$folders"/[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]-[0-9]*; do
         show_folder "$path"

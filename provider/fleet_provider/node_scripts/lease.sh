@@ -5,7 +5,7 @@ take_lease() {
         command -v "$tool" >/dev/null || fail "jobs need the program $tool. Install it"
     done
     is_ours || refuse "it is no longer claimed by this fleet"
-    [ -z "$image" ] || find_runtime
+    [ -z "$image" ] || find_runtime || refuse "it has no container runtime that this login can use ($problems)"
     require_mount
     locate_folders
     job_folder=$folders/$folder_name

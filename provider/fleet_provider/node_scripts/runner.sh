@@ -25,6 +25,9 @@ run_as_job() {
     terminal) [ -p terminal ] && exec 5>terminal || exit ;;
     visit) exec 5>/dev/null ;;
     esac
+    # The login's tmux server would run commands outside the job. If the job started it, it would end others' work.
+    export TMUX_TMPDIR="$here"
+    unset TMUX
     # We stay to pass on the exit code. Our end also hangs up on a shell, which ignores SIGTERM.
     trap : INT QUIT
     (exec 5>&- && run_command "$@")

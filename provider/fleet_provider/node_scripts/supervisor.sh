@@ -47,7 +47,7 @@ is_silent_for() { [ "$((silence += 1))" -ge "$1" ]; }
 
 memory_kills() { grep '^oom_kill ' "${PULUMI_FLEET_SYSROOT-}/proc/vmstat"; }
 
-# A SIGKILL was the kernel's if that has killed for memory within the last tick or two.
+# Whether the kernel has killed for memory within the last tick or two. It does not tell us which process.
 memory_verdict() { [ "$1" != 137 ] || [ "$(memory_kills)" = "$kills_before" ] || echo ' memory'; }
 
 # The file `link` gets "ok", or the reason why the other ranks will not hear of our end.

@@ -1,5 +1,6 @@
 # Ends all that a job started. A process is the job's if it has `lease` in its environment or open as file 9,
 # has the job's stamp, is in the command's session, or is the child of such a process or shares a session with one.
+# A session that another's process leads does not count, as some SSH servers run all commands in their own.
 
 stamp=
 
@@ -77,7 +78,8 @@ END {
         for (pid in word) {
             if (pid in member || session[pid] == session[self]) continue
             if (pid in marked || word[pid] in known || parent[pid] in member || session[pid] in sessions) {
-                member[pid]; sessions[session[pid]]; grew = 1
+                member[pid]; grew = 1
+                if (session[pid] == pid || !(session[pid] in word)) sessions[session[pid]]
             }
         }
     } while (grew)

@@ -72,6 +72,8 @@ def _status(job: Job) -> str:
         return job.status
     if is_lost(job):
         return "lost"
+    if job.culprit.cause == "memory":
+        return "failed (SIGKILL, perhaps memory)"
     return f"failed ({(job.culprit.cause or '').replace('_', ' ') or job.culprit.signal or job.exit_code})"
 
 

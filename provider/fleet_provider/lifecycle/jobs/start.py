@@ -86,7 +86,7 @@ async def start(
             attempt.warn_of_missing_env(reporter)
             if request.archive:
                 reporter.status(f"Copying the workdir to {counted(len(choice.free_nodes), 'node')}")
-                await attempt.copy(request.archive)
+                await attempt.copy(request.archive, reporter)
             await attempt.start()
     except BaseException:
         await attempt.undo(reporter)
@@ -121,9 +121,16 @@ class _Attempt:
     async def renew(self, _: int) -> None:
         await each(list(self._grants), lambda rank: self._jobs.renew(self._logins[rank], self._job.id))
 
-    async def copy(self, archive: Path) -> None:
+    async def copy(self, archive: Path, reporter: Reporter) -> None:
         job = self._job.id
-        await every(self._ranks, lambda rank: self._jobs.copy_workdir(self._logins[rank], job, archive))
+        by_rank = await every(
+            self._ranks, lambda rank: self._jobs.copy_workdir(self._logins[rank], job, archive)
+        )
+        if kept := sorted(set().union(*by_rank.values())):
+            reporter.warn(
+                f"The job's folder has files that are newer than the workdir's, such as {some(kept)}. "
+                "They were kept. To send yours instead, `touch` them."
+            )
 
     def warn_of_missing_env(self, reporter: Reporter) -> None:
         """Values that the state or an export leaves out are only in a file of the login that deployed."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
@@ -42,6 +43,7 @@ async def launch(
             async with open_connection(choice.record) as connection:
                 started = await start(connection, choice, replace(request, demand=seen.demand), reporter)
         except LeaseLost:
+            await search.rule_out_nodes_without_runtime(seen, choice)
             losses += 1
             if losses >= _MOST_LOSSES and not wait:
                 raise
@@ -90,6 +92,25 @@ class _Search:
             records = [newest.get(record.id, record) for record in seen.records]
             seen = await survey(records, self._request, self._reporter)
             fleets = seen.fleets
+
+    async def rule_out_nodes_without_runtime(self, seen: Survey, choice: Choice) -> None:
+        """Asks the whole fleet at once, so that a big one is not tried node by node."""
+        if not (image := self._request.image):
+            return
+        record, demand = choice.record, self._request.demand
+        answering = {num for fleet in seen.fleets if fleet.record.id == record.id for num in fleet.probes}
+        answering |= {free_node.node.num for free_node in choice.free_nodes}
+        names = {node.num: record.name_of(node) for node in record.nodes if node.num in answering}
+        async with open_connection(record) as connection:
+            jobs, logins = connection.jobs, connection.logins
+            asked = [num for num, name in names.items() if name in logins]
+            problems, _ = await each(asked, lambda num: jobs.runtime_problem(logins[names[num]], image))
+        unable = {
+            (record.id, num): f"without a container runtime that this login can use ({problem})"
+            for num, problem in problems.items()
+            if problem
+        }
+        self._request = replace(self._request, demand=replace(demand, unable={**demand.unable, **unable}))
 
     def _growth(self, fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> Choice | None:
         try:

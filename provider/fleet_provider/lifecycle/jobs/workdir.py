@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -49,6 +50,12 @@ def _pack(folder: Path, archive: IO[bytes]) -> list[str]:
                 f"Git ignores every file in the workdir {folder}, so there is nothing to send. "
                 "Change its .gitignore, or send the files with `pulumi-fleet cp`."
             )
+        if not shutil.which("git") and any(path.name == ".gitignore" for path in paths):
+            names = some(path.name for path in paths if path.parent == root)
+            warnings.append(
+                f"Git is not installed here, so the .gitignore files in {folder} do not count, and all of it "
+                f"is sent: {names}."
+            )
         with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
             for path in filter(_can_be_sent, paths):
                 tar.add(path, str(path.relative_to(root)), recursive=False)
@@ -61,9 +68,8 @@ def _pack(folder: Path, archive: IO[bytes]) -> list[str]:
 
 
 def _contents(folder: Path) -> Iterator[Path]:
-    """Git is needed only where there are ignore rules."""
     is_repository = (folder / ".git").exists()
-    if is_repository or (folder / ".gitignore").exists():
+    if is_repository or ((folder / ".gitignore").exists() and shutil.which("git")):
         yield from _not_ignored(folder, is_repository)
         return
     for path in sorted(folder.iterdir()):

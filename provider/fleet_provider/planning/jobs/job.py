@@ -24,7 +24,7 @@ _INTERRUPTED = 130
 _SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 5: "TRAP", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL"}
 _SIGNALS |= {10: "USR1", 11: "SEGV", 12: "USR2", 13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
 _ENDINGS = {
-    "memory": "ran out of memory, and the kernel killed the job (SIGKILL)",
+    "memory": "exited with 137 (SIGKILL), just after its kernel killed a process for lack of memory",
     "time_limit": "reached the job's time limit",
     "reboot": "rebooted",
     "hangup": "lost the job's terminal",

@@ -1,6 +1,5 @@
 """Checks the options of a job before any node is asked."""
 
-import posixpath
 import re
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +7,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.planning.jobs.env import RESERVED
 from fleet_provider.spec.scalars import seconds
 
-_READS_INPUT = re.compile(r"(ba|da|z|k|t?c|fi)?sh|i?python[0-9.]*")
+_READS_INPUT = re.compile(r"(/[\w/.-]*/)?((ba|da|z|k|t?c|fi)?sh|i?python[0-9.]*)")
 _LONGEST_LIMIT = 366 * 86_400
 
 
@@ -18,11 +17,7 @@ def check_command(command: Sequence[str], *, tty: bool) -> None:
     if not command or not command[0].strip():
         raise FleetError("The command is empty. Give it after `--`, or ask for a shell with --tty.")
     program, *rest = command if len(command) > 1 else command[0].split()
-    if (
-        not tty
-        and _READS_INPUT.fullmatch(posixpath.basename(program))
-        and set(rest) <= {"-i", "-l", "--login"}
-    ):
+    if not tty and _READS_INPUT.fullmatch(program) and set(rest) <= {"-i", "-l", "--login"}:
         raise FleetError(f"A job has no input, so `{program}` would end at once. For a terminal, add --tty.")
 
 

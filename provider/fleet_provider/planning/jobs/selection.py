@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
@@ -31,6 +31,8 @@ class Demand:
     """The numbers of the nodes that each of the first ranks may take. An empty set allows any."""
     why: str = ""
     """Why it is kept to some fleets or nodes, if the user did not ask for that."""
+    unable: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """The nodes that can never run it, by fleet id and number, with why in words that can follow a count."""
 
     @classmethod
     def parse(cls, nodes: int, gpu: object) -> "Demand":
@@ -147,6 +149,8 @@ def _free_node(
     record: FleetRecord[Spec], node: Node, probe: ProbeResult | None, demand: Demand
 ) -> FreeNode | str:
     """Returns the node if the job fits, or else why not, in words that can follow a count: "2 busy"."""
+    if inability := demand.unable.get((record.id, node.num)):
+        return inability
     health = health_of(node, probe, record)
     if probe is None:
         silent = health.status if health.status in ("stopped", "degraded") else "unreachable"
@@ -174,6 +178,9 @@ def _free_node(
 def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:
     record, spec = fleet.record, fleet.record.spec
     if not isinstance(spec, CloudSpec) or record.status != "active" or not fleet.may_grow:
+        return 0
+    # New nodes would be like those that it has.
+    if any(fleet_id == record.id for fleet_id, _ in demand.unable):
         return 0
     # An unfinished node counts as room to grow: growing waits for its launch, or else finishes it.
     finished = [node for node in record.present if not node.is_unfinished]
@@ -216,7 +223,8 @@ def _other_size(fleets: Sequence[FleetObservation[Spec]], name: str) -> str:
 
 
 def _could_fit(room: _Room, demand: Demand) -> bool:
-    suitable = {node.num for node in room.record.present if room.obstacles.get(node.num) != _UNSUITED}
+    lasting = {_UNSUITED, *demand.unable.values()}
+    suitable = {node.num for node in room.record.present if room.obstacles.get(node.num) not in lasting}
     has_its_own = all(suitable & nums for nums in demand.on if nums)
     return not room.is_split and has_its_own and len(suitable) + room.headroom >= demand.nodes
 
