@@ -136,7 +136,9 @@ def test_ranks_share_a_folder_in_job_dir_which_gets_one_copy_and_keeps_their_log
         await asyncio.gather(*(jobs.vacated(endpoint(host)) for host in hosts))
         assert folder == Path(job_dir, "dev1", job)
         assert (await jobs.read_kept_log(endpoint(hosts[0]), ranks[1], 0)).data == b"x" * 70_000 + b"end\n"
-        assert (list(folder.parent.iterdir()), len(list(folder.glob("*logs/*")))) == ([folder], 2)
+        assert list(folder.parent.iterdir()) == [folder]
+        kept = sorted(file.name.removeprefix(job) for file in folder.glob("*logs/*"))
+        assert kept == ["-0.end", "-0.log", "-1.end", "-1.log"]
 
     drive(work)
     assert (tmp_path / "unpacked").read_text() == "\n"

@@ -73,6 +73,7 @@ has_kept_logs() { [ -d "$1/pulumi-fleet-logs" ]; }
 # $1 is the supervisor's state. A named folder is removed only if it is empty and no job has ever run in it.
 leave_folder() {
     [ "$1" != running ] || tend_folder
+    [ "$1" != running ] || [ -z "$job_dir" ] || echo "ended $(date +%s) $2" >"${kept%.log}.end"
     locate_signs "$job_folder"
     rm -rf -- "${signs}live-$job-$rank" "${signs}copy-$job"
     case $1.$folder_kind in

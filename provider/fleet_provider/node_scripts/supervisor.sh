@@ -92,7 +92,7 @@ keep_tending() { while kill -0 $$; do tend_folder; sleep "$patience"; done; }
 
 # The job's folder may be on a mount that hangs, so we never touch it ourselves.
 close_folder() {
-    leave_folder "$state"
+    leave_folder "$state" "${1-}"
     echo closed
 }
 
@@ -107,7 +107,7 @@ conclude() {
     # Write in a subshell, because the link may be gone and a broken pipe would end us.
     (echo "$1" >&5)
     [ "$state" != running ] || end_job "$session"
-    aside close_folder
+    aside close_folder "$1"
     is_closed_within 5
     is_late=$?
     echo "ended $(date +%s) $1" >&7
