@@ -125,3 +125,8 @@ def test_ctrl_c_leaves_the_job_running_and_follow_takes_it_up_again(lab):
 )
 def test_bad_input_is_explained(lab, arguments, words):
     assert words in command(lab, *arguments, code=1).stderr
+
+
+def test_a_guest_of_the_sandbox_never_reaches_the_container_runtimes_of_this_machine(lab):
+    done = command(lab, "run", "--fleet", "small", "--image", "localhost/none", "--", "true", code=1)
+    assert " ".join(done.stderr.split()).count("the sandbox runs no containers") == 2

@@ -31,6 +31,7 @@ class StandIns:
             target.write_bytes(source.read_bytes())
             target.chmod(0o755)
         (self._common / "halt").symlink_to("poweroff")
+        (self._common / "apptainer").symlink_to("podman")
         for name in _ONLY_LOGGED:
             (self._common / name).symlink_to("logged")
         # A shell passes over what it cannot execute, and would find the real poweroff next.
