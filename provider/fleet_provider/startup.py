@@ -39,13 +39,18 @@ def prepare_process() -> None:
 
 
 def on_first_use(
-    package: str, names_by_module: Mapping[str, Sequence[str]]
+    package: str, names_by_module: Mapping[str, Sequence[str]], modules: Sequence[str] = ()
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Returns a `__getattr__` and a `__dir__` for a package, which import a name when it is first used."""
+    """Returns a `__getattr__` and a `__dir__` for a package, which import a name when it is first used.
+
+    `modules` are those of its modules that can be reached as its attributes.
+    """
     homes = {name: module for module, names in names_by_module.items() for name in names}
     loaded = vars(sys.modules[package])
 
     def find(name: str) -> object:
+        if name in modules:
+            return import_module(f"{package}.{name}")
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         loaded[name] = getattr(import_module(homes[name], package), name)

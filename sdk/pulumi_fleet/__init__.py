@@ -5,10 +5,7 @@ from typing import TYPE_CHECKING
 from fleet_provider.errors import CouldNotAsk, FleetError, NoSuchTarget, WaitTimeout
 from fleet_provider.spec.errors import SpecError
 from fleet_provider.startup import on_first_use as _on_first_use
-from pulumi_fleet.args import FleetArgs
-from pulumi_fleet.fleet import Fleet
-from pulumi_fleet.outputs import Instance
-from pulumi_fleet.policy import register_policy
+from pulumi_fleet.instance import Instance
 
 if TYPE_CHECKING:
     from fleet_provider.model.identity import Owner
@@ -18,10 +15,13 @@ if TYPE_CHECKING:
     from fleet_provider.spec import compare, load_spec
     from pulumi_fleet._client.client import Client
     from pulumi_fleet._client.job import Job
+    from pulumi_fleet.args import FleetArgs
+    from pulumi_fleet.fleet import Fleet
+    from pulumi_fleet.policy import register_policy
     from pulumi_fleet.ray_cluster import RayCluster
     from pulumi_fleet.selection import Selection, select
 else:
-    # Every preview runs the program, so it pays only for the names that it uses.
+    # A program pays only for the names that it uses. A `Client` needs no Pulumi SDK.
     __getattr__, __dir__ = _on_first_use(
         __name__,
         {
@@ -32,9 +32,13 @@ else:
             "fleet_provider.spec": ["compare", "load_spec"],
             "pulumi_fleet._client.client": ["Client"],
             "pulumi_fleet._client.job": ["Job"],
+            "pulumi_fleet.args": ["FleetArgs"],
+            "pulumi_fleet.fleet": ["Fleet"],
+            "pulumi_fleet.policy": ["register_policy"],
             "pulumi_fleet.ray_cluster": ["RayCluster"],
             "pulumi_fleet.selection": ["Selection", "select"],
         },
+        modules=["args", "results"],
     )
 
 __all__ = [

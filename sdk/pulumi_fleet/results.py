@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from pulumi_fleet.outputs import Instance
+from pulumi_fleet.instance import Instance
 
 __all__ = [
     "CommandResult",

@@ -36,6 +36,9 @@ def test_the_methods_agree_with_the_commands_and_return_no_secret(sandbox, tmp_p
         assert "train-1 is left out. It is stopped" in caplog.text
         assert [node.changed for node in client.start("train")] == [False, True]
         assert client.exec("train-1", "echo $TOKEN | wc -c")[0].stdout.strip() == "5"
+        with pytest.raises(FleetError, match="Nothing was changed"):
+            client.reboot("train-0")
+        assert client.reboot("train-1").state == "running"
         findings = client.doctor()
         assert {finding.node for finding in findings} == {"train-0", "train-1"}
         assert client.remove("train-1", yes=True).state == "removed"
@@ -43,7 +46,7 @@ def test_the_methods_agree_with_the_commands_and_return_no_secret(sandbox, tmp_p
         events, (cost,) = client.events("train-1"), client.cost().fleets
         printed = invoke("events", "train:1", "--json", "--from", file).json
         assert [event.event for event in events] == [event["event"] for event in printed]
-        assert {"stopped", "ended"} < {event.event for event in events}
+        assert {"stopped", "rebooted", "ended"} < {event.event for event in events}
         assert (cost.fleet, cost.deleted, cost.compute > 0) == ("train", False, True)
         everything = pickle.dumps(
             [offers, status, ports, findings, events, cost, job.cancel(), client.gpus()]

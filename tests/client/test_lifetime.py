@@ -15,6 +15,7 @@ import pytest
 from fleet_provider.actions import session
 from fleet_provider.hosts.ssh import pool
 from pulumi_fleet import Client, FleetError
+from pulumi_fleet._client import logs
 from tests.support.commands import share
 from tests.support.deployment import Deployment
 from tests.support.job_fleets import cluster
@@ -134,6 +135,38 @@ def test_closing_ends_tunnels_and_other_threads_calls_but_no_job(lab):
     del job
     gc.collect()
     eventually(lambda: not thread.is_alive())
+
+
+def test_a_jobs_tunnels_last_until_it_ends(client, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        port = service.getsockname()[1]
+        job = client.run(f"until [ -e {tmp_path}/end ]; do sleep 0.05; done", forward=port)
+        address = "127.0.0.1", int(job.tunnels[port].rpartition(":")[2])
+        with socket.create_connection(address) as near, service.accept()[0] as far:
+            near.sendall(b"x")
+            assert far.recv(1) == b"x"
+    (tmp_path / "end").touch()
+
+    def is_closed():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) != 0
+
+    eventually(is_closed)
+    assert job.wait() == 0
+
+
+def test_a_log_is_fetched_only_as_fast_as_it_is_read(client, monkeypatch):
+    monkeypatch.setattr(logs, "_MOST_UNREAD", 2)
+    fetched, write = [], logs._Pieces.write
+    monkeypatch.setattr(logs._Pieces, "write", lambda *given: fetched.append(given[0]) or write(*given))
+    job = client.run(["awk", 'BEGIN { while (++n <= 3000) printf "%0999d\\n", n }'])
+    assert job.wait() == 0
+    unread = job.logs()
+    eventually(lambda: len(fetched) >= 2)
+    # Without a limit, the first stream would have fetched as much as the second by now.
+    assert len(list(job.logs())) == 3000
+    assert fetched.count(fetched[0]) == 2
+    assert [int(line.text) for line in unread] == list(range(1, 3001))
 
 
 PROGRAM = """

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.actions import session
-from pulumi_fleet import Client, FleetError
+from pulumi_fleet import Client, FleetError, select
 from tests.operating.helpers import invoke
 from tests.support.job_fleets import PATIENT
 from tests.support.stack import Stack
@@ -47,6 +47,10 @@ def test_a_stack_is_reached_from_anywhere_and_followed_as_it_changes(rack, sandb
     assert (elsewhere / "model.pt").read_text() == "weights"
     assert "created" in [event["event"] for event in invoke("events", "--json").json]
     assert "Name that with --cwd" in invoke("offers", "-b", "aws", "--gpu", "L4:1").stderr
+    with monkeypatch.context() as in_the_project:
+        in_the_project.chdir(stack.directory)
+        in_the_project.setenv("PULUMI_FLEET_STACK", "for-the-commands-and-clients-only")
+        assert [node["name"] for node in select(gpu=4, fleet="lab").nodes] == ["lab-0"]
     monkeypatch.delenv("PULUMI_FLEET_STACK")
 
     monkeypatch.setattr(session, "_TRUSTED_SECONDS", 3600)

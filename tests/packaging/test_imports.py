@@ -31,6 +31,19 @@ def test_a_program_with_only_fleets_imports_no_models_and_no_ray():
     assert not modules & {*SLOW, "pulumi_fleet.ray_cluster", "fleet_provider.engine.dynamic_ray"}
 
 
+def test_a_client_imports_no_pulumi_sdk_and_the_public_modules_are_attributes():
+    assert "pulumi" not in imported_by("from pulumi_fleet import Client, select")[0]
+    imported_by("import pulumi_fleet; pulumi_fleet.args.FleetArgs, pulumi_fleet.results.JobInfo")
+
+
+def test_cp_imports_nothing_that_probes_a_node_or_finds_a_job():
+    modules, _ = imported_by(
+        "import fleet_provider.cli.commands.copy, fleet_provider.lifecycle.transfer.upload"
+    )
+    unwanted = ("lifecycle.observe", "hosts.operations", "model.probe_result", "actions.jobs")
+    assert not modules & {f"fleet_provider.{name}" for name in unwanted}
+
+
 @pytest.mark.parametrize("name", ["pulumi_fleet", "fleet_provider.spec"])
 def test_names_imported_on_first_use_are_those_that_a_type_checker_sees(name):
     package = importlib.import_module(name)

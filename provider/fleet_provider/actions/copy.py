@@ -1,6 +1,7 @@
 """Copies files between this computer and nodes.
 
-What needs asyncssh is imported late: it is slow to load, and `open_ssh` hides its warnings.
+What needs asyncssh is imported late: it is slow to load, and `open_ssh` hides its warnings. So is what only
+a job's folder needs, since imports are most of the time of a small copy.
 """
 
 import asyncio
@@ -10,23 +11,21 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet_provider.actions.jobs import open_job
-from fleet_provider.actions.source import FleetSource, why_no_login
+from fleet_provider.actions.source import FleetSource, Memory, why_no_login
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each, in_thread
-from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.ssh_access import endpoints, load_ssh, open_ssh
 from fleet_provider.lifecycle.transfer.landing import Landing
 from fleet_provider.lifecycle.transfer.staging import open_stage
 from fleet_provider.lifecycle.transfer.tally import Tally, progress_line
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.copy_paths import LOCAL_HINT, Download, Upload, name_in, read_paths
-from fleet_provider.planning.jobs.job import NoSuchJob
 from fleet_provider.spec import Spec
 
 if TYPE_CHECKING:
@@ -86,12 +85,12 @@ async def _upload(source: FleetSource, request: Upload, reporter: Reporter) -> t
 
         await upload(host, paths, request.target.path, tally)
 
-    return await _on_each(await _find(source, request.target.place, reporter), send, reporter)
+    (place,) = (await _find_all(source, [request.target.place], reporter)).values()
+    return await _on_each(place, send, reporter)
 
 
 async def _download(source: FleetSource, request: Download, reporter: Reporter) -> tuple[CopyResult, ...]:
-    names = dict.fromkeys(remote.place for remote in request.sources)
-    places = {name: await _find(source, name, reporter) for name in names}
+    places = await _find_all(source, [remote.place for remote in request.sources], reporter)
     from_several = any(place.is_several for place in places.values())
     landing = Landing(request.target, sources=len(request.sources), from_several=from_several)
 
@@ -130,10 +129,19 @@ def _checked_sources(given: Sequence[str]) -> list[str]:
     return paths
 
 
+async def _find_all(source: FleetSource, names: Sequence[str], reporter: Reporter) -> dict[str, _Place]:
+    """Reads the stack once for all the names, and loads asyncssh while `pulumi` runs."""
+    source = replace(source, memory=source.memory or Memory())
+    await asyncio.gather(source.saved(Silent()), in_thread(load_ssh))
+    return {name: await _find(source, name, reporter) for name in dict.fromkeys(names)}
+
+
 async def _find(source: FleetSource, name: str, reporter: Reporter) -> _Place:
     try:
         fleet, nodes = await source.nodes(name, reporter)
     except NoSuchTarget as no_node:
+        from fleet_provider.planning.jobs.job import NoSuchJob
+
         try:
             return await _find_job(source, name, reporter)
         except NoSuchJob as no_job:
@@ -142,6 +150,8 @@ async def _find(source: FleetSource, name: str, reporter: Reporter) -> _Place:
 
 
 async def _find_job(source: FleetSource, name: str, reporter: Reporter) -> _Place:
+    from fleet_provider.actions.jobs import open_job
+
     async with open_job(source, name, reporter) as found:
         record, job = found.connection.record, found.job
     ranks = {rank.node: rank for rank in job.ranks}

@@ -13,7 +13,6 @@ from fleet_provider.engine.credentials import StackSettings, stack_of
 from fleet_provider.engine.pulumi_cli import stacks
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError, NoSuchTarget
-from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import check_login, with_login
 from fleet_provider.model.nodes import Node
@@ -35,7 +34,7 @@ NO_FLEETS = "There are no fleets here. `pulumi up` makes them, and --all-stacks 
 class Memory:
     """What a source has read. A source that has one reads its stacks and their credentials once."""
 
-    on_read: Callable[[Sequence[SavedFleet]], Awaitable[None]]
+    on_read: Callable[[Sequence[SavedFleet]], Awaitable[None]] | None = None
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     saved: tuple[list[SavedFleet], dict[str, str]] | None = None
     usable: dict[int, SavedFleet] = field(default_factory=dict)
@@ -140,7 +139,8 @@ class FleetSource:
             async with memory.turn:
                 if memory.saved is None:
                     memory.saved = await read_in_thread(self._load)
-                    await memory.on_read(memory.saved[0])
+                    if memory.on_read:
+                        await memory.on_read(memory.saved[0])
             fleets, unread = memory.saved
         else:
             fleets, unread = await read_in_thread(self._load)
@@ -190,6 +190,11 @@ def why_no_login(node: Node) -> str | None:
 
 
 async def _located(fleet: SavedFleet, reporter: Reporter) -> SavedFleet:
+    if not is_cloud(fleet.record):
+        return fleet
+    # This loads all that judges a probe, which `cp` and `ssh` would wait for in vain.
+    from fleet_provider.lifecycle.observe import locate
+
     return replace(fleet, record=await locate(fleet.record, reporter))
 
 

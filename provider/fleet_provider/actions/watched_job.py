@@ -1,9 +1,12 @@
 """Keeps track of one job, for a caller that asks about it again and again."""
 
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from fleet_provider.actions import jobs
 from fleet_provider.actions.source import FleetSource
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs import logs
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.start import Started
@@ -33,6 +36,32 @@ class WatchedJob:
 
     async def wait(self, source: FleetSource, reporter: Reporter) -> None:
         await self.read(source, reporter, _Discard(), tail=0, follow=True)
+
+    async def forward(
+        self,
+        source: FleetSource,
+        ports: Sequence[int],
+        reporter: Reporter,
+        opened: Callable[[Mapping[int, str]], None],
+    ) -> None:
+        """Tunnels ports of the first node of a job that was just started, until the job ends."""
+        assert self._start
+        started = self._start[1]
+        async with open_connection(started.record) as connection:
+            # Imported here because it loads asyncssh, which is slow, and whose warnings the login hides.
+            from fleet_provider.hosts.ssh.tunnels import LOOPBACK, open_tunnel
+
+            login, local = connection.logins[started.job.ranks[0].node], {}
+            with ExitStack() as servers:
+                for port in dict.fromkeys(ports):
+                    server = await open_tunnel(connection.jobs.connections, login, port, reporter.warn)
+                    servers.callback(server.close)
+                    local[port] = f"{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
+                opened(local)
+                try:
+                    await self.wait(source, reporter)
+                except FleetError as error:
+                    reporter.warn(f"The tunnels of job {self._id} are closed. {error}")
 
     async def read(
         self, source: FleetSource, reporter: Reporter, sink: jobs.LogSink, *, tail: int | None, follow: bool

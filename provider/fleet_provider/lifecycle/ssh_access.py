@@ -37,28 +37,37 @@ _importing = threading.Lock()
 
 @dataclass(frozen=True)
 class Ssh:
-    hosts: "Hosts"
     connections: "Connections"
+    probe_timeout: float
+
+    @property
+    def hosts(self) -> "Hosts":
+        from fleet_provider.hosts.operations import Hosts
+
+        return Hosts(self.connections, self.probe_timeout)
 
 
 @asynccontextmanager
 async def open_ssh(spec: FleetSpec, pins: Mapping[str, str]) -> AsyncIterator[Ssh]:
-    with _importing:
-        _import_quietly()
-    from fleet_provider.hosts.operations import Hosts
+    load_ssh()
     from fleet_provider.hosts.ssh.connections import Connections
 
     kept = KEPT.get()
     make = partial(Connections, spec.timeouts.connect, pins, spec.exported_routes, is_kept=bool(kept))
     async with kept.use(spec, pins, make) if kept else make() as connections:
-        yield Ssh(Hosts(connections, spec.timeouts.probe), connections)
+        yield Ssh(connections, spec.timeouts.probe)
+
+
+def load_ssh() -> None:
+    with _importing:
+        _import_quietly()
 
 
 @cache
 def _import_quietly() -> None:
     """asyncssh loads ciphers that `cryptography` has deprecated, and Pulumi would print the warnings."""
     with warnings.catch_warnings(action="ignore"):
-        import_module("fleet_provider.hosts.operations")
+        import_module("asyncssh")
 
 
 def endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:

@@ -1,13 +1,14 @@
 """The commands as methods. Each calls the command's own action, and converts its result."""
 
+import asyncio
 import os
 import shlex
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self, cast
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -28,14 +29,12 @@ from fleet_provider.actions import (
 from fleet_provider.actions.callbacks import Confirm
 from fleet_provider.actions.defaults import default_source
 from fleet_provider.actions.run import run_job
-from fleet_provider.actions.select import select_fleet
 from fleet_provider.actions.session import Session
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.watched_job import WatchedJob
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.offer_outputs import offer_entry
-from fleet_provider.lifecycle.outputs import instance
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.jobs.queue_row import QueueRow
@@ -48,7 +47,7 @@ from pulumi_fleet._client.arguments import Tail, checked
 from pulumi_fleet._client.job import Job
 from pulumi_fleet._client.logs import log_lines
 from pulumi_fleet._client.runner import Action, Log, Runner
-from pulumi_fleet.outputs import Instance
+from pulumi_fleet.selection import selection_in
 
 Command = str | Annotated[Sequence[str | Path], Field(min_length=1)]
 Duration = str | float | timedelta
@@ -186,9 +185,7 @@ class Client:
     ) -> results.Selection:
         """Returns the nodes that `run` would take now, or raises `NoRoom`. It reserves nothing."""
         demand = Demand.parse(nodes, gpu)
-        choice = self._runner.call(lambda source: select_fleet(source, fleet, demand, Log()))
-        chosen = [cast(Instance, instance(choice.record, free.node)) for free in choice.free_nodes]
-        return results.Selection(choice.record.name, chosen)
+        return self._runner.call(lambda source: selection_in(source, fleet, demand, Log()))
 
     @checked
     def run(
@@ -205,11 +202,13 @@ class Client:
         image: str | None = None,
         time: Duration | None = None,
         wait: bool = False,
+        forward: Port | Sequence[Port] = (),
     ) -> Job:
         """Starts a job and returns at once, as `run --detach` does.
 
         `command` is a line for `sh`, or a list of a program and its arguments. `time` is seconds, or text
         such as `"90m"`. Without free nodes it raises `NoRoom`, unless `wait` has it wait for them.
+        The ports in `forward` are tunnelled until the job ends or the client is closed: see `Job.tunnels`.
         """
         limit = parse_time_limit(_duration(time))
         request = JobRequest(
@@ -230,14 +229,17 @@ class Client:
             )
             watched.append(WatchedJob(QueueRow.of(started.record, started.job), (source, started)))
 
+        tunnels: Mapping[int, str] = {}
         try:
             self._runner.call(start)
-        except KeyboardInterrupt:
-            # It came just too late to stop the start, and the caller will never get the handle.
+            if ports := _ports(forward):
+                tunnels = self._runner.hold(lambda source, give: watched[0].forward(source, ports, log, give))
+        except BaseException:
+            # If the job has started, the caller will never get its handle.
             if watched:
                 Job(self._runner, watched[0], self).cancel()
             raise
-        return Job(self._runner, watched[0], self)
+        return Job(self._runner, watched[0], self, tunnels)
 
     @checked
     def job(self, job: AnyJob) -> Job:
@@ -345,13 +347,21 @@ class Client:
         self, target: str, *, port: Port | Sequence[Port] = (), forward: bool = False
     ) -> list[results.Endpoint]:
         """Lists a fleet's `ports`, or `port`. With `forward`, it tunnels each until the client is closed."""
-        ports = [port] if isinstance(port, int) else port
+        ports = _ports(port)
         if not forward:
             found = self._runner.call(lambda source: endpoints.list_ports(source, target, ports, Log()))
             return [convert.of_listener(found.record, listener) for listener in found.listeners]
-        tunnels: Sequence[endpoints.Tunnel] = self._runner.hold(
-            lambda source, hold: endpoints.forward_ports(source, target, ports, Log(), hold)
-        )
+
+        async def forward_ports(
+            source: FleetSource, give: Callable[[Sequence[endpoints.Tunnel]], None]
+        ) -> None:
+            async def keep_open(opened: Sequence[endpoints.Tunnel]) -> None:
+                give(opened)
+                await asyncio.Event().wait()
+
+            await endpoints.forward_ports(source, target, ports, Log(), keep_open)
+
+        tunnels = self._runner.hold(forward_ports)
         return [convert.of_listener(tunnel.record, tunnel.listener, tunnel.local) for tunnel in tunnels]
 
     @checked
@@ -451,6 +461,10 @@ def _local(path: str | Path | None) -> Path | None:
 
 def _many(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _ports(ports: int | Sequence[int]) -> Sequence[int]:
+    return [ports] if isinstance(ports, int) else ports
 
 
 def _words(command: Command) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The handle of one job."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated
 
@@ -23,9 +23,12 @@ _LAST_LOOK_SECONDS = 3
 class Job:
     """A job that `Client.run` started or `Client.job` found. It works until its client is closed."""
 
-    def __init__(self, runner: Runner, watched: WatchedJob, client: object) -> None:
+    def __init__(
+        self, runner: Runner, watched: WatchedJob, client: object, tunnels: Mapping[int, str] | None = None
+    ) -> None:
         """Holds on to `client`, whose runner would close without it."""
         self._runner, self._watched, self._client = runner, watched, client
+        self._tunnels = tunnels or {}
 
     def __repr__(self) -> str:
         seen = self._seen
@@ -51,6 +54,11 @@ class Job:
     def folder(self) -> str | None:
         """Its folder on the first node."""
         return self._seen.folder
+
+    @property
+    def tunnels(self) -> Mapping[int, str]:
+        """The address on this computer of each port in `forward`, such as `{8888: "127.0.0.1:8888"}`."""
+        return dict(self._tunnels)
 
     @property
     def status(self) -> results.JobStatus:

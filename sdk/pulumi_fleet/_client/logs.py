@@ -1,6 +1,8 @@
 """Hands a job's log from the runner's thread to the caller's, line by line."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import suppress
 from queue import SimpleQueue
 
 from fleet_provider.actions.jobs import LogSink
@@ -9,20 +11,42 @@ from pulumi_fleet._client.runner import Runner
 from pulumi_fleet.results import LogLine
 
 _LONGEST_LINE = 65_536
+# A piece has up to 500 kB, and each rank may add one more before it waits.
+_MOST_UNREAD = 4
 Read = Callable[[FleetSource, LogSink], Awaitable[object]]
 Piece = tuple[str | None, bytes]
 
 
 class _Pieces:
+    """Holds up the reading of the log while the caller does not take its lines."""
+
     def __init__(self) -> None:
         self.queue: SimpleQueue[Piece | None] = SimpleQueue()
+        self._room: asyncio.Future[None] | None = None
 
     def begin(self, job_id: str, ranks: int) -> None:
+        self._loop = asyncio.get_running_loop()
         self.queue.put((None, b""))
 
-    def write(self, node: str | None, data: bytes) -> None:
+    def write(self, node: str | None, data: bytes) -> Awaitable[object] | None:
         if data:
             self.queue.put((node, data))
+        if self.queue.qsize() < _MOST_UNREAD:
+            return None
+        self._room = self._room or self._loop.create_future()
+        return asyncio.shield(self._room)
+
+    def take(self) -> Piece | None:
+        """This alone runs in the caller's thread."""
+        if piece := self.queue.get():
+            with suppress(RuntimeError):  # The client is closed.
+                self._loop.call_soon_threadsafe(self._resume)
+        return piece
+
+    def _resume(self) -> None:
+        if self._room and self.queue.qsize() < _MOST_UNREAD:
+            self._room.set_result(None)
+            self._room = None
 
 
 def log_lines(runner: Runner, read: Read, owner: object) -> Iterator[LogLine]:
@@ -37,7 +61,7 @@ def _pieces(runner: Runner, read: Read, _owner: object) -> Generator[Piece, None
     call = runner.start(lambda source: read(source, sink))
     try:
         call.outcome.add_done_callback(lambda _: sink.queue.put(None))
-        yield from iter(sink.queue.get, None)
+        yield from iter(sink.take, None)
         call.outcome.result()
     finally:
         call.cancel()

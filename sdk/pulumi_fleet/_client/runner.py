@@ -18,8 +18,8 @@ from fleet_provider.errors import FleetError
 T = TypeVar("T")
 Action = Callable[[FleetSource], Awaitable[T]]
 
-_log = logging.getLogger("pulumi_fleet")
-# Without a handler, Python would print the warnings.
+_log = logging.getLogger("pulumi_fleet.client")
+# Without a handler, Python would print the warnings, as it does those of `select()` on the parent logger.
 _log.addHandler(logging.NullHandler())
 # This is enough to withdraw a job that is half started.
 _EXIT_SECONDS = 20
@@ -28,7 +28,7 @@ _cancelled: "WeakSet[asyncio.Task[object]]" = WeakSet()
 
 
 class Log:
-    """Reports to the logger `pulumi_fleet`."""
+    """Reports to the logger `pulumi_fleet.client`."""
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
@@ -83,14 +83,13 @@ class Runner:
         self._run(call, action, reread=reread)
         return call.outcome.result()
 
-    def hold(self, action: Callable[[FleetSource, Callable[[T], Awaitable[None]]], Awaitable[None]]) -> T:
-        """Returns what the action passes to its callback, and leaves it waiting there until the close."""
+    def hold(self, action: Callable[[FleetSource, Callable[[T], None]], Awaitable[None]]) -> T:
+        """Returns what the action passes to its callback. The action goes on, at most until the close."""
         call, held = Call[None](self._loop), list[T]()
 
-        async def keep(value: T) -> None:
+        def keep(value: T) -> None:
             held.append(value)
             call.wake_ups.put(None)
-            await asyncio.Event().wait()
 
         self._run(call, lambda source: action(source, keep), reread=False)
         if not held:

@@ -1,9 +1,13 @@
 """Derives NCCL and Gloo variables from a node's hardware. Where we cannot tell, we set nothing."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from fleet_provider.model.probe_result import Inventory, RdmaDevice
+if TYPE_CHECKING:
+    from fleet_provider.model.probe_result import Inventory, RdmaDevice
 
 _MNNVL = "NCCL_MNNVL_ENABLE"
 # The superchips whose NVLink can span nodes.
