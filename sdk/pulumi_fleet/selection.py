@@ -3,15 +3,13 @@
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
 
-from fleet_provider.actions.select import select_fleet
 from fleet_provider.actions.source import FleetSource, Memory
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.outputs import instance
-from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.planning.jobs.selection import Demand
-from pulumi_fleet.instance import Instance
+from pulumi_fleet._client.select import selection_in
+from pulumi_fleet.program import installed_mocks
 from pulumi_fleet.results import Selection
 
 __all__ = ["Selection", "select"]
@@ -25,6 +23,9 @@ def select(
     It reads the Pulumi project in the current folder, and looks at every node. Raises `NoRoom` if no fleet
     fits, and its base class `FleetError` if the request or the stack cannot be read.
     """
+    if mocked := getattr(installed_mocks(), "_select", None):
+        selection: Selection = mocked(nodes, gpu, fleet)
+        return selection
     demand = Demand.parse(nodes, gpu)
 
     async def look() -> Selection:
@@ -37,12 +38,6 @@ def select(
     # The caller may have an event loop running, as a notebook does.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, look()).result()
-
-
-async def selection_in(source: FleetSource, fleet: str | None, demand: Demand, log: Reporter) -> Selection:
-    choice = await select_fleet(source, fleet, demand, log)
-    chosen = [cast(Instance, instance(choice.record, free.node)) for free in choice.free_nodes]
-    return Selection(choice.record.name, chosen)
 
 
 class _Warnings(Silent):

@@ -32,7 +32,7 @@ def test_a_program_with_only_fleets_imports_no_models_and_no_ray():
 
 
 def test_a_client_imports_no_pulumi_sdk_and_the_public_modules_are_attributes():
-    assert "pulumi" not in imported_by("from pulumi_fleet import Client, select")[0]
+    assert "pulumi" not in imported_by("from pulumi_fleet import Client")[0]
     imported_by("import pulumi_fleet; pulumi_fleet.args.FleetArgs, pulumi_fleet.results.JobInfo")
 
 

@@ -47,7 +47,7 @@ from pulumi_fleet._client.arguments import Tail, checked
 from pulumi_fleet._client.job import Job
 from pulumi_fleet._client.logs import log_lines
 from pulumi_fleet._client.runner import Action, Log, Runner
-from pulumi_fleet.selection import selection_in
+from pulumi_fleet._client.select import selection_in
 
 Command = str | Annotated[Sequence[str | Path], Field(min_length=1)]
 Duration = str | float | timedelta
