@@ -5,7 +5,7 @@ A job is given by its id, by the start of that, or by the name that the person g
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,8 +33,11 @@ class LogSink(Protocol):
     def begin(self, job_id: str, ranks: int) -> None:
         """Learns whose logs follow. It is called once, before the first `write`."""
 
-    def write(self, node: str | None, data: bytes) -> None:
-        """Takes the next piece of a node's log. The node is None for Ray, which keeps one log for all."""
+    def write(self, node: str | None, data: bytes) -> Awaitable[object] | None:
+        """Takes the next piece of a node's log. The node is None for Ray, which keeps one log for all.
+
+        If it is full, it returns what to wait for before the next piece.
+        """
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,8 @@ async def read_logs(
         if isinstance(found, RayJob):
             sink.begin(found.id, 1)
 
-            def write(text: str) -> None:
-                sink.write(None, text.encode(errors="replace"))
+            def write(text: str) -> Awaitable[object] | None:
+                return sink.write(None, text.encode(errors="replace"))
 
             return (await ray.print_log(found, tail, write, follows=follow)).job
         if isinstance(found, FoundJob):

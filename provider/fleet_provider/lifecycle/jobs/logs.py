@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
@@ -15,8 +15,8 @@ from fleet_provider.lifecycle.store import journal
 from fleet_provider.planning.jobs.folders import folder_of
 from fleet_provider.planning.jobs.job import Job, Rank
 
-Sink = Callable[[str, bytes], None]
-"""Takes a node's name and the next piece of its log."""
+Sink = Callable[[str, bytes], Awaitable[object] | None]
+"""Takes a node's name and the next piece of its log. If it is full, it returns what to wait for."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # A small job ends within moments of its start.
@@ -51,10 +51,10 @@ async def print_kept_log(
                 continue
             if chunk.end is None:
                 continue
-            sink(rank.node, chunk.data)
+            await _pass_on(sink, rank.node, chunk.data)
             while chunk.is_full and chunk.end:
                 chunk = await connection.jobs.read_kept_log(login, rank, chunk.end)
-                sink(rank.node, chunk.data)
+                await _pass_on(sink, rank.node, chunk.data)
             return True
     return False
 
@@ -86,11 +86,12 @@ async def follow(
             try:
                 if log.rank.is_alive and now().culprit:
                     await connection.jobs.stop(connection.logins[log.rank.node], job.submission.id, "stopped")
-                if await log.read():
+                has_more = await log.read()
+                heard, is_silent = time.monotonic(), False
+                if has_more:
                     continue
                 if not log.rank.is_alive:
                     return
-                heard, is_silent = time.monotonic(), False
             except HostError as error:
                 if not is_silent:
                     reporter.warn(f"Lost touch with {log.rank.node}, where the job may go on. {error}")
@@ -136,5 +137,10 @@ class _Log:
             raise FleetError(f"The log of job {job} is private to the login {owner}. Name it with --user.")
         if chunk.end is not None:
             self.offset, self._tail = chunk.end, None
-        self._sink(node, chunk.data)
+        await _pass_on(self._sink, node, chunk.data)
         return chunk.is_full
+
+
+async def _pass_on(sink: Sink, node: str, data: bytes) -> None:
+    if room := sink(node, data):
+        await room

@@ -1,7 +1,7 @@
 """Lists, follows and stops the jobs of Ray clusters."""
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import CouldNotAsk, FleetError
@@ -69,7 +69,7 @@ async def list_posted(
 
 
 async def print_log(
-    found: RayJob, tail: int | None, write: Callable[[str], None], *, follows: bool
+    found: RayJob, tail: int | None, write: Callable[[str], Awaitable[object] | None], *, follows: bool
 ) -> RayJob:
     """Writes the job's log, and returns the job as it is afterwards."""
     _require_submitted(found, "keeps no log of it")
@@ -84,7 +84,8 @@ async def print_log(
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         async for data in connection.dashboard.follow(found.id):
             text = decoder.decode(data)
-            write(text[shown:])
+            if room := write(text[shown:]):
+                await room
             shown = max(shown - len(text), 0)
         return await _ended(connection, found)
 
