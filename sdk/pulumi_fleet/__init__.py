@@ -40,7 +40,7 @@ else:
             "pulumi_fleet.selection": ["Selection", "select"],
             "pulumi_fleet.volume": ["Volume"],
         },
-        modules=["args", "results"],
+        modules=["args", "native", "results", "testing"],
     )
 
 __all__ = [

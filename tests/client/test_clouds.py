@@ -38,7 +38,7 @@ def test_the_methods_agree_with_the_commands_and_return_no_secret(sandbox, tmp_p
         assert client.exec("train-1", "echo $TOKEN | wc -c")[0].stdout.strip() == "5"
         with pytest.raises(FleetError, match="Nothing was changed"):
             client.reboot("train-0")
-        assert client.reboot("train-1").state == "running"
+        assert client.reboot("train-1").state == "rebooted"
         findings = client.doctor()
         assert {finding.node for finding in findings} == {"train-0", "train-1"}
         assert client.remove("train-1", yes=True).state == "removed"

@@ -112,6 +112,8 @@ def test_threads_share_one_client_and_never_a_gpu(client, tmp_path):
     ("call", "error", "problem"),
     [
         (lambda client: client.run([]), FleetError, "`command` is not valid"),
+        (lambda _: Client(stack=""), FleetError, "is empty"),
+        (lambda client: client.run("true", forward=0), FleetError, "`forward` is not valid"),
         (lambda client: client.exec("lab", "a\0"), FleetError, "NUL"),
         (lambda client: client.run(" "), FleetError, "The command is empty"),
         (lambda client: client.run("true", env={"A": ["hush"]}), FleetError, "`env` is not valid(?!.*hush)"),

@@ -77,6 +77,9 @@ class Client:
         identity_file: str | Path | None = None,
     ) -> None:
         require_unix()
+        # An unset variable must not lead to the fleets of whichever stack is current.
+        if "" in (stack, from_file):
+            raise FleetError("`stack` or `from_file` is empty. For the current stack, leave both out.")
         if sum(map(bool, (stack, all_stacks, from_file))) > 1:
             raise FleetError("Give only one of `stack`, `all_stacks` and `from_file`.")
         if not (stack or all_stacks or from_file):

@@ -11,9 +11,10 @@ from fleet_provider.engine.plugin import function_token
 from fleet_provider.lifecycle.offer_outputs import OfferEntry, ReservationEntry
 from pulumi_fleet.args import Arg, AwsOptionsArgs, FleetArgs, GcpOptionsArgs, GpuArgs, ListArg
 from pulumi_fleet.inputs import arguments_of
+from pulumi_fleet.instance import Instance
 from pulumi_fleet.native.hints import restored
 from pulumi_fleet.native.resources import Fleet
-from pulumi_fleet.outputs import FleetOutputs, Instance
+from pulumi_fleet.outputs import FleetOutputs
 
 Reference: TypeAlias = Fleet | os.PathLike[str] | Input[str]
 
