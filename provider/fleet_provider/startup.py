@@ -11,7 +11,7 @@ from importlib import import_module
 from fleet_provider.errors import FleetError
 
 # With its default of 700, Python collects hundreds of times during our imports, which make no garbage.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def require_unix() -> None:

@@ -235,6 +235,7 @@ class NodePower:
     num: int = field(repr=False)
     instance_id: str | None
     state: str
+    """The machine's state now, or else `rebooted` or `removed`."""
     changed: bool
     """Whether it was in another state before."""
     hostname: str | None

@@ -36,12 +36,12 @@ def test_a_client_imports_no_pulumi_sdk_and_the_public_modules_are_attributes():
     imported_by("import pulumi_fleet; pulumi_fleet.args.FleetArgs, pulumi_fleet.results.JobInfo")
 
 
-def test_cp_imports_nothing_that_probes_a_node_or_finds_a_job():
+def test_cp_imports_no_yaml_and_nothing_that_probes_a_node_or_finds_a_job():
     modules, _ = imported_by(
         "import fleet_provider.cli.commands.copy, fleet_provider.lifecycle.transfer.upload"
     )
     unwanted = ("lifecycle.observe", "hosts.operations", "model.probe_result", "actions.jobs")
-    assert not modules & {f"fleet_provider.{name}" for name in unwanted}
+    assert not modules & {"yaml", *(f"fleet_provider.{name}" for name in unwanted)}
 
 
 @pytest.mark.parametrize("name", ["pulumi_fleet", "fleet_provider.spec"])

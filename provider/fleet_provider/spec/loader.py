@@ -12,10 +12,10 @@ from pydantic_core import ErrorDetails
 from .cloud import CloudSpec
 from .errors import Location, Problem, SpecError, dotted, suggestion
 from .fields import input_fields, model_at
+from .fleet_file import FilePath, FleetFile
 from .limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_PROBLEMS, MAX_TEXT, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES
 from .ssh import SshSpec
 from .unknown import UNKNOWN, has_unknowns
-from .yaml_file import FilePath, FleetFile, parse_file
 
 Spec = SshSpec | CloudSpec
 SpecSource = FilePath | Mapping[str, Any]
@@ -101,6 +101,9 @@ def _as_file(source: object) -> FleetFile:
     if isinstance(source, Mapping):
         return FleetFile("", dict(source), {}, ())
     if isinstance(source, str | os.PathLike):
+        # Every command loads specs, and few read YAML, which is slow to import.
+        from .yaml_file import parse_file
+
         return parse_file(source)
     raise SpecError([Problem("", "must be a mapping of fields, or the path of a YAML file")])
 

@@ -8,16 +8,14 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
 from .errors import Location, Problem, SpecError, dotted
+from .fleet_file import FilePath, FleetFile
 from .limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, TOO_DEEP, TOO_MANY_VALUES
-
-FilePath = str | os.PathLike[str]
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _TAG = "tag:yaml.org,2002:"
@@ -27,15 +25,6 @@ _PASTING_FAULTS = {
     r"^ *\t": "indent line {} with spaces, not tabs",
     r"(^ *|[:-])\xa0": "line {} has a no-break space, so type a plain one",
 }
-
-
-@dataclass(frozen=True)
-class FleetFile:
-    name: str
-    values: dict[str, Any]
-    lines: dict[Location, int]
-    # These faults leave the rest readable, so they are reported together with those of the fields.
-    problems: tuple[Problem, ...]
 
 
 def read_fleet_file(path: FilePath) -> dict[str, Any]:

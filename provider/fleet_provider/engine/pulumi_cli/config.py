@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
 from fleet_provider.engine.pulumi_cli.stacks import run_pulumi
 from fleet_provider.planning.stack_config import KEYS, PACKAGES, settings_in
 from fleet_provider.working_folder import working_folder
@@ -79,6 +77,8 @@ def _is_for_clouds(key: str) -> bool:
 
 
 def _documents(folder: Path, stem: str) -> list[Mapping[str, Any]]:
+    import yaml  # It is slow to import, and most commands read no such file.
+
     found = []
     for path in (path for suffix in _SUFFIXES for path in folder.glob(f"{stem}.{suffix}")):
         try:
