@@ -145,13 +145,13 @@ def test_a_jobs_tunnels_last_until_it_ends(client, tmp_path):
         with socket.create_connection(address) as near, service.accept()[0] as far:
             near.sendall(b"x")
             assert far.recv(1) == b"x"
-    (tmp_path / "end").touch()
+        (tmp_path / "end").touch()
 
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(address) != 0
+        def is_closed():
+            with socket.socket() as probe:
+                return probe.connect_ex(address) != 0
 
-    eventually(is_closed)
+        eventually(is_closed)
     assert job.wait() == 0
 
 

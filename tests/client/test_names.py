@@ -103,6 +103,10 @@ def test_paths_start_at_cwd_and_an_option_wins_over_a_variable(lab, tmp_path, mo
     monkeypatch.setenv("PULUMI_FLEET_FROM", "team/f.json")
     monkeypatch.setenv("PULUMI_FLEET_STACK", "")
     assert names("status") == ["lab"]
+    with monkeypatch.context() as at_home:
+        at_home.setenv("HOME", str(tmp_path))
+        at_home.setenv("PULUMI_FLEET_FROM", "~/team/f.json")
+        assert names("status") == ["lab"]
     assert invoke("events", "--json").json == invoke("events", "--json", "--all-projects").json != []
     monkeypatch.setenv("PULUMI_FLEET_STACK", "other")
     assert "Both PULUMI_FLEET_STACK and PULUMI_FLEET_FROM" in invoke("status", code=1).stderr

@@ -17,4 +17,5 @@ def default_source() -> tuple[str | None, Path | None]:
         raise FleetError(
             "Both PULUMI_FLEET_STACK and PULUMI_FLEET_FROM are set. Unset one, or give --stack or --from."
         )
-    return stack, Path(file) if file else None
+    # No shell expands a variable that comes from an env file or a notebook.
+    return stack, Path(os.path.expanduser(file)) if file else None  # noqa: PTH111
