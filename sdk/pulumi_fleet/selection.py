@@ -1,6 +1,14 @@
 """Finds free nodes from Python."""
 
-from pulumi_fleet._client.client import Client
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from fleet_provider.actions.source import FleetSource, Memory
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.planning.jobs.selection import Demand
+from pulumi_fleet._client.select import selection_in
 from pulumi_fleet.program import installed_mocks
 from pulumi_fleet.results import Selection
 
@@ -18,5 +26,20 @@ def select(
     if mocked := getattr(installed_mocks(), "_select", None):
         selection: Selection = mocked(nodes, gpu, fleet)
         return selection
-    with Client(stack) as client:
-        return client.select(nodes, gpu=gpu, fleet=fleet)
+    demand = Demand.parse(nodes, gpu)
+
+    async def look() -> Selection:
+        source = FleetSource(stack, memory=Memory())
+        _, damaged = await source.saved(Silent())
+        for cause in damaged.values():
+            raise FleetError(cause)
+        return await selection_in(source, fleet, demand, _Warnings())
+
+    # The caller may have an event loop running, as a notebook does.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, look()).result()
+
+
+class _Warnings(Silent):
+    def warn(self, text: str) -> None:
+        logging.getLogger("pulumi_fleet").warning(text)
