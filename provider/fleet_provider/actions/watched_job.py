@@ -1,7 +1,6 @@
 """Keeps track of one job, for a caller that asks about it again and again."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 from fleet_provider.actions import jobs
@@ -9,6 +8,7 @@ from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs import logs
 from fleet_provider.lifecycle.jobs.connection import open_connection
+from fleet_provider.lifecycle.jobs.sessions import forwarding
 from fleet_provider.lifecycle.jobs.start import Started
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
@@ -48,15 +48,8 @@ class WatchedJob:
         assert self._start
         started = self._start[1]
         async with open_connection(started.record) as connection:
-            # Imported here because it loads asyncssh, which is slow, and whose warnings the login hides.
-            from fleet_provider.hosts.ssh.tunnels import LOOPBACK, open_tunnel
-
-            login, local = connection.logins[started.job.ranks[0].node], {}
-            with ExitStack() as servers:
-                for port in dict.fromkeys(ports):
-                    server = await open_tunnel(connection.jobs.connections, login, port, reporter.warn)
-                    servers.callback(server.close)
-                    local[port] = f"{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
+            connections, login = connection.jobs.connections, connection.logins[started.job.ranks[0].node]
+            async with forwarding(connections, login, ports, reporter, reporter.status) as local:
                 opened(local)
                 try:
                     await self.wait(source, reporter)

@@ -25,16 +25,19 @@ async def forwarding(
     ports: Sequence[int],
     reporter: Reporter,
     announce: Callable[[str], None],
-) -> AsyncIterator[None]:
+) -> AsyncIterator[dict[int, str]]:
+    """Yields the address on this computer of each port."""
     # Imported here because it loads asyncssh, which is slow, and whose warnings the login has hidden by now.
     from fleet_provider.hosts.ssh.tunnels import LOOPBACK, open_tunnel
 
+    local = {}
     with ExitStack() as servers:
         for port in dict.fromkeys(ports):
             server = await open_tunnel(connections, endpoint, port, reporter.warn)
             servers.callback(server.close)
-            announce(f"Port {port} is at http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}")
-        yield
+            local[port] = f"{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
+            announce(f"Port {port} is at http://{local[port]}")
+        yield local
 
 
 async def hold_terminal(connection: FleetConnection, job: Job, attach: Attach) -> None:
