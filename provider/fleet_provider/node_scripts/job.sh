@@ -69,7 +69,8 @@ act_for_owner() {
 # Processes stuck in a driver can outlast any signal. Their job then shows as alive, which it is.
 await_end() {
     deadline=$(($(date +%s) + grace + 20))
-    while has_supervisor && [ "$(date +%s)" -lt "$deadline" ]; do pause; done
+    # A supervisor that removes its own folder gives up the lease only after that.
+    while { has_supervisor || [ -d "$lease" ]; } && [ "$(date +%s)" -lt "$deadline" ]; do pause; done
 }
 
 stop_unsupervised() {
