@@ -47,7 +47,7 @@ is_silent_for() { [ "$((silence += 1))" -ge "$1" ]; }
 
 memory_kills() { grep '^oom_kill ' "${PULUMI_FLEET_SYSROOT-}/proc/vmstat"; }
 
-# A SIGKILL was the kernel's if that has killed for memory within the last tick or two.
+# Whether the kernel has killed for memory within the last tick or two. It does not tell us which process.
 memory_verdict() { [ "$1" != 137 ] || [ "$(memory_kills)" = "$kills_before" ] || echo ' memory'; }
 
 # The file `link` gets "ok", or the reason why the other ranks will not hear of our end.
@@ -92,7 +92,7 @@ keep_tending() { while kill -0 $$; do tend_folder; sleep "$patience"; done; }
 
 # The job's folder may be on a mount that hangs, so we never touch it ourselves.
 close_folder() {
-    leave_folder "$state"
+    leave_folder "$state" "${1-}"
     echo closed
 }
 
@@ -107,7 +107,7 @@ conclude() {
     # Write in a subshell, because the link may be gone and a broken pipe would end us.
     (echo "$1" >&5)
     [ "$state" != running ] || end_job "$session"
-    aside close_folder
+    aside close_folder "$1"
     is_closed_within 5
     is_late=$?
     echo "ended $(date +%s) $1" >&7
