@@ -25,6 +25,7 @@ def probe_with(*mounts):
         ("bucket", ANSWERED, MountStatus("/my data", "ok")),
         ("bucket", ANSWERED | {"m-uploads": ["sudo: a password is required"]}, MountStatus("/my data", "ok")),
         ("bucket", ANSWERED | {"m-uploads": ["unsent 2"]}, MountStatus("/my data", "ok", unsent_files=2)),
+        ("bucket", {"m-uploads": ["unsent 2"]}, MountStatus("/my data", "hung", unsent_files=2)),
     ],
 )
 def test_a_mount_is_sound_only_if_it_answered(kind, lines, expected):

@@ -1,5 +1,6 @@
 """Mounts on the sandbox's guests. tests/vm and tests/fuse do the same with real disks and servers."""
 
+import shlex
 import threading
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from fleet_provider.planning.nodes.mount_scripts import mount_script
 from fleet_provider.spec import load_spec
 from fleet_sandbox.faults import Faults
 from fleet_sandbox.guests import BlockDevice, Guests, Hardware
-from tests.support.node_mounts import FLEET, MountedNode, nfs, volume
+from tests.support.node_mounts import FLEET, MountedNode, leave_unsent_file, nfs, volume
 from tests.support.polling import eventually
 from tests.support.sshd import public_line, write_key
 
@@ -190,6 +191,31 @@ def test_without_sudo_a_mount_is_refused_and_leaving_needs_none(boot):
     assert "need sudo" in node.check(nfs("/shared")).problems[0]
     assert "need sudo" in node.refusal(nfs("/shared"))
     node.remove()
+
+
+def test_leaving_needs_no_sudo_where_only_another_fleet_has_mounts(boot):
+    guest, node = boot()
+    node.apply(nfs("/shared"), fleet="00000000000000bb")
+    guest.refuse_sudo()
+    node.remove()
+    with pytest.raises(MountError, match="need sudo"):
+        node.remove("00000000000000bb")
+
+
+@pytest.mark.parametrize("server", ["files.lab", "[fd00::1]"])
+def test_an_nfs_servers_port_becomes_an_option(server):
+    mounts = {0: [nfs("/a", f"nfs://{server}:2050/export", options="hard")]}
+    call = mount_script("apply", mounts, FLEET, patience=1, may_install=False).splitlines()[-4]
+    assert shlex.split(shlex.split(call)[2])[-2:] == [f"source={server}:/export", "options=port=2050,hard"]
+
+
+def test_files_that_wait_for_their_upload_are_seen_after_the_mount_is_lost(boot):
+    guest, node = boot()
+    node.apply(BUCKET)
+    leave_unsent_file(guest)
+    guest.storage.add_fault("lost", "/corpus")
+    assert [(mount.state, mount.unsent_files) for mount in node.probe().mounts] == [("missing", 1)]
+    assert "1 of its files are not uploaded" in node.refusal()
 
 
 def test_without_systemd_cron_brings_a_mount_back_and_its_lack_is_told(boot):

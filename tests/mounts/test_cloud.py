@@ -1,14 +1,21 @@
 """A volume follows its node's number through all that happens to a cloud fleet."""
 
+import asyncio
+from dataclasses import replace
+
 import botocore.session
 import pytest
 
 from fleet_provider.lifecycle.cloud.power import reboot, start, stop
+from fleet_provider.lifecycle.fleet import delete
 from fleet_provider.lifecycle.store.shared_record import read_shared, shared_form
 from tests.lifecycle.cloud.seen import launches, refusal, vms
 from tests.mounts.sites import Site
+from tests.power.test_idle_rules import ACCOUNT
 from tests.recovery.interrupts import Blow, Step, strike
-from tests.support.deployment import Deployment
+from tests.sandbox.gcp.client import Client
+from tests.support.deployment import Deployment, Transcript
+from tests.support.polling import eventually
 from tests.support.writers import power
 
 SHARE = "nfs://files.lab/export"
@@ -255,12 +262,42 @@ def test_a_failover_stays_in_the_volumes_zone_and_an_export_keeps_the_mounts(aws
     assert shared.spec.mounts == aws.fleet.record.spec.mounts
 
 
-def test_a_volume_that_was_set_to_end_with_its_machine_stops_even_a_forced_destroy(aws):
-    aws.fleet.up(**aws.fields({"/data": (volume := aws.foreign())}, readiness="cloud", force_destroy=True))
-    mapping = {"DeviceName": aws.volume(volume).attachment.device, "Ebs": {"DeleteOnTermination": True}}
-    ec2 = botocore.session.get_session().create_client(
-        "ec2", "us-east-1", endpoint_url=aws.sandbox.urls["aws"]
-    )
-    ec2.modify_instance_attribute(InstanceId=aws.machine(), BlockDeviceMappings=[mapping])
-    assert f"{volume} would be deleted" in refusal(aws.fleet.destroy)
-    assert (aws.holder(volume), aws.cloud.deleted_volumes()) == (0, [])
+def test_a_volume_that_was_set_to_end_with_its_machine_stops_even_a_forced_destroy(site):
+    site.fleet.up(**site.fields({"/data": (volume := site.foreign())}, readiness="cloud", force_destroy=True))
+    if site.backend == "aws":
+        mapping = {"DeviceName": site.volume(volume).attachment.device, "Ebs": {"DeleteOnTermination": True}}
+        session = botocore.session.get_session()
+        ec2 = session.create_client("ec2", "us-east-1", endpoint_url=site.sandbox.urls["aws"])
+        ec2.modify_instance_attribute(InstanceId=site.machine(), BlockDeviceMappings=[mapping])
+    else:
+        change = {"zone": site.zone, "device_name": site.driver.read(volume).serial, "auto_delete": True}
+        Client(site.sandbox).change("Instances.set_disk_auto_delete", instance=site.machine(), **change)
+    words, record = f"{volume.rpartition('/')[2]} would be deleted", site.fleet.record
+    assert words in refusal(site.fleet.destroy)
+    # Like `orphans`, this knows of no mounts.
+    bare = replace(record.desired, spec=record.spec.model_copy(update={"mounts": {}}))
+    assert words in refusal(lambda: asyncio.run(delete(replace(record, desired=bare), Transcript())))
+    assert (site.holder(volume), site.cloud.deleted_volumes()) == (0, [])
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_node_that_the_cloud_will_not_end_gets_its_mounts_back(aws, force):
+    aws.fleet.up(**aws.fields({"/data": aws.blank()}, force_destroy=force, job_dir="/data/jobs"))
+    aws.cloud.protect_instance(aws.machine())
+    assert "could not be ended" in refusal(aws.fleet.destroy)
+    assert (aws.folder("/data") / "jobs").is_dir()
+    aws.fleet.refresh()
+    assert aws.fleet.statuses == ["idle"]
+    assert not any(call.action == "DescribeInstanceAttribute" for call in aws.sandbox.faults.calls)
+
+
+def test_a_node_that_ends_itself_leaves_its_volume_to_the_next_with_its_number(site):
+    fleet, volumes = site.fleet, [site.blank(), site.blank()]
+    role = {"gcp": ACCOUNT} if site.backend == "gcp" else {}
+    fleet.up(**site.fields({"/data": volumes}, nodes="1..2", idle_duration=2, setup=WRITE, **role))
+    for runs in (1, 2):
+        site.grow(1)
+        eventually(lambda: fleet.refresh() or len(fleet.record.present) == 1)
+        assert log_of(site, volumes[1]) == ["node 1"] * runs
+    assert (site.holder(volumes[0]), site.cloud.deleted_volumes()) == (0, [])
+    assert site.volume(volumes[1]).data.times_formatted == 1

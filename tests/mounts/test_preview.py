@@ -73,6 +73,17 @@ def test_a_replace_or_an_update_that_cannot_work_changes_nothing(aws):
     assert len(changes(aws.sandbox)) == before
 
 
+def test_a_change_that_needs_a_login_is_refused_without_asking_the_cloud(aws):
+    fields = aws.fields({}, updates="extended", preflight="off", **BLIND)
+    aws.fleet.up(**fields)
+    fields["mounts"], calls = {"/shared": "nfs://files.lab/export"}, len(aws.sandbox.faults.calls)
+    assert "cannot change in place" in refusal(aws.fleet.preview, **fields)
+    aws.fleet.preview(**fields | {"nodes": 0})
+    aws.fleet.preview(**fields | {"mounts": {"/shared": UNKNOWN}})
+    assert "`up` may refuse this change" in str(aws.fleet.log)
+    assert len(aws.sandbox.faults.calls) == calls
+
+
 def test_two_fleets_of_a_stack_cannot_share_a_volume_that_neither_has_attached(aws):
     fields = aws.fields({"/data": aws.foreign()}, nodes="0..1")
     aws.fleet.up(**fields)

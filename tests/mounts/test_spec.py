@@ -65,6 +65,11 @@ def share(**fields):
         (share(source="--bind", type="none"), "what to mount"),
         (share(options="hard, intr"), "no spaces"),
         (share(options="ro"), "read_only"),
+        (share(source="s3://corpus", options="read-only"), "read_only"),
+        (
+            share(source="s3://corpus", options="transfers=8,cache-dir=/scratch"),
+            "wait there for their upload",
+        ),
         (share(readonly=True), "did you mean `read_only`"),
         (fleet({}, job_dir="/jobs"), "must lie on one of `mounts`"),
         (fleet({"/data": NFS}, job_dir="/data2"), "must lie on one of `mounts`"),
@@ -83,7 +88,7 @@ def test_a_bad_form_is_refused_with_its_cause(fields, words):
     [
         *(
             {"options": f"vers=3,{name}=hunter2"}
-            for name in ("password", "pass", "secret", "s3-secret-access-key")
+            for name in ("password", "pass", "secret", "s3-secret-access-key", "s3-sse-customer-key")
         ),
         {"options": "username=dev1%hunter2"},
         {"source": "https://dev1:hunter2@dav.lab/x", "type": "davfs"},

@@ -98,3 +98,20 @@ def test_release_unmounts_what_a_lost_fleet_had(sandbox, fleet):
     spec = load_spec(lab("gpu1", mounts={}))
     asyncio.run(release(spec, asyncio.run(examine(spec, fleet.log)), force=False))
     assert (mounted(sandbox), sandbox.leftovers()) == ([], [])
+
+
+def test_job_dir_is_made_on_a_mount_and_one_that_cannot_be_written_to_draws_a_warning(sandbox, fleet):
+    sandbox.rack["gpu2"].storage.folder("/lab").touch()
+    fleet.preview(**lab("gpu1", "gpu2", job_dir="/lab/it's/jobs"))
+    assert "On gpu2, the login cannot write to /lab/it's/jobs" in str(fleet.log)
+
+    fields, share = lab("gpu1", updates="extended"), sandbox.rack["gpu1"].storage.share("files.lab:/export")
+    fleet.up(**fields, job_dir="/shared/team/jobs")
+    assert (share / "team/jobs").stat().st_mode & 0o7777 == 0o1777
+    (share / "team/own").mkdir(mode=0o700)
+    fleet.up(**fields, job_dir="/shared/team/own")
+    assert (share / "team/own").stat().st_mode & 0o7777 == 0o700
+    assert "cannot write to /shared" not in str(fleet.log)
+    (share / "file").touch()
+    assert fleet.up(**fields, job_dir="/shared/file/jobs") == "update"
+    assert "On gpu1, the login cannot write to /shared/file/jobs" in str(fleet.log)

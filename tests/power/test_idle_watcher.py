@@ -4,6 +4,7 @@ To show that a node stays up, a test waits for an idle one with twice its limit 
 """
 
 import asyncio
+import os
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from fleet_provider.planning.launch.user_data import boot_report, user_data
 from fleet_provider.planning.power.idle_rules import IdleRule
 from tests.power.test_idle_rules import ACCOUNT
 from tests.support.cloud_driver import eventually, new_driver, spec_with
+from tests.support.node_mounts import leave_unsent_file
 from tests.support.sshd import public_line
 
 STOP = IdleRule(0.6, "jobs_and_ssh", down=False)
@@ -88,6 +90,20 @@ def test_each_kind_of_work_keeps_its_node_up_until_it_ends(sandbox):
     hung.hang_nvidia_smi(False)
     eventually(lambda: nodes.states() == ["stopped"] * 5)
     assert all(machine.stopped_at for machine in nodes.driver.held().machines)
+
+
+def test_an_upload_keeps_a_node_from_ending_until_it_is_done_and_from_stopping_for_an_hour(sandbox):
+    nodes = Nodes(sandbox, "aws", 3)
+    notes = [leave_unsent_file(guest) for guest in nodes.guests]
+    for note in notes[1:]:
+        os.utime(note, (0, 0))
+    for num, rule in enumerate([STOP, replace(STOP, down=True), SLOWER]):
+        nodes.install(num, rule)
+    nodes.reach(2, "stopped")
+    assert nodes.states()[:2] == ["running"] * 2
+    for note in notes:
+        note.unlink()
+    eventually(lambda: "running" not in nodes.states())
 
 
 def test_after_a_stop_and_a_start_a_session_keeps_the_node_up_until_its_logout(sandbox):

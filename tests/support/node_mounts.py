@@ -20,6 +20,15 @@ def nfs(path, source="nfs://files.lab/export", **fields):
     return NodeMount(path, "nfs", source, **fields)
 
 
+def leave_unsent_file(guest):
+    """Writes rclone's note of a file that waits for its upload, for the guest's one bucket."""
+    (key,) = [entry.parent.name for entry in guest.root.glob("etc/pulumi-fleet/mounts/*/path")] or ["key"]
+    note = guest.root / "var/cache/pulumi-fleet" / key / "vfsMeta/model.pt"
+    note.parent.mkdir(parents=True)
+    note.write_text('{\n\t"Dirty": true\n}\n')
+    return note
+
+
 class MountedNode:
     def __init__(self, endpoint, patience=60):
         self.endpoint, self.patience = endpoint, patience

@@ -49,13 +49,17 @@ async def apply_mounts(
     timeout: float,
     *,
     may_install: bool,
+    job_dir: str | None = None,
 ) -> frozenset[str]:
     """Makes these the fleet's only mounts on the node. Returns the serials of volumes with a file system.
 
     `timeout` is for a volume to appear, the package lock and a bucket's uploads. A mount that is lost, stale
     or read-only is made anew. One that fails stays listed on the node, which tries it again at each boot.
+    `job_dir` lies on one of them, and is made if it is not there.
     """
-    found, formatted = await _run("apply", connections, endpoint, fleet_id, mounts, timeout, may_install)
+    found, formatted = await _run(
+        "apply", connections, endpoint, fleet_id, mounts, timeout, may_install, job_dir
+    )
     if found.problems:
         raise MountError("\n".join(found.problems), formatted)
     return formatted
@@ -66,6 +70,13 @@ async def remove_mounts(connections: Connections, endpoint: Endpoint, fleet_id: 
     await apply_mounts(connections, endpoint, fleet_id, (), timeout, may_install=False)
 
 
+async def may_write_job_dir(
+    connections: Connections, endpoint: Endpoint, job_dir: str, timeout: float
+) -> bool:
+    script = compose(["mounts_run"], ["check_job_dir"], {"job_dir": job_dir}, read_only=True)
+    return "unwritable" not in await run_script(connections, endpoint, script, timeout)
+
+
 async def _run(
     action: Literal["check", "apply"],
     connections: Connections,
@@ -74,9 +85,12 @@ async def _run(
     mounts: Sequence[NodeMount],
     timeout: float,
     may_install: bool,
+    job_dir: str | None = None,
 ) -> tuple[MountCheck, frozenset[str]]:
-    text = mount_script(action, {0: mounts}, fleet_id, patience=timeout, may_install=may_install)
-    data = {"script": text, "wanted": "yes" if mounts else ""}
+    text = mount_script(
+        action, {0: mounts}, fleet_id, patience=timeout, may_install=may_install, job_dir=job_dir
+    )
+    data = {"script": text, "fleet": fleet_id, "wanted": "yes" if mounts else ""}
     script = compose(["mounts_table", "mounts_run"], ["run_mounts"], data, read_only=action == "check")
     extra = _SECONDS_FOR_A_MOUNT * (len(mounts) + 1) if action == "apply" else 0
     answer = await run_script(connections, endpoint, script, timeout + extra)

@@ -21,6 +21,7 @@ from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.desired import DesiredFleet, wants_cloud, wants_ssh
 from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
 from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.in_place import NEEDS_SSH, needs_ssh
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.planning.redaction import hidden
@@ -38,6 +39,8 @@ async def plan_change(
     record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison: Comparison, stack: StackPlans
 ) -> Plan:
     plan, checks = offline.of_change(record, desired, comparison), Checks()
+    if comparison.action == "update" and is_cloud(record) and wants_cloud(desired):
+        checks.problems += [NEEDS_SSH] if needs_ssh(record, desired.spec) else []
     if desired.spec.preflight == "off":
         return _concluded(plan, desired, stack, checks)
     if comparison.action == "replace":

@@ -15,6 +15,7 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any
 from fleet_provider.model.mounts import NodeMount
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.launch.mounts import mounts_job_dir
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.spec import CloudSpec, FleetSpec
 
@@ -58,6 +59,9 @@ async def set_mounts(
     if not mounts:
         await unmount(ssh, logins, fleet_id, spec.timeouts.ready)
         return frozenset()
+    # A list that is on its way to the spec's may lack the mount that `job_dir` is to lie on.
+    is_whole = {mount.path for mount in mounts} == spec.mounts.keys()
+    job_dir = spec.job_dir if is_whole and mounts_job_dir(spec) else None
     return await by_any(
         logins,
         lambda login: apply_mounts(
@@ -67,6 +71,7 @@ async def set_mounts(
             mounts,
             spec.timeouts.ready,
             may_install=isinstance(spec, CloudSpec),
+            job_dir=job_dir,
         ),
     )
 

@@ -43,6 +43,8 @@ class Machine:
     """The cloud's unique id. It is set where `id` is a name that a later machine may reuse."""
     launch_index: int | None = None
     """Its place in its launch. It is set where a machine works out its own number from that."""
+    may_delete_volume: bool = False
+    """A disk that is attached as we attach volumes would end with it. `delete_blockers` tells for sure."""
 
     @property
     def alive(self) -> bool:

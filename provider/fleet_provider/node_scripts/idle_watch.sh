@@ -50,9 +50,16 @@ someone_is_logged_in() {
         END { for (pid in login) if (pid in parent) exit 0; exit 1 }'
 }
 
+# Files that are not yet in their bucket would end with the node. A stop keeps them, and so waits only an hour.
+has_uploads() {
+    [ "$down" = true ] || set -- -mmin -60
+    find "${PULUMI_FLEET_SYSROOT-}"/var/cache/pulumi-fleet/*/vfsMeta -type f "$@" \
+        -exec grep -l '"Dirty": true' {} + 2>/dev/null | grep -q .
+}
+
 is_in_use() {
     [ "$wait_for" != none ] || return 1
-    job_ran || gpu_is_held || shows NF docker ps -q --filter label=pulumi-fleet ||
+    job_ran || gpu_is_held || shows NF docker ps -q --filter label=pulumi-fleet || has_uploads ||
         { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
 }
 

@@ -1,4 +1,4 @@
-# Makes a node's mounts match a list, as root. Given: fleet, login, patience, may_install, `program`, which is
+# Makes a node's mounts match a list, as root. Given: fleet, login, patience, may_install, job_dir, `program`, which is
 # the text that a boot needs, and `wanted FUNCTION`, which calls it with each KEY and DEFINITION, outer mounts first.
 # A key changes with anything that needs a new mount.
 
@@ -145,6 +145,7 @@ bring_up() {
     done
 }
 
+# It waits for fstab's network mounts, as one that came later could hide ours.
 # At a shutdown, a bucket's unit stops after the logins and before its mount and the network, so uploads can end.
 run_at_boot() {
     if ! has_systemd; then
@@ -153,7 +154,7 @@ run_at_boot() {
     fi
     if [ -f "$entry/$unit.service" ] && systemctl is-enabled --quiet "$unit.service"; then return; fi
     {
-        printf '%s\n' '[Unit]' 'Description=A mount of pulumi-fleet' 'After=network.target nss-lookup.target'
+        printf '%s\n' '[Unit]' 'Description=A mount of pulumi-fleet' 'After=network.target nss-lookup.target remote-fs.target'
         [ "$kind" != bucket ] || printf '%s\n' 'Before=systemd-user-sessions.service' \
             "After=$(systemd-escape -p --suffix=mount "${target:-$path}" 2>/dev/null)"
         printf '%s\n' '[Service]' "ExecStart=/bin/sh \"$folder.sh\" keep $1" 'RemainAfterExit=yes' 'Restart=on-failure' 'RestartSec=10'
@@ -177,6 +178,11 @@ watch_sizes() {
     fi
 }
 
+# The top of a share or of a restored volume is often root's, where no login could make it.
+make_job_dir() {
+    [ -z "$job_dir" ] || [ -e "$sysroot$job_dir" ] || { mkdir -p "$sysroot$job_dir" && chmod 1777 "$sysroot$job_dir"; }
+} 2>/dev/null
+
 # Nothing is changed before every check has passed.
 apply() {
     deadline=$(($(date +%s) + patience))
@@ -188,6 +194,7 @@ apply() {
     [ -n "$failed" ] || [ -z "$lacking" ] || step install install_packages $lacking
     each_unwanted remove_entry
     [ -n "$failed" ] || wanted add_entry
+    [ -n "$failed" ] || make_job_dir
     watch_sizes
     set -- "$folder"/*/
     if [ ! -d "$1" ]; then

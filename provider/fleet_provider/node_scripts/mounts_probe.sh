@@ -19,14 +19,16 @@ without_mount() {
 
 start_mounts() {
     for entry in "$sysroot/$mounts_folder"/*/; do
-        if [ -d "$entry" ]; then show_mount & fi
+        entry=${entry%/}
+        name=mount-${entry##*/}
+        read_entry || continue
+        show_mount &
+        # Files may still wait for their upload when the mount has gone.
+        if [ "$kind $mode" = "bucket rw" ]; then ask_uploads & fi
     done
 }
 
 show_mount() {
-    entry=${entry%/}
-    name=mount-${entry##*/}
-    read_entry || return
     say mount "$name $kind $path"
     if ! is_mounted; then
         say "$name.missing" "$(tail -n 1 "$entry/error")"
@@ -37,7 +39,9 @@ show_mount() {
     seconds=$((limit < 20 ? (limit + 1) / 2 : 10))
     # A stat that not even SIGKILL ends keeps the lock. Later probes wait for that, and so can be killed.
     ask "$name" timeout -s KILL "$seconds" flock "$entry/path" stat -f -c 'blocks %S %b %f' "$target/"
-    [ "$kind $mode" = "bucket rw" ] || return 0
+}
+
+ask_uploads() {
     set -- /bin/sh "$sysroot/$mounts_folder.sh" show_uploads "${entry##*/}"
     [ "$uid" = 0 ] || set -- sudo -n "$@"
     ask "$name-uploads" "$@"

@@ -5,13 +5,20 @@ from dataclasses import replace
 
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.probe_result import ProbeResult
+from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.launch.mounts import wanted_mounts
+from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.nodes.health import Health, with_health
 from fleet_provider.planning.nodes.in_use import own_work
 from fleet_provider.planning.nodes.mount_checks import mount_fault
 from fleet_provider.spec import CloudSpec, FleetSpec
 from fleet_provider.spec.mounts import Mount, is_within
+
+NEEDS_SSH = (
+    'With readiness="cloud" we never log in, so the mounts of a node cannot change in place. Set '
+    'readiness="ssh", or replace the fleet with `pulumi up --replace URN`.'
+)
 
 
 def mounts_differ(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
@@ -28,6 +35,13 @@ def unchanged_paths(old: FleetSpec, new: FleetSpec, num: int = 0) -> set[str]:
 def loses_a_mount(old: FleetSpec, new: FleetSpec, num: int = 0) -> bool:
     """Whether something is unmounted. A job may be using that, and cannot be using a mount that is new."""
     return len(unchanged_paths(old, new, num)) < len(wanted_mounts(old, num))
+
+
+def needs_ssh(record: FleetRecord[CloudSpec], new: CloudSpec) -> bool:
+    """Whether the mounts of a node that we never log in to would change, whichever nodes a shrink takes."""
+    count = len(record.present)
+    changed = sum(mounts_differ(record.spec, new, node.num) for node in record.present)
+    return new.readiness == "cloud" and changed > max(count - goal(record, new, count).aim, 0)
 
 
 def with_lack_noted(node: Node, probe: ProbeResult, spec: FleetSpec) -> Node:

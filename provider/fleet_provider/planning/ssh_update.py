@@ -71,7 +71,7 @@ def hosts_to_probe(
     match, saved = match_hosts(record.spec.hosts, desired.spec.hosts), _by_label(record)
     is_in_doubt = was_interrupted or record.overwritten or record.unfinished
     changes_all = (record.desired.env, record.ownership) != (desired.env, desired.ownership(record.id))
-    changes_all |= record.spec.mounts != desired.spec.mounts
+    changes_all |= (record.spec.mounts, record.spec.job_dir) != (desired.spec.mounts, desired.spec.job_dir)
     staying = (
         new
         for old, new in match.kept

@@ -34,10 +34,15 @@ _SYSTEM = re.compile(
     r"|/var/(lock|run|lib/cloud|(lib|tmp)/pulumi-fleet[^/]*)(/.*)?"
 )
 _SECRET_OPTION = re.compile(
-    r"([\w.-]*[_.-])?(pass|passwd|password2?|passphrase|secret|token|(access|account|api|secret)[_-]?key)=.*"
+    r"([\w.-]*[_.-])?(pass|passwd|password2?|passphrase|secret|token|(access|account|api|customer|secret)[_-]?key(-base64)?)=.*"
     r"|user(name)?=.*%.*",
     re.IGNORECASE,
 )
+_OWN_FLAGS = {
+    "cache-dir": "we would not see the files that wait there for their upload",
+    "daemon": "the client must stay in the foreground, so that it can be kept running",
+    "read-only": "set `read_only`",
+}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -168,6 +173,9 @@ def _form_faults(mount: Mount) -> Faults:
         )
     if mount.type and kind != "fstab":
         yield ("type",), "would have no effect, as the source says what it is; remove it"
+    for option in (mount.options or "").split(",") if mount.is_bucket else ():
+        if why := _OWN_FLAGS.get(name := option.partition("=")[0]):
+            yield ("options",), f"must not hold {name}; {why}"
     if kind == "local" and mount.options:
         yield ("options",), "would have no effect on `local`; remove them"
     if kind == "local" and mount.read_only:

@@ -112,6 +112,7 @@ def test_a_volume_that_was_set_to_end_with_its_machine_blocks_the_delete(
     cloud.set_ownership(driver.held(), OTHER)
     assert sandbox.aws.volumes()[0].tags == before.tags
     (blocker,) = cloud.delete_blockers(driver.held())
+    assert (machine.may_delete_volume, driver.held().machines[0].may_delete_volume) == (False, True)
     assert f"{disk.id} would be deleted with {machine.id}" in blocker
     assert refusal(volumes.api.attach, disk, machine).kind == "conflict"
     volumes.detach(disk, machine)

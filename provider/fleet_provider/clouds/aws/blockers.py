@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fleet_provider.clouds.aws import firewall, tags, volume_attachments
+from fleet_provider.clouds.aws import firewall, tags
 from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record, each, filters
 from fleet_provider.model.cloud_errors import CloudError
@@ -80,7 +80,7 @@ def _doomed_volumes(api: Api, region: str, machines: list[Machine]) -> Iterator[
     ids = {machine.id for machine in machines}
     for instance in aws_machines.describe(api, region, tags.fleet_filters(machines[0].ownership.fleet)):
         name = instance["InstanceId"]
-        if name not in ids or not (devices := volume_attachments.deleted_with(instance)):
+        if name not in ids or not (devices := aws_machines.deleted_with(instance)):
             continue
         for volume in api.pages(region, "ec2:DescribeVolumes", "Volumes", VolumeIds=list(devices)):
             if tags.LAUNCH not in tags.read(volume):  # An image may use the same device names.

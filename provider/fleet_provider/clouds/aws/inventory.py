@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from fleet_provider.clouds.aws import addresses, firewall, placement, power, tags, volume_attachments
+from fleet_provider.clouds.aws import addresses, firewall, placement, power, tags
 from fleet_provider.clouds.aws import machines as aws_machines
 from fleet_provider.clouds.aws.api import Api, Record, each
 from fleet_provider.clouds.threads import batches
@@ -150,7 +150,7 @@ def _parts(instance: Record) -> list[str]:
     """Returns what the launch tagged beside the instance. A volume that was attached later is not ours."""
     disks = [mapping.get("Ebs", {}) for mapping in instance.get("BlockDeviceMappings", [])]
     parts = [disk["VolumeId"] for disk in disks if disk.get("DeleteOnTermination")]
-    parts = [part for part in parts if part not in volume_attachments.deleted_with(instance)]
+    parts = [part for part in parts if part not in aws_machines.deleted_with(instance)]
     parts += [interface["NetworkInterfaceId"] for interface in aws_machines.launched_interfaces(instance)]
     return [*parts, request] if (request := instance.get("SpotInstanceRequestId")) else parts
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from string import ascii_lowercase
 from typing import Literal, TypeVar
 
 from fleet_provider.clouds.aws import tags
@@ -17,6 +18,8 @@ from fleet_provider.model.resources import Machine, SupportResource
 Held = TypeVar("Held", Machine, SupportResource)
 
 NOT_FOUND = "InvalidInstanceID.NotFound"
+# For volumes: from xvdba to xvddx, where the names that EC2 takes end. Images use the names before these.
+DEVICES = [f"/dev/xvd{first}{second}" for first in "bcd" for second in ascii_lowercase][:-2]
 _IDS_PER_CALL = 200  # The most values that a filter takes.
 _STATES: dict[str, Literal["pending", "running", "stopped", "ending", "ended"]] = {
     "pending": "pending",
@@ -55,7 +58,17 @@ def machine(instance: Record, ownership: Ownership, num: int, region: str) -> Ma
         launch=values.get(tags.LAUNCH, ""),
         prepared=values.get(tags.PREPARED) == "true",
         launch_index=instance.get("AmiLaunchIndex"),
+        may_delete_volume=bool(deleted_with(instance)),
     )
+
+
+def deleted_with(instance: Record) -> dict[str, str]:
+    """Returns, by id, the device of each volume that we attached and someone set to end with the instance."""
+    return {
+        mapping["Ebs"]["VolumeId"]: mapping["DeviceName"]
+        for mapping in instance.get("BlockDeviceMappings", [])
+        if mapping["DeviceName"] in DEVICES and mapping.get("Ebs", {}).get("DeleteOnTermination")
+    }
 
 
 def launch_places(instances: Sequence[Record]) -> dict[str, int]:

@@ -2,19 +2,16 @@
 
 import random
 from collections.abc import Sequence
-from string import ascii_lowercase
 
 from fleet_provider.clouds import volume_rules
 from fleet_provider.clouds.aws import catalog, machines, volume_reads
-from fleet_provider.clouds.aws.api import Api, Record
+from fleet_provider.clouds.aws.api import Api
+from fleet_provider.clouds.aws.machines import DEVICES
 from fleet_provider.clouds.backoff import with_backoff
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.volumes import Disk, DiskRequest
 from fleet_provider.model.zones import region_of
-
-# From xvdba to xvddx, where the names that EC2 takes end. Images use the names before these.
-DEVICES = [f"/dev/xvd{first}{second}" for first in "bcd" for second in ascii_lowercase][:-2]
 
 
 def misfit(api: Api, disks: Sequence[Disk | DiskRequest], machine_type: str) -> str | None:
@@ -28,15 +25,6 @@ def misfit(api: Api, disks: Sequence[Disk | DiskRequest], machine_type: str) -> 
     if len(disks) > most:
         return f"{machine_type} takes {most} volumes beside its boot disk, and a node would get {len(disks)}."
     return None
-
-
-def deleted_with(instance: Record) -> dict[str, str]:
-    """Returns, by id, the device of each volume that we attached and someone set to end with the instance."""
-    return {
-        mapping["Ebs"]["VolumeId"]: mapping["DeviceName"]
-        for mapping in instance.get("BlockDeviceMappings", [])
-        if mapping["DeviceName"] in DEVICES and mapping.get("Ebs", {}).get("DeleteOnTermination")
-    }
 
 
 def attach(api: Api, disk: Disk, machine: Machine) -> None:

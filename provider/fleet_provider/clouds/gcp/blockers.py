@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fleet_provider.clouds.gcp.api import Api
-from fleet_provider.clouds.gcp.machines import machine_of
-from fleet_provider.clouds.gcp.paths import name_of, part_of, path_of
+from fleet_provider.clouds.gcp.machines import deleted_with, machine_of
+from fleet_provider.clouds.gcp.paths import name_of, part_of
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL
-from fleet_provider.clouds.gcp.volume_reads import serial_of
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import CloudResources
 
@@ -45,13 +44,12 @@ def _blockers(
                 f"VM {vm.name} has deletion protection. Turn it off with `gcloud compute instances update "
                 f"{vm.name} --project {project} --zone {zone} --no-deletion-protection`."
             )
-        for disk in vm.disks:
-            if disk.auto_delete and disk.device_name == serial_of(path_of(disk.source)):
-                yield (
-                    f"Disk {name_of(disk.source)} would be deleted with VM {vm.name}. Keep it with `gcloud "
-                    f"compute instances set-disk-auto-delete {vm.name} --project {project} --zone {zone} "
-                    f"--device-name {disk.device_name} --no-auto-delete`."
-                )
+        for disk in deleted_with(vm):
+            yield (
+                f"Disk {name_of(disk.source)} would be deleted with VM {vm.name}. Keep it with `gcloud "
+                f"compute instances set-disk-auto-delete {vm.name} --project {project} --zone {zone} "
+                f"--device-name {disk.device_name} --no-auto-delete`."
+            )
         return
     for link in vm.resource_policies:
         if (part_of(link, "regions"), name_of(link)) in policies:

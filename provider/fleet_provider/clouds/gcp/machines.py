@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from fleet_provider.clouds.backoff import Fence, with_backoff
 from fleet_provider.clouds.gcp.api import Api, Request, each, time_of
 from fleet_provider.clouds.gcp.errors import NotFound
-from fleet_provider.clouds.gcp.paths import name_of, region_of
+from fleet_provider.clouds.gcp.paths import name_of, path_of, region_of
 from fleet_provider.clouds.gcp.reservations import consumed_by
 from fleet_provider.clouds.gcp.tags import FLEET_LABEL, ID_LABEL, LAUNCH_LABEL, PREPARED_LABEL, read_labels
+from fleet_provider.clouds.gcp.volume_reads import serial_of
 from fleet_provider.clouds.protocol import LaunchRequest
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.resources import Machine
@@ -173,7 +174,14 @@ def machine_of(instance: "compute_v1.Instance", fleet: str | None, project: str)
         launch=instance.labels.get(LAUNCH_LABEL, ""),
         prepared=instance.labels.get(PREPARED_LABEL) == "true",
         uid=str(instance.id),
+        may_delete_volume=bool(deleted_with(instance)),
     )
+
+
+def deleted_with(instance: "compute_v1.Instance") -> "list[compute_v1.AttachedDisk]":
+    """Returns the disks that we attached, and that someone set to end with the VM."""
+    doomed = (disk for disk in instance.disks if disk.auto_delete)
+    return [disk for disk in doomed if disk.device_name == serial_of(path_of(disk.source))]
 
 
 def _state_reason(instance: "compute_v1.Instance") -> str:

@@ -17,6 +17,19 @@ def read_mounts(answer: Answer) -> tuple[MountStatus, ...]:
 
 
 def _mount(answer: Answer, name: str, kind: str, path: str) -> MountStatus:
+    found = _state(answer, name, path)
+    if kind != "bucket":
+        return found
+    uploads = dict(line.partition(" ")[::2] for line in answer.get(f"{name}-uploads", ()))
+    unsent = whole_number(uploads.get("unsent", "")) or 0
+    # Its client makes up a size.
+    found = replace(found, size_bytes=None, used_bytes=None, unsent_files=unsent)
+    if found.state == "ok" and (failed := printable(uploads.get("failed", ""))):
+        return replace(found, state="read-only", detail=f"an upload failed: {failed}")
+    return found
+
+
+def _state(answer: Answer, name: str, path: str) -> MountStatus:
     path, said = printable(path, 4096), " ".join(answer.get(name, ())).strip()
     if f"{name}.missing" in answer:
         return MountStatus(path, "missing", detail=printable(answer[f"{name}.missing"][0].strip()))
@@ -28,11 +41,5 @@ def _mount(answer: Answer, name: str, kind: str, path: str) -> MountStatus:
     if not (match := re.search(r"blocks ([0-9]{1,9}) ([0-9]{1,20}) ([0-9]{1,20})", said)):
         return MountStatus(path, "stale", detail=printable(said.rpartition(": ")[2]))
     found = MountStatus(path, "read-only" if f"{name}.read-only" in answer else "ok")
-    if kind == "bucket":
-        # Its client makes up a size.
-        uploads = dict(line.partition(" ")[::2] for line in answer.get(f"{name}-uploads", ()))
-        found = replace(found, unsent_files=whole_number(uploads.get("unsent", "")) or 0)
-        failed = printable(uploads.get("failed", ""))
-        return replace(found, state="read-only", detail=f"an upload failed: {failed}") if failed else found
     block, blocks, free = map(int, match.groups())
     return replace(found, size_bytes=block * blocks, used_bytes=block * max(blocks - free, 0))

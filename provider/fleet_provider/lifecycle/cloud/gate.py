@@ -17,10 +17,11 @@ from fleet_provider.lifecycle.checks import could_not_ask
 from fleet_provider.lifecycle.cloud.in_use import is_blind, logins_of
 from fleet_provider.lifecycle.cloud.read import with_host_keys
 from fleet_provider.lifecycle.cloud.tracker import by_backend
+from fleet_provider.lifecycle.cloud.volumes import NodeVolumes
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, every, in_thread
 from fleet_provider.lifecycle.jobs.last_look import last_look
-from fleet_provider.lifecycle.mounts import unmount
+from fleet_provider.lifecycle.mounts import LACKING, unmount
 from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.nodes import Node
@@ -77,9 +78,11 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
     if writer.lock:
         writer.lock.retiring = True
     if not nodes:
-        await _unmount(writer, machines, action)
+        unmounted = await _unmount(writer, machines, action)
         await writer.fence()
-        return Outcome({}, await _send(writer, machines, action, writer.fence_batch))
+        refused = await _send(writer, machines, action, writer.fence_batch)
+        await _mount_again(writer, unmounted, refused)
+        return Outcome({}, refused)
     logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
     closer, deadline = writer.closer_prefix + secrets.token_hex(4), time.time() + CLOSED_FOR / 2
 
@@ -96,7 +99,9 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
             to_reopen -= {use.node for use in seen if use.silent}
             spared = _spared(writer, nodes, seen, reason)
             free = [machine for machine in machines if machine.id not in spared]
-            await _unmount(writer, [machine for machine in free if machine.id in to_reopen], action)
+            unmounted = await _unmount(
+                writer, [machine for machine in free if machine.id in to_reopen], action
+            )
             await writer.fence()
             await in_thread(fence)
             # Unless the cloud refuses, these may be going down even if the call fails.
@@ -104,6 +109,7 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
             to_reopen -= going
             refused = await _send(writer, free, action, fence)
             to_reopen |= going & {name for name, error in refused.items() if _is_definite(error)}
+            await _mount_again(writer, unmounted, refused)
         finally:
             await in_use_check.reopen(ssh, [logins[name] for name in to_reopen], closer)
     return Outcome(spared, refused)
@@ -111,28 +117,54 @@ async def _retire(writer: Writer, machines: Sequence[Machine], action: Action, r
 
 async def _require_lasting_volumes(writer: Writer, machines: Sequence[Machine]) -> None:
     """Someone may have set a volume to be deleted with its machine. Not even force passes that."""
-    if writer.record.spec.volume_ids or writer.latest.spec.volume_ids:
-        parts, clouds = by_backend(CloudResources(tuple(machines))), writer.tracker.clouds
+    if suspects := tuple(machine for machine in machines if machine.may_delete_volume):
+        parts, clouds = by_backend(CloudResources(suspects)), writer.tracker.clouds
         found = await every(parts, lambda name: in_thread(clouds[name].delete_blockers, parts[name]))
         if blockers := [blocker for each_cloud in found.values() for blocker in each_cloud]:
             raise FleetError(bulleted("No machine was ended:", blockers))
 
 
-async def _unmount(writer: Writer, machines: Sequence[Machine], action: Action) -> None:
-    """Lets volumes and buckets write out what they hold, for which a cloud's shutdown may be too short."""
+async def _unmount(writer: Writer, machines: Sequence[Machine], action: Action) -> in_use_check.Logins:
+    """Lets volumes and buckets write out what they hold, for which a cloud's shutdown may be too short.
+
+    Returns the logins of the machines that have no mounts now.
+    """
     specs = writer.record.spec, writer.latest.spec
     mounts = (mount for spec in specs for mount in spec.mounts.values() if not mount.read_only)
     if action != "end" or not any(mount.kind == "volume" or mount.is_bucket for mount in mounts):
-        return
+        return {}
     nodes = await _nodes_to_look_at(writer, machines)
     logins = logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
     await writer.fence()
     async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
-        _, failures = await each(logins, lambda name: unmount(ssh, logins[name], CLOUD_HOLDER, _TO_UNMOUNT))
+        done, failures = await each(
+            logins, lambda name: unmount(ssh, logins[name], CLOUD_HOLDER, _TO_UNMOUNT)
+        )
     if causes := [str(error) for error in failures.values() if not could_not_ask(error)]:
         writer.reporter.warn(
             bulleted("These nodes end with their mounts in place, and may lose writes:", causes)
         )
+    return {name: logins[name] for name in done}
+
+
+async def _mount_again(
+    writer: Writer, unmounted: in_use_check.Logins, refused: Mapping[str, FleetError]
+) -> None:
+    """Gives a node of the fleet its mounts back, if the cloud would not end it."""
+    nums = {node.instance_id or "": node.num for node in writer.record.present if node.prepared}
+    staying = [name for name in unmounted if name in nums and name in refused and _is_definite(refused[name])]
+    if not staying:
+        return
+
+    async def mount(name: str) -> None:
+        volumes = NodeVolumes(writer, writer.record.spec)
+        await volumes.attach({nums[name]: writer.tracker.machines[name]})
+        await volumes.mount(ssh, unmounted[name], nums[name])
+
+    async with open_ssh(writer.latest.spec, writer.record.pins) as ssh:
+        _, failures = await each(staying, mount)
+    if failures:
+        writer.reporter.warn(bulleted(LACKING, map(str, failures.values())))
 
 
 def _is_definite(error: FleetError) -> bool:

@@ -26,7 +26,7 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
-from fleet_provider.planning.in_place import loses_a_mount, mounts_differ, unchanged_paths
+from fleet_provider.planning.in_place import NEEDS_SSH, loses_a_mount, mounts_differ, unchanged_paths
 from fleet_provider.planning.launch.mounts import (
     CLOUD_HOLDER,
     Disks,
@@ -39,11 +39,6 @@ from fleet_provider.planning.launch.mounts import (
     volumes_of,
 )
 from fleet_provider.spec import CloudSpec
-
-_NEEDS_SSH = (
-    'With readiness="cloud" we never log in, so the mounts of a node cannot change in place. Set '
-    'readiness="ssh", or replace the fleet with `pulumi up --replace URN`.'
-)
 
 
 class MountChange:
@@ -68,7 +63,7 @@ class MountChange:
         self._due = [
             name
             for name, node in self._staying.items()
-            if again or node.needs_repair or name in self._changed
+            if again or node.needs_repair or name in self._changed or old.job_dir != new.job_dir
         ]
         self.volumes = [*old.volume_ids, *tried]
         """The volumes that are ours to detach. `check` adds the new ones that no machine has."""
@@ -81,7 +76,7 @@ class MountChange:
             return
         disks = await self._check_places(checks)
         if self._changed and self._new.readiness == "cloud":
-            checks.problems.append(_NEEDS_SSH)
+            checks.problems.append(NEEDS_SSH)
         if checks.problems:
             return
         seen = await in_use_check.look_for_work(self._ssh, self._losers, None)

@@ -12,7 +12,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, note_first_contacts
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
-from fleet_provider.lifecycle.ssh.mounts import check_host_mounts
+from fleet_provider.lifecycle.ssh.mounts import check_host_mounts, check_job_dir
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -40,6 +40,7 @@ async def check_create(
         checks.problems += listed_twice(probes)
         assess(ssh, desired.spec, probes, checks)
         await check_host_mounts(ssh, desired.spec, probes, checks)
+        await check_job_dir(ssh, desired.spec, probes, checks, is_mounted=False)
         note_first_contacts(ssh, checks)
         book_hosts(ssh, desired, desired.spec.hosts, stack, checks)
     earlier = _earlier(desired, probes, "", former)
@@ -115,6 +116,7 @@ async def _claim_all(
         )
         checks.add((await host_claims.mount(hosts)).values())
         checks.require(heading)
+        await check_job_dir(ssh, desired.spec, hosts, checks, is_mounted=True)
     reporter.status("writing the claims")
     failures = await host_claims.settle(
         {host: host_claims.claim(host, nums[host], finished=True) for host in hosts}

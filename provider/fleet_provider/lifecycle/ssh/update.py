@@ -14,7 +14,7 @@ from fleet_provider.lifecycle.ssh.check_hosts import book_hosts, note_first_cont
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
-from fleet_provider.lifecycle.ssh.mounts import check_host_mounts, mount_hosts
+from fleet_provider.lifecycle.ssh.mounts import check_host_mounts, check_job_dir, mount_hosts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint, open_ssh, proving
 from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.lifecycle.store.pending import Pending
@@ -40,6 +40,7 @@ async def check_update(
     async with open_ssh(desired.spec, record.pins) as ssh:
         plan = await _examine(ssh, record, desired, checks)
         await _check_leavers(ssh, plan, checks)
+        await check_job_dir(ssh, desired.spec, plan.to_write, checks, is_mounted=False)
         note_first_contacts(ssh, checks)
         book_hosts(ssh, desired, plan.added, stack, checks)
 
@@ -112,6 +113,7 @@ async def _apply(
     try:
         await _claim(ssh, plan, host_claims, checks, reporter)
         probes = await _mount(ssh, plan, checks, reporter)
+        await check_job_dir(ssh, desired.spec, plan.to_write, checks, is_mounted=True)
         if plan.to_release:
             reporter.status(f"releasing {some(host.label for host in plan.to_release)}")
         await leavers.release(checks, plan.added)

@@ -30,6 +30,10 @@ def wanted_mounts(spec: FleetSpec, num: int = 0) -> tuple[NodeMount, ...]:
     )
 
 
+def mounts_job_dir(spec: FleetSpec) -> bool:
+    return any(is_within(spec.job_dir or "", path) for path in spec.mounts)
+
+
 def volumes_of(spec: FleetSpec, num: int) -> tuple[str, ...]:
     return tuple(mount.source for mount in wanted_mounts(spec, num) if mount.kind == "volume")
 

@@ -104,7 +104,10 @@ def _boot_files(
     yield {"path": f"{folder}/unreported", "content": ""}
     if any(mounts.values()):
         # The node gives up first, so that its reason is the one that is reported.
-        script = mount_script("apply", mounts, fleet_id, patience=spec.timeouts.ready * 0.6, may_install=True)
+        patience = spec.timeouts.ready * 0.6
+        script = mount_script(
+            "apply", mounts, fleet_id, patience=patience, may_install=True, job_dir=spec.job_dir
+        )
         yield {"path": f"{folder}/mounts", "content": f"{script}\n", "permissions": "0600"}
     if installer := launch_installer(spec, backend, nums):
         yield {"path": f"{folder}/installer", "content": f"{installer}\n"}

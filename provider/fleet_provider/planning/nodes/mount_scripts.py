@@ -25,8 +25,9 @@ def mount_script(
     *,
     patience: float,
     may_install: bool,
+    job_dir: str | None = None,
 ) -> str:
-    """`mounts` is by node number, which NODE_RANK must hold if the nodes differ.
+    """`mounts` is by node number, which NODE_RANK must hold if the nodes differ. `job_dir` lies on one.
 
     The script takes two arguments: the folder that stands for `/`, which is empty, and the login's name.
     """
@@ -35,7 +36,7 @@ def mount_script(
         [
             "{ sysroot=$1 login=$2",
             _assignments(fleet=fleet_id, patience=str(math.ceil(patience)), may_install="yes" * may_install),
-            _assignments(program=program),
+            _assignments(job_dir=job_dir or "", program=program),
             'eval "$program"',
             compact_source("mounts_apply"),
             "wanted() { :",
@@ -94,6 +95,10 @@ def _how(mount: NodeMount) -> dict[str, str]:
         }
     if kind == "nfs":
         server, _, export = source.partition("://")[2].partition("/")
+        # `mount.nfs` would take a port for the start of the path.
+        if port := re.search(r":([0-9]+)$", server):
+            server = server[: port.start()]
+            options.insert(0, f"port={port[1]}")
         type_, source = type_ or "nfs", f"{server}:/{export}"
     return {"kind": kind, "type": type_, "source": source, "options": ",".join(options)}
 

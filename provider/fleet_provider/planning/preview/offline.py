@@ -9,7 +9,7 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.changes import changes_with_unknowns
-from fleet_provider.planning.in_place import mount_lines
+from fleet_provider.planning.in_place import NEEDS_SSH, mount_lines
 from fleet_provider.planning.launch.sizing import goal
 from fleet_provider.planning.policy.functions import as_written
 from fleet_provider.planning.power.idle_rules import idle_notes
@@ -72,6 +72,8 @@ def of_unknown_change(record: FleetRecord[Spec], fields: Mapping[str, Any], comp
         return replacing(of_delete(record), replace(of_unknown_create(record.name, fields), reasons=reasons))
     plan = replace(of_keeping(record, reasons), notes=(_unknown_note(fields), *_known_idle_notes(fields)))
     changed = {change.path for change in comparison.changes}
+    if "mounts" in changed and plan.kept and fields.get("readiness") == "cloud":
+        plan = replace(plan, warnings=(f"`up` may refuse this change. {NEEDS_SSH}",))
     if "nodes" in changed:
         return replace(plan, kept=0, may_resize=True, cost_after=Cost(None))
     if "ssh_config.hosts" in changed:
