@@ -112,6 +112,13 @@ def test_a_first_preview_checks_the_volume_as_it_is_declared(sandbox):
         first_preview(fleet, disk, nodes=2)
 
 
+def test_a_first_preview_checks_a_volumes_zone_although_other_inputs_are_unknown():
+    disk, fields = {"backend": "aws", "availability_zone": "us-east-1b"}, {"aws": {"subnet_ids": UNKNOWN}}
+    first_preview(Deployment(), disk, **fields, regions=["us-*"], availability_zones=UNKNOWN)
+    with pytest.raises(FleetError, match="volume data for /data is in us-east-1, which `regions` leaves out"):
+        first_preview(Deployment(), disk, **fields, regions=["us-west-2"])
+
+
 def test_a_new_volume_for_a_running_fleet_is_checked_before_it_is_made(aws):
     fields = aws.fields({}, updates="extended", availability_zones=["us-east-1a", "us-east-1b"])
     aws.fleet.up(**fields)

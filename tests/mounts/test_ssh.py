@@ -1,9 +1,11 @@
 """Mounts on SSH hosts. These are the sandbox's rack, whose `mount` and `sudo` are stand-ins."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 
+from fleet_provider.actions.release import release_host
 from fleet_provider.lifecycle.ssh.release import examine, release
 from fleet_provider.lifecycle.ssh_access import endpoints
 from fleet_provider.spec import load_spec
@@ -11,6 +13,7 @@ from tests.lifecycle.cloud.seen import refusal
 from tests.mounts.sites import PATIENT
 from tests.support.deployment import Deployment
 from tests.support.node_mounts import MountedNode
+from tests.support.polling import eventually
 
 SHARE, OTHER = "nfs://files.lab/export", "nfs://files.lab/other"
 
@@ -98,6 +101,22 @@ def test_release_unmounts_what_a_lost_fleet_had(sandbox, fleet):
     spec = load_spec(lab("gpu1", mounts={}))
     asyncio.run(release(spec, asyncio.run(examine(spec, fleet.log)), force=False))
     assert (mounted(sandbox), sandbox.leftovers()) == ([], [])
+
+
+def test_release_removes_the_mounts_that_a_forced_destroy_had_to_leave(sandbox, fleet):
+    fleet.up(**lab("gpu1", force_destroy=True))
+    node, spec = MountedNode(endpoints(fleet.record)[0]), load_spec(lab("gpu1", mounts={}))
+    pid = node.run('cd "$PULUMI_FLEET_SYSROOT/shared" && { sleep 600 >/dev/null 2>&1 </dev/null & echo $!; }')
+    fleet.destroy()
+    assert "`pulumi-fleet release HOST` removes them later" in str(fleet.log)
+    node.run(f"kill {pid}")
+    eventually(lambda: not Path(f"/proc/{pid}/cwd").exists())
+    assert mounted(sandbox) == ["gpu1"]
+    asyncio.run(release_host(spec, fleet.log, lambda _: True, force=False))
+    assert (mounted(sandbox), sandbox.rack["gpu1"].storage.folder("/etc/pulumi-fleet").exists()) == (
+        [],
+        False,
+    )
 
 
 def test_job_dir_is_made_on_a_mount_and_one_that_cannot_be_written_to_draws_a_warning(sandbox, fleet):

@@ -24,7 +24,12 @@ class Release:
 async def release_host(spec: SshSpec, reporter: Reporter, confirm: Confirm | None, *, force: bool) -> Release:
     """Removes the claim from the spec's only host."""
     host = spec.hosts[0].label
-    if not (hold := await ssh_release.examine(spec, reporter)):
+    hold = await ssh_release.examine(spec, reporter)
+    if isinstance(hold, ssh_release.Unclaimed):
+        if hold.mounts:
+            reporter.warn(bulleted(f"{host} still has the mounts of a fleet that it has left:", hold.mounts))
+            require_consent(confirm, "Unmount them?")
+            await ssh_release.remove_left_mounts(spec, hold)
         return Release(host, None)
     ownership = hold.claim.ownership
     heading = f"{host} belongs to the fleet {ownership.fleet} of {ownership.owner}."

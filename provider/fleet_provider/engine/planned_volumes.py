@@ -1,14 +1,16 @@
-"""Lets a preview plan a fleet whose only unknown values are the ids of volumes that are yet to be made."""
+"""Lets a preview check and plan a fleet whose volumes are yet to be made."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from fleet_provider.engine.request import ResourceInputs
+from fleet_provider.errors import FleetError
 from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.identity import digest
-from fleet_provider.spec import UNKNOWN, SpecError, has_unknowns
-from fleet_provider.spec.mounts import PlannedVolume, stand_in_id
+from fleet_provider.planning.launch.mounts import as_disk, volume_faults
+from fleet_provider.spec import UNKNOWN, CloudSpec, SpecError, has_unknowns, load_spec
+from fleet_provider.spec.mounts import PlannedVolume, stand_in_id, volume_backend
 from fleet_provider.spec.volume import load_volume_spec
 
 
@@ -32,6 +34,23 @@ def with_stand_ins(request: ResourceInputs) -> tuple[ResourceInputs, dict[str, P
     secrets = [texts for texts in request.context.get("secrets", ()) if texts is not UNKNOWN]
     fields, context = {**request.fields, "mounts": mounts}, {**request.context, "secrets": secrets}
     return replace(request, fields=fields, context=context), planned
+
+
+def check_zones(fields: Mapping[str, Any], planned: Mapping[str, PlannedVolume]) -> None:
+    """Raises if the known fields already rule out a planned volume, so that it is not made in vain."""
+    if has_unknowns(fields["mounts"]):
+        return
+    places = {name: fields.get(name) for name in ("regions", "availability_zones")}
+    known = {name: value for name, value in places.items() if not has_unknowns(value)}
+    spec = load_spec({"nodes": 0, "mounts": fields["mounts"], **known})
+    assert isinstance(spec, CloudSpec)
+    disks = {
+        name: as_disk(name, one, backend)
+        for name, one in planned.items()
+        if (backend := volume_backend(name))
+    }
+    if faults := list(volume_faults(spec.with_planned_volumes(planned), disks)):
+        raise FleetError("\n".join(faults[:10]))
 
 
 def _id_of(entry: Mapping[str, Any], planned: dict[str, PlannedVolume]) -> str | None:

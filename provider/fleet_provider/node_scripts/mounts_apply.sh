@@ -65,13 +65,13 @@ install_packages() {
 } 8>&-
 
 # Lists the keys to remove, inner mounts first. A host has one fleet, so an earlier one's mounts go too.
-# But a fleet that is leaving may have lost the host already, and takes only its own.
+# But a fleet that is leaving may have lost the host already, and takes only its own. `fleet` may then be a pattern.
 unwanted() {
     for file in "$folder"/*/path; do
         key=${file%/*} && key=${key##*/}
         case $keys in *" $key "*) continue ;; esac
         [ -f "$file" ] || continue
-        if [ -n "$keys" ] || grep -qxF "$fleet" "${file%/*}/fleet"; then echo "$(wc -c <"$file") $key"; fi
+        if [ -n "$keys" ] || grep -qx "$fleet" "${file%/*}/fleet"; then echo "$(wc -c <"$file") $key"; fi
     done | sort -rn | cut -d' ' -f2
 }
 

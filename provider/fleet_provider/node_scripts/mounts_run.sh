@@ -18,7 +18,7 @@ run_mounts() {
 # Another fleet's mounts are not ours to undo, and so need no sudo. A folder without entries is a dead run's.
 has_leftovers() {
     set -- "$sysroot/$mounts_folder"/*/fleet
-    if [ -f "$1" ]; then grep -qxF "$fleet" "$@"; else [ -d "$sysroot/$mounts_folder" ]; fi
+    if [ -f "$1" ]; then grep -qx "$fleet" "$@"; else [ -d "$sysroot/$mounts_folder" ]; fi
 }
 
 # A job makes `job_dir` if it is not there, so the nearest folder that is decides.

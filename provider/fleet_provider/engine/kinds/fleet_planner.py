@@ -64,7 +64,12 @@ class FleetPlanner:
 
     def check_known(self, request: ResourceInputs) -> None:
         """Validates the inputs that a preview knows, and holds them to the policy."""
-        validate_partial(_with_stand_ins(request)[0].fields)
+        filled, planned = _with_stand_ins(request)
+        validate_partial(filled.fields)
+        if planned and not filled.is_known:
+            from fleet_provider.engine.planned_volumes import check_zones
+
+            check_zones(filled.fields, planned)
         self._policy.check_known(request)
 
     def book_volumes(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> None:

@@ -66,6 +66,8 @@ class Leavers:
         try:
             seen = await self._close(logins, closer)
             mounted = {use.node for use in seen if use.probe and use.probe.mounts}
+            # Force skips the look, and a host that missed an update may have mounts that the spec has lost.
+            mounted |= {node.host for node in self._record.nodes if self._forced and node.needs_repair}
             due = [name for name in logins if name in mounted or self._record.spec.mounts]
             stuck = await self._unmount(due, labels, checks)
             freed, failures = await each(
@@ -117,7 +119,10 @@ class Leavers:
                 bulleted("No host was released:", map(str, busy.values()), in_use_check.OVERRIDE)
             )
         if busy:
-            checks.warnings.append(bulleted("These hosts keep their mounts:", map(str, busy.values())))
+            remedy = "`pulumi-fleet release HOST` removes them later."
+            checks.warnings.append(
+                bulleted("These hosts keep their mounts:", map(str, busy.values()), remedy)
+            )
         return {name: error for name, error in failures.items() if name not in busy}
 
     async def _close(self, logins: in_use_check.Logins, closer: str) -> Sequence[NodeUse]:

@@ -15,6 +15,9 @@ from fleet_provider.planning.nodes.in_use import InUseVerdict, in_use_verdict, n
 from fleet_provider.planning.ownership import STILL_RUNNING, silence_needed
 from fleet_provider.spec import SshSpec
 
+# A cloud node has no claim either, and this does not match the holder of its mounts.
+_ANY_SSH_FLEET = "[0-9a-f]*"
+
 
 @dataclass(frozen=True)
 class Hold:
@@ -23,13 +26,20 @@ class Hold:
     pins: dict[str, str]
 
 
-async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
+@dataclass(frozen=True)
+class Unclaimed:
+    mounts: tuple[str, ...]
+    """The paths of the mounts that stayed when the host was forced out of its fleet."""
+    pins: dict[str, str]
+
+
+async def examine(spec: SshSpec, reporter: Reporter) -> Hold | Unclaimed:
     """Returns the claim and the work on the spec's one host. Raises if its create is still running."""
     (host,) = spec.hosts
     async with open_ssh(spec, {}) as ssh:
         probe = await ssh.hosts.look(host_endpoint(spec, host))
         if (claim := probe.claim) is None:
-            return None
+            return Unclaimed(tuple(mount.path for mount in probe.mounts), dict(ssh.connections.pins))
         if not claim.progress.finished and (wait := silence_needed([claim.progress], time.time(), spec)):
             reporter.status(f"its create did not finish; watching it for {wait:g} s")
             async for _ in rounds(wait, first_pause=1):
@@ -37,6 +47,14 @@ async def examine(spec: SshSpec, reporter: Reporter) -> Hold | None:
                     raise FleetError(STILL_RUNNING.format(fleet=claim.ownership.fleet))
         use = in_use_verdict([node_use(host.label, probe, ends_machine=False)])
         return Hold(claim, use, dict(ssh.connections.pins))
+
+
+async def remove_left_mounts(spec: SshSpec, found: Unclaimed) -> None:
+    (host,) = spec.hosts
+    async with open_ssh(spec, found.pins) as ssh:
+        if (await ssh.hosts.look(login := host_endpoint(spec, host))).claim:
+            raise FleetError(f"A fleet has claimed {host.label} meanwhile. Nothing was changed.")
+        await unmount(ssh, [login], _ANY_SSH_FLEET, spec.timeouts.ready)
 
 
 async def release(spec: SshSpec, hold: Hold, *, force: bool) -> None:
