@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from pulumi_fleet.outputs import Instance
+from pulumi_fleet.instance import Instance
 
 __all__ = [
     "CommandResult",
@@ -235,6 +235,7 @@ class NodePower:
     num: int = field(repr=False)
     instance_id: str | None
     state: str
+    """The machine's state now, or else `rebooted` or `removed`."""
     changed: bool
     """Whether it was in another state before."""
     hostname: str | None

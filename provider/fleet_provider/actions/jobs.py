@@ -5,7 +5,7 @@ A job is given by its id, by the start of that, or by the name that the person g
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from fleet_provider.actions.job_finder import JobFinder, former_jobs, open_finde
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.jobs import logs, queue
+from fleet_provider.lifecycle.jobs import history, logs, queue
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.jobs.queue import FoundJob
 from fleet_provider.lifecycle.reporter import Reporter
@@ -25,16 +25,16 @@ from fleet_provider.planning.jobs.queue_row import QueueRow, newest_first
 from fleet_provider.schedulers.ray import jobs as ray
 from fleet_provider.schedulers.ray.job import RayJob, with_posted
 
-# A job that only the journal has is listed for this long after its end.
-_LISTED_SECONDS = 30 * 86_400
-
 
 class LogSink(Protocol):
     def begin(self, job_id: str, ranks: int) -> None:
         """Learns whose logs follow. It is called once, before the first `write`."""
 
-    def write(self, node: str | None, data: bytes) -> None:
-        """Takes the next piece of a node's log. The node is None for Ray, which keeps one log for all."""
+    def write(self, node: str | None, data: bytes) -> Awaitable[object] | None:
+        """Takes the next piece of a node's log. The node is None for Ray, which keeps one log for all.
+
+        If it is full, it returns what to wait for before the next piece.
+        """
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,16 @@ async def list_jobs(
         fleets = await source.fleets(name, reporter)
     except NoSuchTarget as error:
         missing = error
-    ours, (rays, unseen), posted, former = await asyncio.gather(
+    ours, (rays, unseen), posted = await asyncio.gather(
         queue.collect_jobs([fleet.record for fleet in fleets], reporter),
         ray.list_jobs([cluster for fleet in fleets for cluster in fleet.rays]),
         posted_ray_jobs(source, fleets),
-        former_jobs(source, fleets, fleet=name),
     )
+    # This comes second, as the present fleets may have told the journal how these jobs ended.
+    former = await former_jobs(source, fleets, fleet=name)
     if missing and not former:
         raise missing
-    since = time.time() - _LISTED_SECONDS
+    since = time.time() - history.REMEMBERED.total_seconds()
 
     def is_recent(row: QueueRow) -> bool:
         return row.may_run or (row.job.ended or row.job.submission.submitted) >= since
@@ -112,8 +113,8 @@ async def read_logs(
         if isinstance(found, RayJob):
             sink.begin(found.id, 1)
 
-            def write(text: str) -> None:
-                sink.write(None, text.encode(errors="replace"))
+            def write(text: str) -> Awaitable[object] | None:
+                return sink.write(None, text.encode(errors="replace"))
 
             return (await ray.print_log(found, tail, write, follows=follow)).job
         if isinstance(found, FoundJob):

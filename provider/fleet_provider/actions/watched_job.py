@@ -1,11 +1,14 @@
 """Keeps track of one job, for a caller that asks about it again and again."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from fleet_provider.actions import jobs
 from fleet_provider.actions.source import FleetSource
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs import logs
 from fleet_provider.lifecycle.jobs.connection import open_connection
+from fleet_provider.lifecycle.jobs.sessions import forwarding
 from fleet_provider.lifecycle.jobs.start import Started
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
@@ -33,6 +36,25 @@ class WatchedJob:
 
     async def wait(self, source: FleetSource, reporter: Reporter) -> None:
         await self.read(source, reporter, _Discard(), tail=0, follow=True)
+
+    async def forward(
+        self,
+        source: FleetSource,
+        ports: Sequence[int],
+        reporter: Reporter,
+        opened: Callable[[Mapping[int, str]], None],
+    ) -> None:
+        """Tunnels ports of the first node of a job that was just started, until the job ends."""
+        assert self._start
+        started = self._start[1]
+        async with open_connection(started.record) as connection:
+            connections, login = connection.jobs.connections, connection.logins[started.job.ranks[0].node]
+            async with forwarding(connections, login, ports, reporter, reporter.status) as local:
+                opened(local)
+                try:
+                    await self.wait(source, reporter)
+                except FleetError as error:
+                    reporter.warn(f"The tunnels of job {self._id} are closed. {error}")
 
     async def read(
         self, source: FleetSource, reporter: Reporter, sink: jobs.LogSink, *, tail: int | None, follow: bool
