@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,17 +15,17 @@ from pulumi_fleet import results
 from pulumi_fleet._client import convert
 from pulumi_fleet._client.arguments import Tail, checked
 from pulumi_fleet._client.logs import log_lines
-from pulumi_fleet._client.runner import Log
+from pulumi_fleet._client.runner import Log, Runner
 
-if TYPE_CHECKING:
-    from pulumi_fleet._client.client import Client
+_LAST_LOOK_SECONDS = 3
 
 
 class Job:
     """A job that `Client.run` started or `Client.job` found. It works until its client is closed."""
 
-    def __init__(self, client: "Client", watched: WatchedJob) -> None:
-        self._client, self._runner, self._watched = client, client._runner, watched
+    def __init__(self, runner: Runner, watched: WatchedJob, client: object) -> None:
+        """Holds on to `client`, whose runner would close without it."""
+        self._runner, self._watched, self._client = runner, watched, client
 
     def __repr__(self) -> str:
         seen = self._seen
@@ -79,22 +79,22 @@ class Job:
         Neither that nor Ctrl-C ends the job. It raises `CouldNotAsk` if a node stays silent for minutes.
         """
 
-        async def until_ended(source: FleetSource) -> None:
+        async def in_time(source: FleetSource) -> bool:
             with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._watched.wait(source, Log())
-                    return
-            # The job may have ended before the first answer could arrive.
-            await self._watched.look(source, Log())
+                await asyncio.wait_for(self._watched.wait(source, Log()), timeout)
+                return True
+            # The job may have ended, and the time been too short for an answer.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._watched.look(source, Log()), _LAST_LOOK_SECONDS)
+            return False
 
-        if not self._watched.has_ended:
-            self._runner.call(until_ended)
+        is_in_time = self._watched.has_ended or self._runner.call(in_time)
         seen = self._seen
         if seen.exit_code is not None:
             return seen.exit_code
-        if seen.status == "unknown":
-            raise CouldNotAsk(seen.reason)
-        raise WaitTimeout(f"Job {seen.id} has not ended after {timeout or 0:g} s, and goes on.")
+        if is_in_time:
+            raise CouldNotAsk(f"Lost touch with job {seen.id} before its end. {seen.reason}")
+        raise WaitTimeout(f"Job {seen.id} has not ended after {timeout:g} s, and goes on.")
 
     @checked
     def cancel(self, *, all_users: bool = False) -> results.JobInfo:
