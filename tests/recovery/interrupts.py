@@ -26,7 +26,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Blow:
-    how: str  # "fail" or "kill"
+    how: str  # "fail", "kill", or "lose" for the reply
     moment: str  # "before" or "after"
     step: Step
 
@@ -42,11 +42,16 @@ def steps_in(calls):
     ]
 
 
+def blows_at(steps):
+    ways = [(how, moment) for how in ("kill", "fail") for moment in ("before", "after")]
+    return [Blow(how, moment, step) for step in steps for how, moment in (*ways, ("lose", "after"))]
+
+
 def strike(sandbox, blow, deployment, command, fields):
     """Returns whether the command got as far as the step."""
     step = blow.step
     # A kill before a call must keep the call from acting, too.
-    effect = "error" if blow.moment == "before" else "error-after"
+    effect = "error" if blow.moment == "before" else "lose-reply" if blow.how == "lose" else "error-after"
     fault = sandbox.faults.add(
         service=step.service, mutating=True, skip=step.skip, times=1, effect=effect, code=_CODES[step.service]
     )
