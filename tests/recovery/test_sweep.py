@@ -1,25 +1,19 @@
 """Fails, and separately kills, each operation before and after each step that changes something.
 
-By default it tries a seeded sample. `make soak` sets SWEEP=all, and SWEEP="kill after aws #4" picks points.
-With SWEEP_LOG=FILE, it notes each point that passes, and skips those that are noted.
 Signs of life are not among the steps: their number depends on the clock, and each lies between two that are.
 """
 
-import os
 import random
-import sys
-import traceback
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 from fleet_provider.errors import FleetError
 from tests.recovery.grounds import BACKENDS, HASTY, ground_of
 from tests.recovery.interrupts import Blow, steps_in, strike
+from tests.recovery.sweeping import SWEEP, asked_for, sweep
 from tests.support.deployment import Deployment
 
-SWEEP = os.environ.get("SWEEP")
 HOWS = ("kill", "fail")
 OPERATIONS = ("create", "update", "replace", "delete", "shrink", "adopt")
 
@@ -124,7 +118,7 @@ class Site:
 def chosen(steps, backend, operation):
     blows = [Blow(how, moment, step) for step in steps for how in HOWS for moment in ("before", "after")]
     if SWEEP:
-        return [blow for blow in blows if SWEEP == "all" or SWEEP in str(blow)]
+        return asked_for(blows)
     how = HOWS[(BACKENDS.index(backend) + OPERATIONS.index(operation)) % 3 == 2]
     return [random.Random(backend + operation).choice([blow for blow in blows if blow.how == how])]
 
@@ -132,25 +126,11 @@ def chosen(steps, backend, operation):
 @pytest.mark.timeout(3600 if SWEEP else 300)
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("operation", OPERATIONS)
-def test_the_next_up_ends_with_exactly_the_declared_fleet(start_sandbox, tmp_path, backend, operation):
-    site, failed = Site(start_sandbox(), backend, operation), []
-    log = Path(os.environ.get("SWEEP_LOG") or tmp_path / "passed")
-    passed = log.read_text() if log.exists() else ""
-    blows = {f"{backend} {operation}: {one}\n": one for one in chosen(site.play(None), backend, operation)}
-    for at, line in enumerate([line for line in blows if line not in passed], start=1):
-        if at % 8 == 0:
-            # AWS goes on listing machines that have ended, which slows every call.
-            site = Site(start_sandbox(), backend, operation)
-        print(line, end="", flush=True)
-        try:
-            site.play(blows[line])
-        except (AssertionError, FleetError):
-            traceback.print_exc(file=sys.stdout)
-            failed.append(line)
-            site = Site(start_sandbox(), backend, operation)
-        else:
-            with log.open("a") as file:
-                file.write(line)
-    assert not failed
+def test_the_next_up_ends_with_exactly_the_declared_fleet(start_sandbox, backend, operation):
+    site = sweep(
+        f"{backend} {operation}",
+        lambda: Site(start_sandbox(), backend, operation),
+        lambda steps: chosen(steps, backend, operation),
+    )
     site.neighbour.destroy()
     assert site.ground.sandbox.leftovers() == []
