@@ -99,13 +99,13 @@ def test_a_volume_stays_unless_its_snapshot_is_sure(data, cloud, sandbox, backen
     with pytest.raises(FleetError):
         data.destroy()
     assert (len(cloud.volumes()), cloud.snapshots()) == (1, [])
-    sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=1)
+    sandbox.faults.add(action="*[sS]napshot*", mutating=False, effect="deny", skip=2)
     with pytest.raises(FleetError, match=r"is not known to be complete|compute\.snapshots\.get"):
         data.destroy()
     assert len(cloud.volumes()) == 1
     sandbox.faults.clear()
     data.destroy()
-    assert cloud.snapshots()[-1].id in str(data.log)
+    assert all(snapshot.id in str(data.log) for snapshot in cloud.snapshots())
     assert len(cloud.snapshots()) == 2, "the first one may lack what was written since"
 
 

@@ -12,7 +12,7 @@ from fleet_provider.lifecycle.volumes.account import VolumeAccount, watch
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.volume_record import VolumeRecord
 from fleet_provider.model.volumes import Disk
-from fleet_provider.model.wording import some
+from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.journal.volume_entries import DELETED, volume_entry
 from fleet_provider.spec.scalars import duration_text
 from fleet_provider.spec.volume import VolumeTimeouts
@@ -42,7 +42,10 @@ async def delete(record: VolumeRecord, reporter: Reporter) -> None:
     if snapshot:
         reporter.warn(f"{record.name} is deleted. {kept_in(snapshot)}")
     elif disk is None:
-        reporter.warn(f"{record.name} ({record.id}) was gone already, so no snapshot was taken.")
+        reporter.warn(f"{record.name} ({record.id}) was gone already, so no new snapshot was taken.")
+        if record.spec.final_snapshot:
+            earlier = await _snapshots_of(account.volumes, record.region, record.create_id)
+            _name_earlier(record.id, earlier, reporter)
     journal.write(lambda builder: [volume_entry(record, DELETED, builder.now, builder.by, outcome(snapshot))])
 
 
@@ -72,6 +75,7 @@ async def retire(
             "--no-final-snapshot."
         )
     snapshot = None
+    earlier = await _snapshots_of(volumes, disk.region, disk.ownership.id) if keep and disk.ownership else []
     if keep and disk.state != "deleting":
         snapshot = await _final_snapshot(volumes, disk, limits, reporter)
         # A snapshot can take hours.
@@ -85,7 +89,20 @@ async def retire(
         if snapshot:
             reporter.warn(f"The final snapshot of {disk.id} is {snapshot}.")
         raise
+    _name_earlier(disk.id, earlier, reporter)
     return snapshot
+
+
+async def _snapshots_of(volumes: Volumes, region: str, create_id: str) -> list[str]:
+    found = await in_thread(volumes.list_final_snapshots, [region])
+    return [snapshot.id for snapshot in found if snapshot.ownership.id == create_id]
+
+
+def _name_earlier(volume_id: str, snapshots: list[str], reporter: Reporter) -> None:
+    """A run that died has told nobody of its snapshot."""
+    if snapshots:
+        text = f"Earlier tries to delete {volume_id} left snapshots, which are billed until you delete them:"
+        reporter.warn(bulleted(text, snapshots))
 
 
 async def remove(volumes: Volumes, disk: Disk, limit: float) -> None:
