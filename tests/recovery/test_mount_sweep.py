@@ -4,10 +4,11 @@ Two volumes are blank and one holds data. Each that has a file system is written
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
+from fleet_provider.engine.saved import outputs_of
 from fleet_provider.errors import FleetError
 from tests.mounts.sites import Site
 from tests.recovery.grounds import CALM, HASTY, ground_of
@@ -77,6 +78,8 @@ class MountSite:
         self._write("after the blow")
         if story.then:
             self._recover(blow)
+        elif self.fleet.outputs:
+            self._shorten_the_wait_for_a_lock()
         self.fleet.destroy()
         self._assert_data_is_whole()
         self._assert_holders_are([])
@@ -102,6 +105,13 @@ class MountSite:
             assert not self.site.driver.read(volume).is_blank, f"{volume} may still be formatted"
         self.ground.assert_is(self.fleet, fields)
         assert self.fleet.preview(**fields) == "none"
+
+    def _shorten_the_wait_for_a_lock(self):
+        """A destroy takes its timeouts from the state."""
+        record = self.fleet.record
+        timeouts = record.spec.timeouts.model_copy(update={"takeover": HASTY["takeover"]})
+        desired = replace(record.desired, spec=record.spec.model_copy(update={"timeouts": timeouts}))
+        self.fleet.outputs = outputs_of(replace(record, desired=desired))
 
     def _fields(self, letters):
         return self.site.fields(
