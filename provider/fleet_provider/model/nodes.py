@@ -38,6 +38,8 @@ class Node:
     blocks: int = 1
     needs_repair: bool = False
     """The node lacks its claim, its `env` or a mount. The next update that reaches it puts them back."""
+    access_due: int = 0
+    """The time of a removal of access that the node may have missed, or 0. See `lifecycle/access.py`."""
 
     # SSH hosts only.
     host: str = ""
@@ -81,6 +83,11 @@ class Node:
     def is_unfinished(self) -> bool:
         """Whether its tags show that its launch has not finished. No job was ever offered such a node."""
         return bool(self.launch) and not self.prepared and self.is_running
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it may still let in someone whose access was taken away."""
+        return bool(self.access_due) and self.status != "missing"
 
     @property
     def awaits_repair(self) -> bool:

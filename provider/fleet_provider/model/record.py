@@ -29,6 +29,18 @@ class Keys:
 
 
 @dataclass(frozen=True)
+class Revoked:
+    """The access that was taken away. The lists are kept only while some node is behind."""
+
+    at: int = 0
+    """Unix time of the last update that took any away. It rises with each."""
+    keys: tuple[str, ...] = ()
+    """The public keys that the fleet's own login no longer has."""
+    users: tuple[str, ...] = ()
+    """The users who lost their account, a key or sudo."""
+
+
+@dataclass(frozen=True)
 class FleetRecord(Generic[S_co]):
     desired: DesiredFleet[S_co]
     id: str
@@ -44,6 +56,7 @@ class FleetRecord(Generic[S_co]):
     """A refresh has run since the last create or update."""
     unfinished: bool = False
     """The record holds only what a failed create could not roll back."""
+    revoked: Revoked = Revoked()
 
     # SSH fleets only.
     network: str | None = None

@@ -10,7 +10,7 @@ from fleet_provider.model.desired import DesiredFleet, PolicyEdit, StackConfig
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.limits import Limits
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import FleetRecord, Keys, Scope
+from fleet_provider.model.record import FleetRecord, Keys, Revoked, Scope
 from fleet_provider.spec import BACKENDS, Spec
 
 STATE_FORMAT = 1
@@ -18,7 +18,7 @@ STATE_FORMAT = 1
 # A stored key never changes. To rename a field, write `new_name=stored_key`. A new field needs a default.
 STORED_KEYS: dict[type, str] = {
     FleetRecord: "desired=wish id revision nodes status pins overwritten refreshed unfinished network "
-    "scopes keys images reservation firewalls applied",
+    "scopes keys images reservation firewalls applied revoked",
     DesiredFleet: "owner name spec inherited_env config added_tags policy_edits=amendments "
     "secrets protected predecessors",
     Owner: "organization project stack resource parents",
@@ -28,7 +28,8 @@ STORED_KEYS: dict[type, str] = {
     PolicyEdit: "by changes before in_program",
     Node: "num backend hostname port internal_ip status reason cpus memory_gb disk_gb gpu_name gpu_count "
     "rdma_devices nccl blocks needs_repair host applied instance_id offer reservation placement_group "
-    "host_keys is_public prepared launch started_at stopped_at gpu_models lost_ip degraded_at_work",
+    "host_keys is_public prepared launch started_at stopped_at gpu_models lost_ip degraded_at_work "
+    "access_due",
     Offer: "backend region zone machine market price",
     MachineType: "name arch cpus memory_gb gpus can_cluster can_spot zones can_on_demand nvlink_domain",
     Accelerators: "vendor name count memory_gb",
@@ -36,6 +37,7 @@ STORED_KEYS: dict[type, str] = {
     "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd "
     "names_a_block",
     Scope: "backend account regions",
+    Revoked: "at keys users",
     Keys: "generated login",
 }
 RECORD_CODEC = Codec(STORED_KEYS)
