@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pulumi_fleet.policy import register_policy
     from pulumi_fleet.ray_cluster import RayCluster
     from pulumi_fleet.selection import Selection, select
+    from pulumi_fleet.slurm_cluster import SlurmCluster
     from pulumi_fleet.volume import Volume
 else:
     # A program pays only for the names that it uses. A `Client` needs no Pulumi SDK.
@@ -38,6 +39,7 @@ else:
             "pulumi_fleet.policy": ["register_policy"],
             "pulumi_fleet.ray_cluster": ["RayCluster"],
             "pulumi_fleet.selection": ["Selection", "select"],
+            "pulumi_fleet.slurm_cluster": ["SlurmCluster"],
             "pulumi_fleet.volume": ["Volume"],
         },
         modules=["args", "native", "results", "testing"],
@@ -58,6 +60,7 @@ __all__ = [
     "PolicyError",
     "RayCluster",
     "Selection",
+    "SlurmCluster",
     "SpecError",
     "Volume",
     "WaitTimeout",

@@ -9,9 +9,9 @@ from fleet_provider.errors import FleetError
 from fleet_provider.model.probe_result import Lease
 from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.nodes.in_use import own_work
-from fleet_provider.schedulers.ray import decisions as ray
+from fleet_provider.schedulers.cluster import is_sure_to_stay, keeps_head, leavers, on_fleet, with_members
+from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.job import find_job, read_job, read_posted, with_posted
-from fleet_provider.schedulers.ray.spec import load_ray_spec
 from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster, outputs_of
 from fleet_provider.spec import SpecError
 from tests.support.snapshots import IDLE, fleet, node, probe
@@ -24,10 +24,8 @@ def having(*nums, **fields):
 
 
 def running_on(record):
-    cluster = ray.on_fleet(
-        ray.Cluster(LAB.desired.owner, "ray-0a", load_ray_spec({}), record, "hush"), record
-    )
-    return ray.with_members(cluster, [replace(member, status="alive") for member in cluster.members])
+    cluster = on_fleet(Cluster(LAB.desired.owner, "ray-0a", Cluster.load_spec({}), record, "hush"), record)
+    return with_members(cluster, [replace(member, status="alive") for member in cluster.members])
 
 
 @pytest.mark.parametrize(
@@ -41,42 +39,41 @@ def running_on(record):
     ],
 )
 def test_only_a_change_of_nodes_is_a_reason_and_the_head_stays_while_it_can(after, reasons):
-    assert list(ray.reasons_to_update(running_on(having(1, 2)), after)) == reasons
+    assert list(Cluster.reasons_to_update(running_on(having(1, 2)), after)) == reasons
 
 
 def test_a_dead_worker_is_brought_back_unless_its_node_is_stopped():
     cluster = running_on(LAB)
-    cluster = ray.with_members(cluster, [replace(cluster.members[1], status="dead")])
+    cluster = with_members(cluster, [replace(cluster.members[1], status="dead")])
     stopped = replace(LAB, nodes=(node(0), node(1, status="stopped"), node(2)))
-    assert list(ray.reasons_to_update(cluster, LAB)) == ["to bring back: lab-1"]
-    assert list(ray.reasons_to_update(cluster, stopped)) == []
+    assert list(Cluster.reasons_to_update(cluster, LAB)) == ["to bring back: lab-1"]
+    assert list(Cluster.reasons_to_update(cluster, stopped)) == []
 
 
 def test_no_worker_is_due_while_the_heads_node_is_stopped():
     cluster = running_on(LAB)
-    cluster = ray.with_members(cluster, [replace(member, status="dead") for member in cluster.members])
+    cluster = with_members(cluster, [replace(member, status="dead") for member in cluster.members])
     assert not list(
-        ray.reasons_to_update(cluster, replace(LAB, nodes=(node(0, status="stopped"), *LAB.nodes[1:])))
+        Cluster.reasons_to_update(cluster, replace(LAB, nodes=(node(0, status="stopped"), *LAB.nodes[1:])))
     )
 
 
 def test_a_preview_says_that_a_change_of_the_fleet_may_restart_ray():
-    assert not list(ray.reasons_to_follow(running_on(LAB), LAB.desired))
-    for desired in (None, fleet("lab", ssh_config={"hosts": ["other"]}).record.desired):
-        assert "lab-0, leaves or is dead, Ray restarts" in " ".join(
-            ray.reasons_to_follow(running_on(LAB), desired)
-        )
+    cluster = running_on(LAB)
+    assert is_sure_to_stay(cluster, LAB.desired)
+    assert not is_sure_to_stay(cluster, fleet("lab", ssh_config={"hosts": ["other"]}).record.desired)
+    assert "lab-0, leaves or is dead, Ray restarts" in " ".join(cluster.reasons_to_follow())
 
 
 def test_a_new_fleet_at_the_same_addresses_shares_no_member_with_the_old():
     before = running_on(LAB)
-    after = ray.on_fleet(before, replace(LAB, id="f" * 16))
-    assert ray.leavers(before, after) == before.members and not ray.keeps_head(before, after)
+    after = on_fleet(before, replace(LAB, id="f" * 16))
+    assert leavers(before, after) == before.members and not keeps_head(before, after)
 
 
 def test_several_nodes_need_internal_addresses():
     with pytest.raises(FleetError, match=r'lab-1 has none.*placement="cluster"'):
-        ray.require_one_network(replace(LAB, nodes=(node(0), node(1, internal_ip=None))))
+        running_on(replace(LAB, nodes=(node(0), node(1, internal_ip=None)))).require_fit()
 
 
 @pytest.mark.parametrize(
@@ -91,7 +88,7 @@ def test_several_nodes_need_internal_addresses():
 )
 def test_bad_fields_are_named(fields, words):
     with pytest.raises(SpecError, match=words):
-        load_ray_spec(fields)
+        Cluster.load_spec(fields)
 
 
 def test_the_state_reads_back_and_a_newer_one_is_refused():
@@ -142,7 +139,7 @@ def test_a_job_is_listed_once_on_the_nodes_that_it_uses():
 
 
 def test_a_clusters_lease_is_not_shown_as_the_id_of_a_job():
-    leases = (Lease(ray.cluster_id(LAB.desired.owner, load_ray_spec({}))), Lease("benchmark"))
+    leases = (Lease(Cluster.new(LAB.desired.owner, Cluster.load_spec({}), LAB).id), Lease("benchmark"))
     assert own_work(probe(leases=leases)) == ("a Ray job", "job benchmark")
 
 

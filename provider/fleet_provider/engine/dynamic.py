@@ -112,6 +112,7 @@ class FleetProvider(DynamicProvider):
 def _open_kind(token: str) -> "ResourceKind[Any]":
     from fleet_provider.engine.kinds.fleet import FleetKind
     from fleet_provider.engine.kinds.ray import RayKind
+    from fleet_provider.engine.kinds.slurm import SlurmKind
     from fleet_provider.engine.log import EngineLog
     from fleet_provider.engine.stack_state import StackState
     from fleet_provider.engine.watchdog import exit_with_engine
@@ -121,7 +122,7 @@ def _open_kind(token: str) -> "ResourceKind[Any]":
             address = sys.argv[-1]
             exit_with_engine(address)
             fleets = FleetKind(DYNAMIC_FLEET, lambda urn: EngineLog(address, urn), StackState())
-            _kinds.update({fleets.token: fleets, RayKind.token: RayKind(fleets)})
+            _kinds.update({kind.token: kind for kind in (fleets, RayKind(fleets), SlurmKind(fleets))})
         if token == DYNAMIC_VOLUME and token not in _kinds:
             from fleet_provider.engine.kinds.volume import VolumeKind
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS
+from fleet_provider.engine.tokens import DYNAMIC_RAY, DYNAMIC_SLURM, FLEET_TOKENS
 from fleet_provider.lifecycle.outputs import generated_key, public_outputs
 from fleet_provider.lifecycle.store.record_codec import STATE_FORMAT, check_format, dump_record, load_record
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray import state as ray_state
+from fleet_provider.schedulers.slurm import state as slurm_state
 from fleet_provider.spec import Spec
 
 State = TypeVar("State")
@@ -52,5 +53,14 @@ RAY_CODEC = OutputCodec(
     lambda outputs: ray_state.load_cluster(outputs.get("record")),
     lambda outputs, _: [name for name in ("address", "nodes") if outputs[name]],
 )
-CODECS: Mapping[str, OutputCodec[Any]] = {**dict.fromkeys(FLEET_TOKENS, FLEET_CODEC), DYNAMIC_RAY: RAY_CODEC}
+SLURM_CODEC = OutputCodec(
+    slurm_state.outputs_of,
+    lambda outputs: slurm_state.load_cluster(outputs.get("record")),
+    lambda outputs, _: ["nodes"] if outputs["nodes"] else [],
+)
+CODECS: Mapping[str, OutputCodec[Any]] = {
+    **dict.fromkeys(FLEET_TOKENS, FLEET_CODEC),
+    DYNAMIC_RAY: RAY_CODEC,
+    DYNAMIC_SLURM: SLURM_CODEC,
+}
 """By type token."""

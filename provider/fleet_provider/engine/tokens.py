@@ -2,6 +2,7 @@
 
 DYNAMIC_FLEET = "pulumi-python:dynamic/fleet:Fleet"
 DYNAMIC_RAY = "pulumi-python:dynamic/fleet:RayCluster"
+DYNAMIC_SLURM = "pulumi-python:dynamic/fleet:SlurmCluster"
 PLUGIN_FLEET = "fleet:index:Fleet"
 FLEET_TOKENS = (DYNAMIC_FLEET, PLUGIN_FLEET)
 DYNAMIC_VOLUME = "pulumi-python:dynamic/fleet:Volume"

@@ -11,6 +11,9 @@ import pulumi
 from pulumi.output import Unknown
 from pulumi.runtime import MockCallArgs, MockResourceArgs, rpc
 
+from fleet_provider.engine.kinds.cluster import ClusterKind
+from fleet_provider.engine.kinds.ray import RayKind
+from fleet_provider.engine.kinds.slurm import SlurmKind
 from fleet_provider.engine.plugin import PACKAGE, function_token, known_outputs
 from fleet_provider.engine.plugin.config import ProviderConfig
 from fleet_provider.engine.plugin.functions import ARGUMENTS, Call
@@ -19,8 +22,8 @@ from fleet_provider.engine.plugin.state import marked_outputs, state_of
 from fleet_provider.engine.plugin.volume import known_of_create, marked_volume
 from fleet_provider.engine.plugin.wire import Secret, Values, as_sent, revealed, secret
 from fleet_provider.engine.request import CONTEXT, ResourceInputs
-from fleet_provider.engine.saved import RAY_CODEC, outputs_of
-from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS, PLUGIN_FLEET, PLUGIN_VOLUME, VOLUME_TOKENS
+from fleet_provider.engine.saved import outputs_of
+from fleet_provider.engine.tokens import FLEET_TOKENS, PLUGIN_FLEET, PLUGIN_VOLUME, VOLUME_TOKENS
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.cloud.accounts import Clouds
 from fleet_provider.lifecycle.outputs import instance
@@ -39,10 +42,11 @@ from pulumi_fleet.outputs import typed_instance
 from pulumi_fleet.results import Selection
 from pulumi_fleet.testing._catalog import cards_for
 from pulumi_fleet.testing._clouds import MockClouds
-from pulumi_fleet.testing._stack import MockStack, ray_cluster
+from pulumi_fleet.testing._stack import MockStack, made_up_cluster
 
 T = TypeVar("T")
 
+_CLUSTERS: dict[str, type[ClusterKind[Any]]] = {RayKind.token: RayKind, SlurmKind.token: SlurmKind}
 _FUNCTIONS = {function_token(name): name for name in ARGUMENTS}
 
 
@@ -86,7 +90,7 @@ class Mocks(pulumi.runtime.Mocks):
         if args.typ == f"pulumi:providers:{PACKAGE}":
             self.__providers[args.name] = ProviderConfig.of(_values(args.inputs))
             return f"{args.name}_id", args.inputs
-        if args.typ in (*FLEET_TOKENS, *VOLUME_TOKENS, DYNAMIC_RAY):
+        if args.typ in (*FLEET_TOKENS, *VOLUME_TOKENS, *_CLUSTERS):
             resource = _Resource(self.__stack, args, pulumi.runtime.is_dry_run())
             resource_id, outputs = _run(resource.register(self.__config(args.provider)))
             return args.resource_id or resource_id, as_sent(outputs)
@@ -138,8 +142,8 @@ class _Resource:
         is_plugin = token in (PLUGIN_FLEET, PLUGIN_VOLUME)
         request = config.request(plain) if is_plugin else ResourceInputs.of(plain)
         try:
-            if token == DYNAMIC_RAY:
-                found = self._ray(request, inputs)
+            if token in _CLUSTERS:
+                found = self._cluster(_CLUSTERS[token], request, inputs)
             else:
                 found = (
                     await self._fleet(request, inputs)
@@ -177,12 +181,15 @@ class _Resource:
             return "", marked_volume(known_of_create(record.desired), inputs)
         return record.id, marked_volume(volume_outputs(record), inputs)
 
-    def _ray(self, request: ResourceInputs, inputs: Values) -> tuple[str, Values]:
-        if (cluster := ray_cluster(request)) is None:
+    def _cluster(
+        self, kind: type[ClusterKind[Any]], request: ResourceInputs, inputs: Values
+    ) -> tuple[str, Values]:
+        if (cluster := made_up_cluster(kind.cluster_type, request)) is None:
             return "", {}
-        outputs = RAY_CODEC.dump(cluster)
-        of_nodes = RAY_CODEC.node_outputs(outputs, inputs) if inputs[CONTEXT].get("secret_nodes") else ()
-        return cluster.id, outputs | {name: secret(outputs[name]) for name in ("token", "record", *of_nodes)}
+        outputs = kind.codec.dump(cluster)
+        of_nodes = kind.codec.node_outputs(outputs, inputs) if inputs[CONTEXT].get("secret_nodes") else ()
+        marked = outputs.keys() & {"token", "record", *of_nodes}
+        return cluster.id, outputs | {name: secret(outputs[name]) for name in marked}
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
 from fleet_provider.model.volumes import Disk
 from fleet_provider.model.zones import region_of
 from fleet_provider.planning.launch.mounts import as_disk
-from fleet_provider.schedulers.ray import decisions as ray
-from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.ray.spec import load_ray_spec
+from fleet_provider.schedulers.cluster import C, on_fleet
+from fleet_provider.schedulers.ray.spec import RaySpec
+from fleet_provider.schedulers.spec import FLEET
 from fleet_provider.spec import UNKNOWN, Spec
 from fleet_provider.spec.mounts import PlannedVolume
 from fleet_provider.spec.volume import validate_known
@@ -34,7 +34,7 @@ from pulumi_fleet.testing._clouds import MockCloud
 from pulumi_fleet.testing._fleets import cloud_fleet, ssh_fleet, zone_in
 
 _CREATED = datetime(2026, 1, 1, tzinfo=UTC)
-_RAY_VERSION = "2.61.0"
+_VERSIONS = {"Ray": "2.61.0", "Slurm": "23.11.4"}
 
 
 @dataclass
@@ -90,20 +90,18 @@ class MockStack:
         return record
 
 
-def ray_cluster(request: ResourceInputs) -> Cluster | None:
-    spec = load_ray_spec({name: value for name, value in request.fields.items() if name != "fleet"})
-    if request.fields["fleet"] is UNKNOWN:
+def made_up_cluster(kind: type[C], request: ResourceInputs) -> C | None:
+    spec = kind.load_spec(request.fields)
+    if request.fields[FLEET] is UNKNOWN:
         return None
-    fleet, owner = load_record(request.fields["fleet"]), request.owner
-    ray.require_one_network(fleet)
-    cluster = ray.on_fleet(
-        Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, digest(owner.key) * 4), fleet
-    )
-    pinned = re.search(r"^ray(?:\[.*\])? *== *([\w.]+)", "\n".join(spec.packages), re.MULTILINE)
+    fleet, owner = load_record(request.fields[FLEET]), request.owner
+    cluster = on_fleet(kind.new(owner, spec, fleet, digest(owner.key) * 4), fleet)
+    cluster.require_fit()
+    packages = "\n".join(spec.packages) if isinstance(spec, RaySpec) else ""
+    pinned = re.search(r"^ray(?:\[.*\])? *== *([\w.]+)", packages, re.MULTILINE)
+    version = pinned[1] if pinned else _VERSIONS[kind.scheduler]
     members = tuple(replace(member, status="alive") for member in cluster.members)
-    return replace(
-        cluster, members=members, version=(pinned[1] if pinned else _RAY_VERSION) if members else None
-    )
+    return replace(cluster, members=members, version=version if members else None)
 
 
 def _volume(desired: DesiredVolume) -> VolumeRecord:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_provider.engine.saved import CODECS
-from fleet_provider.engine.tokens import DYNAMIC_RAY, FLEET_TOKENS, VOLUME_TOKENS
+from fleet_provider.engine.tokens import DYNAMIC_RAY, DYNAMIC_SLURM, FLEET_TOKENS, VOLUME_TOKENS
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
+from fleet_provider.schedulers.slurm.decisions import Cluster as SlurmCluster
 from fleet_provider.spec import Spec
 from fleet_provider.working_folder import CHOSEN_FOLDER
 
@@ -26,11 +27,17 @@ class SavedFleet:
     stack: str
     record: FleetRecord[Spec]
     saved_rays: tuple[Cluster, ...] = ()
+    saved_slurm: SlurmCluster | None = None
 
     @property
     def rays(self) -> list[Cluster]:
         """The fleet's Ray clusters. Each gets `record` as its fleet, because its own copy may be older."""
         return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
+
+    @property
+    def slurm(self) -> SlurmCluster | None:
+        """The fleet's Slurm cluster, with `record` as its fleet too."""
+        return self.saved_slurm and replace(self.saved_slurm, fleet=self.record)
 
 
 def fleets_in(stack: str | None) -> list[SavedFleet]:
@@ -53,8 +60,14 @@ def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]
         except FleetError as error:
             damaged[f"{name}/{resource}"] = str(error)
     clusters = [cluster for token, _, cluster in loaded if token == DYNAMIC_RAY]
+    slurms = {cluster.fleet.id: cluster for token, _, cluster in loaded if token == DYNAMIC_SLURM}
     fleets = [
-        SavedFleet(name, record, tuple(cluster for cluster in clusters if cluster.fleet.id == record.id))
+        SavedFleet(
+            name,
+            record,
+            tuple(cluster for cluster in clusters if cluster.fleet.id == record.id),
+            slurms.get(record.id),
+        )
         for token, name, record in loaded
         if token in FLEET_TOKENS
     ]

@@ -9,9 +9,11 @@ from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.in_use_check import unknown_use
-from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.lifecycle.ssh_access import open_ssh
 from fleet_provider.planning.nodes.in_use import NodeUse
-from fleet_provider.schedulers.ray.decisions import Cluster, Member
+from fleet_provider.schedulers.cluster import Member, without_login
+from fleet_provider.schedulers.members import logins_of
+from fleet_provider.schedulers.ray.decisions import Cluster, is_among
 from fleet_provider.schedulers.ray.job import read_job
 
 if TYPE_CHECKING:
@@ -43,14 +45,7 @@ class RayConnection:
 
 @asynccontextmanager
 async def open_connection(cluster: Cluster) -> AsyncIterator[RayConnection]:
-    fleet, head = cluster.fleet, cluster.head
-    by_number = endpoints(fleet)
-    nodes = {member.num: cluster.node_of(member) for member in cluster.members}
-    logins = {
-        num: by_number[node.num]
-        for num, node in nodes.items()
-        if node and node.is_running and node.num in by_number
-    }
+    fleet, head, logins = cluster.fleet, cluster.head, logins_of(cluster)
     async with open_ssh(fleet.spec, fleet.pins) as ssh:
         from fleet_provider.schedulers.ray.dashboard import Dashboard
         from fleet_provider.schedulers.ray.host import RayHosts
@@ -78,16 +73,12 @@ async def observe(connection: RayConnection) -> tuple[Member, ...]:
         if member.num in failures:
             return replace(member, status="unreachable", reason=str(failures[member.num]))
         if member.num not in seen:
-            if cluster.node_of(member):
-                return replace(member, status="stopped", reason="its node is stopped")
-            has_moved = any(node.host == member.machine for node in cluster.fleet.present)
-            reason = "its node's internal address has changed" if has_moved else "its node is gone"
-            return replace(member, status="dead", reason=reason)
+            return without_login(cluster, member)
         if not seen[member.num].is_running:
             return replace(member, status="dead", reason="Ray is not running there")
         if ask_failure:
             return replace(member, status="unreachable", reason=ask_failure)
-        if member.is_among(counted):
+        if is_among(member, counted):
             return replace(member, status="alive", reason="")
         return replace(member, status="dead", reason="the head does not list it as alive")
 

@@ -14,7 +14,8 @@ from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.planning.nodes import nccl
 from fleet_provider.planning.redaction import hidden, masked
-from fleet_provider.schedulers.ray.decisions import Cluster, Member
+from fleet_provider.schedulers.cluster import Member
+from fleet_provider.schedulers.ray.decisions import Cluster
 
 # The first version with token authentication. An older one would ignore the token, and run open to all.
 _MIN_VERSION = (2, 52)

@@ -1,6 +1,5 @@
 """Creates, reads, updates and deletes a Ray cluster. Each can be run again after a failure or a crash."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,58 +7,43 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.model.identity import Owner
-from fleet_provider.model.record import FleetRecord, is_cloud
+from fleet_provider.model.record import is_cloud
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
-from fleet_provider.schedulers.ray import decisions as ray
+from fleet_provider.schedulers.cluster import Member, is_same_fleet, keeps_head, leavers
+from fleet_provider.schedulers.members import located, readdressed
 from fleet_provider.schedulers.ray.connection import RayConnection, look_for_work, observe, open_connection
-from fleet_provider.schedulers.ray.decisions import Cluster, Member
-from fleet_provider.schedulers.ray.spec import RaySpec
+from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.start import start
-from fleet_provider.spec import Spec
-
-
-def is_forced(spec: RaySpec, fleet: Spec) -> bool:
-    return spec.force_destroy or in_use_check.is_forced(fleet)
 
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
     """Checks that each node that answers has the Python and the Ray that the spec needs. Changes nothing."""
-    async with open_connection(await _readdressed(cluster, reporter)) as connection:
+    async with open_connection(await readdressed(cluster, reporter)) as connection:
         _, failures = await each(connection.logins.values(), connection.hosts.check_python)
     checks.add(error for error in failures.values() if not in_use_check.is_silence(error))
 
 
 async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
-    async with open_connection(await _located(cluster, reporter)) as connection:
+    async with open_connection(await located(cluster, reporter)) as connection:
         in_use_check.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
 
 
-async def create(owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter) -> Cluster:
-    empty = Cluster(owner, ray.cluster_id(owner, spec), spec, fleet, secrets.token_hex(32))
-    return await update(empty, owner, spec, fleet, reporter)
-
-
 async def read(cluster: Cluster, reporter: Reporter) -> Cluster:
-    async with open_connection(await _located(cluster, reporter)) as connection:
+    async with open_connection(await located(cluster, reporter)) as connection:
         return replace(cluster, members=await observe(connection))
 
 
-async def update(
-    old: Cluster, owner: Owner, spec: RaySpec, fleet: FleetRecord[Spec], reporter: Reporter
-) -> Cluster:
-    ray.require_one_network(fleet)
-    new, forced = replace(ray.on_fleet(old, fleet), owner=owner, spec=spec), is_forced(spec, fleet.spec)
-    leaving, same_fleet = ray.leavers(old, new), ray.is_same_fleet(old.fleet, fleet)
+async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool) -> Cluster:
+    fleet = new.fleet
+    leaving, same_fleet = leavers(old, new), is_same_fleet(old.fleet, fleet)
     # A cloud node that has left its fleet has been ended, with all that ran on it.
     if leaving and not (same_fleet and is_cloud(fleet)):
         await _remove(old, leaving, reporter, guarded=old.head in leaving and not forced, strict=False)
     # With no version, whatever runs there was started by a run that saved nothing.
-    is_new_head = not (ray.keeps_head(old, new) and old.version)
-    async with open_connection(await _readdressed(new, reporter)) as connection:
+    is_new_head = not (keeps_head(old, new) and old.version)
+    async with open_connection(await readdressed(new, reporter)) as connection:
         new = replace(new, members=await observe(connection))
         due = await _members_to_start(connection, new, forced=forced, is_new_head=is_new_head)
         if begun := {member.num for member in due}:
@@ -139,7 +123,7 @@ async def _remove(
     cluster: Cluster, members: Sequence[Member], reporter: Reporter, *, guarded: bool, strict: bool
 ) -> None:
     checks = Checks()
-    async with open_connection(await _located(cluster, reporter)) as connection:
+    async with open_connection(await located(cluster, reporter)) as connection:
         if guarded:
             in_use_check.judge(in_use_verdict(await look_for_work(connection, cluster.members)), checks)
             checks.require("Ray was not stopped:")
@@ -161,12 +145,3 @@ async def _rolled_back(connection: RayConnection, members: Sequence[Member], cau
     left = [str(error) for error in failures.values() if str(error) not in str(cause)]
     heading = f"{cause}\nRay may be left on these hosts, until the next `up` takes it over:"
     return FleetError(bulleted(heading, left)) if left else cause
-
-
-async def _readdressed(cluster: Cluster, reporter: Reporter) -> Cluster:
-    """Looks up the nodes' addresses, because a stop and a start change those that the fleet saved."""
-    return replace(cluster, fleet=ray.readdressed(cluster.fleet, await locate(cluster.fleet, reporter)))
-
-
-async def _located(cluster: Cluster, reporter: Reporter) -> Cluster:
-    return replace(cluster, fleet=await locate(cluster.fleet, reporter))

@@ -1,32 +1,27 @@
 """The fields of a Ray cluster, and their validation."""
 
-from collections.abc import Mapping
-from typing import Annotated
+from pydantic import Field, ValidationInfo, field_validator
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
-
-from fleet_provider.spec.base import Model, earlier
-from fleet_provider.spec.errors import Problem, SpecError, dotted, suggestion
-from fleet_provider.spec.scalars import Flag, Port, TimeLimit, listed, matching
-from fleet_provider.spec.unknown import has_unknowns
+from fleet_provider.schedulers.spec import ClusterSpec, Line, Lines
+from fleet_provider.spec.base import earlier
+from fleet_provider.spec.scalars import Port
 
 _OUR_OPTIONS = (
     *("--head", "--address", "--port", "--node-ip-address", "--node-name", "--block", "--temp-dir"),
     *("--include-dashboard", "--dashboard-host", "--dashboard-port"),
 )
 
-Line = Annotated[str, BeforeValidator(matching(r"[^\r\n]+", "one line of text"))]
-Lines = Annotated[tuple[Line, ...], BeforeValidator(listed)]
 
-
-class RaySpec(Model):
+class RaySpec(ClusterSpec):
     python: Line | None = None
     packages: Lines = Field((), repr=False)
     start_options: Lines = ()
     port: Port = 6379
     dashboard_port: Port = Field(8265, validate_default=True)
-    force_destroy: Flag = False
-    timeout: TimeLimit = 900.0
+
+    @property
+    def id_parts(self) -> tuple[str, ...]:
+        return (str(self.port),)
 
     @property
     def beacon_port(self) -> int:
@@ -56,22 +51,3 @@ class RaySpec(Model):
         if (first := earlier(info).get("port")) and port in (first, first + 1):
             raise ValueError("must differ from `port`, and from the port after that")
         return port
-
-
-def load_ray_spec(fields: Mapping[str, object]) -> RaySpec:
-    """Validates the fields, or raises SpecError. A field that is not known yet keeps its default."""
-    try:
-        return RaySpec.model_validate(
-            {name: value for name, value in fields.items() if not has_unknowns(value)}
-        )
-    except ValidationError as error:
-        problems = [
-            Problem(
-                dotted(detail["loc"]),
-                f"is not a known field; {suggestion(str(detail['loc'][0]), list(RaySpec.model_fields))}"
-                if detail["type"] == "extra_forbidden"
-                else detail["msg"].removeprefix("Value error, "),
-            )
-            for detail in error.errors(include_url=False)
-        ]
-    raise SpecError(problems, "The Ray cluster")

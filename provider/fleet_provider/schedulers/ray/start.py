@@ -8,8 +8,9 @@ from fleet_provider.lifecycle.concurrency import each, every, rounds
 from fleet_provider.lifecycle.in_use_check import is_silence
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.wording import bulleted, counted, some
+from fleet_provider.schedulers.cluster import Member, with_members
 from fleet_provider.schedulers.ray.connection import RayConnection
-from fleet_provider.schedulers.ray.decisions import Cluster, Member, with_members
+from fleet_provider.schedulers.ray.decisions import Cluster, is_among
 
 
 async def start(
@@ -64,7 +65,7 @@ async def _launch(
         except CouldNotAsk as error:
             cause = str(error)
             continue
-        waiting = [member for member in waiting if not member.is_among(joined)]
+        waiting = [member for member in waiting if not is_among(member, joined)]
         cause = f"Check that the nodes can reach each other on every port, such as {cluster.address}."
         if not waiting:
             return
