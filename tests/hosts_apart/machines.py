@@ -20,10 +20,15 @@ USERS = {"root": 0, "ada": 4001, "bob": 4002}
 _INIT = """
 set -e
 echo apart; cat
-hostname "$1"; number=$2; sshd=$3; shift 3
+hostname "$1"; number=$2; shift 2
 ip link set lo up
 ip addr add "10.88.0.$number/24" dev login0; ip link set login0 up
 ip addr add "10.89.0.$number/24" dev fabric0; ip link set fabric0 up
+{boot}
+while :; do sleep 1000; done
+"""
+_BOOT = """
+sshd=$1; shift
 for file in passwd hosts; do mount --bind "$file" "/etc/$file"; done
 for folder in /run /dev/shm; do mount -t tmpfs tmpfs "$folder"; done
 mkdir /run/sshd
@@ -31,7 +36,6 @@ for kept; do mkdir -p ".$kept"; mount --bind "$kept" ".$kept"; done
 mount --no-canonicalize --rbind var /var
 mount --no-canonicalize --rbind tmp /tmp
 "$sshd" -D -e -f /var/sshd_config &
-while :; do sleep 1000; done
 """
 
 
@@ -51,18 +55,29 @@ class Machine:
         """As the test sees it. On the host it is /var/home/USER."""
         return self.root / "var/home" / user
 
-    def ssh(self, command, user="root"):
-        login = ["ssh", "-F", self._lab.ssh_config, f"{user}@{self.name}", command]
+    def ssh(self, command, user="root", key=None):
+        """`key` is the file of the only private key to offer, in place of the lab's."""
+        known = f"-oUserKnownHostsFile={self._lab.directory}/known_hosts"
+        options = ["-F", os.devnull, known, "-oBatchMode=yes", "-oIdentitiesOnly=yes"]
+        login = ["ssh", *options, "-i", key or self._lab.identity_file, f"{user}@{self.hostname}", command]
         return subprocess.run(login, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
     def start(self):
-        needed = (self._lab.packages, Path(find_sshd()).parents[1])
-        hidden = [str(path) for path in needed if path.parts[1:2] in (("tmp",), ("var",))]
+        boot, arguments = self._boot()
         apart = shlex.split("unshare --net --uts --ipc --mount --pid --fork --kill-child --mount-proc")
         log = self.root / "log"
         with log.open("wb") as output:
             self._init = subprocess.Popen(
-                [*apart, "sh", "-c", _INIT, "init", self.name, str(self._number), find_sshd(), *hidden],
+                [
+                    *apart,
+                    "sh",
+                    "-c",
+                    _INIT.format(boot=boot),
+                    "init",
+                    self.name,
+                    str(self._number),
+                    *arguments,
+                ],
                 cwd=self.root,
                 env={"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"},
                 stdin=subprocess.PIPE,
@@ -91,6 +106,12 @@ class Machine:
             self._init = None
             _ip("neigh flush dev login")
 
+    def _boot(self):
+        """The shell that mounts the host's files and starts its sshd, and the arguments for it."""
+        needed = (self._lab.packages, Path(find_sshd()).parents[1])
+        hidden = [str(path) for path in needed if path.parts[1:2] in (("tmp",), ("var",))]
+        return _BOOT, [find_sshd(), *hidden]
+
     def _install(self):
         var = self.root / "var"
         for folder in (var / "bin", var / "empty", var / "tmp", self.root / "tmp"):
@@ -114,15 +135,16 @@ class Machine:
 
 
 class Lab:
-    def __init__(self, directory, packages):
+    def __init__(self, directory, packages, login="root"):
         if _has_route():
-            raise RuntimeError("These tests need a network namespace of their own. Run `make test-cluster`.")
+            raise RuntimeError("These tests need a network namespace of their own. Run them with `make`.")
         self.directory, self.packages, self.machines = directory, packages, {}
         directory.mkdir(parents=True)
         self.identity_file = write_key(directory / "key", "ed25519")
         self.ssh_config = directory / "ssh_config"
         self.ssh_config.write_text(
-            f'User root\nIdentityFile "{self.identity_file}"\nUserKnownHostsFile "{directory}/known_hosts"\n'
+            f'User {login}\nIdentityFile "{self.identity_file}"\n'
+            f'UserKnownHostsFile "{directory}/known_hosts"\n'
         )
 
     def __enter__(self):
@@ -138,7 +160,14 @@ class Lab:
         _ip("link del login", "link del fabric")
 
     def add(self, name):
-        machine = self.machines[name] = Machine(self, name, len(self.machines) + 11)
+        return self._plug_in(Machine(self, name, self._next_number()))
+
+    def _next_number(self):
+        return len(self.machines) + 11
+
+    def _plug_in(self, machine):
+        name = machine.name
+        self.machines[name] = machine
         with self.ssh_config.open("a") as config, (self.directory / "known_hosts").open("a") as known:
             config.write(f"Host {name}\n  HostName {machine.hostname}\n")
             known.write(f"{machine.hostname} {machine.host_key}\n")
