@@ -165,6 +165,12 @@ class MountArgs(TypedDict, total=False):
     options: Arg[str]
 
 
+class UserArgs(TypedDict, total=False):
+    keys: ListArg[str]
+    sudo: Arg[bool]
+    uid: Arg[int]
+
+
 class FleetArgs(TypedDict, total=False):
     name: Arg[str]
     placement: Arg[Literal["any", "cluster"]]
@@ -173,6 +179,7 @@ class FleetArgs(TypedDict, total=False):
     nccl: Arg[Mapping[str, Arg[str | float | bool]]]
     mounts: Arg[Mapping[str, ListArg[str] | Arg[MountArgs]]]
     job_dir: Arg[str]
+    users: Arg[Mapping[str, ListArg[str] | Arg[UserArgs]]]
     preflight: Arg[Literal["on", "strict", "off"]]
     updates: Arg[Literal["strict", "extended"]]
     force_destroy: Arg[bool]

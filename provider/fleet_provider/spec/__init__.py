@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .partial import compare_partial
     from .resources import Cpu, Disk, Gpu, Range, Resources
     from .ssh import JumpHost, SshConfig, SshHost, SshSpec
+    from .users import User, user_id
     from .yaml_file import read_fleet_file
 else:
     # A stack program marks its secrets, and needs neither the models nor pydantic for that.
@@ -38,6 +39,7 @@ else:
             ".partial": ["compare_partial"],
             ".resources": ["Cpu", "Disk", "Gpu", "Range", "Resources"],
             ".ssh": ["JumpHost", "SshConfig", "SshHost", "SshSpec"],
+            ".users": ["User", "user_id"],
             ".yaml_file": ["read_fleet_file"],
         },
     )
@@ -73,6 +75,7 @@ __all__ = [
     "SshHost",
     "SshSpec",
     "Timeouts",
+    "User",
     "compare",
     "compare_partial",
     "dump_spec",
@@ -82,5 +85,6 @@ __all__ = [
     "match_hosts",
     "read_fleet_file",
     "spec_warnings",
+    "user_id",
     "validate_partial",
 ]

@@ -30,6 +30,7 @@ from .scalars import (
     written_as,
 )
 from .unknown import has_unknowns
+from .users import User, check_logins
 
 # Backends that fleet files for other tools name, and that we lack. Any other name is a typo.
 _LACKING = (
@@ -178,6 +179,19 @@ class CloudSpec(FleetSpec):
         if "mounts" in earlier(info):
             check_job_dir(job_dir, earlier(info)["mounts"], needs_mount=True)
         return job_dir
+
+    @field_validator("users")
+    @classmethod
+    def _first_id_is_the_logins(cls, users: dict[str, User]) -> dict[str, User]:
+        fault = "is the id of the image's own login; choose another"
+        refuse_all(((name, "uid"), fault) for name, user in users.items() if user.uid == 1000)
+        return users
+
+    @field_validator("login")
+    @classmethod
+    def _login_is_no_user(cls, login: Login, info: ValidationInfo) -> Login:
+        check_logins([login.user], earlier(info).get("users", {}))
+        return login
 
     @field_validator("nodes")
     @classmethod

@@ -25,6 +25,7 @@ from .scalars import (
     written_as,
 )
 from .unknown import UNKNOWN
+from .users import Users
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -129,6 +130,10 @@ class FleetSpec(Model):
         None,
         description="The folder that holds the folders and the logs of jobs. It lies on one of `mounts`, "
         "or on SSH hosts wherever they can write.",
+    )
+    users: Users = Field(
+        default_factory=dict,
+        description="A Unix account on every node for each name. Shorthand for each: a list of public keys.",
     )
     preflight: Annotated[Literal["on", "strict", "off"], OneOf("on", "strict", "off")] = Field(
         "on",

@@ -44,8 +44,9 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
     values = spec.model_dump(mode="json", exclude_none=True)
     # Pulumi drops the nulls of a mapping, and a bare name would go with them.
     values["env"] = [name if value is None else f"{name}={value}" for name, value in spec.env.items()]
-    if not spec.mounts:
-        del values["mounts"]
+    for name in ("mounts", "users"):
+        if not values[name]:
+            del values[name]
     if isinstance(spec, CloudSpec):
         values["backends"] += spec.lacking_backends
         values.setdefault("idle_duration", "off")

@@ -14,6 +14,7 @@ from .host_port import host_port
 from .limits import MAX_NODES
 from .mounts import Mount, check_job_dir, host_faults
 from .scalars import Blocks, Port, Text, listed
+from .users import check_logins
 
 DEFAULT_PORT = 22
 
@@ -135,6 +136,12 @@ class SshSpec(FleetSpec):
     def _jobs_can_write(cls, job_dir: str, info: ValidationInfo) -> str:
         check_job_dir(job_dir, earlier(info).get("mounts", {}), needs_mount=False)
         return job_dir
+
+    @field_validator("ssh_config")
+    @classmethod
+    def _login_is_no_user(cls, config: SshConfig, info: ValidationInfo) -> SshConfig:
+        check_logins({host.user or config.user for host in config.hosts}, earlier(info).get("users", {}))
+        return config
 
     @cached_property
     def hosts(self) -> tuple[SshHost, ...]:

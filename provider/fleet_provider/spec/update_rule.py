@@ -25,7 +25,7 @@ RULE: dict[Effect, tuple[str, ...]] = {
         *_jump_credentials("ssh_config.hosts[]"),
         *("login.identity_file", "login.private_key", "login.passphrase"),
         *_jump_credentials("login"),
-        *("authorized_keys", "aws.profile", "aws.assume_role"),
+        *("users", "authorized_keys", "aws.profile", "aws.assume_role"),
     ),
     Effect.SETTING: (
         *("preflight", "updates", "force_destroy", "adopt", "timeouts"),
