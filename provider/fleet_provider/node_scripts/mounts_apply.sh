@@ -52,18 +52,6 @@ check() {
     [ -z "$failed" ]
 }
 
-has_time() { [ "$(date +%s)" -lt "$deadline" ]; }
-
-# apt waits only for one of its locks.
-install_packages() {
-    if ! has apt-get; then dnf install -y -q "$@"; return; fi
-    export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-    until said=$(apt-get update -q 2>&1; apt-get install -y -q --no-install-recommends -o DPkg::Lock::Timeout=10 "$@" 2>&1); do
-        case $said in *"Could not get lock"*) has_time && sleep 2 && continue ;; esac
-        refuse "$(printf '%s\n' "$said" | tail -n 3)"
-    done
-} 8>&-
-
 # Lists the keys to remove, inner mounts first. A host has one fleet, so an earlier one's mounts go too.
 # But a fleet that is leaving may have lost the host already, and takes only its own. `fleet` may then be a pattern.
 unwanted() {

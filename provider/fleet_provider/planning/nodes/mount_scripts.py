@@ -38,6 +38,7 @@ def mount_script(
             _assignments(fleet=fleet_id, patience=str(math.ceil(patience)), may_install="yes" * may_install),
             _assignments(job_dir=job_dir or "", program=program),
             'eval "$program"',
+            compact_source("packages"),
             compact_source("mounts_apply"),
             "wanted() { :",
             *_calls(mounts),

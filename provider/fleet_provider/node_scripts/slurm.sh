@@ -1,0 +1,201 @@
+# Installs and configures Slurm on a node of `cluster`, as root. See slurm_control.sh for its files.
+
+is_our_node() { [ "$(cat "$folder/cluster" 2>/dev/null)" = "$cluster" ]; }
+
+become_writer() {
+    [ -n "${as_root-}" ] || refuse "Slurm needs sudo without a password. Allow the login that"
+    set +C
+    umask 022
+    mkdir -p "$folder/was" && exec 8<"$folder" && flock 8 || refuse "$folder cannot be written"
+}
+
+# MODE FILE TEXT. The file is never seen in part, nor with a wider mode.
+write_file() {
+    (umask 077 && printf '%s\n' "$3" >"$2.new") && chmod "$1" "$2.new" && mv -f "$2.new" "$2" ||
+        refuse "$2 cannot be written. Is the disk full?"
+}
+
+# FILE TEXT writes a file outside our folders, and keeps what was there for `remove_slurm`. Fails if nothing changed.
+replace_file() {
+    kept=$folder/was/$(printf %s "${1#"$sysroot"}" | tr / _)
+    if [ ! -f "$kept.path" ]; then
+        if [ -e "$1" ] || [ -h "$1" ]; then mv "$1" "$kept" || refuse "$1 cannot be moved"; fi
+        write_file 644 "$kept.path" "$1"
+    fi
+    [ "$(cat "$1" 2>/dev/null)" != "$2" ] && write_file 644 "$1" "$2"
+}
+
+quoted() { printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"; }
+
+write_control() {
+    write_file 755 "$folder/control" "#!/bin/sh
+export PULUMI_FLEET_SYSROOT=$(quoted "$sysroot") PULUMI_FLEET_HOST_DIR=$(quoted "${PULUMI_FLEET_HOST_DIR-}")
+$control"
+}
+
+install_slurm() {
+    if ! is_our_node; then
+        [ ! -e "$folder/cluster" ] || refuse "another SlurmCluster has the node. Destroy that one first"
+        sign=$(show_foreign)
+        [ -z "$sign" ] || refuse "there is a Slurm that pulumi-fleet did not set up ($sign). Remove it first"
+    fi
+    find_lacking || [ -z "$lacking" ] || refuse "Slurm lacks $lacking, which pulumi-fleet cannot install there"
+    become_writer
+    [ -e "$folder/cluster" ] || write_file 644 "$folder/cluster" "$cluster"
+    is_our_node || refuse "another SlurmCluster has just taken the node"
+    write_control
+    [ -n "$lacking" ] || return 0
+    deadline=$(($(date +%s) + patience))
+    # shellcheck disable=SC2086 # Names of packages.
+    said=$(install_packages $packages) || refuse "Slurm's packages could not be installed" "$said"
+    # Each package has started a service of its own, which nothing would use.
+    for name in $packages; do
+        if has_systemd && [ "$name" != slurm-client ] && [ ! -f "$folder/member" ]; then
+            systemctl disable --quiet --now "$name.service" 2>/dev/null
+        fi
+    done
+}
+
+# Jobs must outlive slurmd, and so only its own process is stopped.
+unit_text() {
+    printf '%s\n' '[Unit]' "Description=$1, set up by pulumi-fleet" 'Wants=network-online.target' \
+        'After=network-online.target remote-fs.target time-sync.target'
+    [ "$1" = munged ] || printf '%s\n' "Wants=$(unit_of munged)" "After=$(unit_of munged)"
+    printf '%s\n' '[Service]' "ExecStart=\"$folder/control\" run_daemon $1" 'Restart=on-failure' 'RestartSec=10' \
+        'LimitNOFILE=131072' 'TasksMax=infinity'
+    [ "$1" = munged ] || echo "ExecReload=/bin/kill -HUP \$MAINPID"
+    [ "$1" != slurmd ] || printf '%s\n' 'KillMode=process' 'Delegate=yes' 'LimitMEMLOCK=infinity' 'LimitSTACK=infinity'
+    printf '%s\n' '[Install]' 'WantedBy=multi-user.target'
+}
+
+start_at_boot() {
+    if has_systemd; then
+        is_new=
+        for daemon in $daemons; do
+            if replace_file "$units/$(unit_of "$daemon")" "$(unit_text "$daemon")"; then is_new=yes; fi
+        done
+        [ -n "$is_new$changed" ] || return 0
+        # shellcheck disable=SC2046 # Names of units.
+        said=$({ systemctl disable --no-reload slurmctld.service slurmd.service &&
+            systemctl enable $(for daemon in $wanted; do unit_of "$daemon"; done); } 2>&1) ||
+            refuse "Slurm's services cannot be enabled" "$said"
+    elif [ -d "$sysroot/etc/cron.d" ]; then
+        replace_file "$sysroot/etc/cron.d/pulumi-fleet-slurm" \
+            "$(for daemon in $wanted; do echo "@reboot root '$folder/control' start_daemon $daemon"; done)"
+    fi
+}
+
+# A folder that had the state and now lacks it is likely to be the bare one beneath a mount.
+prepare_state() {
+    state=$sysroot$state_dir
+    if [ -n "$state_mount" ]; then
+        mountpoint -q "$sysroot$state_mount" || refuse "$state_mount is not mounted, and Slurm's state lies on it"
+    elif [ "$(readlink "$folder/state")" = "$state" ] && [ ! -d "$state/controller" ]; then
+        refuse "Slurm's state has gone from $state_dir. Mount it, or make $state_dir/controller to start with no jobs"
+    fi
+    # Any login may read the ended jobs, and leave a note on one that it submits.
+    said=$({ mkdir -p "$state/controller" "$state/submitted" && chmod 700 "$state/controller" &&
+        chmod 1777 "$state/submitted" && ln -sfnT "$state" "$folder/state"; } 2>&1) ||
+        refuse "Slurm's state cannot be kept in $state_dir" "$said"
+}
+
+answers() {
+    case $1 in
+    munged) [ -S "$run/munge.socket" ] ;;
+    slurmctld) ask_slurm 5 env SLURM_CONF="$etc/slurm.conf" scontrol ping | grep -q 'is UP' ;;
+    slurmd) ask_slurm 5 env SLURM_CONF="$etc/slurm.conf" SLURMD_NODENAME="$node" scontrol show slurmd ;;
+    esac
+} >/dev/null 2>&1
+
+# Starts a daemon and waits for it. If it fails, this sets `words` to what it said.
+bring_up() {
+    is_running "$1" && return
+    say started "$1"
+    since=$(date +%s)
+    rm -f "$run/$1.started"
+    start_daemon "$1"
+    while [ "$(date +%s)" -lt $((since + 90)) ]; do
+        if is_running "$1"; then answers "$1" && return; elif [ -s "$run/$1.started" ]; then break; fi
+        sleep 0.1
+    done
+    stop_daemon "$1"
+    if has_systemd; then
+        journalctl --sync
+        words=$(journalctl --quiet --output=cat --since="@$since" --unit="$(unit_of "$1")")
+    else
+        words=$(cat "$logs/$1.out")
+    fi
+    words=$(printf '%s\n' "$words" | grep -i 'error\|fatal' || printf '%s\n' "$words")
+    return 1
+}
+
+# Puts the files of the folder $1 in place, and restarts the daemons if that changes one.
+# `unsettled` outlasts a run that is cut short in between.
+activate() {
+    read -r _ node role _ <"$1/member"
+    wanted=$daemons changed=
+    [ "$role" = controller ] || wanted='munged slurmd'
+    for name in slurm.conf gres.conf cgroup.conf; do cmp -s "$1/$name" "$etc/$name" || : >"$folder/unsettled"; done
+    for name in munge.key member; do cmp -s "$1/$name" "$folder/$name" || : >"$folder/unsettled"; done
+    if [ -e "$folder/unsettled" ]; then
+        changed=yes
+        stop_daemon slurmctld
+        stop_daemon slurmd
+        cmp -s "$1/munge.key" "$folder/munge.key" || stop_daemon munged
+        for name in slurm.conf gres.conf cgroup.conf; do replace_file "$etc/$name" "$(cat "$1/$name")"; done
+    fi
+    for pair in 600:munge.key 644:member 644:hosts 755:prolog 755:health; do
+        write_file "${pair%:*}" "$folder/${pair#*:}" "$(cat "$1/${pair#*:}")"
+    done
+    write_hosts <"$folder/hosts"
+    said=$(set -C && umask 077 && join_slurm 8>&-)
+    case $said in *"$mark fail "*)
+        [ -d "$folder/good" ] || rm -f "$folder/member"
+        printf '%s\n' "$said" && exit
+        ;;
+    esac
+    start_at_boot
+    for daemon in $wanted; do bring_up "$daemon" || return; done
+    rm -f "$folder/unsettled"
+}
+
+configure_slurm() {
+    is_our_node || refuse "Slurm is not installed for this cluster. Run \`pulumi up --refresh\`"
+    become_writer
+    write_control
+    [ -d "$etc" ] || { : >"$folder/made-etc" && mkdir "$etc"; }
+    # Most faults show here, while the daemons still run. An Include is sought beside the file.
+    write_file 644 "$etc/slurm.conf.trial" "$slurm_conf"
+    said=$(ask_slurm 60 env SLURM_CONF="$etc/slurm.conf.trial" scontrol show hostnames trial 2>&1)
+    code=$?
+    rm "$etc/slurm.conf.trial"
+    [ "$code" = 0 ] || refuse "Slurm refuses the new slurm.conf, so nothing was changed" "$said"
+    case $member in "$cluster "*" controller "*" "*) prepare_state ;; esac
+    new=$folder/new
+    rm -rf "$new" && mkdir -m 700 "$new" && mkdir -p "$run" "$logs"
+    write_file 600 "$new/slurm.conf" "$slurm_conf"
+    write_file 600 "$new/gres.conf" "$gres_conf"
+    write_file 600 "$new/cgroup.conf" "$cgroup_conf"
+    write_file 600 "$new/munge.key" "$key"
+    write_file 600 "$new/member" "$member"
+    write_file 600 "$new/hosts" "$hosts"
+    write_file 600 "$new/health" "#!/bin/sh$newline$health"
+    write_file 600 "$new/prolog" "#!/bin/sh${newline}_private=$(quoted "${private%"$uid"}")$newline$prolog_start$prolog"
+    [ ! -d "$sysroot/etc/logrotate.d" ] || replace_file "$sysroot/etc/logrotate.d/pulumi-fleet-slurm" \
+        "$(printf '%s\n' "$logs/*.log $logs/*.out {" weekly 'rotate 4' compress copytruncate missingok '}')"
+    if activate "$new"; then
+        rm -rf "$folder/good" && mv "$new" "$folder/good"
+        return
+    fi
+    problem="$daemon did not start" first_words=$words
+    if [ -d "$folder/good" ] && ! diff -r "$new" "$folder/good" >/dev/null && activate "$folder/good"; then
+        problem="$problem with the new configuration, so the earlier one runs again"
+    fi
+    refuse "$problem" "$first_words"
+}
+
+remove_if_ours() {
+    is_our_node || return 0
+    become_writer
+    said=$(remove_slurm 2>&1) || refuse "Slurm could not be removed" "$said"
+}

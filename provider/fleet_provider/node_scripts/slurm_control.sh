@@ -1,0 +1,121 @@
+# Runs, stops and removes Slurm's daemons, as root. It stays on the node as $folder/control. Also in $folder:
+#   cluster     the id of the cluster that has taken the node
+#   member      "CLUSTER-ID NODE controller|worker CONTROLLER CLUSTER-NAME", from before slurmd first starts
+#   state       on the controller, a link to the state's folder
+#   good/       the last files that Slurm accepted
+#   was/        what lay where we put a file
+
+sysroot=${PULUMI_FLEET_SYSROOT-}
+folder=$sysroot/etc/pulumi-fleet/slurm etc=$sysroot/etc/slurm units=$sysroot/etc/systemd/system
+run=$sysroot/run/pulumi-fleet-slurm logs=$sysroot/var/log/pulumi-fleet-slurm spool=$sysroot/var/spool/pulumi-fleet-slurm
+daemons='munged slurmctld slurmd'
+export LC_ALL=C PATH="$sysroot/usr/local/sbin:$sysroot/usr/local/bin:$sysroot/usr/sbin:$sysroot/usr/bin:$PATH"
+
+has_systemd() { [ -d "$sysroot/run/systemd/system" ]; }
+
+# We run a munged of our own, with its own key and socket, and so never touch the machine's.
+unit_of() { if [ "$1" = munged ]; then echo pulumi-fleet-munge.service; else echo "$1.service"; fi; }
+
+# The shell that waits to become the daemon has the daemon's name among its arguments.
+is_running() { read -r pid <"$run/$1.started" && grep -qs "$1" "/proc/$pid/cmdline"; } 2>/dev/null
+
+# Becomes the daemon.
+run_daemon() {
+    umask 022
+    cd / && mkdir -p "$run" "$logs" "$spool/node" && echo $$ >"$run/$1.started" || exit
+    unset LC_ALL
+    export SLURM_CONF="$etc/slurm.conf"
+    case $1 in
+    munged)
+        exec munged --foreground --num-threads=10 --key-file="$folder/munge.key" --socket="$run/munge.socket" \
+            --pid-file="$run/munged.pid" --seed-file="$spool/munged.seed"
+        ;;
+    slurmctld)
+        # The bare folder beneath a mount lacks this one. Started there, the controller would forget every job.
+        [ -d "$folder/state/controller" ] || echo "error: waiting for $(readlink "$folder/state") to be mounted"
+        until [ -d "$folder/state/controller" ]; do sleep 2; done
+        exec slurmctld -D
+        ;;
+    slurmd)
+        # A Slurm that was built to look elsewhere for its files looks here next.
+        mkdir -p "$sysroot/run/slurm" && ln -sfnT "$etc" "$sysroot/run/slurm/conf"
+        # cloud-init may have written /etc/hosts anew. NVIDIA's device files are made at their first use.
+        write_hosts <"$folder/hosts"
+        if grep -q /dev/nvidia "$etc/gres.conf"; then timeout -s KILL 30 nvidia-smi -L >/dev/null 2>&1; fi
+        in_slurm && exec slurmd -D -N "$slurm_node"
+        ;;
+    esac
+}
+
+start_daemon() {
+    if has_systemd; then
+        systemctl reset-failed "$(unit_of "$1")" 2>/dev/null
+        systemctl start "$(unit_of "$1")"
+    else
+        setsid "$folder/control" run_daemon "$1" </dev/null >"$logs/$1.out" 2>&1 8>&- &
+    fi
+}
+
+# Running jobs outlive each of the daemons.
+stop_daemon() {
+    if has_systemd; then
+        systemctl stop "$(unit_of "$1")" 2>/dev/null
+    elif is_running "$1"; then
+        kill "$pid"
+        end=$(($(date +%s) + 90))
+        while is_running "$1"; do
+            [ "$(date +%s)" -lt "$end" ] || kill -9 "$pid"
+            sleep 0.1
+        done
+    fi
+    rm -f "$run/$1.started"
+}
+
+# Makes the lines on stdin our only ones in /etc/hosts. In a container that is a mount, and cannot be replaced.
+write_hosts() {
+    file=$(readlink -f "$sysroot/etc/hosts") tag='# pulumi-fleet slurm'
+    cp -p "$file" "$file.slurm" && { grep -v "$tag\$" "$file"; sed "s/\$/ $tag/"; } >"$file.slurm" &&
+        { cmp -s "$file.slurm" "$file" || mv -f "$file.slurm" "$file" 2>/dev/null || cat "$file.slurm" >"$file"; }
+    rm -f "$file.slurm"
+}
+
+kill_family() {
+    kill -s STOP "$1" || return 0
+    for child in $(grep -lx "PPid:.$1" /proc/[0-9]*/status | cut -d/ -f3); do kill_family "$child"; done
+    kill -9 "$1"
+} 2>/dev/null
+
+# The controller may be gone, so this does not ask it. A step is ours if its root has our folder.
+end_jobs() {
+    in_slurm || return 0
+    pids=$(SLURM_CONF=$etc/slurm.conf SLURMD_NODENAME=$slurm_node timeout 20 scontrol listpids | awk '$1 + 0 > 1 { print $1 }')
+    for step in $(grep -lx slurmstepd "$sysroot"/proc/[0-9]*/comm | sed 's,/comm$,,'); do
+        # shellcheck disable=SC3013 # POSIX lacks -ef, but dash, bash and BusyBox have it.
+        if [ "$step/root$spool" -ef "$spool" ]; then kill_family "${step##*/}"; fi
+    done
+    for pid in $pids; do kill_family "$pid"; done
+} 2>/dev/null
+
+# `cluster` goes last, so that a removal that was cut short can be run again.
+remove_slurm() {
+    for daemon in slurmd slurmctld munged; do
+        [ -f "$folder/member" ] || break
+        stop_daemon "$daemon"
+        [ "$daemon" != slurmd ] || end_jobs
+        if has_systemd; then systemctl disable --quiet "$(unit_of "$daemon")" 2>/dev/null; fi
+    done
+    (leave_slurm)
+    write_hosts </dev/null
+    for note in "$folder"/was/*.path; do
+        read -r file <"$note" && rm -f "$file" || continue
+        if [ -e "${note%.path}" ] || [ -h "${note%.path}" ]; then mv "${note%.path}" "$file"; fi
+        rm "$note"
+    done 2>/dev/null
+    if has_systemd; then systemctl daemon-reload; fi
+    [ "$(readlink "$sysroot/run/slurm/conf")" != "$etc" ] || rm "$sysroot/run/slurm/conf"
+    [ ! -e "$folder/made-etc" ] || rmdir "$etc" 2>/dev/null
+    cd / && rm -rf "$run" "$logs" "$spool" &&
+        find "$folder" -mindepth 1 -maxdepth 1 ! -name cluster -exec rm -rf {} + && rm -r "$folder" || return
+    rmdir "${folder%/*}" "$sysroot/run/slurm" 2>/dev/null
+    return 0
+}
