@@ -28,6 +28,8 @@ class SavedFleet:
     record: FleetRecord[Spec]
     saved_rays: tuple[Cluster, ...] = ()
     saved_slurm: SlurmCluster | None = None
+    slurm_controller: str | None = None
+    """The name of the node that runs its Slurm's controller. An export has this too."""
 
     @property
     def rays(self) -> list[Cluster]:
@@ -61,16 +63,11 @@ def readable_fleets(stack: str | None) -> tuple[list[SavedFleet], dict[str, str]
             damaged[f"{name}/{resource}"] = str(error)
     clusters = [cluster for token, _, cluster in loaded if token == DYNAMIC_RAY]
     slurms = {cluster.fleet.id: cluster for token, _, cluster in loaded if token == DYNAMIC_SLURM}
-    fleets = [
-        SavedFleet(
-            name,
-            record,
-            tuple(cluster for cluster in clusters if cluster.fleet.id == record.id),
-            slurms.get(record.id),
-        )
-        for token, name, record in loaded
-        if token in FLEET_TOKENS
-    ]
+    fleets = []
+    for token, name, record in loaded:
+        if token in FLEET_TOKENS:
+            rays, slurm = [each for each in clusters if each.fleet.id == record.id], slurms.get(record.id)
+            fleets.append(SavedFleet(name, record, tuple(rays), slurm, slurm.controller if slurm else None))
     return fleets, damaged
 
 

@@ -17,6 +17,10 @@ class Cluster(FleetCluster[SlurmSpec]):
     roles = ("controller", "worker")
     spec_type = SlurmSpec
 
+    @property
+    def controller(self) -> str | None:
+        return self.name_of(self.head) if self.head else None
+
     def reasons_to_update(self, fleet: FleetRecord[Spec]) -> Iterator[str]:
         return changes(self, on_fleet(self, fleet), "Slurm restarts")
 

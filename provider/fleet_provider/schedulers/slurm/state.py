@@ -13,7 +13,7 @@ dump_cluster, load_cluster = _CODEC.dump, _CODEC.load
 def outputs_of(cluster: Cluster) -> dict[str, Any]:
     """Returns the outputs, whose names and shapes are public. `record` must be marked secret."""
     return {
-        "controller": cluster.head and cluster.name_of(cluster.head),
+        "controller": cluster.controller,
         "version": cluster.version,
         "nodes": public_nodes(cluster),
         "record": dump_cluster(cluster),
