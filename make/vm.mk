@@ -4,8 +4,11 @@ VM_IMAGE := $(VENV)/tools/vm
 
 .PHONY: test-vm
 
-test-vm: setup $(VM_IMAGE)/disk
+test-vm: setup $(VM_IMAGE)/disk $(VM_IMAGE)-packages/Packages
 	VM_IMAGE=$(abspath $(VM_IMAGE)) $(BIN)/pytest --durations=0 tests/vm $(VM_TESTS)
 
 $(VM_IMAGE)/disk: tests/vm/build_image.sh
 	sh $< $(VM_IMAGE)
+
+$(VM_IMAGE)-packages/Packages: tests/vm/fetch_packages.sh $(VM_IMAGE)/disk
+	sh $^ $(@D)

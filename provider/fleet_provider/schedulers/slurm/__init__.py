@@ -1,0 +1,1 @@
+"""Slurm clusters on a fleet."""
