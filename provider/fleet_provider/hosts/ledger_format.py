@@ -55,7 +55,9 @@ def read_leases(answer: Answer) -> tuple[Lease, ...]:
 
 
 def is_closing(answer: Answer) -> bool:
-    return any(line.startswith(_CLOSING) for line in answer.get("lease", ()))
+    """Slurm's own mark only keeps the launcher off."""
+    names = {line.partition(" ")[0] for line in answer.get("lease", ())} - {f"{_CLOSING}slurm"}
+    return any(name.startswith(_CLOSING) for name in names)
 
 
 def read_grant(text: str) -> tuple[tuple[int, ...], int] | None:

@@ -22,7 +22,7 @@ from fleet_provider.planning.power.idle_rules import IdleRule
 from fleet_provider.planning.power.idle_scripts import FOLDER, installer
 from fleet_provider.spec import Backend
 
-_CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim")
+_CLAIM_PARTS = ("env", "held", "closing", "ledger", "claim", "slurm_work")
 _TAKE_ATTEMPTS = 5
 
 
@@ -65,7 +65,13 @@ class Hosts:
 
     async def reopen(self, endpoint: Endpoint, closer: str) -> None:
         """Undoes the `close` of this closer. A name that ends in `*` matches all with that prefix."""
-        await self._run(endpoint, ["ledger"], ['reopen_node "$closer"'], {"closer": closer})
+        await self._run(endpoint, _CLAIM_PARTS, ['reopen_node "$closer"', "tell_slurm"], {"closer": closer})
+
+    async def set_slurm_drain(self, endpoint: Endpoint, reason: str, other: str = "") -> None:
+        """Keeps this node drained for its health, or not if `reason` is empty. Or drains an `other` node."""
+        step = 'tell_slurm other "$other" "$reason"' if other else 'tell_slurm hold health "$reason"'
+        data = {"reason": printable(reason, 200), "other": other}
+        await self._run(endpoint, ["held", "slurm_work"], [f'{step} || fail "$said"'], data)
 
     async def settle(self, endpoint: Endpoint, claim: Claim, env: Mapping[str, str] | None) -> bool:
         """Rewrites the claim, and `env` unless that is None. Returns whether the id holds the host."""
@@ -91,7 +97,8 @@ class Hosts:
         data = (_holder(claim_id) if claim_id else {"id": ""}) | {"cordon": encode_cordon(cordon or Cordon())}
         # A cordon without a reason leaves an earlier one as it is.
         put = "put_cordon" if cordon and cordon.reason else "is_cordoned || put_cordon"
-        return await self._probe(endpoint, ["require_claim", put if cordon else "remove_cordon"], data)
+        steps = ["require_claim", put if cordon else "remove_cordon", "tell_slurm"]
+        return await self._probe(endpoint, steps, data)
 
     async def run_setup(
         self,

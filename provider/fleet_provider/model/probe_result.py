@@ -125,6 +125,38 @@ class MountStatus:
 
 
 @dataclass(frozen=True)
+class SlurmNode:
+    """What our Slurm says of one of its nodes."""
+
+    name: str
+    controller: str
+    """The name of the controller's node."""
+    unseen: str = ""
+    """Why Slurm could not be asked, in which case the rest is empty."""
+    state: str = ""
+    """Such as "mixed+drain"."""
+    reason: str = ""
+    """Why it is drained or down."""
+    gpus: tuple[int, ...] = ()
+    """The indexes of the cards that jobs have."""
+    running: tuple[str, ...] = ()
+    needed_by: tuple[str, ...] = ()
+    """Waiting jobs that ask for this node by name."""
+    queued: int = 0
+    """The number of unfinished jobs in the whole cluster."""
+    untold: str = ""
+    """Why the node could not be drained or resumed, if the probe's script tried that."""
+
+    @property
+    def is_controller(self) -> bool:
+        return self.name == self.controller
+
+    @property
+    def takes_jobs(self) -> bool:
+        return not self.unseen and not any(word in self.state for word in ("drain", "down", "fail", "inval"))
+
+
+@dataclass(frozen=True)
 class ProbeResult:
     inventory: Inventory
     claim: Claim | None = None
@@ -142,3 +174,7 @@ class ProbeResult:
     signals: Signals = field(default_factory=Signals)
     mounts: tuple[MountStatus, ...] = ()
     """The ones that we were asked to make on this host."""
+    slurm: SlurmNode | None = None
+    """None unless the node is in a Slurm of ours."""
+    revoked_at: int = 0
+    """The time of the last removal of access that has reached the node."""

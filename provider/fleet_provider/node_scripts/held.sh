@@ -17,3 +17,9 @@ any_lease_is_held() {
     done
     return 1
 }
+
+# Whether the node is in a Slurm of ours, which then hands out all its GPUs.
+in_slurm() {
+    slurm_folder=${PULUMI_FLEET_SYSROOT-}/etc/pulumi-fleet/slurm
+    [ -f "$slurm_folder/member" ] && read -r _ slurm_node _ slurm_controller _ <"$slurm_folder/member"
+}

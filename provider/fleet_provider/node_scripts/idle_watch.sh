@@ -57,10 +57,13 @@ has_uploads() {
         -exec grep -l '"Dirty": true' {} + 2>/dev/null | grep -q .
 }
 
+# On a node of our Slurm, `is_idle` also drains the node while it is closed: see slurm_drain.sh.
+slurm() { ! in_slurm || [ ! -x "$slurm_folder/drain" ] || [ "$wait_for" = none ] || "$slurm_folder/drain" "$1"; }
+
 is_in_use() {
     [ "$wait_for" != none ] || return 1
     job_ran || gpu_is_held || shows NF docker ps -q --filter label=pulumi-fleet || has_uploads ||
-        { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
+        ! slurm is_idle || { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
 }
 
 # Closes the node to new jobs and then checks it again, so that no job can start before the power-off.
@@ -83,7 +86,7 @@ while sleep "$pause"; do
         continue
     fi
     clock
-    [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
+    [ $((now - ${idle_since:=$now})) -ge "$limit" ] && slurm is_last || continue
     close_if_unused || idle_since=
     { [ -n "$idle_since" ] && shut_down; } || rmdir "$leases/closing-idle"
 done

@@ -31,6 +31,7 @@ refuse() {
 }
 
 make_lease() {
+    if in_slurm; then refuse "it belongs to Slurm, which hands out its GPUs"; fi
     if is_cordoned; then refuse "it is cordoned"; fi
     (is_ours) || refuse "it is no longer claimed by this fleet"
     clear_dead_leases

@@ -4,6 +4,7 @@
 #   $shared/leases/JOB/name      "PERSON/NAME", if the job has a name
 #   $shared/leases/JOB/released  once the job has outlived its fleet
 #   $shared/leases/closing-NAME  while the node is about to be stopped, ended or released: see closing.sh
+#   $shared/leases/closing-slurm while the node is in our Slurm: see slurm_work.sh
 #   $shared/jobs/JOB             a line of JSON, then "started TIME [DETAILS]" and "ended TIME OUTCOME [CODE] [CAUSE]"
 #   $shared/cordon               a line of JSON
 #   $shared/set-up               on a cloud node whose `setup` has succeeded
@@ -108,9 +109,16 @@ remove_cordon() {
 # Leases are made and cleared by one script at a time: the one that has their folder locked, as file 4.
 lock_leases() { exec 4<. && flock 4; }
 
-close_node() { (is_ours && make_shared leases && lock_leases && hold_closed "$closer" "$lapse") >/dev/null 2>&1; }
+close_node() {
+    (is_ours && make_shared leases && lock_leases && hold_closed "$closer" "$lapse") >/dev/null 2>&1
+    # Without the mark, nothing keeps Slurm off the node.
+    if in_slurm && (is_ours) && ! is_locked "$shared/leases/closing-$closer"; then
+        say slurm-untold "cannot write in $shared/leases"
+    fi
+    tell_slurm
+}
 
-# Removes the closing mark named $1. Without a name, it removes every mark but the idle watcher's.
+# Removes the closing mark named $1. Without a name, it removes every mark but the idle watcher's and Slurm's.
 reopen_node() {
     # shellcheck disable=SC2086 # Without a name, this is a glob.
     (enter "$shared/leases" && lock_leases && rmdir closing-${1:-[0-9a-f]*})

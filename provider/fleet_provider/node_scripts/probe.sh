@@ -12,6 +12,7 @@ probe() {
     unset CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
     say cpus "$(getconf _NPROCESSORS_ONLN || nproc)"
     read -r line </proc/meminfo && say memory "$line"
+    read -r line <"$sysroot/etc/pulumi-fleet/revoked" && say revoked "$line"
     show_addresses
     (show_rdma "$sysroot/sys/class/infiniband")
     within_limit "$limit" start_tools
@@ -26,6 +27,7 @@ start_tools() {
     if has nvidia-smi || has amd-smi || has rocm-smi; then show_pci_gpus; fi
     start_health
     start_mounts
+    start_slurm
     say asked
 }
 

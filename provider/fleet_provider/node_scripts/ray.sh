@@ -6,6 +6,10 @@ enter_ray() { enter_private && enter "$private/$cluster"; }
 # shellcheck disable=SC3067 # POSIX lacks -O, but dash, bash and BusyBox have it.
 is_own() { [ -O "$1" ]; }
 
+require_no_slurm() {
+    if in_slurm; then fail "Ray cannot start, as Slurm hands out this node's GPUs. Remove the SlurmCluster first"; fi
+}
+
 show_ray() {
     if is_locked "$shared/leases/$cluster"; then say busy; fi
     enter_ray || return 0
@@ -26,6 +30,7 @@ show_ray_jobs() {
 
 # Sets `python`. Also sets `wants_venv` if there are packages to install, or if that Python has no Ray.
 choose_python() {
+    require_no_slurm
     wants_venv=$packages
     chosen=${python:-python3}
     case $chosen in \~/*) chosen=$HOME/${chosen#??} ;; /*) ;; */*) chosen=$HOME/$chosen ;; esac
@@ -96,6 +101,8 @@ start_ray() {
         printf '%s\n' "$settings" >|settings.json; } || fail "cannot write in $PWD. Is the disk full?"
     exec 9<.
     flock -w 10 9 || fail "Ray is being started by another run"
+    # Slurm writes its mark and then looks for this lock, so one of the two sees the other.
+    require_no_slurm
     (
         # As arguments, these are safe from variables of the same names in `env`.
         set -- "$python" -I "$PWD/keeper.py" "$PWD" "$shared/leases/$cluster" "$temp/ray"

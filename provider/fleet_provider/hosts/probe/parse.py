@@ -14,6 +14,7 @@ from fleet_provider.hosts.probe.mounts import read_mounts
 from fleet_provider.hosts.probe.nvidia import read_nvidia
 from fleet_provider.hosts.probe.rdma import read_rdma
 from fleet_provider.hosts.probe.signals import read_signals
+from fleet_provider.hosts.probe.slurm import read_slurm
 from fleet_provider.hosts.scripts.compose import Answer
 from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.model.identity import Claim
@@ -29,6 +30,8 @@ def read_probe(answer: Answer, label: str) -> ProbeResult:
     gpus = combine(answer, {"nvidia": read_nvidia(answer), "amd": read_amd(answer)})
     memory_gb = _gigabytes(r"MemTotal: +([0-9]{1,18}) kB", answer.get("memory", ()))
     docker = ToolOutput.of(answer, "docker")
+    slurm = read_slurm(answer)
+    blind_spots = gpus.blind_spots + (("containers: docker did not answer",) if docker.hung else ())
     inventory = Inventory(
         cpus=whole_number("".join(answer.get("cpus", ()))) or None,
         memory_gb=memory_gb,
@@ -46,13 +49,15 @@ def read_probe(answer: Answer, label: str) -> ProbeResult:
         read_claim(answer, label),
         gpus.processes,
         tuple(_containers(docker.lines)),
-        gpus.blind_spots + (("containers: docker did not answer",) if docker.hung else ()),
+        blind_spots + ((f"Slurm's jobs: {slurm.unseen}",) if slurm and slurm.unseen else ()),
         read_leases(answer),
         read_cordon(answer),
         is_set_up="set-up" in answer,
         is_closing=is_closing(answer),
         signals=read_signals(answer),
         mounts=read_mounts(answer),
+        slurm=slurm,
+        revoked_at=whole_number("".join(answer.get("revoked", ()))) or 0,
     )
 
 
