@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle import slurm_drains
 from fleet_provider.lifecycle.jobs.cordon import with_pending_cordons
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import read as ssh_read
@@ -33,9 +34,16 @@ async def observe(
 ) -> FleetObservation[Spec]:
     """Asks the fleet's cloud, if it has one, and probes its nodes.
 
-    A refresh renews the hosts' claims, and waits for a cloud's list that lags. Any other look writes nothing,
-    and calls a machine that the list lacks unreachable, not missing.
+    A refresh renews the hosts' claims and Slurm's drains, and waits for a cloud's list that lags. Any other
+    look writes nothing, and calls a machine that the list lacks unreachable, not missing.
     """
+    seen = await _observe(record, reporter, is_refresh=is_refresh)
+    if is_refresh:
+        await slurm_drains.follow(seen.record, seen.probes, reporter, with_unseen=True)
+    return seen
+
+
+async def _observe(record: FleetRecord[Spec], reporter: Reporter, *, is_refresh: bool) -> FleetObservation[Spec]:
     if is_ssh(record):
         return await ssh_read.observe(record, touch=is_refresh)
     assert is_cloud(record)

@@ -80,9 +80,10 @@ set_partitions() {
 }
 
 hold() {
-    if [ -n "$2" ]; then printf '%s\n' "$2" >"$slurm_folder/hold-$1"; else rm -f "$slurm_folder/hold-$1"; fi
+    if [ -n "$2" ]; then printf '%s\n' "$2" >"$slurm_folder/hold-$1"; else rm -f "$slurm_folder/hold-$1"; fi || return
     [ "$1" != health ] || is_judged=yes
-    settle
+    # If the controller is away, its first health check does this.
+    settle || true
 }
 
 other() {

@@ -6,7 +6,8 @@ It closes each node to new jobs and then looks at it. So a job is either seen, o
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -49,6 +50,8 @@ class Reason:
     """The ids of the machines that may go although we cannot look at them. None is all of them."""
     excuses_silence: bool = False
     """Whether machines that give no answer at all may go, even if none answers."""
+    to_drain: Sequence[Node] = ()
+    """The nodes whose Slurm jobs get time to end: see `drained`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,21 @@ class Outcome:
     """These are in use, or may be."""
     refused: Mapping[str, FleetError]
     """The cloud would not do it, or gave no clear answer."""
+
+
+@asynccontextmanager
+async def drained(writer: Writer, reason: Reason) -> AsyncIterator[None]:
+    """Waits for the Slurm jobs on the nodes that the block ends. If the block fails, they take jobs again."""
+    if not (nodes := reason.to_drain):
+        yield
+        return
+    spec, by_id = writer.latest.spec, logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
+    logins = {writer.record.name_of(node): by_id[node.instance_id or ""] for node in nodes}
+    async with (
+        open_ssh(spec, writer.record.pins) as ssh,
+        in_use_check.drained(ssh, spec, logins, None, writer.reporter, writer.closer_prefix),
+    ):
+        yield
 
 
 async def retire(writer: Writer, machines: Sequence[Machine], action: Action, reason: Reason) -> Outcome:

@@ -29,7 +29,7 @@ from fleet_provider.planning.launch.sizing import Goal, leavers, strands
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.health import unreachable
-from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
+from fleet_provider.planning.nodes.in_use import NodeUse, controller_refusal, in_use_verdict, slurm_controller
 from fleet_provider.spec import CloudSpec
 
 
@@ -108,17 +108,24 @@ async def choose_leavers(
         if node.was_busy and (use := seen.get(name := node.instance_id or "")) and use.silent:
             seen[name] = NodeUse(use.node, hidden=f"{use.silent} It was busy when it was last seen.")
     nodes = [_as_seen(node, seen.get(node.instance_id or "")) for node in record.present]
-    busy = {name for name, use in seen.items() if use.work or use.hidden}
+    busy = {name for name, use in seen.items() if (use.work and not use.may_drain) or use.hidden}
     at_work = [node.num for node in nodes if node.instance_id in busy]
-    chosen = leavers(nodes, count, at_work, numbers_with_volumes(desired.spec))
+    members = {node.num: use.slurm for node in nodes if (use := seen.get(node.instance_id or "")) and use.slurm}
+    controller = slurm_controller(use.probe for use in seen.values())
+    last = next((node.num for node in nodes if record.name_of(node) == controller), None)
+    chosen = leavers(nodes, count, at_work, numbers_with_volumes(desired.spec), members, last)
     if strands(nodes, chosen):
         checks.problems.append(
             "Cannot shrink: it would end the one node through which the others are reached."
         )
     if in_use_check.is_forced(desired.spec):
         return chosen, Reason(forced=True)
+    if count < len(nodes):
+        names = list(map(record.name_of, chosen))
+        checks.problems += filter(None, [controller_refusal(controller, names, in_use_check.OVERRIDE)])
+    uses = [seen[node.instance_id] for node in chosen if node.instance_id in seen]
     verdict = in_use_verdict(
-        [seen[node.instance_id] for node in chosen if node.instance_id in seen],
+        in_use_check.after_drain(uses, desired.spec, checks),
         others_answer=any(not use.silent for use in seen.values()),
     )
     if verdict.in_use:
@@ -126,7 +133,9 @@ async def choose_leavers(
         verdict = replace(verdict, in_use=in_use_verdict(list(seen.values())).in_use)
     judge(verdict, checks)
     warn_if_blind(record, desired, chosen, checks)
-    return chosen, Reason(in_use_check.OVERRIDE, excused={name for name in seen if seen[name].silent})
+    silent = {name for name in seen if seen[name].silent}
+    to_drain = [node for node in chosen if node.num in members]
+    return chosen, Reason(in_use_check.OVERRIDE, excused=silent, to_drain=to_drain)
 
 
 def _as_seen(node: Node, use: NodeUse | None) -> Node:

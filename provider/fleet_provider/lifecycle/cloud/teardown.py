@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.cloud.gate import Reason, retire
+from fleet_provider.lifecycle.cloud.gate import Reason, drained, retire
 from fleet_provider.lifecycle.cloud.writer import Writer
 from fleet_provider.lifecycle.concurrency import each, in_thread, rounds
 from fleet_provider.model.cloud_errors import CloudError
@@ -42,6 +42,11 @@ async def clear(writer: Writer, reason: Reason) -> None:
 
 async def end_machines(writer: Writer, ids: Collection[str] | None, reason: Reason) -> dict[str, str]:
     """Ends those machines, or with None all. Returns why, by id, for those that the gate spared."""
+    async with drained(writer, reason):
+        return await _end_machines(writer, ids, reason)
+
+
+async def _end_machines(writer: Writer, ids: Collection[str] | None, reason: Reason) -> dict[str, str]:
     tracker, limit = writer.tracker, writer.latest.spec.timeouts.delete
     spared: dict[str, str] = {}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.lifecycle import slurm_drains
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
@@ -56,10 +57,16 @@ async def change_cordon(
             raise
         if cordon:
             await cordon_notes.save(record, node, cordon)
+            await slurm_drains.drain_cordoned(record, node, cordon, reporter)
         record_event(record, "cordoned" if cordon else "uncordoned", node, cordon.reason if cordon else "")
         return Waiting(cordon, str(error))
     if earlier:
         await cordon_notes.remove(record, node)
+    if probe.slurm and (cause := probe.slurm.untold or probe.slurm.unseen):
+        reporter.warn(f"Slurm follows only at the node's next health check, as it could not be told: {cause}.")
+    elif probe.slurm and probe.slurm.reason.startswith(slurm_drains.FROM_OTHER):
+        await slurm_drains.follow(record, {node.num: probe}, reporter, with_unseen=False)
+        return await _mark(record, node, cordon)
     return probe
 
 

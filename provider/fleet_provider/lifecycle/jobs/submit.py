@@ -16,7 +16,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import counted
-from fleet_provider.planning.jobs.selection import Choice, Demand, NoRoom, choose, is_contested
+from fleet_provider.planning.jobs.selection import Choice, Demand, NoRoom, choose, is_contested, without_slurm
 from fleet_provider.spec import Spec
 
 # Every race has a winner, so this many losses in a row mean that something else is wrong.
@@ -75,6 +75,7 @@ class _Search:
         seen = await survey(records, self._request, self._reporter)
         fleets = seen.fleets
         while True:
+            seen = replace(seen, demand=without_slurm(fleets, seen.demand))
             if not (self._may_grow or self._growth_failure):
                 fleets = [replace(fleet, may_grow=False) for fleet in fleets]
             try:

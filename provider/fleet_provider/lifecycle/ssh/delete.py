@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
@@ -14,10 +15,11 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.launch.mounts import wanted_mounts
-from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict, refusal
+from fleet_provider.planning.nodes.in_use import NodeUse, controller_refusal, in_use_verdict, refusal, slurm_controller
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _MOST_STAYERS_ASKED = 3
@@ -38,6 +40,7 @@ class Leavers:
         self._forced = in_use_check.is_forced(desired.spec)
         self._logins = _logins(record.spec, desired.spec, hosts)
         self._dead: dict[str, str] = {}
+        self._to_drain: in_use_check.Logins = {}
         # A host that the successor takes keeps its cordon.
         listed = (
             desired.spec.hosts if isinstance(desired.spec, SshSpec) and desired is not record.desired else ()
@@ -49,14 +52,25 @@ class Leavers:
         if self._forced or self._record.unfinished or not self._logins:
             return
         node_uses = await in_use_check.look_for_work(self._ssh, self._logins, self._record.id)
-        others_answer = False
+        others: list[ProbeResult] = []
         if all(use.silent for use in node_uses):
-            others_answer = bool((await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0])
-        found = in_use_verdict(node_uses, others_answer=others_answer)
+            others += (await each(staying[:_MOST_STAYERS_ASKED], self._ssh.hosts.look))[0].values()
+        if staying:
+            self._to_drain = {use.node: self._logins[use.node] for use in node_uses if use.slurm}
+            node_uses = in_use_check.after_drain(node_uses, self._spec, checks)
+        names = [self._record.name_of(node) for node in self._record.nodes if node.host in self._logins]
+        if len(names) < len(self._record.nodes):
+            controller = slurm_controller([*(use.probe for use in node_uses), *others])
+            checks.problems += filter(None, [controller_refusal(controller, names, in_use_check.OVERRIDE)])
+        found = in_use_verdict(node_uses, others_answer=bool(others))
         in_use_check.judge(found, checks)
         if found.dead:
             self._dead = {use.node: use.silent for use in node_uses if use.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
+
+    def drained(self, reporter: Reporter) -> AbstractAsyncContextManager[None]:
+        """Waits for the Slurm jobs that `check` has let pass. Call `release` in the block."""
+        return in_use_check.drained(self._ssh, self._spec, self._to_drain, self._record.id, reporter)
 
     async def release(self, checks: Checks, newcomers: Collection[SshHost] = ()) -> None:
         labels = {host.label for host in newcomers}
@@ -131,7 +145,8 @@ class Leavers:
         A host that does not answer is no error here, as its release will fail anyway.
         """
         seen = [] if self._forced else await in_use_check.close(self._ssh, logins, self._record.id, closer)
-        if (found := in_use_verdict(seen)).in_use:
+        is_unsure = any(use.slurm and use.hidden for use in seen)
+        if (found := in_use_verdict(seen)).in_use or is_unsure:
             raise FleetError(refusal(found, in_use_check.OVERRIDE))
         return seen
 

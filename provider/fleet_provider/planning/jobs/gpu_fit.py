@@ -41,6 +41,8 @@ def fit(wanted: Gpu | None, node: Node, probe: ProbeResult, *, if_idle: bool = F
     if wanted is None or 0 in wanted.count or not devices:
         free = tuple(num for num, share in blocks.items() if unfree.isdisjoint(share))
         count = node.blocks
+        if wanted is None and not if_idle and probe.slurm and probe.slurm.running:
+            return None
         if wanted is not None:
             # The probe sees no Trainium or TPU, so there the catalogue decides.
             listed = node.offer.machine.gpus if node.offer and not devices else None

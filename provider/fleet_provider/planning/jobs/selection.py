@@ -114,6 +114,17 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
     )
 
 
+def without_slurm(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> Demand:
+    """Rules out the nodes whose GPUs Slurm hands out, so that the launcher neither waits nor grows for them."""
+    unable = {
+        (fleet.record.id, num): "in Slurm, which alone starts jobs there"
+        for fleet in fleets
+        for num, probe in fleet.probes.items()
+        if probe.slurm
+    }
+    return replace(demand, unable={**demand.unable, **unable})
+
+
 def is_contested(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> bool:
     """Returns whether there would be room if the jobs that have not started gave their leases back."""
 
@@ -168,11 +179,13 @@ def _free_node(
         return "cordoned"
     if probe.is_closing:
         return "about to be stopped or removed"
+    if probe.slurm and not probe.slurm.takes_jobs:
+        return "drained in Slurm"
     if demand.nodes > 1 and not node.internal_ip:
         return "without an internal address"
     if found:
         return FreeNode.of(demand.gpu, node, probe, found)
-    return "busy" if busy_blocks(node, probe) else "with GPUs of unknown use"
+    return "busy" if busy_blocks(node, probe) or (probe.slurm and probe.slurm.running) else "with GPUs of unknown use"
 
 
 def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:

@@ -1,10 +1,11 @@
 """Decides how many cloud nodes a fleet should have, and which ones go when it shrinks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import SlurmNode
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.spec import CloudSpec
 
@@ -30,18 +31,27 @@ def goal(record: FleetRecord[Any], spec: CloudSpec, present: int) -> Goal:
 
 
 def leavers(
-    nodes: Sequence[Node], count: int, busy: Collection[int], below: int | None = None
+    nodes: Sequence[Node],
+    count: int,
+    busy: Collection[int],
+    below: int | None = None,
+    slurm: Mapping[int, SlurmNode] | None = None,
+    controller: int | None = None,
 ) -> tuple[Node, ...]:
     """Chooses idle nodes: broken ones, then high numbers, then stopped ones, whose disks may hold work.
 
-    If only the numbers `below` one have volumes, the nodes with other numbers go first.
+    If only the numbers `below` one have volumes, the nodes with other numbers go first. Nodes that run Slurm's
+    jobs follow the idle ones, those that are being drained first. Slurm's `controller` is the last to go.
     """
 
-    def reluctance(node: Node) -> tuple[bool, bool, bool, bool, bool, int]:
+    def reluctance(node: Node) -> tuple[int, ...]:
         may_stay = below is None or node.num < below
         is_gateway = node.is_public and any(not other.is_public for other in nodes)
         is_sound = node.is_healthy and not node.is_unfinished
-        return may_stay, node.num in busy, is_gateway, node.status == "stopped", is_sound, -node.num
+        member = slurm.get(node.num) if slurm else None
+        to_drain = 1 + member.takes_jobs if member and member.running else 0
+        needs = may_stay, node.num == controller, node.num in busy, is_gateway, to_drain
+        return *needs, node.status == "stopped", is_sound, -node.num
 
     return tuple(sorted(nodes, key=reluctance)[:count])
 

@@ -34,6 +34,7 @@ def count_by_model(node: Node, probe: ProbeResult | None) -> dict[str, GpuCount]
         return {model: GpuCount(count, 0, count if node.is_running else 0) for model, count in saved}
     leased = leased_blocks(node, probe)
     is_taken = bool(probe.cordon or probe.is_closing or probe.containers) or len(leased) == node.blocks
+    is_taken |= bool(probe.slurm and not (probe.slurm.takes_jobs or probe.slurm.unseen))
     is_sound, held = not health_of(node, probe).faults, held_cards(probe)
     counts: dict[str, GpuCount] = defaultdict(GpuCount)
     for block, devices in enumerate(devices_by_block(node, probe)):
@@ -77,7 +78,7 @@ def devices_by_block(node: Node, probe: ProbeResult) -> list[list[Gpu]]:
 
 def held_cards(probe: ProbeResult) -> set[int]:
     """Returns the indexes of the cards in use. The tool does not say which slice a process has."""
-    indexes = {index for index, _ in gpu_holders(probe)}
+    indexes = {index for index, _ in gpu_holders(probe)} | set(probe.slurm.gpus if probe.slurm else ())
     return {gpu.index for gpu in probe.inventory.gpus if indexes & {gpu.index, None}}
 
 

@@ -26,12 +26,14 @@ FaultKind = Literal[
     "unprepared",
     "saved",  # The record has the fault's text, but not its kind.
     "address",
+    "access",  # It may still let in someone whose access was taken away.
 ]
 
 # States keep these reasons, and `_from_machine` compares them, so their wording must not change.
 _STARTING = "it is starting"
 _OTHER_STATE = "the cloud gives its state as "
 _UNLISTED = "the cloud does not list it at present"
+BEHIND = "it has yet to lose access that was taken away"
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,8 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
             faults["claim"] = "its claim is gone"
         elif (holder := probe.claim.ownership).id != record.id:
             return Health("gone", detail=f"it now belongs to the fleet {holder.fleet} of {holder.owner}")
+    if node.access_due > probe.revoked_at:
+        faults["access"] = BEHIND
     if fault := gpu_fault(node, probe.inventory):
         faults["gpu"] = fault
     if failures := [found.detail for found in signal_findings(probe) if found.verdict == "failure"]:
@@ -145,7 +149,16 @@ def _from_probe(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec] |
         faults["mount"] = fault
     work = [*own_work(probe), *gpu_work(probe)]
     closing = "takes no new job, as it is about to be stopped or removed"
-    return Health(faults=faults, busy=bool(work), detail=closing if probe.is_closing else some(work, most=4))
+    detail = closing if probe.is_closing else some(work, most=4)
+    if (slurm := probe.slurm) and slurm.reason and not (probe.is_closing or probe.cordon):
+        detail = "; ".join(filter(None, [detail, f"Slurm gives it no new job ({slurm.reason})"]))
+    return Health(faults=faults, busy=bool(work), detail=detail)
+
+
+def drain_reason(node: Node, probe: ProbeResult, record: FleetRecord[FleetSpec]) -> str:
+    """Returns why Slurm should give the node no job, or nothing."""
+    health = health_of(node, probe, record).to_save()
+    return health.reason if health.status in ("degraded", "missing") else ""
 
 
 def mount_paths(spec: FleetSpec) -> tuple[str, ...]:

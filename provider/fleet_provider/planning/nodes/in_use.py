@@ -1,11 +1,11 @@
 """Decides whether a node is in use, and whether that stops its removal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from fleet_provider.model.probe_result import Gpu, GpuProcess, Lease, ProbeResult
-from fleet_provider.model.wording import bulleted
+from fleet_provider.model.probe_result import Gpu, GpuProcess, Lease, ProbeResult, SlurmNode
+from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.mount_checks import unsent_work
 
 CLOSED_FOR = 600
@@ -61,8 +61,16 @@ def gpu_work(probe: ProbeResult) -> tuple[str, ...]:
 
 
 def own_work(probe: ProbeResult) -> tuple[str, ...]:
-    """Describes our jobs, and the containers that carry our label."""
-    return (*map(_holder, probe.leases), *(f"container {name}" for _, name in probe.containers))
+    """Describes our jobs, Slurm's, and the containers that carry our label."""
+    containers = (f"container {name}" for _, name in probe.containers)
+    return (*map(_holder, probe.leases), *(probe.slurm.running if probe.slurm else ()), *containers)
+
+
+def _queue_work(slurm: SlurmNode | None) -> tuple[str, ...]:
+    """Every job needs the controller. A waiting job needs another node only if it names it."""
+    if slurm and slurm.is_controller and slurm.queued:
+        return (f"Slurm's controller, with {counted(slurm.queued, 'job')} running or waiting",)
+    return tuple(f"{job} waits for it" for job in slurm.needed_by) if slurm else ()
 
 
 def _holder(lease: Lease) -> str:
@@ -83,6 +91,12 @@ class NodeUse:
     silent: str = ""
     """The error, if the node did not answer at all."""
     probe: ProbeResult | None = field(default=None, compare=False)
+    may_drain: bool = False
+    """Its work ends by itself once Slurm gives it no more."""
+
+    @property
+    def slurm(self) -> SlurmNode | None:
+        return self.probe.slurm if self.probe else None
 
 
 def node_use(node: str, probe: ProbeResult, *, ends_machine: bool) -> NodeUse:
@@ -90,13 +104,28 @@ def node_use(node: str, probe: ProbeResult, *, ends_machine: bool) -> NodeUse:
 
     Other people's GPU processes count only on a cloud node, since they outlive the release of an SSH host.
     """
-    work = own_work(probe)
+    slurm, waiting = probe.slurm, _queue_work(probe.slurm)
+    work = own_work(probe) + waiting
     spots = probe.blind_spots
     if ends_machine:
         work += gpu_work(probe) + unsent_work(probe)
     else:
-        spots = tuple(spot for spot in spots if spot.startswith("containers"))
-    return NodeUse(node, work=work, hidden="; ".join(spots), probe=probe)
+        spots = tuple(spot for spot in spots if spot.startswith(("containers", "Slurm")))
+    if slurm and slurm.untold:
+        spots += (f"Slurm may yet start a job on it, as it could not be drained ({slurm.untold})",)
+    may_drain = bool(slurm and slurm.running) and not (waiting or probe.leases)
+    return NodeUse(node, work=work, hidden="; ".join(spots), probe=probe, may_drain=may_drain)
+
+
+def slurm_controller(probes: Iterable[ProbeResult | None]) -> str:
+    """Returns the name of the controller's node, which every node of the cluster knows. Or else nothing."""
+    return next((probe.slurm.controller for probe in probes if probe and probe.slurm), "")
+
+
+def controller_refusal(controller: str, leaving: Collection[str], remedy: str) -> str:
+    """Returns why these nodes cannot go while others stay, or nothing."""
+    cause = "runs Slurm's controller, and so is the last node to go. Keep it, or remove the SlurmCluster first."
+    return f"{controller} {cause} {remedy}" if controller in leaving else ""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.launch.machines import is_machine_of
 from fleet_provider.planning.lock_rules import LAGGING_SETTLES
-from fleet_provider.planning.nodes.in_use import in_use_verdict, refusal
+from fleet_provider.planning.nodes.in_use import controller_refusal, in_use_verdict, refusal, slurm_controller
 from fleet_provider.spec import CloudSpec
 
 
@@ -76,8 +76,13 @@ class PowerControl(Writer):
     def is_alive(self, node: Node) -> bool:
         return self.machine(node).alive and is_machine_of(node, self.machine(node))
 
-    async def require_unused(self, nodes: Sequence[Node], verb: str, *, force: bool) -> Reason:
-        """Refuses before any wait for the lock. Returns what to tell the gate, which looks again."""
+    async def require_unused(
+        self, nodes: Sequence[Node], verb: str, *, force: bool, among: Sequence[Node] = ()
+    ) -> Reason:
+        """Refuses before any wait for the lock. Returns what to tell the gate, which looks again.
+
+        Slurm's controller must not go before the others `among` which it is.
+        """
         if force or in_use_check.is_forced(self.record.spec):
             return Reason(forced=True)
         running = [node for node in nodes if self.machine(node).state == "running"]
@@ -88,6 +93,10 @@ class PowerControl(Writer):
         found = in_use_verdict(list(seen.values()))
         remedy = f"Nothing was changed. To {verb} regardless, add --force."
         if text := refusal(found, remedy):
+            raise FleetError(text)
+        names = set(map(self.record.name_of, nodes))
+        controller = slurm_controller(use.probe for use in seen.values())
+        if set(map(self.record.name_of, among)) - names and (text := controller_refusal(controller, names, remedy)):
             raise FleetError(text)
         if found.dead:
             self.reporter.warn(

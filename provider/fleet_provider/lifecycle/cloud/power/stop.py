@@ -32,7 +32,8 @@ async def terms_of_stop(power: PowerControl, nodes: Sequence[Node], *, discard_l
 async def stop(power: PowerControl, nodes: Sequence[Node], *, discard_local_ssd: bool, force: bool) -> None:
     if not nodes:
         return
-    reason = await power.require_unused(nodes, "stop", force=force)
+    running = [node for node in power.record.present if node.is_running]
+    reason = await power.require_unused(nodes, "stop", force=force, among=running)
     async with power.changing("stop", nodes):
         _, left = await switch_off(power, nodes, reason, discard_local_ssd=discard_local_ssd)
     if left:
@@ -67,7 +68,7 @@ def is_off(machine: Machine) -> bool:
 
 async def remove(power: PowerControl, node: Node, *, force: bool) -> None:
     tracker = power.tracker
-    reason = await power.require_unused([node], "remove it", force=force)
+    reason = await power.require_unused([node], "remove it", force=force, among=power.record.present)
     async with power.changing("remove", [node]):
         await teardown.end_machines(power, [node.instance_id or ""], reason)
         power.record = await with_machines(power.record, tracker)

@@ -1,0 +1,95 @@
+"""Keeps Slurm's jobs off the nodes that are degraded, and lets them back onto those that are well again.
+
+A node sees to its own cordon, closing mark and mounts: see slurm_drain.sh. This adds what only the fleet knows.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import Cordon, ProbeResult
+from fleet_provider.model.record import FleetRecord, is_cloud
+from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.nodes.health import BEHIND, drain_reason
+from fleet_provider.spec import Spec
+
+FROM_OTHER = "pulumi-fleet, until a refresh: "
+"""How the reason begins if a node was drained while it was down. Only `follow` resumes it."""
+_MOST_ASKED = 3
+
+
+async def after_update(record: FleetRecord[Spec], reporter: Reporter) -> None:
+    """Brings the drains up to date, and replaces any idle watcher that is too old to know Slurm."""
+    await look_and_follow(record, reporter)
+    if is_cloud(record):
+        from fleet_provider.lifecycle.cloud.power import autostop
+        from fleet_provider.planning.power.idle_rules import rule_for
+
+        nodes = [node for node in record.present if node.is_running and rule_for(record.spec, node.num)]
+        async with open_ssh(record.spec, record.pins) as ssh:
+            if failures := await autostop.install(ssh, record, nodes):
+                reporter.warn(bulleted("These nodes may idle away under Slurm's jobs:", failures.values()))
+
+
+async def look_and_follow(
+    record: FleetRecord[Spec], reporter: Reporter, nums: Collection[int] | None = None
+) -> None:
+    """Does `follow` for the running nodes, or for those of them with these numbers."""
+    probes = await _look(record, [node for node in record.nodes if nums is None or node.num in nums])
+    await follow(record, probes, reporter, with_unseen=nums is None)
+
+
+async def drain_cordoned(record: FleetRecord[Spec], node: Node, cordon: Cordon, reporter: Reporter) -> None:
+    """Drains a node that is down, and so cannot take its cordon yet."""
+    others = [other for other in record.nodes if other.is_healthy and other.num != node.num]
+    reason = ": ".join(filter(None, [f"cordoned by {cordon.by}", cordon.reason]))
+    await _drain_absent(record, {node.num: reason}, await _look(record, others[:_MOST_ASKED]), reporter)
+
+
+async def _look(record: FleetRecord[Spec], nodes: Sequence[Node]) -> dict[int, ProbeResult]:
+    if is_cloud(record) and record.spec.readiness == "cloud":
+        return {}
+    logins = endpoints(record)
+    nums = [node.num for node in nodes if node.is_running and node.num in logins]
+    async with open_ssh(record.spec, record.pins) as ssh:
+        return (await each(nums, lambda num: ssh.hosts.look(logins[num])))[0]
+
+
+async def follow(
+    record: FleetRecord[Spec], probes: Mapping[int, ProbeResult], reporter: Reporter, *, with_unseen: bool
+) -> None:
+    """Drains or resumes each probed node. `with_unseen` also drains the others that are behind on access."""
+    reasons = {
+        node.num: drain_reason(node, probe, record)
+        for node in record.present
+        if (probe := probes.get(node.num)) and probe.slurm
+    }
+    if not reasons:
+        return
+    logins = endpoints(record)
+    async with open_ssh(record.spec, record.pins) as ssh:
+        _, failures = await each(reasons, lambda num: ssh.hosts.set_slurm_drain(logins[num], reasons[num]))
+    if failures:
+        reporter.warn(bulleted("Could not tell Slurm how these nodes are:", map(str, failures.values())))
+    if with_unseen:
+        behind = [node.num for node in record.present if node.is_behind and node.num not in probes]
+        await _drain_absent(record, dict.fromkeys(behind, BEHIND), probes, reporter)
+
+
+async def _drain_absent(
+    record: FleetRecord[Spec], reasons: Mapping[int, str], probes: Mapping[int, ProbeResult], reporter: Reporter
+) -> None:
+    """Drains nodes that are down through one that answers, so that they take no job when they come back."""
+    able = [num for num, probe in probes.items() if probe.slurm and not probe.slurm.unseen]
+    if not able or not reasons:
+        return
+    login = endpoints(record)[able[0]]
+    async with open_ssh(record.spec, record.pins) as ssh:
+        for node in (node for node in record.present if node.num in reasons):
+            try:
+                await ssh.hosts.set_slurm_drain(login, reasons[node.num], other=record.name_of(node))
+            except FleetError as error:
+                reporter.warn(f"Slurm may give {record.name_of(node)} a job when it is back. {error}")
