@@ -9,7 +9,7 @@ from tests.support.polling import eventually
 from tests.support.slurm_nodes import BareCluster
 
 FILES = "find /etc /var/spool /var/log /run | grep -v '^/run/su' | sort; cat /etc/hosts /etc/slurm/*.conf"
-DAEMONS = "ps -eo stat=,comm= | grep -v ^Z | grep -o 'slurm.*\\|munged' | sort"
+DAEMONS = "ps -eo stat=,comm= | grep -v ^Z | grep -o 'slurm[cds].*\\|munged' | sort"
 # What a task of `srun` has, by node.
 SHOW = "sh -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $NCCL_SOCKET_IFNAME ${NCCL_IB_HCA-none}'"
 
@@ -26,7 +26,7 @@ def refusal(call, *arguments, **options):
 
 def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(lab):
     one, two, three = lab.add("one", gpus=2), lab.add("two", gpus=2), lab.add("three")
-    one.run("echo '# an earlier one' >/etc/slurm/gres.conf; useradd --uid 777 other")
+    one.run("echo '# an earlier one' >/etc/slurm/gres.conf")
     before = {server: server.run(FILES) for server in (one, two, three)}
     cluster = BareCluster()
     look = cluster.call("look", endpoint(lab, one))

@@ -34,13 +34,13 @@ class MountedNode:
         self.endpoint, self.patience = endpoint, patience
 
     def check(self, *mounts, may_install=False):
-        return self._call(check_mounts, mounts, self.patience, may_install=may_install)
+        return self.call(check_mounts, mounts, self.patience, may_install=may_install)
 
     def apply(self, *mounts, fleet=FLEET, patience=None, may_install=True):
-        return self._call(apply_mounts, fleet, mounts, patience or self.patience, may_install=may_install)
+        return self.call(apply_mounts, fleet, mounts, patience or self.patience, may_install=may_install)
 
     def remove(self, fleet=FLEET):
-        self._call(remove_mounts, fleet, self.patience)
+        self.call(remove_mounts, fleet, self.patience)
 
     def refusal(self, *mounts, **options):
         with pytest.raises(MountError) as caught:
@@ -48,7 +48,7 @@ class MountedNode:
         return str(caught.value)
 
     def probe(self, timeout=None):
-        return self._call(lambda links, node: Hosts(links, timeout or self.patience).look(node))
+        return self.call(lambda links, node: Hosts(links, timeout or self.patience).look(node))
 
     def states(self, timeout=None):
         return {mount.path: mount.state for mount in self.probe(timeout).mounts}
@@ -60,9 +60,9 @@ class MountedNode:
             assert done.exit_status == 0, done.stdout + done.stderr
             return done.stdout.strip()
 
-        return self._call(run)
+        return self.call(run)
 
-    def _call(self, operation, *arguments, **options):
+    def call(self, operation, *arguments, **options):
         async def main():
             async with Connections(self.patience, {}) as connections:
                 return await operation(connections, self.endpoint, *arguments, **options)
