@@ -1,7 +1,7 @@
 """Separate hosts that root may change: each has a root file system of its own, and Debian's sshd with PAM.
 
-Slurm, MUNGE and sudo are there as their packages leave them, and nothing but sshd runs. There is no systemd and no
-cgroup tree. Root on a host cannot mount, and sees of this machine's files only /usr, /etc and PyTorch.
+Slurm, MUNGE and sudo are there as their packages leave them, and nothing but sshd runs. There is no systemd
+and no cgroup tree. Root on a host cannot mount, and sees only /usr, /etc and PyTorch of this machine's files.
 """
 
 import shutil
@@ -21,7 +21,8 @@ _BOOT = """
 packages=$1 shared=$2 gpus=$3; shift 3
 mount --bind . .; cd "$PWD"
 for folder in usr etc; do
-    mount -t overlay -o "lowerdir=$packages/$folder:/$folder,upperdir=$folder,workdir=.work/$folder" overlay $folder
+    layers="lowerdir=$packages/$folder:/$folder,upperdir=$folder,workdir=.work/$folder"
+    mount -t overlay -o "$layers" overlay $folder
 done
 mount --bind .local usr/local
 mount --bind "$shared" shared
@@ -47,14 +48,15 @@ ldconfig
 system() {{ useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin "$@"; }}
 system sshd; system munge; system --uid 64030 slurm
 mungekey --create
-chown -R munge: /etc/munge /var/log/munge /var/lib/munge; chmod 700 /etc/munge /var/log/munge; chmod 711 /var/lib/munge
+chown -R munge: /etc/munge /var/log/munge /var/lib/munge
+chmod 700 /etc/munge /var/log/munge; chmod 711 /var/lib/munge
 chown -R slurm: /var/lib/slurm /var/log/slurm
 for login in {ADMIN} {PLAIN}; do
     useradd --create-home --shell /bin/bash $login
     cp -r /root/.ssh /home/$login; chown -R $login: /home/$login
 done
 echo '{ADMIN} ALL=(ALL) NOPASSWD:ALL' >/etc/sudoers.d/{ADMIN}; chmod 440 /etc/sudoers /etc/sudoers.d/*
-# These two would read this machine's settings.
+# One would run this machine's scripts at each login, and the other needs a kernel that audits.
 sed -i '/pam_motd\\|pam_loginuid/d' /etc/pam.d/sshd
 """
 _FOLDERS = (
