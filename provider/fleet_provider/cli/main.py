@@ -52,6 +52,7 @@ _COMMANDS = {
         "Check this computer's set-up and each node's health. Exits with 3 if a check fails, and else 0.",
     ),
     "gpus": ("gpus", "Count total, free and unknown GPUs, by model and fleet."),
+    "contexts": ("contexts", "List the kubeconfig's Kubernetes contexts, and whether each answers."),
     "ssh": ("remote", "Log in to a node: by default, the first that is running."),
     "exec": ("remote", "Run a command on all nodes at once. Exits with 1 if any fails."),
     "cp": ("copy", "Copy files and folders to or from a node, all nodes, or a job's folder."),

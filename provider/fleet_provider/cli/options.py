@@ -37,3 +37,7 @@ GpuRequest = Annotated[
     typer.Option("--gpu", metavar="SPEC", help="For each node, such as H100:2. Default: whole nodes."),
 ]
 FleetName = Annotated[str | None, typer.Option("--fleet", help="Use only this fleet.")]
+Contexts = Annotated[
+    list[str] | None,
+    typer.Option("--context", metavar="NAME", help="A Kubernetes context to read. May be repeated."),
+]

@@ -8,11 +8,14 @@ from typing import Annotated
 
 import typer
 
+from fleet_provider.actions.defaults import default_source
+from fleet_provider.actions.kubernetes import report_contexts
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.actions.status import report_status
 from fleet_provider.cli.console import progress, warn
-from fleet_provider.cli.options import AnyFleet, AsJson
+from fleet_provider.cli.options import AnyFleet, AsJson, Contexts
 from fleet_provider.cli.source_options import with_source_options
+from fleet_provider.cli.views import kubernetes as contexts_view
 from fleet_provider.cli.views import status as view
 from fleet_provider.errors import FleetError
 
@@ -33,16 +36,34 @@ def status(
     check_network: Annotated[
         bool, typer.Option("--check-network", help="Also try the paths between a cluster's nodes.")
     ] = False,
+    context: Contexts = None,
     *,
     source: FleetSource,
     as_json: AsJson = False,
 ) -> None:
     if interval and not watch:
         raise FleetError("--interval needs --watch.")
+    if context and (fleet or cached or check_network or _was_chosen(source)):
+        raise FleetError(
+            "With --context, `status` shows no fleet. Leave out FLEET and the options for fleets."
+        )
 
     is_ready = False
 
-    def show_once() -> None:
+    def print_json(value: object) -> None:
+        typer.echo(json.dumps(value, indent=None if watch else 2))
+
+    def show_contexts() -> None:
+        nonlocal is_ready
+        with progress("reading the kubeconfig") as reporter:
+            report = asyncio.run(report_contexts(context or (), reporter))
+        is_ready = report.ready
+        if as_json:
+            print_json(contexts_view.as_json(report))
+        else:
+            contexts_view.print_report(report, watch=watch)
+
+    def show_fleets() -> None:
         nonlocal is_ready
         with progress("reading the stack") as reporter:
             report = asyncio.run(
@@ -51,10 +72,11 @@ def status(
         # Before the print, so that a Ctrl-C just after it exits with what was shown.
         is_ready = report.ready
         if as_json:
-            typer.echo(json.dumps(view.as_json(report), indent=None if watch else 2))
+            print_json(view.as_json(report))
         else:
             view.print_report(report, watch=watch)
 
+    show_once = show_contexts if context else show_fleets
     show_once()
     with suppress(KeyboardInterrupt):
         while watch:
@@ -65,3 +87,9 @@ def status(
                 is_ready = False
                 warn(str(error))
     raise typer.Exit(0 if is_ready else NOT_READY)
+
+
+def _was_chosen(source: FleetSource) -> bool:
+    """Whether an option gave the source, and not just a variable."""
+    stack, file = default_source()
+    return source != FleetSource(stack, from_file=file)

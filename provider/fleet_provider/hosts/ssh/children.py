@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,8 +18,15 @@ _WATCHER = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
 class Child:
     """A program that has no terminal to prompt on. It ends with this process, even if that is killed."""
 
-    def __init__(self, command: Sequence[str], stdin: int | None, stdout: int | None, stderr: int) -> None:
-        self._pid = _spawn(command, stdin, stdout, stderr)
+    def __init__(
+        self,
+        command: Sequence[str],
+        stdin: int | None,
+        stdout: int | None,
+        stderr: int,
+        env: Mapping[str, str] = {},
+    ) -> None:
+        self._pid = _spawn(command, stdin, stdout, stderr, env=env)
         self._code: int | None = None
         try:
             self._watcher = _spawn([*_WATCHER, str(self._pid)], _open_until_exit(), None, None)
@@ -45,7 +52,7 @@ class Child:
             _kill(self._watcher)
 
 
-def _spawn(command: Sequence[str], *files: int | None) -> int:
+def _spawn(command: Sequence[str], *files: int | None, env: Mapping[str, str] = {}) -> int:
     """Starts a program in a session of its own. `files` are its stdin, stdout and stderr."""
     actions = [
         (os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0)
@@ -53,7 +60,7 @@ def _spawn(command: Sequence[str], *files: int | None) -> int:
         else (os.POSIX_SPAWN_DUP2, given, number)
         for number, given in enumerate(files)
     ]
-    environment = os.environ | {"SSH_ASKPASS_REQUIRE": "never"}
+    environment = {**os.environ, **env, "SSH_ASKPASS_REQUIRE": "never"}
     spawn = partial(
         os.posix_spawn,
         command[0],
@@ -97,7 +104,7 @@ class Finished:
     stderr: str
 
 
-def run_to_end(command: Sequence[str], timeout: float) -> Finished:
+def run_to_end(command: Sequence[str], timeout: float, env: Mapping[str, str] = {}) -> Finished:
     """Runs a program until it closes its stdout. What it leaves in the background may keep stderr open."""
     out, far_out = os.pipe()
     try:
@@ -107,7 +114,7 @@ def run_to_end(command: Sequence[str], timeout: float) -> Finished:
         raise
     try:
         try:
-            child = Child(command, None, far_out, far_err)
+            child = Child(command, None, far_out, far_err, env)
         finally:
             _close(far_out, far_err)
         try:

@@ -16,7 +16,8 @@ from fleet_provider.spec import Spec
 @dataclass(frozen=True)
 class Tally:
     model: str
-    by_node: Mapping[int, GpuCount]
+    by_node: Mapping[int | str, GpuCount]
+    """By the number of a fleet's node, or the name of a Kubernetes node."""
 
     @property
     def count(self) -> GpuCount:
@@ -27,7 +28,7 @@ def tally(
     record: FleetRecord[Spec], probes: Mapping[int, ProbeResult], models: Sequence[str] = (), least: int = 0
 ) -> list[Tally]:
     """Counts the GPUs of each model, on the nodes where at least `least` of them are or may be free."""
-    found: dict[str, dict[int, GpuCount]] = defaultdict(dict)
+    found: dict[str, dict[int | str, GpuCount]] = defaultdict(dict)
     for node in judged(record, probes).present:
         probe = probes.get(node.num)
         for model, count in count_by_model(node, probe).items():

@@ -1,0 +1,1 @@
+"""Reads the GPUs of Kubernetes clusters that others made. Nothing here changes a cluster."""
