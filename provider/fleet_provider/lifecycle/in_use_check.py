@@ -15,7 +15,14 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any
 from fleet_provider.model.probe_result import Cordon, ProbeResult
 from fleet_provider.model.wording import bulleted, some
-from fleet_provider.planning.nodes.in_use import CLOSED_FOR, InUseVerdict, NodeUse, in_use_verdict, node_use, refusal
+from fleet_provider.planning.nodes.in_use import (
+    CLOSED_FOR,
+    InUseVerdict,
+    NodeUse,
+    in_use_verdict,
+    node_use,
+    refusal,
+)
 from fleet_provider.spec import FleetSpec
 from fleet_provider.spec.scalars import duration_text
 
@@ -61,7 +68,7 @@ def after_drain(node_uses: Iterable[NodeUse], spec: FleetSpec, checks: Checks) -
 async def drained(
     ssh: Ssh, spec: FleetSpec, logins: Logins, claim_id: str | None, reporter: Reporter, prefix: str = ""
 ) -> AsyncIterator[None]:
-    """Closes Slurm's nodes and waits for their jobs. The block must still look for work, and then remove them."""
+    """Closes Slurm's nodes and waits for their jobs. The block must look for work again, and remove them."""
     closer, began, limit = prefix + secrets.token_hex(4), time.monotonic(), spec.timeouts.drain
     busy: list[NodeUse] = []
     try:
@@ -71,7 +78,9 @@ async def drained(
             seen = await close(ssh, logins, claim_id, f"{closer}-{turn}")
             # What a job leaves behind, such as an upload, gets the rest of the time.
             had_jobs = {use.node for use in busy}
-            busy = [use for use in seen if use.may_drain or (use.node in had_jobs and (use.work or use.hidden))]
+            busy = [
+                use for use in seen if use.may_drain or (use.node in had_jobs and (use.work or use.hidden))
+            ]
             if not busy:
                 break
             reporter.status(f"waiting for Slurm's jobs on {some(use.node for use in busy)}")
@@ -97,7 +106,7 @@ async def _keep_drained(
     kept = f"Cordoned until you remove or `uncordon` them: {some(done)}. " if done else ""
     return FleetError(
         bulleted(
-            f"No node was removed, as these were still in use after {duration_text(limit)} (`timeouts.drain`):",
+            f"These nodes stay, as they are still in use after {duration_text(limit)} (`timeouts.drain`):",
             found.in_use + found.unseen,
             f"{kept}Run `pulumi up` again once the jobs have ended. {OVERRIDE}",
         )

@@ -43,7 +43,9 @@ async def observe(
     return seen
 
 
-async def _observe(record: FleetRecord[Spec], reporter: Reporter, *, is_refresh: bool) -> FleetObservation[Spec]:
+async def _observe(
+    record: FleetRecord[Spec], reporter: Reporter, *, is_refresh: bool
+) -> FleetObservation[Spec]:
     if is_ssh(record):
         return await ssh_read.observe(record, touch=is_refresh)
     assert is_cloud(record)

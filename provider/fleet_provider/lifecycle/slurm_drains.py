@@ -1,6 +1,6 @@
 """Keeps Slurm's jobs off the nodes that are degraded, and lets them back onto those that are well again.
 
-A node sees to its own cordon, closing mark and mounts: see slurm_drain.sh. This adds what only the fleet knows.
+A node sees to its own cordon, closing mark and mounts: see slurm_drain.sh. This adds the rest.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -80,7 +80,10 @@ async def follow(
 
 
 async def _drain_absent(
-    record: FleetRecord[Spec], reasons: Mapping[int, str], probes: Mapping[int, ProbeResult], reporter: Reporter
+    record: FleetRecord[Spec],
+    reasons: Mapping[int, str],
+    probes: Mapping[int, ProbeResult],
+    reporter: Reporter,
 ) -> None:
     """Drains nodes that are down through one that answers, so that they take no job when they come back."""
     able = [num for num, probe in probes.items() if probe.slurm and not probe.slurm.unseen]

@@ -86,7 +86,8 @@ while sleep "$pause"; do
         continue
     fi
     clock
-    [ $((now - ${idle_since:=$now})) -ge "$limit" ] && slurm is_last || continue
+    [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
+    slurm is_last || continue
     close_if_unused || idle_since=
     { [ -n "$idle_since" ] && shut_down; } || rmdir "$leases/closing-idle"
 done

@@ -54,8 +54,9 @@ join_slurm() {
         env -i PATH="$PATH" PULUMI_FLEET_SYSROOT="${PULUMI_FLEET_SYSROOT-}" \
             PULUMI_FLEET_HOST_DIR="${PULUMI_FLEET_HOST_DIR-}" /bin/sh -c 'cd / && export -p'
         printf '%s\n' "$drain_program"
-    } >|"$slurm_folder/drain.new" && chmod 755 "$slurm_folder/drain.new" &&
-        mv -f "$slurm_folder/drain.new" "$slurm_folder/drain" || fail "cannot write in $slurm_folder"
+    } >|"$slurm_folder/drain.new" || fail "cannot write in $slurm_folder"
+    { chmod 755 "$slurm_folder/drain.new" && mv -f "$slurm_folder/drain.new" "$slurm_folder/drain"; } ||
+        fail "cannot write in $slurm_folder"
     is_new=yes
     if is_locked "$shared/leases/closing-slurm"; then is_new=; fi
     close_to_launcher

@@ -70,7 +70,10 @@ async def drained(writer: Writer, reason: Reason) -> AsyncIterator[None]:
     if not (nodes := reason.to_drain):
         yield
         return
-    spec, by_id = writer.latest.spec, logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes))
+    spec, by_id = (
+        writer.latest.spec,
+        logins_of(writer.record, writer.latest, nodes, _running_nodes(writer, nodes)),
+    )
     logins = {writer.record.name_of(node): by_id[node.instance_id or ""] for node in nodes}
     async with (
         open_ssh(spec, writer.record.pins) as ssh,

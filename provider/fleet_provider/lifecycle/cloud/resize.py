@@ -110,7 +110,9 @@ async def choose_leavers(
     nodes = [_as_seen(node, seen.get(node.instance_id or "")) for node in record.present]
     busy = {name for name, use in seen.items() if (use.work and not use.may_drain) or use.hidden}
     at_work = [node.num for node in nodes if node.instance_id in busy]
-    members = {node.num: use.slurm for node in nodes if (use := seen.get(node.instance_id or "")) and use.slurm}
+    members = {
+        node.num: use.slurm for node in nodes if (use := seen.get(node.instance_id or "")) and use.slurm
+    }
     controller = slurm_controller(use.probe for use in seen.values())
     last = next((node.num for node in nodes if record.name_of(node) == controller), None)
     chosen = leavers(nodes, count, at_work, numbers_with_volumes(desired.spec), members, last)

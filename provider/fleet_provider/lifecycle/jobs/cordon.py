@@ -63,7 +63,9 @@ async def change_cordon(
     if earlier:
         await cordon_notes.remove(record, node)
     if probe.slurm and (cause := probe.slurm.untold or probe.slurm.unseen):
-        reporter.warn(f"Slurm follows only at the node's next health check, as it could not be told: {cause}.")
+        reporter.warn(
+            f"Slurm follows only at the node's next health check, as it could not be told: {cause}."
+        )
     elif probe.slurm and probe.slurm.reason.startswith(slurm_drains.FROM_OTHER):
         await slurm_drains.follow(record, {node.num: probe}, reporter, with_unseen=False)
         return await _mark(record, node, cordon)

@@ -19,7 +19,13 @@ from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.launch.mounts import wanted_mounts
-from fleet_provider.planning.nodes.in_use import NodeUse, controller_refusal, in_use_verdict, refusal, slurm_controller
+from fleet_provider.planning.nodes.in_use import (
+    NodeUse,
+    controller_refusal,
+    in_use_verdict,
+    refusal,
+    slurm_controller,
+)
 from fleet_provider.spec import FleetSpec, SshHost, SshSpec
 
 _MOST_STAYERS_ASKED = 3

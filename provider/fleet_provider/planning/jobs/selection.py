@@ -115,7 +115,7 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
 
 
 def without_slurm(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> Demand:
-    """Rules out the nodes whose GPUs Slurm hands out, so that the launcher neither waits nor grows for them."""
+    """Rules out the nodes of Slurm, so that the launcher neither waits nor grows for them."""
     unable = {
         (fleet.record.id, num): "in Slurm, which alone starts jobs there"
         for fleet in fleets
@@ -185,7 +185,11 @@ def _free_node(
         return "without an internal address"
     if found:
         return FreeNode.of(demand.gpu, node, probe, found)
-    return "busy" if busy_blocks(node, probe) or (probe.slurm and probe.slurm.running) else "with GPUs of unknown use"
+    return (
+        "busy"
+        if busy_blocks(node, probe) or (probe.slurm and probe.slurm.running)
+        else "with GPUs of unknown use"
+    )
 
 
 def _headroom(fleet: FleetObservation[Spec], demand: Demand) -> int:

@@ -40,8 +40,8 @@ def leavers(
 ) -> tuple[Node, ...]:
     """Chooses idle nodes: broken ones, then high numbers, then stopped ones, whose disks may hold work.
 
-    If only the numbers `below` one have volumes, the nodes with other numbers go first. Nodes that run Slurm's
-    jobs follow the idle ones, those that are being drained first. Slurm's `controller` is the last to go.
+    If only the numbers `below` one have volumes, the nodes with other numbers go first.
+    Nodes with Slurm's jobs follow the idle ones, the drained ones first. The `controller` is the last to go.
     """
 
     def reluctance(node: Node) -> tuple[int, ...]:

@@ -124,7 +124,9 @@ def slurm_controller(probes: Iterable[ProbeResult | None]) -> str:
 
 def controller_refusal(controller: str, leaving: Collection[str], remedy: str) -> str:
     """Returns why these nodes cannot go while others stay, or nothing."""
-    cause = "runs Slurm's controller, and so is the last node to go. Keep it, or remove the SlurmCluster first."
+    cause = (
+        "runs Slurm's controller, and so is the last node to go. Keep it, or remove the SlurmCluster first."
+    )
     return f"{controller} {cause} {remedy}" if controller in leaving else ""
 
 

@@ -96,7 +96,9 @@ class PowerControl(Writer):
             raise FleetError(text)
         names = set(map(self.record.name_of, nodes))
         controller = slurm_controller(use.probe for use in seen.values())
-        if set(map(self.record.name_of, among)) - names and (text := controller_refusal(controller, names, remedy)):
+        if set(map(self.record.name_of, among)) - names and (
+            text := controller_refusal(controller, names, remedy)
+        ):
             raise FleetError(text)
         if found.dead:
             self.reporter.warn(
