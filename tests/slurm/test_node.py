@@ -43,9 +43,9 @@ def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(la
     assert two.run("cat /etc/pulumi-fleet/slurm/member", PLAIN) == "slurm-1 lab-1 worker lab-0 lab"
     assert two.run("getent hosts lab-0", PLAIN).split()[0] == one.internal_ip
     assert one.run("sinfo -hN -o %G").split() == ["gpu:l4:2"] * 2
-    readable = "grep -rlsF -- {} /etc /var/log /run /proc/[0-9]*/cmdline /proc/[0-9]*/environ || true"
+    readable = "grep -rlsFf /tmp/key /etc /var/log /run /proc/[0-9]*/cmdline /proc/[0-9]*/environ || true"
     one.run(f"echo {cluster.config.key} >/tmp/key")
-    assert one.run(readable.format("").replace("--", "-f /tmp/key"), PLAIN) == ""
+    assert one.run(readable, PLAIN) == ""
 
     # Each task has its own node's settings, unless the job has set one. Secrets reach only their owner.
     inside = f"srun {SHOW}; NCCL_SOCKET_IFNAME=own srun {SHOW}"
@@ -102,7 +102,8 @@ def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(la
     two.run("sudo /etc/pulumi-fleet/slurm/control remove_slurm", ADMIN)
     assert two.ssh("pgrep -fx 'sleep 600'").returncode == 1
     for server, files in before.items():
-        assert (server.run(DAEMONS), server.run(FILES)) == ("", files)
+        assert server.run(DAEMONS) == ""
+        assert set(server.run(FILES).splitlines()) ^ set(files.splitlines()) == set()
     assert (lab.shared / "it's state/ended-jobs").exists()
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fleet_provider.hosts import slurm_drain
 from fleet_provider.hosts.claim_format import checked_id
 from fleet_provider.hosts.operations import Hosts
 from fleet_provider.hosts.scripts.compose import Answer, compose, source
@@ -57,8 +58,6 @@ class SlurmHosts:
         Running jobs go on. If Slurm refuses the new files, the node gets its earlier ones back.
         """
         data = node_files(config, name) | {"control": _control(), "prolog_start": source("slurm_prolog.sh")}
-        from fleet_provider.hosts import slurm_drain
-
         data["drain_program"] = slurm_drain.program()
         return "started" in await self._run(endpoint, "configure_slurm", data, 6 * _SECONDS_FOR_A_DAEMON)
 
