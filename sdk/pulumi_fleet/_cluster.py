@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 from weakref import WeakKeyDictionary
 
 import pulumi
@@ -49,8 +49,8 @@ class ClusterResource(dynamic.Resource):
             raise pulumi.RunError(f"`{min(taken)}` is not an argument of a {scheduler} cluster.{hint}")
         if (first := _clusters.get(fleet)) and "Slurm" in (scheduler, first[0]):
             raise pulumi.RunError(
-                f"The {first[0]} cluster {first[1]} and the {scheduler} cluster {resource_name} have the same "
-                "fleet, and would hand out the same GPUs. Remove one, or give each its own fleet."
+                f"The {first[0]} cluster {first[1]} and the {scheduler} cluster {resource_name} have the "
+                "same fleet, and would hand out the same GPUs. Remove one, or give each its own fleet."
             )
         _clusters.setdefault(fleet, (scheduler, resource_name))
 
@@ -61,6 +61,9 @@ class ClusterResource(dynamic.Resource):
             inputs |= {name: Output.secret(inputs[name]) for name in self._secret_fields if name in inputs}
             # If the fleet fails, Pulumi never awaits these, and Python would warn of a bare coroutine.
             awaited = {"urn": context["urn"], "secret_nodes": fleet.instances.is_secret()}
+            if scheduler == "Slurm":
+                # A preview can then check the hosts of a fleet whose record is not known yet.
+                awaited["fleet_urn"] = cast(pulumi.Resource, fleet).urn.future()
             ours = {name: asyncio.ensure_future(value) for name, value in awaited.items()}
             return inputs | {"context": context | {"organization": pulumi.get_organization()} | ours}
 

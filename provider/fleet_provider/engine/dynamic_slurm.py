@@ -1,7 +1,7 @@
 """The dynamic provider of Slurm clusters.
 
-States hold a pickled reference to `fleet_provider.engine.dynamic_slurm.SlurmProvider`, so the rules at the top of
-`dynamic.py` hold here too.
+States hold a pickled reference to `fleet_provider.engine.dynamic_slurm.SlurmProvider`, so the rules at the
+top of `dynamic.py` hold here too.
 """
 
 from fleet_provider.engine.dynamic import DynamicProvider

@@ -1,4 +1,4 @@
-"""What Ray and Slurm clusters share: a member on each node of a fleet, and how the members follow the nodes."""
+"""What Ray and Slurm clusters share: a member on each node of a fleet, and how members follow the nodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,6 +86,10 @@ class FleetCluster(ABC, Generic[S_co]):
     def node_of(self, member: Member) -> Node | None:
         return next((node for node in self.fleet.nodes if member.runs_on(node)), None)
 
+    def stays_head(self, member: Member) -> bool:
+        """Whether this member of the same fleet, as that is now, takes the place of our head."""
+        return member == self.head
+
     def require_fit(self) -> None:
         """Raises if the fleet's record shows that it cannot carry the cluster."""
         fleet, scheduler = self.fleet, self.scheduler
@@ -116,7 +120,7 @@ def address_of(node: Node) -> str:
 
 
 def on_fleet(cluster: C, fleet: FleetRecord[Spec]) -> C:
-    """Returns the cluster with a member for each of the fleet's nodes. The head stays while its node does."""
+    """Returns the cluster with a member for each of the fleet's nodes."""
     known = {member.ip: member for member in cluster.members} if is_same_fleet(cluster.fleet, fleet) else {}
     members = []
     for node in sorted(fleet.present, key=lambda node: (not node.is_healthy, not node.is_running, node.num)):
@@ -124,7 +128,7 @@ def on_fleet(cluster: C, fleet: FleetRecord[Spec]) -> C:
         status: Status = "dead" if node.is_running else "stopped"
         fresh = Member(node.num, node.instance_id or node.host, address_of(node), status)
         members.append(member if member and member.runs_on(node) else fresh)
-    head = cluster.head if known and cluster.head in members else next(iter(members), None)
+    head = next(filter(cluster.stays_head, members if known else ()), next(iter(members), None))
     members.sort(key=lambda member: (member != head, member.num))
     return replace(cluster, fleet=fleet, members=tuple(members))
 

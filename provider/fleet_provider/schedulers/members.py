@@ -1,4 +1,4 @@
-"""Finds the members of a Ray or Slurm cluster, and the logins that reach them."""
+"""Finds the members of a Ray or Slurm cluster, reaches them, and reports on them."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints
+from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.schedulers.cluster import C, FleetCluster
 from fleet_provider.schedulers.spec import ClusterSpec
 
@@ -31,3 +32,16 @@ async def readdressed(cluster: C, reporter: Reporter) -> C:
     listed = {node.instance_id: node for node in (await locate(fleet, reporter)).present if node.instance_id}
     nodes = tuple(listed.get(node.instance_id or "", node) for node in fleet.nodes)
     return replace(cluster, fleet=replace(fleet, nodes=nodes))
+
+
+def report_members(cluster: FleetCluster[ClusterSpec], reporter: Reporter) -> None:
+    """Ends a create or an update."""
+    name, members = cluster.scheduler, cluster.members
+    if absent := [f"{cluster.name_of(each)}: {each.reason}" for each in members if not each.is_joined]:
+        heading = f"These nodes are not in {name}. Run `pulumi up --refresh` once they are back:"
+        reporter.warn(bulleted(heading, absent))
+    if not members:
+        reporter.warn(
+            f"{cluster.fleet.name} has no nodes, so {name} starts when `pulumi up --refresh` finds some."
+        )
+    reporter.status(f"{counted(len(members) - len(absent), 'node')} alive")

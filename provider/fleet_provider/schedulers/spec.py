@@ -1,7 +1,7 @@
 """The fields that Ray and Slurm clusters share, and how a cluster's fields are loaded."""
 
 from collections.abc import Collection, Mapping
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar
 
 from pydantic import BeforeValidator, ValidationError
 
@@ -28,6 +28,10 @@ class ClusterSpec(Model):
     def id_parts(self) -> tuple[str, ...]:
         """What the cluster's id is made from, besides its owner."""
         return ()
+
+    def change_from(self, old: Self) -> str:
+        """Words a change in place for the plan."""
+        return "it saves its new settings"
 
 
 S = TypeVar("S", bound=ClusterSpec)

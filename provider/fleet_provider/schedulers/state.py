@@ -56,7 +56,8 @@ class ClusterCodec(Generic[C]):
             if values["format"] > self._format:
                 raise FleetError(
                     f"The {scheduler} cluster's saved state has format {values['format']}, and this "
-                    f"pulumi-fleet knows formats up to {self._format}. Upgrade pulumi-fleet. Nothing was changed."
+                    f"pulumi-fleet knows formats up to {self._format}. Upgrade pulumi-fleet. "
+                    "Nothing was changed."
                 )
             lists: dict[str, Any] = {
                 name: tuple(load(kind, item) for item in values[name]) for name, kind in self._lists.items()
@@ -72,6 +73,7 @@ class ClusterCodec(Generic[C]):
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FleetError(
-                f"The {scheduler} cluster's saved state cannot be read: its `record` output is missing or damaged. "
-                f"Drop the resource with `pulumi state delete`; the next `up` then starts {scheduler} afresh."
+                f"The {scheduler} cluster's saved state cannot be read: its `record` output is missing or "
+                "damaged. Drop the resource with `pulumi state delete`; the next `up` then starts "
+                f"{scheduler} afresh."
             ) from None

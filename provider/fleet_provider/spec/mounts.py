@@ -218,7 +218,7 @@ def _repeats(mounts: Mapping[str, Mount]) -> Faults:
 
 def _misplaced(mounts: Mapping[str, Mount]) -> Faults:
     for path in mounts:
-        outer = _mount_of(posixpath.dirname(path), mounts)
+        outer = mount_of(posixpath.dirname(path), mounts)
         if outer and (mounts[outer].is_bucket or mounts[outer].read_only):
             yield (path,), f"lies inside {outer}, in which no folder can be made for it; put it beside that"
 
@@ -237,12 +237,12 @@ def is_within(path: str, outer: str) -> bool:
     return f"{path}/".startswith(f"{outer}/")
 
 
-def _mount_of(path: str, mounts: Mapping[str, Mount]) -> str | None:
+def mount_of(path: str, mounts: Mapping[str, Mount]) -> str | None:
     return max((outer for outer in mounts if is_within(path, outer)), key=len, default=None)
 
 
 def check_job_dir(job_dir: str, mounts: Mapping[str, Mount], *, needs_mount: bool) -> None:
-    path = _mount_of(job_dir, mounts)
+    path = mount_of(job_dir, mounts)
     if path is None and needs_mount:
         raise ValueError("must lie on one of `mounts`; add a mount for it, or leave it out")
     if path and mounts[path].read_only:

@@ -15,6 +15,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.in_use_check import is_forced
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.store.record_codec import load_record
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted, some
 from fleet_provider.planning.redaction import hidden
@@ -54,7 +55,9 @@ class ClusterKind(ResourceKind[C]):
     async def check(self, request: ResourceInputs, *, has_state: bool, preview: bool) -> None:
         declared = self._memory.note_check(request, preview)
         spec = declared.desired = self.cluster_type.load_spec(request.fields)
-        if (fleet := _fleet(request)) is None:
+        if (fleet := fleet_in(request)) is None:
+            if not has_state:
+                await self._plan_joining(declared, None)
             return
         self._records[fleet.id] = fleet
         new = on_fleet(self.cluster_type.new(request.owner, spec, fleet), fleet)
@@ -63,21 +66,28 @@ class ClusterKind(ResourceKind[C]):
             return
         if declared.saved:
             await self._plan_replace(declared, declared.saved, "a resource option")
-        elif request.says_retain and (old := await self._memory.find_saved(declared)):
+        elif old := await self._replaced(declared, fleet):
             await self._plan_replace(declared, old, "`--replace` or a resource option")
         elif request.is_known and fleet.spec.preflight != "off":
             checks = Checks()
             await self._lifecycle().check_start(new, checks, self._memory.log(request.urn))
-            self._require(declared, checks, f"Cannot start {self._name}:", fleet)
+            self._require(declared, checks, f"Cannot start {self._name}:", fleet.desired)
+
+    async def _replaced(self, declared: Declared[C, ClusterSpec], fleet: FleetRecord[Spec]) -> C | None:
+        """Returns the cluster that a check without state replaces, if the plan depends on that."""
+        return await self._memory.find_saved(declared) if declared.request.says_retain else None
+
+    async def _plan_joining(self, declared: Declared[C, ClusterSpec], state: C | None) -> None:
+        """Checks the nodes that are to join in an update, or in a create whose fleet is not known yet."""
 
     async def diff(self, state: C, request: ResourceInputs, *, moved: bool = False) -> Comparison:
         """Only one provider serves clusters, so one is never `moved`."""
         if (declared := self._memory.declared.get(request.urn)) is None:
-            # This is a refresh, or a dependency is being replaced. If that is the fleet, the cluster goes first.
+            # This is a refresh, or a dependency is being replaced. If that is the fleet, we must go first.
             is_fleet_replaced = request.fields.get(FLEET) is UNKNOWN
             return because("replace", "its fleet is replaced", [FLEET]) if is_fleet_replaced else NO_CHANGE
         declared.saved, declared.request = state, request
-        spec, fleet = state.load_spec(request.fields), _fleet(request)
+        spec, fleet = state.load_spec(request.fields), fleet_in(request)
         unknown = [name for name, value in request.fields.items() if has_unknowns(value)]
         if fields := replacing_fields(state.spec, spec, unknown):
             await self._plan_replace(declared, state, some(fields))
@@ -88,10 +98,14 @@ class ClusterKind(ResourceKind[C]):
         elif not (desired and is_sure_to_stay(state, desired)):
             reasons += ["it is updated after the fleet", *state.reasons_to_follow()]
         if spec != state.spec or request.owner != state.owner:
-            reasons.append("it saves its new settings")
-        self._show(declared, state.fleet, reasons)
+            reasons.append(spec.change_from(state.spec))
+        elif unsettled := [name for name in unknown if name != FLEET]:
+            reasons.append(f"{some(unsettled)} may change")
+        self._show(declared, state.fleet.desired, reasons)
         if fleet and state.head and not is_same_fleet(state.fleet, fleet):
             await self._check_restart(declared, state, f"Cannot move {self._name} to {fleet.name}:")
+        elif reasons:
+            await self._plan_joining(declared, state)
         # The update saves every input, so it covers whichever of them was edited.
         inputs = [FLEET, *state.spec_type.model_fields]
         return because("update", "; ".join(reasons), inputs) if reasons else NO_CHANGE
@@ -133,20 +147,20 @@ class ClusterKind(ResourceKind[C]):
 
     async def _plan_replace(self, declared: Declared[C, ClusterSpec], cluster: C, cause: str) -> None:
         heading, request = f"Cannot replace the {self._name} cluster:", declared.request
-        fleet = _fleet(request)
+        fleet = fleet_in(request)
         if fleet and is_same_fleet(cluster.fleet, fleet) and await self._memory.is_retained(request):
             problem = (
                 f"`retain_on_delete` keeps the old {self._name} running on the nodes that the new one needs. "
                 "Remove the option and run `pulumi up` before you make this change."
             )
             raise FleetError(bulleted(heading, [problem]))
-        self._show(declared, cluster.fleet, [f"it is stopped and started afresh, for {cause}"])
+        self._show(declared, cluster.fleet.desired, [f"it is stopped and started afresh, for {cause}"])
         await self._check_restart(declared, cluster, heading)
         declared.replace_planned = request.fields
 
     async def _check_restart(self, declared: Declared[C, ClusterSpec], cluster: C, heading: str) -> None:
         request = declared.request
-        checks, fleet, log = Checks(), _fleet(request), self._memory.log(request.urn)
+        checks, fleet, log = Checks(), fleet_in(request), self._memory.log(request.urn)
         if (fleet or cluster.fleet).spec.preflight == "off":
             return
         if not self._is_forced(cluster):
@@ -154,7 +168,7 @@ class ClusterKind(ResourceKind[C]):
         if fleet and request.is_known:
             new = replace(on_fleet(cluster, fleet), spec=cluster.load_spec(request.fields))
             await self._lifecycle().check_start(new, checks, log)
-        self._require(declared, checks, heading, fleet or cluster.fleet)
+        self._require(declared, checks, heading, (fleet or cluster.fleet).desired)
 
     def _with_current_fleet(self, cluster: C) -> C:
         """Takes the fleet's present credentials, unless a member's host has since left the fleet."""
@@ -168,22 +182,26 @@ class ClusterKind(ResourceKind[C]):
         return ((declared and declared.desired) or cluster.spec).force_destroy or is_forced(fleet.spec)
 
     def _require(
-        self, declared: Declared[C, ClusterSpec], checks: Checks, heading: str, fleet: FleetRecord[Spec]
+        self, declared: Declared[C, ClusterSpec], checks: Checks, heading: str, fleet: DesiredFleet[Spec]
     ) -> None:
         """Raises for the problems found. In a preview, what could not be checked is only a warning."""
         if checks.unchecked and declared.preview and fleet.spec.preflight != "strict":
             warning = bulleted("Not checked, so `up` may fail:", checks.unchecked, most=10)
-            self._memory.log(declared.request.urn).warn(hidden(warning, fleet.desired.secrets))
+            self._memory.log(declared.request.urn).warn(hidden(warning, fleet.secrets))
             checks.unchecked.clear()
         try:
             checks.require(heading)
         except FleetError as error:
-            raise FleetError(hidden(str(error), fleet.desired.secrets)) from None
+            raise FleetError(hidden(str(error), fleet.secrets)) from None
         self._show(declared, fleet, checks.notes)
+        for warning in checks.warnings if declared.preview else ():
+            self._memory.log(declared.request.urn).warn(hidden(warning, fleet.secrets))
 
-    def _show(self, declared: Declared[C, ClusterSpec], fleet: FleetRecord[Spec], reasons: list[str]) -> None:
+    def _show(
+        self, declared: Declared[C, ClusterSpec], fleet: DesiredFleet[Spec], reasons: list[str]
+    ) -> None:
         if reasons and declared.preview:
-            text = hidden(bulleted(f"{self._name}:", reasons), fleet.desired.secrets)
+            text = hidden(bulleted(f"{self._name}:", reasons), fleet.secrets)
             self._memory.log(declared.request.urn).info(text)
 
 
@@ -192,7 +210,7 @@ def _as_saved(cluster: C, fleet: FleetRecord[Spec]) -> C:
     return replace(cluster, fleet=with_config(cluster.fleet, fleet.desired.config))
 
 
-def _fleet(request: ResourceInputs) -> FleetRecord[Spec] | None:
+def fleet_in(request: ResourceInputs) -> FleetRecord[Spec] | None:
     """Returns the fleet's record, or None in a preview in which the fleet changes."""
     text = request.fields.get(FLEET)
     return None if text is UNKNOWN else load_record(text)

@@ -9,10 +9,10 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.record import is_cloud
-from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.schedulers.cluster import Member, is_same_fleet, keeps_head, leavers
-from fleet_provider.schedulers.members import located, readdressed
+from fleet_provider.schedulers.members import located, readdressed, report_members
 from fleet_provider.schedulers.ray.connection import RayConnection, look_for_work, observe, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
 from fleet_provider.schedulers.ray.start import start
@@ -65,15 +65,7 @@ async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool
             "A running Ray keeps the `env` and `nccl` that it started with. To restart it, give its URN to "
             "`pulumi up --replace`."
         )
-    if absent := [
-        f"{new.name_of(member)}: {member.reason}" for member in new.members if member.status != "alive"
-    ]:
-        reporter.warn(
-            bulleted("These nodes are not in Ray. Run `pulumi up --refresh` once they are back:", absent)
-        )
-    if not new.members:
-        reporter.warn(f"{fleet.name} has no nodes, so Ray starts when `pulumi up --refresh` finds some.")
-    reporter.status(f"{counted(len(new.members) - len(absent), 'node')} alive")
+    report_members(new, reporter)
     return new
 
 

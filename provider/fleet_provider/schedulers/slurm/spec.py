@@ -1,11 +1,29 @@
 """The fields of a Slurm cluster, and their validation."""
 
-from fleet_provider.schedulers.spec import ClusterSpec, Lines
+from typing import Annotated, Self
+
+from fleet_provider.schedulers.slurm.config import check_line
+from pydantic import AfterValidator, BeforeValidator
+
+from fleet_provider.schedulers.spec import ClusterSpec, Line
 from fleet_provider.spec.mounts import Folder
+from fleet_provider.spec.scalars import listed
+
+
+def _lines(value: object) -> object:
+    """Takes one text for its lines, so that a file's content can be given."""
+    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else listed(value)
 
 
 class SlurmSpec(ClusterSpec):
     in_place = (*ClusterSpec.in_place, "extra_conf")
 
-    extra_conf: Lines = ()
+    extra_conf: Annotated[
+        tuple[Annotated[Line, AfterValidator(check_line)], ...], BeforeValidator(_lines)
+    ] = ()
     state_dir: Folder | None = None
+
+    def change_from(self, old: Self) -> str:
+        if self.extra_conf == old.extra_conf:
+            return super().change_from(old)
+        return "slurm.conf changes on every node, and running jobs go on"

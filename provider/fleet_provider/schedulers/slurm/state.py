@@ -2,11 +2,18 @@
 
 from typing import Any
 
-from fleet_provider.schedulers.slurm.decisions import Cluster
+from fleet_provider.schedulers.slurm.config import Device, Hardware
+
+from fleet_provider.schedulers.slurm.decisions import Cluster, Listing
 from fleet_provider.schedulers.state import ClusterCodec, public_nodes
 
 FORMAT = 1
-_CODEC = ClusterCodec(Cluster, FORMAT, {}, {})
+_KEYS = {
+    Listing: "num hardware is_current",
+    Hardware: "hostname sockets cores_per_socket threads_per_core memory_mib gpus gpu_vendor cgroup confines",
+    Device: "type file",
+}
+_CODEC = ClusterCodec(Cluster, FORMAT, {"listings": Listing}, _KEYS)
 dump_cluster, load_cluster = _CODEC.dump, _CODEC.load
 
 
