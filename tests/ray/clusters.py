@@ -1,18 +1,21 @@
-"""One Ray cluster in this process, as tests/support/deployment.py has it for a fleet."""
+"""One Ray or Slurm cluster in this process, as tests/support/deployment.py has it for a fleet."""
 
 import asyncio
 
 from fleet_provider.engine.kinds.fleet import FleetKind
 from fleet_provider.engine.kinds.ray import RayKind
+from fleet_provider.engine.kinds.slurm import SlurmKind
 from fleet_provider.engine.request import ResourceInputs
-from fleet_provider.engine.tokens import DYNAMIC_FLEET, DYNAMIC_RAY
+from fleet_provider.engine.tokens import DYNAMIC_FLEET
 from fleet_provider.lifecycle.store.record_codec import dump_record
-from fleet_provider.schedulers.ray.state import dump_cluster, load_cluster
 from tests.support.deployment import Transcript
 
 
 class RayDeployment:
-    def __init__(self, **fields):
+    kind = RayKind
+
+    def __init__(self, resource="ray", **fields):
+        self.resource = resource
         self.fields, self.cluster, self.log = fields, None, Transcript()
 
     @property
@@ -21,7 +24,7 @@ class RayDeployment:
 
     def up(self, fleet, **fields):
         """Returns "create", "update", "replace" or "none"."""
-        context = {"urn": f"urn:pulumi:dev::tests::{DYNAMIC_RAY}::ray"}
+        context = {"urn": f"urn:pulumi:dev::tests::{self.kind.token}::{self.resource}"}
         request = ResourceInputs.of(
             {**self.fields, **fields, "fleet": dump_record(fleet), "context": context}
         )
@@ -47,8 +50,12 @@ class RayDeployment:
         return action
 
     def _save(self, cluster):
-        self.cluster = load_cluster(dump_cluster(cluster))
+        self.cluster = self.kind.codec.load(self.kind.codec.dump(cluster))
 
     def _adapter(self):
         self.log = Transcript()
-        return RayKind(FleetKind(DYNAMIC_FLEET, lambda _: self.log))
+        return self.kind(FleetKind(DYNAMIC_FLEET, lambda _: self.log))
+
+
+class SlurmDeployment(RayDeployment):
+    kind = SlurmKind

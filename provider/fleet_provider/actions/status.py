@@ -1,4 +1,4 @@
-"""Looks at fleets and their Ray clusters, and says whether each fleet is ready."""
+"""Looks at fleets and their Ray and Slurm clusters, and says whether each fleet is ready."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from fleet_provider.model.wording import counted
 from fleet_provider.planning.nodes.health import judged, last_moment, obstacles
 from fleet_provider.schedulers.ray.connection import observe, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
+from fleet_provider.schedulers.slurm.decisions import Cluster as SlurmCluster
 from fleet_provider.spec import Spec
 
 
@@ -28,6 +29,7 @@ class FleetStatus:
     ray_clusters: tuple[Cluster, ...]
     saved_ips: Mapping[int, str | None]
     """Each node's internal address as the state has it."""
+    slurm: SlurmCluster | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ async def report_status(
         for place, cluster in enumerate(() if source.user else fleet.rays)
     }
     rays = saved_rays if cached else await every(saved_rays, lambda key: observe_ray(saved_rays[key]))
+    saved = {
+        at: replace(fleet.slurm, fleet=seen[at].record) for at, fleet in enumerate(fleets) if fleet.slurm
+    }
+    slurms = saved if cached else await every(saved, lambda at: _observe_slurm(saved[at]))
     time, statuses = now(), []
     for at, fleet in enumerate(fleets):
         observation, network = (
@@ -75,7 +81,9 @@ async def report_status(
         problems = _problems(observation, network, time, cached=cached)
         own_rays = tuple(cluster for (owner, _), cluster in rays.items() if owner == at)
         saved_ips = {node.num: node.internal_ip for node in fleet.record.nodes if node.backend == "ssh"}
-        statuses.append(FleetStatus(fleet.stack, observation, problems, network, own_rays, saved_ips))
+        statuses.append(
+            FleetStatus(fleet.stack, observation, problems, network, own_rays, saved_ips, slurms.get(at))
+        )
     return StatusReport(time, cached, tuple(statuses), unread)
 
 
@@ -83,6 +91,12 @@ async def observe_ray(cluster: Cluster) -> Cluster:
     """Returns the cluster with its members as they are now."""
     async with open_connection(cluster) as connection:
         return replace(cluster, members=await observe(connection))
+
+
+async def _observe_slurm(cluster: SlurmCluster) -> SlurmCluster:
+    from fleet_provider.schedulers.slurm import connection
+
+    return await connection.observe(cluster)
 
 
 def _problems(

@@ -9,7 +9,7 @@ import typer
 from fleet_provider.actions.source import NO_FLEETS
 from fleet_provider.actions.status import FleetStatus, StatusReport
 from fleet_provider.cli.console import print_table, say
-from fleet_provider.cli.views import ray_status
+from fleet_provider.cli.views import cluster_status
 from fleet_provider.lifecycle.network_check import NetworkCheck
 from fleet_provider.lifecycle.outputs import instance, public_outputs
 from fleet_provider.model.nodes import Node
@@ -72,7 +72,8 @@ def _fleet(fleet: FleetStatus, now: datetime, *, cached: bool) -> Json:
             for node in record.nodes
         ],
         "network": fleet.network and _network(fleet.network),
-        "ray_clusters": [ray_status.as_json(cluster) for cluster in fleet.ray_clusters],
+        "ray_clusters": [cluster_status.as_json(cluster) for cluster in fleet.ray_clusters],
+        "slurm_cluster": fleet.slurm and cluster_status.as_json(fleet.slurm),
     }
 
 
@@ -106,7 +107,7 @@ def _print_fleet(fleet: Json, now: datetime, *, cached: bool) -> None:
         print_table(headings, rows, right=["PER HOUR"])
     for line in [*_remarks(nodes), *_costs(fleet), *_times(fleet, now), *_paths(fleet["network"])]:
         say(line)
-    for line in [*_hardware_notes(nodes), *ray_status.lines(fleet["ray_clusters"])]:
+    for line in [*_hardware_notes(nodes), *cluster_status.lines(fleet)]:
         say(line)
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fleet_provider.schedulers.slurm.config import Hardware, SlurmConfig, SlurmNode, node_nccl
-
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import counted, some
 from fleet_provider.planning.nodes.in_use import NodeUse
 from fleet_provider.schedulers.cluster import FleetCluster, Member, changes, is_same_fleet, on_fleet
+from fleet_provider.schedulers.slurm.config import Hardware, SlurmConfig, SlurmNode, node_nccl
 from fleet_provider.schedulers.slurm.spec import SlurmSpec
 from fleet_provider.spec import Spec
 from fleet_provider.spec.mounts import mount_of
@@ -100,7 +99,8 @@ def require_state_mount(spec: SlurmSpec, fleet: Spec) -> None:
     else:
         return
     raise FleetError(
-        f"Slurm's `state_dir`, {spec.state_dir}, {problem}. Put it on a volume or an nfs:// mount, or leave it out."
+        f"Slurm's `state_dir`, {spec.state_dir}, {problem}. Put it on a volume or an nfs:// mount, or "
+        "leave it out."
     )
 
 

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from fleet_provider.schedulers.slurm.config import SlurmConfig, new_key
-from fleet_provider.schedulers.slurm.readiness import Look
-
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle import in_use_check, slurm_drains
 from fleet_provider.lifecycle.checks import Checks
@@ -21,11 +18,14 @@ from fleet_provider.schedulers.cluster import Member, is_same_fleet
 from fleet_provider.schedulers.members import located, readdressed, report_members
 from fleet_provider.schedulers.slurm import start
 from fleet_provider.schedulers.slurm.checks import check_start, check_stop
+from fleet_provider.schedulers.slurm.config import SlurmConfig, new_key
 from fleet_provider.schedulers.slurm.connection import SlurmConnection, observe, open_connection, with_states
 from fleet_provider.schedulers.slurm.decisions import Cluster, as_configured, gone, slurm_work, without
+from fleet_provider.schedulers.slurm.readiness import Look
 
 __all__ = ["check_start", "check_stop", "delete", "read", "update"]
 
+_NOT_EVERYWHERE = "Slurm could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
 _LEFT = (
     "Slurm stays on these nodes. To remove it, run `sudo /etc/pulumi-fleet/slurm/control remove_slurm` there:"
 )
@@ -110,7 +110,7 @@ async def _stop(
 ) -> dict[int, str]:
     """Removes Slurm from these members, and returns why it stays on some.
 
-    If `guarded`, jobs refuse it. If `strict`, so do jobs that cannot be seen, and a node that answers and fails.
+    If `guarded`, jobs refuse it. If `strict`, so do a queue that cannot be seen and a removal that fails.
     """
     checks, closer, cluster = Checks(), secrets.token_hex(8), await located(cluster, reporter)
     async with open_connection(cluster) as connection:
@@ -132,9 +132,7 @@ async def _stop(
                 _, failures = await each(turn, lambda member: connection.hosts.remove(logins[member]))
                 left |= {member.num: str(error) for member, error in failures.items()}
                 checks.add(error for error in failures.values() if strict and not is_silence(error))
-                checks.require(
-                    "Slurm could not be stopped everywhere. Try again, or set PULUMI_FLEET_FORCE=1 to leave it:"
-                )
+                checks.require(_NOT_EVERYWHERE)
         finally:
             await in_use_check.reopen(connection.ssh, list(closed.values()), closer)
     if left:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from fleet_provider.schedulers.slurm.readiness import Look
-
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, rounds
@@ -13,6 +11,7 @@ from fleet_provider.model.wording import counted
 from fleet_provider.schedulers.slurm.checks import judge_joining
 from fleet_provider.schedulers.slurm.connection import SlurmConnection, is_out_of_use
 from fleet_provider.schedulers.slurm.decisions import Cluster, with_hardware
+from fleet_provider.schedulers.slurm.readiness import Look
 
 # A slurmd that can reach its controller registers within seconds.
 _SECONDS_TO_REGISTER = 60
@@ -53,7 +52,7 @@ async def install(
 async def configure(
     connection: SlurmConnection, cluster: Cluster, nums: Collection[int], joining: Collection[int]
 ) -> dict[int, FleetError]:
-    """Returns the workers' failures. The controller goes first, as it judges the files, and new nodes last."""
+    """Returns the workers' failures. The controller judges the files, so it goes first. New nodes go last."""
     config, head = cluster.config, cluster.members[0].num
     names = {member.num: cluster.name_of(member) for member in cluster.members}
 
@@ -85,6 +84,7 @@ async def await_nodes(
         state = states.get(name)
         said = f"Slurm has {name} as {state.state} {state.reason}".strip() if state else f"Slurm lacks {name}"
         failures[member.num] = FleetError(
-            f"{said}. Check that {member.ip} and the controller at {head.ip} can reach each other on every port."
+            f"{said}. Check that {member.ip} and the controller at {head.ip} can reach each other "
+            "on every port."
         )
     return failures
