@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from fleet_provider.actions.status import observe_ray
-from fleet_provider.cli.views import ray_status
+from fleet_provider.cli.views import cluster_status
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Silent
@@ -120,7 +120,7 @@ def test_trouble_with_the_head_or_a_new_worker_never_ends_a_job(lab):
 
     lab.hosts[1].reboot()
     seen = asyncio.run(observe_ray(replace(ray.cluster, fleet=lab.having(0, 1))))
-    assert ray_status.lines([ray_status.as_json(seen)]) == [
+    assert cluster_status.lines({"ray_clusters": [cluster_status.as_json(seen)], "slurm_cluster": None}) == [
         "Ray cluster ray: 1 of 2 nodes alive; worker 1 is dead. "
         "`pulumi up --refresh` restarts Ray on the dead nodes."
     ]

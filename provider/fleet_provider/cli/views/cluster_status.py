@@ -19,16 +19,16 @@ def lines(fleet: dict[str, Any]) -> list[str]:
         members = {node["num"] for node in slurm["nodes"]}
         present = [node["num"] for node in fleet["instances"] if node["status"] != "missing"]
         if outside := [str(num) for num in present if num not in members]:
-            said.append(
-                f"Not in Slurm until `pulumi up --refresh`: {'nodes' if outside[1:] else 'node'} {some(outside)}."
-            )
+            nodes = "nodes" if outside[1:] else "node"
+            said.append(f"Not in Slurm until `pulumi up --refresh`: {nodes} {some(outside)}.")
     return said
 
 
 def _line(scheduler: str, cluster: dict[str, Any]) -> str:
     nodes = cluster["nodes"]
     absent = [node for node in nodes if node["status"] != "alive"]
-    line = f"{scheduler} cluster {cluster['name']}: {len(nodes) - len(absent)} of {counted(len(nodes), 'node')} alive"
+    alive = f"{len(nodes) - len(absent)} of {counted(len(nodes), 'node')} alive"
+    line = f"{scheduler} cluster {cluster['name']}: {alive}"
     if absent:
         line += "; " + some(map(_absence, absent))
     is_dead = any(node["status"] == "dead" for node in absent)
