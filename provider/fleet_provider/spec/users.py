@@ -52,7 +52,7 @@ class User(Model):
 
 
 def user_id(name: str, user: User) -> int:
-    """Depends on nothing but the name, so it is the same in every fleet. Files keep it: never change this."""
+    """By default it depends on the name alone. Files keep it, so no release may change that."""
     number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
     return user.uid or _DERIVED_IDS[number % len(_DERIVED_IDS)]
 

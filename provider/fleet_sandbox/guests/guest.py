@@ -9,6 +9,7 @@ from pathlib import Path
 
 import asyncssh
 
+from fleet_sandbox.guests.accounts import install_accounts
 from fleet_sandbox.guests.block_devices import BlockDevice
 from fleet_sandbox.guests.cloud_init import Console, per_boot_scripts, run_script, start_units
 from fleet_sandbox.guests.devices import Devices
@@ -54,6 +55,7 @@ class Guest(Devices):
         self._first_boot, self.boot_error = _read(user_data)
         self.name, self.hardware, self.directory = name, hardware, directory
         self.user, self.home, self.host_dir = self._first_boot.user, self._shell.home, self._shell.host_dir
+        install_accounts(self.root, self.user)
         self.private_ip = interface.partition("/")[0]
         self.public_ip: str | None = None
         self.destroyed = False

@@ -10,12 +10,17 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from fleet_sandbox.guests.accounts import home_of
 from fleet_sandbox.guests.images import LOGIN_PROFILE
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Tells the stand-ins whose files to read, and marks every process that a guest started.
 _MARK = "FLEET_SANDBOX_GUEST"
-_ONLY_LOGGED = ("btrfs", "chattr", "dnf", "e2fsck", "fusermount3", "growpart", "xfs_growfs")
+_ONLY_LOGGED = (
+    *("btrfs", "chattr", "dnf", "e2fsck", "fusermount3", "growpart", "xfs_growfs"),
+    *("atq", "atrm", "crontab", "loginctl", "scancel"),
+)
+_ACCOUNT_TOOLS = ("getent", "groupadd", "pkill", "setpriv", "useradd", "usermod")
 
 
 class StandIns:
@@ -34,6 +39,8 @@ class StandIns:
         (self._common / "apptainer").symlink_to("podman")
         for name in _ONLY_LOGGED:
             (self._common / name).symlink_to("logged")
+        for name in _ACCOUNT_TOOLS:
+            (self._common / name).symlink_to("accounts")
         # A shell passes over what it cannot execute, and would find the real poweroff next.
         if not os.access(self._common / "poweroff", os.X_OK):
             raise OSError(f"Programs cannot run from {directory}; set TMPDIR to a folder where they can.")
@@ -51,14 +58,15 @@ class Shell:
         self.sessions = directory / "sessions"
         self.powered = False
         path = f"{directory / 'bin'}:{path}"
-        self._profile = directory / "root" / LOGIN_PROFILE
+        self.root = directory / "root"
+        self._profile = self.root / LOGIN_PROFILE
         self._environment = {
             **variables,
             "HOME": str(self.home),
             "PATH": path,
             "SHELL": "/bin/sh",
             "PULUMI_FLEET_HOST_DIR": str(self.host_dir),
-            "PULUMI_FLEET_SYSROOT": str(directory / "root"),
+            "PULUMI_FLEET_SYSROOT": str(self.root),
             _MARK: str(directory),
         }
         self._started: list[subprocess.Popen[bytes]] = []
@@ -76,12 +84,14 @@ class Shell:
     def start(
         self, command: list[str], user: str, stdin: int, stdout: int, stderr: int, **variables: str
     ) -> subprocess.Popen[bytes]:
+        if home := home_of(self.root, user):
+            variables |= {"HOME": str(home), "FLEET_SANDBOX_LOGIN": f"{user}@{self._environment[_MARK]}"}
         process = subprocess.Popen(
             command,
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
-            cwd=self.home,
+            cwd=home or self.home,
             env={**self._environment, "USER": user, "LOGNAME": user, **variables},
             start_new_session=True,
         )

@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import asyncssh
 
 from fleet_sandbox.faults import Call, Faults
+from fleet_sandbox.guests.accounts import home_of
 from fleet_sandbox.guests.loop import Loop
-from fleet_sandbox.guests.session import serve_session
+from fleet_sandbox.guests.session import Channel, serve_session
 from fleet_sandbox.guests.shell import Shell
 
 _Reader = asyncssh.SSHReader[bytes]
@@ -54,6 +56,9 @@ class Sshd:
             self._listener.setblocking(False)
             events.add_reader(self._listener, self._accept, self._listener)
 
+    def home_of(self, username: str) -> Path | None:
+        return self.shell.home if username == self.user else home_of(self.shell.root, username)
+
     def _accept(self, listener: socket.socket) -> None:
         with suppress(BlockingIOError, ConnectionError):
             peer, _ = listener.accept()
@@ -67,15 +72,20 @@ class Sshd:
         our_reader, our_writer = await asyncio.open_connection(sock=near)
         await asyncio.gather(_copy(reader, our_writer), _copy(our_reader, writer))
 
+    async def _serve_session(self, channel: Channel) -> None:
+        if self.home_of(channel.get_extra_info("username")):
+            await serve_session(channel, self.host, self.shell, self.network.faults)
+        else:
+            # A real connection is one of its user's processes, and would have ended with them.
+            channel.get_extra_info("connection").abort()
+
     async def _serve(self, peer: socket.socket) -> None:
         with suppress(OSError, asyncssh.Error):
             await asyncssh.run_server(
                 peer,
                 server_factory=partial(_Login, self),
                 server_host_keys=[self.key],
-                process_factory=partial(
-                    serve_session, host=self.host, shell=self.shell, faults=self.network.faults
-                ),
+                process_factory=self._serve_session,
                 encoding=None,
                 line_editor=False,
                 agent_forwarding=False,
@@ -110,16 +120,16 @@ class _Login(asyncssh.SSHServer):
         faults = self._sshd.network.faults
         call = Call("ssh", "login", False, host=self._sshd.host, parameters={"user": username})
         fault = await asyncio.to_thread(faults.on_call, call)
-        allowed = fault is None and username == self._sshd.user
-        self._connection.set_authorized_keys(self._authorized_keys() if allowed else None)
+        self._connection.set_authorized_keys(self._authorized_keys(username) if fault is None else None)
         await asyncio.to_thread(faults.notify, call, "after")
         if fault is not None and fault.effect != "deny":
             self._connection.abort()
         return True
 
-    def _authorized_keys(self) -> asyncssh.SSHAuthorizedKeys | None:
+    def _authorized_keys(self, username: str) -> asyncssh.SSHAuthorizedKeys | None:
+        home = self._sshd.home_of(username)
         try:
-            return asyncssh.read_authorized_keys(str(self._sshd.shell.home / ".ssh/authorized_keys"))
+            return asyncssh.read_authorized_keys(str(home / ".ssh/authorized_keys")) if home else None
         except (OSError, ValueError):
             return None
 

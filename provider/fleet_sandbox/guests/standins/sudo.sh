@@ -1,7 +1,12 @@
 #!/bin/sh
 # Runs the command with the rights that it has already. Like sudo, it drops the variables that the caller has added.
 printf '%s\n' "sudo $*" >>"$FLEET_SANDBOX_GUEST/commands.log"
-[ ! -e "$FLEET_SANDBOX_GUEST/no-sudo" ] || { echo "sudo: a password is required" >&2; exit 1; }
+# An account that `useradd` made needs a rule.
+if [ "$FLEET_SANDBOX_LOGIN" ]; then
+    grep -qs "^${FLEET_SANDBOX_LOGIN%%@*} .*NOPASSWD: ALL" "$FLEET_SANDBOX_GUEST"/root/etc/sudoers.d/*
+else
+    [ ! -e "$FLEET_SANDBOX_GUEST/no-sudo" ]
+fi || { echo "sudo: a password is required" >&2; exit 1; }
 user=root keep=
 while [ $# -gt 0 ]; do
     case $1 in
