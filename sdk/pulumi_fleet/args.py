@@ -26,6 +26,7 @@ class TimeoutsArgs(TypedDict, total=False):
     ready: Arg[Duration]
     setup: Arg[Duration]
     delete: Arg[Duration]
+    drain: Arg[Duration]
     settle: Arg[Duration]
     takeover: Arg[Duration]
     reservation: Arg[Duration]
@@ -127,6 +128,7 @@ class LoginArgs(TypedDict, total=False):
     private_key: Arg[str]
     passphrase: Arg[str]
     proxy_jump: Arg[str | JumpHostArgs]
+    key_version: Arg[int]
 
 
 class AssumeRoleArgs(TypedDict, total=False):

@@ -93,6 +93,7 @@ class Timeouts(Model):
     ready: TimeLimit = Field(1200.0, description="The longest time from a launch to a usable node.")
     setup: TimeLimit = Field(1800.0, description="The longest that the `setup` script may run.")
     delete: TimeLimit = Field(1800.0, description="How long a delete waits for everything to be gone.")
+    drain: TimeLimit = Field(600.0, description="How long Slurm's jobs on a leaving node get to end.")
     settle: TimeLimit = Field(
         60.0, description="How long a cloud's list may lag before something counts as absent."
     )

@@ -23,7 +23,7 @@ RULE: dict[Effect, tuple[str, ...]] = {
         *_jump_credentials("ssh_config"),
         *("ssh_config.hosts[].identity_file", "ssh_config.hosts[].host_key"),
         *_jump_credentials("ssh_config.hosts[]"),
-        *("login.identity_file", "login.private_key", "login.passphrase"),
+        *("login.identity_file", "login.private_key", "login.passphrase", "login.key_version"),
         *_jump_credentials("login"),
         *("users", "authorized_keys", "aws.profile", "aws.assume_role"),
     ),

@@ -54,7 +54,8 @@ async def update(
         plan = await _examine(ssh, record, desired, checks)
         leavers = await _check_leavers(ssh, plan, checks)
         checks.require(f"{desired.name} was not changed:")
-        updated = await _apply(ssh, plan, leavers, checks, reporter)
+        async with leavers.drained(reporter):
+            updated = await _apply(ssh, plan, leavers, checks, reporter)
     checks.flush(reporter)
     return updated
 
