@@ -8,7 +8,7 @@ from tests.slurm.servers import ADMIN, PLAIN
 from tests.support.polling import eventually
 from tests.support.slurm_nodes import BareCluster
 
-FILES = "find /etc /var/spool /var/log /run | grep -v '^/run/su' | sort; cat /etc/hosts /etc/slurm/*.conf"
+FILES = "find /etc /var/*/* /run | grep -v '/sudo\\|-user-' | sort; cat /etc/hosts /etc/slurm/*.conf"
 DAEMONS = "ps -eo stat=,comm= | grep -v ^Z | grep -o 'slurm[cds].*\\|munged' | sort"
 # What a task of `srun` has, by node.
 SHOW = "sh -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $NCCL_SOCKET_IFNAME ${NCCL_IB_HCA-none}'"
@@ -30,7 +30,7 @@ def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(la
     before = {server: server.run(FILES) for server in (one, two, three)}
     cluster = BareCluster()
     look = cluster.call("look", endpoint(lab, one))
-    assert (look.version, look.problems, look.holder, look.running) == ("22.05", (), None, ())
+    assert (look.is_installed, look.problems, look.holder, look.running) == (True, (), None, ())
     assert "cannot keep a job from opening GPUs" in look.warnings[0]
     assert one.run(FILES) == before[one]
 

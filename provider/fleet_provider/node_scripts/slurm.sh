@@ -137,13 +137,7 @@ activate() {
     [ "$role" = controller ] || wanted='munged slurmd'
     for name in slurm.conf gres.conf cgroup.conf; do cmp -s "$1/$name" "$etc/$name" || : >"$folder/unsettled"; done
     for name in munge.key member; do cmp -s "$1/$name" "$folder/$name" || : >"$folder/unsettled"; done
-    if [ -e "$folder/unsettled" ]; then
-        changed=yes
-        stop_daemon slurmctld
-        stop_daemon slurmd
-        cmp -s "$1/munge.key" "$folder/munge.key" || stop_daemon munged
-        for name in slurm.conf gres.conf cgroup.conf; do replace_file "$etc/$name" "$(cat "$1/$name")"; done
-    fi
+    cmp -s "$1/munge.key" "$folder/munge.key" || stop_daemon munged
     for pair in 600:munge.key 644:member 644:hosts 755:prolog 755:health; do
         write_file "${pair%:*}" "$folder/${pair#*:}" "$(cat "$1/${pair#*:}")"
     done
@@ -154,6 +148,12 @@ activate() {
         printf '%s\n' "$said" && exit
         ;;
     esac
+    if [ -e "$folder/unsettled" ]; then
+        changed=yes
+        stop_daemon slurmctld
+        stop_daemon slurmd
+        for name in slurm.conf gres.conf cgroup.conf; do replace_file "$etc/$name" "$(cat "$1/$name")"; done
+    fi
     start_at_boot
     for daemon in $wanted; do bring_up "$daemon" || return; done
     rm -f "$folder/unsettled"

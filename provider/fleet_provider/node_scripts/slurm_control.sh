@@ -74,7 +74,7 @@ stop_daemon() {
 # Makes the lines on stdin our only ones in /etc/hosts. In a container that is a mount, and cannot be replaced.
 write_hosts() {
     file=$(readlink -f "$sysroot/etc/hosts") tag='# pulumi-fleet slurm'
-    cp -p "$file" "$file.slurm" && { grep -v "$tag\$" "$file"; sed "s/\$/ $tag/"; } >"$file.slurm" &&
+    cp -p "$file" "$file.slurm" && { awk "!/$tag\$/" "$file" && sed "s/\$/ $tag/"; } >"$file.slurm" &&
         { cmp -s "$file.slurm" "$file" || mv -f "$file.slurm" "$file" 2>/dev/null || cat "$file.slurm" >"$file"; }
     rm -f "$file.slurm"
 }
