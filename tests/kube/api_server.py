@@ -4,10 +4,12 @@ import os
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import requests
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.polling import eventually
@@ -24,11 +26,22 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def self_signed(user):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={user}")
+    now, day, pem = datetime.now(UTC), timedelta(days=1), serialization.Encoding.PEM
+    made = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    return made.sign(key, hashes.SHA256()).public_bytes(pem), private
+
+
 class ApiServer:
     def __init__(self, folder):
         self.port, self.etcd = free_port(), f"http://127.0.0.1:{free_port()}"
         self.url, self.certificate = f"https://127.0.0.1:{self.port}", folder / "apiserver.crt"
         self.cluster = {"server": self.url, "certificate-authority": str(self.certificate)}
+        self.reader_certificate, self.reader_key = self_signed("reader")
         self._session = requests.Session()
         self._session.headers["Authorization"] = f"Bearer {token_of('admin')}"
 
@@ -66,9 +79,8 @@ class ApiServer:
 def running(folder):
     server, peer = ApiServer(folder), f"http://127.0.0.1:{free_port()}"
     (folder / "tokens").write_text("".join(f"{token_of(u)},{u},{u},{group}\n" for u, group in USERS.items()))
-    pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-    key = ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem, serialization.NoEncryption())
-    (folder / "signing.key").write_bytes(key)
+    (folder / "signing.key").write_bytes(server.reader_key)
+    (folder / "clients.crt").write_bytes(server.reader_certificate)
     commands = {
         "etcd": f"""--data-dir=etcd --listen-client-urls={server.etcd} --advertise-client-urls={server.etcd}
             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
@@ -77,7 +89,8 @@ def running(folder):
         "kube-apiserver": f"""--etcd-servers={server.etcd} --watch-cache=false --cert-dir=.
             --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={server.port}
             --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24
-            --token-auth-file=tokens --authorization-mode=RBAC --service-account-issuer={server.url}
+            --token-auth-file=tokens --client-ca-file=clients.crt
+            --authorization-mode=RBAC --service-account-issuer={server.url}
             --service-account-key-file=signing.key --service-account-signing-key-file=signing.key
             --disable-admission-plugins=ServiceAccount,TaintNodesByCondition""",
     }
@@ -87,5 +100,6 @@ def running(folder):
             command = [Path(os.environ["KUBERNETES_BIN"], program), *options.split()]
             process = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
             stack.callback(process.kill)
-        eventually(server.is_ready)
+        eventually(lambda: process.poll() is not None or server.is_ready())
+        assert process.poll() is None, (folder / "kube-apiserver.log").read_text()
         yield server

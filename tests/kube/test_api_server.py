@@ -28,12 +28,11 @@ def server(tmp_path_factory):
         down = node("gpu-down", ready="False")
         down["status"]["conditions"][0]["message"] = "[red]down\x1b[2J\nlab: ready"
         l4 = {"cloud.google.com/gke-accelerator": "nvidia-l4"}
-        nodes = [node("gpu-a"), node("gpu-cordoned", unschedulable=True), down]
+        nodes = [node("cpu", {"cpu": "4"}, {}), node("gpu-a"), node("gpu-cordoned", unschedulable=True), down]
         nodes.append(node("gpu-l4", {GPU: "2"}, l4, taints=[taint(GPU), taint("team", value="vision")]))
-        # These fill the first page of each list, so all that counts is on the second.
+        # These fill the first page, so every pod that counts is on the second.
         for at in range(FILLERS):
-            nodes.append(node(f"cpu-{at}", {"cpu": "4"}, {}))
-            server.send("POST", "/api/v1/namespaces/default/pods", pod(f"a-{at}", f"cpu-{at}", 0))
+            server.send("POST", "/api/v1/namespaces/default/pods", pod(f"a-{at}", "cpu", 0))
         for one in nodes:
             server.send("POST", "/api/v1/nodes", one)
         for one in (
@@ -67,6 +66,7 @@ def test_gpus_needs_no_stack():
         "L4 k8s:reader 2 2 0 2",
         "In reader, 2 of the free L4 are only for pods that tolerate team=vision.",
     ]
+    assert "counted twice" in invoke("gpus", "--context=reader", "--context=admin").stderr
     assert "Did you mean H100?" in invoke("gpus", "--context", "reader", "--model", "H10O").stdout
 
 
@@ -137,12 +137,25 @@ def test_contexts_says_what_is_wrong_with_each(server, kubeconfig, tmp_path):
         "certificate-authority-data": base64.b64encode(server.certificate.read_bytes()).decode(),
     }
     (tmp_path / "credential").write_text(json.dumps({"status": token}))
+    pair = {
+        "clientCertificateData": server.reader_certificate.decode(),
+        "clientKeyData": server.reader_key.decode(),
+    }
+    (tmp_path / "pair").write_text(json.dumps({"status": pair}))
+    (tmp_path / "reader.pem").write_bytes(server.reader_certificate + server.reader_key)
     with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         mute, dead = (f"127.0.0.1:{one.getsockname()[1]}" for one in (silent, closed))
         cases = {
             "good": (good, token, True, None),
             "inline": (inline, plugin("cat credential"), True, None),
+            "certificate": (
+                good,
+                {"client-certificate": "reader.pem", "client-key": "reader.pem"},
+                True,
+                None,
+            ),
+            "plugin-certificate": (good, plugin("cat pair"), True, None),
             "insecure": ({"server": server.url, "insecure-skip-tls-verify": True}, token, True, None),
             "expired": (good, {"token": "secret-of-old"}, True, "may have expired"),
             "anonymous": (good, {}, True, "system:anonymous"),
@@ -150,6 +163,12 @@ def test_contexts_says_what_is_wrong_with_each(server, kubeconfig, tmp_path):
             "dead-proxy": (good | {"proxy-url": f"http://{dead}"}, token, False, "proxy"),
             "silent": ({"server": f"https://{mute}"}, token, False, "no answer in 10 s"),
             "untrusted": ({"server": server.url}, token, False, "certificate verify failed"),
+            "typo": (
+                {"server": "https://127.0.0.1:x", "insecure-skip-tls-verify": True},
+                token,
+                False,
+                "not valid",
+            ),
             "no-ca": (good | {"certificate-authority": "absent.crt"}, token, False, "absent.crt"),
             "no-token": (good, {"tokenFile": "absent"}, False, "No such file"),
             "two-lines": (good, {"token": "secret-of-\nsomeone"}, False, "token"),
@@ -171,15 +190,15 @@ def test_a_list_starts_over_when_its_page_token_expires(server, kubeconfig):
     firsts = []
 
     def name(item):
-        if item["metadata"]["name"] == "cpu-0":
+        if item["metadata"]["name"] == "a-0":
             firsts.append(item)
             if len(firsts) == 1:
                 server.expire_page_tokens()
         return item["metadata"]["name"]
 
     api = client.CoreV1Api(config.new_client_from_config(str(kubeconfig), persist_config=False))
-    names = listed(api.list_node, name)
-    assert (len(firsts), len(names), len(set(names))) == (2, FILLERS + 4, FILLERS + 4)
+    names = listed(api.list_pod_for_all_namespaces, name)
+    assert (len(firsts), len(names), len(set(names))) == (2, FILLERS + 6, FILLERS + 6)
 
 
 def test_the_client_does_the_same():

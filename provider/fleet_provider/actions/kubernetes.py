@@ -60,7 +60,10 @@ async def report_contexts(names: Sequence[str], reporter: Reporter) -> ContextsR
     reporter.status("asking Kubernetes")
     seen, failures = await _ask(api.look, kubeconfig, names, _LOOK_SECONDS)
     contexts = tuple(seen[name] for name in names if name in seen)
+    firsts: dict[str | None, str] = {}
     for context in contexts:
+        if (first := firsts.setdefault(kubeconfig.server(context.name), context.name)) != context.name:
+            reporter.warn(f"{context.name} has the same server as {first}, so its GPUs are counted twice.")
         if context.pods_error:
             reporter.warn(f"The free GPUs of {context.name} are unknown. {_line(context.pods_error)}")
     return ContextsReport(

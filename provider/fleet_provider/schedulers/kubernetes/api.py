@@ -92,6 +92,7 @@ def _connected(kubeconfig: Kubeconfig, name: str) -> Iterator[client.CoreV1Api]:
             config.load_kube_config_from_dict(document, name, settings, persist_config=False)  # type: ignore[no-untyped-call]
         if "proxy-url" in cluster:  # Older clients pass over it.
             settings.proxy, settings.no_proxy = cluster["proxy-url"], None
+        host = re.escape(urllib3.util.parse_url(settings.host).host or "")
         connection = client.ApiClient(settings)
     except (OSError, config.ConfigException, ImportError) as error:
         raise FleetError(f"Its entries in the kubeconfig cannot be used. {error}") from None
@@ -99,7 +100,6 @@ def _connected(kubeconfig: Kubeconfig, name: str) -> Iterator[client.CoreV1Api]:
         raise FleetError("Its entries in the kubeconfig are not valid.") from None
     if not settings.verify_ssl:
         # The kubeconfig asks for this.
-        host = re.escape(urllib3.util.parse_url(settings.host).host or "")
         warnings.filterwarnings("ignore", f".*'{host}'", InsecureRequestWarning)
     try:
         yield client.CoreV1Api(connection)
