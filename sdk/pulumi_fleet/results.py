@@ -165,6 +165,12 @@ class JobInfo:
     gpus: Mapping[str, tuple[int, ...]] = field(repr=False)
     """The numbers of its GPUs, by node."""
     ray_cluster: str | None = field(repr=False)
+    scheduler: str = field(default="launcher", repr=False)
+    """What runs it: `launcher`, `slurm` or `ray`."""
+    waiting_for: str | None = field(default=None, repr=False)
+    """Why Slurm has not started it, such as `Resources`. Until then its status is `starting`."""
+    restarts: int = field(default=0, repr=False)
+    """How often Slurm has started it again."""
     submitted_at: datetime = field(repr=False)
     started_at: datetime | None = field(repr=False)
     ended_at: datetime | None = field(repr=False)

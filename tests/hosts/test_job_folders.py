@@ -13,7 +13,7 @@ import pytest
 from fleet_provider.hosts.job_runner import RankCommand
 from fleet_provider.hosts.ledger_format import encode_details
 from fleet_provider.hosts.ssh.endpoint import HostError
-from fleet_provider.planning.jobs.folders import folder_of_person
+from fleet_provider.planning.jobs.folders import folder_of_person, kept_log_of
 from tests.support.host_jobs import drive, lease_request, submission
 from tests.support.hosts import endpoint
 from tests.support.polling import until
@@ -135,7 +135,9 @@ def test_ranks_share_a_folder_in_job_dir_which_gets_one_copy_and_keeps_their_log
         ranks = [await jobs.ended(endpoint(host), job) for host in hosts]
         await asyncio.gather(*(jobs.vacated(endpoint(host)) for host in hosts))
         assert folder == Path(job_dir, "dev1", job)
-        assert (await jobs.read_kept_log(endpoint(hosts[0]), ranks[1], 0)).data == b"x" * 70_000 + b"end\n"
+        assert (
+            await jobs.read_file(endpoint(hosts[0]), kept_log_of(ranks[1]), 0)
+        ).data == b"x" * 70_000 + b"end\n"
         assert list(folder.parent.iterdir()) == [folder]
         kept = sorted(file.name.removeprefix(job) for file in folder.glob("*logs/*"))
         assert kept == ["-0.end", "-0.log", "-1.end", "-1.log"]

@@ -153,7 +153,7 @@ async def _find_job(source: FleetSource, name: str, reporter: Reporter) -> _Plac
     from fleet_provider.actions.jobs import open_job
 
     async with open_job(source, name, reporter) as found:
-        record, job = found.connection.record, found.job
+        record, job = found.reach().record, found.row.job
     ranks = {rank.node: rank for rank in job.ranks}
     nodes = [node for node in record.nodes if record.name_of(node) in ranks]
     folders = {node.num: ranks[record.name_of(node)].folder for node in nodes}

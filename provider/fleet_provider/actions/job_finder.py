@@ -1,92 +1,74 @@
-"""Finds a job by its id or its name: on the nodes, in the journal, or in a Ray cluster."""
+"""Asks the launcher, Slurm and Ray for their jobs, and decides whose job an id or a name means."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from fleet_provider.actions.launcher_jobs import LauncherJobs
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.engine.credentials import stack_of
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
-from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.jobs import history, queue
-from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
-from fleet_provider.lifecycle.jobs.queue import FoundJob, JobListing
-from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.store import journal
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.planning.jobs.job import NoSuchJob
-from fleet_provider.planning.jobs.queue_row import QueueRow, meant_by
-from fleet_provider.schedulers.ray import jobs as ray
-from fleet_provider.schedulers.ray.job import RayJob, find_job
+from fleet_provider.planning.jobs.queue_row import recency
+from fleet_provider.schedulers.protocol import JobHandle, Scheduler
+from fleet_provider.schedulers.ray.jobs import RayJobs
+from fleet_provider.schedulers.slurm.jobs import SlurmJobs
 
 
-@dataclass
+@dataclass(frozen=True)
 class JobFinder:
-    source: FleetSource
-    fleets: Sequence[SavedFleet]
-    connections: Sequence[FleetConnection]
-    listing: JobListing
-    _rays: tuple[Sequence[RayJob], dict[str, str]] | None = None
+    launcher: LauncherJobs
+    slurm: SlurmJobs
+    ray: RayJobs
 
-    async def find(self, word: str) -> FoundJob | QueueRow | RayJob:
-        """A bare row is a job whose fleet has gone. Ray comes last, so that a dead head delays no other."""
-        listed = {found.job.submission.id for found in self.listing.jobs}
-        former = await former_jobs(self.source, self.fleets, about=word)
-        ours: list[FoundJob | QueueRow] = [*self.listing.jobs]
-        ours += (row for row in former if row.job.submission.id not in listed)
-        if (place := meant_by(word, self.source.person, [found.job for found in ours])) is not None:
-            return ours[place]
-        if self._rays is None:
-            self._rays = await ray.list_jobs([cluster for fleet in self.fleets for cluster in fleet.rays])
-        rays, unseen = self._rays
-        if found := find_job(rays, word):
+    @property
+    def schedulers(self) -> tuple[Scheduler, ...]:
+        return self.launcher, self.slurm, self.ray
+
+    @property
+    def unseen(self) -> dict[str, str]:
+        return {place: why for scheduler in self.schedulers for place, why in scheduler.unseen.items()}
+
+    async def find(self, word: str) -> JobHandle:
+        """Asks one after another, so that a dead controller or head delays no job that is found before."""
+        for scheduler in self._that_may_have(word):
+            if not (found := await scheduler.find(word)):
+                continue
+            job = found.row.job
+            # Slurm may have a later run of the name, or know more than the journal does of its own job.
+            may_be_slurms = scheduler is self.launcher and not job.is_active and word == job.submission.name
+            later = await self.slurm.find(word) if may_be_slurms else None
+            if later and (later.row.key == found.row.key or recency(later.row.job) >= recency(job)):
+                return later
             return found
-        if any(
-            row.job.submission.id.startswith(word) for row in await posted_ray_jobs(self.source, self.fleets)
-        ):
-            raise FleetError(
-                f"Job {word} is Ray's. Use the stack and the login that started Ray, or `ray job`."
-            )
-        raise NoSuchJob(word, {**self.listing.unseen, **unseen})
+        raise NoSuchJob(word, self.unseen)
+
+    def _that_may_have(self, word: str) -> Sequence[Scheduler]:
+        # A number is never the start of one of our ids here, even if Slurm is silent. Eight digits may be all.
+        if self.slurm.may_number(word) and not re.fullmatch("[0-9]{8}", word):
+            return [self.slurm]
+        if self.ray.has_clusters and (word.startswith("raysubmit_") or "/" in word):
+            return [self.ray]
+        return self.schedulers
 
 
 @asynccontextmanager
-async def open_finder(source: FleetSource, reporter: Reporter, about: str) -> AsyncIterator[JobFinder]:
-    """`about` is the one job that will be sought, or is empty."""
-    fleets = await source.fleets(None, reporter)
-    is_rays = (about.startswith("raysubmit_") or "/" in about) and any(fleet.rays for fleet in fleets)
-    async with open_connections(
-        [] if is_rays else [fleet.record for fleet in fleets], reporter
-    ) as connections:
-        listing = await (
-            queue.seek_job(connections, about, source.person) if about else queue.list_jobs(connections)
+async def open_finder(
+    source: FleetSource,
+    fleets: Sequence[SavedFleet],
+    reporter: Reporter,
+    *,
+    only_fleet: str | None = None,
+    only_job: str = "",
+) -> AsyncIterator[JobFinder]:
+    """Connects to a fleet only when it is first asked."""
+    async with AsyncExitStack() as stack:
+        slurms = [(fleet.record, fleet.slurm_controller) for fleet in fleets if fleet.slurm_controller]
+        saved = (await source.saved(Silent()))[0] if slurms and only_fleet else fleets
+        has_several = sum(bool(fleet.slurm_controller) for fleet in saved) > 1
+        yield JobFinder(
+            LauncherJobs(source, fleets, reporter, stack, only_fleet, only_job),
+            SlurmJobs(slurms, source.person, stack, names_fleets=has_several),
+            RayJobs([(fleet.record, None if source.from_file else fleet.rays) for fleet in fleets]),
         )
-        yield JobFinder(source, fleets, connections, listing)
-
-
-async def posted_ray_jobs(source: FleetSource, fleets: Sequence[SavedFleet]) -> list[QueueRow]:
-    return await ray.list_posted(
-        [(fleet.record, None if source.from_file else fleet.rays) for fleet in fleets]
-    )
-
-
-async def former_jobs(
-    source: FleetSource, present: Sequence[SavedFleet], *, fleet: str | None = None, about: str = ""
-) -> list[QueueRow]:
-    """Returns the journal's jobs of the fleets that the source's stacks no longer have."""
-    ids = {saved.record.id for saved in present}
-    owners = {
-        (stack_of(saved.record.desired.owner), saved.record.desired.owner.resource) for saved in present
-    }
-    entries = [
-        entry
-        for entry in await journal.read_jobs(about)
-        if entry.fleet_id not in ids
-        and ((entry.stack, entry.resource) in owners or fleet in (None, entry.fleet, entry.resource))
-    ]
-    stacks = {stack for stack, _ in owners}
-    if source.from_file:
-        # An export may hold only some of a stack's fleets.
-        entries = [entry for entry in entries if (entry.stack, entry.resource) in owners]
-    elif (source.all_stacks or not present) and (others := {entry.stack for entry in entries} - stacks):
-        stacks |= await source.stack_names(others)
-    return await history.of_former_fleets([entry for entry in entries if entry.stack in stacks])

@@ -14,13 +14,13 @@ from fleet_provider.actions.source import FleetSource, why_no_login
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.jobs.queue import FoundJob
 from fleet_provider.lifecycle.jobs.sessions import Attach, forwarding
 from fleet_provider.lifecycle.jobs.start import argv_of
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.planning.jobs.job import NoSuchJob
 from fleet_provider.planning.jobs.request_checks import check_ports
+from fleet_provider.schedulers.protocol import JobHandle
 
 if TYPE_CHECKING:
     from fleet_provider.hosts.ssh.connections import Connections
@@ -95,15 +95,14 @@ async def _entrance(
         yield ssh.connections, endpoints(record)[node.num], line
 
 
-async def _job_entrance(found: FoundJob, command: Sequence[str]) -> tuple["Connections", Endpoint, str]:
-    job, jobs = found.job, found.connection.jobs
+async def _job_entrance(found: JobHandle, command: Sequence[str]) -> tuple["Connections", Endpoint, str]:
+    job, jobs = found.row.job, found.reach().jobs
     rank = next((rank for rank in job.ranks if rank.phase == "running"), None)
     if not rank:
         first = job.ranks[0]
         hint = f" Its folder was {first.folder} on {first.node}." if first.folder else ""
         raise FleetError(f"Job {job.submission.id} is not running.{hint}")
-    login = found.connection.logins[rank.node]
-    return jobs.connections, login, await jobs.entrance(login, job.submission.id, argv_of(command))
+    return jobs.connections, *await found.entrance(rank.node, argv_of(command))
 
 
 async def run_on_nodes(

@@ -28,6 +28,7 @@ def dump_fleets(fleets: Iterable[SavedFleet], *, private_keys: bool = False) -> 
             **public_outputs(without_marked(fleet.record)),
             "record": shared_form(fleet.record, private_keys=private_keys),
             **_dump_routes(fleet.record.spec.exported_routes),
+            **({"slurm_controller": fleet.slurm_controller} if fleet.slurm_controller else {}),
         }
         for fleet in fleets
     ]
@@ -54,7 +55,10 @@ def _fleet(entry: object, where: str) -> SavedFleet:
     try:
         record = read_shared(entry.get("record"))
         spec = record.spec.with_routes(_load_routes(entry.get("routes", [])))
-        return SavedFleet(entry["stack"], replace(record, desired=replace(record.desired, spec=spec)))
+        if not isinstance(controller := entry.get("slurm_controller"), str | None):
+            raise FleetError("its `slurm_controller` is not a node's name")
+        record = replace(record, desired=replace(record.desired, spec=spec))
+        return SavedFleet(entry["stack"], record, slurm_controller=controller)
     except FleetError as error:
         raise FleetError(f"{where} cannot be used: {str(error).rstrip('.')}. {_REMEDY}") from None
 

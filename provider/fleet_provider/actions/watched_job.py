@@ -1,17 +1,20 @@
 """Keeps track of one job, for a caller that asks about it again and again."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from fleet_provider.actions import jobs
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.concurrency import rounds
 from fleet_provider.lifecycle.jobs import logs
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.sessions import forwarding
 from fleet_provider.lifecycle.jobs.start import Started
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
+from fleet_provider.schedulers.protocol import LogSink
 
 
 class WatchedJob:
@@ -46,9 +49,15 @@ class WatchedJob:
     ) -> None:
         """Tunnels ports of the first node of a job that was just started, until the job ends."""
         assert self._start
-        started = self._start[1]
-        async with open_connection(started.record) as connection:
-            connections, login = connection.jobs.connections, connection.logins[started.job.ranks[0].node]
+        if not self._row.nodes:
+            async for _ in rounds(math.inf):
+                await self.look(source, reporter)
+                if self._row.nodes:
+                    break
+                if self.has_ended:
+                    raise FleetError(self._row.verdict)
+        async with open_connection(self._start[1].record) as connection:
+            connections, login = connection.jobs.connections, connection.logins[self._row.nodes[0]]
             async with forwarding(connections, login, ports, reporter, reporter.status) as local:
                 opened(local)
                 try:
@@ -57,17 +66,17 @@ class WatchedJob:
                     reporter.warn(f"The tunnels of job {self._id} are closed. {error}")
 
     async def read(
-        self, source: FleetSource, reporter: Reporter, sink: jobs.LogSink, *, tail: int | None, follow: bool
+        self, source: FleetSource, reporter: Reporter, sink: LogSink, *, tail: int | None, follow: bool
     ) -> None:
         # Until the fleets are read again, we know the job's nodes, and need not search all the others.
-        if follow and self._start and self._start[0] is source:
+        if follow and self._start and self._start[0] is source and not self._row.slurm:
             started = self._start[1]
             sink.begin(self._id, started.job.submission.size)
             async with open_connection(started.record) as connection:
                 job = await logs.follow(connection, started.job, tail, sink.write, reporter)
         else:
             job = await jobs.read_logs(source, self._id, reporter, sink, tail=tail, follow=follow)
-        if len(job.ranks) >= job.submission.size and not is_lost(job):
+        if len(job.ranks) >= job.submission.size and not is_lost(job) and not self._row.slurm:
             self._note(replace(self._row, job=job, unknown=()))
         elif follow:
             await self.look(source, reporter)

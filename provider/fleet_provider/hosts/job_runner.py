@@ -20,6 +20,8 @@ class RankCommand:
     in_folder: bool = False
     """It starts in the job's folder, and not in the login's home."""
     container: Container | None = None
+    is_queued: bool = False
+    """Its rank and its GPUs are known only when it starts, from the file `rank` that slurm_batch.sh writes."""
 
 
 def runner(job: str, command: RankCommand) -> str:
@@ -40,11 +42,14 @@ def runner(job: str, command: RankCommand) -> str:
             f"unset {' '.join(data)}",
             *(f"{name}={shlex.quote(value)}" for name, value in data.items()),
             *map(source, ("common.sh", "tree.sh", "container.sh", "runner.sh")),
+            '. "$1/rank"' if command.is_queued else "",
             "set_job_env() {",
+            "set_rank_defaults" if command.is_queued else "",
             exports(command.defaults),
             'if [ -f "$private/env" ]; then . "$private/env"; fi',
             f"unset {' '.join(MASKS)}",
             exports(command.env),
+            "set_rank_env" if command.is_queued else "",
             "}",
             f'[ "$2" = visit ] || set -- "$1" "$2" {shlex.join(command.argv)}',
             'run_as_job "$@"',

@@ -25,7 +25,7 @@ from fleet_provider.hosts.scripts.text import printable, whole_number
 from fleet_provider.hosts.ssh.connections import Connections
 from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ssh.quoting import join_words
-from fleet_provider.planning.jobs.folders import JobFolder, folder_of, folder_of_person, kept_log_of
+from fleet_provider.planning.jobs.folders import JobFolder, folder_of, folder_of_person
 from fleet_provider.planning.jobs.job import Rank, Submission
 
 _PARTS = ("held", "ledger", "job")
@@ -179,11 +179,13 @@ class HostJobs:
 
         For None, it runs the command of a job that waits for its terminal.
         """
-        answer = await self._run(
-            endpoint, [], ["show_entrance"], {"job": checked_job_id(job)}, read_only=True
-        )
         mode = ["terminal"] if visit is None else ["visit", *visit]
-        return join_words(["exec", "sh", *answer["entrance"], *mode])
+        return join_words(["exec", "sh", *await self.runner_of(endpoint, job), *mode])
+
+    async def runner_of(self, endpoint: Endpoint, job: str) -> Sequence[str]:
+        """Returns the path of a running job's runner, and its first argument."""
+        data = {"job": checked_job_id(job)}
+        return (await self._run(endpoint, [], ["show_entrance"], data, read_only=True))["entrance"]
 
     async def stop(self, endpoint: Endpoint, job: str, why: Literal["cancelled", "stopped"]) -> Rank | None:
         """Ends the rank and waits until it has gone. A rank that had not started leaves no record."""
@@ -209,19 +211,14 @@ class HostJobs:
         answer = await self._run(endpoint, [], ['show_job "$job"', "show_log"], data, read_only=True)
         return _chunk(endpoint, answer, next(iter(read_ranks(answer)[0]), None))
 
-    async def read_kept_log(
-        self, endpoint: Endpoint, rank: Rank, offset: int, tail: int | None = None
+    async def read_file(
+        self, endpoint: Endpoint, path: str, offset: int, tail: int | None = None
     ) -> LogChunk:
-        """Reads the copy of a rank's log in `job_dir`, through any node that mounts it."""
+        """Reads a log that lies elsewhere than in its job's private folder, such as the copy in `job_dir`."""
         last_lines = "" if tail is None else tail
-        data = {"kept": kept_log_of(rank), "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
-        return _chunk(
-            endpoint,
-            await self._run(
-                endpoint, [], ['show_file "${PULUMI_FLEET_SYSROOT-}$kept"'], data, read_only=True
-            ),
-            rank,
-        )
+        data = {"path": path, "offset": offset, "last_lines": last_lines, "most": _LOG_CHUNK}
+        step = 'show_file "${PULUMI_FLEET_SYSROOT-}$path"'
+        return _chunk(endpoint, await self._run(endpoint, [], [step], data, read_only=True), None)
 
     async def folders(
         self, endpoint: Endpoint, job_dir: str | None, person: str, name: str | None = None

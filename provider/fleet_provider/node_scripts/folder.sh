@@ -115,7 +115,8 @@ is_in_use() {
     for sign in "${signs}live-"*; do
         [ -e "$sign" ] || continue
         holder=${sign##*@live-}
-        if is_locked "$shared/leases/${holder%-*}"; then return 0; fi
+        # A job of Slurm's holds no lease.
+        if is_locked "$shared/leases/${holder%-*}" || is_locked "$private/jobs/${holder%-*}"; then return 0; fi
         if [ "$(cat -- "$sign")" != "$this_node" ] && [ -n "$(find "$sign" -mmin -10)" ]; then return 0; fi
     done
     return 1

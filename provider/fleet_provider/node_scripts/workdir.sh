@@ -12,7 +12,7 @@ unpack_workdir() {
     fi
     umask "$login_umask"
     unpack=unpack_all
-    [ ! -e "$shared/leases/$job/name" ] || unpack=unpack_sparing_results
+    if [ -e "$shared/leases/$job/name" ] || [ -e resumes ]; then unpack=unpack_sparing_results; fi
     say reading
     { said=$("$unpack" 2>&1); } 5>&1 || fail "cannot unpack the workdir in $job_folder: ${said%%"$newline"*}"
 }

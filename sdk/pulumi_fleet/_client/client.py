@@ -37,7 +37,6 @@ from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.offer_outputs import offer_entry
 from fleet_provider.lifecycle.reporter import Silent
 from fleet_provider.model.wording import bulleted
-from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.jobs.request_checks import parse_time_limit
 from fleet_provider.planning.jobs.selection import Demand
 from fleet_provider.startup import require_unix
@@ -206,12 +205,17 @@ class Client:
         time: Duration | None = None,
         wait: bool = False,
         forward: Port | Sequence[Port] = (),
+        array: str | None = None,
+        restarts: int = 0,
     ) -> Job:
         """Starts a job and returns at once, as `run --detach` does.
 
         `command` is a line for `sh`, or a list of a program and its arguments. `time` is seconds, or text
         such as `"90m"`. Without free nodes it raises `NoRoom`, unless `wait` has it wait for them.
         The ports in `forward` are tunnelled until the job ends or the client is closed: see `Job.tunnels`.
+
+        On a fleet with Slurm, the job waits in the queue, and `wait` or `forward` returns once it has started.
+        `array`, such as `"0-19%4"`, and `restarts` need Slurm. An array's `Job` stands for all its tasks.
         """
         limit = parse_time_limit(_duration(time))
         request = JobRequest(
@@ -223,19 +227,23 @@ class Client:
             on=tuple(node.strip() for listed in _many(on) for node in listed.split(",")),
             time_limit=limit,
             image=image,
+            array=array,
+            restarts=restarts,
         )
+        ports = _ports(forward)
+        request.check_forward(ports)
         log, folder, watched = Log(), _local(workdir), list[WatchedJob]()
 
         async def start(source: FleetSource) -> None:
             started = await run_job(
                 source, fleet, request, log, log.announce, workdir=folder, wait=wait, sink=None
             )
-            watched.append(WatchedJob(QueueRow.of(started.record, started.job), (source, started)))
+            watched.append(WatchedJob(started.row, (source, started)))
 
         tunnels: Mapping[int, str] = {}
         try:
             self._runner.call(start)
-            if ports := _ports(forward):
+            if ports:
                 tunnels = self._runner.hold(lambda source, give: watched[0].forward(source, ports, log, give))
         except BaseException:
             # If the job has started, the caller will never get its handle.

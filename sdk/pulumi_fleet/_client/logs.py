@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 
-from fleet_provider.actions.jobs import LogSink
 from fleet_provider.actions.source import FleetSource
+from fleet_provider.schedulers.protocol import LogSink
 from pulumi_fleet._client.runner import Runner
 from pulumi_fleet.results import LogLine
 

@@ -19,7 +19,6 @@ from fleet_provider.cli.source_options import with_source_options
 from fleet_provider.cli.views.job_logs import log_printer
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
-from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.planning.jobs.request_checks import check_variables, parse_time_limit
 from fleet_provider.planning.jobs.selection import Demand
 
@@ -48,6 +47,12 @@ def run(
     tty: Annotated[
         bool, typer.Option("--tty", "-t", help="Give the command a terminal. Without a command: a shell.")
     ] = False,
+    array: Annotated[
+        str | None, typer.Option(metavar="TASKS", help="On Slurm: run once for each number, such as 0-19%4.")
+    ] = None,
+    restarts: Annotated[
+        int, typer.Option(help="On Slurm: start again this often after a failure or a lost node.")
+    ] = 0,
     forward: Forward = None,
     workdir: Annotated[
         Path | None, typer.Option(help="Copy this folder to each node, and start there.", readable=False)
@@ -71,6 +76,8 @@ def run(
         time_limit=parse_time_limit(time),
         image=image,
         tty=tty,
+        array=array,
+        restarts=restarts,
     )
     follows = not (detach or as_json)
     with progress("looking for free nodes") as reporter, log_printer(reporter, follows=follows) as printer:
@@ -93,7 +100,7 @@ def run(
     if follows:
         exit_as(started.job)
     if as_json:
-        print_json(QueueRow.of(started.record, started.job).as_json())
+        print_json(started.row.as_json())
     else:
         typer.echo(started.job.submission.id)
 

@@ -68,6 +68,8 @@ def _print_jobs(rows: Sequence[QueueRow]) -> None:
 
 
 def _status(job: Job) -> str:
+    if job.waits_for:
+        return f"waiting ({job.waits_for})"
     if job.status != "failed" or not job.culprit:
         return job.status
     if is_lost(job):
@@ -80,11 +82,12 @@ def _status(job: Job) -> str:
 def _row(entry: QueueRow) -> tuple[str | None, ...]:
     job, now, fleet = entry.job, int(time.time()), entry.fleet
     submission = job.submission
-    numbers = [rank.node.removeprefix(f"{fleet}-") for rank in entry.ranks]
+    numbers = [rank.node.removeprefix(f"{fleet}-") or "?" for rank in entry.ranks]
     numbers += ["?"] * min(submission.size - len(numbers), 5)
     # The resource's name is shorter than a default fleet name, and the commands take it too.
     short = min(fleet, entry.resource, key=len)
     nodes = f"{short}:{','.join(numbers)}" if submission.size <= 4 else f"{short} ({submission.size})"
+    nodes = nodes if entry.nodes or not entry.slurm else short
     until = now if job.is_active else job.ended
     ran = _span(until - job.started) if until and job.started else None
     # An id that Ray generated would not fit, and the commands accept its start.

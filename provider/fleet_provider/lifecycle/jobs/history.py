@@ -39,6 +39,18 @@ async def note_ends(job: Job) -> None:
             _save([entry], [entry.with_ends(job)])
 
 
+async def note_whole(record: FleetRecord[Spec], jobs: Sequence[Job]) -> None:
+    """Records ended jobs whose start was not recorded, unless the journal has them."""
+    known = {entry.id for entry in await journal.read_jobs(record.id)} if jobs else set()
+    journal.write_jobs(
+        lambda builder: [
+            replace(start_of(record, job, (), builder).with_ends(job), event="ended")
+            for job in jobs
+            if job.submission.id not in known
+        ]
+    )
+
+
 def note_last_look(entries: Sequence[JobEntry], shown: Sequence[Job]) -> None:
     """Records which of the jobs have ended, and which are running although their nodes are about to go."""
     jobs, time = {job.submission.id: job for job in shown}, now()

@@ -12,10 +12,13 @@ from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import FleetConnection
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store import journal
+from fleet_provider.planning.jobs.folders import kept_log_of
 from fleet_provider.planning.jobs.job import Job, Rank
 
 Sink = Callable[[str, bytes], Awaitable[object] | None]
 """Takes a node's name and the next piece of its log. If it is full, it returns what to wait for."""
+
+KEEPING = "A stopped node has it once started, and a shared `job_dir` keeps logs when their nodes go."
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # A small job ends within moments of its start.
@@ -43,14 +46,14 @@ async def print_kept_log(
         rank = history.in_job_dir(rank, job_dir)
         for login in list(connection.logins.values())[: history.MOST_READERS]:
             try:
-                chunk = await connection.jobs.read_kept_log(login, rank, 0, tail)
+                chunk = await connection.jobs.read_file(login, kept_log_of(rank), 0, tail)
             except HostError:
                 continue
             if chunk.end is None:
                 continue
             await _pass_on(sink, rank.node, chunk.data)
             while chunk.is_full and chunk.end:
-                chunk = await connection.jobs.read_kept_log(login, rank, chunk.end)
+                chunk = await connection.jobs.read_file(login, kept_log_of(rank), chunk.end)
                 await _pass_on(sink, rank.node, chunk.data)
             return True
     return False

@@ -21,9 +21,18 @@ from fleet_provider.planning.jobs.container import container_for
 from fleet_provider.planning.jobs.env import RankLayout, cards_of, leader_address, rank_env
 from fleet_provider.planning.jobs.folders import check_name
 from fleet_provider.planning.jobs.job import Job, Rank, Submission
-from fleet_provider.planning.jobs.request_checks import check_command, check_image, check_variables
+from fleet_provider.planning.jobs.queue_row import QueueRow
+from fleet_provider.planning.jobs.request_checks import (
+    check_array,
+    check_command,
+    check_image,
+    check_ports,
+    check_variables,
+)
 from fleet_provider.planning.jobs.selection import Choice, Demand
 from fleet_provider.spec import Spec
+
+_MOST_RESTARTS = 1000
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,9 @@ class JobRequest:
     """In seconds, as `parse_time_limit` gives it."""
     image: str | None = None
     tty: bool = False
+    array: str | None = None
+    """The numbers of its tasks, as sbatch takes them. Like `restarts`, it needs Slurm."""
+    restarts: int = 0
 
     def __post_init__(self) -> None:
         check_command(self.command, tty=self.tty)
@@ -52,11 +64,27 @@ class JobRequest:
             check_name(self.name)
         if self.image is not None:
             check_image(self.image)
+        if self.array is not None:
+            check_array(self.array)
+        if not 0 <= self.restarts <= _MOST_RESTARTS:
+            raise FleetError(f"--restarts takes a number from 0 to {_MOST_RESTARTS}, not {self.restarts}.")
         if self.tty and max(self.demand.nodes, len(self.on)) > 1:
             raise FleetError(
                 "--tty takes one node. For a shell in a job on several, start it with --detach, "
                 "and use `ssh JOB`."
             )
+
+    @property
+    def shown_command(self) -> str:
+        return self.command[0] if len(self.command) == 1 else shlex.join(self.command) or "(a shell)"
+
+    def check_forward(self, ports: Sequence[int]) -> None:
+        check_ports(ports)
+        if ports and (self.array or self.restarts):
+            raise FleetError("--forward needs a job that stays on one node. Use `ssh JOB --forward PORT`.")
+
+    def starts_in_folder(self, spec: Spec) -> bool:
+        return bool(self.name or self.archive or self.image or spec.job_dir)
 
 
 @dataclass(frozen=True)
@@ -65,11 +93,25 @@ class Started:
     job: Job
     unlinked: str
     """Why the ranks cannot stop each other by themselves."""
+    in_slurm: QueueRow | None = None
+
+    @property
+    def row(self) -> QueueRow:
+        return self.in_slurm or QueueRow.of(self.record, self.job)
 
 
 def argv_of(command: Sequence[str]) -> tuple[str, ...]:
     """The shell has its full path, because the job's PATH may lack it."""
     return ("/bin/sh", "-c", *command) if len(command) == 1 else tuple(command)
+
+
+def warn_of_missing_env(record: FleetRecord[Spec], request: JobRequest, reporter: Reporter) -> None:
+    """Values that the state or an export leaves out are only in a file of the login that deployed."""
+    if unknown := [name for name in record.desired.unset_env if name not in request.env]:
+        reporter.warn(
+            f"The job lacks {some(unknown)} of the fleet's `env`, whose values this login cannot read. "
+            "Pass your own with --env."
+        )
 
 
 class LeaseLost(FleetError):
@@ -100,8 +142,7 @@ class _Attempt:
         self._names = [connection.record.name_of(free_node.node) for free_node in choice.free_nodes]
         self._logins = [connection.logins[name] for name in self._names]
         self._ranks = range(len(choice.free_nodes))
-        words = request.command
-        shown = words[0] if len(words) == 1 else shlex.join(words) or "(a shell)"
+        shown = request.shown_command
         self._job = Submission(
             secrets.token_hex(4), request.user, shown, len(self._ranks), int(time.time()), request.name
         )
@@ -111,7 +152,7 @@ class _Attempt:
         self._started: dict[int, Rank] = {}
         self._may_have_started = False
         self._spec = choice.record.spec
-        self._in_folder = bool(request.name or request.archive or request.image or self._spec.job_dir)
+        self._in_folder = request.starts_in_folder(self._spec)
 
     async def lease(self) -> None:
         # Rank 0 goes first: it picks the port, and lets only one of two rival launchers go on.
@@ -133,13 +174,8 @@ class _Attempt:
             )
 
     def warn_of_missing_env(self, reporter: Reporter) -> None:
-        """Values that the state or an export leaves out are only in a file of the login that deployed."""
-        unknown = [name for name in self._choice.record.desired.unset_env if name not in self._request.env]
-        if unknown and not all(grant.has_env for grant in self._grants.values()):
-            reporter.warn(
-                f"The job lacks {some(unknown)} of the fleet's `env`, whose values this login cannot read. "
-                "Pass your own with --env."
-            )
+        if not all(grant.has_env for grant in self._grants.values()):
+            warn_of_missing_env(self._choice.record, self._request, reporter)
 
     async def start(self) -> None:
         grants = [self._grants[rank] for rank in self._ranks]

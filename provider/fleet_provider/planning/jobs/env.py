@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.probe_result import Gpu, GpuVendor
 from fleet_provider.planning.jobs.gpu_fit import visible_cards
 from fleet_provider.planning.jobs.selection import Choice, Demand
 from fleet_provider.planning.nodes import nccl
 from fleet_provider.planning.nodes.blocks import first_vendors
+from fleet_provider.spec import Spec
 
 MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 """The variables that hide cards. One renumbers what another names, so a job inherits none of them."""
@@ -56,17 +58,16 @@ def rank_env(
     own = {"PULUMI_FLEET_JOB": layout.job, "GPUS_PER_NODE": str(count), **rendezvous}
     if layout.folders:
         own["PULUMI_FLEET_JOB_DIR"] = layout.folders[rank]
-    inherited = {name: value for name, value in desired.env.items() if name not in MASKS}
     return (
         {"PYTHONUNBUFFERED": "1", **torchrun, **defaults},
-        {
-            **inherited,
-            **nccl.shared([], desired.spec.nccl),
-            **extra,
-            **own,
-            **_masks(cards, free_node.probe.inventory.gpus),
-        },
+        {**fixed_env(desired, extra), **own, **_masks(cards, free_node.probe.inventory.gpus)},
     )
+
+
+def fixed_env(desired: DesiredFleet[Spec], extra: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables that the fleet and the user give, which are the same wherever a rank runs."""
+    inherited = {name: value for name, value in desired.env.items() if name not in MASKS}
+    return {**inherited, **nccl.shared([], desired.spec.nccl), **extra}
 
 
 def _masks(given: Sequence[Gpu], present: Sequence[Gpu]) -> dict[str, str]:

@@ -114,7 +114,11 @@ class Rank:
 class Job:
     submission: Submission
     ranks: tuple[Rank, ...]
-    """The ranks that could be seen, in order."""
+    """The ranks that could be seen, in order. Those of a job that waits in a queue have no node."""
+    waits_for: str = ""
+    """Slurm's word for why the job, or some of its tasks, cannot start yet."""
+    cause: str = ""
+    """Why it failed, if its scheduler does not tell which rank did."""
 
     @property
     def is_active(self) -> bool:

@@ -22,10 +22,32 @@ class QueueRow:
     """The ranks that were started, and whose outcome nobody has seen. They are not among the job's."""
     ray: str | None = None
     """The name of the Ray cluster that runs the job."""
+    slurm: str | None = None
+    """For a job of Slurm's, the id under which its folders and the journal have it."""
+    restarts: int = 0
+    is_logins_own: bool = False
+    """It was submitted without us, by the login that is asking, so it names no person."""
 
     @classmethod
     def of(cls, record: FleetRecord[Spec], job: Job, ray: str | None = None) -> "QueueRow":
         return cls(record.name, record.id, record.desired.owner.resource, job, ray=ray)
+
+    @property
+    def key(self) -> str:
+        return self.slurm or self.job.submission.id
+
+    @property
+    def scheduler(self) -> str:
+        return "slurm" if self.slurm else "ray" if self.ray else "launcher"
+
+    def may_belong_to(self, person: str) -> bool:
+        return self.is_logins_own or self.job.submission.may_belong_to(person)
+
+    def require_owner(self, person: str | None) -> None:
+        """Refuses to end another's job. None stands for --all-users."""
+        job = self.job.submission
+        if person is not None and not self.may_belong_to(person):
+            raise FleetError(f"Job {job.id} belongs to {job.user}. To end it, add --all-users.")
 
     @property
     def ranks(self) -> tuple[Rank, ...]:
@@ -33,7 +55,7 @@ class QueueRow:
 
     @property
     def nodes(self) -> tuple[str, ...]:
-        return tuple(rank.node for rank in self.ranks)
+        return tuple(rank.node for rank in self.ranks if rank.node)
 
     @property
     def unreachable(self) -> tuple[Rank, ...]:
@@ -69,6 +91,7 @@ class QueueRow:
             "name": job.submission.name,
             "fleet": self.fleet,
             "ray_cluster": self.ray,
+            "scheduler": self.scheduler,
             "user": job.submission.user,
             "command": job.submission.command,
             "nodes": list(self.nodes),
@@ -76,6 +99,8 @@ class QueueRow:
             "gpus": {rank.node: list(rank.gpus) for rank in ranks if rank.gpus},
             "gpu_model": next((rank.gpu_model for rank in ranks if rank.gpu_model), None),
             "status": job.status,
+            "waiting_for": job.waits_for or None,
+            "restarts": self.restarts,
             "exit_code": job.exit_code,
             "lost": is_lost(job),
             "cause": self.cause,
@@ -97,6 +122,8 @@ def verdict(job: Job) -> str:
         return f"{name} {'was lost' if is_lost(job) else 'failed'}: {_cause(job)}."
     if job.status == "unknown":
         return f"{name} has {counted(job.submission.size - len(job.ranks), 'rank')} whose state is unknown."
+    if job.status == "starting" and job.waits_for:
+        return f"{name} waits in Slurm's queue ({job.waits_for})."
     endings = {"succeeded": "succeeded", "cancelled": "was cancelled"}
     return f"{name} {endings.get(job.status, 'is running')}."
 
@@ -128,6 +155,8 @@ def recency(job: Job) -> tuple[bool, int, int]:
 def _cause(job: Job) -> str | None:
     if job.status != "failed" or not job.culprit:
         return None
+    if job.cause:
+        return job.cause
     if job.culprit.phase == "stopped":
         return "a rank ended on a node that could not be reached"
     # A cloud may not tell when it took a node, so the rank that failed for want of it can seem the first.

@@ -36,6 +36,15 @@ def check_image(image: str) -> None:
         )
 
 
+def check_array(array: str) -> None:
+    span = r"[0-9]{1,7}(-[0-9]{1,7}(:[1-9][0-9]{0,6})?)?"
+    if not re.fullmatch(rf"{span}(,{span})*(%[1-9][0-9]{{0,6}})?", array):
+        raise FleetError(
+            f"--array takes the numbers of the tasks, such as 0-19, 1,5,9 or 0-99%4 for four at a time, "
+            f"not {array!r}."
+        )
+
+
 def check_ports(ports: Sequence[int]) -> None:
     for port in ports:
         if type(port) is not int or not 1 <= port <= 65535:

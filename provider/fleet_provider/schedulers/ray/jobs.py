@@ -1,22 +1,54 @@
 """Lists, follows and stops the jobs of Ray clusters."""
 
+import asyncio
 import codecs
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.observe import locate
-from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.jobs.job import Job
 from fleet_provider.planning.jobs.queue_row import QueueRow
+from fleet_provider.schedulers.protocol import LogSink
 from fleet_provider.schedulers.ray.connection import RayConnection, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.ray.job import RayJob, read_job, read_posted
+from fleet_provider.schedulers.ray.job import RayJob, find_job, read_job, read_posted, with_posted
 from fleet_provider.spec import Spec
 
 _END_TIMEOUT = 60
+
+
+class RayJobs:
+    def __init__(self, fleets: Sequence[tuple[FleetRecord[Spec], Sequence[Cluster] | None]]) -> None:
+        """`fleets` is as for `list_posted`."""
+        self._fleets = fleets
+        self._clusters = [cluster for _, clusters in fleets for cluster in clusters or ()]
+        self._jobs: list[RayJob] | None = None
+        self.has_clusters = bool(self._clusters)
+        self.unseen: dict[str, str] = {}
+
+    async def rows(self) -> list[QueueRow]:
+        asked, posted = await asyncio.gather(self._asked(), list_posted(self._fleets))
+        return with_posted([_Handle(job).row for job in asked], posted)
+
+    async def find(self, word: str) -> "_Handle | None":
+        if found := find_job(await self._asked(), word):
+            return _Handle(found)
+        if any(row.job.submission.id.startswith(word) for row in await list_posted(self._fleets)):
+            raise FleetError(
+                f"Job {word} is Ray's. Use the stack and the login that started Ray, or `ray job`."
+            )
+        return None
+
+    async def _asked(self) -> list[RayJob]:
+        if self._jobs is None:
+            self._jobs, self.unseen = await list_jobs(self._clusters)
+        return self._jobs
 
 
 async def list_jobs(clusters: Sequence[Cluster]) -> tuple[list[RayJob], dict[str, str]]:
@@ -68,39 +100,49 @@ async def list_posted(
     return [row for rows in (await each(places, ask))[0].values() for row in rows]
 
 
-async def print_log(
-    found: RayJob, tail: int | None, write: Callable[[str], Awaitable[object] | None], *, follows: bool
-) -> RayJob:
-    """Writes the job's log, and returns the job as it is afterwards."""
-    _require_submitted(found, "keeps no log of it")
-    async with open_connection(found.cluster) as connection:
-        shown = 0
-        if tail is not None or not follows:
-            text = await connection.dashboard.log(found.id)
-            shown, lines = len(text), text.splitlines(keepends=True)
-            write(text if tail is None else "".join(lines[max(len(lines) - tail, 0) :]))
-        if not follows:
-            return found
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        async for data in connection.dashboard.follow(found.id):
-            text = decoder.decode(data)
-            if room := write(text[shown:]):
-                await room
-            shown = max(shown - len(text), 0)
-        return await _ended(connection, found)
+@dataclass(frozen=True)
+class _Handle:
+    found: RayJob
 
+    @property
+    def row(self) -> QueueRow:
+        return QueueRow.of(self.found.cluster.fleet, self.found.job, self.found.cluster.owner.resource)
 
-async def cancel(found: RayJob, only_of: str | None) -> RayJob:
-    if not found.job.is_active:
-        return found
-    if only_of is not None and not found.job.submission.may_belong_to(only_of):
-        raise FleetError(
-            f"Job {found.id} belongs to {found.job.submission.user}. To end it, add --all-users."
-        )
-    _require_submitted(found, "cannot stop it; end its process")
-    async with open_connection(found.cluster) as connection:
-        await connection.dashboard.stop(found.id)
-        return await _ended(connection, found)
+    async def read_logs(self, sink: LogSink, reporter: Reporter, *, tail: int | None, follow: bool) -> Job:
+        found = self.found
+        _require_submitted(found, "keeps no log of it")
+        sink.begin(found.id, 1)
+        async with open_connection(found.cluster) as connection:
+            shown = 0
+            if tail is not None or not follow:
+                text = await connection.dashboard.log(found.id)
+                shown, lines = len(text), text.splitlines(keepends=True)
+                text = text if tail is None else "".join(lines[max(len(lines) - tail, 0) :])
+                sink.write(None, text.encode(errors="replace"))
+            if not follow:
+                return found.job
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            async for data in connection.dashboard.follow(found.id):
+                text = decoder.decode(data)
+                if room := sink.write(None, text[shown:].encode(errors="replace")):
+                    await room
+                shown = max(shown - len(text), 0)
+            return (await _ended(connection, found)).job
+
+    async def cancel(self, only_of: str | None) -> QueueRow:
+        if not self.found.job.is_active:
+            return self.row
+        self.row.require_owner(only_of)
+        _require_submitted(self.found, "cannot stop it; end its process")
+        async with open_connection(self.found.cluster) as connection:
+            await connection.dashboard.stop(self.found.id)
+            return _Handle(await _ended(connection, self.found)).row
+
+    def reach(self) -> NoReturn:
+        raise FleetError(f"Job {self.found.id} is Ray's, and has no folder or node of its own.")
+
+    async def entrance(self, node: str, argv: Sequence[str]) -> NoReturn:
+        self.reach()
 
 
 async def _ended(connection: RayConnection, found: RayJob) -> RayJob:
