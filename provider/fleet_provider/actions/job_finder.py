@@ -45,7 +45,7 @@ class JobFinder:
         raise NoSuchJob(word, self.unseen)
 
     def _that_may_have(self, word: str) -> Sequence[Scheduler]:
-        # A number is never the start of one of our ids here, even if Slurm is silent. Eight digits may be all.
+        # Beside Slurm, even a silent one, a number is no start of an id of ours. It may be a whole one.
         if self.slurm.may_number(word) and not re.fullmatch("[0-9]{8}", word):
             return [self.slurm]
         if self.ray.has_clusters and (word.startswith("raysubmit_") or "/" in word):

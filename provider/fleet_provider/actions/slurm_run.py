@@ -8,8 +8,9 @@ from dataclasses import replace
 from fleet_provider.actions.callbacks import Announce
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.jobs.runtimes import without_runtime
 from fleet_provider.lifecycle.jobs.start import JobRequest
-from fleet_provider.lifecycle.jobs.survey import survey, without_runtime
+from fleet_provider.lifecycle.jobs.survey import survey
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.selection import NoRoom, _near_miss, choose
 from fleet_provider.schedulers.slurm.jobs import SlurmHandle, SlurmJobs
@@ -20,7 +21,7 @@ from fleet_provider.schedulers.slurm.submit import submit
 async def submit_if_slurms(
     slurm: SlurmJobs, fleets: Sequence[SavedFleet], request: JobRequest, reporter: Reporter
 ) -> SlurmHandle | None:
-    """Returns None if the job is the launcher's: another fleet has room now, or no Slurm could ever run it."""
+    """Returns None if the job is the launcher's: another fleet has room now, or no Slurm could run it."""
     in_slurm = {fleet.record.id for fleet in fleets if fleet.slurm_controller}
     needs_slurm = request.array or request.restarts
     if needs_slurm and not in_slurm:

@@ -21,7 +21,7 @@ class RankCommand:
     """It starts in the job's folder, and not in the login's home."""
     container: Container | None = None
     is_queued: bool = False
-    """Its rank and its GPUs are known only when it starts, from the file `rank` that slurm_batch.sh writes."""
+    """Its rank and GPUs are known only at its start, when slurm_batch.sh writes them in the file `rank`."""
 
 
 def runner(job: str, command: RankCommand) -> str:

@@ -214,7 +214,7 @@ class Client:
         such as `"90m"`. Without free nodes it raises `NoRoom`, unless `wait` has it wait for them.
         The ports in `forward` are tunnelled until the job ends or the client is closed: see `Job.tunnels`.
 
-        On a fleet with Slurm, the job waits in the queue, and `wait` or `forward` returns once it has started.
+        On a fleet with Slurm, the job waits in the queue, and `wait` or `forward` awaits its start.
         `array`, such as `"0-19%4"`, and `restarts` need Slurm. An array's `Job` stands for all its tasks.
         """
         limit = parse_time_limit(_duration(time))

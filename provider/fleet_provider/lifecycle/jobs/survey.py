@@ -1,13 +1,13 @@
 """Looks at the fleets for one job, and narrows them to where `--on` or its name allows it to go."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet_provider.hosts.ssh.hurry import hurried
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs import history
-from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connection, open_connections
+from fleet_provider.lifecycle.jobs.connection import FleetConnection, open_connections
 from fleet_provider.lifecycle.jobs.queue import list_jobs, without_stragglers
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.observe import look_at_all
@@ -55,22 +55,6 @@ async def survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, repo
     except NoRoom:
         pass
     return await _survey(records, request, reporter)
-
-
-async def without_runtime(
-    record: FleetRecord[Spec], nums: Collection[int], image: str
-) -> dict[tuple[str, int], str]:
-    """Returns those of the nodes that cannot run the image, as `Demand.unable` has them."""
-    names = {node.num: record.name_of(node) for node in record.nodes if node.num in nums}
-    async with open_connection(record) as connection:
-        jobs, logins = connection.jobs, connection.logins
-        asked = [num for num, name in names.items() if name in logins]
-        problems, _ = await each(asked, lambda num: jobs.runtime_problem(logins[names[num]], image))
-    return {
-        (record.id, num): f"without a container runtime that this login can use ({problem})"
-        for num, problem in problems.items()
-        if problem
-    }
 
 
 async def _survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, reporter: Reporter) -> Survey:

@@ -14,6 +14,7 @@ from fleet_provider.planning.jobs.job import Cause, Job, Phase, Rank, Submission
 from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.schedulers.slurm.config import node_name
 from fleet_provider.spec import Spec
+from fleet_provider.spec.limits import MAX_NODES
 
 _FIELDS = (
     *("ArrayJobID", "JobID", "ArrayTaskID", "UserName", "State", "Reason", "exit_code", "RestartCnt"),
@@ -30,7 +31,6 @@ _ENDED = re.compile(
 )
 # Slurm's number for the tasks of an array that were cancelled together, before they started.
 _NO_TASK = "4294967294"
-_MOST_NODES = 2000
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 _ENDINGS: dict[str, tuple[Phase, int | None, Cause | None]] = {
     "COMPLETED": ("exited", 0, None),
@@ -142,7 +142,7 @@ def hosts_in(hostlist: str) -> tuple[str, ...]:
     names = []
     for stem, spans in re.findall(r"([\w.-]+)(?:\[([\d,-]+)\])?", hostlist.replace("(null)", "")):
         for low, _, high in (span.partition("-") for span in spans.split(",")):
-            numbers = range(int(low), int(high or low) + 1)[:_MOST_NODES] if low else ()
+            numbers = range(int(low), int(high or low) + 1)[:MAX_NODES] if low else ()
             names += [f"{stem}{number:0{len(low)}}" for number in numbers] or [stem]
     return tuple(names)
 
@@ -227,7 +227,7 @@ def _job(fields: Mapping[str, str], zone: str, submitted: Mapping[int, Submitted
         time("StartTime"),
         time("EndTime"),
         tuple(dict.fromkeys([*first, *names])),
-        size=min(ours.nodes if ours else int(size) if size.isdigit() else 1, _MOST_NODES) or 1,
+        size=min(ours.nodes if ours else int(size) if size.isdigit() else 1, MAX_NODES) or 1,
         name=fields["Name"],
         command=fields.get("Command", "").replace("(null)", ""),
         workdir=fields["WorkDir"],

@@ -28,6 +28,10 @@ from fleet_provider.schedulers.slurm.job import (
 _LONGEST_REQUEST = 120
 
 
+def size_of(archive: Path | None) -> int:
+    return archive.stat().st_size if archive else 0
+
+
 @dataclass
 class Controller:
     connection: FleetConnection
@@ -64,7 +68,8 @@ class Controller:
         if "silent" not in answer:
             return jobs, ""
         said = printable(answer["silent"][0])
-        why = f"Slurm's controller on {self.node} does not answer{said and f' ({said})'}. `pulumi up --refresh` starts it."
+        why = f"The controller on {self.node} does not answer{said and f' ({said})'}."
+        why += " `pulumi up --refresh` starts it again."
         # An array may have more tasks, and a lost job may have been restarted.
         return [job for job in jobs if not job.tasks and job.state != "NODE_FAIL"], why
 
@@ -77,7 +82,7 @@ class Controller:
             "record": json.dumps(asdict(record)),
             "job_dir": record.job_dir or "",
             "batch": batch,
-            "size": str(archive.stat().st_size) if archive else "",
+            "size": str(size_of(archive) or ""),
         }
         answer = await self._run(f"submit_job {shlex.join(options)}", data, upload=archive)
         return int(answer["id"][0]), "env" in answer

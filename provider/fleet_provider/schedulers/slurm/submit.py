@@ -19,7 +19,7 @@ from fleet_provider.planning.jobs.folders import folder_of_person
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.schedulers.slurm.config import node_nccl
 from fleet_provider.schedulers.slurm.job import SlurmJob, Submitted
-from fleet_provider.schedulers.slurm.job_host import Controller
+from fleet_provider.schedulers.slurm.job_host import Controller, size_of
 from fleet_provider.schedulers.slurm.jobs import SlurmHandle
 from fleet_provider.schedulers.slurm.placement import Placement
 
@@ -38,9 +38,9 @@ async def submit(
     controller: Controller, placement: Placement, request: JobRequest, reporter: Reporter
 ) -> SlurmHandle:
     fleet, limit = placement.fleet.record, request.time_limit
-    if request.archive and request.archive.stat().st_size > _LARGEST_WORKDIR:
+    if size_of(request.archive) > _LARGEST_WORKDIR:
         raise FleetError(
-            f"The workdir waits in Slurm's queue with its job, so it may pack to {_LARGEST_WORKDIR // 10**6} MB "
+            f"The workdir waits in Slurm's queue, so it may pack to {_LARGEST_WORKDIR // 10**6} MB "
             "at most. Have Git ignore its large files, and send those with `pulumi-fleet cp`."
         )
     record = Submitted(
