@@ -6,10 +6,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from fleet_provider.model.kubernetes import Context, ContextGpus, ContextNode, ContextPod, ContextStatus
 from pulumi_fleet.instance import Instance
 
 __all__ = [
     "CommandResult",
+    "Context",
+    "ContextGpuCount",
+    "ContextGpus",
+    "ContextNode",
+    "ContextPod",
+    "ContextStatus",
     "CopyResult",
     "CordonState",
     "Cost",
@@ -82,10 +89,11 @@ class Status:
     """The answer of `status`."""
 
     ready: bool
-    """Whether there is a fleet, all could be read, and each is ready."""
+    """Whether there is a fleet or a context, all could be read, and each is ready."""
     fleets: tuple[FleetStatus, ...]
     unread: Mapping[str, str]
-    """The error of each stack or fleet that could not be read."""
+    """The error of each stack, fleet or context that could not be read."""
+    contexts: tuple[ContextStatus, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +119,18 @@ class GpuCount:
     free: int
     unknown: int
     """On nodes that could not be checked."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextGpuCount:
+    """One Kubernetes context's GPUs of one model."""
+
+    model: str
+    context: str
+    total: int
+    free: int | None
+    """None if pods could not be listed."""
+    unknown: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, overload
 
 from pydantic import Field
 
@@ -22,6 +22,7 @@ from fleet_provider.actions import (
     gpus,
     history,
     jobs,
+    kubernetes,
     power,
     remote,
     status,
@@ -53,6 +54,7 @@ Duration = str | float | timedelta
 Names = str | Sequence[str]
 AnyJob = str | Job | results.JobInfo
 Port = Annotated[int, Field(ge=1, le=65535)]
+Count = Annotated[int, Field(ge=1)] | None
 Days = Annotated[int, Field(ge=1, le=36500)]
 
 
@@ -107,9 +109,22 @@ class Client:
 
     @checked
     def status(
-        self, fleet: str | None = None, *, cached: bool = False, check_network: bool = False
+        self,
+        fleet: str | None = None,
+        *,
+        cached: bool = False,
+        check_network: bool = False,
+        context: Names = (),
     ) -> results.Status:
-        """Looks at each node. A fleet that is not ready raises nothing: see `ready`."""
+        """Looks at each node. A fleet that is not ready raises nothing: see `ready`.
+
+        With `context`, it looks at those Kubernetes contexts in place of the fleets.
+        """
+        if names := _many(context):
+            if fleet or cached or check_network:
+                raise FleetError("`context` does not go with `fleet`, `cached` or `check_network`.")
+            seen = self._runner.call(lambda _: kubernetes.report_contexts(names, Log()))
+            return results.Status(ready=seen.ready, fleets=(), unread=seen.unread, contexts=seen.contexts)
         return convert.of_status(
             self._runner.call(
                 lambda source: status.report_status(
@@ -134,13 +149,35 @@ class Client:
         return convert.of_health(report)
 
     @checked
+    def contexts(self) -> list[results.Context]:
+        """Lists the kubeconfig's Kubernetes contexts, and whether each answers."""
+        return self._runner.call(lambda _: kubernetes.list_contexts())
+
+    @overload
     def gpus(
-        self, fleet: str | None = None, *, model: Names = (), count: Annotated[int, Field(ge=1)] | None = None
-    ) -> list[results.GpuCount]:
-        """Counts GPUs by model and fleet. `count` keeps only nodes where that many are free, or may be."""
+        self, fleet: str | None = None, *, model: Names = (), count: Count = None
+    ) -> list[results.GpuCount]: ...
+
+    @overload
+    def gpus(
+        self, fleet: str | None = None, *, model: Names = (), count: Count = None, context: Names
+    ) -> list[results.GpuCount | results.ContextGpuCount]: ...
+
+    @checked
+    def gpus(
+        self, fleet: str | None = None, *, model: Names = (), count: Count = None, context: Names = ()
+    ) -> Sequence[results.GpuCount | results.ContextGpuCount]:
+        """Counts GPUs by model and fleet. `count` keeps only nodes where that many are free, or may be.
+
+        `context` adds the GPUs of Kubernetes contexts. If one cannot be read, it raises.
+        """
         found = self._runner.call(
-            lambda source: gpus.report_gpus(source, fleet, Log(), models=_many(model), least_free=count or 0)
+            lambda source: gpus.report_gpus(
+                source, fleet, Log(), models=_many(model), least_free=count or 0, contexts=_many(context)
+            )
         )
+        if unread := [f"{name}: {error}" for name, error in found.unread.items()]:
+            raise FleetError(bulleted("These contexts could not be read:", unread))
         return list(map(convert.of_gpus, found.rows))
 
     @checked

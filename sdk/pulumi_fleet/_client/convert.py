@@ -70,7 +70,16 @@ def of_health(report: doctor.HealthReport) -> list[results.Finding]:
     ]
 
 
-def of_gpus(row: gpus.FleetGpus) -> results.GpuCount:
+def of_gpus(row: gpus.Row) -> results.GpuCount | results.ContextGpuCount:
+    if isinstance(row, gpus.ClusterGpus):
+        count, free = row.tally.count, gpus.known_free([row])
+        return results.ContextGpuCount(
+            model=row.tally.model,
+            context=row.context.name,
+            total=count.total,
+            free=free,
+            unknown=count.unknown,
+        )
     return results.GpuCount(
         model=row.tally.model, fleet=row.fleet, stack=row.stack, **asdict(row.tally.count)
     )
