@@ -174,6 +174,8 @@ class ProbeResult:
     signals: Signals = field(default_factory=Signals)
     mounts: tuple[MountStatus, ...] = ()
     """The ones that we were asked to make on this host."""
+    accounts: frozenset[str] = frozenset()
+    """The accounts of `users` that are not locked."""
     slurm: SlurmNode | None = None
     """None unless the node is in a Slurm of ours."""
     revoked_at: int = 0

@@ -56,6 +56,7 @@ def read_probe(answer: Answer, label: str) -> ProbeResult:
         is_closing=is_closing(answer),
         signals=read_signals(answer),
         mounts=read_mounts(answer),
+        accounts=frozenset(map(printable, answer.get("account", ()))),
         slurm=slurm,
         revoked_at=whole_number("".join(answer.get("revoked", ()))) or 0,
     )

@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs.last_look import last_look
 from fleet_provider.lifecycle.mounts import formatted_before, set_mounts, unmount
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.accounts import lock_out
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, host_endpoint, open_ssh
 from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.desired import DesiredFleet
@@ -90,11 +91,11 @@ class Leavers:
             mounted |= {node.host for node in self._record.nodes if self._forced and node.needs_repair}
             due = [name for name in logins if name in mounted or self._record.spec.mounts]
             stuck = await self._unmount(due, labels, checks)
+            with_users = {use.node for use in seen if use.probe and use.probe.accounts}
+            with_users |= {node.host for node in self._record.nodes if node.needs_repair or node.is_behind}
             freed, failures = await each(
                 [name for name in logins if name not in stuck],
-                lambda name: _free(
-                    self._ssh, logins[name], self._record.id, labels, name not in self._staying
-                ),
+                lambda name: self._free(name, labels, bool(self._record.spec.users) or name in with_users),
             )
         except BaseException:
             await in_use_check.reopen(self._ssh, list(logins.values()), closer)
@@ -111,6 +112,19 @@ class Leavers:
         if excused := errors if self._forced else dead:
             checks.warnings.append(_not_cleaned(list(map(str, excused))))
         checks.add(error for error in errors if error not in excused)
+
+    async def _free(self, name: str, spared: Collection[str], has_accounts: bool) -> bool:
+        """Releases a host. Returns False if it stays in the fleet, under one of the `spared` names."""
+
+        async def free(login: Endpoint) -> bool:
+            if await _is_spared(self._ssh, login, spared):
+                return False
+            if has_accounts:
+                await lock_out(self._ssh, self._spec, [login], self._record.id)
+            await self._ssh.hosts.release(login, self._record.id, uncordon=name not in self._staying)
+            return True
+
+        return await by_any(self._logins[name], free)
 
     async def _unmount(
         self, names: Sequence[str], spared: Collection[str], checks: Checks
@@ -191,7 +205,8 @@ async def release_strays(
     async def free(name: str) -> None:
         if not await by_any(logins[name], lambda login: _is_spared(ssh, login, labels)):
             await unmount(ssh, logins[name], record.id, spec.timeouts.ready)
-            await _free(ssh, logins[name], record.id, (), False)
+            await lock_out(ssh, spec, logins[name], record.id)
+            await by_any(logins[name], lambda login: ssh.hosts.release(login, record.id))
 
     await each(logins, free)
 
@@ -199,20 +214,6 @@ async def release_strays(
 async def _is_spared(ssh: Ssh, login: Endpoint, spared: Collection[str]) -> bool:
     claim = (await ssh.hosts.look(login)).claim if spared else None
     return claim is not None and claim.host in spared
-
-
-async def _free(
-    ssh: Ssh, logins: Sequence[Endpoint], claim_id: str, spared: Collection[str], uncordon: bool
-) -> bool:
-    """Releases a host. Returns False if it stays in the fleet, under one of the `spared` names."""
-
-    async def free(login: Endpoint) -> bool:
-        if await _is_spared(ssh, login, spared):
-            return False
-        await ssh.hosts.release(login, claim_id, uncordon=uncordon)
-        return True
-
-    return await by_any(logins, free)
 
 
 def _logins(old: SshSpec, new: FleetSpec, hosts: Sequence[SshHost]) -> Mapping[str, list[Endpoint]]:
@@ -233,4 +234,8 @@ def _is_login_refused(error: FleetError) -> bool:
 
 def _not_cleaned(causes: Collection[str]) -> str:
     remedy = "When such a host is back, `pulumi-fleet release HOST` frees it."
-    return bulleted("The claim and the env file stay on hosts that cannot be reached:", causes, remedy)
+    return bulleted(
+        "The claim, the env file and any accounts of `users` stay on hosts that cannot be reached:",
+        causes,
+        remedy,
+    )
