@@ -108,7 +108,8 @@ async def cancel_jobs(
         found, failures = await each(dict.fromkeys(jobs), finder.find, at_once=1)
 
         async def cancel(word: str) -> Cancellation:
-            return Cancellation(await found[word].cancel(only_of), found[word].row.job.is_active)
+            was_active = found[word].row.job.is_active
+            return Cancellation(await found[word].cancel(only_of), was_active)
 
         # A job may have been given both by its name and by its id.
         words = {(job.row.fleet_id, job.row.ray, job.row.key): word for word, job in found.items()}

@@ -31,9 +31,6 @@ run_batch() {
     [ "$ranks" = 1 ] || leader=$(scontrol show node "${nodes%%"$newline"*}" | sed -n 's/^ *NodeAddr=\([^ ]*\).*/\1/p')
     ports='' first_port=$((20000 + SLURM_JOB_ID % 4500 * 2))
     choose_port
-    # Each node gives its tasks its own values, unless they bring this node's along.
-    # shellcheck disable=SC2086 # These are names of variables.
-    unset $node_variables
     { [ -z "$has_workdir" ] || on_each_node unpack_rank <"$0"; } && began=$(date +%s) &&
         sed '/^exit$/q' "$0" | on_each_node run_rank
     code=$?

@@ -92,14 +92,14 @@ async def submit(
 def _batch(placement: Placement, request: JobRequest, record: Submitted, prefix: str) -> str:
     fleet, spec = placement.fleet.record, placement.fleet.record.spec
     in_folder = request.starts_in_folder(spec)
-    node_variables = sorted({name for node in fleet.present for name in node_nccl(fleet, node)})
     container = None
     if request.image:
         inventories = (probe.inventory for probe in placement.fleet.probes.values())
         if not (smallest := min(inventories, key=lambda found: found.memory_gb or 0, default=None)):
             raise CouldNotAsk(f"No node of {fleet.name} answers.")
         container = container_for(request.image, spec, smallest, ())
-        names = (*container.fleet_variables, *node_variables, *_CONTAINER_VARIABLES)
+        nccl = {name for node in fleet.present for name in node_nccl(fleet, node)}
+        names = (*container.fleet_variables, *nccl, *_CONTAINER_VARIABLES)
         container = replace(container, fleet_variables=names)
     env = fixed_env(fleet.desired, request.env)
     command = RankCommand(
@@ -120,7 +120,6 @@ def _batch(placement: Placement, request: JobRequest, record: Submitted, prefix:
         "folder_kind": "named" if request.name else "own" if in_folder else "spare",
         "has_workdir": "yes" if request.archive else "",
         "image": request.image or "",
-        "node_variables": " ".join(node_variables),
         # sbatch refuses some text, and reads options from lines that look like its own.
         "runner": base64.b64encode(runner(record.key, command).encode(errors="surrogateescape")).decode(),
     }
