@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import pulumi
@@ -11,6 +11,9 @@ from pulumi import Output, ResourceOptions, dynamic
 
 from pulumi_fleet.options import finished_by
 from pulumi_fleet.outputs import FleetOutputs
+
+if TYPE_CHECKING:
+    from pulumi_fleet import Fleet, native
 
 _clusters: "WeakKeyDictionary[FleetOutputs, tuple[str, str]]" = WeakKeyDictionary()
 """The scheduler and the name of each fleet's first cluster."""
@@ -34,7 +37,7 @@ class ClusterResource(dynamic.Resource):
         provider: dynamic.ResourceProvider,
         resource_name: str,
         opts: ResourceOptions | None,
-        fleet: object,
+        fleet: "Fleet | native.Fleet",
         args: Mapping[str, Any],
         fields: Collection[str],
         outputs: Collection[str],
@@ -63,7 +66,7 @@ class ClusterResource(dynamic.Resource):
             awaited = {"urn": context["urn"], "secret_nodes": fleet.instances.is_secret()}
             if scheduler == "Slurm":
                 # A preview can then check the hosts of a fleet whose record is not known yet.
-                awaited["fleet_urn"] = cast(pulumi.Resource, fleet).urn.future()
+                awaited["fleet_urn"] = fleet.urn.future()
             ours = {name: asyncio.ensure_future(value) for name, value in awaited.items()}
             return inputs | {"context": context | {"organization": pulumi.get_organization()} | ours}
 

@@ -20,6 +20,7 @@ from pulumi_fleet import (
     FleetError,
     PolicyError,
     RayCluster,
+    SlurmCluster,
     SpecError,
     native,
     register_policy,
@@ -181,6 +182,29 @@ def test_hosts_come_from_a_file_and_run_ray(kind):
         ("head", "alive"),
         ("worker", "alive"),
     ]
+
+
+@either_fleet
+def test_a_fleet_runs_slurm(kind):
+    def program():
+        slurm = SlurmCluster("slurm", fleet=kind("lab", name="lab", **HOSTS))
+        return [slurm.controller, slurm.nodes.apply(lambda nodes: [node["role"] for node in nodes])]
+
+    assert run(program) == ["lab-0", ["controller", "worker"]]
+    with pytest.raises(FleetError, match="lies on none of the fleet's `mounts`"):
+        run(lambda: SlurmCluster("slurm", fleet=kind("lab", **HOSTS), state_dir="/queue").nodes)
+
+
+@pytest.mark.parametrize(
+    "kinds", [(SlurmCluster, RayCluster), (RayCluster, SlurmCluster), (SlurmCluster,) * 2]
+)
+def test_slurm_shares_its_fleet_with_no_other_scheduler(kinds):
+    def program():
+        lab = Fleet("lab", **HOSTS)
+        return [kind(f"c{place}", fleet=lab).nodes for place, kind in enumerate(kinds)]
+
+    with pytest.raises(pulumi.RunError, match="would hand out the same GPUs"):
+        run(program)
 
 
 @either_volume

@@ -92,7 +92,7 @@ class ClusterKind(ResourceKind[C]):
         if fields := replacing_fields(state.spec, spec, unknown):
             await self._plan_replace(declared, state, some(fields))
             return because("replace", f"{self._name} reads it only when it starts", fields)
-        desired, reasons = self._fleets.desired_now(state.fleet), []
+        desired, reasons = self._fleets.desired_now(state.fleet), list[str]()
         if fleet:
             reasons += state.reasons_to_update(fleet)
         elif not (desired and is_sure_to_stay(state, desired)):

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet_provider.schedulers.slurm.host import SlurmHosts
-from fleet_provider.schedulers.slurm.readiness import Look, assess
-
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
@@ -13,10 +10,12 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.model.wording import some
-from fleet_provider.planning.nodes.in_use import in_use_verdict
+from fleet_provider.planning.nodes.in_use import NodeUse, gpu_work, in_use_verdict
 from fleet_provider.schedulers.members import located, logins_of, readdressed
-from fleet_provider.schedulers.slurm.connection import open_connection
+from fleet_provider.schedulers.slurm.connection import SlurmConnection, open_connection
 from fleet_provider.schedulers.slurm.decisions import Cluster, slurm_work
+from fleet_provider.schedulers.slurm.host import SlurmHosts
+from fleet_provider.schedulers.slurm.readiness import Look, assess
 from fleet_provider.spec import SshSpec
 
 
@@ -64,6 +63,19 @@ async def check_stop(cluster: Cluster, checks: Checks, reporter: Reporter) -> No
         logins = {cluster.name_of(member): [connection.logins[member.num]] for member in members}
         seen = await in_use_check.look_for_work(connection.ssh, logins, None)
     in_use_check.judge(in_use_verdict(slurm_work(seen, cluster.controller, whole_queue=True)), checks)
+
+
+async def require_no_orphans(connection: SlurmConnection, cluster: Cluster) -> None:
+    """A controller ends the jobs that it does not know. With the old one gone, only their GPUs show them."""
+    members = [
+        each for each in cluster.members if each.num in connection.logins and each.num in cluster.listed
+    ]
+    logins = {cluster.name_of(member): [connection.logins[member.num]] for member in members}
+    seen, checks = await in_use_check.look_for_work(connection.ssh, logins, None), Checks()
+    in_use_check.judge(
+        in_use_verdict([NodeUse(use.node, gpu_work(use.probe)) for use in seen if use.probe]), checks
+    )
+    checks.require("Slurm's queue went with its controller, and a new one would end the jobs that still run:")
 
 
 async def _check(

@@ -13,6 +13,8 @@ from fleet_provider.schedulers.slurm.spec import SlurmSpec
 from fleet_provider.spec import Spec
 from fleet_provider.spec.mounts import mount_of
 
+_QUEUE_LOST = "the queue is lost and running jobs end"
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -66,8 +68,9 @@ class Cluster(FleetCluster[SlurmSpec]):
 
     def reasons_to_update(self, fleet: FleetRecord[Spec]) -> Iterator[str]:
         after = on_fleet(self, fleet)
-        is_kept = after.head is None or self.head not in gone(self, after)
-        reasons = [*changes(self, after, "it restarts with its queue" if is_kept else self._queue_after_move)]
+        reasons = [
+            *changes(self, after, _QUEUE_LOST if loses_queue(self, after) else "it goes on with its queue")
+        ]
         yield from reasons
         old = {node.num: (node.is_behind, node.gpu_count, node.cpus, node.nccl) for node in self.fleet.nodes}
         changed = [n for n in fleet.present if old.get(n.num) != (n.is_behind, n.gpu_count, n.cpus, n.nccl)]
@@ -75,14 +78,8 @@ class Cluster(FleetCluster[SlurmSpec]):
             yield f"it follows what has changed on {some(map(fleet.name_of, changed))}"
 
     def reasons_to_follow(self) -> Iterator[str]:
-        if self.version and not self.spec.state_dir:
-            yield f"if the controller's node, {self.controller}, is lost, {self._queue_after_move}"
-
-    @property
-    def _queue_after_move(self) -> str:
-        if state_dir := self.spec.state_dir:
-            return f"it goes on with the queue that it finds in {state_dir}"
-        return "the queue is lost and running jobs end"
+        if self.head and not (self.head.is_joined or self.spec.state_dir):
+            yield f"if the controller's node, {self.controller}, is replaced, {_QUEUE_LOST}"
 
 
 def require_state_mount(spec: SlurmSpec, fleet: Spec) -> None:
@@ -117,6 +114,14 @@ def gone(before: Cluster, after: Cluster) -> tuple[Member, ...]:
     )
 
 
+def loses_queue(before: Cluster, after: Cluster) -> bool:
+    """Whether a new controller will start without the old one's state. A volume serves one node's number."""
+    if not (before.version and before.head and after.head and before.head in gone(before, after)):
+        return False
+    mount = after.fleet.spec.mounts.get(after.config.state_mount or "")
+    return mount is None or (mount.kind == "volume" and before.head.num != after.head.num)
+
+
 def without(cluster: Cluster, nums: Collection[int]) -> Cluster:
     """Takes these members out of slurm.conf."""
     return replace(cluster, listings=tuple(each for each in cluster.listings if each.num not in nums))
@@ -144,16 +149,10 @@ def as_configured(cluster: Cluster, before: SlurmConfig, done: Collection[int]) 
 
 def slurm_work(seen: Sequence[NodeUse], controller: str | None, *, whole_queue: bool) -> list[NodeUse]:
     """Keeps of the work on these nodes only Slurm's. One node that can ask the controller answers for all."""
-    views = {use.node: use.probe.slurm for use in seen if use.probe and use.probe.slurm}
-    ours = {name: view for name, view in views.items() if view.name == name}
+    ours = {use.node: use.slurm for use in seen if use.slurm and use.slurm.name == use.node}
     if not (answers := [view for view in ours.values() if not view.unseen]):
-        unseen = [NodeUse(name, hidden=view.unseen) for name, view in ours.items()]
-        return unseen + [
-            use if use.probe is None else NodeUse(use.node) for use in seen if use.node not in ours
-        ]
-    work = [NodeUse(view.name, view.running) for view in answers]
-    if whole_queue and (queued := max(view.queued for view in answers)):
-        work.insert(
-            0, NodeUse(controller or answers[0].name, (f"Slurm's queue has {counted(queued, 'job')}",))
-        )
-    return work
+        unasked = [use if use.probe is None else NodeUse(use.node) for use in seen if use.node not in ours]
+        return [NodeUse(name, hidden=view.unseen) for name, view in ours.items()] + unasked
+    queued = max(view.queued for view in answers) if whole_queue else 0
+    queue = [NodeUse(controller or "", (f"Slurm's queue has {counted(queued, 'job')}",))] if queued else []
+    return queue + [NodeUse(view.name, view.running, hidden=view.untold) for view in answers]

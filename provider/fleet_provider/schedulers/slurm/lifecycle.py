@@ -17,10 +17,17 @@ from fleet_provider.planning.nodes.in_use import in_use_verdict
 from fleet_provider.schedulers.cluster import Member, is_same_fleet
 from fleet_provider.schedulers.members import located, readdressed, report_members
 from fleet_provider.schedulers.slurm import start
-from fleet_provider.schedulers.slurm.checks import check_start, check_stop
+from fleet_provider.schedulers.slurm.checks import check_start, check_stop, require_no_orphans
 from fleet_provider.schedulers.slurm.config import SlurmConfig, new_key
 from fleet_provider.schedulers.slurm.connection import SlurmConnection, observe, open_connection, with_states
-from fleet_provider.schedulers.slurm.decisions import Cluster, as_configured, gone, slurm_work, without
+from fleet_provider.schedulers.slurm.decisions import (
+    Cluster,
+    as_configured,
+    gone,
+    loses_queue,
+    slurm_work,
+    without,
+)
 from fleet_provider.schedulers.slurm.readiness import Look
 
 __all__ = ["check_start", "check_stop", "delete", "read", "update"]
@@ -48,6 +55,8 @@ async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool
         looks, failures = await connection.look()
         head = new.head and new.head.num
         if head in looks:
+            if loses_queue(old, new) and not forced:
+                await require_no_orphans(connection, new)
             new, failures = await _apply(connection, old.config, new, looks, failures, reporter)
             await slurm_drains.after_update(new.fleet, reporter)
         elif head in failures and (head not in new.listed or new.spec.extra_conf != old.spec.extra_conf):
@@ -117,13 +126,16 @@ async def _stop(
         logins = {
             member: connection.logins[member.num] for member in members if member.num in connection.logins
         }
-        closed = {cluster.name_of(member): [login] for member, login in logins.items() if guarded}
+        closed = {cluster.name_of(member): [login] for member, login in logins.items()}
         stopped = [member for member in members if member not in logins and member.num in cluster.listed]
         left = {each.num: f"{cluster.name_of(each)} is stopped" for each in stopped if cluster.node_of(each)}
         try:
+            # Even under force, so that no waiting job starts on a node that is about to end it.
             seen = await in_use_check.close(connection.ssh, closed, None, closer)
+            closed = {use.node: closed[use.node] for use in seen if not use.silent}
             found = in_use_verdict(slurm_work(seen, cluster.controller, whole_queue=cluster.head in members))
-            in_use_check.judge(found if strict else replace(found, unseen=()), checks)
+            if guarded:
+                in_use_check.judge(found if strict else replace(found, unseen=()), checks)
             checks.require("Slurm was not stopped:")
             reporter.status("stopping Slurm")
             # The controller goes last, so that a second try can still ask it for jobs.
