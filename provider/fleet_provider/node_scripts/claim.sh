@@ -95,7 +95,7 @@ settle_claim() {
     [ -n "$keep_env" ] || write_env
     # A release that was cut short may have closed the host, which now stays in the fleet.
     reopen_node
-    tell_slurm hold gone ""
+    tell_slurm hold "gone-$id" ""
     stage_claim
     enter "$shared/claim/$id" && mv -f "$shared/$stage/claim/$id/claim.json" ./
     moved=$?
@@ -118,7 +118,7 @@ touch_claim() {
 release_claim() {
     if holds "$id" "$opening"; then
         # Slurm drops the host only later, and must give it no job meanwhile.
-        tell_slurm hold gone "it has left the fleet"
+        tell_slurm hold "gone-$id" "it has left the fleet"
         # These go first: once the claim is gone, the next holder may write its own.
         clear_ledger
         remove_every_env

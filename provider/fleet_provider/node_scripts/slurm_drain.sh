@@ -62,21 +62,19 @@ settle() {
 }
 
 # A job that was submitted after the last look would go with the controller. So while that is closed, Slurm takes none.
-# A restart of the controller opens its partitions, so their list need not outlast a boot.
 settle_queue() {
+    list=$slurm_folder/closed-partitions
+    is_closed || [ -f "$list" ] || return 0
+    partitions=$(ask_slurm 5 sinfo -ah -o '%a %R') || return
     if is_closed; then
-        partitions=$(ask_slurm 5 sinfo -ah -o '%a %R') || return
-        printf '%s\n' "$partitions" | sed -n 's/^up //p' >>"$slurm_run/partitions"
-        set_partitions drain
-    elif [ -f "$slurm_run/partitions" ]; then
-        set_partitions up && rm "$slurm_run/partitions"
+        printf '%s\n' "$partitions" | sed -n 's/^up //p' | tee -a "$list" | set_partitions drain
+    else
+        printf '%s\n' "$partitions" | sed -n 's/^drain //p' | grep -Fxf "$list" | set_partitions up && rm "$list"
     fi
 }
 
 set_partitions() {
-    while read -r partition; do
-        ask_slurm 5 scontrol update partitionname="$partition" state="$1" || return
-    done <"$slurm_run/partitions"
+    while read -r partition; do ask_slurm 5 scontrol update partitionname="$partition" state="$1" || return; done
 }
 
 hold() {

@@ -72,7 +72,7 @@ leave_slurm() {
     rm -f "$slurm_folder/drain"
     # A health check that is under way would close the node again.
     [ ! -d "$slurm_run" ] || flock -w 30 "$slurm_run" rm -rf "$slurm_run"
-    rm -f "$slurm_folder"/hold-*
+    rm -f "$slurm_folder"/hold-* "$slurm_folder/closed-partitions"
     if enter "$shared/leases"; then rmdir closing-slurm; fi
     if [ ! -e "$shared/claim" ] && enter "$shared"; then rmdir leases && cd / && rmdir -- "$shared"; fi
     return 0

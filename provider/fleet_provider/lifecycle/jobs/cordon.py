@@ -62,13 +62,13 @@ async def change_cordon(
         return Waiting(cordon, str(error))
     if earlier:
         await cordon_notes.remove(record, node)
-    if probe.slurm and (cause := probe.slurm.untold or probe.slurm.unseen):
-        reporter.warn(
-            f"Slurm follows only at the node's next health check, as it could not be told: {cause}."
-        )
-    elif probe.slurm and probe.slurm.reason.startswith(slurm_drains.FROM_OTHER):
+    if probe.slurm and probe.slurm.reason.startswith(slurm_drains.FROM_OTHER):
         await slurm_drains.follow(record, {node.num: probe}, reporter, with_unseen=False)
-        return await _mark(record, node, cordon)
+        probe = await _mark(record, node, cordon)
+    if (slurm := probe.slurm) and (cause := slurm.untold or slurm.unseen):
+        reporter.warn(f"Slurm follows at the node's next health check, as it could not be told now: {cause}.")
+    elif slurm and not (cordon or slurm.takes_jobs):
+        reporter.warn(f"Slurm still gives {record.name_of(node)} no job: {slurm.reason or slurm.state}.")
     return probe
 
 

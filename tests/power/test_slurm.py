@@ -1,0 +1,138 @@
+"""Cloud nodes of a Slurm cluster, with a stand-in for its commands. tests/slurm has the real ones."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from fleet_provider.errors import FleetError
+from fleet_provider.hosts import slurm_drain
+from fleet_provider.hosts.probe.slurm import read_slurm
+from fleet_provider.hosts.scripts.compose import compose
+from fleet_provider.hosts.scripts.run import run_script
+from fleet_provider.lifecycle.cloud.power import reboot, stop
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from tests.operating.helpers import invoke
+from tests.power.test_idle_watcher import SLOWER, STOP, Nodes
+from tests.support.commands import share
+from tests.support.polling import eventually
+from tests.support.power import AWS, Fleet
+
+STAND_IN = Path(__file__).parents[1] / "support/slurm_standin.sh"
+PARTS = ["held", "closing", "ledger", "slurm_work"]
+GROWING = {**AWS, "name": "train", "updates": "extended"}
+
+
+class Slurm:
+    """The first guest has the controller."""
+
+    def __init__(self, folder, guests):
+        self.folder = folder
+        self.set(jobs="", partition="up", nodes="")
+        for num, guest in enumerate(guests):
+            (guest.directory / "bin").mkdir(exist_ok=True)
+            for name in ("scontrol", "squeue", "sinfo"):
+                tool = guest.directory / "bin" / name
+                tool.write_text(STAND_IN.read_text().replace("CONTROLLER", str(folder)))
+                tool.chmod(0o755)
+            mark = guest.root / "etc/pulumi-fleet/slurm/member"
+            mark.parent.mkdir(parents=True)
+            mark.write_text(f"slurm-1 train-{num} any train-0 train\n")
+
+    def set(self, **files):
+        for name, text in files.items():
+            (self.folder / "new").write_text(text and f"{text}\n")
+            (self.folder / "new").rename(self.folder / name)
+
+    @property
+    def drained(self):
+        return {file.stem: file.read_text().strip() for file in self.folder.glob("*.reason")}
+
+
+def join(connections, endpoint):
+    script = compose(PARTS, ["join_slurm"], {"drain_program": slurm_drain.program()}, read_only=False)
+    return run_script(connections, endpoint, script, 30)
+
+
+def on_slurm(sandbox, folder, fleet):
+    async def main():
+        async with open_ssh(fleet.record.spec, fleet.record.pins) as ssh:
+            for login in endpoints(fleet.record).values():
+                await join(ssh.connections, login)
+
+    slurm = Slurm(folder, [fleet.guest(sandbox, num) for num in range(len(fleet.instances))])
+    asyncio.run(main())
+    return slurm
+
+
+@pytest.mark.parametrize(
+    ("used", "cards"),
+    [
+        ("gpu:l4:3(IDX:0,2-3)", (0, 2, 3)),
+        ("gpu:l4:0(IDX:N/A)", ()),
+        ("gpu:a:1(IDX:1),gpu:b:1(IDX:4)", (1, 4)),
+    ],
+)
+def test_the_cards_that_slurm_has_given_out_are_read(used, cards):
+    answer = {"slurm-member": ["a-1 a-0"], "slurm.start": [""], "slurm.exit": ["0"]}
+    assert read_slurm(answer | {"slurm": [f"GresUsed={used}"]}).gpus == cards
+
+
+def test_the_gate_refuses_for_jobs_and_for_the_controller_and_leaves_nothing_drained(sandbox, tmp_path):
+    fleet = Fleet(GROWING)
+    slurm = on_slurm(sandbox, tmp_path, fleet)
+    file = share(tmp_path / "fleet.json", fleet)
+    assert "2 in Slurm, which alone" in invoke("run", "--from", file, "--", "true", code=1).stderr
+    slurm.set(jobs="7 dev1 R train-1")
+    with pytest.raises(FleetError, match="train-1: Slurm job 7 of dev1"):
+        fleet.do(reboot.reboot, 1, force=False)
+    slurm.set(jobs="")
+    with pytest.raises(FleetError, match="train-0 runs Slurm's controller"):
+        fleet.do(stop.remove, 0, force=False)
+    slurm.set(jobs="8 dev1 PD")
+    with pytest.raises(FleetError, match="train-0: Slurm's controller, with 1 job"):
+        fleet.destroy()
+    assert slurm.drained == {}
+    fleet.stop(1)
+    assert list(slurm.drained) == ["train-1"]
+    invoke("start", "train:1", "--from", file)
+    assert slurm.drained == {}
+
+
+def test_a_shrink_drains_a_worker_and_picks_the_same_one_again_after_a_time_out(sandbox, tmp_path):
+    fleet = Fleet(GROWING, nodes=3)
+    slurm = on_slurm(sandbox, tmp_path, fleet)
+    slurm.set(jobs="7 dev1 R train-1\n8 dev1 R train-2\n9 dev1 PD")
+    fleet.guest(sandbox, 2).start_container("of-job-8", {"pulumi-fleet": "x"})
+    with pytest.raises(FleetError, match=r"(?s)still in use after .*train-2: Slurm job 8"):
+        fleet.up(**GROWING, timeouts={"drain": 0.1})
+    assert slurm.drained == {"train-2": "pulumi-fleet: cordoned by pulumi up: it is to leave the fleet"}
+    with ThreadPoolExecutor() as pool:
+        fleet.log.statuses.clear()
+        update = pool.submit(fleet.up, **GROWING)
+        eventually(lambda: "waiting for Slurm's jobs on train-2" in fleet.log.statuses)
+        slurm.set(jobs="7 dev1 R train-1\n9 dev1 PD")
+        fleet.guest(sandbox, 2).end_container("of-job-8")
+        update.result()
+    assert [one["num"] for one in fleet.instances] == [0, 1]
+
+
+def test_idle_nodes_wait_for_the_queue_and_the_controller_for_the_others(sandbox, tmp_path):
+    nodes = Nodes(sandbox, "aws", 4)
+    slurm = Slurm(tmp_path, nodes.guests[:2])
+    slurm.set(jobs="9 dev1 PD", nodes="train-0 idle\ntrain-1 idle")
+    for num in (0, 1):
+        nodes.on(num, join)
+        nodes.install(num, STOP)
+    nodes.install(2, SLOWER)
+    nodes.reach(2, "stopped")
+    assert nodes.states()[:2] == ["running"] * 2
+    slurm.set(jobs="")
+    nodes.reach(1, "stopped")
+    nodes.install(3, SLOWER)
+    nodes.reach(3, "stopped")
+    assert (nodes.states()[0], list(slurm.drained)) == ("running", ["train-1"])
+    slurm.set(nodes="train-0 idle\ntrain-1 drain*")
+    nodes.reach(0, "stopped")
+    assert (tmp_path / "partition").read_text() == "drain\n"
