@@ -70,7 +70,16 @@ def of_health(report: doctor.HealthReport) -> list[results.Finding]:
     ]
 
 
-def of_gpus(row: gpus.FleetGpus) -> results.GpuCount:
+def of_gpus(row: gpus.Row) -> results.GpuCount | results.ContextGpuCount:
+    if isinstance(row, gpus.ClusterGpus):
+        count, free = row.tally.count, gpus.known_free([row])
+        return results.ContextGpuCount(
+            model=row.tally.model,
+            context=row.context.name,
+            total=count.total,
+            free=free,
+            unknown=count.unknown,
+        )
     return results.GpuCount(
         model=row.tally.model, fleet=row.fleet, stack=row.stack, **asdict(row.tally.count)
     )
@@ -92,6 +101,9 @@ def of_job(row: QueueRow) -> results.JobInfo:
         folder=next((rank.folder for rank in row.ranks if rank.folder), None),
         gpus={rank.node: rank.gpus for rank in row.ranks if rank.gpus},
         ray_cluster=row.ray,
+        scheduler=row.scheduler,
+        waiting_for=job.waits_for or None,
+        restarts=row.restarts,
         submitted_at=datetime.fromtimestamp(submission.submitted, UTC),
         started_at=datetime.fromtimestamp(row.started, UTC) if row.started else None,
         ended_at=datetime.fromtimestamp(job.ended, UTC) if job.ended else None,
