@@ -56,6 +56,7 @@ def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(la
     assert sorted((lab.shared / "out").read_text().splitlines()) == [
         *("lab-0 0,1 ib0 =mlx5_0", "lab-0 0,1 own =mlx5_0", "lab-1 0,1 eth1 none", "lab-1 0,1 own none")
     ]
+    assert one.run("srun -w lab-0 env", PLAIN).splitlines().count("CUDA_VISIBLE_DEVICES=") == 1
     folder = "/var/tmp/pulumi-fleet-user-1000"
     text = "export TOKEN='a \\$b'\nexport LINES='x\nprint y'\nexport OWN=fleet\n"
     one.run(f'umask 077; mkdir {folder}; echo "{text}" >{folder}/env', ADMIN)

@@ -6,24 +6,25 @@ become_writer() {
     [ -n "${as_root-}" ] || refuse "Slurm needs sudo without a password. Allow the login that"
     set +C
     umask 022
-    mkdir -p "$folder/was" && exec 8<"$folder" && flock 8 || refuse "$folder cannot be written"
+    { mkdir -p "$folder/was" && exec 8<"$folder" && flock 8; } || refuse "$folder cannot be written"
 }
 
 # MODE FILE TEXT. The file is never seen in part, nor with a wider mode.
 write_file() {
-    (umask 077 && printf '%s\n' "$3" >"$2.new") && chmod "$1" "$2.new" && mv -f "$2.new" "$2" ||
+    (umask 077 && printf '%s\n' "$3" >"$2.new" && chmod "$1" "$2.new" && mv -f "$2.new" "$2") ||
         refuse "$2 cannot be written. Is the disk full?"
 }
 
-# FILE TEXT writes a file outside our folders, and keeps what was there for `remove_slurm`. Fails if nothing changed.
-replace_file() {
+# Keeps what lies at a path outside our folders, which `remove_slurm` then puts back.
+set_aside() {
     kept=$folder/was/$(printf %s "${1#"$sysroot"}" | tr / _)
-    if [ ! -f "$kept.path" ]; then
-        if [ -e "$1" ] || [ -h "$1" ]; then mv "$1" "$kept" || refuse "$1 cannot be moved"; fi
-        write_file 644 "$kept.path" "$1"
-    fi
-    [ "$(cat "$1" 2>/dev/null)" != "$2" ] && write_file 644 "$1" "$2"
+    [ ! -f "$kept.path" ] || return 0
+    if [ -e "$1" ] || [ -h "$1" ]; then mv "$1" "$kept" || refuse "$1 cannot be moved"; fi
+    write_file 644 "$kept.path" "$1"
 }
+
+# FILE TEXT. It fails if the file has that text already.
+replace_file() { set_aside "$1" && [ "$(cat "$1" 2>/dev/null)" != "$2" ] && write_file 644 "$1" "$2"; }
 
 quoted() { printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"; }
 
@@ -49,11 +50,9 @@ install_slurm() {
     # shellcheck disable=SC2086 # Names of packages.
     said=$(install_packages $packages) || refuse "Slurm's packages could not be installed" "$said"
     # Each package has started a service of its own, which nothing would use.
-    for name in $packages; do
-        if has_systemd && [ "$name" != slurm-client ] && [ ! -f "$folder/member" ]; then
-            systemctl disable --quiet --now "$name.service" 2>/dev/null
-        fi
-    done
+    has_systemd && [ ! -f "$folder/member" ] || return 0
+    # shellcheck disable=SC2086 # Names of packages.
+    printf '%s.service\n' $packages | grep -v client | xargs -r systemctl disable --quiet --now 2>/dev/null
 }
 
 # Jobs must outlive slurmd, and so only its own process is stopped.
@@ -68,17 +67,17 @@ unit_text() {
     printf '%s\n' '[Install]' 'WantedBy=multi-user.target'
 }
 
+# Our units take the place of the packages', so `systemctl status slurmd` tells what it always does.
 start_at_boot() {
     if has_systemd; then
-        is_new=
+        mkdir -p "$units/multi-user.target.wants"
         for daemon in $daemons; do
-            if replace_file "$units/$(unit_of "$daemon")" "$(unit_text "$daemon")"; then is_new=yes; fi
+            unit=$(unit_of "$daemon") && link=$units/multi-user.target.wants/$unit
+            if replace_file "$units/$unit" "$(unit_text "$daemon")"; then : >"$folder/unsettled"; fi
+            set_aside "$link"
+            case $wanted in *"$daemon"*) ln -sfn "$units/$unit" "$link" ;; *) rm -f "$link" ;; esac
         done
-        [ -n "$is_new$changed" ] || return 0
-        # shellcheck disable=SC2046 # Names of units.
-        said=$({ systemctl disable --no-reload slurmctld.service slurmd.service &&
-            systemctl enable $(for daemon in $wanted; do unit_of "$daemon"; done); } 2>&1) ||
-            refuse "Slurm's services cannot be enabled" "$said"
+        [ ! -e "$folder/unsettled" ] || systemctl daemon-reload
     elif [ -d "$sysroot/etc/cron.d" ]; then
         replace_file "$sysroot/etc/cron.d/pulumi-fleet-slurm" \
             "$(for daemon in $wanted; do echo "@reboot root '$folder/control' start_daemon $daemon"; done)"
@@ -133,7 +132,7 @@ bring_up() {
 # `unsettled` outlasts a run that is cut short in between.
 activate() {
     read -r _ node role _ <"$1/member"
-    wanted=$daemons changed=
+    wanted=$daemons
     [ "$role" = controller ] || wanted='munged slurmd'
     for name in slurm.conf gres.conf cgroup.conf; do cmp -s "$1/$name" "$etc/$name" || : >"$folder/unsettled"; done
     for name in munge.key member; do cmp -s "$1/$name" "$folder/$name" || : >"$folder/unsettled"; done
@@ -148,13 +147,12 @@ activate() {
         printf '%s\n' "$said" && exit
         ;;
     esac
+    start_at_boot
     if [ -e "$folder/unsettled" ]; then
-        changed=yes
         stop_daemon slurmctld
         stop_daemon slurmd
         for name in slurm.conf gres.conf cgroup.conf; do replace_file "$etc/$name" "$(cat "$1/$name")"; done
     fi
-    start_at_boot
     for daemon in $wanted; do bring_up "$daemon" || return; done
     rm -f "$folder/unsettled"
 }

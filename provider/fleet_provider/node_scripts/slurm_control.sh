@@ -49,8 +49,7 @@ run_daemon() {
 
 start_daemon() {
     if has_systemd; then
-        systemctl reset-failed "$(unit_of "$1")" 2>/dev/null
-        systemctl start "$(unit_of "$1")"
+        systemctl restart "$(unit_of "$1")"
     else
         setsid "$folder/control" run_daemon "$1" </dev/null >"$logs/$1.out" 2>&1 8>&- &
     fi
@@ -81,7 +80,7 @@ write_hosts() {
 
 kill_family() {
     kill -s STOP "$1" || return 0
-    for child in $(grep -lx "PPid:.$1" /proc/[0-9]*/status | cut -d/ -f3); do kill_family "$child"; done
+    grep -lx "PPid:.$1" /proc/[0-9]*/status | while IFS=/ read -r _ _ child _; do kill_family "$child"; done
     kill -9 "$1"
 } 2>/dev/null
 
@@ -89,7 +88,7 @@ kill_family() {
 end_jobs() {
     in_slurm || return 0
     pids=$(SLURM_CONF=$etc/slurm.conf SLURMD_NODENAME=$slurm_node timeout 20 scontrol listpids | awk '$1 + 0 > 1 { print $1 }')
-    for step in $(grep -lx slurmstepd "$sysroot"/proc/[0-9]*/comm | sed 's,/comm$,,'); do
+    grep -lx slurmstepd "$sysroot"/proc/[0-9]*/comm | sed 's,/comm$,,' | while read -r step; do
         # shellcheck disable=SC3013 # POSIX lacks -ef, but dash, bash and BusyBox have it.
         if [ "$step/root$spool" -ef "$spool" ]; then kill_family "${step##*/}"; fi
     done
@@ -102,12 +101,11 @@ remove_slurm() {
         [ -f "$folder/member" ] || break
         stop_daemon "$daemon"
         [ "$daemon" != slurmd ] || end_jobs
-        if has_systemd; then systemctl disable --quiet "$(unit_of "$daemon")" 2>/dev/null; fi
     done
     (leave_slurm)
     write_hosts </dev/null
     for note in "$folder"/was/*.path; do
-        read -r file <"$note" && rm -f "$file" || continue
+        { read -r file <"$note" && rm -f "$file"; } || continue
         if [ -e "${note%.path}" ] || [ -h "${note%.path}" ]; then mv "${note%.path}" "$file"; fi
         rm "$note"
     done 2>/dev/null

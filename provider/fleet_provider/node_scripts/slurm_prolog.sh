@@ -1,10 +1,10 @@
 # The start of Slurm's TaskProlog, which runs as the job's owner before each task. Slurm acts on the lines that it prints.
 # It sets only what the job has not set. The names here start with _, as the job's own variables are all about.
 
-# NAME=VALUE. Slurm reads one line of at most 4,096 bytes for each.
+# NAME=VALUE. Slurm reads one line of at most 4,096 bytes for each, and only Slurm gives a job GPUs.
 offer() {
     eval "[ -z \"\${${1%%=*}+set}\" ]" && [ "${#1}" -lt 4000 ] || return 1
-    case $1 in *"
+    case $1 in *_VISIBLE_DEVICES=?* | GPU_DEVICE_ORDINAL=* | *"
 "*) return 1 ;; esac
     eval "${1%%=*}=\${1#*=}"
     printf 'export %s\n' "$1"

@@ -61,13 +61,13 @@ _LISTS = {
 }
 # A program that `extra` names for one of these is run after ours.
 _PROGRAMS = {"TaskProlog": f"{_FOLDER}/prolog", "HealthCheckProgram": f"{_FOLDER}/health"}
-_REFUSED = {name.lower(): "which pulumi-fleet sets itself; remove it" for name in _FIXED}
-_REFUSED |= dict.fromkeys(
-    ("clustername", "slurmctldhost", "slurmctldaddr", "controlmachine", "controladdr", "backupcontroller"),
-    _REFUSED["slurmuser"],
-)
-_REFUSED["statesavelocation"] = "which pulumi-fleet sets itself; give `state_dir` instead"
-_REFUSED["privatedata"] = "which would hide jobs from the checks that keep a busy node from being ended"
+_OURS = (*_FIXED, "ClusterName", "SlurmctldHost", "SlurmctldAddr", "ControlMachine", "ControlAddr")
+_UNDRAINED = "which would stop nodes from draining themselves when they are cordoned or lack a mount"
+_REFUSED = {name.lower(): "which pulumi-fleet sets itself; remove it" for name in _OURS} | {
+    "statesavelocation": "which pulumi-fleet sets itself; give `state_dir` instead",
+    "privatedata": "which would hide jobs from the checks that keep a busy node from being ended",
+    "healthchecknodestate": _UNDRAINED,
+}
 # A line that starts with one of these describes one thing, and its other keys belong to that.
 _RECORDS = ("nodename", "partitionname", "nodeset", "downnodes")
 _SETTING = re.compile(r'(\w+)\s*[-+*/]?=\s*("[^"]*"|\S*)')
@@ -90,7 +90,8 @@ class Hardware:
     gpus: tuple[Device, ...] = ()
     """In the order of the vendor's tool."""
     gpu_vendor: GpuVendor = "nvidia"
-    cgroup: Literal["cgroup/v1", "cgroup/v2", "disabled"] = "cgroup/v1"
+    cgroup: Literal["", "cgroup/v1", "cgroup/v2", "disabled"] = "cgroup/v1"
+    """The plugin. It is empty for a version that has only one."""
     confines: bool = False
     """A job can open only the GPUs that it was given."""
 
@@ -145,6 +146,8 @@ def check_line(line: str) -> str:
     for key, value in _settings(line):
         if key.lower() == "authinfo" and not re.fullmatch(r"(,?(cred_expire|ttl)=\d+)+", value):
             raise ValueError("has AuthInfo, in which only cred_expire and ttl can be changed")
+        if key.lower() == "healthcheckinterval" and not value.strip('"0'):
+            raise ValueError(f"has {key}=0, {_UNDRAINED}")
         if key.lower() in _REFUSED:
             raise ValueError(f"has {key}, {_REFUSED[key.lower()]}")
     return line
@@ -154,7 +157,12 @@ def node_files(config: SlurmConfig, name: str) -> dict[str, str]:
     """Returns the text of each file, under the name of its variable in node_scripts/slurm.sh."""
     node, controller = next(node for node in config.nodes if node.name == name), config.nodes[0]
     role, given = "controller" if node is controller else "worker", _given(config.extra)
-    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **node.nccl}
+    variables, plugin = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **node.nccl}, node.hardware.cgroup
+    if node.hardware.gpus:
+        # Slurm sets no mask for a job that asked for no GPU, which would then use them all.
+        variables["ROCR_VISIBLE_DEVICES" if node.hardware.gpu_vendor == "amd" else "CUDA_VISIBLE_DEVICES"] = (
+            ""
+        )
 
     def program(key: str) -> str:
         return f"exec {shlex.quote(theirs)}" if (theirs := given.get(key.lower())) else "exit 0"
@@ -163,7 +171,7 @@ def node_files(config: SlurmConfig, name: str) -> dict[str, str]:
         "member": f"{config.id} {name} {role} {controller.name} {_word(config.name)}",
         "slurm_conf": "\n".join(_slurm_conf(config, node.hardware)),
         "gres_conf": "\n".join(_gres_conf(node.hardware)),
-        "cgroup_conf": f"CgroupPlugin={node.hardware.cgroup}\nConstrainDevices=yes",
+        "cgroup_conf": "ConstrainDevices=yes" + (f"\nCgroupPlugin={plugin}" if plugin else ""),
         "hosts": "\n".join(f"{each.address} {each.name}" for each in config.nodes),
         "prolog": f"offer_all {shlex.join(map('='.join, variables.items()))}\n{program('TaskProlog')}",
         "health": f"{_FOLDER}/drain\n{program('HealthCheckProgram')}",

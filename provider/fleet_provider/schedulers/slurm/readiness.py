@@ -137,17 +137,19 @@ def _machine(answer: Answer, said: Callable[[str], str]) -> Hardware:
 
 def _with_cgroups(hardware: Hardware, cgroup: str, version: str | None) -> tuple[Hardware, str]:
     """Also returns why jobs cannot be confined, if so."""
+    is_old = version is not None and version < _FIRST_WITH_CGROUP_V2
+    if is_old:
+        hardware = replace(hardware, cgroup="")
     if cgroup == "v1":
         return replace(hardware, confines=True), ""
-    if cgroup != "v2":
-        reason = "the node is a container, or lacks systemd or cgroups"
-    elif version and version < _FIRST_WITH_CGROUP_V2:
-        reason = f"Slurm {version} does not know cgroup v2. Ubuntu 24.04 has one that does"
-    else:
+    if cgroup == "v2" and is_old:
+        return hardware, f"Slurm {version} does not know cgroup v2. Ubuntu 24.04 has one that does"
+    if cgroup == "v2":
         return replace(hardware, cgroup="cgroup/v2", confines=True), ""
-    # slurmd loads a plugin even if nothing uses it, and that for v1 is the one that then does nothing.
-    can_disable = version and version >= _FIRST_WITHOUT_CGROUPS
-    return replace(hardware, cgroup="disabled" if can_disable else "cgroup/v1"), reason
+    # Before that, slurmd loads a plugin even if nothing uses it, and the one for v1 then does nothing.
+    if version and version >= _FIRST_WITHOUT_CGROUPS:
+        hardware = replace(hardware, cgroup="disabled")
+    return hardware, "the node is a container, or lacks systemd, cgroups or Slurm's plugin for them"
 
 
 def _with_gpus(hardware: Hardware, answer: Answer, inventory: Inventory) -> tuple[Hardware, str]:
