@@ -160,7 +160,7 @@ def test_contexts_says_what_is_wrong_with_each(server, kubeconfig, tmp_path):
             "expired": (good, {"token": "secret-of-old"}, True, "may have expired"),
             "anonymous": (good, {}, True, "system:anonymous"),
             "dead": ({"server": f"https://dev1:secret-of-url@{dead}"}, token, False, "Connection refused"),
-            "dead-proxy": (good | {"proxy-url": f"http://{dead}"}, token, False, "proxy"),
+            "dead-proxy": (good | {"proxy-url": f"http://{dead}"}, token, False, "Cannot reach the proxy"),
             "silent": ({"server": f"https://{mute}"}, token, False, "no answer in 10 s"),
             "untrusted": ({"server": server.url}, token, False, "certificate verify failed"),
             "typo": (

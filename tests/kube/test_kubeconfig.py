@@ -103,7 +103,7 @@ def test_a_plugin_gets_its_variables_and_the_cluster(kubeconfig, tmp_path):
         (CLUSTER, plugin("", command="./absent", installHint="Get it."), "absent, is not installed. Get it."),
         (CLUSTER, plugin("echo hunter2"), "gave no credentials."),
         (CLUSTER, plugin("""echo '{"status": {"token": "hunter2"}}'; exit 1"""), "gave no credentials."),
-        (CLUSTER, plugin('echo "Expired: $0" >&2', "--client-secret=hunter2"), "Expired: --client-secret="),
+        (CLUSTER, plugin('echo "Expired: $2" >&2', "get-token", "--secret", "hunter2"), "Expired: "),
     ],
 )
 def test_a_context_that_cannot_log_in_says_why(kubeconfig, cluster, user, message):

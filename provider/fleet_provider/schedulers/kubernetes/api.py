@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import urllib3
 from kubernetes import client, config
-from urllib3.exceptions import HTTPError, InsecureRequestWarning, NewConnectionError
+from urllib3.exceptions import HTTPError, InsecureRequestWarning, NewConnectionError, ProxyError
 
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.model.kubernetes import ContextStatus
@@ -124,9 +124,11 @@ def _explained(api: client.CoreV1Api, things: str) -> Iterator[None]:
         raise Refused(hidden(f"{server} did not list {things}: {said}", secrets)) from None
     except HTTPError as error:
         cause = getattr(error, "reason", error)
+        if isinstance(cause, ProxyError):
+            server, cause = f"the proxy to {server}", cause.original_error
         if isinstance(cause, urllib3.exceptions.TimeoutError) and not isinstance(cause, NewConnectionError):
             raise CouldNotAsk(f"{server} gave no answer in {_REQUEST_SECONDS} s.") from None
-        said = getattr(cause.__cause__, "strerror", None) or str(cause)
+        said = getattr(cause.__cause__, "strerror", None) or re.sub(r" \(_ssl.*", "", str(cause))
         raise CouldNotAsk(hidden(f"Cannot reach {server}: {said}.", secrets)) from None
     except (ValueError, LookupError, TypeError, AttributeError):
         # Such an error may quote the request's headers.

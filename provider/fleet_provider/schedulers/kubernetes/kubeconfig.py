@@ -26,7 +26,7 @@ from fleet_provider.working_folder import working_folder
 Entry = dict[str, Any]
 PLUGIN_SECONDS = 10
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_SECRET_SETTING = re.compile(r"(?i)(?:secret|token|pass|key)[\w-]*[= ](\S+)")
+_SECRET_SETTING = re.compile(r"(?i)(?:secret|token|pass|key)[\w-]*[= ](?!--)(\S+)")
 _LONG_WORD = re.compile(r"[\w+=.-]{40,}")
 
 
