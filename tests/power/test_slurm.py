@@ -8,6 +8,7 @@ import pytest
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts import slurm_drain
+from fleet_provider.hosts.jobs import HostJobs, Refusal
 from fleet_provider.hosts.probe.slurm import read_slurm
 from fleet_provider.hosts.scripts.compose import compose
 from fleet_provider.hosts.scripts.run import run_script
@@ -16,6 +17,7 @@ from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from tests.operating.helpers import invoke
 from tests.power.test_idle_watcher import SLOWER, STOP, Nodes
 from tests.support.commands import share
+from tests.support.host_jobs import lease_request, submission
 from tests.support.polling import eventually
 from tests.support.power import AWS, Fleet
 
@@ -77,6 +79,24 @@ def on_slurm(sandbox, folder, fleet):
 def test_the_cards_that_slurm_has_given_out_are_read(used, cards):
     answer = {"slurm-member": ["a-1 a-0"], "slurm.start": [""], "slurm.exit": ["0"]}
     assert read_slurm(answer | {"slurm": [f"GresUsed={used}"]}).gpus == cards
+
+
+def test_slurm_the_launcher_and_ray_never_share_a_node(sandbox, tmp_path):
+    nodes = Nodes(sandbox, "aws", 1)
+    Slurm(tmp_path, nodes.guests)
+    for held, rival in (("shared/leases/0badf00d", "a job of"), ("user-1/ray-0badf00d", "Ray runs")):
+        folder = nodes.guests[0].host_dir / held
+        with (
+            nodes.session(0, f"mkdir -p {folder} && exec 3<{folder} && flock 3"),
+            pytest.raises(FleetError, match=f"Slurm cannot start, as {rival}"),
+        ):
+            nodes.on(0, join)
+    nodes.on(0, join)
+    refusal = nodes.on(0, lambda way, login: HostJobs(way, 30).lease(login, submission(), lease_request()))
+    assert refusal == Refusal("it belongs to Slurm, which hands out its GPUs")
+    ray = compose(["held", "ray"], ["choose_python"], {}, read_only=True)
+    with pytest.raises(FleetError, match="Ray cannot start, as Slurm"):
+        nodes.on(0, lambda *way: run_script(*way, ray, 30))
 
 
 def test_the_gate_refuses_for_jobs_and_for_the_controller_and_leaves_nothing_drained(sandbox, tmp_path):

@@ -1,4 +1,4 @@
-"""No operation of a fleet loses a job of real Slurm. The tests share one cluster, and the last takes it apart."""
+"""No operation of a fleet loses a job of real Slurm. The tests share one cluster."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -77,8 +77,8 @@ def test_jobs_show_with_their_gpus_and_keep_the_fleet_and_its_controller(cluster
     named = cluster.submit("-H -w lab-[0,2] -N2")
     cluster.hosts[1].run("sed -i '1i export SQUEUE_USERS=root' .bashrc", ADMIN)
     shown = cluster.command("status", "--json").json["fleets"][0]
-    assert [node["status"] for node in shown["nodes"]] == ["idle", "busy", "idle"]
-    assert shown["nodes"][1]["reason"] == f"Slurm job {job} of {PLAIN}"
+    assert [node["status"] for node in shown["instances"]] == ["idle", "busy", "idle"]
+    assert shown["instances"][1]["reason"] == f"Slurm job {job} of {PLAIN}"
     assert cluster.command("gpus", "--json").json["free"] == 5
     assert "2 of 3 free" in cluster.command("select", "--nodes", 3, "--gpu", "L4:2", code=1).stderr
     with pytest.raises(FleetError, match="one: Slurm's controller, with 2 jobs running or waiting"):
@@ -124,7 +124,7 @@ def test_a_cordon_and_a_fault_drain_with_their_reason_and_an_administrators_drai
     cluster.head.run("scontrol update nodename=lab-2 state=resume")
 
 
-def test_the_launcher_is_refused_and_a_job_that_got_past_it_drains_the_node(cluster):
+def test_a_released_launcher_is_kept_off_and_a_job_that_got_past_it_drains_the_node(cluster):
     leases = "/var/tmp/pulumi-fleet-shared/leases"
     # This is all that a released client knows to obey.
     assert cluster.hosts[1].ssh(f"flock -n {leases}/closing-slurm true").returncode == 1
@@ -193,6 +193,7 @@ def test_a_host_leaves_under_load_without_the_loss_of_a_job(cluster):
 
 def test_a_dead_controller_is_not_seen_and_keeps_a_worker_for_an_hour_with_a_word(cluster):
     worker = cluster.hosts[1]
+    cluster.call("close", 0, "a3", None)
     cluster.head.stop()
     seen = cluster.call("look", 1)
     assert seen.blind_spots == ("Slurm's jobs: its controller on lab-0 did not answer",)
@@ -203,3 +204,7 @@ def test_a_dead_controller_is_not_seen_and_keeps_a_worker_for_an_hour_with_a_wor
     first = worker.ssh(f"{DRAIN} is_idle")
     assert (first.returncode, "controller on lab-0 does not answer" in first.stdout) == (1, True)
     worker.run(f"touch -d '2 hours ago' /run/pulumi-fleet-drain/silent && {DRAIN} is_idle")
+    cluster.head.start()
+    cluster.slurm.configure()
+    eventually(lambda: cluster.reason(0) == "none")
+    cluster.start("-w lab-0")
