@@ -298,14 +298,14 @@ def test_user_data_waits_for_its_own_volume_and_mounts_before_setup(boot, disk):
     guest.attach_disk("vol01", disk)
     guest.wait_until_booted()
     report = boot_report(guest.console)
-    assert (report.setup_exit_code, report.mounts_failed) == (0, False)
+    assert (report.setup_exit_code, report.failed) == (0, None)
     assert (disk.data / "from-setup").exists()
 
 
 def test_a_mount_that_fails_in_user_data_is_reported_and_setup_does_not_run(boot):
     guest, _ = boot(AWS, make_user_data=launch({0: [LOCAL], 1: [LOCAL]}, setup="touch ~/ran"))
     report = boot_report(guest.console)
-    assert (report.setup_exit_code, report.mounts_failed, (guest.home / "ran").exists()) == (1, True, False)
+    assert (report.setup_exit_code, report.failed, (guest.home / "ran").exists()) == (1, "mounts", False)
     assert report.setup_output.startswith("It cannot mount /scratch: the node has no local SSDs")
 
 

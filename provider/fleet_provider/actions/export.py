@@ -19,6 +19,7 @@ from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.store.shared_record import marked_fields, without_marked
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import some
+from fleet_provider.planning.access import behind_warning
 from fleet_provider.spec import Spec
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ async def export_fleets(
         fleets = [replace(fleet, record=located[at]) for at, fleet in enumerate(fleets)]
     for fleet in fleets:
         _check_secrets(fleet.record, form, reporter, allowed=show_secrets)
+        if warning := behind_warning(fleet.record):
+            reporter.warn(warning)
     if form == Format.JSON:
         fleets = [replace(fleet, record=await with_routes(fleet.record, reporter)) for fleet in fleets]
         return Export(dump_fleets(fleets, private_keys=with_key))

@@ -15,6 +15,7 @@ from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.ssh_access import check_login, with_login
+from fleet_provider.lifecycle.store.pending import with_unsaved_removal
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import some
@@ -154,7 +155,8 @@ class FleetSource:
         new = [fleet for fleet in fleets if id(fleet) not in known]
         completed = new if self.from_file else await self._with_credentials(new, reporter)
         for saved, fleet in zip(new, completed, strict=True):
-            known[id(saved)] = replace(fleet, record=with_login(fleet.record, self.user, self.identity_file))
+            record = with_login(with_unsaved_removal(fleet.record), self.user, self.identity_file)
+            known[id(saved)] = replace(fleet, record=record)
         return [known[id(fleet)] for fleet in fleets]
 
     async def _with_credentials(self, fleets: list[SavedFleet], reporter: Reporter) -> list[SavedFleet]:

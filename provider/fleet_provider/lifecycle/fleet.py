@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fleet_provider.errors import CouldNotAsk, FleetError
+from fleet_provider.lifecycle.access import take_away
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud import create as cloud_create
 from fleet_provider.lifecycle.cloud import delete as cloud_delete
@@ -21,11 +22,14 @@ from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.desired import DesiredFleet, wants_cloud, wants_ssh
 from fleet_provider.model.record import FleetRecord, is_cloud, is_ssh
 from fleet_provider.model.wording import counted, some
+from fleet_provider.planning.access import behind_warning, settled, takes_access
 from fleet_provider.planning.in_place import NEEDS_SSH, needs_ssh
 from fleet_provider.planning.preview import offline
 from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.planning.redaction import hidden
 from fleet_provider.spec import Comparison, Spec
+
+_TAKEN_ANYWAY = "The update has failed, but the nodes that answer have lost the access that it takes away."
 
 
 async def plan_create(desired: DesiredFleet[Spec], stack: StackPlans) -> Plan:
@@ -39,6 +43,9 @@ async def plan_change(
     record: FleetRecord[Spec], desired: DesiredFleet[Spec], comparison: Comparison, stack: StackPlans
 ) -> Plan:
     plan, checks = offline.of_change(record, desired, comparison), Checks()
+    if comparison.action == "update":
+        plan = replace(plan, takes_access=takes_access(record.spec, desired.spec))
+        checks.warnings += filter(None, [behind_warning(record)])
     if comparison.action == "update" and is_cloud(record) and wants_cloud(desired):
         checks.problems += [NEEDS_SSH] if needs_ssh(record, desired.spec) else []
     if desired.spec.preflight == "off":
@@ -93,21 +100,36 @@ async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spe
 
 
 async def update(
-    record: FleetRecord[Spec], desired: DesiredFleet[Spec], reporter: Reporter
+    record: FleetRecord[Spec], desired: DesiredFleet[Spec], reporter: Reporter, refusal: str = ""
 ) -> FleetRecord[Spec]:
-    _require_env(desired)
+    """With a `refusal` from the plan, it only takes access away, and then fails."""
     before = record
     after: FleetRecord[Spec]
     try:
+        record = await take_away(record, desired, reporter)
+        try:
+            _require_env(desired)
+        except CouldNotAsk as error:
+            if record is before:
+                raise
+            refusal = refusal or str(error)
         if is_ssh(record) and wants_ssh(desired):
+            if refusal:
+                raise FleetError(refusal)
             after = await ssh_update.update(record, desired, reporter)
         else:
             assert is_cloud(record) and wants_cloud(desired), "a change of kind replaces"
-            before, after = await cloud_update.update(record, desired, reporter)
+            before, after = await cloud_update.update(record, desired, reporter, refusal)
     except FleetError as error:
         record_change("update", record, None, error=hidden(str(error), desired.secrets))
+        if record.revoked.at > before.revoked.at:
+            reporter.warn(_TAKEN_ANYWAY)
+            _warn_of_behind(record, reporter)
         raise
+    after = settled(after)
+    _warn_of_behind(after, reporter)
     Pending.of(record).end()
+    Pending.of_access(record).end()
     reporter.status(f"{counted(len(after.nodes), 'node')}, {after.status}")
     record_change("update", before, after)
     return after
@@ -145,6 +167,11 @@ async def _check_create(
     assert wants_ssh(desired)
     await ssh_create.check_create(desired, former, stack, checks)
     return plan
+
+
+def _warn_of_behind(record: FleetRecord[Spec], reporter: Reporter) -> None:
+    if warning := behind_warning(record):
+        reporter.warn(warning)
 
 
 def _warn_of_other_kind(desired: DesiredFleet[Spec], reporter: Reporter) -> None:

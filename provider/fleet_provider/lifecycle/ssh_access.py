@@ -71,14 +71,28 @@ def _import_quietly() -> None:
 
 
 def endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:
-    """Returns each node's login, by number. Nodes that are missing, or have no address now, are left out."""
+    """Returns each node's login, by number. Nodes that are missing, or have no address now, are left out.
+
+    A node that has yet to lose access loses it first, or refuses the login.
+    """
+    logins = plain_endpoints(record)
+    for node in record.nodes:
+        if node.is_behind and node.num in logins:
+            load_ssh()
+            from fleet_provider.hosts.access import CatchUp
+
+            logins[node.num] = replace(logins[node.num], before_login=CatchUp(record, node))
+    return logins
+
+
+def plain_endpoints(record: FleetRecord[Spec]) -> dict[int, Endpoint]:
     spec = record.spec
     if isinstance(spec, SshSpec):
         hosts = {host.label: host for host in spec.hosts}
         return {node.num: host_endpoint(spec, hosts[node.host]) for node in record.present}
     nodes = [node for node in record.present if node.hostname]
-    gateway = gateway_among(nodes)
-    return {node.num: node_endpoint(spec, record.keys.generated, node, gateway) for node in nodes}
+    gateway, keys = gateway_among(nodes), record.keys
+    return {node.num: node_endpoint(spec, keys.generated, node, gateway, keys.former) for node in nodes}
 
 
 def host_endpoint(spec: SshSpec, host: SshHost) -> Endpoint:
@@ -101,7 +115,9 @@ def gateway_among(nodes: Iterable[Node]) -> Node | None:
     return min(running, key=lambda node: (node.status == "unreachable", node.num), default=None)
 
 
-def node_endpoint(spec: CloudSpec, generated_key: str, node: Node, gateway: Node | None) -> Endpoint:
+def node_endpoint(
+    spec: CloudSpec, generated_key: str, node: Node, gateway: Node | None, former: tuple[Login, ...] = ()
+) -> Endpoint:
     login = spec.login
     endpoint = Endpoint(
         node.hostname,
@@ -110,9 +126,10 @@ def node_endpoint(spec: CloudSpec, generated_key: str, node: Node, gateway: Node
         private_key=None if login.identity_file else login.private_key or generated_key or None,
         passphrase=login.passphrase,
         host_keys=node.host_keys,
+        former_keys=former,
     )
     if gateway and not node.is_public and not login.proxy_jump:
-        return replace(endpoint, jump=node_endpoint(spec, generated_key, gateway, None))
+        return replace(endpoint, jump=node_endpoint(spec, generated_key, gateway, None, former))
     return _through(login.proxy_jump, endpoint)
 
 
@@ -172,6 +189,8 @@ def with_login(record: FleetRecord[Spec], user: str | None, identity_file: Path 
     spec = record.spec
     if isinstance(spec, CloudSpec):
         spec = spec.model_copy(update={"login": _own(spec.login, given)})
+        if identity_file:
+            record = replace(record, keys=replace(record.keys, former=()))
     else:
         hosts = tuple(_own(host, given) for host in spec.ssh_config.hosts)
         spec = spec.model_copy(update={"ssh_config": _own(spec.ssh_config, given | {"hosts": hosts})})

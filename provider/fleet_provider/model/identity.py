@@ -69,6 +69,10 @@ class Progress:
     """True on an anchor that was made after the create. The fleet's lock is never placed beside it."""
     launches: tuple[tuple[str, int], ...] = ()
     """The last writer's launches, at most 8: the first 8 digits of each token, and how many machines stay."""
+    revoked_at: int = 0
+    """Unix time of the last update that took access away."""
+    salt: str = ""
+    """The salt of a rotation of the generated key, until the new key is known to be saved."""
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class Node:
 
     @property
     def awaits_repair(self) -> bool:
-        return self.needs_repair and self.status in ("idle", "busy", "degraded")
+        return (self.needs_repair or self.is_behind) and self.status in ("idle", "busy", "degraded")
 
 
 def checkable_gpus(node: Node) -> int:

@@ -8,7 +8,7 @@ from fleet_provider.model.capacity import Reservation
 from fleet_provider.model.desired import DesiredFleet, S_co
 from fleet_provider.model.identity import Ownership
 from fleet_provider.model.nodes import Node
-from fleet_provider.spec import Backend, CloudSpec, FleetSpec, SshSpec
+from fleet_provider.spec import Backend, CloudSpec, FleetSpec, Login, SshSpec
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Keys:
     """A private key. Create always makes one, since a crash could lose a key that an update had made."""
     login: str = ""
     """The public key that the nodes were given for our logins."""
+    former: tuple[Login, ...] = field(default=(), repr=False)
+    """Other keys to offer, since a node that has missed a change of key accepts only one of those."""
+    salt: str = ""
+    """The salt of the rotation that made `generated`. See `lifecycle/cloud/keys.py`."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,16 @@ class Revoked:
     """Unix time of the last update that took any away. It rises with each."""
     keys: tuple[str, ...] = ()
     """The public keys that the fleet's own login no longer has."""
-    users: tuple[str, ...] = ()
-    """The users who lost their account, a key or sudo."""
+    users: tuple[str, ...] | None = ()
+    """The users who lost their account, a key or sudo. After an adoption it is None: anyone may have."""
+    login: str = ""
+    """The account that had `keys`."""
+    seen: int = 0
+    """The time of a later removal, of which we know nothing else."""
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self.seen > self.at
 
 
 @dataclass(frozen=True)

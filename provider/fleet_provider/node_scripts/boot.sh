@@ -1,5 +1,5 @@
 # Run by cloud-init at each boot, as root, until it has reported. Given: login, find_number, and setup_run.sh.
-# Its folder holds `mounts`, `script`, which is `setup`, and `installer`, which installs the idle watcher. Each may be absent.
+# Its folder holds `mounts`, `users`, `script`, which is `setup`, and `installer`, which installs the idle watcher. Each may be absent.
 
 state=${0%/*/*}/pulumi-fleet
 [ -f "$state/unreported" ] || exit 0
@@ -15,8 +15,16 @@ make_mounts() {
     elif NODE_RANK=$NODE_RANK sh "$state/mounts" "${0%/var/lib/cloud/*}" "$login" >"$state/said" 2>&1; then
         return 0
     fi
-    sed '/^formatted /d; s/^problem /It /' "$state/said" >"$state/log"
-    is_stopping || printf '%s\n' "pulumi-fleet-boot: mounts failed" "pulumi-fleet-boot: mounts failed"
+    failed mounts
+}
+
+make_users() {
+    [ ! -f "$state/users" ] || sh "$state/users" "${0%/var/lib/cloud/*}" >"$state/said" 2>&1 || failed users
+}
+
+failed() {
+    sed '/^formatted /d; /^finished$/d; s/^problem /It /' "$state/said" >"$state/log"
+    is_stopping || printf '%s\n' "pulumi-fleet-boot: $1 failed" "pulumi-fleet-boot: $1 failed"
     return 1
 }
 
@@ -39,7 +47,7 @@ set_up() {
 
 NODE_RANK=
 find_number 2>&1
-make_mounts && set_up && { [ ! -f "$state/installer" ] || NODE_RANK=$NODE_RANK sh "$state/installer" </dev/null >"$state/log" 2>&1; }
+make_mounts && make_users && set_up && { [ ! -f "$state/installer" ] || NODE_RANK=$NODE_RANK sh "$state/installer" </dev/null >"$state/log" 2>&1; }
 code=$?
 if [ "$code" -ne 0 ]; then
     if is_stopping; then exit 0; fi

@@ -85,6 +85,8 @@ def _outside_changes(saved: DesiredFleet[Spec], desired: DesiredFleet[Spec]) -> 
 def _repairs(record: FleetRecord[Spec], now: datetime) -> Iterator[str]:
     if record.overwritten:
         yield "another copy of the state applied a different spec; this one is applied again"
+    if record.revoked.is_unsaved:
+        yield "an update took access away and was not saved in this state; access is set again"
     for node in record.nodes:
         if node.awaits_repair:
             yield f"repair {record.name_of(node)}: {node.reason or 'it missed an update'}"

@@ -10,7 +10,7 @@ from fleet_provider.spec import BACKENDS, CloudSpec, FleetSpec, SshSpec
 _CLOUD_FIELDS = {
     *("nodes", "resources", "reservation", "backends", "regions", "availability_zones", "instance_types"),
     *("spot_policy", "max_price", "tags", "ports", "source_ranges", *BACKENDS),
-    *("retry", "idle_duration", "autostop"),
+    *("retry", "idle_duration", "autostop", "users"),
 }
 
 
@@ -45,7 +45,10 @@ def launch_fingerprint(spec: CloudSpec, login_key: str) -> str:
     """Returns a digest of what a node gets only at launch. A rerun keeps a node only if this matches."""
     # The hash is slow because `setup` may hold a password.
     setup = hashlib.scrypt((spec.setup or "").encode(), salt=login_key.encode(), n=2**14, r=8, p=1)
-    return digest(login_key, spec.login.user, spec.readiness, setup.hex(), *sorted(spec.authorized_keys))
+    users = [f"{name} {user.model_dump_json()}" for name, user in spec.users.items()]
+    return digest(
+        login_key, spec.login.user, spec.readiness, setup.hex(), *sorted([*spec.authorized_keys, *users])
+    )
 
 
 def _in_any_order(value: object) -> object:

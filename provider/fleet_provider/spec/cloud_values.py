@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
 from .addresses import KeyPath, User
-from .base import Model, refuse_all
+from .base import Model, earlier, refuse_all
 from .limits import MAX_NODES
 from .resources import range_ends
 from .scalars import (
@@ -136,6 +136,12 @@ class Price(Model):
         return given
 
 
+def _of_generated_key(version: int, info: ValidationInfo) -> int:
+    if earlier(info).get("identity_file") or earlier(info).get("private_key"):
+        raise ValueError("is for the generated key; to rotate a key of your own, give the new one")
+    return version
+
+
 class Login(Model):
     user: User = Field("ubuntu", description="The login name on the nodes.")
     identity_file: KeyPath | None = Field(
@@ -144,6 +150,9 @@ class Login(Model):
     private_key: PrivateKey | None = Field(None, repr=False, description="Text of the private key.")
     passphrase: Text | None = Field(None, repr=False, description="Unlocks an encrypted key.")
     proxy_jump: JumpHost | None = Field(None, description="The jump host. Shorthand: `user@host:port`.")
+    key_version: Annotated[Whole, AfterValidator(_of_generated_key)] | None = Field(
+        None, description="Any change of this number replaces the generated key with a new one, in place."
+    )
 
 
 def _tag_value(value: object) -> str:

@@ -47,6 +47,8 @@ def of_ownership(ownership: Ownership) -> dict[str, str]:
 def of_progress(progress: Progress) -> dict[str, str]:
     words = [_SECONDARY] if progress.secondary else []
     words += [f"{token}:{count}" for token, count in progress.launches]
+    access = {"revoked": progress.revoked_at, "salt": progress.salt}
+    words += [f"{name}={value}" for name, value in access.items() if value]
     return {
         STATE: "finished" if progress.finished else "unfinished",
         BEAT: str(progress.beat),
@@ -121,6 +123,7 @@ def progress_in(tags: Mapping[str, str]) -> Progress | None:
         return None
     applied, *words = tags.get(APPLIED, "").split(" ")
     pairs = (word.partition(":") for word in words)
+    named = dict(word.split("=", 1) for word in words if "=" in word)
     return Progress(
         finished=tags[STATE] == "finished",
         beat=beat,
@@ -128,6 +131,8 @@ def progress_in(tags: Mapping[str, str]) -> Progress | None:
         login=tags.get(LOGIN, ""),
         secondary=_SECONDARY in words,
         launches=tuple((token, int(count)) for token, _, count in pairs if _number(count) is not None),
+        revoked_at=_number(named.get("revoked", "")) or 0,
+        salt=named.get("salt", ""),
     )
 
 

@@ -13,10 +13,11 @@ from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import FLEET_CODEC
 from fleet_provider.engine.stack_state import StackState
 from fleet_provider.lifecycle.reporter import Reporter, Silent
-from fleet_provider.lifecycle.store.pending import Pending
+from fleet_provider.lifecycle.store.pending import Pending, with_unsaved_removal
 from fleet_provider.model.desired import DesiredFleet, wants_cloud
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.access import behind_warning
 from fleet_provider.planning.credentials import unfollowed
 from fleet_provider.planning.drift import drift
 from fleet_provider.planning.preview import offline
@@ -71,7 +72,7 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             # This is a refresh, or a dependency is being replaced. Its new values may well be the same,
             # and answering "replace" would delete the fleet before anyone knows.
             return because("update", _DRIFT) if is_drift else NO_CHANGE
-        declared.saved = state
+        state = declared.saved = with_unsaved_removal(state)
         if request.is_known:
             desired = declared.desired = self._planner.desired(request, state)
             comparison = self._planner.compare(request, state, desired, deleted=self._is_deleted(state))
@@ -90,6 +91,8 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
             comparison = because("update", _DRIFT if is_drift else _MOVED)
             self._reporter.report(declared, offline.of_keeping(state, comparison.reasons))
         elif declared.desired and (warning := unfollowed(state, declared.desired.config)):
+            self.memory.log(request.urn).warn(hidden(warning, request.secrets))
+        if comparison.action == "none" and (warning := behind_warning(state)):
             self.memory.log(request.urn).warn(hidden(warning, request.secrets))
         return comparison
 
@@ -119,7 +122,8 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
         from fleet_provider.lifecycle import fleet
 
         desired = await self._planner.for_update(request, state, self.desired(request, state), Silent())
-        return await fleet.update(state, desired, self.memory.log(request.urn))
+        refusal = self._reporter.refusals.get(request.urn, "")
+        return await fleet.update(state, desired, self.memory.log(request.urn), refusal)
 
     async def delete(self, state: FleetRecord[Spec], urn: str | None = None) -> None:
         """Deletes the fleet. If that is part of a replace that has no plan yet, it is planned first."""

@@ -28,6 +28,8 @@ class PlanReporter:
         self._log_for = log_for
         self._held: dict[str, Plan] = {}
         """By URN, the plans that wait until we know whether this is a preview."""
+        self.refusals: dict[str, str] = {}
+        """By URN, why an update must fail once it has taken access away."""
 
     def report(self, declared: _Planned, plan: Plan) -> None:
         """A preview shows the whole plan. `up` has previewed already, so it shows only what is wrong."""
@@ -47,8 +49,15 @@ class PlanReporter:
                 log.warn(warning)
             if plan.unchecked:
                 log.warn(bulleted("Not checked, so `up` may fail:", unchecked_lines(plan), most=10))
-        if plan.problems:
-            raise FleetError(bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems))
+        if not plan.problems:
+            return
+        refusal = bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems)
+        if not plan.takes_access or plan_wire.is_asked_for():
+            raise FleetError(refusal)
+        # `up` would end at a preview that fails.
+        self.refusals[request.urn] = refusal
+        if preview is not False:
+            log.warn(f"`up` will take the access away, change nothing else, and fail. {refusal}")
 
     def release(self, declared: _Planned) -> None:
         """Reports the plan that was held back for this resource, if there is one."""

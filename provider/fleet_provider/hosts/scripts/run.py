@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import asyncssh
@@ -73,6 +74,8 @@ async def run_script(
 
     The timeout starts once the login shell has started the script.
     """
+    if script.read_only and endpoint.before_login:
+        endpoint = replace(endpoint, before_login=None)
     if hurry := current_hurry() if script.read_only else None:
         # Reading the SSH config is our own delay, and not the host's.
         await connections.route(endpoint)

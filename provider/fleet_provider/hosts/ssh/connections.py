@@ -105,6 +105,7 @@ class Connections:
     @asynccontextmanager
     async def link(self, endpoint: Endpoint) -> AsyncIterator[Link]:
         """Yields a connection with room for one session. It stays open at least until the block ends."""
+        await self.admit(endpoint)
         try:
             route = await self.route(endpoint)
             async with self._lease(route, _KEPT_PER_HOST if self._is_kept else 1) as link, link.sessions:
@@ -112,6 +113,10 @@ class Connections:
         except HostError as error:
             self._was_refused |= error.is_login_refused or error.kind == "jump"
             raise
+
+    async def admit(self, endpoint: Endpoint) -> None:
+        if endpoint.before_login:
+            await endpoint.before_login(self, endpoint)
 
     async def route(self, endpoint: Endpoint) -> Route:
         """Returns the route. The SSH config is asked about several hosts side by side."""

@@ -1,10 +1,15 @@
 """Where a host is, how to log in to it, and the ways in which that fails."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from fleet_provider.errors import FleetError
 from fleet_provider.spec.host_port import host_port
+
+if TYPE_CHECKING:
+    from fleet_provider.hosts.ssh.connections import Connections
+    from fleet_provider.spec import Login
 
 FailureKind = Literal["unreachable", "jump", "login", "host-key", "script", "format"]
 
@@ -54,6 +59,12 @@ class Endpoint:
     jump: "Endpoint | None" = None
     own_key_only: bool = False
     """Offer no key but the given one, to prove that it works."""
+    former_keys: tuple["Login", ...] = field(default=(), repr=False)
+    """Keys to offer after the given one."""
+    before_login: Callable[["Connections", "Endpoint"], Awaitable[None]] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """Runs before each use but a script that only reads, and may refuse it."""
 
     @property
     def label(self) -> str:

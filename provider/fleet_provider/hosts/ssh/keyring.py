@@ -12,10 +12,11 @@ from functools import cache
 import asyncssh
 from asyncssh import SSHCertificate, SSHKey, SSHKeyPair
 
-from fleet_provider.hosts.ssh.endpoint import HostError
+from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.hosts.ssh.home import key_path
 from fleet_provider.hosts.ssh.keys import Identity, identity_from_file, identity_from_text
 from fleet_provider.hosts.ssh.routes import Route
+from fleet_provider.spec import Login
 
 
 class _Inquiry(SSHKeyPair):
@@ -88,6 +89,7 @@ class Keyring:
         identities, required = self._given(route, held)
         own_only = route.endpoint.own_key_only or required is not None
         if not own_only:
+            identities += filter(None, map(self._named, route.endpoint.former_keys))
             identities += [self._from_file(path, route.endpoint.passphrase) for path in _other_files(route)]
         usable = [identity for identity in identities if _pairs(identity, held)]
         keys = [pair for identity in usable for pair in _pairs(identity, held)]
@@ -115,12 +117,7 @@ class Keyring:
         The program's key must be usable, or else the user's other keys would hide a mistake in it.
         """
         endpoint = route.endpoint
-        if endpoint.private_key:
-            identity = self._from_text(endpoint.private_key, endpoint.passphrase)
-        elif endpoint.identity_file:
-            identity = self._from_file(endpoint.identity_file, endpoint.passphrase)
-        else:
-            identity = None
+        identity = self._named(endpoint)
         spare = os.environ.get("PULUMI_FLEET_IDENTITY_FILE")
         if identity and (endpoint.own_key_only or not spare):
             perhaps_held = identity.locked and identity.public is None and held
@@ -131,6 +128,11 @@ class Keyring:
             raise HostError("login", f"{route.label}: {identity.problem}")
         spares = [self._from_file(spare, endpoint.passphrase)] if spare else []
         return [identity, *spares] if identity else spares, None
+
+    def _named(self, login: Endpoint | Login) -> Identity | None:
+        if login.private_key:
+            return self._from_text(login.private_key, login.passphrase)
+        return self._from_file(login.identity_file, login.passphrase) if login.identity_file else None
 
     def _with_certificates(self, route: Route, keys: Sequence[SSHKeyPair]) -> list[SSHKeyPair]:
         beside = [f"{path}-cert.pub" for path in _key_files(route)]

@@ -1,5 +1,6 @@
 """Makes and reads SSH keys. asyncssh is slow to import, so each function imports it when called."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,9 @@ from fleet_provider.hosts.ssh.home import key_path
 
 if TYPE_CHECKING:
     from asyncssh import SSHKey
+
+# What precedes the seed in a private key: RFC 8410, section 7.
+_ED25519_PKCS8 = bytes.fromhex("302e020100300506032b657004220420")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,14 @@ def generate_private_key() -> str:
     import asyncssh
 
     return asyncssh.generate_private_key("ssh-ed25519").export_private_key("openssh").decode()
+
+
+def derived_private_key(*secrets: str, form: str = "openssh") -> str:
+    """Returns the same Ed25519 key for the same secrets. In the form "pkcs8-pem" its text is the same too."""
+    import asyncssh
+
+    seed = hashlib.sha256("\0".join(secrets).encode()).digest()
+    return asyncssh.import_private_key(_ED25519_PKCS8 + seed).export_private_key(form).decode()
 
 
 def public_key(private_key: str | None, identity_file: str | None, passphrase: str | None) -> str:

@@ -1,12 +1,17 @@
-"""Makes the SSH keys for cloud nodes, and changes them without locking anyone out."""
+"""Makes the SSH key of a cloud fleet's own login, and changes it without locking anyone out.
 
-from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
-from fleet_provider.lifecycle.checks import Checks
-from fleet_provider.lifecycle.concurrency import each
-from fleet_provider.lifecycle.ssh_access import Ssh, by_any, endpoints, proving
+A failed update saves nothing, so a new generated key must be one that the next run can make again. It is
+derived from the saved key, the state's revision and a random salt. The salt goes on the anchor before any
+node gets the key, and the first update after Pulumi has saved the key removes it.
+"""
+
+import secrets
+from dataclasses import replace
+
+from fleet_provider.hosts.ssh.keys import derived_private_key, generate_private_key, public_key
+from fleet_provider.lifecycle.store.shared_record import is_shared
 from fleet_provider.model.record import FleetRecord, Keys
-from fleet_provider.model.wording import some
-from fleet_provider.spec import CloudSpec
+from fleet_provider.spec import CloudSpec, Login
 
 
 def keys_for(spec: CloudSpec, generated: str = "") -> Keys:
@@ -16,57 +21,32 @@ def keys_for(spec: CloudSpec, generated: str = "") -> Keys:
     return Keys(generated, public_key(generated, None, None))
 
 
-class KeyChange:
-    """Changes the nodes' login and `authorized_keys` from those of the `old` record to those of the `new`."""
+def with_unsaved_key(record: FleetRecord[CloudSpec], salt: str) -> FleetRecord[CloudSpec]:
+    """Adds the key of a rotation that was cut short, which may be the only one that some nodes accept."""
+    if salt in ("", record.keys.salt) or is_shared(record):
+        return record
+    key = _next_key(record, salt, "pkcs8-pem")
+    return replace(record, keys=_trying(record.keys, Login(private_key=key)))
 
-    def __init__(
-        self, ssh: Ssh, old: FleetRecord[CloudSpec], new: FleetRecord[CloudSpec], *, again: bool
-    ) -> None:
-        self._ssh, self._new = ssh, new
-        self._before, self._after = endpoints(old), endpoints(new)
-        self._add = [new.keys.login, *new.spec.authorized_keys]
-        self._remove = [old.keys.login, *old.spec.authorized_keys]
-        self._changes_keys = set(self._add) != set(self._remove)
-        self._is_needed = self._changes_keys or old.spec.login != new.spec.login
-        self._nums = [node.num for node in new.nodes if node.is_running and node.num in self._after]
-        self._again = again and new.spec.readiness == "ssh"
 
-    async def check(self, checks: Checks) -> None:
-        """Checks that every node can be reached. One that missed the change would have only the old key."""
-        if not self._is_needed:
-            return
-        stopped = [self._new.name_of(node) for node in self._new.nodes if node.status == "stopped"]
-        if stopped and self._changes_keys:
-            checks.problems.append(
-                f"Keys cannot change while {some(stopped)} is stopped. Start the fleet first."
-            )
+def next_keys(record: FleetRecord[CloudSpec], spec: CloudSpec, salt: str) -> Keys:
+    """Returns the keys after an update. `salt` is the anchor's: a rotation that has begun is always finished."""
+    old, was = record.keys, record.spec.login
+    if salt in ("", old.salt):
+        if spec.login == was:
+            return old
+        salt = secrets.token_hex(16) if spec.login.key_version != was.key_version else old.salt
+    generated = old.generated if salt == old.salt else _next_key(record, salt)
+    new = replace(keys_for(spec, generated), former=old.former, salt=salt)
+    if new.login == old.login:
+        return new
+    own = Login(identity_file=was.identity_file, private_key=was.private_key, passphrase=was.passphrase)
+    return _trying(new, own if was.identity_file or was.private_key else Login(private_key=old.generated))
 
-        async def look(num: int) -> None:
-            logins = (
-                [self._before[num], self._after[num]] if self._changes_keys else [proving(self._after[num])]
-            )
-            await by_any(logins, self._ssh.hosts.look)
 
-        checks.add((await each(self._nums, look))[1].values())
+def _next_key(record: FleetRecord[CloudSpec], salt: str, form: str = "openssh") -> str:
+    return derived_private_key(record.keys.generated, record.revision, salt, form=form)
 
-    async def apply(self) -> None:
-        hosts = self._ssh.hosts
 
-        async def add(num: int) -> None:
-            logins = [self._before[num], self._after[num]]
-            await by_any(logins, lambda login: hosts.edit_authorized_keys(login, self._add, []))
-
-        async def prove(num: int) -> None:
-            await hosts.look(proving(self._after[num]))
-
-        async def remove(num: int) -> None:
-            await hosts.edit_authorized_keys(proving(self._after[num]), self._add, self._remove)
-
-        if not self._changes_keys:
-            if self._again:
-                await each(self._nums, add)
-            return
-        for step, outcome in ((add, "added"), (prove, "used"), (remove, "made the only one")):
-            checks = Checks()
-            checks.add((await each(self._nums, step))[1].values())
-            checks.require(f"The new key could not be {outcome} on every node:")
+def _trying(keys: Keys, login: Login) -> Keys:
+    return replace(keys, former=tuple(dict.fromkeys([*keys.former, login])))

@@ -1,17 +1,20 @@
 """The state of one create, update or growth, and the firewalls and groups that it makes on the way."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fleet_provider.errors import FleetError, LockLost
 from fleet_provider.lifecycle.cloud import teardown
 from fleet_provider.lifecycle.cloud.gate import Reason
+from fleet_provider.lifecycle.cloud.lock import Purpose
 from fleet_provider.lifecycle.cloud.tracker import Place
 from fleet_provider.lifecycle.cloud.writer import Writer, tagged
 from fleet_provider.lifecycle.concurrency import every, in_thread
 from fleet_provider.lifecycle.ssh_access import Ssh
+from fleet_provider.lifecycle.store.pending import with_unsaved_removal
 from fleet_provider.model.capacity import Offer
 from fleet_provider.model.cloud_errors import CloudError
 from fleet_provider.model.desired import DesiredFleet
@@ -19,6 +22,7 @@ from fleet_provider.model.identity import Progress
 from fleet_provider.model.record import Keys
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.access import anchored_access
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.spec import CloudSpec
 
@@ -49,6 +53,27 @@ class Operation(Writer):
     @property
     def own_machines(self) -> list[Machine]:
         return [machine for machine in self.tracker.standing if machine.launch in self.launches]
+
+    @asynccontextmanager
+    async def locked(self, purpose: Purpose) -> AsyncIterator[None]:
+        async with super().locked(purpose):
+            revoked_at, salt = anchored_access(self.tracker.resources)
+            record = with_unsaved_removal(self.record)
+            is_stale = revoked_at > record.revoked.at or salt not in ("", record.keys.salt)
+            if purpose == "grow" and (is_stale or record.revoked.is_unsaved):
+                raise FleetError(
+                    f"Access to {record.name} has changed since this state was saved, so it cannot grow from "
+                    "it. Run the command again. If a `pulumi up` has failed, finish that first."
+                )
+            self.progress = replace(self.progress, revoked_at=revoked_at, salt=salt)
+            yield
+
+    async def note_access(self, **marks: Any) -> None:
+        """Puts `revoked_at` or `salt` on the anchors at once, since a failed update would not save them."""
+        self.progress, anchor = replace(self.progress, **marks), home_anchor(self.tracker.resources)
+        if anchor and anchor.progress:
+            own = self.progress
+            await self.write_progress(replace(anchor.progress, revoked_at=own.revoked_at, salt=own.salt))
 
     def require_lock(self) -> None:
         """A create has its anchor in place of a lock, and stops once another create has taken that."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.cloud.accounts import Clouds
+from fleet_provider.lifecycle.cloud.keys import with_unsaved_key
 from fleet_provider.lifecycle.cloud.offers import offers_of
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, in_thread, now
@@ -16,6 +17,7 @@ from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import Node, in_order, numbered
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.access import anchored_access, expecting
 from fleet_provider.planning.in_place import with_lack_noted
 from fleet_provider.planning.launch.machines import is_machine_of, node_of, with_machine, with_reservations
 from fleet_provider.planning.launch.placement import state_fault
@@ -72,6 +74,8 @@ async def with_machines(record: FleetRecord[CloudSpec], tracker: ResourceTracker
         replace(node_of(machine, offers[machine.id], record.spec), num=nums[machine]) for machine in found
     ]
     record = replace(record, nodes=in_order(await with_host_keys(nodes, tracker)))
+    revoked_at, salt = anchored_access(tracker.resources)
+    record = with_unsaved_key(expecting(record, revoked_at), salt)
     return replace(record, firewalls=firewalls_of(tracker)) if tracker.is_settled else record
 
 

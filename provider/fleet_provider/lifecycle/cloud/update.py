@@ -7,11 +7,17 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle import in_use_check
 from fleet_provider.lifecycle.checks import Checks
+from fleet_provider.lifecycle.cloud.access import (
+    access_differs,
+    change_login_key,
+    check_access,
+    finish_removal,
+)
 from fleet_provider.lifecycle.cloud.finish import mark_finished, prepare_found
 from fleet_provider.lifecycle.cloud.firewalls_and_tags import sync_firewalls_and_tags
 from fleet_provider.lifecycle.cloud.gate import Reason
 from fleet_provider.lifecycle.cloud.in_use import look_for_work
-from fleet_provider.lifecycle.cloud.keys import KeyChange, keys_for
+from fleet_provider.lifecycle.cloud.keys import next_keys
 from fleet_provider.lifecycle.cloud.mounts import MountChange
 from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.cloud.power.autostop import check_idle_rules
@@ -30,6 +36,7 @@ from fleet_provider.model.identity import Progress
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.access import anchored_access
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.in_place import blocks_fault, indivisible
 from fleet_provider.planning.launch.mounts import volumes_of
@@ -77,14 +84,10 @@ async def examine(
         )
     old = await with_reservation(await with_machines(record, tracker), tracker, Silent())
     check_idle_rules(old, desired.spec, checks)
-    same_login = desired.spec.login == record.spec.login
-    new = replace(
-        old,
-        desired=desired,
-        keys=record.keys if same_login else keys_for(desired.spec, record.keys.generated),
-    )
+    keys = next_keys(old, desired.spec, anchored_access(tracker.resources)[1])
+    new = replace(old, desired=desired, keys=keys)
     again = attempts is not None or record.overwritten or record.unfinished
-    await KeyChange(ssh, old, new, again=again).check(checks)
+    await check_access(ssh, old, new, checks)
     count = len(old.present)
     wanted = goal(old, desired.spec, count)
     if old.status == "scheduled" and not (old.reservation and old.reservation.state == "active"):
@@ -118,7 +121,7 @@ async def _check_blocks(
 
 
 async def update(
-    record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], reporter: Reporter
+    record: FleetRecord[CloudSpec], desired: DesiredFleet[CloudSpec], reporter: Reporter, refusal: str = ""
 ) -> tuple[FleetRecord[CloudSpec], FleetRecord[CloudSpec]]:
     """Returns the record as it was found, and as it is now."""
     checks = Checks()
@@ -129,10 +132,18 @@ async def update(
             record, tracker, reporter, desired, record.keys, ssh, Progress(True, 0, record.applied)
         )
         async with operation.locked("update"), rolling_back(operation):
-            found = await examine(ssh, record, desired, checks, tracker)
+            revoked = await finish_removal(operation)
+            if refusal:
+                raise FleetError(refusal)
+            found = await examine(ssh, revoked, desired, checks, tracker)
             checks.require(f"{desired.name} was not changed:")
             checks.flush(reporter)
-            operation.record, operation.keys = found.old, found.new.keys
+            keys = found.new.keys
+            operation.record, operation.keys = replace(found.old, keys=keys), keys
+            if keys.salt == record.keys.salt:
+                operation.progress = replace(operation.progress, salt="")
+            else:
+                await operation.note_access(salt=keys.salt)
             return found.old, await _apply(operation, found, record)
 
 
@@ -171,8 +182,10 @@ async def _apply(
             for node in nodes
         ]
     old, new = (replace(side, nodes=tuple(nodes)) for side in (found.old, found.new))
-    await KeyChange(operation.ssh, old, new, again=found.again).apply()
-    new = await _repair(operation, new, everywhere=found.again or record.desired.env != desired.env)
+    new = await change_login_key(operation, old, new)
+    regrants = access_differs(record.spec, desired.spec)
+    rewrites = desired.spec.readiness == "ssh" and (found.again or record.desired.env != desired.env)
+    new = await _repair(operation, new, everywhere=regrants or rewrites)
     # Another writer's nodes are not set up again, but the state needs what only a login shows.
     known = {(node.instance_id, node.launch) for node in saved.nodes}
     theirs = [node.num for node in staying if node.prepared and (node.instance_id, node.launch) not in known]
@@ -205,15 +218,18 @@ async def _reopen(operation: Operation, record: FleetRecord[CloudSpec]) -> None:
 async def _repair(
     operation: Operation, record: FleetRecord[CloudSpec], *, everywhere: bool
 ) -> FleetRecord[CloudSpec]:
-    """Writes `env` and our keys. A node that misses them gets them once a refresh finds it back."""
+    """Writes the keys, users and `env`. A node that misses them gets them once a refresh finds it back."""
+    from fleet_provider.hosts.access import give_access
+
     spec, hosts, logins = record.spec, operation.ssh.hosts, endpoints(record)
     due = {node.num for node in record.nodes if everywhere or node.needs_repair}
-    if spec.readiness == "cloud" or not due:
+    if not due:
         return record
 
     async def write(num: int) -> None:
-        await hosts.edit_authorized_keys(logins[num], [record.keys.login, *spec.authorized_keys], [])
-        await hosts.write_env(logins[num], record.desired.env)
+        await give_access(operation.ssh.connections, logins[num], record)
+        if spec.readiness == "ssh":
+            await hosts.write_env(logins[num], record.desired.env)
 
     running = [
         node.num for node in record.nodes if node.num in due and node.is_running and node.num in logins

@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.jobs.queue import list_jobs, without_stragglers
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.store import journal
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord
@@ -62,6 +63,8 @@ async def _survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, rep
     if traces := await _traces(records, request):
         rerun.refuse_if_running(traces)
     fleets = await look_at_all(records, reporter)
+    if any(await asyncio.gather(*(_catch_up(fleet, reporter) for fleet in fleets))):
+        fleets = await look_at_all(records, Silent())
     home = rerun.home_of(traces) if traces else None
     found = Survey([fleet.record for fleet in fleets], fleets, request.demand, traces, home)
     if request.on:
@@ -71,6 +74,19 @@ async def _survey(records: Sequence[FleetRecord[Spec]], request: JobRequest, rep
         allowed = [fleet for fleet in fleets if fleet.record.id in home.fleets]
         return replace(found, fleets=allowed, demand=rerun.bound_to(home, traces, request.demand))
     return found
+
+
+async def _catch_up(fleet: FleetObservation[Spec], reporter: Reporter) -> bool:
+    """Returns whether a node has just lost access that was taken away. Until it has, it is degraded."""
+    record = fleet.record
+    if not (due := [node.num for node in record.nodes if node.is_behind and node.num in fleet.probes]):
+        return False
+    logins = endpoints(record)
+    async with open_ssh(record.spec, record.pins) as ssh:
+        done, failures = await each(due, lambda num: ssh.connections.admit(logins[num]))
+    for error in failures.values():
+        reporter.warn(str(error))
+    return bool(done)
 
 
 async def _traces(records: Sequence[FleetRecord[Spec]], request: JobRequest) -> rerun.Traces | None:

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from fleet_provider.lifecycle.store.codec import Codec
 from fleet_provider.lifecycle.store.record_codec import STORED_KEYS
-from fleet_provider.model.desired import DesiredFleet
+from fleet_provider.model.desired import DesiredFleet, S_co
 from fleet_provider.model.record import FleetRecord, Scope
+from fleet_provider.planning.access import expecting
 from fleet_provider.spec import FleetSpec, SshHost
 
 
@@ -33,9 +34,13 @@ class Attempts:
     """The keys of the user's tags that these attempts may have written."""
     volumes: tuple[str, ...] = ()
     """The ids of the volumes that these attempts may have attached."""
+    revoked_at: int = 0
+    """The time at which they last took access away."""
+    keys: tuple[str, ...] = ()
+    """The `authorized_keys` that they may have added."""
 
 
-_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes"})
+_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes revoked_at keys"})
 
 
 def state_directory() -> Path:
@@ -61,6 +66,11 @@ class Pending:
     def of_create(cls, desired: DesiredFleet[FleetSpec]) -> "Pending":
         return cls(f"create-{desired.owner.key}")
 
+    @classmethod
+    def of_access(cls, record: FleetRecord[FleetSpec]) -> "Pending":
+        """This note is apart, as it is written before the checks: the rest of the fleet may be untouched."""
+        return cls(f"access-{record.id}", record.revision)
+
     def attempts(self) -> Attempts | None:
         try:
             text = self._file.read_bytes()
@@ -78,6 +88,8 @@ class Pending:
         deleted: bool = False,
         tags: Iterable[str] = (),
         volumes: Iterable[str] = (),
+        revoked_at: int = 0,
+        keys: Iterable[str] = (),
     ) -> None:
         before = self.attempts() or Attempts()
         merged = Attempts(
@@ -88,6 +100,8 @@ class Pending:
             deleted or before.deleted,
             tuple(dict.fromkeys([*before.tags, *tags])),
             tuple(dict.fromkeys([*before.volumes, *volumes])),
+            max(revoked_at, before.revoked_at),
+            tuple(dict.fromkeys([*before.keys, *keys])),
         )
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -102,6 +116,12 @@ class Pending:
     @property
     def _file(self) -> Path:
         return pending_folder() / f"{self.name}.json"
+
+
+def with_unsaved_removal(record: FleetRecord[S_co]) -> FleetRecord[S_co]:
+    """Marks the nodes as behind if an update on this computer took access away and then failed."""
+    attempts = Pending.of_access(record).attempts()
+    return expecting(record, attempts.revoked_at) if attempts else record
 
 
 def _without_secrets(host: SshHost) -> SshHost:

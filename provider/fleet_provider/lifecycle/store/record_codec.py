@@ -37,8 +37,8 @@ STORED_KEYS: dict[type, str] = {
     "attached_gpus placement_group dedicated platform starts_at ends_at reclaimed_at has_local_ssd "
     "names_a_block",
     Scope: "backend account regions",
-    Revoked: "at keys users",
-    Keys: "generated login",
+    Revoked: "at keys users login seen",
+    Keys: "generated login former salt",
 }
 RECORD_CODEC = Codec(STORED_KEYS)
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.store.record_codec import check_format, dump_record, load_record
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import FleetRecord, Keys
+from fleet_provider.model.record import FleetRecord, Keys, Revoked
 from fleet_provider.planning.redaction import hidden, holds_secret, texts_in
 from fleet_provider.spec import BACKENDS, Spec, SshSpec, dump_spec, load_spec, map_secrets
 from fleet_provider.spec.addresses import Hostname, PublicKey
@@ -21,7 +21,7 @@ from fleet_provider.spec.limits import MAX_NODES
 _SHARED = "shared"
 _MOST_PARTS = 4096
 # The nodes can be found and used without these fields, or any entry of them.
-_DISPENSABLE = ("nccl", "tags", *BACKENDS, "prices", "authorized_keys", "source_ranges")
+_DISPENSABLE = ("nccl", "tags", *BACKENDS, "prices", "authorized_keys", "source_ranges", "users")
 
 
 def is_shared(record: FleetRecord[Spec]) -> bool:
@@ -45,7 +45,11 @@ def without_marked(record: FleetRecord[Spec]) -> FleetRecord[Spec]:
     )
     nodes = tuple(replace(node, reason=hidden(node.reason, desired.secrets)) for node in record.nodes)
     images = _unmarked(record.images, desired.secrets)
-    return replace(record, desired=desired, nodes=nodes, images=images)
+    # Catching a node up would lock out a user who is only left out here.
+    left_out, losers = record.spec.users.keys() - desired.spec.users.keys(), record.revoked.users
+    is_partial = left_out if losers is None else left_out.intersection(losers)
+    revoked = Revoked(seen=max(record.revoked.at, record.revoked.seen)) if is_partial else record.revoked
+    return replace(record, desired=desired, nodes=nodes, images=images, revoked=revoked)
 
 
 def marked_fields(record: FleetRecord[Spec]) -> list[str]:
@@ -81,7 +85,12 @@ def shared_form(record: FleetRecord[Spec], *, private_keys: bool) -> dict[str, A
     desired = replace(
         desired, spec=load_spec(kept), inherited_env={}, config=config, policy_edits=(), secrets=secrets
     )
-    keys = record.keys if private_keys else replace(record.keys, generated="")
+    former = tuple(login.model_copy(update={"passphrase": None}) for login in record.keys.former)
+    keys = (
+        Keys(record.keys.generated, record.keys.login, former)
+        if private_keys
+        else Keys("", record.keys.login)
+    )
     return dict(json.loads(dump_record(replace(record, desired=desired, keys=keys, revision=_SHARED))))
 
 

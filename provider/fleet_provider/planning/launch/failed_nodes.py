@@ -15,7 +15,7 @@ from fleet_provider.spec import CloudSpec
 class Fault:
     """Why a machine that was launched did not become a node."""
 
-    kind: Literal["died", "unreserved", "unready", "mounts", "setup", "stranded"]
+    kind: Literal["died", "unreserved", "unready", "mounts", "users", "setup", "stranded"]
     """A "stranded" machine may be sound: its jump node failed."""
     text: str
 
@@ -65,6 +65,8 @@ def error_of(faults: Sequence[Fault], offer: Offer, good: int) -> CloudError:
     text = texts[0] if len(texts) == 1 else bulleted(f"{len(texts)} nodes failed:", texts, most=5)
     if "mounts" in kinds:
         return CloudError("request", "MountFailed", text)
+    if "users" in kinds:
+        return CloudError("request", "UsersFailed", text)
     if "setup" in kinds:
         return CloudError("request", "SetupFailed", text)
     if "unreserved" in kinds:

@@ -8,10 +8,12 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal, get_args
 
 from fleet_provider.errors import FleetError
 from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.mounts import NodeMount
+from fleet_provider.planning.nodes.account_scripts import account_script
 from fleet_provider.planning.nodes.mount_scripts import mount_script, nodes_differ
 from fleet_provider.planning.power.idle_rules import backstop, rule_for
 from fleet_provider.planning.power.idle_scripts import backstop_installer, compact_source, launch_installer
@@ -21,7 +23,7 @@ _SCRIPTS = "/var/lib/cloud/scripts"
 # Daily upgrades would take the package lock from `setup`, and part NVIDIA's libraries from the loaded module.
 _APT_SETTINGS = 'APT::Periodic::Enable "0";\nDPkg::Lock::Timeout "600";\n'
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
-_MOUNTS_FAILED = "pulumi-fleet-boot: mounts failed"
+_Step = Literal["mounts", "users"]
 _OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
 
 
@@ -30,8 +32,8 @@ class BootReport:
     setup_exit_code: int
     setup_output: str
     gpus: int
-    mounts_failed: bool = False
-    """`setup` has then not run, and the code and the output are those of the mounts."""
+    failed: _Step | None = None
+    """The step before `setup` that failed. The code and the output are then its own."""
 
 
 def user_data(
@@ -41,6 +43,7 @@ def user_data(
     nums: Sequence[int],
     mounts: Mapping[int, Sequence[NodeMount]] | None = None,
     fleet_id: str = "",
+    revoked_at: int = 0,
 ) -> str:
     """Returns the user data for a launch of the nodes with these numbers, which are in rising order.
 
@@ -54,6 +57,7 @@ def user_data(
         "disable_root": spec.login.user != "root",
         "write_files": [
             {"path": "/etc/apt/apt.conf.d/99pulumi-fleet", "content": _APT_SETTINGS},
+            *([{"path": "/etc/pulumi-fleet/revoked", "content": f"{revoked_at}\n"}] if revoked_at else ()),
             *_cloud_files(spec, backend),
             *(_boot_files(spec, backend, launched, fleet_id) if spec.readiness == "cloud" else ()),
         ],
@@ -65,7 +69,7 @@ def user_data(
     traits = TRAITS[backend]
     if (size := len(as_sent(text, backend))) > traits.boot.largest_user_data:
         raise FleetError(
-            f"`setup`, `authorized_keys` and our scripts make {size:,} bytes of user data"
+            f"`setup`, `users`, `authorized_keys` and our scripts make {size:,} bytes of user data"
             f"{' after compression' if traits.boot.takes_gzip else ''}, and {traits.title}'s limit is "
             f'{traits.boot.largest_user_data:,}. Have `setup` fetch a longer script, or use readiness="ssh", '
             "which has no limit."
@@ -109,6 +113,9 @@ def _boot_files(
             "apply", mounts, fleet_id, patience=patience, may_install=True, job_dir=spec.job_dir
         )
         yield {"path": f"{folder}/mounts", "content": f"{script}\n", "permissions": "0600"}
+    if spec.users:
+        script = account_script("apply", spec.users)
+        yield {"path": f"{folder}/users", "content": f"{script}\n", "permissions": "0600"}
     if installer := launch_installer(spec, backend, nums):
         yield {"path": f"{folder}/installer", "content": f"{installer}\n"}
     if spec.setup:
@@ -141,4 +148,5 @@ def boot_report(console: str) -> BootReport | None:
         return None
     exit_code, gpus = reports[-1]
     lines = ("".join(filter(str.isprintable, line)) for line in _OUTPUT.findall(console))
-    return BootReport(int(exit_code), "\n".join(lines), int(gpus), _MOUNTS_FAILED in console)
+    failed = next((step for step in get_args(_Step) if f"pulumi-fleet-boot: {step} failed" in console), None)
+    return BootReport(int(exit_code), "\n".join(lines), int(gpus), failed)

@@ -18,6 +18,8 @@ from fleet_provider.spec import SshSpec
 def with_probe(node: Node, probe: ProbeResult, record: FleetRecord[SshSpec] | None = None) -> Node:
     """Returns the node as a refresh saves it. With `record`, its claim is judged too."""
     node = _with_hardware(node, probe.inventory)
+    if 0 < node.access_due <= probe.revoked_at:
+        node = replace(node, access_due=0)
     return with_health(node, health_of(node, probe, record).to_save())
 
 

@@ -40,6 +40,8 @@ class Plan:
     """True if the number of nodes is not known yet."""
     policy: tuple[str, ...] = ()
     """What policy changed or limited."""
+    takes_access: bool = False
+    """True for an update that takes access away. That part is done even if the rest is refused."""
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
     """Why it cannot be applied."""

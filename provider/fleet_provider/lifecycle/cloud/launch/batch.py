@@ -97,7 +97,8 @@ class Batch:
         operation, offer = self._operation, request.offer
         disks = await NodeVolumes(operation, self._spec).await_free(request.nums)
         mounts = {num: node_mounts(self._spec, num, disks) for num in request.nums}
-        data = user_data(self._spec, operation.keys.login, offer.backend, request.nums, mounts, CLOUD_HOLDER)
+        key, revoked_at = operation.keys.login, operation.progress.revoked_at
+        data = user_data(self._spec, key, offer.backend, request.nums, mounts, CLOUD_HOLDER, revoked_at)
         request = replace(request, user_data=data, token=secrets.token_hex(16))
         cloud = operation.tracker.clouds[offer.backend]
         operation.launches.add(request.token)

@@ -211,7 +211,7 @@ class Readiness:
             )
             return
         self._has_booted = True
-        if not report.mounts_failed:
+        if report.failed != "mounts":
             await self._volumes.mark_formatted(self._waiting[name].num)
         node = await self._with_host_keys(name)
         waited = time.monotonic() - self._reported_at.setdefault(name, time.monotonic())
@@ -224,8 +224,10 @@ class Readiness:
             self._waiting_reasons[name] = "the cloud shows no host key for it yet"
 
     def _boot_fault(self, node: Node, report: BootReport) -> Fault | None:
-        if report.mounts_failed:
-            return Fault("mounts", f"did not get its mounts. {self._masked(report.setup_output)}")
+        if report.failed:
+            return Fault(
+                report.failed, f"did not get its {report.failed}. {self._masked(report.setup_output)}"
+            )
         if report.setup_exit_code:
             return setup_fault(report.setup_exit_code, self._masked(report.setup_output), self._spec)
         is_short = report.gpus < checkable_gpus(node)
@@ -284,6 +286,15 @@ class Readiness:
                 if not isinstance(error, CloudError) and formatted_before(error) is None:
                     raise
                 return Fault("mounts", f"did not get its mounts. {self._masked(str(error))}")
+        if spec.users:
+            from fleet_provider.hosts.accounts import apply_accounts
+
+            try:
+                await apply_accounts(self._operation.ssh.connections, login, spec.users, spec.timeouts.probe)
+            except HostError as error:
+                if error.kind != "script":
+                    raise
+                return Fault("users", f"did not get its users. {self._masked(str(error))}")
         if spec.setup:
             variables = {**env, "NODE_RANK": str(node.num)}
             result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked, variables)
@@ -333,7 +344,8 @@ class Readiness:
 
     def _endpoints(self, node: Node) -> list[Endpoint]:
         gateway = None if node.is_public else self._gateway()
-        return [node_endpoint(spec, self._operation.keys.generated, node, gateway) for spec in self._logins]
+        keys = self._operation.keys
+        return [node_endpoint(spec, keys.generated, node, gateway, keys.former) for spec in self._logins]
 
     def _machine(self, name: str) -> Machine:
         return self._operation.tracker.machines[name]

@@ -25,15 +25,37 @@ async def repair(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> None:
     if failures := await _mount(power, ssh, nodes):
         remedy = "They take no job until `pulumi up --refresh` has put them back."
         power.reporter.warn(power.listed("These nodes lack their mounts:", failures, remedy))
+    if failures := await _give_access(power, ssh, stale):
+        remedy = "Run `pulumi up --refresh` to give them those."
+        power.reporter.warn(power.listed("These nodes may lack new users or keys:", failures, remedy))
+
+
+def _is_current(power: PowerControl) -> bool:
+    """An old export or an old copy of the state must not bring back its own mounts or users."""
+    record, anchor = power.record, home_anchor(power.tracker.resources)
+    return (
+        bool(anchor and anchor.progress and anchor.progress.applied == record.applied)
+        and not record.overwritten
+    )
+
+
+async def _give_access(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> dict[int, str]:
+    from fleet_provider.hosts.access import give_access
+
+    record, nums, logins = power.record, [node.num for node in nodes], endpoints(power.record)
+    # An export lacks the users that the program marked secret.
+    if is_shared(record) or record.revoked.is_unsaved or not _is_current(power):
+        has_any = record.spec.users or record.spec.authorized_keys
+        return dict.fromkeys(nums if has_any else (), "only the stack's latest state can give access")
+    _, failures = await each(nums, lambda num: give_access(ssh.connections, logins[num], record))
+    return {num: str(error) for num, error in failures.items()}
 
 
 async def _mount(power: PowerControl, ssh: Ssh, nodes: Sequence[Node]) -> dict[int, str]:
     """A node mounts by itself when it boots. This waits for that, and brings it any change that it missed."""
-    record, anchor = power.record, home_anchor(power.tracker.resources)
+    record = power.record
     due = {node.num: power.machine(node) for node in nodes if record.spec.mounts or node.needs_repair}
-    # An old export or an old copy of the state must not bring back its own mounts.
-    is_current = anchor and anchor.progress and anchor.progress.applied == record.applied
-    if not due or not is_current or record.overwritten:
+    if not due or not _is_current(power):
         return {}
     volumes, logins = NodeVolumes(power, record.spec), endpoints(record)
     try:

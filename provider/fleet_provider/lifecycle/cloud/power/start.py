@@ -69,10 +69,11 @@ class _Start:
         self._require(
             {n: f"it is {m.state}. {m.state_reason}" for n, m in machines.items() if m.state != "running"}
         )
-        if self._spec.readiness == "ssh":
+        by_ssh = self._spec.readiness == "ssh"
+        if by_ssh or any(node.is_behind for node in power.current(self._nodes)):
             async with open_ssh(self._spec, power.record.pins) as ssh:
                 reached = await await_logins(power, ssh, power.current(self._nodes), self._failure)
-                await repair(power, ssh, reached)
+                await repair(power, ssh, reached if by_ssh else ())
 
     async def _ask(self) -> dict[int, str]:
         """Returns why, by number, for each node that its cloud refused."""
@@ -120,7 +121,10 @@ class _Start:
 
 
 async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
-    """Waits for SSH, and returns the nodes that let us in. A refused login counts as started too."""
+    """Waits for SSH, and returns the nodes that let us in.
+
+    A refused login counts as started too, unless the node has yet to lose access.
+    """
     timeouts, logins = power.record.spec.timeouts, endpoints(power.record)
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
@@ -132,18 +136,24 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
             f"The nodes take no job for {CLOSED_FOR // 60} minutes. The command that held the lock was about "
             "to end or stop machines, and may still do so if it is only frozen."
         )
+
+    async def enter(num: int) -> None:
+        await ssh.connections.admit(logins[num])
+        await look(logins[num])
+
     async for _ in rounds(timeouts.ready):
         power.require_lock()
         power.reporter.status(f"waiting for SSH: {len(nodes) - len(waiting)} of {len(nodes)} are up")
-        _, failures = await each(waiting, lambda num: look(logins[num]))
+        _, failures = await each(waiting, enter)
         waiting = list(failures)
         if not any(map(_is_route_down, failures.values())):
             # A node refuses logins for the last seconds of its boot.
             patience = min(patience, time.monotonic() + timeouts.settle)
         if not waiting or time.monotonic() > patience:
             break
-    if silent := {num: str(error) for num, error in failures.items() if _is_route_down(error)}:
-        raise FleetError(power.listed(failure, silent))
+    behind = {node.num for node in power.record.nodes if node.is_behind}
+    if faults := {num: str(why) for num, why in failures.items() if _is_route_down(why) or num in behind}:
+        raise FleetError(power.listed(failure, faults))
     if failures:
         reasons = {num: str(error) for num, error in failures.items()}
         power.reporter.warn(power.listed("These nodes run, but did not let us in:", reasons))

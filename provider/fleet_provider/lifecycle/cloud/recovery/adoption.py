@@ -1,5 +1,6 @@
 """Takes over a finished fleet that the state lacks. It launches nothing and ends nothing."""
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,8 +15,9 @@ from fleet_provider.lifecycle.concurrency import each, now
 from fleet_provider.lifecycle.ssh_access import endpoints
 from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.identity import Ownership
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.record import FleetRecord, Revoked
 from fleet_provider.model.wording import bulleted
+from fleet_provider.planning.access import anchored_access, behind_warning, revoking, settled
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.launch.machines import mismatches, with_reservations
 from fleet_provider.planning.launch.mounts import described, is_attached, volumes_of
@@ -30,7 +32,12 @@ async def as_found(
     spec = record.spec
     tracker.ids |= {ownership.id for ownership in earlier.resources.ownerships}
     tracker.add(earlier.resources, listed=True)
-    record = await with_machines(record, tracker)
+    revoked_at, salt = anchored_access(earlier.resources)
+    # Those marks are of a state that is lost, so we do not know who lost access.
+    revoked = Revoked(revoked_at, users=None) if revoked_at else Revoked()
+    record = replace(
+        await with_machines(record, tracker), revoked=revoked, keys=replace(record.keys, salt=salt)
+    )
     faults = list(mismatches(spec, record.nodes, list(search.reserved)))
     faults += [
         f"node {node.num} does not have the {described(spec, name)}"
@@ -49,6 +56,8 @@ async def as_found(
     record = replace(
         record, nodes=tuple(replace(node, prepared=not node.is_unfinished) for node in record.nodes)
     )
+    if applied != {fingerprint(spec)} and (spec.users or revoked_at):
+        record = revoking(replace(record, revoked=Revoked(revoked_at, users=None)), time.time())
     if not spec.reservation:
         return record
     record = with_reservations(record, list(search.reserved), now())
@@ -70,6 +79,7 @@ async def adopt(operation: Operation, earlier: EarlierCreate, search: OfferSearc
         record = await as_found(
             operation.record, tracker, replace(earlier, resources=tracker.resources), search
         )
+        operation.progress = replace(operation.progress, revoked_at=record.revoked.at, salt="")
         try:
             await operation.fence()
             await tracker.set_ownership(tracker.ownership)
@@ -80,7 +90,10 @@ async def adopt(operation: Operation, earlier: EarlierCreate, search: OfferSearc
             with suppress(FleetError):
                 await _give_back(operation, earlier.ownership)
             raise
-        return await finish(operation, None, await _let_in(operation, (await probe(record)).record))
+        record = await _let_in(operation, (await probe(record)).record)
+        if warning := behind_warning(record):
+            operation.reporter.warn(warning)
+        return await finish(operation, None, settled(record))
 
 
 async def _give_back(operation: Operation, former: Ownership) -> None:
@@ -93,12 +106,14 @@ async def _give_back(operation: Operation, former: Ownership) -> None:
 
 
 async def _let_in(operation: Operation, record: FleetRecord[CloudSpec]) -> FleetRecord[CloudSpec]:
+    from fleet_provider.hosts.access import give_access
+
     spec, hosts, logins = record.spec, operation.ssh.hosts, endpoints(record)
-    if spec.readiness == "cloud":
+    if spec.readiness == "cloud" and not any(node.is_behind for node in record.nodes):
         return record
 
     async def install(num: int) -> None:
-        await hosts.edit_authorized_keys(logins[num], [record.keys.login, *spec.authorized_keys], [])
+        await give_access(operation.ssh.connections, logins[num], record)
         await hosts.write_env(logins[num], record.desired.env)
 
     done, _ = await each(
@@ -111,6 +126,7 @@ async def _let_in(operation: Operation, record: FleetRecord[CloudSpec]) -> Fleet
     return replace(
         record,
         nodes=tuple(
-            replace(node, needs_repair=node.needs_repair or node.num not in done) for node in record.nodes
+            replace(node, access_due=0) if node.num in done else replace(node, needs_repair=True)
+            for node in record.nodes
         ),
     )
