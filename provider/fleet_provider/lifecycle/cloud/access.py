@@ -1,4 +1,4 @@
-"""Changes who can log in to a cloud fleet's nodes, in an update. `lifecycle/access.py` has taken access away."""
+"""The steps of a cloud fleet's update that concern logins. They follow those in `lifecycle/access.py`."""
 
 import time
 from dataclasses import replace
@@ -69,8 +69,8 @@ async def check_access(
     ]
     if off and (takes_access(old.spec, spec) or old.keys.login != new.keys.login):
         checks.warnings.append(
-            f"{some(map(new.name_of, off))} cannot lose access now, being stopped or down. Such a node loses it "
-            "before it takes a login or a job through pulumi-fleet."
+            f"{some(map(new.name_of, off))} cannot lose access now, being stopped or down. Such a node "
+            "loses it before it takes a login or a job through pulumi-fleet."
         )
 
 

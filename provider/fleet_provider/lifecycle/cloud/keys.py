@@ -30,7 +30,7 @@ def with_unsaved_key(record: FleetRecord[CloudSpec], salt: str) -> FleetRecord[C
 
 
 def next_keys(record: FleetRecord[CloudSpec], spec: CloudSpec, salt: str) -> Keys:
-    """Returns the keys after an update. `salt` is the anchor's: a rotation that has begun is always finished."""
+    """Returns the keys after an update. `salt` is the anchor's: a rotation that has begun is finished."""
     old, was = record.keys, record.spec.login
     if salt in ("", old.salt):
         if spec.login == was:

@@ -286,15 +286,8 @@ class Readiness:
                 if not isinstance(error, CloudError) and formatted_before(error) is None:
                     raise
                 return Fault("mounts", f"did not get its mounts. {self._masked(str(error))}")
-        if spec.users:
-            from fleet_provider.hosts.accounts import apply_accounts
-
-            try:
-                await apply_accounts(self._operation.ssh.connections, login, spec.users, spec.timeouts.probe)
-            except HostError as error:
-                if error.kind != "script":
-                    raise
-                return Fault("users", f"did not get its users. {self._masked(str(error))}")
+        if spec.users and (fault := await self._add_users(login)):
+            return fault
         if spec.setup:
             variables = {**env, "NODE_RANK": str(node.num)}
             result = await hosts.run_setup(login, spec.setup, spec.timeouts.setup, self._masked, variables)
@@ -314,6 +307,18 @@ class Readiness:
                 f"{self._operation.desired.name}-{node.num} is degraded: {node.reason}."
             )
         return Fault("unready", f"is degraded: {lack}") if lack else None
+
+    async def _add_users(self, login: Endpoint) -> Fault | None:
+        from fleet_provider.hosts.accounts import apply_accounts
+
+        spec = self._spec
+        try:
+            await apply_accounts(self._operation.ssh.connections, login, spec.users, spec.timeouts.probe)
+        except HostError as error:
+            if error.kind != "script":
+                raise
+            return Fault("users", f"did not get its users. {self._masked(str(error))}")
+        return None
 
     async def _is_running(self, name: str) -> bool:
         await self._operation.tracker.look_if_stale()
