@@ -13,6 +13,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.lifecycle.reporter import Reporter, Silent
+from fleet_provider.lifecycle.slurm_drains import look_and_follow
 from fleet_provider.lifecycle.ssh_access import Ssh, by_any, open_ssh, plain_endpoints
 from fleet_provider.lifecycle.store.pending import Attempts, Pending, with_unsaved_removal
 from fleet_provider.model.desired import DesiredFleet, S_co
@@ -49,6 +50,9 @@ async def take_away(
     async with open_ssh(spec, record.pins) as ssh:
         # An update that failed may have changed the login already.
         after = await catch_up(ssh, new, [plain_endpoints(found), _logins_with(found, spec)], reporter)
+    if any(node.is_behind for node in after.nodes):
+        # Slurm would give such a node a job as soon as it is back. Its own update does not run if ours fails.
+        await look_and_follow(replace(after, desired=saved.desired), reporter)
     seen = {(node.num, node.instance_id): node for node in after.nodes}
 
     def marked(node: Node) -> Node:
