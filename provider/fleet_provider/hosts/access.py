@@ -13,6 +13,7 @@ from fleet_provider.hosts.ssh.endpoint import Endpoint, HostError
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, is_ssh
 from fleet_provider.planning.access import bare_keys, shared_keys
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
 from fleet_provider.spec import Spec
 
 
@@ -20,7 +21,7 @@ async def give_access(connections: Connections, login: Endpoint, record: FleetRe
     """Gives a cloud node the record's keys and users."""
     spec, timeout = record.spec, record.spec.timeouts.probe
     await Hosts(connections, timeout).edit_authorized_keys(login, [record.keys.login, *shared_keys(spec)], [])
-    await apply_accounts(connections, login, spec.users, timeout)
+    await apply_accounts(connections, login, spec.users, timeout, CLOUD_HOLDER)
 
 
 async def take_access(connections: Connections, login: Endpoint, record: FleetRecord[Spec]) -> None:
@@ -38,8 +39,8 @@ async def take_access(connections: Connections, login: Endpoint, record: FleetRe
     else:
         failure = None if may_edit else HostError("script", f"Only {revoked.login} can remove its own keys.")
     if revoked.users != ():
-        claim_id = record.id if is_ssh(record) else None
-        await apply_accounts(connections, login, spec.users, timeout, claim_id, only=revoked.users)
+        holder = record.id if is_ssh(record) else CLOUD_HOLDER
+        await apply_accounts(connections, login, spec.users, timeout, holder, only=revoked.users)
     if failure:
         raise failure
     script = compose(["revoked"], ["note_revoked"], {"at": str(revoked.at)}, read_only=False)

@@ -94,7 +94,7 @@ async def create(
 async def read(record: FleetRecord[Spec], reporter: Reporter) -> FleetRecord[Spec] | None:
     """Refreshes the record. Returns None only if the fleet was seen to be gone."""
     found = await observe(record, reporter, is_refresh=True)
-    after = None if found.is_gone else replace(found.record, refreshed=True)
+    after = None if found.is_gone else replace(settled(found.record), refreshed=True)
     record_change("read", record, after)
     return after
 

@@ -66,7 +66,7 @@ def expecting(record: FleetRecord[S_co], at: int) -> FleetRecord[S_co]:
 
 def settled(record: FleetRecord[S_co]) -> FleetRecord[S_co]:
     """Forgets the leavers and the former keys once no node is behind."""
-    if any(node.is_behind for node in record.nodes):
+    if record.revoked.is_unsaved or any(node.is_behind for node in record.nodes):
         return record
     return replace(record, revoked=Revoked(record.revoked.at), keys=replace(record.keys, former=()))
 

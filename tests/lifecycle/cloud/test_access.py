@@ -1,7 +1,6 @@
 """Who can log in to a cloud fleet's nodes, as people join and leave and the fleet's key rotates."""
 
 import asyncio
-import json
 import os
 import subprocess
 from dataclasses import dataclass
@@ -11,12 +10,12 @@ import pytest
 
 from fleet_provider.actions.remote import run_on_nodes
 from fleet_provider.actions.source import FleetSource
-from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from fleet_provider.lifecycle.cloud.power.start import start
 from fleet_provider.lifecycle.cloud.read import open_tracker
 from fleet_provider.lifecycle.cloud.resize import grow
 from fleet_provider.lifecycle.observe import locate
+from fleet_provider.spec import SpecError
 from tests.lifecycle.cloud.seen import LAUNCH, both_clouds, launches, refusal, small
 from tests.support.commands import pulumi_fleet, share
 from tests.support.deployment import Deployment, Transcript
@@ -68,7 +67,9 @@ def admits(fleet, one):
         known.write_text(f"[{node.hostname}]:{port} {node.host_keys[0]}\n")
         options = ["BatchMode=yes", "IdentitiesOnly=yes", f"UserKnownHostsFile={known}"]
         command = ["ssh", "-F", os.devnull, "-i", one.key, "-p", str(port), *(f"-o{o}" for o in options)]
-        done = subprocess.run([*command, f"{one.user}@{node.hostname}", "true"], capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, f"{one.user}@{node.hostname}", "true"], capture_output=True, text=True
+        )
         assert done.returncode == 0 or "Permission denied" in done.stderr, done.stderr
         return done.returncode == 0
 
@@ -78,7 +79,9 @@ def admits(fleet, one):
 
 def _sandbox_port():
     asked = ["ssh", "-G", "-F", os.environ["PULUMI_FLEET_SSH_CONFIG"], "127.0.0.2"]
-    return dict(line.partition(" ")[::2] for line in subprocess.check_output(asked, text=True).splitlines())["port"]
+    return dict(line.partition(" ")[::2] for line in subprocess.check_output(asked, text=True).splitlines())[
+        "port"
+    ]
 
 
 def start_from_console(sandbox, fleet, num):
@@ -113,7 +116,12 @@ def test_a_leaver_is_locked_out_of_a_running_node_at_once_and_of_a_stopped_one_a
     assert fleet.preview(**after) == "update" and "train-1 cannot lose access now" in str(fleet.log)
     fleet.up(**after)
     assert f"train-1 {BEHIND} (dev2, a removed key)" in str(fleet.log)
-    assert [admits(fleet, one) for one in (stays, joins, leaves, shares)] == [[True], [True], [False], [False]]
+    assert [admits(fleet, one) for one in (stays, joins, leaves, shares)] == [
+        [True],
+        [True],
+        [False],
+        [False],
+    ]
     calls = len(sandbox.faults.calls)
     assert fleet.preview(**after) == "none" and BEHIND in str(fleet.log)
     assert len(sandbox.faults.calls) == calls
@@ -239,11 +247,13 @@ def test_without_a_login_a_node_makes_its_accounts_at_boot_before_setup(sandbox,
 
 @pytest.mark.parametrize("readiness", ["ssh", "cloud"])
 def test_a_node_that_cannot_make_an_account_fails_the_create(sandbox, person, readiness):
-    fields = small("aws", readiness=readiness, users={"dev1": {"keys": [person("dev1").public], "uid": 1001}})
-    taken = lambda call, _: [  # noqa: E731
-        (guest.root / "etc/group").write_text("dev1:x:5:\n") for guest in sandbox.guests.values()
-    ]
-    with sandbox.faults.watch(taken):
+    fields = small("aws", readiness=readiness, users=accounts(person("dev1")))
+
+    def take_the_name(call, moment):
+        if (call.action, moment) == (LAUNCH["aws"], "after"):
+            (sandbox.aws.instances()[0].guest.root / "etc/group").write_text("dev1:x:5:\n")
+
+    with sandbox.faults.watch(take_the_name):
         error = refusal(Deployment().up, **fields)
     assert "did not get its users" in error and "a group dev1 that we did not make" in error
     assert sandbox.leftovers() == []
@@ -275,9 +285,9 @@ def test_the_generated_key_rotates_while_a_node_is_stopped(sandbox, person, clou
     fleet.start()
     assert (admits(fleet, first), admits(fleet, second)) == ([False, False], [True, True])
     fleet.refresh()
-    fleet.up(**rotated)
+    assert fleet.record.keys.former == ()
+    fleet.up(**rotated | {"tags": {"team": "ml"}})
     assert fleet.outputs["private_key"] == second.key.read_text()
-    assert json.loads(fleet.outputs["record"])["keys"]["former"] == []
     anchor = asyncio.run(open_tracker(fleet.record, fleet.record.desired)).resources.anchors[0]
     assert anchor.progress.salt == ""
 
@@ -306,5 +316,5 @@ def test_a_rotation_that_fails_after_the_old_key_has_gone_locks_nobody_out(
 
 
 def test_a_key_of_ones_own_has_no_version(train, person):
-    with pytest.raises(FleetError, match="is for the generated key"):
+    with pytest.raises(SpecError, match="is for the generated key"):
         train.preview(**small("aws", login={"identity_file": str(person("ubuntu").key), "key_version": 2}))

@@ -22,7 +22,7 @@ from fleet_provider.model.identity import Progress
 from fleet_provider.model.record import Keys
 from fleet_provider.model.resources import CloudResources, Machine, SupportResource
 from fleet_provider.model.wording import bulleted
-from fleet_provider.planning.access import anchored_access
+from fleet_provider.planning.access import anchored_access, expecting
 from fleet_provider.planning.lock_rules import home_anchor
 from fleet_provider.spec import CloudSpec
 
@@ -59,8 +59,7 @@ class Operation(Writer):
         async with super().locked(purpose):
             revoked_at, salt = anchored_access(self.tracker.resources)
             record = with_unsaved_removal(self.record)
-            is_stale = revoked_at > record.revoked.at or salt not in ("", record.keys.salt)
-            if purpose == "grow" and (is_stale or record.revoked.is_unsaved):
+            if purpose == "grow" and expecting(record, revoked_at).revoked.is_unsaved:
                 raise FleetError(
                     f"Access to {record.name} has changed since this state was saved, so it cannot grow from "
                     "it. Run the command again. If a `pulumi up` has failed, finish that first."

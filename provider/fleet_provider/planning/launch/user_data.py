@@ -114,7 +114,7 @@ def _boot_files(
         )
         yield {"path": f"{folder}/mounts", "content": f"{script}\n", "permissions": "0600"}
     if spec.users:
-        script = account_script("apply", spec.users)
+        script = account_script("apply", spec.users, fleet_id)
         yield {"path": f"{folder}/users", "content": f"{script}\n", "permissions": "0600"}
     if installer := launch_installer(spec, backend, nums):
         yield {"path": f"{folder}/installer", "content": f"{installer}\n"}

@@ -19,6 +19,7 @@ from fleet_provider.model.resources import CloudResources, Machine
 from fleet_provider.planning.launch.failed_nodes import Fault, reservation_fault, setup_fault
 from fleet_provider.planning.launch.gateway import RAN_OUT_WARNING
 from fleet_provider.planning.launch.machines import has_public_ips, with_machine
+from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
 from fleet_provider.planning.launch.user_data import BootReport, boot_report
 from fleet_provider.planning.nodes.hardware import with_probe
 from fleet_provider.planning.nodes.health import gpu_fault, pending_reason
@@ -313,7 +314,9 @@ class Readiness:
 
         spec = self._spec
         try:
-            await apply_accounts(self._operation.ssh.connections, login, spec.users, spec.timeouts.probe)
+            await apply_accounts(
+                self._operation.ssh.connections, login, spec.users, spec.timeouts.probe, CLOUD_HOLDER
+            )
         except HostError as error:
             if error.kind != "script":
                 raise
