@@ -14,17 +14,17 @@ from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, is_ssh
 from fleet_provider.planning.access import bare_keys, shared_keys
 from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
-from fleet_provider.spec import Spec
+from fleet_provider.spec import FleetSpec
 
 
-async def give_access(connections: Connections, login: Endpoint, record: FleetRecord[Spec]) -> None:
+async def give_access(connections: Connections, login: Endpoint, record: FleetRecord[FleetSpec]) -> None:
     """Gives a cloud node the record's keys and users."""
     spec, timeout = record.spec, record.spec.timeouts.probe
     await Hosts(connections, timeout).edit_authorized_keys(login, [record.keys.login, *shared_keys(spec)], [])
     await apply_accounts(connections, login, spec.users, timeout, CLOUD_HOLDER)
 
 
-async def take_access(connections: Connections, login: Endpoint, record: FleetRecord[Spec]) -> None:
+async def take_access(connections: Connections, login: Endpoint, record: FleetRecord[FleetSpec]) -> None:
     """Takes away what `record.revoked` names. It lets nobody in, so an old record cannot undo a later one."""
     spec, revoked, timeout = record.spec, record.revoked, record.spec.timeouts.probe
     keys = sorted(set(revoked.keys) - bare_keys(shared_keys(spec)))
@@ -51,7 +51,7 @@ async def take_access(connections: Connections, login: Endpoint, record: FleetRe
 class CatchUp:
     """What comes before a login to a node that is behind: it loses the access, or the login is refused."""
 
-    record: FleetRecord[Spec]
+    record: FleetRecord[FleetSpec]
     node: Node
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     _is_done: bool = False

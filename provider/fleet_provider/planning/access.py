@@ -8,7 +8,7 @@ from fleet_provider.model.record import FleetRecord, Revoked
 from fleet_provider.model.resources import CloudResources
 from fleet_provider.model.wording import some
 from fleet_provider.planning.lock_rules import home_anchor
-from fleet_provider.spec import CloudSpec, Spec
+from fleet_provider.spec import CloudSpec, FleetSpec, Spec
 
 
 def bare_keys(keys: Iterable[str]) -> set[str]:
@@ -16,7 +16,7 @@ def bare_keys(keys: Iterable[str]) -> set[str]:
     return {" ".join(key.split()[:2]) for key in keys}
 
 
-def shared_keys(spec: Spec) -> tuple[str, ...]:
+def shared_keys(spec: FleetSpec) -> tuple[str, ...]:
     return spec.authorized_keys if isinstance(spec, CloudSpec) else ()
 
 

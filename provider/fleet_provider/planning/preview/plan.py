@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_provider.model.capacity import Offer, Reservation
+from fleet_provider.planning.preview.access import AccessChange
 from fleet_provider.planning.preview.hourly_cost import Cost
 
 BEST_OFFERS = 3
@@ -26,6 +27,7 @@ class Plan:
     """How many nodes an update leaves in place."""
     mounts: tuple[str, ...] = ()
     """A line for each mount of a new fleet, or for each that an update changes."""
+    access: tuple[AccessChange, ...] = ()
     reservation: Reservation | None = None
     placement: str = ""
     offers: tuple[Offer, ...] = ()
