@@ -107,13 +107,20 @@ def test_the_login_key_and_teammates_keys_rotate_in_place(sandbox, train, tmp_pa
     assert len(launches(sandbox)) == 1
 
 
-def test_a_rotation_that_a_node_would_miss_changes_no_node(sandbox, train, tmp_path):
-    fleet, mate = small("aws", readiness="ssh", nodes=2), _public(_key(tmp_path, "teammate"))
-    train.up(**fleet)
+def test_a_node_that_is_down_during_a_change_of_keys_gets_them_when_it_is_back(sandbox, train, tmp_path):
+    fleet, old, new = small("aws", readiness="ssh", nodes=2), _key(tmp_path, "old"), _key(tmp_path, "new")
+    mate = _public(_key(tmp_path, "teammate"))
+    train.up(**fleet, login={"identity_file": str(old)})
     up, down = (one.guest for one in sandbox.aws.instances())
     down.go_down()
-    assert down.public_ip in refusal(train.up, **fleet, authorized_keys=[mate])
-    assert mate.split()[1] not in (up.home / ".ssh/authorized_keys").read_text()
+    fleet |= {"login": {"identity_file": str(new)}, "authorized_keys": [mate]}
+    train.up(**fleet)
+    assert down.public_ip in str(train.log)
+    down.come_back()
+    train.refresh()
+    assert train.up(**fleet) == "update"
+    for guest in (up, down):
+        assert set((guest.home / ".ssh/authorized_keys").read_text().splitlines()) == {_public(new), mate}
 
 
 def test_a_key_file_that_cannot_be_read_fails_before_any_launch(sandbox, train, tmp_path):
