@@ -77,7 +77,7 @@ async def await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) 
 async def _check_name(slurm: SlurmJobs, name: str | None) -> None:
     if name and slurm.may_number(name):
         raise FleetError(f"{name!r} cannot name a job, because it looks like the id of one in Slurm.")
-    if name and (last := await slurm.find(name)) and last.row.may_run:
+    if name and (last := await slurm.find(name)) and last.row.may_run and last.parts[0].ours:
         raise FleetError(
             f"Your job {name} ({last.row.job.submission.id}) has not ended, and a second run would share "
             f"its folder. End it with `pulumi-fleet cancel {name}`, or choose another name."

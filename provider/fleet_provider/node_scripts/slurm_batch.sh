@@ -46,10 +46,11 @@ run_batch() {
 
 # Returns the code of the rank that failed first. srun alone would give the highest, and kill the others outright.
 on_each_node() {
+    trap : TERM
     {
         trap : TERM
         # shellcheck disable=SC2016 # The inner shell expands these.
-        srun --quiet "--nodes=$ranks" "--ntasks=$ranks" --kill-on-bad-exit=1 --export=ALL \
+        srun --quiet "--nodes=$ranks" "--ntasks=$ranks" --kill-on-bad-exit=1 --export=ALL --chdir=/ \
             sh -c 'file=$(mktemp) && cat >"$file" && exec sh "$file" "$@"' sh "$1" "$nodes" "$leader" "$port"
         echo "exit $?"
     } | {
@@ -110,8 +111,10 @@ run_rank() {
     [ ! -e "$kept" ] || mv -f -- "$kept" "$kept.$restart"
     while :; do tend_folder; sleep 30; done >/dev/null 2>&1 4<&- 6<&- &
     end_in_time >/dev/null 2>&1 4<&- 6<&- &
-    [ -z "$stopping" ] && (exec setsid sh /proc/self/fd/4 "$PWD" job </dev/null >>log 2>&1 6<&- 8>session) 2>/dev/null
-    code=$?
+    {
+        [ -z "$stopping" ] && (exec setsid sh /proc/self/fd/4 "$PWD" job </dev/null >>log 2>&1 6<&- 8>session)
+        code=$?
+    } 2>/dev/null
     if [ -e late ]; then code=124; fi
     echo "exit $code"
     if [ "$code" != 0 ] && [ "$ranks" != 1 ] && [ -z "$stopping" ]; then

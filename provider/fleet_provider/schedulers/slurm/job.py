@@ -29,8 +29,6 @@ _ENDED = re.compile(
     r"(?: ArrayJobId=(?P<ArrayJobID>\d+) ArrayTaskId=(?P<ArrayTaskID>\d+))?.* ExitCode=(?P<exit_code>\S+)\s*",
     re.DOTALL,
 )
-# Slurm's number for the tasks of an array that were cancelled together, before they started.
-_NO_TASK = "4294967294"
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 _ENDINGS: dict[str, tuple[Phase, int | None, Cause | None]] = {
     "COMPLETED": ("exited", 0, None),
@@ -134,7 +132,13 @@ def read_jobs(queue: str, separator: str, ended: str, zone: str, submitted: str)
         add(fields, is_live=True)
     # The record also has the tries that were followed by a restart.
     listed = {fields["JobID"] for fields in live}
-    return [job for number, job in jobs.items() if job.has_ended or number in listed]
+    arrays = {job.number for job in jobs.values() if job.tasks}
+    return [
+        # Tasks that were cancelled before they started are recorded as one job, with no task's number.
+        replace(job, tasks="rest") if job.number in arrays and not job.tasks else job
+        for number, job in jobs.items()
+        if job.has_ended or number in listed
+    ]
 
 
 def hosts_in(hostlist: str) -> tuple[str, ...]:
@@ -210,13 +214,12 @@ def _job(fields: Mapping[str, str], zone: str, submitted: Mapping[int, Submitted
         return int(text) if text.isdigit() else None
 
     number, state = int(fields["ArrayJobID"] or fields["JobID"]), fields["State"]
-    tasks = {"N/A": "", _NO_TASK: "rest"}.get(fields["ArrayTaskID"], fields["ArrayTaskID"])
     ours, size = submitted.get(number), fields["NumNodes"].partition("-")[0]
     names = hosts_in(fields["NodeList"])
     first = [name for name in ours.first_nodes.split(",") if name in names] if ours else []
     job = SlurmJob(
         number,
-        tasks,
+        fields["ArrayTaskID"].replace("N/A", ""),
         fields["UserName"],
         state,
         fields.get("Reason", ""),
@@ -239,7 +242,7 @@ def _job(fields: Mapping[str, str], zone: str, submitted: Mapping[int, Submitted
 
 def _outputs(job: SlurmJob, out: str, errors: str) -> tuple[str, ...]:
     """Fills in sbatch's patterns. The record of ended jobs has none, so there we try the default."""
-    values = {"%": "%", "A": str(job.number), "a": job.tasks or _NO_TASK, "u": job.login, "x": job.name}
+    values = {"%": "%", "A": str(job.number), "a": job.tasks or "4294967294", "u": job.login, "x": job.name}
     values |= {
         "j": job.own_number,
         "J": job.own_number,

@@ -153,7 +153,7 @@ class SlurmHandle:
                 if turn:
                     jobs, silence = await self.controller.jobs(self.parts[0].number)
                     if not self.take(jobs):
-                        raise CouldNotAsk(silence or f"Slurm no longer lists job {self._id}.")
+                        raise CouldNotAsk(silence) if silence else FleetError(f"Slurm has dropped job {self._id}.")
                 heard, is_silent = time.monotonic(), False
             except (CouldNotAsk, HostError) as error:
                 if time.monotonic() - heard > _SILENCE_SECONDS:
@@ -168,6 +168,8 @@ class SlurmHandle:
 
     async def read_logs(self, sink: LogSink, reporter: Reporter, *, tail: int | None, follow: bool) -> Job:
         job, logs = self.row.job, dict[tuple[str, str, str], _Log]()
+        if self.parts[0].ours and (owner := self.parts[0].login) != self.controller.login:
+            raise FleetError(f"The log of job {self._id} is private to the login {owner}. Name it with --user.")
         is_array = not self.tasks and bool(self.parts[0].tasks)
         sink.begin(job.submission.id, max(job.submission.size, 2 * is_array))
         if job.status == "starting":
@@ -241,10 +243,6 @@ class SlurmHandle:
         if not part.ours:
             why = (
                 f"This login can read no {some(log.path for log in lacking)}, where Slurm's output should be."
-            )
-        elif part.login != self.controller.login:
-            raise FleetError(
-                f"The log of job {self._id} is private to the login {part.login}. Name it with --user."
             )
         else:
             why = f"The log of {some(log.label for log in lacking)} cannot be had. {KEEPING}"
