@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import urllib3
 from kubernetes import client, config
-from urllib3.exceptions import HTTPError, InsecureRequestWarning, NewConnectionError
+from urllib3.exceptions import HTTPError, InsecureRequestWarning, NewConnectionError, ProxyError
 
 from fleet_provider.errors import CouldNotAsk, FleetError
 from fleet_provider.model.kubernetes import ContextStatus
@@ -92,6 +92,7 @@ def _connected(kubeconfig: Kubeconfig, name: str) -> Iterator[client.CoreV1Api]:
             config.load_kube_config_from_dict(document, name, settings, persist_config=False)  # type: ignore[no-untyped-call]
         if "proxy-url" in cluster:  # Older clients pass over it.
             settings.proxy, settings.no_proxy = cluster["proxy-url"], None
+        host = re.escape(urllib3.util.parse_url(settings.host).host or "")
         connection = client.ApiClient(settings)
     except (OSError, config.ConfigException, ImportError) as error:
         raise FleetError(f"Its entries in the kubeconfig cannot be used. {error}") from None
@@ -99,7 +100,6 @@ def _connected(kubeconfig: Kubeconfig, name: str) -> Iterator[client.CoreV1Api]:
         raise FleetError("Its entries in the kubeconfig are not valid.") from None
     if not settings.verify_ssl:
         # The kubeconfig asks for this.
-        host = re.escape(urllib3.util.parse_url(settings.host).host or "")
         warnings.filterwarnings("ignore", f".*'{host}'", InsecureRequestWarning)
     try:
         yield client.CoreV1Api(connection)
@@ -124,9 +124,11 @@ def _explained(api: client.CoreV1Api, things: str) -> Iterator[None]:
         raise Refused(hidden(f"{server} did not list {things}: {said}", secrets)) from None
     except HTTPError as error:
         cause = getattr(error, "reason", error)
+        if isinstance(cause, ProxyError):
+            server, cause = f"the proxy to {server}", cause.original_error
         if isinstance(cause, urllib3.exceptions.TimeoutError) and not isinstance(cause, NewConnectionError):
             raise CouldNotAsk(f"{server} gave no answer in {_REQUEST_SECONDS} s.") from None
-        said = getattr(cause.__cause__, "strerror", None) or str(cause)
+        said = getattr(cause.__cause__, "strerror", None) or re.sub(r" \(_ssl.*", "", str(cause))
         raise CouldNotAsk(hidden(f"Cannot reach {server}: {said}.", secrets)) from None
     except (ValueError, LookupError, TypeError, AttributeError):
         # Such an error may quote the request's headers.
