@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from fleet_provider.actions.callbacks import Announce
@@ -41,9 +40,11 @@ async def submit_if_slurms(
     # The tasks of an array have folders of their own, so there is no one place to go back to.
     seen = await survey(records, replace(request, name=None) if request.array else request, reporter)
     others = [fleet for fleet in seen.fleets if fleet.record.id not in in_slurm]
-    with suppress(NoRoom):
+    try:
         choose(others, seen.demand)
         return None
+    except NoRoom as error:
+        shortage = error
     demand, queues = seen.demand, [fleet for fleet in seen.fleets if fleet.record.id in in_slurm]
     for fleet in queues if request.image else ():
         unable = await without_runtime(fleet.record, fleet.probes.keys(), request.image or "")
@@ -55,10 +56,10 @@ async def submit_if_slurms(
         if seen.traces and seen.traces.last and not seen.home:
             reporter.warn(f"{request.name} could not go back to its folder, so it starts with an empty one.")
         return await submit(controller, chosen, replace(request, demand=demand), reporter)
-    if others:
+    if shortage.may_pass:
         return None
-    shortfalls = {name: str(answer) for name, answer in answers.items()}
-    raise NoRoom(demand, shortfalls, may_pass=False, hint=_near_miss(queues, demand) or demand.why)
+    shortfalls = shortage.shortfalls | {name: str(answer) for name, answer in answers.items()}
+    raise NoRoom(demand, shortfalls, may_pass=False, hint=_near_miss(seen.fleets, demand) or demand.why)
 
 
 async def await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) -> None:

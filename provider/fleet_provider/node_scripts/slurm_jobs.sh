@@ -14,6 +14,11 @@ enter_slurm() {
 
 packed() { gzip | base64 | sed "s/^/$mark $1 /"; }
 
+# Prints a line for each, although a job's name or folder may have several.
+ended_jobs() {
+    tail -n "$1" "$state/ended-jobs" | awk '{ printf "%s%s", $0, / ExitCode=[0-9]+:[0-9]+ *$/ ? "\n" : " " }'
+}
+
 # Shows the job or array `only`, or else all jobs. Names may hold anything, so `fields` has a random separator.
 show_slurm_jobs() {
     # Slurm's commands keep trying a dead controller for much longer.
@@ -22,8 +27,7 @@ show_slurm_jobs() {
         case $queue in *'Invalid job id'*) ;; *) say silent "${queue##*"$newline"}" ;; esac
     printf '%s\n' "$queue" | packed queue
     say zone "$(date +%z)"
-    if [ -n "$only" ]; then grep -a "JobId=$only " "$state/ended-jobs"; else tail -n 3000 "$state/ended-jobs"; fi |
-        packed ended
+    if [ -n "$only" ]; then ended_jobs 30000 | grep -a "JobId=$only "; else ended_jobs 3000; fi | packed ended
     cd -- "$state/submitted" || return 0
     # shellcheck disable=SC2012 # The names are numbers.
     for id in ${only:-$({ ls | sort -rn | head -n 3000; printf '%s\n' "$queue" | cut -d '|' -f 1; } | grep -x '[0-9]*' | sort -u)}; do

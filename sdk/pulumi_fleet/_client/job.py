@@ -33,7 +33,7 @@ class Job:
     def __repr__(self) -> str:
         seen = self._seen
         state = seen.status if self._watched.has_ended else f"last seen {seen.status}"
-        return f"<Job {' '.join(filter(None, [seen.id, seen.name]))} on {some(seen.nodes)}: {state}>"
+        return f"<Job {' '.join(filter(None, [seen.id, seen.name]))} on {some(seen.nodes) or seen.fleet}: {state}>"
 
     @property
     def id(self) -> str:

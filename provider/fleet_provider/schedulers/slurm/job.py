@@ -27,7 +27,6 @@ _ENDED = re.compile(
     r"EndTime=(?P<EndTime>\S+) NodeList=(?P<NodeList>\S*) NodeCnt=(?P<NumNodes>\d+) ProcCnt=\d+ "
     r"WorkDir=(?P<WorkDir>.*) ReservationName=.* SubmitTime=(?P<SubmitTime>\S+) EligibleTime=\S+"
     r"(?: ArrayJobId=(?P<ArrayJobID>\d+) ArrayTaskId=(?P<ArrayTaskID>\d+))?.* ExitCode=(?P<exit_code>\S+)\s*",
-    re.DOTALL,
 )
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 _ENDINGS: dict[str, tuple[Phase, int | None, Cause | None]] = {
@@ -113,7 +112,7 @@ def squeue_format(separator: str) -> str:
 
 def read_jobs(queue: str, separator: str, ended: str, zone: str, submitted: str) -> list[SlurmJob]:
     """`zone` is the controller's offset from UTC, since ended jobs are recorded in its local time."""
-    tries = map(_ENDED.fullmatch, re.split(r"\n(?=JobId=\d+ UserId=)", ended))
+    tries = map(_ENDED.fullmatch, ended.split("\n"))
     lines = (line.split(separator) for line in re.split(rf"(?<={re.escape(separator)})\n(?=\d+\|)", queue))
     ours, jobs = dict(_submitted(submitted)), dict[str, SlurmJob]()
 
