@@ -10,7 +10,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh import release as ssh_release
 from fleet_provider.model.identity import Claim, Ownership
-from fleet_provider.model.wording import bulleted
+from fleet_provider.model.wording import bulleted, some
 from fleet_provider.spec import SshSpec
 
 
@@ -28,8 +28,10 @@ async def release_host(spec: SshSpec, reporter: Reporter, confirm: Confirm | Non
     if isinstance(hold, ssh_release.Unclaimed):
         if hold.mounts:
             reporter.warn(bulleted(f"{host} still has the mounts of a fleet that it has left:", hold.mounts))
-            require_consent(confirm, "Unmount them?")
-            await ssh_release.remove_left_mounts(spec, hold)
+        if hold.mounts or hold.accounts:
+            steps = ["unmount them"] * bool(hold.mounts) + [_locking(hold)] * bool(hold.accounts)
+            require_consent(confirm, f"{', and '.join(steps).capitalize()}?")
+            await ssh_release.remove_leftovers(spec, hold)
         return Release(host, None)
     ownership = hold.claim.ownership
     heading = f"{host} belongs to the fleet {ownership.fleet} of {ownership.owner}."
@@ -42,9 +44,15 @@ async def release_host(spec: SshSpec, reporter: Reporter, confirm: Confirm | Non
         override = "Nothing was changed. To go ahead regardless, add --force."
         raise FleetError(bulleted(heading, objections, override))
     reporter.warn(bulleted(heading, objections))
-    require_consent(confirm, "Remove that claim and its env file?")
+    require_consent(
+        confirm, f"Remove that claim and its env file{f', and {_locking(hold)}' * bool(hold.accounts)}?"
+    )
     await ssh_release.release(spec, hold, force=force)
     return Release(host, ownership)
+
+
+def _locking(hold: ssh_release.Hold | ssh_release.Unclaimed) -> str:
+    return f"lock out {some(sorted(hold.accounts))} and end their processes"
 
 
 async def _stack_objections(claim: Claim, reporter: Reporter) -> list[str]:

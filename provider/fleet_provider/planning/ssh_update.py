@@ -1,6 +1,6 @@
 """Decides what an update of an SSH fleet does, from the record, the desired fleet and the probes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from fleet_provider.model.desired import DesiredFleet
@@ -8,6 +8,7 @@ from fleet_provider.model.identity import Claim
 from fleet_provider.model.nodes import Node, numbered
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.wording import some
 from fleet_provider.planning.fingerprint import fingerprint
 from fleet_provider.planning.in_place import blocks_fault, indivisible
 from fleet_provider.planning.nodes.hardware import with_host_probe
@@ -72,6 +73,7 @@ def hosts_to_probe(
     is_in_doubt = was_interrupted or record.overwritten or record.unfinished
     changes_all = (record.desired.env, record.ownership) != (desired.env, desired.ownership(record.id))
     changes_all |= (record.spec.mounts, record.spec.job_dir) != (desired.spec.mounts, desired.spec.job_dir)
+    changes_all |= record.spec.users != desired.spec.users
     staying = (
         new
         for old, new in match.kept
@@ -114,6 +116,8 @@ def plan_update(record: FleetRecord[SshSpec], desired: DesiredFleet[SshSpec], se
         nodes[host], faults = _reblocked(host, nodes[host], to_write.get(host), is_forced=seen.is_forced)
         problems += faults
 
+    warnings += _unplanned_access(record.spec, desired.spec, to_write, match.added)
+
     # An added host that has our claim may be a staying or a removed host under another name.
     added = {host: seen.probes[host] for host in match.added if host in seen.probes}
     staying = {node.num: node.host for node in nodes.values()}
@@ -145,6 +149,26 @@ def plan_update(record: FleetRecord[SshSpec], desired: DesiredFleet[SshSpec], se
         was_protected if desired.protected is None else desired.protected,
         Findings((*problems, *new.problems), (*warnings, *new.warnings), tuple(notes)),
     )
+
+
+def with_accounts_noted(node: Node, probe: ProbeResult | None, spec: SshSpec) -> Node:
+    """Marks a host whose open accounts are not those of `users`, so that the next update sets them."""
+    if not probe or node.status == "missing" or probe.accounts == spec.users.keys():
+        return node
+    return replace(node, needs_repair=True, reason=node.reason or "its accounts are not those of `users`")
+
+
+def _unplanned_access(
+    old: SshSpec, new: SshSpec, probes: Mapping[SshHost, ProbeResult], added: Collection[SshHost]
+) -> Iterator[str]:
+    """Names who gains or loses access because a host differs from the state, which the plan cannot show."""
+    hosts: dict[str, list[str]] = {}
+    for host, probe in probes.items():
+        for name in sorted(probe.accounts - old.users.keys() - new.users.keys()):
+            hosts.setdefault(f"{name} is not in `users`, and loses access", []).append(host.label)
+        for name in () if host in added else sorted((old.users.keys() & new.users.keys()) - probe.accounts):
+            hosts.setdefault(f"{name} has no open account, and gains access", []).append(host.label)
+    yield from (f"On {some(labels)}, {change}." for change, labels in hosts.items())
 
 
 def _reblocked(

@@ -1,5 +1,6 @@
 """Formats a review as JSON. docs/guides/ci.md describes the shape. A version only ever gains keys."""
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -46,6 +47,7 @@ def _fleet(entry: ReviewedFleet) -> dict[str, Any]:
         "reservation": _reservation(plan.reservation) if plan.reservation else None,
         "placement": plan.placement or None,
         "mounts": plan.mounts,
+        "access": [asdict(change) for change in plan.access],
         "offers": [_offer(offer) for offer in plan.offers],
         "offer_count": plan.offer_count,
         "cost_before": _cost(plan.cost_before),

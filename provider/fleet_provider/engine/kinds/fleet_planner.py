@@ -26,6 +26,7 @@ from fleet_provider.planning.launch.mounts import described
 from fleet_provider.planning.launch.offers import arch_conflict
 from fleet_provider.planning.policy.diff import policy_lines, with_policy
 from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.access import access_changes, reused_ids
 from fleet_provider.planning.preview.plan import Plan
 from fleet_provider.spec import CloudSpec, Comparison, Spec, load_spec, validate_partial
 from fleet_provider.spec.mounts import PlannedVolume
@@ -117,12 +118,12 @@ class FleetPlanner:
 
     async def plan_create(self, request: ResourceInputs, desired: DesiredFleet[Spec] | None) -> Plan:
         if (desired := desired or self._foreseen(request, None)) is None:
-            plan = offline.of_unknown_create(request.name, request.fields)
+            plan = _with_access(offline.of_unknown_create(request.name, request.fields), request, None, None)
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
         plan = _with_arch_checked(await fleet.plan_create(desired, self._stack), request, desired)
-        return replace(plan, policy=tuple(policy_lines(desired, None)))
+        return replace(_with_access(plan, request, desired, None), policy=tuple(policy_lines(desired, None)))
 
     async def plan_change(
         self,
@@ -132,7 +133,9 @@ class FleetPlanner:
         comparison: Comparison,
     ) -> Plan:
         if (desired := desired or self._foreseen(request, record)) is None:
-            plan = offline.of_unknown_change(record, request.fields, comparison)
+            plan = _with_access(
+                offline.of_unknown_change(record, request.fields, comparison), request, None, record
+            )
             return replace(plan, policy=self._policy.check_known(request))
         from fleet_provider.lifecycle import fleet
 
@@ -142,6 +145,7 @@ class FleetPlanner:
         if not kept and wants_cloud(desired) and desired.spec.preflight == "off":
             await _refuse_settings(desired)
         plan = await fleet.plan_change(record, desired, comparison, self._stack)
+        plan = _with_access(plan, request, desired, record)
         plan = plan if kept else _with_arch_checked(plan, request, desired)
         if kept and plan.launches and desired.config.predates_settings:
             written = self._settings.completed(_with_stand_ins(request)[0]).desired()
@@ -177,6 +181,17 @@ def _config_before(
     if not (is_cloud(record) and record.desired.config.predates_settings):
         return None
     return as_before(record, desired.config, request.desired().config)
+
+
+def _with_access(
+    plan: Plan, request: ResourceInputs, desired: DesiredFleet[Spec] | None, record: FleetRecord[Spec] | None
+) -> Plan:
+    old, secrets = (vars(record.spec), record.desired.secrets) if record else ({}, ())
+    access = access_changes(
+        old, vars(desired.spec) if desired else request.fields, (*secrets, *request.secrets)
+    )
+    problems = reused_ids(record.spec, desired.spec) if record and desired else ()
+    return replace(plan, access=access, problems=(*plan.problems, *problems))
 
 
 def _with_arch_checked(plan: Plan, request: ResourceInputs, desired: DesiredFleet[Spec]) -> Plan:

@@ -11,6 +11,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each, rounds
 from fleet_provider.lifecycle.mounts import set_mounts
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.accounts import lock_out, set_accounts
 from fleet_provider.lifecycle.ssh.mounts import mount_hosts
 from fleet_provider.lifecycle.ssh_access import Ssh, host_endpoint
 from fleet_provider.model.desired import DesiredFleet
@@ -33,6 +34,7 @@ class HostClaims:
         self._in_doubt: set[SshHost] = set()
         self._displaced: dict[SshHost, Claim] = {}
         self._mounted: set[SshHost] = set()
+        self._with_accounts: set[SshHost] = set()
         self._former_ids: dict[SshHost, str] = {}
         self.probes: dict[SshHost, ProbeResult] = {}
 
@@ -120,6 +122,16 @@ class HostClaims:
         )
         return failures
 
+    async def open_accounts(self, hosts: Collection[SshHost]) -> dict[SshHost, FleetError]:
+        """Gives hosts that were just taken their accounts, and locks an earlier fleet's. Returns failures."""
+        spec = self._desired.spec
+        if spec.users and hosts:
+            self._reporter.status("making the accounts")
+            self._with_accounts.update(hosts)
+        return await set_accounts(
+            self._ssh, spec, {host: self.probes[host] for host in hosts}, self._ownership.id
+        )
+
     async def settle(self, claims: Mapping[SshHost, Claim]) -> dict[SshHost, FleetError]:
         """Writes `env` and the final claims. Returns the failures."""
         env = self._desired.env
@@ -135,6 +147,8 @@ class HostClaims:
 
         async def give_back(host: SshHost) -> None:
             former, spec = self._displaced.get(host), self._desired.spec
+            if host in self._with_accounts:
+                await self._undo_accounts(host, former)
             if host in self._mounted:
                 # An adopted fleet gets its mounts back. If this fails, the host keeps our claim too.
                 had = {mount.path for mount in self.probes[host].mounts} if former else set()
@@ -152,6 +166,17 @@ class HostClaims:
         _, failures = await each(hosts, give_back)
         # A host that never answered most likely holds nothing.
         return [str(error) for host, error in failures.items() if host in self._taken]
+
+    async def _undo_accounts(self, host: SshHost, former: Claim | None) -> None:
+        """The users of an adopted fleet keep their accounts, and their jobs."""
+        spec, probe = self._desired.spec, self.probes[host]
+        kept = {name: user for name, user in spec.users.items() if name in probe.accounts}
+        if former and kept:
+            before = spec.model_copy(update={"users": kept})
+            if failures := await set_accounts(self._ssh, before, {host: probe}, former.ownership.id):
+                raise failures[host]
+        else:
+            await lock_out(self._ssh, spec, [self._endpoint(host)], self._ownership.id)
 
     async def _take(
         self, claims: Mapping[SshHost, Claim], old: Mapping[SshHost, Claim], checks: Checks

@@ -9,6 +9,7 @@ from fleet_provider.lifecycle.concurrency import each, heartbeat
 from fleet_provider.lifecycle.failures import CreateFailed, cause_of
 from fleet_provider.lifecycle.mounts import unmount
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.accounts import check_host_accounts, lock_out
 from fleet_provider.lifecycle.ssh.check_hosts import assess, book_hosts, note_first_contacts
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.deleted_fleets import gone_fleets
@@ -40,27 +41,26 @@ async def check_create(
         checks.problems += listed_twice(probes)
         assess(ssh, desired.spec, probes, checks)
         await check_host_mounts(ssh, desired.spec, probes, checks)
+        await check_host_accounts(ssh, desired.spec, probes, checks)
         await check_job_dir(ssh, desired.spec, probes, checks, is_mounted=False)
         note_first_contacts(ssh, checks)
         book_hosts(ssh, desired, desired.spec.hosts, stack, checks)
     earlier = _earlier(desired, probes, "", former)
     checks.add_findings(judge_in_preview(desired, earlier, is_replace=former is not None))
-    checks.problems += _undescribed_mounts(desired.spec, probes, earlier)
+    checks.problems += _undescribed(desired.spec, probes, earlier)
 
 
-def _undescribed_mounts(
+def _undescribed(
     spec: SshSpec, probes: Mapping[SshHost, ProbeResult], earlier: Sequence[EarlierCreate]
 ) -> list[str]:
-    """An adoption unmounts nothing, as jobs may be running."""
-    return [
-        f"{host.label} has the mount {mount.path}, which `mounts` lacks. Describe the fleet as it is, "
-        "adopt it, then change it."
-        for found in earlier
-        if found.kind == "adopted"
-        for host in found.hosts
-        for mount in probes[host].mounts
-        if mount.path not in spec.mounts
-    ]
+    """An adoption unmounts nothing and locks nobody out, as jobs may be running."""
+    lacking = []
+    for host in (host for found in earlier if found.kind == "adopted" for host in found.hosts):
+        paths = [mount.path for mount in probes[host].mounts if mount.path not in spec.mounts]
+        names = sorted(probes[host].accounts - spec.users.keys())
+        lacking += [f"{host.label} has the mount {path}, which `mounts` lacks" for path in paths]
+        lacking += [f"{host.label} has the account {name}, which `users` lacks" for name in names]
+    return [f"{fault}. Describe the fleet as it is, adopt it, then change it." for fault in lacking]
 
 
 async def create(
@@ -104,8 +104,9 @@ async def _claim_all(
         earlier = _earlier(desired, probes, record.id, former)
         checks.problems += [refusal(desired, found) for found in earlier if found.is_refused]
         checks.problems += listed_twice(probes)
-        checks.problems += _undescribed_mounts(desired.spec, probes, earlier)
+        checks.problems += _undescribed(desired.spec, probes, earlier)
         await check_host_mounts(ssh, desired.spec, probes, checks)
+        await check_host_accounts(ssh, desired.spec, probes, checks)
         newcomers = assess(ssh, desired.spec, probes, checks)
         checks.require(heading)
         # An interrupted adoption has left some of the fleet's node numbers in unfinished claims.
@@ -115,6 +116,8 @@ async def _claim_all(
             {host: host_claims.claim(host, nums[host], finished=False) for host in hosts}, earlier
         )
         checks.add((await host_claims.mount(hosts)).values())
+        checks.require(heading)
+        checks.add((await host_claims.open_accounts(hosts)).values())
         checks.require(heading)
         await check_job_dir(ssh, desired.spec, hosts, checks, is_mounted=True)
     reporter.status("writing the claims")
@@ -170,6 +173,8 @@ async def _free_strays(
     async def free(host: SshHost) -> None:
         if probes[host].mounts:
             await unmount(ssh, [logins[host]], strays[host].ownership.id, desired.spec.timeouts.ready)
+        if probes[host].accounts:
+            await lock_out(ssh, desired.spec, [logins[host]], strays[host].ownership.id)
         await ssh.hosts.release(logins[host], strays[host].ownership.id)
 
     await each(await host_claims.await_silence(strays), free)

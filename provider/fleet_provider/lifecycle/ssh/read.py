@@ -11,6 +11,7 @@ from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.in_place import with_lack_noted
 from fleet_provider.planning.nodes.hardware import with_host_probe
 from fleet_provider.planning.nodes.health import unreachable
+from fleet_provider.planning.ssh_update import with_accounts_noted
 from fleet_provider.spec import SshSpec
 
 
@@ -34,6 +35,8 @@ async def observe(record: FleetRecord[SshSpec], *, touch: bool) -> FleetObservat
         else unreachable(node, str(failures[node.num]))
         for node in record.nodes
     )
+    if touch:
+        nodes = tuple(with_accounts_noted(node, probes.get(node.num), spec) for node in nodes)
     attempts = Pending.of(record).attempts()
     own = attempts.digests if attempts else ()
     overwritten = any(

@@ -10,6 +10,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.mounts import LACKING, refusal_under_work, without_jobs
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.ssh.accounts import check_host_accounts, set_accounts
 from fleet_provider.lifecycle.ssh.check_hosts import book_hosts, note_first_contacts, ports_of
 from fleet_provider.lifecycle.ssh.claims import HostClaims
 from fleet_provider.lifecycle.ssh.delete import Leavers, release_strays
@@ -91,10 +92,20 @@ async def _examine(
     checks.add_findings(plan.findings)
     changed = plan.to_mount if record.spec.mounts != spec.mounts else []
     await check_host_mounts(ssh, spec, [*added, *changed], checks)
+    # What only takes access away is not checked, so that nothing holds it up.
+    await check_host_accounts(ssh, spec, plan.to_write if _asks_more(record.spec, spec) else added, checks)
     if loses_a_mount(record.spec, spec):
         uses = [node_use(host.label, probes[host], ends_machine=False) for host in changed]
         checks.problems += filter(None, [refusal_under_work(spec, uses)])
     return plan
+
+
+def _asks_more(old: SshSpec, new: SshSpec) -> bool:
+    """Whether a user is new, or has another id or sudo, which a host may not be able to give."""
+    return any(
+        (before := old.users.get(name)) is None or before.uid != user.uid or user.sudo > before.sudo
+        for name, user in new.users.items()
+    )
 
 
 async def _check_leavers(ssh: Ssh, plan: SshUpdate, checks: Checks) -> Leavers:
@@ -133,6 +144,16 @@ async def _apply(
         host: with_lack_noted(with_probe(written[host], probe), probe, desired.spec)
         for host, probe in probes.items()
     }
+    # This comes last, as a failed update must not leave access that the state does not show.
+    staying = {
+        host: probe
+        for host, probe in plan.to_write.items()
+        if host not in plan.added or own_claim(record, probe)
+    }
+    if failures := await set_accounts(ssh, desired.spec, staying, record.id):
+        heading = "The accounts of some hosts could not be set. The next `pulumi up` tries again:"
+        checks.warnings.append(bulleted(heading, map(str, failures.values())))
+    written |= {host: replace(written[host], needs_repair=True) for host in failures}
     return FleetRecord(
         desired,
         record.id,
@@ -140,6 +161,7 @@ async def _apply(
         nodes=in_order({**plan.nodes, **written}.values()),
         pins=_pins_to_keep(ssh, record.spec, desired.spec),
         network=plan.network,
+        revoked=record.revoked,
     )
 
 
@@ -171,9 +193,10 @@ async def _claim(
     checks.problems += await _second_names(ssh, plan, host_claims.probes)
     checks.require(heading)
     await host_claims.take_over(claims, plan.earlier)
-    checks.add(
-        (await host_claims.mount([host for host in plan.added if host in host_claims.probes])).values()
-    )
+    joining = [host for host in plan.added if host in host_claims.probes]
+    checks.add((await host_claims.mount(joining)).values())
+    checks.require(heading)
+    checks.add((await host_claims.open_accounts(joining)).values())
     checks.require(heading)
     final = {host: host_claims.claim(host, plan.nodes[host].num, finished=True) for host in plan.to_write}
     checks.add((await host_claims.settle(final)).values())

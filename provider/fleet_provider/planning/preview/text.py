@@ -6,6 +6,7 @@ from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.capacity import Offer, Reservation
 from fleet_provider.model.wording import counted, dollars, moment, some
 from fleet_provider.planning.launch.placement import describe
+from fleet_provider.planning.preview.access import access_facts
 from fleet_provider.planning.preview.hourly_cost import HOURS_PER_MONTH, Cost
 from fleet_provider.planning.preview.plan import Plan
 
@@ -29,6 +30,7 @@ def plan_facts(plan: Plan) -> Iterator[tuple[str, str]]:
     going, coming = ("hosts removed", "hosts added") if plan.action == "update" else ("releases", "claims")
     groups = (("loses", plan.lost), (going, plan.hosts_removed), (coming, plan.hosts_added))
     yield from ((label, some(names)) for label, names in groups if names)
+    yield from access_facts(plan.access)
     yield from _launch_facts(plan)
     yield from (("mount", line) for line in plan.mounts)
     if Cost() != plan.cost_before or Cost() != plan.cost_after:
