@@ -39,9 +39,11 @@ async def apply_accounts(
     _require(await _run(action, connections, endpoint, users, timeout, fleet_id, only))
 
 
-async def lock_accounts(connections: Connections, endpoint: Endpoint, timeout: float, fleet_id: str) -> None:
-    """Locks all of the fleet's accounts on a host that leaves it."""
-    _require(await _run("release", connections, endpoint, {}, timeout, fleet_id))
+async def lock_accounts(
+    connections: Connections, endpoint: Endpoint, kept: Mapping[str, User], timeout: float, fleet_id: str
+) -> None:
+    """Locks the fleet's accounts on a host that leaves it, except for those of `kept`."""
+    _require(await _run("release", connections, endpoint, kept, timeout, fleet_id))
 
 
 def _require(problems: list[str]) -> None:

@@ -46,10 +46,13 @@ def test_accounts_follow_the_users_and_the_hosts(sandbox, fleet, team):
     assert open_accounts(sandbox) == ["dev1@gpu1", "dev1@gpu3"]
     assert not team.enters("dev2", "gpu1")
     assert not team.enters("dev1", "gpu2")
-    fleet.destroy()
-    assert open_accounts(sandbox) == []
-    fleet.up(**team.on(["gpu1"], ["dev2"]))
+    assert fleet.up(**team.on(["gpu1"], ["dev1", "dev2"], env={"NEW": "1"})) == "replace"
     assert team.enters("dev2", "gpu1", "grep kept file")
+    locks = [line for line in sandbox.rack["gpu1"].command_log if line.startswith("usermod -e 1")]
+    assert [line.split()[-1] for line in locks] == ["dev2"]
+    fleet.destroy()
+    assert "dev1, dev2 lose access" in str(fleet.log)
+    assert open_accounts(sandbox) == []
 
 
 def test_a_preview_names_a_lack_of_sudo_and_what_is_taken(sandbox, fleet, team):

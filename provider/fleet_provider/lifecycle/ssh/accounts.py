@@ -39,8 +39,14 @@ async def set_accounts(
     return failures
 
 
-async def lock_out(ssh: Ssh, spec: FleetSpec, logins: Sequence[Endpoint], fleet_id: str) -> None:
-    """Locks the fleet's accounts on a host that leaves it. `fleet_id` may be a pattern."""
+async def lock_out(
+    ssh: Ssh, spec: FleetSpec, logins: Sequence[Endpoint], fleet_id: str, *, is_successor: bool = False
+) -> None:
+    """Locks the fleet's accounts on a host that leaves it. `fleet_id` may be a pattern.
+
+    If `spec` is a successor that takes the host, its users stay, and so does what they have running.
+    """
     from fleet_provider.hosts.accounts import lock_accounts
 
-    await by_any(logins, lambda login: lock_accounts(ssh.connections, login, spec.timeouts.probe, fleet_id))
+    kept, timeout = spec.users if is_successor else {}, spec.timeouts.probe
+    await by_any(logins, lambda login: lock_accounts(ssh.connections, login, kept, timeout, fleet_id))
