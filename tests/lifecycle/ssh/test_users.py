@@ -51,7 +51,7 @@ def test_accounts_follow_the_users_and_the_hosts(sandbox, fleet, team):
     locks = [line for line in sandbox.rack["gpu1"].command_log if line.startswith("usermod -e 1")]
     assert [line.split()[-1] for line in locks] == ["dev2"]
     fleet.destroy()
-    assert "dev1, dev2 lose access" in str(fleet.log)
+    assert "accounts of dev1, dev2 are locked" in str(fleet.log)
     assert open_accounts(sandbox) == []
 
 
