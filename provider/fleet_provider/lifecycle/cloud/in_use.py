@@ -44,7 +44,9 @@ def logins_of(
     specs = [spec for spec in (record.spec, desired.spec) if isinstance(spec, CloudSpec)]
     gateway = gateway_among(node for node in peers if node.hostname)
     return {
-        node.instance_id or "": [node_endpoint(spec, record.keys.generated, node, gateway) for spec in specs]
+        node.instance_id or "": [
+            node_endpoint(spec, record.keys.generated, node, gateway, record.keys.former) for spec in specs
+        ]
         for node in nodes
     }
 

@@ -18,7 +18,7 @@ from fleet_provider.lifecycle.store.pending import Pending
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.record import FleetRecord
-from fleet_provider.model.wording import bulleted, counted
+from fleet_provider.model.wording import bulleted, counted, some
 from fleet_provider.planning.launch.mounts import wanted_mounts
 from fleet_provider.planning.nodes.in_use import (
     NodeUse,
@@ -71,6 +71,14 @@ class Leavers:
             checks.problems += filter(None, [controller_refusal(controller, names, in_use_check.OVERRIDE)])
         found = in_use_verdict(node_uses, others_answer=bool(others))
         in_use_check.judge(found, checks)
+        locked = {
+            use.node: use.probe.accounts for use in node_uses if use.probe and use.node not in self._staying
+        }
+        if people := sorted(set().union(*locked.values())):
+            checks.warnings.append(
+                f"On {some(locked)}, the accounts of {some(people)} are locked, and their processes end. "
+                "Their files stay."
+            )
         if found.dead:
             self._dead = {use.node: use.silent for use in node_uses if use.silent}
             checks.warnings.append(_not_cleaned(self._dead.values()))
@@ -120,7 +128,9 @@ class Leavers:
             if await _is_spared(self._ssh, login, spared):
                 return False
             if has_accounts:
-                await lock_out(self._ssh, self._spec, [login], self._record.id)
+                await lock_out(
+                    self._ssh, self._spec, [login], self._record.id, is_successor=name in self._staying
+                )
             await self._ssh.hosts.release(login, self._record.id, uncordon=name not in self._staying)
             return True
 
