@@ -108,6 +108,9 @@ def test_a_drained_or_busy_node_needs_no_update_but_one_behind_on_access_does():
     assert list(cluster.reasons_to_update(hosts(node(0), node(1, status="stopped", access_due=5)))) == [
         "it follows what has changed on lab-1"
     ]
+    assert list(cluster.reasons_to_update(hosts(node(0, internal_ip="10.9.9.9"), node(1)))) == [
+        "to bring back: lab-0"
+    ]
     instances = [{"num": num, "status": "idle"} for num in range(3)]
     shown = {"ray_clusters": [], "slurm_cluster": cluster_status.as_json(cluster), "instances": instances}
     assert cluster_status.lines(shown) == [

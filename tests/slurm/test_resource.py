@@ -1,10 +1,15 @@
 """What a SlurmCluster refuses, and how it follows nodes that fail, on real Slurm."""
 
+import asyncio
 import re
 
 import pytest
 
 from fleet_provider.errors import FleetError
+from fleet_provider.lifecycle.reporter import Silent
+from fleet_provider.schedulers.cluster import on_fleet
+from fleet_provider.schedulers.slurm import lifecycle
+from fleet_provider.schedulers.slurm.decisions import Cluster
 from tests.hosts_apart.machines import FABRIC_NETWORK
 from tests.ray.clusters import SlurmDeployment
 from tests.support.deployment import Deployment
@@ -68,3 +73,22 @@ def test_it_comes_up_whole_or_not_at_all_follows_failures_and_keeps_its_jobs(lab
     slurm.destroy()
     assert not (one.root / MARK).exists() and not (two.root / MARK).exists()
     fleet.destroy()
+
+
+def test_a_queue_on_a_shared_folder_outlives_a_forced_replace(lab):
+    """It calls the lifecycle, since a fleet can mount nothing on these hosts."""
+    host, fleet = lab.add("only", gpus=1), Deployment()
+    fleet.up(**fleet_of(host))
+
+    def create(key):
+        spec = Cluster.load_spec({"state_dir": "/shared/queue"})
+        empty = Cluster.new(fleet.record.desired.owner, spec, fleet.record, key * 64)
+        return asyncio.run(lifecycle.update(empty, on_fleet(empty, fleet.record), Silent(), forced=False))
+
+    first = create("a")
+    for _ in range(2):
+        host.run("cd /shared && sbatch --gres=gpu:1 --wrap 'touch began; sleep 600'", user="ops")
+    host.run("timeout 30 sh -c 'until [ -e /shared/began ]; do sleep 0.2; done'")
+    asyncio.run(lifecycle.delete(first, Silent(), forced=True))
+    assert create("b").members[0].status == "alive"
+    assert re.findall(r"Restarts=(\d)", host.run("scontrol show job")) == ["1", "0"]

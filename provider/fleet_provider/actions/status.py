@@ -12,6 +12,7 @@ from fleet_provider.lifecycle.observe import look_at_all
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.wording import counted
+from fleet_provider.planning.access import behind_warning
 from fleet_provider.planning.nodes.health import judged, last_moment, obstacles
 from fleet_provider.schedulers.ray.connection import observe, open_connection
 from fleet_provider.schedulers.ray.decisions import Cluster
@@ -78,6 +79,8 @@ async def report_status(
             replace(seen[at], record=judged(seen[at].record, seen[at].probes)),
             networks.get(at),
         )
+        if warning := behind_warning(observation.record):
+            reporter.warn(warning)
         problems = _problems(observation, network, time, cached=cached)
         own_rays = tuple(cluster for (owner, _), cluster in rays.items() if owner == at)
         saved_ips = {node.num: node.internal_ip for node in fleet.record.nodes if node.backend == "ssh"}

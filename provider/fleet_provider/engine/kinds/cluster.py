@@ -193,15 +193,19 @@ class ClusterKind(ResourceKind[C]):
             checks.require(heading)
         except FleetError as error:
             raise FleetError(hidden(str(error), fleet.secrets)) from None
-        self._show(declared, fleet, checks.notes)
+        self._show(declared, fleet, checks.notes, " on the nodes")
         for warning in checks.warnings if declared.preview else ():
             self._memory.log(declared.request.urn).warn(hidden(warning, fleet.secrets))
 
     def _show(
-        self, declared: Declared[C, ClusterSpec], fleet: DesiredFleet[Spec], reasons: list[str]
+        self,
+        declared: Declared[C, ClusterSpec],
+        fleet: DesiredFleet[Spec],
+        reasons: list[str],
+        part: str = "",
     ) -> None:
         if reasons and declared.preview:
-            text = hidden(bulleted(f"{self._name}:", reasons), fleet.secrets)
+            text = hidden(bulleted(f"{self._name}{part}:", reasons), fleet.secrets)
             self._memory.log(declared.request.urn).info(text)
 
 

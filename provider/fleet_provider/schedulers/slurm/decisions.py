@@ -68,9 +68,11 @@ class Cluster(FleetCluster[SlurmSpec]):
 
     def reasons_to_update(self, fleet: FleetRecord[Spec]) -> Iterator[str]:
         after = on_fleet(self, fleet)
-        reasons = [
-            *changes(self, after, _QUEUE_LOST if loses_queue(self, after) else "it goes on with its queue")
-        ]
+        # A host with a new address does not leave. It is brought back, and its jobs go on.
+        left, now = gone(self, after), {member.num: member for member in after.members}
+        before = replace(self, members=tuple(old if old in left else now[old.num] for old in self.members))
+        queue = _QUEUE_LOST if loses_queue(self, after) else "it goes on with its queue"
+        reasons = list(changes(before, after, queue))
         yield from reasons
         old = {node.num: (node.is_behind, node.gpu_count, node.cpus, node.nccl) for node in self.fleet.nodes}
         changed = [n for n in fleet.present if old.get(n.num) != (n.is_behind, n.gpu_count, n.cpus, n.nccl)]
