@@ -16,6 +16,8 @@ from fleet_provider.planning.access import bare_keys, shared_keys
 from fleet_provider.planning.launch.mounts import CLOUD_HOLDER
 from fleet_provider.spec import FleetSpec
 
+_EVERYONE = ("*",)
+
 
 async def give_access(connections: Connections, login: Endpoint, record: FleetRecord[FleetSpec]) -> None:
     """Gives a cloud node the record's keys and users."""
@@ -40,7 +42,7 @@ async def take_access(connections: Connections, login: Endpoint, record: FleetRe
         failure = None if may_edit else HostError("script", f"Only {revoked.login} can remove its own keys.")
     if revoked.users != ():
         holder = record.id if is_ssh(record) else CLOUD_HOLDER
-        await apply_accounts(connections, login, spec.users, timeout, holder, only=revoked.users)
+        await apply_accounts(connections, login, spec.users, timeout, holder, only=revoked.users or _EVERYONE)
     if failure:
         raise failure
     script = compose(["revoked"], ["note_revoked"], {"at": str(revoked.at)}, read_only=False)

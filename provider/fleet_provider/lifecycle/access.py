@@ -18,7 +18,7 @@ from fleet_provider.lifecycle.ssh_access import Ssh, by_any, open_ssh, plain_end
 from fleet_provider.lifecycle.store.pending import Attempts, Pending, with_unsaved_removal
 from fleet_provider.model.desired import DesiredFleet, S_co
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import FleetRecord
+from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.access import bare_keys, losers, revoking, shared_keys
 from fleet_provider.planning.nodes.health import unreachable
@@ -59,8 +59,9 @@ async def take_away(
         now = seen.get((node.num, node.instance_id), node)
         if now.access_due and now.status == "unreachable":
             node = unreachable(node, now.reason)
-        # The program may give back what the failed update took.
-        return replace(node, access_due=now.access_due, needs_repair=node.needs_repair or is_unsaved)
+        # A failed update or a lost state may have left out what this program gives.
+        may_lack = is_unsaved or (node.is_behind and after.revoked.users is None)
+        return replace(node, access_due=now.access_due, needs_repair=node.needs_repair or may_lack)
 
     return replace(saved, revoked=after.revoked, nodes=tuple(map(marked, saved.nodes)))
 
@@ -80,8 +81,11 @@ async def catch_up(
     if failures:
         reporter.warn(bulleted("Access could not be taken away on these nodes:", map(str, failures.values())))
 
+    # Only a probe would find such a node back.
+    is_probed = not is_cloud(record) or record.spec.readiness == "ssh"
+
     def after(node: Node) -> Node:
-        if isinstance(error := failures.get(node.num), HostError) and error.could_not_ask:
+        if is_probed and isinstance(error := failures.get(node.num), HostError) and error.could_not_ask:
             return unreachable(node, str(error))
         return replace(node, access_due=0) if node.num in done else node
 

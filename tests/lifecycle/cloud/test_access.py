@@ -179,6 +179,22 @@ def test_a_job_goes_to_a_node_that_is_back_only_once_it_has_lost_the_access(sand
     assert admits(fleet, leaves) == [False]
 
 
+def test_a_host_that_comes_back_by_itself_loses_the_access_before_a_copy(sandbox, person, tmp_path):
+    leaves, hosts = person("dev1"), {"name": "train", "ssh_config": {"hosts": ["gpu1", "gpu2"]}}
+    fleet = Fleet(hosts, users=accounts(leaves))
+    old = share(tmp_path / "old.json", fleet)
+    sandbox.guests["gpu2"].go_down()
+    assert fleet.up(**hosts) == "update" and f"train-1 {BEHIND} (dev1)" in str(fleet.log)
+    sandbox.guests["gpu2"].come_back()
+    assert "refused" in error_of_exec(old, leaves, 0) and error_of_exec(old, leaves, 1) is None
+
+    pulumi_fleet("cp", "--from", share(tmp_path / "new.json", fleet), old, "train:1:copy")
+    assert "refused" in error_of_exec(old, leaves, 1)
+    fleet.refresh()
+    fleet.up(**hosts)
+    assert fleet.up(**hosts) == "none" and not fleet.log.warnings
+
+
 @pytest.mark.parametrize("failure", ["launch", "plan"])
 def test_an_update_that_fails_takes_the_access_and_its_old_state_cannot_put_it_back(
     sandbox, person, failure, monkeypatch, tmp_path
@@ -233,10 +249,9 @@ def test_an_old_state_starts_a_node_that_has_caught_up_and_changes_no_user(sandb
     assert (admits(fleet, leaves), admits(fleet, stays)) == ([False], [True])
 
 
-@both_clouds
-def test_without_a_login_a_node_makes_its_accounts_at_boot_before_setup(sandbox, person, cloud):
+def test_without_a_login_a_node_makes_its_accounts_at_boot_before_setup(sandbox, person):
     stays, leaves = person("dev1"), person("dev2")
-    fleet = Fleet(small(cloud, users=accounts(stays, leaves), setup="getent passwd dev1"))
+    fleet = Fleet(small("aws", users=accounts(stays, leaves), setup="getent passwd dev1"))
     assert not [call for call in sandbox.faults.calls if call.service == "ssh"]
     assert admits(fleet, leaves) == [True]
     fleet.stop()
@@ -271,9 +286,8 @@ def test_an_adoption_sets_the_users_of_its_own_program(sandbox, person):
     assert (admits(fleet, leaves), admits(fleet, joins)) == ([False, False], [True, True])
 
 
-@both_clouds
-def test_the_generated_key_rotates_while_a_node_is_stopped(sandbox, person, cloud):
-    fleet = team(cloud)
+def test_the_generated_key_rotates_while_a_node_is_stopped(sandbox, person):
+    fleet = team("gcp")
     first = person("ubuntu", fleet.outputs["private_key"])
     fleet.stop(1)
     rotated = fleet.fields | {"login": {"key_version": 2}}

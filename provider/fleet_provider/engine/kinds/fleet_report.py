@@ -50,6 +50,7 @@ class PlanReporter:
             if plan.unchecked:
                 log.warn(bulleted("Not checked, so `up` may fail:", unchecked_lines(plan), most=10))
         if not plan.problems:
+            self.refusals.pop(request.urn, None)
             return
         refusal = bulleted(f"Cannot {plan.action} {plan.fleet}:", plan.problems)
         if not plan.takes_access or plan_wire.is_asked_for():

@@ -247,9 +247,8 @@ async def _repair(
                 map(str, failures.values()),
             )
         )
-    nodes = (
-        unreachable(node, str(failures[node.num])) if node.num in failures else node for node in record.nodes
-    )
+    down = failures if spec.readiness == "ssh" else {}
+    nodes = (unreachable(node, str(down[node.num])) if node.num in down else node for node in record.nodes)
     return replace(
         record, nodes=tuple(replace(node, needs_repair=node.num in due - done.keys()) for node in nodes)
     )
