@@ -40,7 +40,7 @@ check_user() {
     elif [ -n "$3" ] && ! grep -qs '^[#@]includedir.*/sudoers.d' "$sysroot/etc/sudoers"; then
         problem "$name cannot get sudo. Install it, with /etc/sudoers.d included"
     elif is_ours; then
-        [ "$own" = "$uid" ] || problem "$name has the id $own. Set \`uid\` to that, or first run: userdel $name; chown -R $uid:$uid $home"
+        [ "$own" = "$uid" ] || problem "$name has the id $own. Set \`uid\` to that, or first run: userdel $name && chown -R $uid:$uid $home"
     elif look_up passwd "$name" 3; then
         problem "there is an account $name that we did not make. Give that user another name"
     elif look_up passwd "$uid" 1 || { look_up group "$uid" 1 && [ "$found" != "$name" ]; }; then
