@@ -91,7 +91,7 @@ def test_slurm_is_installed_confines_gpus_comes_back_after_a_reboot_and_is_remov
     # One of `users` opens only the GPUs that the job was given.
     key = write_key(tmp_path / "dev1", "ed25519")
     users = load_spec({"backends": ["aws"], "nodes": 1, "users": {"dev1": [public_line(key)]}}).users
-    node.call(apply_accounts, users, PATIENCE)
+    node.call(apply_accounts, users, PATIENCE, FLEET)
     dev1 = MountedNode(Endpoint(ADDRESS, node.endpoint.port, "dev1", str(key)), PATIENCE)
     assert dev1.run(f"srun {OPENS}").count(DENIED) == 2
     assert dev1.run(f"srun --gres=gpu:l4:1 {OPENS}").splitlines() == [

@@ -95,8 +95,17 @@ end_jobs() {
     for pid in $pids; do kill_family "$pid"; done
 } 2>/dev/null
 
+# A controller that is not told, or a later one with its state, would take the jobs to be running still.
+give_back_jobs() (
+    in_slurm && export SLURM_CONF="$etc/slurm.conf" || exit 0
+    for job in $(timeout 5 squeue -ah -t running,suspended -w "$slurm_node" -o %i); do
+        timeout 5 scontrol requeue "$job" || timeout 5 scancel "$job"
+    done
+) 2>/dev/null
+
 # `cluster` goes last, so that a removal that was cut short can be run again.
 remove_slurm() {
+    give_back_jobs
     for daemon in slurmd slurmctld munged; do
         [ -f "$folder/member" ] || break
         stop_daemon "$daemon"
