@@ -106,11 +106,21 @@ answers() {
     esac
 } >/dev/null 2>&1
 
+# A daemon opens its log only once it has read slurm.conf, and the journal does not get all that it says.
+show_output() {
+    if has_systemd; then
+        journalctl --sync && journalctl --quiet --output=cat --since="@$since" --unit="$(unit_of "$1")"
+    else
+        cat "$logs/$1.out"
+    fi
+    tail -c "+$((${logged:-0} + 1))" "$logs/$1.log"
+} 2>/dev/null
+
 # Starts a daemon and waits for it. If it fails, this sets `words` to what it said.
 bring_up() {
     is_running "$1" && return
     say started "$1"
-    since=$(date +%s)
+    since=$(date +%s) logged=$(wc -c 2>/dev/null <"$logs/$1.log")
     rm -f "$run/$1.started"
     start_daemon "$1"
     while [ "$(date +%s)" -lt $((since + 90)) ]; do
@@ -118,12 +128,7 @@ bring_up() {
         sleep 0.1
     done
     stop_daemon "$1"
-    if has_systemd; then
-        journalctl --sync
-        words=$(journalctl --quiet --output=cat --since="@$since" --unit="$(unit_of "$1")")
-    else
-        words=$(cat "$logs/$1.out")
-    fi
+    words=$(show_output "$1" | sed "s/^\[[^]]*\] //; s/^$1: //" | awk '!seen[$0]++')
     words=$(printf '%s\n' "$words" | grep -i 'error\|fatal' || printf '%s\n' "$words")
     return 1
 }
