@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 SDK = Path(__file__).resolve().parent.parent / "sdk/pulumi_fleet"
+KUBERNETES_RESULTS = "../../provider/fleet_provider/model/kubernetes.py"
 Row = tuple[str, str]
 
 
@@ -18,7 +19,7 @@ def python_reference() -> str:
         f"{_table('Method', _methods(client))}"
         f"\n## Job\n\n{_text(job)}\n\n{_table('Member', _methods(job))}"
         "\n## Results\n\nThese frozen dataclasses are in `pulumi_fleet.results`. More fields may come.\n\n"
-        + _table("Class", map(_result, _classes("results.py")))
+        + _table("Class", map(_result, [*_classes("results.py"), *_classes(KUBERNETES_RESULTS)]))
     )
 
 
@@ -29,8 +30,9 @@ def _classes(file: str) -> list[ast.ClassDef]:
 def _methods(owner: ast.ClassDef) -> Iterator[Row]:
     for node in owner.body:
         if isinstance(node, ast.FunctionDef) and node.returns and not node.name.startswith("_"):
-            is_property = "property" in map(ast.unparse, node.decorator_list)
-            call = node.name if is_property else f"{node.name}({_parameters(node)})"
+            if "overload" in (decorators := [*map(ast.unparse, node.decorator_list)]):
+                continue
+            call = node.name if "property" in decorators else f"{node.name}({_parameters(node)})"
             yield f"`{call} -> {ast.unparse(node.returns).replace('results.', '')}`", _text(node)
 
 

@@ -22,7 +22,8 @@ wheel)
 git) install --no-compile --constraint "$repository/constraints.txt" "git+file://$repository" ;;
 oldest)
     build
-    sed -n -e '/^dependencies = \[/,/^]/s/^ *"\([a-z0-9-]*\)[^>]*>=\([0-9.]*\).*/\1==\2/p' \
+    # pip is left free, as the oldest Pulumi asks for a newer one than we do.
+    sed -n -e '/"pip>=/d' -e '/^dependencies = \[/,/^]/s/^ *"\([a-z0-9-]*\)[^>]*>=\([0-9.]*\).*/\1==\2/p' \
         -e 's/^kubernetes = .*>=\([0-9.]*\).*/kubernetes==\1/p' \
         "$repository/pyproject.toml" | tee "$work/oldest.txt"
     install --constraint "$work/oldest.txt" "$(echo "$work"/*.whl)[dev]"
