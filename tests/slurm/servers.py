@@ -60,7 +60,8 @@ echo '{ADMIN} ALL=(ALL) NOPASSWD:ALL' >/etc/sudoers.d/{ADMIN}; chmod 440 /etc/su
 sed -i '/pam_motd\\|pam_loginuid/d' /etc/pam.d/sshd
 """
 _FOLDERS = (
-    "usr .work/usr .work/etc .local/bin .local/sbin dev home mnt opt proc run shared srv sys tmp var/tmp"
+    "usr .work/usr .work/etc .local/bin .local/sbin dev home mnt opt proc run shared srv sys tmp"
+    " var/spool var/tmp"
 )
 _NVIDIA_SMI = Path(fleet_sandbox.guests.__file__).with_name("standins") / "nvidia-smi.sh"
 
