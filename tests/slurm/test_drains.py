@@ -34,9 +34,10 @@ class Cluster:
         eventually(lambda: set(self.slurm.states().values()) == {"idle"})
         self.file = share(lab.directory / "lab.json", self.fleet)
 
-    def fields(self, *nums, drain=60):
+    def fields(self, *nums, drain=600):
         hosts = {"hosts": [self.hosts[num].name for num in nums], "network": FABRIC_NETWORK}
-        return {"name": "lab", "ssh_config": hosts, "timeouts": {"drain": drain, "probe": 30}}
+        timeouts = {"drain": drain, "probe": 30}
+        return {"name": "lab", "placement": "cluster", "ssh_config": hosts, "timeouts": timeouts}
 
     def login(self, num, user=ADMIN):
         return Endpoint(self.hosts[num].name, user=user, identity_file=str(self.lab.identity_file))
@@ -68,8 +69,14 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def cluster(lab):
+def made(lab):
     return Cluster(lab)
+
+
+@pytest.fixture
+def cluster(made):
+    yield made
+    made.empty()
 
 
 def test_jobs_show_with_their_gpus_and_keep_the_fleet_and_its_controller(cluster):
@@ -104,7 +111,6 @@ def test_a_closed_node_starts_no_job_and_a_closed_controller_takes_none_until_th
     eventually(lambda: cluster.head.run(f"squeue -h -t all -j {job} -o %T") == "COMPLETED")
     assert "sudo" in cluster.call("close", 1, "a2", None, user=PLAIN).slurm.untold
     cluster.call("reopen", 1, "a2")
-    cluster.empty()
 
 
 def test_a_cordon_and_a_fault_drain_with_their_reason_and_an_administrators_drain_stays(cluster):
@@ -135,6 +141,15 @@ def test_a_released_launcher_is_kept_off_and_a_job_that_got_past_it_drains_the_n
     eventually(lambda: cluster.reason(1) == "none")
 
 
+def test_the_health_check_drains_a_node_for_as_long_as_it_lacks_a_mount(cluster):
+    entry = "/etc/pulumi-fleet/mounts/data"
+    files = "echo /data >path; echo /data >target; echo nfs rw >traits"
+    cluster.hosts[1].run(f"mkdir -p {entry} && cd {entry} && {files}")
+    eventually(lambda: cluster.reason(1) == "pulumi-fleet: its mount /data is not usable")
+    cluster.hosts[1].run(f"rm -r {entry}")
+    eventually(lambda: cluster.reason(1) == "none")
+
+
 def test_the_idle_rule_sees_waiting_and_short_jobs_and_keeps_the_controller_for_last(cluster):
     def idle():
         """The first look may still see the end of a job."""
@@ -150,7 +165,6 @@ def test_the_idle_rule_sees_waiting_and_short_jobs_and_keeps_the_controller_for_
     assert idle() == [False, False, True]
     cluster.submit("-N3")
     assert idle() == [False, False, False]
-    cluster.empty()
 
 
 def test_a_host_that_is_down_and_behind_on_access_comes_back_drained(cluster):
@@ -188,11 +202,12 @@ def test_a_host_leaves_under_load_without_the_loss_of_a_job(cluster):
     assert set(cluster.head.run("squeue -h -t all -w lab-2 -o %T").split()) <= {"COMPLETED", "CANCELLED"}
     assert cluster.head.run(f"squeue -h -t all -j {long} -o %T") == "COMPLETED"
     assert cluster.head.run("squeue -h -t PD")
-    cluster.empty()
 
 
 def test_a_dead_controller_is_not_seen_and_keeps_a_worker_for_an_hour_with_a_word(cluster):
-    worker = cluster.hosts[1]
+    busy, idle = cluster.hosts[1:]
+    cluster.start("-w lab-1")
+    eventually(lambda: "sleep 600" in busy.run("ps -eo args="))
     cluster.call("close", 0, "a3", None)
     cluster.head.stop()
     seen = cluster.call("look", 1)
@@ -201,10 +216,14 @@ def test_a_dead_controller_is_not_seen_and_keeps_a_worker_for_an_hour_with_a_wor
         cluster.fleet.destroy()
     with pytest.raises(FleetError, match="lab-0 runs Slurm's controller"):
         cluster.fleet.preview(**cluster.fields(1))
-    first = worker.ssh(f"{DRAIN} is_idle")
+    first = idle.ssh(f"{DRAIN} is_idle")
     assert (first.returncode, "controller on lab-0 does not answer" in first.stdout) == (1, True)
-    worker.run(f"touch -d '2 hours ago' /run/pulumi-fleet-drain/silent && {DRAIN} is_idle")
+    later = f"touch -d '2 hours ago' /run/pulumi-fleet-drain/silent && {DRAIN} is_idle"
+    with ThreadPoolExecutor() as pool:
+        assert [done.returncode for done in pool.map(lambda host: host.ssh(later), (busy, idle))] == [1, 0]
     cluster.head.start()
     cluster.slurm.configure()
     eventually(lambda: cluster.reason(0) == "none")
+    # The power cut may have undone the last changes to the queue.
+    cluster.empty()
     cluster.start("-w lab-0")
