@@ -14,6 +14,12 @@ enter_slurm() {
 
 packed() { gzip | base64 | sed "s/^/$mark $1 /"; }
 
+# Slurm's commands keep trying a dead controller. 1AA1 is its usual port.
+may_be_running() {
+    grep -qs '^ *[0-9]*: [0-9A-F]*:1AA1 [0-9A-F:]* 0A ' /proc/net/tcp /proc/net/tcp6 ||
+        grep -qsi SlurmctldPort "${PULUMI_FLEET_SYSROOT-}/etc/slurm/slurm.conf"
+}
+
 # Prints a line for each, although a job's name or folder may have several.
 ended_jobs() {
     tail -n "$1" "$state/ended-jobs" | awk '{ printf "%s%s", $0, / ExitCode=[0-9]+:[0-9]+ *$/ ? "\n" : " " }'
@@ -21,8 +27,8 @@ ended_jobs() {
 
 # Shows the job or array `only`, or else all jobs. Names may hold anything, so `fields` has a random separator.
 show_slurm_jobs() {
-    # Slurm's commands keep trying a dead controller for much longer.
-    queue=$(SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 timeout 5 \
+    queue='it is not running'
+    may_be_running && queue=$(SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 timeout 5 \
         squeue --noheader --all --states=all ${only:+"--jobs=$only"} --Format="$fields" 2>&1) ||
         case $queue in *'Invalid job id'*) ;; *) say silent "${queue##*"$newline"}" ;; esac
     printf '%s\n' "$queue" | packed queue

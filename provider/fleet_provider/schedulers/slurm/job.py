@@ -113,7 +113,10 @@ def squeue_format(separator: str) -> str:
 def read_jobs(queue: str, separator: str, ended: str, zone: str, submitted: str) -> list[SlurmJob]:
     """`zone` is the controller's offset from UTC, since ended jobs are recorded in its local time."""
     tries = map(_ENDED.fullmatch, ended.split("\n"))
-    lines = (line.split(separator) for line in re.split(rf"(?<={re.escape(separator)})\n(?=\d+\|)", queue))
+    mark = re.escape(separator)
+    lines = re.findall(
+        rf"^(\d+){mark}" + f"(.*?){mark}" * (len(_FIELDS) - 1), queue, re.DOTALL | re.MULTILINE
+    )
     ours, jobs = dict(_submitted(submitted)), dict[str, SlurmJob]()
 
     def add(fields: Mapping[str, str], *, is_live: bool) -> None:
@@ -126,7 +129,7 @@ def read_jobs(queue: str, separator: str, ended: str, zone: str, submitted: str)
 
     for found in filter(None, tries):
         add(found.groupdict(""), is_live=False)
-    live = [dict(zip(_FIELDS, line, strict=False)) for line in lines if len(line) > len(_FIELDS)]
+    live = [dict(zip(_FIELDS, line, strict=True)) for line in lines]
     for fields in live:
         add(fields, is_live=True)
     # The record also has the tries that were followed by a restart.

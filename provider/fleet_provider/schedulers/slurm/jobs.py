@@ -153,7 +153,11 @@ class SlurmHandle:
                 if turn:
                     jobs, silence = await self.controller.jobs(self.parts[0].number)
                     if not self.take(jobs):
-                        raise CouldNotAsk(silence) if silence else FleetError(f"Slurm has dropped job {self._id}.")
+                        raise (
+                            CouldNotAsk(silence)
+                            if silence
+                            else FleetError(f"Slurm has dropped job {self._id}.")
+                        )
                 heard, is_silent = time.monotonic(), False
             except (CouldNotAsk, HostError) as error:
                 if time.monotonic() - heard > _SILENCE_SECONDS:
@@ -169,7 +173,9 @@ class SlurmHandle:
     async def read_logs(self, sink: LogSink, reporter: Reporter, *, tail: int | None, follow: bool) -> Job:
         job, logs = self.row.job, dict[tuple[str, str, str], _Log]()
         if self.parts[0].ours and (owner := self.parts[0].login) != self.controller.login:
-            raise FleetError(f"The log of job {self._id} is private to the login {owner}. Name it with --user.")
+            raise FleetError(
+                f"The log of job {self._id} is private to the login {owner}. Name it with --user."
+            )
         is_array = not self.tasks and bool(self.parts[0].tasks)
         sink.begin(job.submission.id, max(job.submission.size, 2 * is_array))
         if job.status == "starting":
