@@ -130,7 +130,7 @@ lock_leavers() {
     for mark in "$marks"/open/*; do
         name=${mark##*/}
         case $wanted in *" $name "*) continue ;; esac
-        [ -e "$mark" ] && is_in_scope || continue
+        { [ -e "$mark" ] && is_in_scope; } || continue
         rm -f "$sudoers$(cat "$mark")"
         if ! is_ours; then
             [ -z "$(local_field 3)" ] || problem "$name is no longer the account that we made. Lock it by hand"
@@ -154,8 +154,8 @@ lock_leavers() {
 }
 
 prepare() {
-    mkdir -p "$marks/open" "$marks/locked" && (umask 077 && mkdir -p "$marks/crontabs" && : >>"$marks/lock") &&
-        exec 9>>"$marks/lock" && flock -w 60 9 || problem "cannot lock $marks"
+    { mkdir -p "$marks/open" "$marks/locked" && (umask 077 && mkdir -p "$marks/crontabs" && : >>"$marks/lock") &&
+        exec 9>>"$marks/lock" && flock -w 60 9; } || problem "cannot lock $marks"
 }
 
 # Takes access away and gives none. Accounts that another fleet has set since are not ours to change.
