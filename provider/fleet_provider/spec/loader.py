@@ -47,6 +47,9 @@ def dump_spec(spec: Spec) -> dict[str, Any]:
     for name in ("mounts", "users"):
         if not values[name]:
             del values[name]
+    # A teammate's earlier release cannot read a spec with a field that it does not know.
+    if spec.timeouts.drain == type(spec.timeouts)().drain:
+        del values["timeouts"]["drain"]
     if isinstance(spec, CloudSpec):
         values["backends"] += spec.lacking_backends
         values.setdefault("idle_duration", "off")
