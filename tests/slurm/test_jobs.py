@@ -11,7 +11,7 @@ from tests.support.commands import pulumi_fleet
 from tests.support.deployment import Deployment
 from tests.support.polling import eventually
 
-SAVES = "trap 'echo saved; exit 9' TERM; echo ready; sleep 600 & wait"
+SAVES = "trap 'echo saved; exit 9' TERM; echo ready; while :; do sleep 1; done"
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,9 @@ def export(lab, hosts):
     ssh_config = {"hosts": ["one", "two"], "network": FABRIC_NETWORK}
     queued.up(name="lab", placement="cluster", ssh_config=ssh_config, job_dir="/var/tmp/jobs")
     plain.up(name="box", ssh_config={"hosts": ["three"]})
-    SlurmDeployment("slurm").up(queued.record, extra_conf=["AuthInfo=cred_expire=5"])
+    SlurmDeployment("slurm").up(
+        queued.record, extra_conf=["AuthInfo=cred_expire=5", "SchedulerParameters=sched_interval=1"]
+    )
     # The controller is on lab-0, which the nodes tell a reader of an export that is out of date.
     fleets = [SavedFleet("dev", queued.record, slurm_controller="lab-1"), SavedFleet("dev", plain.record)]
     (path := lab.directory.with_name("team.json")).write_text(dump_fleets(fleets))

@@ -243,7 +243,7 @@ class SlurmHandle:
         return [(node, "", copy) for node, copy in copies.items() if node]
 
     def _report(self, logs: Sequence["_Log"], reporter: Reporter, *, is_fatal: bool) -> None:
-        part, lacking = self.parts[0], [log for log in logs if log.offset is None]
+        part, lacking = self.parts[0], [log for log in logs if log.offset is None and not log.is_due]
         if not lacking:
             return
         if not part.ours:
@@ -267,6 +267,8 @@ class _Log:
     part: SlurmJob = field(init=False)
     offset: int | None = None
     is_whole: bool = False
+    is_due: bool = False
+    """Its node answers, and its job has only just started."""
 
     async def read(self, controller: Controller, sink: LogSink) -> None:
         """Passes on what is new. Where the node does not answer, the controller's may have a copy."""
@@ -278,6 +280,7 @@ class _Log:
                     reading = jobs.read_file if path else jobs.read_log
                     chunk = await reading(login, path or self.part.key, at, self.tail)
                     if chunk.end is None:
+                        self.is_due = login is own and not path and not self.part.has_ended
                         break
                     self.offset, self.tail = chunk.end, None
                     if room := sink.write(self.label, chunk.data):
