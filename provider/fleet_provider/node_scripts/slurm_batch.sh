@@ -137,7 +137,7 @@ end_in_time() {
 }
 
 end_command() {
-    read -r _ session 2>/dev/null <session
+    session=$(cut -d ' ' -f 2 ./session 2>/dev/null)
     read_stamp
     end_job "$session"
 }

@@ -28,6 +28,7 @@ ended_jobs() {
 # Shows the job or array `only`, or else all jobs. Names may hold anything, so `fields` has a random separator.
 show_slurm_jobs() {
     queue='it is not running'
+    # shellcheck disable=SC2015 # Either failure counts.
     may_be_running && queue=$(SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 timeout 5 \
         squeue --noheader --all --states=all ${only:+"--jobs=$only"} --Format="$fields" 2>&1) ||
         case $queue in *'Invalid job id'*) ;; *) say silent "${queue##*"$newline"}" ;; esac
@@ -50,6 +51,7 @@ submit_job() {
     [ -w "$state/submitted" ] || fail "this login cannot write in $state/submitted"
     id=$(find "$state/submitted/" -type f -mmin -60 -exec grep -lF "\"key\": \"$key\"" {} + 2>/dev/null)
     if [ -n "$id" ]; then say id "${id##*/}" && finish; fi
+    # shellcheck disable=SC2094 # The files lose their names, so that not even a kill leaves them behind.
     exec 5>"batch-$mark" 6<"batch-$mark" 7>"workdir-$mark" 8<"workdir-$mark"
     rm -f "batch-$mark" "workdir-$mark"
     printf '%s\n' "$batch" >&5 || fail "cannot write in $private. Is the disk full?"
