@@ -13,7 +13,8 @@ from pulumi_fleet.options import finished_by
 from pulumi_fleet.outputs import FleetOutputs
 
 if TYPE_CHECKING:
-    from pulumi_fleet import Fleet, native
+    from pulumi_fleet import native
+    from pulumi_fleet.fleet import Fleet
 
 _clusters: "WeakKeyDictionary[FleetOutputs, tuple[str, str]]" = WeakKeyDictionary()
 """The scheduler and the name of each fleet's first cluster."""

@@ -5,6 +5,7 @@ The commands read states through this module, so it must not import Pulumi's SDK
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from fleet_provider.engine.tokens import DYNAMIC_RAY, DYNAMIC_SLURM, FLEET_TOKENS
@@ -12,7 +13,6 @@ from fleet_provider.lifecycle.outputs import generated_key, public_outputs
 from fleet_provider.lifecycle.store.record_codec import STATE_FORMAT, check_format, dump_record, load_record
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray import state as ray_state
-from fleet_provider.schedulers.slurm import state as slurm_state
 from fleet_provider.spec import Spec
 
 State = TypeVar("State")
@@ -42,6 +42,13 @@ def record_in(outputs: Properties) -> FleetRecord[Spec]:
     return load_record(outputs.get("record"))
 
 
+def _slurm_state() -> ModuleType:
+    """Imports it on first use, so that a stack without Slurm does not wait for it."""
+    from fleet_provider.schedulers.slurm import state
+
+    return state
+
+
 FLEET_CODEC = OutputCodec(
     outputs_of,
     record_in,
@@ -53,9 +60,9 @@ RAY_CODEC = OutputCodec(
     lambda outputs: ray_state.load_cluster(outputs.get("record")),
     lambda outputs, _: [name for name in ("address", "nodes") if outputs[name]],
 )
-SLURM_CODEC = OutputCodec(
-    slurm_state.outputs_of,
-    lambda outputs: slurm_state.load_cluster(outputs.get("record")),
+SLURM_CODEC: OutputCodec[Any] = OutputCodec(
+    lambda cluster: _slurm_state().outputs_of(cluster),
+    lambda outputs: _slurm_state().load_cluster(outputs.get("record")),
     lambda outputs, _: ["nodes"] if outputs["nodes"] else [],
 )
 CODECS: Mapping[str, OutputCodec[Any]] = {

@@ -9,6 +9,7 @@ from fleet_provider.engine.saved import SLURM_CODEC
 from fleet_provider.engine.tokens import DYNAMIC_SLURM
 from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.model.record import FleetRecord
+from fleet_provider.planning.access import takes_access
 from fleet_provider.schedulers.cluster import is_same_fleet, on_fleet
 from fleet_provider.schedulers.slurm.decisions import Cluster, gone, require_state_mount, without
 from fleet_provider.schedulers.slurm.spec import SlurmSpec
@@ -65,6 +66,12 @@ class SlurmKind(ClusterKind[Cluster]):
                 )
                 cluster = replace(old, fleet=record, listings=state.listings if state else ())
                 await check_hosts(cluster, desired.spec, checks)
+                if planned.saved and takes_access(planned.saved.spec, desired.spec):
+                    # A refused preview would also stop the fleet's update, which locks people out.
+                    found = [
+                        f"Slurm's own change will fail. {text}" for text in checks.problems + checks.unchecked
+                    ]
+                    checks = Checks(warnings=[*found, *checks.warnings])
         else:
             # The plugin has the fleet, or its own inputs are not known.
             self._memory.log(request.urn).warn(

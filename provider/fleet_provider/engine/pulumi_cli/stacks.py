@@ -8,16 +8,18 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet_provider.engine.saved import CODECS
 from fleet_provider.engine.tokens import DYNAMIC_RAY, DYNAMIC_SLURM, FLEET_TOKENS, VOLUME_TOKENS
 from fleet_provider.errors import FleetError
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.schedulers.ray.decisions import Cluster
-from fleet_provider.schedulers.slurm.decisions import Cluster as SlurmCluster
 from fleet_provider.spec import Spec
 from fleet_provider.working_folder import CHOSEN_FOLDER
+
+if TYPE_CHECKING:
+    from fleet_provider.schedulers.slurm.decisions import Cluster as SlurmCluster
 
 _TIMEOUT = 120
 
@@ -27,7 +29,7 @@ class SavedFleet:
     stack: str
     record: FleetRecord[Spec]
     saved_rays: tuple[Cluster, ...] = ()
-    saved_slurm: SlurmCluster | None = None
+    saved_slurm: "SlurmCluster | None" = None
     slurm_controller: str | None = None
     """The name of the node that runs its Slurm's controller. An export has this too."""
 
@@ -37,7 +39,7 @@ class SavedFleet:
         return [replace(cluster, fleet=self.record) for cluster in self.saved_rays]
 
     @property
-    def slurm(self) -> SlurmCluster | None:
+    def slurm(self) -> "SlurmCluster | None":
         """The fleet's Slurm cluster, with `record` as its fleet too."""
         return self.saved_slurm and replace(self.saved_slurm, fleet=self.record)
 
