@@ -153,7 +153,11 @@ class SlurmHandle:
                 if turn:
                     jobs, silence = await self.controller.jobs(self.parts[0].number)
                     if not self.take(jobs):
-                        raise CouldNotAsk(silence) if silence else FleetError(f"Slurm has dropped job {self._id}.")
+                        raise (
+                            CouldNotAsk(silence)
+                            if silence
+                            else FleetError(f"Slurm has dropped job {self._id}.")
+                        )
                 heard, is_silent = time.monotonic(), False
             except (CouldNotAsk, HostError) as error:
                 if time.monotonic() - heard > _SILENCE_SECONDS:
@@ -169,7 +173,9 @@ class SlurmHandle:
     async def read_logs(self, sink: LogSink, reporter: Reporter, *, tail: int | None, follow: bool) -> Job:
         job, logs = self.row.job, dict[tuple[str, str, str], _Log]()
         if self.parts[0].ours and (owner := self.parts[0].login) != self.controller.login:
-            raise FleetError(f"The log of job {self._id} is private to the login {owner}. Name it with --user.")
+            raise FleetError(
+                f"The log of job {self._id} is private to the login {owner}. Name it with --user."
+            )
         is_array = not self.tasks and bool(self.parts[0].tasks)
         sink.begin(job.submission.id, max(job.submission.size, 2 * is_array))
         if job.status == "starting":
@@ -237,7 +243,7 @@ class SlurmHandle:
         return [(node, "", copy) for node, copy in copies.items() if node]
 
     def _report(self, logs: Sequence["_Log"], reporter: Reporter, *, is_fatal: bool) -> None:
-        part, lacking = self.parts[0], [log for log in logs if log.offset is None]
+        part, lacking = self.parts[0], [log for log in logs if log.offset is None and not log.is_due]
         if not lacking:
             return
         if not part.ours:
@@ -261,6 +267,8 @@ class _Log:
     part: SlurmJob = field(init=False)
     offset: int | None = None
     is_whole: bool = False
+    is_due: bool = False
+    """Its node answers, and its job has only just started."""
 
     async def read(self, controller: Controller, sink: LogSink) -> None:
         """Passes on what is new. Where the node does not answer, the controller's may have a copy."""
@@ -272,6 +280,7 @@ class _Log:
                     reading = jobs.read_file if path else jobs.read_log
                     chunk = await reading(login, path or self.part.key, at, self.tail)
                     if chunk.end is None:
+                        self.is_due = login is own and not path and not self.part.has_ended
                         break
                     self.offset, self.tail = chunk.end, None
                     if room := sink.write(self.label, chunk.data):
