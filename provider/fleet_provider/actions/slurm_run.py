@@ -11,7 +11,7 @@ from fleet_provider.lifecycle.jobs.runtimes import without_runtime
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.lifecycle.jobs.survey import survey
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.planning.jobs.selection import NoRoom, _near_miss, choose
+from fleet_provider.planning.jobs.selection import NoRoom, choose, near_miss
 from fleet_provider.schedulers.slurm.jobs import SlurmHandle, SlurmJobs
 from fleet_provider.schedulers.slurm.placement import Placement, place
 from fleet_provider.schedulers.slurm.submit import submit
@@ -59,7 +59,7 @@ async def submit_if_slurms(
     if shortage.may_pass:
         return None
     shortfalls = shortage.shortfalls | {name: str(answer) for name, answer in answers.items()}
-    raise NoRoom(demand, shortfalls, may_pass=False, hint=_near_miss(seen.fleets, demand) or demand.why)
+    raise NoRoom(demand, shortfalls, may_pass=False, hint=near_miss(seen.fleets, demand) or demand.why)
 
 
 async def await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) -> None:

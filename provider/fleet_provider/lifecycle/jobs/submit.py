@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleet_provider.errors import FleetError
-from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs import history
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.grow import grow_for
+from fleet_provider.lifecycle.jobs.runtimes import without_runtime
 from fleet_provider.lifecycle.jobs.start import JobRequest, LeaseLost, Started, start
 from fleet_provider.lifecycle.jobs.survey import Survey, survey
 from fleet_provider.lifecycle.reporter import Reporter
@@ -101,16 +101,7 @@ class _Search:
         record, demand = choice.record, self._request.demand
         answering = {num for fleet in seen.fleets if fleet.record.id == record.id for num in fleet.probes}
         answering |= {free_node.node.num for free_node in choice.free_nodes}
-        names = {node.num: record.name_of(node) for node in record.nodes if node.num in answering}
-        async with open_connection(record) as connection:
-            jobs, logins = connection.jobs, connection.logins
-            asked = [num for num, name in names.items() if name in logins]
-            problems, _ = await each(asked, lambda num: jobs.runtime_problem(logins[names[num]], image))
-        unable = {
-            (record.id, num): f"without a container runtime that this login can use ({problem})"
-            for num, problem in problems.items()
-            if problem
-        }
+        unable = await without_runtime(record, answering, image)
         self._request = replace(self._request, demand=replace(demand, unable={**demand.unable, **unable}))
 
     def _growth(self, fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> Choice | None:

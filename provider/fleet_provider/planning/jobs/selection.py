@@ -108,7 +108,7 @@ def choose(fleets: Sequence[FleetObservation[Spec]], demand: Demand, *, may_grow
     if not able:
         shortfalls = {_label(room.record, fleets): _shortfall(room, demand) for room in rooms}
         may_pass = any(_could_fit(room, demand) for room in rooms)
-        raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=_near_miss(fleets, demand) or demand.why)
+        raise NoRoom(demand, shortfalls, may_pass=may_pass, hint=near_miss(fleets, demand) or demand.why)
     return min(
         able, key=lambda choice: (choice.to_launch, waste(choice.free_nodes), len(choice.record.present))
     )
@@ -213,7 +213,7 @@ def _label(record: FleetRecord[Spec], fleets: Sequence[FleetObservation[Spec]]) 
     return f"{desired.owner.stack}/{desired.name}" if is_shared else desired.name
 
 
-def _near_miss(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> str:
+def near_miss(fleets: Sequence[FleetObservation[Spec]], demand: Demand) -> str:
     """Suggests a model that the fleets have, or would launch, in place of a name that is close to it."""
     records = [fleet.record for fleet in fleets]
     models = {model for record in records for node in record.present for model in node.gpus_by_model}
