@@ -24,6 +24,7 @@ from tests.support.power import Fleet
 from tests.support.writers import copy_of, power
 
 BEHIND = "may still allow access that was taken away"
+slow = pytest.mark.skipif(not os.environ.get("ALL_ACCESS_TESTS"), reason="`make test-access` runs it")
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def test_a_leaver_is_locked_out_of_a_running_node_at_once_and_of_a_stopped_one_a
     assert BEHIND not in str(fleet.log) and len(launches(sandbox)) == 1
 
 
+@slow
 def test_a_node_started_from_the_console_loses_the_access_before_any_login(sandbox, person, tmp_path):
     plain, admin, leaves = map(person, ("dev1", "dev2", "dev3"))
     fleet = team("aws", users=accounts(plain, admin, leaves, sudo=[admin]))
@@ -156,6 +158,7 @@ def test_a_node_started_from_the_console_loses_the_access_before_any_login(sandb
     assert fleet.seen() == ["idle", "idle"]
 
 
+@slow
 def test_a_removed_key_gets_no_session_on_the_node_that_it_reaches_first(sandbox, person, tmp_path):
     leaves = person("ubuntu")
     fleet = team("gcp", authorized_keys=[leaves.public])
@@ -167,6 +170,7 @@ def test_a_removed_key_gets_no_session_on_the_node_that_it_reaches_first(sandbox
     assert admits(fleet, leaves) == [False, False]
 
 
+@slow
 def test_a_job_goes_to_a_node_that_is_back_only_once_it_has_lost_the_access(sandbox, person, tmp_path):
     stays, leaves = person("dev1"), person("dev2")
     fleet = team("aws", nodes=1, users=accounts(stays, leaves))
@@ -179,6 +183,7 @@ def test_a_job_goes_to_a_node_that_is_back_only_once_it_has_lost_the_access(sand
     assert admits(fleet, leaves) == [False]
 
 
+@slow
 def test_a_host_that_comes_back_by_itself_loses_the_access_before_a_copy(sandbox, person, tmp_path):
     leaves, hosts = person("dev1"), {"name": "train", "ssh_config": {"hosts": ["gpu1", "gpu2"]}}
     fleet = Fleet(hosts, users=accounts(leaves))
@@ -196,6 +201,7 @@ def test_a_host_that_comes_back_by_itself_loses_the_access_before_a_copy(sandbox
 
 
 @pytest.mark.parametrize("failure", ["launch", "plan"])
+@slow
 def test_an_update_that_fails_takes_the_access_and_its_old_state_cannot_put_it_back(
     sandbox, person, failure, monkeypatch, tmp_path
 ):
@@ -224,6 +230,7 @@ def test_an_update_that_fails_takes_the_access_and_its_old_state_cannot_put_it_b
     assert (admits(fleet, leaves), admits(fleet, stays)) == ([False] * 3, [True] * 3)
 
 
+@slow
 def test_a_program_that_takes_a_failed_change_back_gets_its_users_and_keys_back(sandbox, person):
     leaves, joins = person("dev1"), person("ubuntu")
     fleet = team("gcp", nodes=1, users=accounts(leaves))
@@ -235,6 +242,7 @@ def test_a_program_that_takes_a_failed_change_back_gets_its_users_and_keys_back(
     assert fleet.up(**fleet.fields) == "none"
 
 
+@slow
 def test_an_old_state_starts_a_node_that_has_caught_up_and_changes_no_user(sandbox, person):
     stays, leaves = person("dev1"), person("dev2")
     fleet = team("gcp", nodes=1, users=accounts(leaves), env={"A": "1"})
@@ -249,6 +257,7 @@ def test_an_old_state_starts_a_node_that_has_caught_up_and_changes_no_user(sandb
     assert (admits(fleet, leaves), admits(fleet, stays)) == ([False], [True])
 
 
+@slow
 def test_without_a_login_a_node_makes_its_accounts_at_boot_before_setup(sandbox, person):
     stays, leaves = person("dev1"), person("dev2")
     fleet = Fleet(small("aws", users=accounts(stays, leaves), setup="getent passwd dev1"))
@@ -261,6 +270,7 @@ def test_without_a_login_a_node_makes_its_accounts_at_boot_before_setup(sandbox,
 
 
 @pytest.mark.parametrize("readiness", ["ssh", "cloud"])
+@slow
 def test_a_node_that_cannot_make_an_account_fails_the_create(sandbox, person, readiness):
     fields = small("aws", readiness=readiness, users=accounts(person("dev1")))
 
@@ -274,6 +284,7 @@ def test_a_node_that_cannot_make_an_account_fails_the_create(sandbox, person, re
     assert sandbox.leftovers() == []
 
 
+@slow
 def test_an_adoption_sets_the_users_of_its_own_program(sandbox, person):
     own, leaves, joins = map(person, ("ubuntu", "dev1", "dev2"))
     fleet = team("aws", users=accounts(leaves), login={"identity_file": str(own.key)})
@@ -286,6 +297,7 @@ def test_an_adoption_sets_the_users_of_its_own_program(sandbox, person):
     assert (admits(fleet, leaves), admits(fleet, joins)) == ([False, False], [True, True])
 
 
+@slow
 def test_the_generated_key_rotates_while_a_node_is_stopped(sandbox, person):
     fleet = team("gcp")
     first = person("ubuntu", fleet.outputs["private_key"])
@@ -307,6 +319,7 @@ def test_the_generated_key_rotates_while_a_node_is_stopped(sandbox, person):
 
 
 @pytest.mark.parametrize("then", ["finish", "take back", "destroy"])
+@slow
 def test_a_rotation_that_fails_after_the_old_key_has_gone_locks_nobody_out(
     sandbox, person, then, monkeypatch, tmp_path
 ):
