@@ -1,4 +1,4 @@
-"""`users` on the sandbox's rack, whose `useradd` is a stand-in. tests/slurm/test_users.py has the real one."""
+"""`users` on the sandbox's rack, whose `useradd` is a stand-in. tests/slurm has the real one."""
 
 import asyncio
 import os
