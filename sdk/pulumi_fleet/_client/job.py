@@ -33,7 +33,8 @@ class Job:
     def __repr__(self) -> str:
         seen = self._seen
         state = seen.status if self._watched.has_ended else f"last seen {seen.status}"
-        return f"<Job {' '.join(filter(None, [seen.id, seen.name]))} on {some(seen.nodes) or seen.fleet}: {state}>"
+        place = some(seen.nodes) or seen.fleet
+        return f"<Job {' '.join(filter(None, [seen.id, seen.name]))} on {place}: {state}>"
 
     @property
     def id(self) -> str:
