@@ -72,6 +72,10 @@ leave_slurm() {
     rm -f "$slurm_folder/drain"
     # A health check that is under way would close the node again.
     [ ! -d "$slurm_run" ] || flock -w 30 "$slurm_run" rm -rf "$slurm_run"
+    # A host that has left its fleet still has the mark of the command that removes Slurm.
+    for hold in "$slurm_folder"/hold-gone-*; do
+        if [ -e "$hold" ] && [ ! -e "$shared/claim" ]; then reopen_node; fi
+    done
     rm -f "$slurm_folder"/hold-* "$slurm_folder/closed-partitions"
     if enter "$shared/leases"; then rmdir closing-slurm; fi
     if [ ! -e "$shared/claim" ] && enter "$shared"; then rmdir leases && cd / && rmdir -- "$shared"; fi
