@@ -3,7 +3,6 @@
 from typing import Any
 
 from fleet_provider.schedulers.slurm.config import Device, Hardware
-
 from fleet_provider.schedulers.slurm.decisions import Cluster, Listing
 from fleet_provider.schedulers.state import ClusterCodec, public_nodes
 
