@@ -4,9 +4,6 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
-from fleet_provider.schedulers.slurm.host import NodeState, SlurmHosts
-from fleet_provider.schedulers.slurm.readiness import Look
-
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import Endpoint
 from fleet_provider.lifecycle.checks import could_not_ask
@@ -15,6 +12,8 @@ from fleet_provider.lifecycle.ssh_access import Ssh, open_ssh
 from fleet_provider.schedulers.cluster import Member, without_login
 from fleet_provider.schedulers.members import logins_of
 from fleet_provider.schedulers.slurm.decisions import Cluster
+from fleet_provider.schedulers.slurm.host import NodeState, SlurmHosts
+from fleet_provider.schedulers.slurm.readiness import Look
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Self
 
-from fleet_provider.schedulers.slurm.config import check_line
 from pydantic import AfterValidator, BeforeValidator
 
+from fleet_provider.schedulers.slurm.config import check_line
 from fleet_provider.schedulers.spec import ClusterSpec, Line
 from fleet_provider.spec.mounts import Folder
 from fleet_provider.spec.scalars import listed
