@@ -21,19 +21,6 @@ FROM_OTHER = "pulumi-fleet, until a refresh: "
 _MOST_ASKED = 3
 
 
-async def after_update(record: FleetRecord[Spec], reporter: Reporter) -> None:
-    """Brings the drains up to date, and replaces any idle watcher that is too old to know Slurm."""
-    await look_and_follow(record, reporter)
-    if is_cloud(record):
-        from fleet_provider.lifecycle.cloud.power import autostop
-        from fleet_provider.planning.power.idle_rules import rule_for
-
-        nodes = [node for node in record.present if node.is_running and rule_for(record.spec, node.num)]
-        async with open_ssh(record.spec, record.pins) as ssh:
-            if failures := await autostop.install(ssh, record, nodes):
-                reporter.warn(bulleted("These nodes may idle away under Slurm's jobs:", failures.values()))
-
-
 async def look_and_follow(
     record: FleetRecord[Spec], reporter: Reporter, nums: Collection[int] | None = None
 ) -> None:

@@ -2,13 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fleet_provider.errors import FleetError
 from fleet_provider.spec.host_port import host_port
 
 if TYPE_CHECKING:
-    from fleet_provider.hosts.ssh.connections import Connections
     from fleet_provider.spec import Login
 
 FailureKind = Literal["unreachable", "jump", "login", "host-key", "script", "format"]
@@ -61,10 +60,10 @@ class Endpoint:
     """Offer no key but the given one, to prove that it works."""
     former_keys: tuple["Login", ...] = field(default=(), repr=False)
     """Keys to offer after the given one."""
-    before_login: Callable[["Connections", "Endpoint"], Awaitable[None]] | None = field(
+    before_login: Callable[[Any, "Endpoint"], Awaitable[None]] | None = field(
         default=None, repr=False, compare=False
     )
-    """Runs before each use but a script that only reads, and may refuse it."""
+    """Is given the `Connections` before each use but a script that only reads, and may refuse it."""
 
     @property
     def label(self) -> str:

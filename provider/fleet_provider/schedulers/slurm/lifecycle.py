@@ -58,7 +58,11 @@ async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool
             if loses_queue(old, new) and not forced:
                 await require_no_orphans(connection, new)
             new, failures = await _apply(connection, old.config, new, looks, failures, reporter)
-            await slurm_drains.after_update(new.fleet, reporter)
+            await slurm_drains.look_and_follow(new.fleet, reporter)
+            if is_cloud(new.fleet):
+                from fleet_provider.lifecycle.cloud.power.autostop import watch_slurm
+
+                await watch_slurm(connection.ssh, new.fleet, reporter)
         elif head in failures and (head not in new.listed or new.spec.extra_conf != old.spec.extra_conf):
             raise FleetError(f"Cannot set up Slurm's controller, on {new.controller}. {failures[head]}")
         else:

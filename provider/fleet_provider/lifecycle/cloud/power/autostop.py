@@ -14,6 +14,7 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.lifecycle.cloud.operation import Operation
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker
 from fleet_provider.lifecycle.concurrency import each, in_thread
+from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints
 from fleet_provider.lifecycle.store.pending import Attempts, Pending
 from fleet_provider.model.nodes import Node
@@ -84,6 +85,13 @@ async def _upgrade_watchers(
     if record.spec.readiness == "ssh" and (failures := await install(operation.ssh, record, nodes)):
         heading = "These nodes keep their old idle watcher until the next update:"
         operation.reporter.warn(bulleted(heading, failures.values()))
+
+
+async def watch_slurm(ssh: Ssh, record: FleetRecord[CloudSpec], reporter: Reporter) -> None:
+    """Installs the idle watchers again, as one that a node was launched with may not know Slurm."""
+    nodes = [node for node in record.present if node.is_running and _rule(record, node)]
+    if failures := await install(ssh, record, nodes):
+        reporter.warn(bulleted("These nodes may idle away under Slurm's jobs:", failures.values()))
 
 
 async def _set_first_rules(
