@@ -76,7 +76,7 @@ MachineType = Annotated[str, BeforeValidator(_machine_type)]
 
 class CloudSpec(FleetSpec):
     nodes: Nodes = Field(description="How many nodes. Shorthand: `2`, `0..4` or `2..`.")
-    resources: Resources = Field(Resources(), description="What each node must have.")
+    resources: Resources = Field(Resources.model_construct(), description="What each node must have.")
     reservation: Identifier | None = Field(
         None, description="The AWS capacity reservation, Capacity Block or GCP reservation to launch in."
     )
@@ -119,10 +119,10 @@ class CloudSpec(FleetSpec):
     setup: Annotated[str | None, BeforeValidator(_script), written_as("string", "array")] = Field(
         None, repr=False, description="A script, or a list of its lines, run once as root on each node."
     )
-    login: Login = Field(Login(), description="How to log in to the nodes.")
+    login: Login = Field(Login.model_construct(), description="How to log in to the nodes.")
     authorized_keys: SetOf[PublicKey] = Field((), description="More public keys that may log in.")
-    aws: AwsOptions = Field(AwsOptions(), description="Options for AWS.")
-    gcp: GcpOptions = Field(GcpOptions(), description="Options for GCP.")
+    aws: AwsOptions = Field(AwsOptions.model_construct(), description="Options for AWS.")
+    gcp: GcpOptions = Field(GcpOptions.model_construct(), description="Options for GCP.")
     readiness: Annotated[Literal["ssh", "cloud"], OneOf("ssh", "cloud")] = Field(
         "ssh", description="`cloud` checks nodes through the cloud's API alone, where SSH cannot reach them."
     )

@@ -29,6 +29,11 @@ class Range(Model):
         return low if low and low == high else f"{low}..{high}"
 
 
+def _at_least(least: int) -> Range:
+    """Defaults are not validated, since building their validators would slow the start of every command."""
+    return Range.model_construct(min=least)
+
+
 def range_ends(value: object) -> tuple[object, object]:
     if not isinstance(value, str) or ".." not in value:
         return value, value
@@ -99,7 +104,7 @@ class Cpu(Model):
     arch: Annotated[Literal["x86", "arm"], OneOf("x86", "arm")] = Field(
         "x86", description="`x86` or `arm`. It is `arm` by default where the GPU is a Grace superchip."
     )
-    count: Count = Field(Range(min=2), description="Virtual CPUs: a number or a range.")
+    count: Count = Field(_at_least(2), description="Virtual CPUs: a number or a range.")
 
     @classmethod
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
@@ -123,7 +128,7 @@ class Gpu(Model):
     name: Annotated[SetOf[GpuName], BeforeValidator(_split_names)] = Field(
         (), description="Models that will do, in any case, such as `[H100, H200]`."
     )
-    count: Count = Field(Range(min=1), description="GPUs per node: a number or a range.")
+    count: Count = Field(_at_least(1), description="GPUs per node: a number or a range.")
     memory: Size | None = Field(None, description="Memory of each GPU: a size or a range.")
     total_memory: Size | None = Field(None, description="Memory of all GPUs of a node: a size or a range.")
     compute_capability: Capability | None = Field(
@@ -165,7 +170,7 @@ class Gpu(Model):
 class Disk(Model):
     shorthand_types = ("string", "number")
 
-    size: Size = Field(Range(min=100), description="Size of the boot disk: a size or a range.")
+    size: Size = Field(_at_least(100), description="Size of the boot disk: a size or a range.")
 
     @classmethod
     def from_shorthand(cls, value: object) -> Mapping[str, object]:
@@ -179,9 +184,11 @@ class Resources(Model):
     gpu: Gpu | None = Field(
         None, description="Shorthand: vendor, names, count and memory in any order, such as `H100,H200:8`."
     )
-    cpu: Cpu = Field(Cpu(), validate_default=True, description="Shorthand: `8`, `8..` or `arm:16`.")
-    memory: Size = Field(Range(min=8), description="Memory per node: a size or a range, such as `64GB..`.")
-    disk: Disk = Field(Disk(), description="Shorthand: the size, such as `500GB`.")
+    cpu: Cpu = Field(
+        Cpu.model_construct(), validate_default=True, description="Shorthand: `8`, `8..` or `arm:16`."
+    )
+    memory: Size = Field(_at_least(8), description="Memory per node: a size or a range, such as `64GB..`.")
+    disk: Disk = Field(Disk.model_construct(), description="Shorthand: the size, such as `500GB`.")
     shm_size: Gigabytes | None = Field(
         None, description="The shared memory of a job's container. Without it, half of the node's memory."
     )
