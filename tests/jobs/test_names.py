@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, closing
 
 import pytest
 
-from fleet_provider.actions.jobs import cancel_job, list_jobs
+from fleet_provider.actions.jobs import cancel_jobs, list_jobs
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.kept_connections import KEPT, KeptConnections
 from fleet_provider.lifecycle.reporter import Silent
@@ -38,7 +38,7 @@ def test_a_rerun_finds_its_folders_waits_for_them_and_never_runs_twice(rack):
     async def wait_for_it():
         waiting = asyncio.create_task(dev.running("sleep 100", name="tune", wait=True))
         await until(lambda: dev.log.infos)
-        await cancel_job(dev.source, theirs, Silent(), all_users=True)
+        await cancel_jobs(dev.source, [theirs], Silent(), all_users=True)
         return (await waiting).job
 
     job = asyncio.run(wait_for_it())

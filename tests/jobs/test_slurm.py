@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from contextlib import AsyncExitStack
 from dataclasses import asdict, replace
 from types import SimpleNamespace
@@ -12,9 +14,11 @@ from fleet_provider.actions.job_finder import JobFinder
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.start import JobRequest
 from fleet_provider.model.probe_result import SlurmNode
-from fleet_provider.planning.jobs.job import NoSuchJob
+from fleet_provider.planning.jobs.job import Job, NoSuchJob, Rank, Submission
+from fleet_provider.planning.jobs.queue_row import QueueRow
 from fleet_provider.schedulers.ray.jobs import RayJobs
 from fleet_provider.schedulers.slurm.job import Submitted, hosts_in, read_jobs, row_of, squeue_format
+from fleet_provider.schedulers.slurm.job_host import Controller
 from fleet_provider.schedulers.slurm.jobs import SlurmJobs
 from fleet_provider.schedulers.slurm.placement import place
 from tests.support.snapshots import IDLE, demand, fleet, probe
@@ -143,19 +147,71 @@ def test_bad_options_are_refused(fields):
         JobRequest(demand(), ("true",), "dev1", **fields)
 
 
+class Launcher:
+    """Has one running job of dev1's, with no name."""
+
+    unseen = {}  # noqa: RUF012
+
+    def __init__(self, job_id):
+        job = Submission(job_id, "dev1", "sleep", 1, 100)
+        self.row = QueueRow.of(LAB.record, Job(job, (Rank(job, 0, "ops", "running"),)))
+
+    async def find(self, word, only_names=False):
+        return self if self.row.job.submission.id.startswith(word) and not only_names else None
+
+
+class Listed(Controller):
+    login = "ops"
+
+    def __init__(self, jobs, silence):
+        super().__init__(SimpleNamespace(record=LAB.record), "lab-0", "")
+        self._jobs, self._silence = jobs, silence
+
+    async def jobs(self, number=None):
+        return [job for job in self._jobs if number in (None, job.number)], self._silence
+
+
+def finder(launched, jobs=(), silence=""):
+    class Slurm(SlurmJobs):
+        async def controller(self, fleet):
+            return Listed(jobs, silence)
+
+    slurm = Slurm([(LAB.record, "lab-0")], "dev1", AsyncExitStack(), names_fleets=False)
+    return JobFinder(Launcher(launched), slurm, RayJobs([]))
+
+
+def id_of(finding):
+    return asyncio.run(finding).row.job.submission.id
+
+
 def test_a_number_never_means_the_start_of_a_launchers_id_even_if_slurm_is_silent():
-    class Launcher:
-        unseen = {}  # noqa: RUF012
-
-        async def find(self, word):
-            return SimpleNamespace(row=row_of(LAB.record, read(live()), "", ""))
-
-    def find(word, clusters):
-        slurm = SlurmJobs(clusters, "dev1", AsyncExitStack(), names_fleets=False)
-        return asyncio.run(JobFinder(Launcher(), slurm, RayJobs([])).find(word))
-
-    stopped = [(replace(LAB.record, nodes=()), "lab-0")]
-    assert find("12", []) and find("12ab", stopped) and find("12345678", stopped)
+    silent = finder("12345678", silence="It is down.")
+    assert id_of(silent.find("12345678")) == id_of(replace(silent, slurm=None).find("12")) == "12345678"
     for word in ("12", "12_3", "lab/12"):
-        with pytest.raises(NoSuchJob, match=r"Slurm on lab: .* lab-0, which is not running"):
-            find(word, stopped)
+        with pytest.raises(NoSuchJob, match="Slurm on lab: It is down"):
+            id_of(silent.find(word))
+
+
+@pytest.mark.parametrize(("word", "meant"), [("007a", "7"), ("007", "007a1234"), ("007a1", "007a1234")])
+def test_a_name_in_slurm_comes_before_the_start_of_an_id(word, meant):
+    assert id_of(finder("007a1234", read(live(Name="007a"))).find(word)) == meant
+
+
+def test_a_name_of_several_running_jobs_means_none_of_them():
+    jobs = read(live(Name="tune") + live(Name="tune", ArrayJobID=8, JobID=8))
+    with pytest.raises(FleetError, match="Give one of: 7, 8"):
+        id_of(finder("007a1234", jobs).find("tune"))
+
+
+def test_cancel_does_not_guess_at_a_name_while_slurm_is_silent():
+    silent = finder("a1b2c3d4", read(record=ended("COMPLETED", name="tune")), "It is down.")
+    assert [id_of(silent.find(word)) for word in ("tune", "a1")] == ["7", "a1b2c3d4"]
+    assert [id_of(silent.find_surely(word)) for word in ("lab/7", "a1b2c3d4")] == ["7", "a1b2c3d4"]
+    for word in ("tune", "a1"):
+        with pytest.raises(FleetError, match=f"may have a job named {word}"):
+            id_of(silent.find_surely(word))
+
+
+def test_slurms_jobs_are_not_loaded_with_the_commands():
+    code = "import sys, fleet_provider.cli.commands.run; print(*sys.modules)"
+    assert "schedulers.slurm.job" not in subprocess.check_output([sys.executable, "-c", code], text=True)

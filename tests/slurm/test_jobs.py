@@ -1,5 +1,7 @@
 """`Client` and the job commands on real Slurm, from an export that also has a fleet without it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from fleet_provider.actions.shared_file import dump_fleets
@@ -26,9 +28,12 @@ def export(lab, hosts):
     ssh_config = {"hosts": ["one", "two"], "network": FABRIC_NETWORK}
     queued.up(name="lab", placement="cluster", ssh_config=ssh_config, job_dir="/var/tmp/jobs")
     plain.up(name="box", ssh_config={"hosts": ["three"]})
-    SlurmDeployment("slurm").up(
-        queued.record, extra_conf=["AuthInfo=cred_expire=5", "SchedulerParameters=sched_interval=1"]
-    )
+    lines = [
+        "AuthInfo=cred_expire=5",
+        "SchedulerParameters=sched_interval=1,bf_interval=1",
+        "PartitionName=main MaxTime=60",
+    ]
+    SlurmDeployment("slurm").up(queued.record, extra_conf=lines)
     # The controller is on lab-0, which the nodes tell a reader of an export that is out of date.
     fleets = [SavedFleet("dev", queued.record, slurm_controller="lab-1"), SavedFleet("dev", plain.record)]
     (path := lab.directory.with_name("team.json")).write_text(dump_fleets(fleets))
@@ -89,6 +94,33 @@ def test_what_cannot_run_is_refused(client, export):
     with pytest.raises(FleetError, match="SlurmCluster"):
         client.run("true", fleet="box", restarts=1)
     assert "srun" in pulumi_fleet("run", "--from", export, "--fleet", "lab", "--tty", code=1).stderr
+
+
+def test_no_fleet_takes_a_number_as_a_name(client):
+    with pytest.raises(FleetError, match="cannot name a job"):
+        client.run("true", fleet="box", name="12")
+
+
+def test_a_job_may_have_the_partitions_whole_time_and_no_more(client):
+    assert client.run("true", fleet="lab", time="60m").wait(60) == 0
+    with pytest.raises(FleetError, match="MaxTime"):
+        client.run("true", fleet="lab", time="61m")
+    assert client.queue(active=True) == []
+
+
+def test_the_loser_of_a_race_for_another_fleet_is_queued(client):
+    with ThreadPoolExecutor() as pool:
+        jobs = list(pool.map(client.run, ["sleep 600"] * 2))
+    assert sorted(one.scheduler for one in client.cancel(*jobs)) == ["launcher", "slurm"]
+
+
+def test_a_handle_does_not_cancel_the_job_that_has_its_number_in_a_new_cluster(client, hosts):
+    job = client.run("sleep 600", fleet="lab")
+    record = f"/etc/pulumi-fleet/slurm/state/submitted/{job.id}"
+    hosts[0].run(f"""sed -i 's/"key": "[^"]*"/"key": "0000abcd"/' {record}""")
+    with pytest.raises(FleetError, match="Another job has its id"):
+        job.cancel()
+    assert client.job(job.id).cancel().status == "cancelled"
 
 
 def test_all_jobs_are_in_one_queue_and_a_dead_controller_hides_only_its_own(client, hosts):

@@ -6,13 +6,13 @@ A job is given by its id, by the start of that, or by the name that the person g
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
 
 from fleet_provider.actions.job_finder import open_finder
-from fleet_provider.actions.source import FleetSource
+from fleet_provider.actions.source import FleetSource, Memory
 from fleet_provider.errors import FleetError, NoSuchTarget
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
@@ -40,7 +40,7 @@ class Cancellation:
 async def list_jobs(
     source: FleetSource, name: str | None, reporter: Reporter, *, all_users: bool, active: bool
 ) -> Queue:
-    fleets, missing = [], None
+    fleets, missing, source = [], None, replace(source, memory=source.memory or Memory())
     try:
         fleets = await source.fleets(name, reporter)
     except NoSuchTarget as error:
@@ -89,15 +89,6 @@ async def download_logs(
     return tuple(files.paths)
 
 
-async def cancel_job(
-    source: FleetSource, job_id: str, reporter: Reporter, *, all_users: bool
-) -> Cancellation:
-    done, failures = await cancel_jobs(source, [job_id], reporter, all_users=all_users)
-    if failures:
-        raise failures[job_id]
-    return done[0]
-
-
 async def cancel_jobs(
     source: FleetSource, jobs: Sequence[str], reporter: Reporter, *, all_users: bool
 ) -> tuple[tuple[Cancellation, ...], dict[str, FleetError]]:
@@ -105,14 +96,15 @@ async def cancel_jobs(
     only_of = None if all_users else source.person
     fleets = await source.fleets(None, reporter)
     async with open_finder(source, fleets, reporter, only_job=jobs[0] if len(jobs) == 1 else "") as finder:
-        found, failures = await each(dict.fromkeys(jobs), finder.find, at_once=1)
+        found, failures = await each(dict.fromkeys(jobs), finder.find_surely, at_once=1)
 
         async def cancel(word: str) -> Cancellation:
             was_active = found[word].row.job.is_active
             return Cancellation(await found[word].cancel(only_of), was_active)
 
         # A job may have been given both by its name and by its id.
-        words = {(job.row.fleet_id, job.row.ray, job.row.key): word for word, job in found.items()}
+        rows = {word: job.row for word, job in found.items()}
+        words = {(row.fleet_id, row.ray, row.job.submission.id): word for word, row in rows.items()}
         done, refusals = await each(words.values(), cancel)
     return tuple(done.values()), failures | refusals
 

@@ -47,7 +47,7 @@ class LauncherJobs:
             or (job.row.job.ended or job.row.job.submission.submitted) >= since
         ]
 
-    async def find(self, word: str) -> "_LauncherJob | None":
+    async def find(self, word: str, *, only_names: bool = False) -> "_LauncherJob | None":
         if self.listing is None:
             opening = open_connections([fleet.record for fleet in self.fleets], self.reporter)
             self.connections = await self.stack.enter_async_context(opening)
@@ -57,6 +57,11 @@ class LauncherJobs:
                 else queue.list_jobs(self.connections)
             )
         jobs = await self._with_former(self.listing, word)
+        if only_names:
+            named = (word, self.source.person)
+            jobs = [
+                job for job in jobs if (job.row.job.submission.name, job.row.job.submission.user) == named
+            ]
         place = meant_by(word, self.source.person, [job.row.job for job in jobs])
         return None if place is None else jobs[place]
 

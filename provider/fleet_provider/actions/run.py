@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleet_provider.actions.callbacks import Announce
-from fleet_provider.actions.job_finder import open_finder
 from fleet_provider.actions.select import candidates
-from fleet_provider.actions.slurm_run import await_start, submit_if_slurms
-from fleet_provider.actions.source import FleetSource
+from fleet_provider.actions.source import FleetSource, Memory
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.connection import open_connection
 from fleet_provider.lifecycle.jobs.logs import follow
@@ -16,10 +14,9 @@ from fleet_provider.lifecycle.jobs.sessions import Attach, forwarding, hold_term
 from fleet_provider.lifecycle.jobs.start import JobRequest, Started
 from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.jobs.workdir import packed
-from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.model.wording import some
 from fleet_provider.schedulers.protocol import LogSink
-from fleet_provider.schedulers.slurm.jobs import SlurmHandle
 
 
 async def run_job(
@@ -44,18 +41,24 @@ async def run_job(
     request.check_forward(forward)
     if forward and not sink:
         raise FleetError("--forward lasts only while `run` is attached. Later, use `ssh JOB --forward PORT`.")
+    source = replace(source, memory=source.memory or Memory())
     fleets = await candidates(source, name, reporter)
+    has_slurm = any(fleet.slurm_controller for fleet in (await source.saved(Silent()))[0])
     records = [fleet.record for fleet in fleets if not fleet.slurm_controller]
     # A new node accepts only the fleet's own login.
     may_grow = not (source.user or source.identity_file)
-    async with (
-        packed(workdir, reporter) as archive,
-        open_finder(source, fleets, reporter, only_fleet=name) as finder,
-    ):
-        request = replace(request, archive=archive)
-        if queued := await submit_if_slurms(finder.slurm, fleets, request, reporter):
-            return await _attend(queued, reporter, announce, wait, sink, forward)
-        started = await launch(records, request, reporter, announce, wait=wait, may_grow=may_grow)
+    async with packed(workdir, reporter) as archive:
+        request, started = replace(request, archive=archive), None
+        if has_slurm or request.array or request.restarts:
+            # A stack without Slurm is spared the time that this takes.
+            from fleet_provider.actions.slurm_run import run_beside_slurm
+
+            started = await run_beside_slurm(
+                source, name, fleets, request, reporter, announce, wait=wait, sink=sink, forward=forward
+            )
+        started = started or await launch(records, request, reporter, announce, wait=wait, may_grow=may_grow)
+    if started.in_slurm:
+        return started
     job = started.job
     announce(f"Job {job.submission.id} started on {some(rank.node for rank in job.ranks)}.")
     if sink:
@@ -75,22 +78,3 @@ async def run_job(
             "running until your next `queue` or `logs`."
         )
     return started
-
-
-async def _attend(
-    job: SlurmHandle,
-    reporter: Reporter,
-    announce: Announce,
-    wait: bool,
-    sink: LogSink | None,
-    forward: Sequence[int],
-) -> Started:
-    connection = job.controller.connection
-    announce(f"Job {job.row.job.submission.id} is in the queue of Slurm on {connection.record.name}.")
-    if forward or (wait and not sink):
-        await await_start(job, reporter, announce)
-    if sink:
-        login = connection.logins[job.row.nodes[0]] if forward else job.controller.endpoint
-        async with forwarding(connection.jobs.connections, login, forward, reporter, announce):
-            await job.read_logs(sink, reporter, tail=None, follow=True)
-    return Started(connection.record, job.row.job, "", job.row)

@@ -5,29 +5,69 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet_provider.actions.callbacks import Announce
+from fleet_provider.actions.job_finder import open_finder
+from fleet_provider.actions.source import FleetSource
 from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.jobs.runtimes import without_runtime
-from fleet_provider.lifecycle.jobs.start import JobRequest
+from fleet_provider.lifecycle.jobs.sessions import forwarding
+from fleet_provider.lifecycle.jobs.start import JobRequest, Started
+from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.jobs.survey import survey
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.selection import NoRoom, choose, near_miss
-from fleet_provider.schedulers.slurm.jobs import SlurmHandle, SlurmJobs
+from fleet_provider.schedulers.protocol import LogSink
+from fleet_provider.schedulers.slurm.jobs import JOB_ID, SlurmHandle, SlurmJobs
 from fleet_provider.schedulers.slurm.placement import Placement, place
 from fleet_provider.schedulers.slurm.submit import submit
 
 
-async def submit_if_slurms(
-    slurm: SlurmJobs, fleets: Sequence[SavedFleet], request: JobRequest, reporter: Reporter
-) -> SlurmHandle | None:
-    """Returns None if the job is the launcher's: another fleet has room now, or no Slurm could run it."""
+async def run_beside_slurm(
+    source: FleetSource,
+    name: str | None,
+    fleets: Sequence[SavedFleet],
+    request: JobRequest,
+    reporter: Reporter,
+    announce: Announce,
+    *,
+    wait: bool,
+    sink: LogSink | None,
+    forward: Sequence[int],
+) -> Started | None:
+    """Queues the job, unless another fleet has room now. Returns None if no Slurm could run it."""
+    async with open_finder(source, fleets, reporter, only_fleet=name) as finder:
+        if not finder.slurm and (request.array or request.restarts):
+            option = "--array" if request.array else "--restarts"
+            raise FleetError(
+                f"{option} needs a fleet with Slurm. Add a `SlurmCluster` for it to the program."
+            )
+        if JOB_ID.fullmatch(request.name or ""):
+            raise FleetError(
+                f"{request.name!r} cannot name a job, because it looks like the id of one in Slurm."
+            )
+        job = await _start(finder.slurm, fleets, request, reporter, announce) if finder.slurm else None
+        if not isinstance(job, SlurmHandle):
+            return job
+        connection = job.controller.connection
+        announce(f"Job {job.row.job.submission.id} is in the queue of Slurm on {connection.record.name}.")
+        if forward or (wait and not sink):
+            await _await_start(job, reporter, announce)
+        if sink:
+            login = job.login_to(job.row.nodes[0]) if forward else job.controller.endpoint
+            async with forwarding(connection.jobs.connections, login, forward, reporter, announce):
+                await job.read_logs(sink, reporter, tail=None, follow=True)
+        return Started(connection.record, job.row.job, "", job.row)
+
+
+async def _start(
+    slurm: SlurmJobs,
+    fleets: Sequence[SavedFleet],
+    request: JobRequest,
+    reporter: Reporter,
+    announce: Announce,
+) -> SlurmHandle | Started | None:
     in_slurm = {fleet.record.id for fleet in fleets if fleet.slurm_controller}
     needs_slurm = request.array or request.restarts
-    if needs_slurm and not in_slurm:
-        option = "--array" if request.array else "--restarts"
-        raise FleetError(f"{option} needs a fleet with Slurm. Add a `SlurmCluster` for it to the program.")
-    if not in_slurm:
-        return None
     records = [fleet.record for fleet in fleets if fleet.record.id in in_slurm or not needs_slurm]
     if request.tty:
         if len(records) > len(in_slurm):
@@ -42,7 +82,9 @@ async def submit_if_slurms(
     others = [fleet for fleet in seen.fleets if fleet.record.id not in in_slurm]
     try:
         choose(others, seen.demand)
-        return None
+        # If a rival takes the room first, the job is queued after all.
+        plain = [record for record in seen.records if record.id not in in_slurm]
+        return await launch(plain, request, reporter, announce, wait=False, may_grow=False)
     except NoRoom as error:
         shortage = error
     demand, queues = seen.demand, [fleet for fleet in seen.fleets if fleet.record.id in in_slurm]
@@ -62,7 +104,7 @@ async def submit_if_slurms(
     raise NoRoom(demand, shortfalls, may_pass=False, hint=near_miss(seen.fleets, demand) or demand.why)
 
 
-async def await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) -> None:
+async def _await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) -> None:
     """Ctrl-C withdraws the job, as it does a launcher that waits for room."""
     try:
         async for _ in job.watch(reporter):
@@ -76,13 +118,12 @@ async def await_start(job: SlurmHandle, reporter: Reporter, announce: Announce) 
 
 
 async def _check_name(slurm: SlurmJobs, name: str | None) -> None:
-    if name and slurm.may_number(name):
-        raise FleetError(f"{name!r} cannot name a job, because it looks like the id of one in Slurm.")
-    if name and (last := await slurm.find(name)) and last.row.may_run and last.parts[0].ours:
-        raise FleetError(
-            f"Your job {name} ({last.row.job.submission.id}) has not ended, and a second run would share "
-            f"its folder. End it with `pulumi-fleet cancel {name}`, or choose another name."
-        )
+    for run in await slurm.runs_of(name) if name else ():
+        if run.row.may_run and run.parts[0].ours:
+            raise FleetError(
+                f"Your job {name} ({run.row.job.submission.id}) has not ended, and a second run would share "
+                f"its folder. End it with `pulumi-fleet cancel {name}`, or choose another name."
+            )
 
 
 def _backlog(placement: Placement) -> tuple[bool, float]:

@@ -1,7 +1,8 @@
 """Keeps track of one job, for a caller that asks about it again and again."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from fleet_provider.actions import jobs
@@ -14,7 +15,7 @@ from fleet_provider.lifecycle.jobs.sessions import forwarding
 from fleet_provider.lifecycle.jobs.start import Started
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.planning.jobs.queue_row import QueueRow, is_lost
-from fleet_provider.schedulers.protocol import LogSink
+from fleet_provider.schedulers.protocol import JobHandle, LogSink
 
 
 class WatchedJob:
@@ -32,10 +33,12 @@ class WatchedJob:
         return self._row.job.exit_code is not None and not self._row.may_run
 
     async def look(self, source: FleetSource, reporter: Reporter) -> None:
-        self._note(await jobs.find_job(source, self._id, reporter))
+        async with self._open(source, reporter) as found:
+            self._note(found.row)
 
     async def cancel(self, source: FleetSource, reporter: Reporter, *, all_users: bool) -> None:
-        self._note((await jobs.cancel_job(source, self._id, reporter, all_users=all_users)).row)
+        async with self._open(source, reporter) as found:
+            self._note(await found.cancel(None if all_users else source.person))
 
     async def wait(self, source: FleetSource, reporter: Reporter) -> None:
         await self.read(source, reporter, _Discard(), tail=0, follow=True)
@@ -75,11 +78,23 @@ class WatchedJob:
             async with open_connection(started.record) as connection:
                 job = await logs.follow(connection, started.job, tail, sink.write, reporter)
         else:
-            job = await jobs.read_logs(source, self._id, reporter, sink, tail=tail, follow=follow)
+            async with self._open(source, reporter) as found:
+                job = await found.read_logs(sink, reporter, tail=tail, follow=follow)
         if len(job.ranks) >= job.submission.size and not is_lost(job) and not self._row.slurm:
             self._note(replace(self._row, job=job, unknown=()))
         elif follow:
             await self.look(source, reporter)
+
+    @asynccontextmanager
+    async def _open(self, source: FleetSource, reporter: Reporter) -> AsyncIterator[JobHandle]:
+        async with jobs.open_job(source, self._id, reporter) as found:
+            row, known = found.row, self._row
+            # Slurm's numbers start again in a new cluster.
+            if known.slurm and (row.fleet_id, row.key) != (known.fleet_id, known.key):
+                raise FleetError(
+                    f"Job {self._id} has gone with its Slurm cluster. Another job has its id now."
+                )
+            yield found
 
     def _note(self, row: QueueRow) -> None:
         """An answer that was on its way must not undo an end that another call has seen."""

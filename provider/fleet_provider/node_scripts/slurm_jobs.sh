@@ -61,7 +61,10 @@ submit_job() {
             fail "the workdir did not arrive whole in $private. Is the disk full?"
     fi
     cd || fail "this login has no home"
-    said=$(umask "$login_umask" && sbatch --parsable "$@" <&6 2>&1) || fail "Slurm refused the job: ${said##*error: }"
+    said=$(umask "$login_umask" && sbatch --parsable "$@" <&6 2>&1) || case $said in
+        *time-min*) fail "Slurm refused the job, as --time is above its partition's MaxTime" ;;
+        *) fail "Slurm refused the job: ${said##*error: }" ;;
+        esac
     id=${said##*"$newline"} id=${id%%;*}
     locate_folders
     (umask 022 && printf '%s %s\n' "$record" "$folders" >"$state/submitted/$id") || {

@@ -185,7 +185,7 @@ def row_of(fleet: FleetRecord[Spec], parts: Sequence[SlurmJob], prefix: str, log
             whole = replace(whole, cause=f"{who} {rank.ending}")
     return replace(
         QueueRow.of(fleet, whole),
-        slurm=str(first.number) if parts[1:] else first.key,
+        slurm=first.key,
         restarts=sum(part.restarts for part in parts),
         is_logins_own=not ours and first.login == login,
     )

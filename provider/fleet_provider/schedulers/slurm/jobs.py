@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,9 @@ from fleet_provider.schedulers.slurm.job import SlurmJob, our_name, ranks_of
 from fleet_provider.schedulers.slurm.job_host import Controller
 from fleet_provider.spec import Spec
 
-_ID = re.compile(r"(?:(?P<fleet>.+)/)?(?P<number>[0-9]{1,9})(?:_(?:(?P<task>[0-9]{1,9})|\[(?P<tasks>.+)\]))?")
+JOB_ID = re.compile(
+    r"(?:(?P<fleet>.+)/)?(?P<number>[1-9][0-9]{0,8})(?:_(?:(?P<task>[0-9]{1,9})|\[(?P<tasks>.+)\]))?"
+)
 _END_TIMEOUT = 90
 _SILENCE_SECONDS = 300
 # Before 22.05, steps cannot share GPUs. The job's own mask still names them.
@@ -53,7 +56,7 @@ class SlurmJobs:
         self.unseen: dict[str, str] = {}
 
     def may_number(self, word: str) -> bool:
-        found = _ID.fullmatch(word)
+        found = JOB_ID.fullmatch(word)
         return bool(found and self._places(found["fleet"]))
 
     async def rows(self) -> list[QueueRow]:
@@ -62,7 +65,7 @@ class SlurmJobs:
         return [row for row in rows if row.may_run or (row.job.ended or 0) >= since]
 
     async def find(self, word: str) -> "SlurmHandle | None":
-        if not (named := _ID.fullmatch(word)):
+        if not (named := JOB_ID.fullmatch(word)):
             return await self._named(word)
         task = named["task"] and str(int(named["task"]))
         found = [
@@ -84,20 +87,24 @@ class SlurmJobs:
             self._controllers[place] = Controller(connection, self._clusters[place][1], prefix)
         return self._controllers[place]
 
-    async def _named(self, name: str) -> "SlurmHandle | None":
+    async def runs_of(self, name: str) -> list["SlurmHandle"]:
+        """Returns the person's jobs of that name. sbatch lets several run at once."""
         runs = []
         for controller, jobs in await self._ask():
-            own = [
-                job
-                for job in jobs
-                if (job.ours.name if job.ours else job.name) == name
-                and controller.row([job]).may_belong_to(self._person)
-            ]
-            if own:
-                newest = max(own, key=lambda job: (not job.has_ended, job.number)).number
+            by_number = defaultdict(list)
+            for job in jobs:
+                if (job.ours.name if job.ours else job.name) == name:
+                    by_number[job.number].append(job)
+            for parts in by_number.values():
                 runs.append(SlurmHandle(controller, None, self._person))
-                runs[-1].take([job for job in jobs if job.number == newest])
-        return max(runs, key=lambda run: recency(run.row.job), default=None)
+                runs[-1].take(parts)
+        return [run for run in runs if run.row.may_belong_to(self._person)]
+
+    async def _named(self, name: str) -> "SlurmHandle | None":
+        runs = await self.runs_of(name)
+        if len(active := [run.row.job.submission.id for run in runs if run.row.may_run]) > 1:
+            raise FleetError(f"Several jobs named {name} have not ended. Give one of: {some(active)}.")
+        return max(runs, key=lambda run: (recency(run.row.job), run.parts[0].number), default=None)
 
     def _places(self, name: str | None) -> list[int]:
         return [
@@ -133,7 +140,8 @@ class SlurmHandle:
     @property
     def row(self) -> QueueRow:
         row, job = self.controller.row(self.parts), self.controller.prefix + self._id
-        return replace(row, job=replace(row.job, submission=replace(row.job.submission, id=job)))
+        whole = replace(row.job, submission=replace(row.job.submission, id=job))
+        return replace(row, job=whole, slurm=replace(self.parts[0], tasks=self.tasks or "").key)
 
     def take(self, jobs: Sequence[SlurmJob]) -> bool:
         """Keeps those that are meant of one job's parts. Returns whether there are any."""
@@ -214,11 +222,14 @@ class SlurmHandle:
             raise FleetError(f"{self.row.verdict} It has no node.")
         return self.controller.connection
 
+    def login_to(self, node: str) -> Endpoint:
+        if not (login := self.controller.connection.logins.get(node)):
+            raise FleetError(f"Job {self._id} is on {node}, which was not running when the fleet was read.")
+        return login
+
     async def entrance(self, node: str, argv: Sequence[str]) -> tuple[Endpoint, str]:
         """Goes through srun, as only a step of the job is given its GPUs."""
-        connection, part = self.reach(), self.parts[0]
-        if not (login := connection.logins.get(node)):
-            raise FleetError(f"Job {self._id} is on {node}, which is not running.")
+        connection, login, part = self.reach(), self.login_to(node), self.parts[0]
         words = list(argv) or ["sh", "-c", 'exec "${SHELL:-sh}"']
         if part.ours:
             words = ["sh", *await connection.jobs.runner_of(login, part.key), "visit", *argv]

@@ -63,9 +63,10 @@ async def submit(
         "--error=/dev/null",
         "--requeue" if request.restarts else "--no-requeue",
         *([f"--array={request.array}"] if request.array else []),
-        # The ranks keep the limit themselves. Slurm plans with this one, which leaves them time to end.
-        *([f"--time={math.ceil(limit / 60) + 2}"] if limit else []),
     ]
+    if minutes := math.ceil((limit or 0) / 60):
+        # The ranks keep the limit themselves. Slurm leaves them time to end, if the partition's limit allows.
+        options += [f"--time={minutes + 2}", f"--time-min={minutes}"]
     batch = _batch(placement, request, record, controller.prefix)
     number, has_env = await controller.submit(record, options, batch, request.archive)
     if not has_env:
