@@ -37,7 +37,7 @@ class SlurmOutputs:
     controller: Output[str | None]
     """The name of the controller's node. None while the fleet has no nodes."""
     version: Output[str | None]
-    """The version of Slurm."""
+    """Slurm's release, such as "23.11"."""
     nodes: Output[list[SlurmNode]]
     """Sorted by `num`."""
 

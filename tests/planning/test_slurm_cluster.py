@@ -14,7 +14,7 @@ from fleet_provider.model.probe_result import SlurmNode
 from fleet_provider.planning.nodes.in_use import NodeUse, in_use_verdict
 from fleet_provider.schedulers.cluster import on_fleet, with_members
 from fleet_provider.schedulers.slurm import lifecycle
-from fleet_provider.schedulers.slurm.checks import judge_joining
+from fleet_provider.schedulers.slurm.checks import check_cloud, judge_joining
 from fleet_provider.schedulers.slurm.config import Device, Hardware
 from fleet_provider.schedulers.slurm.decisions import (
     Cluster,
@@ -26,8 +26,9 @@ from fleet_provider.schedulers.slurm.decisions import (
 )
 from fleet_provider.schedulers.slurm.readiness import Look
 from fleet_provider.schedulers.slurm.state import dump_cluster, load_cluster, outputs_of
-from fleet_provider.spec import SpecError
+from fleet_provider.spec import SpecError, load_spec
 from tests.ray.clusters import SlurmDeployment
+from tests.support.power import AWS, Fleet
 from tests.support.snapshots import cloud, fleet, node, probe
 
 MOUNTS = {
@@ -101,6 +102,19 @@ def test_the_state_needs_a_mount_that_keeps_it(state_dir, problem):
         running_on(machines(a=0), state_dir=state_dir).require_fit()
 
 
+def test_a_fleet_that_never_looks_for_jobs_is_refused():
+    with pytest.raises(FleetError, match="without looking for jobs"):
+        running_on(cloud("blind", readiness="cloud").record).require_fit()
+
+
+def test_a_refresh_asks_the_cloud_and_saves_only_the_members(sandbox):
+    train, slurm = Fleet(AWS, nodes=1), SlurmDeployment("slurm")
+    before = slurm.cluster = running_on(train.record)
+    train.stop()
+    assert slurm.refresh() == ["stopped"]
+    assert slurm.cluster.fleet.nodes == before.fleet.nodes
+
+
 def test_a_drained_or_busy_node_needs_no_update_but_one_behind_on_access_does():
     cluster = running_on(hosts(node(0), node(1)))
     cluster = with_members(cluster, [replace(cluster.members[1], status="drained", reason="a new fan")])
@@ -156,6 +170,23 @@ def test_only_a_joining_nodes_faults_refuse_a_change():
     )
     judge_joining({"c": replace(faulty, version="21.08")}, {"a": Look(BOX, "23.11")}, checks)
     assert checks.problems[0] == "On c, sudo fails." and "mixed versions" in checks.problems[1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "warns"),
+    [
+        ({}, True),
+        ({"regions": ["us-*"]}, True),
+        ({"regions": ["us-east-1"]}, False),
+        ({"availability_zones": ["us-east-1a", "us-east-1b"]}, False),
+        ({"placement": "cluster"}, False),
+        ({"nodes": 1}, False),
+    ],
+)
+def test_the_plan_warns_of_a_fleet_that_may_span_regions(fields, warns):
+    checks = Checks()
+    check_cloud(load_spec({"nodes": 2, **fields}), checks)
+    assert ["several regions" in each for each in checks.warnings] == [True] * warns
 
 
 def use(name, **view):

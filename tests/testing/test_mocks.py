@@ -188,9 +188,10 @@ def test_hosts_come_from_a_file_and_run_ray(kind):
 def test_a_fleet_runs_slurm(kind):
     def program():
         slurm = SlurmCluster("slurm", fleet=kind("lab", name="lab", **HOSTS))
-        return [slurm.controller, slurm.nodes.apply(lambda nodes: [node["role"] for node in nodes])]
+        roles = slurm.nodes.apply(lambda nodes: [node["role"] for node in nodes])
+        return [slurm.controller, slurm.version, roles]
 
-    assert run(program) == ["lab-0", ["controller", "worker"]]
+    assert run(program) == ["lab-0", "23.11", ["controller", "worker"]]
     with pytest.raises(FleetError, match="lies on none of the fleet's `mounts`"):
         run(lambda: SlurmCluster("slurm", fleet=kind("lab", **HOSTS), state_dir="/queue").nodes)
 

@@ -34,7 +34,7 @@ from pulumi_fleet.testing._clouds import MockCloud
 from pulumi_fleet.testing._fleets import cloud_fleet, ssh_fleet, zone_in
 
 _CREATED = datetime(2026, 1, 1, tzinfo=UTC)
-_VERSIONS = {"Ray": "2.61.0", "Slurm": "23.11.4"}
+_VERSIONS = {"Ray": "2.61.0", "Slurm": "23.11"}
 
 
 @dataclass

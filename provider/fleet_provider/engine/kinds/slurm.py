@@ -11,15 +11,10 @@ from fleet_provider.lifecycle.checks import Checks
 from fleet_provider.model.record import FleetRecord
 from fleet_provider.planning.access import takes_access
 from fleet_provider.schedulers.cluster import is_same_fleet, on_fleet
-from fleet_provider.schedulers.slurm.decisions import Cluster, gone, require_state_mount, without
+from fleet_provider.schedulers.slurm.decisions import Cluster, gone, require_suitable, without
 from fleet_provider.schedulers.slurm.spec import SlurmSpec
 from fleet_provider.schedulers.spec import ClusterSpec
 from fleet_provider.spec import Spec, SshSpec
-
-_UNSEEN_NODES = [
-    "on new nodes that lack Slurm and MUNGE, it installs the distribution's packages",
-    "it confines each job to its GPUs on Ubuntu 24.04, as in the default images, and cannot on Ubuntu 22.04",
-]
 
 
 class SlurmKind(ClusterKind[Cluster]):
@@ -40,7 +35,7 @@ class SlurmKind(ClusterKind[Cluster]):
         return old if old and is_same_fleet(old.fleet, fleet) else None
 
     async def _plan_joining(self, declared: Declared[Cluster, ClusterSpec], state: Cluster | None) -> None:
-        from fleet_provider.schedulers.slurm.checks import check_hosts, check_joining
+        from fleet_provider.schedulers.slurm.checks import check_cloud, check_hosts, check_joining
 
         if not declared.preview:
             return
@@ -53,10 +48,10 @@ class SlurmKind(ClusterKind[Cluster]):
                 await check_joining(await self._reachable(after), checks, self._memory.log(request.urn))
         elif planned and planned.desired:
             desired = planned.desired
-            require_state_mount(spec, desired.spec)
+            require_suitable(spec, desired.spec)
             if not isinstance(desired.spec, SshSpec):
-                is_growing = not state or len(state.members) < desired.spec.nodes.target
-                checks.notes += _UNSEEN_NODES if is_growing else []
+                if not state or len(state.members) < desired.spec.nodes.target:
+                    check_cloud(desired.spec, checks)
             elif desired.spec.preflight != "off":
                 record = replace(state.fleet, desired=desired) if state else FleetRecord(desired, "", "")
                 old = (

@@ -10,13 +10,14 @@ from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import host_endpoint, open_ssh
 from fleet_provider.model.wording import some
+from fleet_provider.planning.launch.offers import named_regions
 from fleet_provider.planning.nodes.in_use import NodeUse, gpu_work, in_use_verdict
 from fleet_provider.schedulers.members import located, logins_of, readdressed
 from fleet_provider.schedulers.slurm.connection import SlurmConnection, open_connection
 from fleet_provider.schedulers.slurm.decisions import Cluster, slurm_work
 from fleet_provider.schedulers.slurm.host import SlurmHosts
 from fleet_provider.schedulers.slurm.readiness import Look, assess
-from fleet_provider.spec import SshSpec
+from fleet_provider.spec import CloudSpec, SshSpec
 
 
 async def check_start(cluster: Cluster, checks: Checks, reporter: Reporter) -> None:
@@ -38,6 +39,19 @@ async def check_hosts(cluster: Cluster, spec: SshSpec, checks: Checks) -> None:
     logins = {host.label: host_endpoint(spec, host) for host in spec.hosts}
     joining = {label: login for label, login in logins.items() if label not in known}
     await _check(cluster, joining, {label: logins[label] for label in logins if label in known}, checks)
+
+
+def check_cloud(spec: CloudSpec, checks: Checks) -> None:
+    """Says what can be known of nodes that are yet to be launched."""
+    checks.notes += [
+        "on new nodes that lack Slurm and MUNGE, it installs the distribution's packages",
+        "it confines each job to its GPUs on Ubuntu 24.04, as in the default images, but not on Ubuntu 22.04",
+    ]
+    if spec.placement != "cluster" and spec.nodes.max != 1 and len(named_regions(spec, None)) != 1:
+        checks.warnings.append(
+            "The fleet may launch nodes in several regions, and Slurm would then fail after they are paid "
+            'for. Give the fleet placement="cluster", or name one region in `regions`.'
+        )
 
 
 def judge_joining(joining: Mapping[str, Look], staying: Mapping[str, Look], checks: Checks) -> None:

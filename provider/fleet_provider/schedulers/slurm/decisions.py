@@ -10,7 +10,7 @@ from fleet_provider.planning.nodes.in_use import NodeUse
 from fleet_provider.schedulers.cluster import FleetCluster, Member, changes, is_same_fleet, on_fleet
 from fleet_provider.schedulers.slurm.config import Hardware, SlurmConfig, SlurmNode, node_nccl
 from fleet_provider.schedulers.slurm.spec import SlurmSpec
-from fleet_provider.spec import Spec
+from fleet_provider.spec import CloudSpec, Spec
 from fleet_provider.spec.mounts import mount_of
 
 _QUEUE_LOST = "the queue is lost and running jobs end"
@@ -64,7 +64,7 @@ class Cluster(FleetCluster[SlurmSpec]):
 
     def require_fit(self) -> None:
         super().require_fit()
-        require_state_mount(self.spec, self.fleet.spec)
+        require_suitable(self.spec, self.fleet.spec)
 
     def reasons_to_update(self, fleet: FleetRecord[Spec]) -> Iterator[str]:
         after = on_fleet(self, fleet)
@@ -84,7 +84,12 @@ class Cluster(FleetCluster[SlurmSpec]):
             yield f"if the controller's node, {self.controller}, is replaced, {_QUEUE_LOST}"
 
 
-def require_state_mount(spec: SlurmSpec, fleet: Spec) -> None:
+def require_suitable(spec: SlurmSpec, fleet: Spec) -> None:
+    if isinstance(fleet, CloudSpec) and fleet.readiness == "cloud":
+        raise FleetError(
+            'A fleet with readiness="cloud" ends nodes without looking for jobs, so it cannot have Slurm. '
+            "Remove `readiness`."
+        )
     if spec.state_dir is None:
         return
     if (path := mount_of(spec.state_dir, fleet.mounts)) is None:

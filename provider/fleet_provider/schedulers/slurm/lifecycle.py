@@ -39,7 +39,7 @@ _LEFT = (
 
 
 async def read(cluster: Cluster, reporter: Reporter) -> Cluster:
-    return await observe(await located(cluster, reporter))
+    return replace(await observe(await located(cluster, reporter)), fleet=cluster.fleet)
 
 
 async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool) -> Cluster:
@@ -51,18 +51,19 @@ async def update(old: Cluster, new: Cluster, reporter: Reporter, *, forced: bool
         if any(member.num in left for member in leaving):
             # A host that has left with the key could run jobs as anyone, or come back as a second controller.
             new = replace(new, token=new_key())
-    async with open_connection(await readdressed(new, reporter)) as connection:
+    reached = await readdressed(new, reporter)
+    async with open_connection(reached) as connection:
         looks, failures = await connection.look()
         head = new.head and new.head.num
         if head in looks:
             if loses_queue(old, new) and not forced:
                 await require_no_orphans(connection, new)
             new, failures = await _apply(connection, old.config, new, looks, failures, reporter)
-            await slurm_drains.look_and_follow(new.fleet, reporter)
-            if is_cloud(new.fleet):
+            await slurm_drains.look_and_follow(reached.fleet, reporter)
+            if is_cloud(reached.fleet):
                 from fleet_provider.lifecycle.cloud.power.autostop import watch_slurm
 
-                await watch_slurm(connection.ssh, new.fleet, reporter)
+                await watch_slurm(connection.ssh, reached.fleet, reporter)
         elif head in failures and (head not in new.listed or new.spec.extra_conf != old.spec.extra_conf):
             raise FleetError(f"Cannot set up Slurm's controller, on {new.controller}. {failures[head]}")
         else:
