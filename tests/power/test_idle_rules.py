@@ -10,6 +10,7 @@ from fleet_provider.planning.launch.user_data import as_sent, user_data
 from fleet_provider.planning.power.idle_rules import IdleRule, idle_notes, rule_for
 from fleet_provider.planning.preview import offline
 from fleet_provider.spec import UNKNOWN, dump_spec, load_spec
+from fleet_sandbox.guests.user_data import parse_user_data
 from tests.support.cloud_driver import new_driver, refusal, spec_with
 
 DAY = 86400
@@ -125,6 +126,18 @@ def test_our_scripts_leave_setup_as_much_room_in_the_user_data_as_version_0_1_di
         user_data(spec.model_copy(update={"setup": setup}), "k", backend, range(spec.nodes.target))
 
 
+@pytest.mark.parametrize(
+    ("backend", "first", "most"), [("aws", "#", 21663), ("aws", "🙂", 21654), ("gcp", "é", 189692)]
+)
+def test_the_longest_setup_that_the_last_release_took_still_fits_and_arrives_whole(backend, first, most):
+    chance = random.Random(0)
+    words = [chance.randbytes(3).hex() for _ in range(500)]
+    setup = (first + "\n".join(" ".join(chance.choices(words, k=5)) for _ in range(9000)))[:most]
+    spec = load_spec({"nodes": 1, "autostop": "1h", "readiness": "cloud"})
+    text = user_data(spec.model_copy(update={"setup": setup}), "k", backend, (0,))
+    assert setup.encode() in [file.content for file in parse_user_data(text).files]
+
+
 def test_each_cloud_has_its_own_limit_on_user_data_and_only_long_data_is_compressed():
     def sent(backend, setup):
         text = user_data(spec_with(readiness="cloud", setup=setup), "k", backend, (0,))
@@ -136,6 +149,6 @@ def test_each_cloud_has_its_own_limit_on_user_data_and_only_long_data_is_compres
     noise = random.Random(0).randbytes(20_000).hex()
     for backend, setup in (("aws", "true"), ("gcp", noise)):
         assert len(set(sent(backend, setup))) == 1
-    for backend, setup, limit in (("aws", noise, "16,384"), ("gcp", noise * 5, "262,144")):
+    for backend, setup, limit in (("aws", noise, "16,384"), ("gcp", noise * 7, "262,144")):
         with pytest.raises(FleetError, match=f"limit is {limit}"):
             sent(backend, setup)

@@ -92,6 +92,17 @@ def test_each_kind_of_work_keeps_its_node_up_until_it_ends(sandbox):
     assert all(machine.stopped_at for machine in nodes.driver.held().machines)
 
 
+def test_the_watcher_makes_nothing_through_a_link_that_a_login_has_left(sandbox, tmp_path):
+    nodes, private = Nodes(sandbox, "aws", 1), tmp_path / "private"
+    private.mkdir()
+    os.utime(private, (0, 0))
+    (nodes.guests[0].host_dir / "shared").mkdir(parents=True, exist_ok=True)
+    (nodes.guests[0].host_dir / "shared/leases").symlink_to(private)
+    nodes.install(0, STOP)
+    nodes.reach(0, "stopped")
+    assert private.stat().st_mtime == 0
+
+
 def test_an_upload_keeps_a_node_from_ending_until_it_is_done_and_from_stopping_for_an_hour(sandbox):
     nodes = Nodes(sandbox, "aws", 3)
     notes = [leave_unsent_file(guest) for guest in nodes.guests]

@@ -1,11 +1,16 @@
 """Cloud nodes of a Slurm cluster, with a stand-in for its commands. tests/slurm has the real ones."""
 
 import asyncio
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from fleet_provider.actions.shared_file import dump_fleets
+from fleet_provider.engine.pulumi_cli.stacks import SavedFleet
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts import slurm_drain
 from fleet_provider.hosts.jobs import HostJobs, Refusal
@@ -118,6 +123,58 @@ def test_the_gate_refuses_for_jobs_and_for_the_controller_and_leaves_nothing_dra
     assert list(slurm.drained) == ["train-1"]
     invoke("start", "train:1", "--from", file)
     assert slurm.drained == {}
+
+
+def test_a_start_gives_slurm_no_node_that_was_cordoned_or_is_still_behind_on_access(sandbox, tmp_path):
+    fleet = Fleet(GROWING, nodes=3)
+    slurm = on_slurm(sandbox, tmp_path, fleet)
+    fleet.stop(1)
+    fleet.stop(2)
+    record = replace(
+        fleet.record, nodes=(*fleet.record.nodes[:2], replace(fleet.record.nodes[2], access_due=7))
+    )
+    file = tmp_path / "fleet.json"
+    file.write_text(
+        dump_fleets([SavedFleet(fleet.stack, record, slurm_controller="train-0")], private_keys=True)
+    )
+    invoke("cordon", "train:1", "--reason", "fan", "--from", file)
+    assert slurm.drained["train-1"].startswith("pulumi-fleet, until a refresh: cordoned by")
+    invoke("start", "train:1", "--from", file)
+    assert slurm.drained["train-1"].endswith(": fan")
+    assert "has yet to lose access" in slurm.drained["train-2"]
+    invoke("uncordon", "train:1", "--from", file)
+    assert list(slurm.drained) == ["train-2"]
+
+
+def test_the_health_check_follows_no_link_and_a_dead_writer_does_not_close_a_busy_queue(sandbox, tmp_path):
+    fleet = Fleet(GROWING, nodes=1)
+    slurm, guest = on_slurm(sandbox, tmp_path, fleet), fleet.guest(sandbox, 0)
+    shared, private = guest.host_dir / "shared", tmp_path / "private"
+
+    def check():
+        subprocess.run([guest.root / "etc/pulumi-fleet/slurm/drain"], check=True, timeout=60)
+        return (tmp_path / "partition").read_text().strip()
+
+    private.mkdir()
+    (private / "cordon").write_text(" by root\n")
+    (shared / "cordon").symlink_to(private / "cordon")
+    (shared / "leases/closing-slurm").rmdir()
+    (shared / "leases/closing-slurm").symlink_to(private)
+    check()
+    assert subprocess.run(["flock", "-n", private, "true"]).returncode == 0
+    assert subprocess.run(["flock", "-n", shared / "leases/closing-slurm", "true"]).returncode == 1
+    assert slurm.drained == {"train-0": "pulumi-fleet: cordoned"}
+
+    mark = shared / "leases/closing-a1"
+    mark.mkdir()
+    with subprocess.Popen(["flock", mark, "cat"], stdin=subprocess.PIPE):
+        slurm.set(jobs="7 dev1 PD")
+        eventually(lambda: check() == "drain")
+        os.utime(mark, (0, 0))
+        assert check() == "up"
+        slurm.set(jobs="")
+        assert check() == "drain"
+    assert check() == "up"
 
 
 def test_a_shrink_drains_a_worker_and_picks_the_same_one_again_after_a_time_out(sandbox, tmp_path):

@@ -19,6 +19,7 @@ case "${0##*/} $*" in
 "scontrol update partitionname=main "*) echo "${3#state=}" >partition ;;
 "squeue -ah -w "*) awk -v node="$3" '$4 == node { print "running", $1, $2 }' jobs ;;
 "squeue -ah -o %i %u %t %n") cut -d ' ' -f 1-3 jobs ;;
+"squeue -ah -o %i") cut -d ' ' -f 1 jobs ;;
 "squeue -ah -o %t %r") awk '{ print $3, $3 == "R" ? "None" : "Resources" }' jobs ;;
 "sinfo -ah -o %a %R") echo "$(cat partition) main" ;;
 "sinfo -ahN -o %N %t") cat nodes ;;

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fleet_provider.actions.source import FleetSource
+from fleet_provider.lifecycle import slurm_drains
 from fleet_provider.lifecycle.jobs.cordon import Waiting, change_cordon
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.model.probe_result import Cordon
@@ -43,6 +44,9 @@ async def _set(source: FleetSource, target: str, cordon: Cordon | None, reporter
     reporter.status("reaching the node")
     outcome = await change_cordon(record, node, cordon, reporter)
     if isinstance(outcome, Waiting):
+        if outcome.cordon and fleet.slurm_controller:
+            await slurm_drains.drain_cordoned(record, node, outcome.cordon, reporter)
         reporter.warn(f"{outcome.cause} {_WAITS if outcome.cordon else _DROPPED}")
         return CordonState(record.name, node.num, name, outcome.cordon, (), pending=bool(outcome.cordon))
+    await slurm_drains.after_cordon(record, node, outcome, reporter)
     return CordonState(record.name, node.num, name, outcome.cordon, (*own_work(outcome), *gpu_work(outcome)))

@@ -11,7 +11,6 @@ from fleet_provider.lifecycle.cloud.power.reboot import reboot
 from fleet_provider.lifecycle.cloud.power.start import start
 from fleet_provider.lifecycle.cloud.power.stop import remove, stop, terms_of_stop
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.slurm_drains import look_and_follow
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import is_cloud
 from fleet_provider.planning.launch.sizing import goal
@@ -60,7 +59,6 @@ async def start_nodes(source: FleetSource, target: str, reporter: Reporter) -> P
     power, chosen = await _open(source, target, reporter)
     if nodes := [node for node in chosen if node.status == "stopped"]:
         await start(power, nodes)
-        await look_and_follow(power.record, reporter, [node.num for node in nodes])
     moved = any(old.hostname != new.hostname for old, new in zip(nodes, power.current(nodes), strict=False))
     return replace(_result(power, chosen, nodes), has_new_addresses=moved)
 
@@ -68,7 +66,6 @@ async def start_nodes(source: FleetSource, target: str, reporter: Reporter) -> P
 async def reboot_node(source: FleetSource, target: str, reporter: Reporter, *, force: bool) -> PowerChange:
     power, (node,) = await _open(source, target, reporter, one_node=True)
     is_back = await reboot(power, node, force=force)
-    await look_and_follow(power.record, reporter, [node.num] if is_back else [])
     return _result(power, [node], [node], "rebooted" if is_back else "rebooting")
 
 

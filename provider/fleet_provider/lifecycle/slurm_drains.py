@@ -7,16 +7,18 @@ from collections.abc import Collection, Mapping, Sequence
 
 from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
+from fleet_provider.lifecycle.jobs.cordon import with_pending_cordons
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import Cordon, ProbeResult
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.nodes.health import BEHIND, drain_reason
 from fleet_provider.spec import Spec
 
-FROM_OTHER = "pulumi-fleet, until a refresh: "
+_FROM_OTHER = "pulumi-fleet, until a refresh: "
 """How the reason begins if a node was drained while it was down. Only `follow` resumes it."""
 _MOST_ASKED = 3
 
@@ -36,6 +38,17 @@ async def drain_cordoned(record: FleetRecord[Spec], node: Node, cordon: Cordon, 
     await _drain_absent(record, {node.num: reason}, await _look(record, others[:_MOST_ASKED]), reporter)
 
 
+async def after_cordon(record: FleetRecord[Spec], node: Node, probe: ProbeResult, reporter: Reporter) -> None:
+    """Ends a drain from the time that the node was down, and says if Slurm has not followed the change."""
+    if probe.slurm and probe.slurm.reason.startswith(_FROM_OTHER):
+        await follow(record, {node.num: probe}, reporter, with_unseen=False)
+        probe = (await _look(record, [node])).get(node.num, probe)
+    if (slurm := probe.slurm) and (cause := slurm.untold or slurm.unseen):
+        reporter.warn(f"Slurm follows at the node's next health check, as it could not be told now: {cause}.")
+    elif slurm and not (probe.cordon or slurm.takes_jobs):
+        reporter.warn(f"Slurm still gives {record.name_of(node)} no job: {slurm.reason or slurm.state}.")
+
+
 async def _look(record: FleetRecord[Spec], nodes: Sequence[Node]) -> dict[int, ProbeResult]:
     if is_cloud(record) and record.spec.readiness == "cloud":
         return {}
@@ -48,7 +61,10 @@ async def _look(record: FleetRecord[Spec], nodes: Sequence[Node]) -> dict[int, P
 async def follow(
     record: FleetRecord[Spec], probes: Mapping[int, ProbeResult], reporter: Reporter, *, with_unseen: bool
 ) -> None:
-    """Drains or resumes each probed node. `with_unseen` also drains the others that are behind on access."""
+    """Drains or resumes each probed node, and drains the stopped ones that are behind on access.
+
+    `with_unseen` says that the others did not answer, and so drains them too if they are behind.
+    """
     reasons = {
         node.num: drain_reason(node, probe, record)
         for node in record.present
@@ -56,14 +72,15 @@ async def follow(
     }
     if not reasons:
         return
+    # Without its cordon, a node that was cordoned while it was down would be resumed.
+    await with_pending_cordons(FleetObservation(record, probes), reporter)
     logins = endpoints(record)
     async with open_ssh(record.spec, record.pins) as ssh:
         _, failures = await each(reasons, lambda num: ssh.hosts.set_slurm_drain(logins[num], reasons[num]))
     if failures:
         reporter.warn(bulleted("Could not tell Slurm how these nodes are:", map(str, failures.values())))
-    if with_unseen:
-        behind = [node.num for node in record.present if node.is_behind and node.num not in probes]
-        await _drain_absent(record, dict.fromkeys(behind, BEHIND), probes, reporter)
+    absent = (n for n in record.present if n.num not in probes and (with_unseen or not n.is_running))
+    await _drain_absent(record, {node.num: BEHIND for node in absent if node.is_behind}, probes, reporter)
 
 
 async def _drain_absent(

@@ -66,10 +66,15 @@ is_in_use() {
         ! slurm is_idle || { [ "$wait_for" = jobs_and_ssh ] && someone_is_logged_in; }
 }
 
+# Runs a command in the folder of leases, with that folder locked.
+in_leases() (
+    shared=$(shared_folder)
+    cd -P "${shared%/*}" && step_into "${shared##*/}" && step_into leases && exec 4<. && flock 4 && "$@"
+)
+
 # Closes the node to new jobs and then checks it again, so that no job can start before the power-off.
 close_if_unused() {
-    leases=$(shared_folder)/leases
-    (umask 0 && mkdir -p "$leases" && cd "$leases" && exec 4<. && flock 4 && hold_closed idle 1200)
+    in_leases hold_closed idle 1200
     ! is_in_use
 }
 
@@ -89,5 +94,5 @@ while sleep "$pause"; do
     [ $((now - ${idle_since:=$now})) -ge "$limit" ] || continue
     slurm is_last || continue
     close_if_unused || idle_since=
-    { [ -n "$idle_since" ] && shut_down; } || rmdir "$leases/closing-idle"
+    { [ -n "$idle_since" ] && shut_down; } || in_leases rmdir closing-idle
 done

@@ -23,19 +23,20 @@ is_anothers_drain() {
 
 drain_node() { [ "$reason" = "$2" ] || ask_slurm 5 scontrol update nodename="$1" state=drain reason="$2"; }
 
-is_closed() {
-    for lease in "$shared"/leases/closing-*; do
-        if [ "${lease##*/}" != closing-slurm ] && is_locked "$lease"; then return 0; fi
+# Takes the tests of `find` that the mark must pass.
+is_closed() (
+    enter "$shared/leases" || exit
+    for lease in closing-*; do
+        if [ "$lease" != closing-slurm ] && is_locked "$lease" && [ -n "$(find "$lease" -prune "$@")" ]; then exit 0; fi
     done
-    return 1
-}
+    exit 1
+)
 
 # Prints each reason that is not about to pass.
 show_reasons() {
     cat "$slurm_folder"/hold-* 2>/dev/null
     if is_cordoned; then
-        first_line "$shared/cordon"
-        printf 'cordoned%s\n' "$(printf '%s\n' "$line" |
+        printf 'cordoned%s\n' "$(enter "$shared" && dd if=cordon iflag=nofollow,nonblock bs=4096 count=1 2>/dev/null |
             sed -n 's/^{"format":1,"by":"\(.*\)","reason":"\(.*\)"}$/ by \1: \2/; s/\\\(.\)/\1/g; s/: $//; /^ by /p')"
     fi
     slurm_rival
@@ -62,11 +63,13 @@ settle() {
 }
 
 # A job that was submitted after the last look would go with the controller. So while that is closed, Slurm takes none.
+# But a closer that has seen jobs leaves the controller alone, so an old mark above a queue is that of one that died.
 settle_queue() {
-    list=$slurm_folder/closed-partitions
-    is_closed || [ -f "$list" ] || return 0
+    list=$slurm_folder/closed-partitions refuses=
+    if is_closed -mmin -1 || { is_closed && [ -z "$(ask_slurm 5 squeue -ah -o %i)" ]; }; then refuses=yes; fi
+    [ -n "$refuses" ] || [ -f "$list" ] || return 0
     partitions=$(ask_slurm 5 sinfo -ah -o '%a %R') || return
-    if is_closed; then
+    if [ -n "$refuses" ]; then
         printf '%s\n' "$partitions" | sed -n 's/^up //p' | tee -a "$list" | set_partitions drain
     else
         printf '%s\n' "$partitions" | sed -n 's/^drain //p' | grep -Fxf "$list" | set_partitions up && rm "$list"

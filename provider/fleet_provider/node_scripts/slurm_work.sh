@@ -41,10 +41,11 @@ slurm_rival() {
 }
 
 # Every release's launcher obeys this mark, also one that knows nothing of Slurm.
-close_to_launcher() {
-    is_locked "$shared/leases/closing-slurm" ||
-        (make_shared leases && lock_leases && hold_closed slurm 2000000000) 5<&-
-}
+close_to_launcher() (
+    # Any login can hold these locks, and must not hold up a drain by that.
+    flock() { command flock -w 5 "$@"; }
+    is_locked "$shared/leases/closing-slurm" || { make_shared leases && lock_leases && hold_closed slurm 2000000000; }
+) 5<&-
 
 # Run as root, once `in_slurm` holds and before slurmd starts. slurmd and sudo pass no variable on.
 join_slurm() {

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
-from fleet_provider.lifecycle import slurm_drains
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.reporter import Reporter
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
@@ -57,18 +56,10 @@ async def change_cordon(
             raise
         if cordon:
             await cordon_notes.save(record, node, cordon)
-            await slurm_drains.drain_cordoned(record, node, cordon, reporter)
         record_event(record, "cordoned" if cordon else "uncordoned", node, cordon.reason if cordon else "")
         return Waiting(cordon, str(error))
     if earlier:
         await cordon_notes.remove(record, node)
-    if probe.slurm and probe.slurm.reason.startswith(slurm_drains.FROM_OTHER):
-        await slurm_drains.follow(record, {node.num: probe}, reporter, with_unseen=False)
-        probe = await _mark(record, node, cordon)
-    if (slurm := probe.slurm) and (cause := slurm.untold or slurm.unseen):
-        reporter.warn(f"Slurm follows at the node's next health check, as it could not be told now: {cause}.")
-    elif slurm and not (cordon or slurm.takes_jobs):
-        reporter.warn(f"Slurm still gives {record.name_of(node)} no job: {slurm.reason or slurm.state}.")
     return probe
 
 

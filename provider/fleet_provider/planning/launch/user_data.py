@@ -1,10 +1,10 @@
 """Builds a cloud node's cloud-init user data, and reads the boot report from its console."""
 
 import base64
-import gzip
 import json
 import re
 import shlex
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,6 +23,7 @@ _SCRIPTS = "/var/lib/cloud/scripts"
 # Daily upgrades would take the package lock from `setup`, and part NVIDIA's libraries from the loaded module.
 _APT_SETTINGS = 'APT::Periodic::Enable "0";\nDPkg::Lock::Timeout "600";\n'
 _REPORT = re.compile(r"pulumi-fleet-boot: setup=(\d{1,3}) gpus=(\d{1,4}) end")
+_GZIP = 16 + zlib.MAX_WBITS
 _Step = Literal["mounts", "users"]
 _OUTPUT = re.compile(r"pulumi-fleet-setup: ([^\r\n]*)")
 
@@ -80,8 +81,11 @@ def user_data(
 def as_sent(text: str, backend: Backend) -> bytes:
     """Compresses user data that is too long as it is, where the cloud takes that. cloud-init unpacks it."""
     plain, boot = text.encode(), TRAITS[backend].boot
-    is_packed = boot.takes_gzip and len(plain) > boot.largest_user_data
-    return gzip.compress(plain, mtime=0) if is_packed else plain
+    if not boot.takes_gzip or len(plain) <= boot.largest_user_data:
+        return plain
+    # Less memory makes shorter blocks, each with codes of its own, which suits a mix of scripts and keys.
+    packers = (zlib.compressobj(9, wbits=_GZIP, memLevel=memory) for memory in range(4, 9))
+    return min((packer.compress(plain) + packer.flush() for packer in packers), key=len)
 
 
 def _cloud_files(spec: CloudSpec, backend: Backend) -> Iterator[dict[str, object]]:
@@ -119,9 +123,11 @@ def _boot_files(
     if installer := launch_installer(spec, backend, nums):
         yield {"path": f"{folder}/installer", "content": f"{installer}\n"}
     if spec.setup:
-        # YAML cannot hold every character that a script can.
-        encoded = base64.b64encode(spec.setup.encode()).decode()
-        yield {"path": f"{folder}/script", "content": encoded, "encoding": "b64", "permissions": "0600"}
+        content = {"content": base64.b64encode(spec.setup.encode()).decode(), "encoding": "b64"}
+        # Text mostly takes less room. But YAML cannot read what JSON writes for an emoji.
+        if max(spec.setup) < "\ud800" and len(json.dumps(spec.setup)) < len(content["content"]):
+            content = {"content": spec.setup}
+        yield {"path": f"{folder}/script", **content, "permissions": "0600"}
 
 
 def _at_each_boot(name: str, script: str) -> dict[str, object]:

@@ -11,8 +11,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.hosts.ssh.endpoint import HostError
 from fleet_provider.lifecycle.cloud.gate import Reason, retire
 from fleet_provider.lifecycle.cloud.power.control import PowerControl
-from fleet_provider.lifecycle.cloud.power.repair import repair
-from fleet_provider.lifecycle.cloud.power.start import await_logins
+from fleet_provider.lifecycle.cloud.power.start import put_in_service
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event
 from fleet_provider.model.nodes import Node
@@ -54,9 +53,7 @@ async def _reboot(power: PowerControl, node: Node, reason: Reason) -> bool:
                     f"{spec.timeouts.ready:g} s (`timeouts.ready`)."
                 ) from None
         failure = f"Rebooted, but not back in {spec.timeouts.ready:g} s (`timeouts.ready`):"
-        reached = await await_logins(power, ssh, [node], failure)
-        await repair(power, ssh, reached)
-        return bool(reached)
+        return await put_in_service(power, ssh, [node], failure)
 
 
 async def _ask(power: PowerControl, node: Node, reason: Reason) -> None:

@@ -12,9 +12,11 @@ from fleet_provider.lifecycle.cloud.power.control import PowerControl
 from fleet_provider.lifecycle.cloud.power.repair import repair
 from fleet_provider.lifecycle.cloud.power.stop import is_off, switch_off
 from fleet_provider.lifecycle.concurrency import each, rounds
+from fleet_provider.lifecycle.slurm_drains import look_and_follow
 from fleet_provider.lifecycle.ssh_access import Ssh, endpoints, open_ssh
 from fleet_provider.lifecycle.store.journal import record_event, record_power
 from fleet_provider.model.nodes import Node
+from fleet_provider.model.probe_result import ProbeResult
 from fleet_provider.model.resources import Machine
 from fleet_provider.model.wording import bulleted, counted
 from fleet_provider.planning.nodes.in_use import CLOSED_FOR
@@ -69,11 +71,9 @@ class _Start:
         self._require(
             {n: f"it is {m.state}. {m.state_reason}" for n, m in machines.items() if m.state != "running"}
         )
-        by_ssh = self._spec.readiness == "ssh"
-        if by_ssh or any(node.is_behind for node in power.current(self._nodes)):
+        if self._spec.readiness == "ssh" or any(node.is_behind for node in power.current(self._nodes)):
             async with open_ssh(self._spec, power.record.pins) as ssh:
-                reached = await await_logins(power, ssh, power.current(self._nodes), self._failure)
-                await repair(power, ssh, reached if by_ssh else ())
+                await put_in_service(power, ssh, power.current(self._nodes), self._failure)
 
     async def _ask(self) -> dict[int, str]:
         """Returns why, by number, for each node that its cloud refused."""
@@ -120,14 +120,27 @@ class _Start:
             raise FleetError(self._power.listed(self._failure, faults))
 
 
-async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> list[Node]:
-    """Waits for SSH, and returns the nodes that let us in.
+async def put_in_service(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str) -> bool:
+    """Waits for nodes that boot, and gives them what they have missed. Returns whether any let us in."""
+    probes = await _await_logins(power, ssh, nodes, failure)
+    if power.record.spec.readiness == "ssh":
+        await repair(power, ssh, [node for node in nodes if node.num in probes])
+    if members := [num for num, probe in probes.items() if probe.slurm]:
+        await look_and_follow(power.record, power.reporter, members)
+    return bool(probes)
+
+
+async def _await_logins(
+    power: PowerControl, ssh: Ssh, nodes: Sequence[Node], failure: str
+) -> dict[int, ProbeResult]:
+    """Waits for SSH, and returns the probes of the nodes that let us in.
 
     A refused login counts as started too, unless the node has yet to lose access.
     """
     timeouts, logins = power.record.spec.timeouts, endpoints(power.record)
     waiting, patience = [node.num for node in nodes], time.monotonic() + timeouts.ready
     failures: dict[int, FleetError] = {}
+    probes: dict[int, ProbeResult] = {}
     look = ssh.hosts.look
     if power.displaced and power.displaced.retiring:
         # A boot has opened the nodes, or they were stopped and so never closed.
@@ -139,7 +152,7 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
 
     async def enter(num: int) -> None:
         await ssh.connections.admit(logins[num])
-        await look(logins[num])
+        probes[num] = await look(logins[num])
 
     async for _ in rounds(timeouts.ready):
         power.require_lock()
@@ -157,7 +170,7 @@ async def await_logins(power: PowerControl, ssh: Ssh, nodes: Sequence[Node], fai
     if failures:
         reasons = {num: str(error) for num, error in failures.items()}
         power.reporter.warn(power.listed("These nodes run, but did not let us in:", reasons))
-    return [node for node in nodes if node.num not in failures]
+    return probes
 
 
 def _is_route_down(error: FleetError) -> bool:
