@@ -43,6 +43,7 @@ slurm_rival() {
 # Every release's launcher obeys this mark, also one that knows nothing of Slurm.
 close_to_launcher() (
     # Any login can hold these locks, and must not hold up a drain by that.
+    # shellcheck disable=SC2329 # The functions below call it.
     flock() { command flock -w 5 "$@"; }
     is_locked "$shared/leases/closing-slurm" || { make_shared leases && lock_leases && hold_closed slurm 2000000000; }
 ) 5<&-
