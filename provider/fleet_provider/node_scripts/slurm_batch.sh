@@ -39,7 +39,8 @@ run_batch() {
     # Slurm would also bring back a job that has just been cancelled.
     if [ "$(squeue --noheader "--jobs=$slurm_id" --format=%T)" = RUNNING ]; then
         echo "pulumi-fleet: job $slurm_id exited with $code. Restart $((restart + 1)) of $restarts follows." >&2
-        scontrol requeue "$slurm_id"
+        # The requeue's own SIGTERM may reach scontrol, and the shell would write that in the log.
+        (trap '' TERM && exec scontrol requeue "$slurm_id")
     fi
     return "$code"
 }
