@@ -114,6 +114,15 @@ def test_the_loser_of_a_race_for_another_fleet_is_queued(client):
     assert sorted(one.scheduler for one in client.cancel(*jobs)) == ["launcher", "slurm"]
 
 
+def test_a_job_that_is_cancelled_as_its_rank_starts_leaves_no_process(client, hosts):
+    job = client.run("sleep 600", on="lab:0")
+    # The rank's script begins some moments before its command, or it has begun already.
+    wait = "until pgrep -f '^sh /.* run_rank' >/dev/null; do :; done"
+    hosts[0].run(f"{wait}; scancel {job.id}")
+    assert job.wait(20) == 130
+    assert "run_rank" not in hosts[0].run("ps -eo args")
+
+
 def test_a_handle_does_not_cancel_the_job_that_has_its_number_in_a_new_cluster(client, hosts):
     job = client.run("sleep 600", fleet="lab")
     record = f"/etc/pulumi-fleet/slurm/state/submitted/{job.id}"

@@ -111,7 +111,9 @@ run_rank() {
     kept=$job_folder/pulumi-fleet-logs/$job-$rank.log
     [ ! -e "$kept" ] || mv -f -- "$kept" "$kept.$restart"
     while :; do tend_folder; sleep 30; done >/dev/null 2>&1 4<&- 6<&- &
+    tender=$!
     end_in_time >/dev/null 2>&1 4<&- 6<&- &
+    timer=$!
     {
         [ -z "$stopping" ] && (exec setsid sh /proc/self/fd/4 "$PWD" job </dev/null >>log 2>&1 6<&- 8>session)
         code=$?
@@ -121,6 +123,8 @@ run_rank() {
     if [ "$code" != 0 ] && [ "$ranks" != 1 ] && [ -z "$stopping" ]; then
         echo "pulumi-fleet: rank $rank exited with $code." >&2
     fi
+    # A subshell that has only just begun still has our trap, so it would outlive SIGHUP and hold the node.
+    { kill -s KILL "$tender" "$timer"; wait "$tender" "$timer"; } 2>/dev/null
     kill -s HUP 0
     end_command
     leave_folder running "exited $code" 2>/dev/null
