@@ -1,5 +1,6 @@
 import json
 
+from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from tests.plugin.samples import SMALL, hosts, mutations
 from tests.support.deployment import Deployment
 
@@ -44,6 +45,17 @@ def test_an_import_changes_nothing_and_adopt_then_takes_the_fleet_from_its_forme
 
     stack.destroy()
     assert sandbox.leftovers() == []
+
+
+def test_hosts_that_are_imported_without_their_users_are_adopted_with_those_of_the_program(stack, sandbox):
+    users = {"dev1": [public_key(generate_private_key(), None, None)]}
+    Deployment("lab", "old").up(**hosts("gpu1"), users=users)
+    options = ("--yes", "--skip-preview", "--protect=false", "--out=__main__.py")
+    assert "They may lack" in stack.pulumi("import", *options, "fleet:index:Fleet", "lab", "ssh:gpu1")
+    program = stack.directory / "__main__.py"
+    program.write_text(program.read_text().replace(" name=", f" adopt=True, users={users}, name="))
+    assert "1 updated" in stack.up("--skip-preview")
+    assert not [line for line in sandbox.rack["gpu1"].command_log if line.startswith("usermod -e 1")]
 
 
 def test_an_import_of_what_is_not_one_fleet_says_why(stack):

@@ -80,6 +80,7 @@ EXTENDED = SMALL | {"updates": "extended"}
             ],
             [3, 2, 3, 2],
         ),
+        ([SMALL, SMALL | {"login": {"key_version": 2}}], [0, 1]),
         ([EXTENDED, EXTENDED | {"tags": {"team": "ml"}}, EXTENDED | {"nodes": 2}], [0, 1, 0]),
     ],
 )

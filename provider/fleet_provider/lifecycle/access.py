@@ -20,7 +20,7 @@ from fleet_provider.model.desired import DesiredFleet, S_co
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.record import FleetRecord, is_cloud
 from fleet_provider.model.wording import bulleted
-from fleet_provider.planning.access import bare_keys, losers, revoking, shared_keys
+from fleet_provider.planning.access import grants, revoking
 from fleet_provider.planning.nodes.health import unreachable
 from fleet_provider.spec import Spec, SshSpec
 
@@ -30,11 +30,12 @@ async def take_away(
 ) -> FleetRecord[Spec]:
     """Returns the saved record with the removal, and with the nodes that missed it marked as behind."""
     note, spec = Pending.of_access(saved), desired.spec
-    keys = bare_keys([*shared_keys(saved.spec), *(note.attempts() or Attempts()).keys])
-    gone, users = keys - bare_keys(shared_keys(spec)), losers(saved.spec, spec)
-    # If this update fails, no state knows of the keys that it has added.
-    if added := bare_keys(shared_keys(spec)) - keys:
-        note.begin(keys=sorted(added))
+    had, wanted = grants(saved.spec).union((note.attempts() or Attempts()).grants), grants(spec)
+    gone = {key for name, key in had - wanted if not name}
+    users = {name for name, _ in had - wanted if name}
+    # If this update fails, no state knows of the access that it has given.
+    if added := wanted - had:
+        note.begin(grants=sorted(added))
     record = with_unsaved_removal(saved)
     if not (gone or users or record.revoked.is_unsaved or any(node.is_behind for node in record.nodes)):
         return saved

@@ -143,8 +143,9 @@ async def _by_claims(desired: DesiredFleet[SshSpec]) -> Found:
         pins=pins,
         network=seen.network,
     )
+    has_users = all(probe.accounts == spec.users.keys() for probe in probes.values())
     # An update does not rewrite the claims of the hosts that stay, so one matching claim is enough.
-    return Found(record, ownership, fingerprint(spec) in applied)
+    return Found(record, ownership, has_users and fingerprint(spec) in applied)
 
 
 def _only_ownership(name: str, held: CloudResources, where: str) -> Ownership:

@@ -20,19 +20,15 @@ def shared_keys(spec: FleetSpec) -> tuple[str, ...]:
     return spec.authorized_keys if isinstance(spec, CloudSpec) else ()
 
 
-def losers(old: Spec, new: Spec) -> set[str]:
-    """Returns the users who lose their account, a key or sudo."""
-    return {
-        name
-        for name, was in old.users.items()
-        if not (user := new.users.get(name))
-        or was.sudo > user.sudo
-        or bare_keys(was.keys) - bare_keys(user.keys)
-    }
+def grants(spec: FleetSpec) -> set[tuple[str, str]]:
+    """Pairs each user with each of their keys, and with "sudo". The fleet's own login has an empty name."""
+    held = {name: bare_keys([*user.keys, *["sudo"] * user.sudo]) for name, user in spec.users.items()}
+    held[""] = bare_keys(shared_keys(spec))
+    return {(name, right) for name, rights in held.items() for right in rights}
 
 
 def takes_access(old: Spec, new: Spec) -> bool:
-    return bool(losers(old, new) or bare_keys(shared_keys(old)) - bare_keys(shared_keys(new)))
+    return bool(grants(old) - grants(new))
 
 
 def revoking(

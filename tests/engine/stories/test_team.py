@@ -24,6 +24,8 @@ def test_a_teammate_joins_by_the_recipe_and_leaves(new_stack, sandbox, tmp_path)
     assert [pulumi_fleet(*step, cwd=stack.directory).stdout for step in steps][-1].count("dev1") == 2
 
     pulumi_fleet("stop", "train:1", cwd=stack.directory)
+    stack.declare(train=TRAIN | {"nodes": -1})
+    assert "keep their access: dev1." in stack.up(fails=True)
     stack.declare(train=TRAIN | {"login": {"key_version": 2}})
     assert "train-1 may still allow access that was taken away (dev1" in stack.up()
     pulumi_fleet("start", "train", cwd=stack.directory)

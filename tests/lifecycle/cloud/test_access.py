@@ -1,9 +1,10 @@
 """Who can log in to a cloud fleet's nodes, as people join and leave and the fleet's key rotates."""
 
 import asyncio
+import json
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,13 @@ from fleet_provider.actions.remote import run_on_nodes
 from fleet_provider.actions.source import FleetSource
 from fleet_provider.hosts.ssh.keys import generate_private_key, public_key
 from fleet_provider.lifecycle.cloud.power.start import start
+from fleet_provider.lifecycle.cloud.power.stop import remove
 from fleet_provider.lifecycle.cloud.read import open_tracker
 from fleet_provider.lifecycle.cloud.resize import grow
+from fleet_provider.lifecycle.import_fleet import find
 from fleet_provider.lifecycle.observe import locate
 from fleet_provider.spec import SpecError
+from pulumi_fleet import Client
 from tests.lifecycle.cloud.seen import LAUNCH, both_clouds, launches, refusal, small
 from tests.support.commands import pulumi_fleet, share
 from tests.support.deployment import Deployment, Transcript
@@ -184,6 +188,22 @@ def test_a_job_goes_to_a_node_that_is_back_only_once_it_has_lost_the_access(sand
 
 
 @slow
+def test_a_clients_tunnel_to_a_node_that_is_back_comes_after_the_removal(sandbox, person, tmp_path):
+    stays, leaves = person("dev1"), person("dev2")
+    fleet = team("aws", nodes=1, users=accounts(stays, leaves))
+    fleet.stop()
+    fleet.up(**fleet.fields | {"users": accounts(stays)})
+    start_from_console(sandbox, fleet, 0)
+    file = share(tmp_path / "new.json", fleet)
+    with Client(from_file=file, user="dev2", identity_file=leaves.key) as client:
+        refusal(client.endpoints, "train", port=8080, forward=True)
+        assert admits(fleet, leaves) == [True]
+    with Client(from_file=file) as client:
+        assert client.endpoints("train", port=8080, forward=True)
+    assert admits(fleet, leaves) == [False]
+
+
+@slow
 def test_a_host_that_comes_back_by_itself_loses_the_access_before_a_copy(sandbox, person, tmp_path):
     leaves, hosts = person("dev1"), {"name": "train", "ssh_config": {"hosts": ["gpu1", "gpu2"]}}
     fleet = Fleet(hosts, users=accounts(leaves))
@@ -243,6 +263,42 @@ def test_a_program_that_takes_a_failed_change_back_gets_its_users_and_keys_back(
 
 
 @slow
+def test_a_user_whom_only_a_failed_update_added_is_locked_out_by_the_next(sandbox, person):
+    joins, fleet = person("dev1"), team("aws", nodes=1, readiness="cloud")
+    sandbox.faults.add(effect="no-capacity", action=LAUNCH["aws"])
+    refusal(fleet.up, **fleet.fields | {"users": accounts(joins), "nodes": 2})
+    assert admits(fleet, joins) == [True]
+    fleet.up(**fleet.fields)
+    assert admits(fleet, joins) == [False]
+
+
+@slow
+def test_a_release_that_would_forget_a_removal_refuses_the_state_until_no_node_is_behind(sandbox, person):
+    def version():
+        return json.loads(fleet.outputs["record"])["format"]
+
+    fleet = team("aws", nodes=1, authorized_keys=[person("ubuntu").public])
+    assert version() == 1
+    fleet.stop()
+    fleet.up(**fleet.fields | {"authorized_keys": []})
+    assert version() > 1
+    fleet.start()
+    fleet.refresh()
+    assert version() == 1
+
+
+@slow
+def test_a_refused_replace_says_who_keeps_access(sandbox, person):
+    stays, leaves = person("dev1"), person("dev2")
+    fleet = team("aws", nodes=1, users=accounts(stays, leaves))
+    broken = fleet.fields | {"instance_types": ["m7i.large"], "resources": {"gpu": "H100:8"}}
+    refusal(fleet.up, **broken)
+    assert "keep their access" not in str(fleet.log)
+    refusal(fleet.up, **broken | {"users": accounts(stays)})
+    assert "keep their access: dev2." in str(fleet.log)
+
+
+@slow
 def test_an_old_state_starts_a_node_that_has_caught_up_and_changes_no_user(sandbox, person):
     stays, leaves = person("dev1"), person("dev2")
     fleet = team("gcp", nodes=1, users=accounts(leaves), env={"A": "1"})
@@ -285,16 +341,34 @@ def test_a_node_that_cannot_make_an_account_fails_the_create(sandbox, person, re
 
 
 @slow
-def test_an_adoption_sets_the_users_of_its_own_program(sandbox, person):
-    own, leaves, joins = map(person, ("ubuntu", "dev1", "dev2"))
+def test_an_adoption_sets_the_keys_of_its_own_program_and_locks_no_account(sandbox, person):
+    own, leaves, joins = map(person, ("ubuntu", "dev1", "dev1"))
     fleet = team("aws", users=accounts(leaves), login={"identity_file": str(own.key)})
     fleet.stop(1)
     fleet.outputs = None
+    lacking = fleet.fields | {"users": {}, "adopt": True}
+    assert "has the account dev1, which `users` lacks" in refusal(fleet.preview, **lacking)
+    assert "has the account dev1" in refusal(fleet.up, **lacking | {"preflight": "off"})
     fleet.up(**fleet.fields | {"users": accounts(joins), "adopt": True})
     assert (admits(fleet, leaves), admits(fleet, joins)) == ([False], [True])
     assert f"train-1 {BEHIND}" in str(fleet.log)
     fleet.start()
     assert (admits(fleet, leaves), admits(fleet, joins)) == ([False, False], [True, True])
+
+
+@slow
+def test_a_heal_gives_the_new_node_todays_users_and_an_import_finds_no_node_behind(sandbox, person):
+    own, stays, leaves = map(person, ("ubuntu", "dev1", "dev2"))
+    fleet = team("aws", users=accounts(stays, leaves), login={"identity_file": str(own.key)})
+    fleet.do(remove, 1, force=False)
+    fleet.refresh()
+    fleet.up(**fleet.fields | {"users": accounts(stays)})
+    assert (admits(fleet, stays), admits(fleet, leaves)) == ([True, True], [False, False])
+    assert fleet.seen() == ["idle", "idle"]
+
+    desired = fleet.record.desired
+    found = asyncio.run(find(replace(desired, spec=desired.spec.model_copy(update={"users": {}}))))
+    assert not found.is_as_applied and not any(node.is_behind for node in found.record.nodes)
 
 
 @slow

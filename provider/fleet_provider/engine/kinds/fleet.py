@@ -1,6 +1,7 @@
 """Pulumi's calls for a fleet: which call plans which change, in every order that the engine uses."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from fleet_provider.engine import plan_wire
 from fleet_provider.engine.credentials import StackSettings, stack_of, with_config
@@ -12,6 +13,7 @@ from fleet_provider.engine.log import Log
 from fleet_provider.engine.request import ResourceInputs
 from fleet_provider.engine.saved import FLEET_CODEC
 from fleet_provider.engine.stack_state import StackState
+from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.reporter import Reporter, Silent
 from fleet_provider.lifecycle.store.pending import Pending, with_unsaved_removal
 from fleet_provider.model.desired import DesiredFleet, wants_cloud
@@ -20,9 +22,11 @@ from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.access import behind_warning
 from fleet_provider.planning.credentials import unfollowed
 from fleet_provider.planning.drift import drift
+from fleet_provider.planning.policy.functions import as_written
 from fleet_provider.planning.preview import offline
+from fleet_provider.planning.preview.access import access_changes, still_open
 from fleet_provider.planning.redaction import hidden
-from fleet_provider.spec import Comparison, Spec
+from fleet_provider.spec import Comparison, Spec, SpecError
 
 _DRIFT = "the fleet has drifted"
 _MOVED = "the fleet moves from the plugin to the dynamic resource"
@@ -45,6 +49,33 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
 
     async def check(self, request: ResourceInputs, *, has_state: bool, preview: bool | None) -> None:
         """If `preview` is None, the plan is not shown until `set_preview` is called."""
+        async with self._naming_leavers(request):
+            await self._check(request, has_state, preview)
+
+    async def diff(
+        self, state: FleetRecord[Spec], request: ResourceInputs, *, moved: bool = False
+    ) -> Comparison:
+        async with self._naming_leavers(request, state):
+            return await self._diff(state, request, moved)
+
+    @asynccontextmanager
+    async def _naming_leavers(
+        self, request: ResourceInputs, saved: FleetRecord[Spec] | None = None
+    ) -> AsyncIterator[None]:
+        """A call that fails here leads to no update, so it says who was to lose access."""
+        try:
+            yield
+        except (FleetError, SpecError):
+            # The fault may be in `users` itself, or in the state.
+            with suppress(FleetError, ValueError):
+                if saved := saved or await self.memory.find_saved(self.memory.declared[request.urn]):
+                    secrets = (*request.secrets, *saved.desired.secrets)
+                    lost = access_changes(vars(as_written(saved.desired)), request.fields, secrets)
+                    if warning := still_open(lost):
+                        self.memory.log(request.urn).warn(hidden(warning, secrets))
+            raise
+
+    async def _check(self, request: ResourceInputs, has_state: bool, preview: bool | None) -> None:
         is_second = request.urn in self.memory.declared
         preview = True if preview is None and plan_wire.is_asked_for() else preview
         declared = self.memory.note_check(request, preview)
@@ -64,9 +95,7 @@ class FleetKind(ResourceKind[FleetRecord[Spec]]):
         assert declared.saved
         await self._plan_replace(declared, declared.saved)
 
-    async def diff(
-        self, state: FleetRecord[Spec], request: ResourceInputs, *, moved: bool = False
-    ) -> Comparison:
+    async def _diff(self, state: FleetRecord[Spec], request: ResourceInputs, moved: bool) -> Comparison:
         is_drift = request.is_known and state.id in self._drifted
         if (declared := self.memory.declared.get(request.urn)) is None:
             # This is a refresh, or a dependency is being replaced. Its new values may well be the same,

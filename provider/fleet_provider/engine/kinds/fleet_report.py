@@ -19,6 +19,8 @@ from fleet_provider.spec import Spec
 if TYPE_CHECKING:
     from fleet_provider.model.volume_record import DesiredVolume, VolumeRecord
 
+_ONLY_ACCESS = "If this still holds, `up` will take the access away, change nothing else, and fail."
+
 DeclaredFleet = Declared[FleetRecord[Spec], DesiredFleet[Spec]]
 _Planned = Union[DeclaredFleet, "Declared[VolumeRecord, DesiredVolume]"]
 
@@ -58,7 +60,7 @@ class PlanReporter:
         # `up` would end at a preview that fails.
         self.refusals[request.urn] = refusal
         if preview is not False:
-            log.warn(f"`up` will take the access away, change nothing else, and fail. {refusal}")
+            log.warn(f"{_ONLY_ACCESS} {refusal}")
 
     def release(self, declared: _Planned) -> None:
         """Reports the plan that was held back for this resource, if there is one."""

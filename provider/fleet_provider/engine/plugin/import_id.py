@@ -18,7 +18,7 @@ SHARED = (
 )
 UNLIKE = (
     "The imported fields differ from those that {name} was last deployed with. They may lack hosts, or "
-    "fields such as `ports` and `tags`. To keep those, import it from a fleet file that has them."
+    "fields such as `users` and `tags`. To keep those, import it from a fleet file that has them."
 )
 
 
@@ -35,9 +35,9 @@ async def fields_of(reference: str, asker: ResourceInputs) -> Values:
     return await import_fleet.describe(reference, stand_in.desired().config)
 
 
-def adopting(record: FleetRecord[Spec], adopt: bool | str) -> FleetRecord[Spec]:
+def without_adopt(record: FleetRecord[Spec]) -> FleetRecord[Spec]:
     desired = record.desired
-    spec = desired.spec.model_copy(update={"adopt": adopt})
+    spec = desired.spec.model_copy(update={"adopt": False})
     return replace(record, desired=replace(desired, spec=spec))
 
 

@@ -28,11 +28,13 @@ def of_update(record: FleetRecord[Spec], desired: DesiredFleet[Spec]) -> Values:
         return {"name": desired.name}
     if isinstance(old, SshSpec) and isinstance(new, SshSpec):
         return _of_ssh_update(after, old, new)
-    assert isinstance(new, CloudSpec), "a change of kind replaces"
+    assert isinstance(old, CloudSpec) and isinstance(new, CloudSpec), "a change of kind replaces"
     if record.status != "active":
         return {"name": desired.name}
     stays = goal(record, new, len(record.nodes)).aim == len(record.nodes)
     outputs = _of(after) if stays else _of(after) | dict.fromkeys(_OF_THE_NODES, UNKNOWN)
+    if new.login != old.login or record.keys.former:
+        outputs["private_key"] = UNKNOWN
     return _with_unknown_health(outputs) if stays and _probes_kept_nodes(after, old) else outputs
 
 

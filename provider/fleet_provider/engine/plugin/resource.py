@@ -117,7 +117,7 @@ class FleetResource:
         asker = self.kind.settings.completed(self.config.request({}, urn))
         fields = await import_id.fields_of(reference, asker)
         found = await find(self.kind.desired(self.config.request(fields, urn)))
-        record, log = import_id.adopting(found.record, False), self.kind.memory.log(urn)
+        record, log = import_id.without_adopt(found.record), self.kind.memory.log(urn)
         name, owner = record.name, found.ownership.owner or "another stack"
         self._found.add(record.id)
         if is_managed:
@@ -135,12 +135,14 @@ class FleetResource:
         self, record: FleetRecord[Spec], request: ResourceInputs, inputs: Values, timeout: float
     ) -> FleetRecord[Spec]:
         """Adopts an imported fleet and updates it. The nodes' new id is saved even if the update fails."""
-        from fleet_provider.engine.plugin.import_id import adopting
         from fleet_provider.lifecycle import fleet
 
         log = self.kind.memory.log(request.urn)
         desired = self.kind.desired(request, record)
-        taker = replace(adopting(record, desired.spec.adopt).desired, protected=desired.protected)
+        # An import may lack users, and an adoption must have all that the nodes have.
+        given = {"adopt": desired.spec.adopt, "users": record.spec.users | desired.spec.users}
+        spec = record.spec.model_copy(update=given)
+        taker = replace(record.desired, spec=spec, protected=desired.protected)
         record = await self.operations.run(fleet.create(taker, log), timeout)
         try:
             return await self.operations.run(self.kind.update(record, request), timeout)

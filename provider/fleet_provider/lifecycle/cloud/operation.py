@@ -62,7 +62,7 @@ class Operation(Writer):
             if purpose == "grow" and expecting(record, revoked_at).revoked.is_unsaved:
                 raise FleetError(
                     f"Access to {record.name} has changed since this state was saved, so it cannot grow from "
-                    "it. Run the command again. If a `pulumi up` has failed, finish that first."
+                    "it. Run the command again, and if that does not help, `pulumi up --refresh`."
                 )
             self.progress = replace(self.progress, revoked_at=revoked_at, salt=salt)
             yield

@@ -11,8 +11,7 @@ from fleet_provider.lifecycle.cloud.check_launch import LaunchPreflight
 from fleet_provider.lifecycle.cloud.keys import keys_for
 from fleet_provider.lifecycle.cloud.login_check import check_login
 from fleet_provider.lifecycle.cloud.offers import OfferSearch, find_offers
-from fleet_provider.lifecycle.cloud.read import probe
-from fleet_provider.lifecycle.cloud.recovery.adoption import as_found
+from fleet_provider.lifecycle.cloud.recovery.adoption import as_adopted
 from fleet_provider.lifecycle.cloud.recovery.takeover import find_earlier
 from fleet_provider.lifecycle.cloud.room import Room
 from fleet_provider.lifecycle.cloud.tracker import ResourceTracker, resources_in
@@ -24,6 +23,7 @@ from fleet_provider.lifecycle.stack_plans import StackPlans
 from fleet_provider.model.backends import TRAITS
 from fleet_provider.model.desired import DesiredFleet
 from fleet_provider.model.nodes import free_numbers
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, Keys, Scope, is_cloud
 from fleet_provider.model.resources import CloudResources
 from fleet_provider.planning.launch.mounts import Disks, held_by_another, holders, volumes_of
@@ -73,11 +73,12 @@ async def check_create(
         for create in earlier:
             if create.kind == "adopted":
                 tracker = ResourceTracker(clouds, search.scopes, create.ownership, spec.timeouts.settle)
-                adopted = await as_found(
+                seen = await as_adopted(
                     FleetRecord(desired, create.ownership.id, "", keys=keys), tracker, create, search
                 )
-                checks.warnings += await _lockout(adopted)
-                return replace(plan, launches=0, offers=(), cost_after=cost_of(running_offers(adopted.nodes)))
+                checks.warnings += _lockout(seen)
+                cost = cost_of(running_offers(seen.record.nodes))
+                return replace(plan, launches=0, offers=(), cost_after=cost)
         search.require_offers()
         freed = sum((create.resources for create in earlier if create.kind != "foreign"), CloudResources())
         if former and is_cloud(former) and not freed.of(former.id):
@@ -177,11 +178,10 @@ def _book_name(
     ]
 
 
-async def _lockout(adopted: FleetRecord[CloudSpec]) -> list[str]:
+def _lockout(seen: FleetObservation[CloudSpec]) -> list[str]:
     """Returns a warning if we may be unable to log in to the adopted nodes."""
-    login, way_back = adopted.desired.spec.login, _WAY_BACK.format(fleet=adopted.desired.name)
-    seen = await probe(adopted)
-    if seen.probes or not adopted.nodes:
+    login, way_back = seen.record.spec.login, _WAY_BACK.format(fleet=seen.record.name)
+    if seen.probes or not seen.record.nodes:
         return []
     if not (login.identity_file or login.private_key):
         return [f"{_NO_KEY} {way_back}"]

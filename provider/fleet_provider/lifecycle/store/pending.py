@@ -36,11 +36,13 @@ class Attempts:
     """The ids of the volumes that these attempts may have attached."""
     revoked_at: int = 0
     """The time at which they last took access away."""
-    keys: tuple[str, ...] = ()
-    """The `authorized_keys` that they may have added."""
+    grants: tuple[tuple[str, str], ...] = ()
+    """The access that they may have given. See `planning/access.py`."""
 
 
-_CODEC = Codec(STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes revoked_at keys"})
+_CODEC = Codec(
+    STORED_KEYS | {Attempts: "revision digests hosts scopes deleted tags volumes revoked_at grants"}
+)
 
 
 def state_directory() -> Path:
@@ -89,7 +91,7 @@ class Pending:
         tags: Iterable[str] = (),
         volumes: Iterable[str] = (),
         revoked_at: int = 0,
-        keys: Iterable[str] = (),
+        grants: Iterable[tuple[str, str]] = (),
     ) -> None:
         before = self.attempts() or Attempts()
         merged = Attempts(
@@ -101,7 +103,7 @@ class Pending:
             tuple(dict.fromkeys([*before.tags, *tags])),
             tuple(dict.fromkeys([*before.volumes, *volumes])),
             max(revoked_at, before.revoked_at),
-            tuple(dict.fromkeys([*before.keys, *keys])),
+            tuple(dict.fromkeys([*before.grants, *grants])),
         )
         with suppress(OSError, RuntimeError):
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

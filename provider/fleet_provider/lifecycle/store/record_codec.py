@@ -10,10 +10,12 @@ from fleet_provider.model.desired import DesiredFleet, PolicyEdit, StackConfig
 from fleet_provider.model.identity import Owner
 from fleet_provider.model.limits import Limits
 from fleet_provider.model.nodes import Node
-from fleet_provider.model.record import FleetRecord, Keys, Revoked, Scope
+from fleet_provider.model.record import FleetRecord, Keys, Revoked, Scope, is_cloud
 from fleet_provider.spec import BACKENDS, Spec
 
 STATE_FORMAT = 1
+# An earlier release would call a record with `users` damaged, and forget that a node has yet to lose access.
+_WITH_ACCESS = 1.1
 
 # A stored key never changes. To rename a field, write `new_name=stored_key`. A new field needs a default.
 STORED_KEYS: dict[type, str] = {
@@ -44,7 +46,12 @@ RECORD_CODEC = Codec(STORED_KEYS)
 
 
 def dump_record(record: FleetRecord[Spec]) -> str:
-    values = {"format": STATE_FORMAT, **RECORD_CODEC.dump(record)}
+    has_access = record.spec.users or any(node.is_behind for node in record.nodes)
+    is_rotated = is_cloud(record) and record.spec.login.key_version is not None
+    values = {
+        "format": _WITH_ACCESS if has_access or is_rotated else STATE_FORMAT,
+        **RECORD_CODEC.dump(record),
+    }
     return json.dumps(values, separators=(",", ":"), sort_keys=True)
 
 
@@ -65,8 +72,8 @@ def load_record(text: object) -> FleetRecord[Spec]:
 
 
 def check_format(version: float) -> None:
-    if version > STATE_FORMAT:
+    if version > _WITH_ACCESS:
         raise FleetError(
             f"The fleet's saved state has format {version:g}, and this pulumi-fleet knows formats up to "
-            f"{STATE_FORMAT}. Upgrade pulumi-fleet. Nothing was changed."
+            f"{_WITH_ACCESS}. Upgrade pulumi-fleet. Nothing was changed."
         )

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from fleet_provider.model.wording import some
 from fleet_provider.spec import FleetSpec, has_unknowns, user_id
 from fleet_provider.spec.addresses import PublicKey
 from fleet_provider.spec.scalars import SetOf
@@ -87,6 +88,17 @@ def access_facts(changes: Collection[AccessChange]) -> Iterator[tuple[str, str]]
         if change.key:
             holder = f"{change.user}," if change.user else "as the fleet's login, with sudo, the key"
             yield f"{change.action} {change.kind}", f"{holder} {change.key}"
+
+
+def still_open(changes: Collection[AccessChange]) -> str | None:
+    """Returns the warning for a change that is refused before it can take access away."""
+    names = {change.user or f"the key {change.key}" for change in changes if change.action == "loses"}
+    if not names:
+        return None
+    return (
+        f"Until an `up` gets past this error, these keep their access: {some(sorted(names))}. "
+        "To take it away now, run `pulumi up` with no other change to the fleet."
+    )
 
 
 def reused_ids(old: FleetSpec, new: FleetSpec) -> Iterator[str]:

@@ -15,6 +15,7 @@ from fleet_provider.lifecycle.concurrency import each, now
 from fleet_provider.lifecycle.ssh_access import endpoints
 from fleet_provider.model.backends import RESERVATION_TRAITS
 from fleet_provider.model.identity import Ownership
+from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.record import FleetRecord, Revoked
 from fleet_provider.model.wording import bulleted
 from fleet_provider.planning.access import anchored_access, behind_warning, revoking, settled
@@ -28,7 +29,7 @@ from fleet_provider.spec import CloudSpec
 async def as_found(
     record: FleetRecord[CloudSpec], tracker: ResourceTracker, earlier: EarlierCreate, search: OfferSearch
 ) -> FleetRecord[CloudSpec]:
-    """Returns the record that adopting would give. Raises if the fleet does not match the spec."""
+    """Returns the record of the fleet as it is. Raises if it does not match the spec."""
     spec = record.spec
     tracker.ids |= {ownership.id for ownership in earlier.resources.ownerships}
     tracker.add(earlier.resources, listed=True)
@@ -46,18 +47,13 @@ async def as_found(
         for name in volumes_of(spec, node.num)
         if not is_attached(search.disks[name], node.instance_id)
     ]
-    applied = {anchor.progress.applied for anchor in earlier.resources.anchors if anchor.progress}
     # With the same spec, a fleet that is short has only lost nodes, and the next update heals it.
-    if len(record.nodes) < spec.nodes.min and applied != {fingerprint(spec)}:
+    if len(record.nodes) < spec.nodes.min and not _has_spec(earlier, spec):
         faults.append(f"it has {len(record.nodes)} nodes, and `nodes` asks for {spec.nodes.min}")
-    if faults:
-        heading = f"Cannot adopt {record.name}, which does not match the spec:"
-        raise FleetError(bulleted(heading, faults, "Describe the fleet as it is, adopt it, then change it."))
+    _refuse(record, faults)
     record = replace(
         record, nodes=tuple(replace(node, prepared=not node.is_unfinished) for node in record.nodes)
     )
-    if applied != {fingerprint(spec)} and (spec.users or revoked_at):
-        record = revoking(replace(record, revoked=Revoked(revoked_at, users=None)), time.time())
     if not spec.reservation:
         return record
     record = with_reservations(record, list(search.reserved), now())
@@ -69,6 +65,30 @@ async def as_found(
     return record
 
 
+async def as_adopted(
+    record: FleetRecord[CloudSpec], tracker: ResourceTracker, earlier: EarlierCreate, search: OfferSearch
+) -> FleetObservation[CloudSpec]:
+    """Also probes the nodes, and raises for an account that an adoption would lock: it may have jobs."""
+    record, spec = await as_found(record, tracker, earlier, search), record.spec
+    if not _has_spec(earlier, spec) and (spec.users or record.revoked.at):
+        record = revoking(replace(record, revoked=replace(record.revoked, users=None)), time.time())
+    seen = await probe(record)
+    lacking = {name for found in seen.probes.values() for name in found.accounts} - spec.users.keys()
+    _refuse(record, [f"it has the account {name}, which `users` lacks" for name in sorted(lacking)])
+    return seen
+
+
+def _has_spec(earlier: EarlierCreate, spec: CloudSpec) -> bool:
+    applied = {anchor.progress.applied for anchor in earlier.resources.anchors if anchor.progress}
+    return applied == {fingerprint(spec)}
+
+
+def _refuse(record: FleetRecord[CloudSpec], faults: list[str]) -> None:
+    if faults:
+        heading = f"Cannot adopt {record.name}, which does not match the spec:"
+        raise FleetError(bulleted(heading, faults, "Describe the fleet as it is, adopt it, then change it."))
+
+
 async def adopt(operation: Operation, earlier: EarlierCreate, search: OfferSearch) -> FleetRecord[CloudSpec]:
     tracker = operation.tracker
     await as_found(operation.record, tracker, earlier, search)
@@ -76,9 +96,8 @@ async def adopt(operation: Operation, earlier: EarlierCreate, search: OfferSearc
     async with operation.locked("adopt"):
         operation.reporter.status(f"adopting {operation.desired.name}")
         # A writer that we waited for may have changed the fleet.
-        record = await as_found(
-            operation.record, tracker, replace(earlier, resources=tracker.resources), search
-        )
+        current = replace(earlier, resources=tracker.resources)
+        record = (await as_adopted(operation.record, tracker, current, search)).record
         operation.progress = replace(operation.progress, revoked_at=record.revoked.at, salt="")
         try:
             await operation.fence()
@@ -90,7 +109,7 @@ async def adopt(operation: Operation, earlier: EarlierCreate, search: OfferSearc
             with suppress(FleetError):
                 await _give_back(operation, earlier.ownership)
             raise
-        record = await _let_in(operation, (await probe(record)).record)
+        record = await _let_in(operation, record)
         if warning := behind_warning(record):
             operation.reporter.warn(warning)
         return await finish(operation, None, settled(record))
