@@ -196,7 +196,7 @@ def test_a_clients_tunnel_to_a_node_that_is_back_comes_after_the_removal(sandbox
     start_from_console(sandbox, fleet, 0)
     file = share(tmp_path / "new.json", fleet)
     with Client(from_file=file, user="dev2", identity_file=leaves.key) as client:
-        refusal(client.endpoints, "train", port=8080, forward=True)
+        refusal(client.endpoints, target="train", port=8080, forward=True)
         assert admits(fleet, leaves) == [True]
     with Client(from_file=file) as client:
         assert client.endpoints("train", port=8080, forward=True)
