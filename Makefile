@@ -6,7 +6,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start many Python processes, each of which would compile our source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint
+STORIES := tests/engine/stories tests/examples tests/recovery tests/selftest tests/manual/test_manual.py \
+	tests/preview/test_through_engine.py tests/preview/test_workflow.py
+
+.PHONY: setup demo test test-stories lint
 
 setup: $(VENV)/installed $(BIN)/pulumi $(BIN)/ssh
 
@@ -22,7 +25,10 @@ demo: setup
 	$(BIN)/pulumi-fleet sandbox -- sh examples/quickstart/demo.sh
 
 test: setup $(BIN)/sshd $(SHELLS)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/plugin
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(addprefix --ignore ,tests/plugin $(STORIES))
+
+test-stories: setup $(BIN)/sshd $(SHELLS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(STORIES)
 
 # The node scripts are fragments, which are joined with each other and with their data before they run. So they have
 # no #! line, and read (SC2154) and set (SC2034) variables that other fragments set and read.

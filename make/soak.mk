@@ -1,4 +1,4 @@
-# What `make test` samples, in full: every point of the fault sweeps, and many more stories of the state machine.
+# What `make test-stories` samples, in full: every point of the fault sweeps, and many more stories of the state machine.
 .PHONY: soak soak-pairs soak-selftest
 
 SWEEP ?= all
