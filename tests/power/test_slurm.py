@@ -18,6 +18,8 @@ from fleet_provider.hosts.probe.slurm import read_slurm
 from fleet_provider.hosts.scripts.compose import compose
 from fleet_provider.hosts.scripts.run import run_script
 from fleet_provider.lifecycle.cloud.power import reboot, stop
+from fleet_provider.lifecycle.observe import observe
+from fleet_provider.lifecycle.slurm_drains import before_job
 from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
 from tests.operating.helpers import invoke
 from tests.power.test_idle_watcher import SLOWER, STOP, Nodes
@@ -144,6 +146,23 @@ def test_a_start_gives_slurm_no_node_that_was_cordoned_or_is_still_behind_on_acc
     assert "has yet to lose access" in slurm.drained["train-2"]
     invoke("uncordon", "train:1", "--from", file)
     assert list(slurm.drained) == ["train-2"]
+
+
+def test_a_running_node_that_is_behind_on_access_loses_it_or_is_drained_before_a_job(sandbox, tmp_path):
+    fleet = Fleet(GROWING)
+    slurm, record = on_slurm(sandbox, tmp_path, fleet), fleet.record
+
+    def submit(revoked):
+        nodes = (record.nodes[0], replace(record.nodes[1], access_due=7))
+        seen = asyncio.run(observe(replace(record, nodes=nodes, revoked=revoked), fleet.log))
+        asyncio.run(before_job(seen, fleet.log))
+
+    # This state does not say whose access it was.
+    submit(record.revoked)
+    assert slurm.drained == {"train-1": "pulumi-fleet: it has yet to lose access that was taken away"}
+    submit(replace(record.revoked, at=7))
+    assert slurm.drained == {}
+    assert (fleet.guest(sandbox, 1).root / "etc/pulumi-fleet/revoked").read_text() == "7\n"
 
 
 def test_the_health_check_follows_no_link_and_a_dead_writer_does_not_close_a_busy_queue(sandbox, tmp_path):

@@ -9,7 +9,7 @@ from fleet_provider.errors import FleetError
 from fleet_provider.lifecycle.concurrency import each
 from fleet_provider.lifecycle.jobs.cordon import with_pending_cordons
 from fleet_provider.lifecycle.reporter import Reporter
-from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh
+from fleet_provider.lifecycle.ssh_access import endpoints, open_ssh, plain_endpoints
 from fleet_provider.model.nodes import Node
 from fleet_provider.model.observation import FleetObservation
 from fleet_provider.model.probe_result import Cordon, ProbeResult
@@ -29,6 +29,16 @@ async def look_and_follow(
     """Does `follow` for the running nodes, or for those of them with these numbers."""
     probes = await _look(record, [node for node in record.nodes if nums is None or node.num in nums])
     await follow(record, probes, reporter, with_unseen=nums is None)
+
+
+async def before_job(seen: FleetObservation[Spec], reporter: Reporter) -> None:
+    """Slurm may choose any node. So one that is behind on access loses it now, or else is drained."""
+    record, probes = seen.record, seen.probes
+    if nums := [n.num for n in record.present if n.num in probes and n.access_due > probes[n.num].revoked_at]:
+        logins = endpoints(record)
+        async with open_ssh(record.spec, record.pins) as ssh:
+            await each(nums, lambda num: ssh.connections.admit(logins[num]))
+        await look_and_follow(record, reporter, nums)
 
 
 async def drain_cordoned(record: FleetRecord[Spec], node: Node, cordon: Cordon, reporter: Reporter) -> None:
@@ -74,7 +84,8 @@ async def follow(
         return
     # Without its cordon, a node that was cordoned while it was down would be resumed.
     await with_pending_cordons(FleetObservation(record, probes), reporter)
-    logins = endpoints(record)
+    # A node that is behind on access may refuse the other logins, and is the very one to drain.
+    logins = plain_endpoints(record)
     async with open_ssh(record.spec, record.pins) as ssh:
         _, failures = await each(reasons, lambda num: ssh.hosts.set_slurm_drain(logins[num], reasons[num]))
     if failures:
@@ -93,7 +104,7 @@ async def _drain_absent(
     able = [num for num, probe in probes.items() if probe.slurm and not probe.slurm.unseen]
     if not able or not reasons:
         return
-    login = endpoints(record)[able[0]]
+    login = plain_endpoints(record)[able[0]]
     async with open_ssh(record.spec, record.pins) as ssh:
         for node in (node for node in record.present if node.num in reasons):
             try:
