@@ -15,6 +15,7 @@ from fleet_provider.lifecycle.jobs.start import JobRequest, Started
 from fleet_provider.lifecycle.jobs.submit import launch
 from fleet_provider.lifecycle.jobs.survey import survey
 from fleet_provider.lifecycle.reporter import Reporter
+from fleet_provider.lifecycle.slurm_drains import before_job
 from fleet_provider.planning.jobs.selection import NoRoom, choose, near_miss
 from fleet_provider.schedulers.protocol import LogSink
 from fleet_provider.schedulers.slurm.jobs import JOB_ID, SlurmHandle, SlurmJobs
@@ -97,6 +98,7 @@ async def _start(
         controller = await slurm.controller(chosen.fleet.record)
         if seen.traces and seen.traces.last and not seen.home:
             reporter.warn(f"{request.name} could not go back to its folder, so it starts with an empty one.")
+        await before_job(chosen.fleet, reporter)
         return await submit(controller, chosen, replace(request, demand=demand), reporter)
     if shortage.may_pass:
         return None
