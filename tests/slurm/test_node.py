@@ -43,6 +43,7 @@ def test_nodes_join_and_leave_around_a_running_job_and_removal_leaves_nothing(la
     assert two.run("cat /etc/pulumi-fleet/slurm/member", PLAIN) == "slurm-1 lab-1 worker lab-0 lab"
     assert two.run("getent hosts lab-0", PLAIN).split()[0] == one.internal_ip
     assert one.run("sinfo -hN -o %G").split() == ["gpu:l4:2"] * 2
+    assert two.run("cat /etc/systemd/logind.conf.d/*").split() == ["[Login]", "RemoveIPC=no"]
     readable = "grep -rlsFf /tmp/key /etc /var/log /run /proc/[0-9]*/cmdline /proc/[0-9]*/environ || true"
     one.run(f"echo {cluster.config.key} >/tmp/key")
     assert one.run(readable, PLAIN) == ""
@@ -118,3 +119,34 @@ def test_a_login_without_sudo_and_a_slurm_of_anothers_are_refused_untouched(lab)
     assert "did not set up" in refusal(cluster.call, "install", endpoint(lab, server))
     cluster.call("remove", endpoint(lab, server))
     assert server.run(FILES) == before
+
+
+def test_a_daemon_that_only_waits_for_a_slurm_conf_is_nobodys_slurm(lab):
+    server = lab.add("waiting")
+    server.run("cp /usr/bin/sleep /tmp/slurmd")
+
+    def problems(start):
+        pid = server.run(f"({start}) </dev/null >/dev/null 2>&1 & echo $!")
+        eventually(lambda: server.run(f"cat /proc/{pid}/comm") == "slurmd")
+        found = BareCluster().call("look", endpoint(lab, server)).problems
+        server.run(f"kill {pid}")
+        return " ".join(found)
+
+    assert problems("exec /tmp/slurmd 600") == ""
+    assert "slurmd is running" in problems(f"exec /tmp/slurmd 600 5<>/dev/tcp/{server.hostname}/22")
+    assert "slurmd is running" in problems("exec -a 'slurmd --conf-server theirs' /tmp/slurmd 600")
+
+
+def test_a_controller_that_comes_back_leaves_the_queue_to_the_one_that_took_over(lab):
+    old, new, cluster = lab.add("old"), lab.add("new"), BareCluster()
+    cluster.install("lab-0", endpoint(lab, old), old.internal_ip)
+    cluster.configure(state_dir="/shared/handed-over")
+    old.stop()
+    cluster.install("lab-1", endpoint(lab, new), new.internal_ip)
+    cluster.configure(nodes=cluster.config.nodes[1:], key="b" * 64)
+    old.start()
+    for daemon in ("munged", "slurmctld"):
+        old.run(f"/etc/pulumi-fleet/slurm/control start_daemon {daemon}")
+    eventually(lambda: old.run("cat /var/log/pulumi-fleet-slurm/slurmctld.out"))
+    assert "waiting for" in old.run("cat /var/log/pulumi-fleet-slurm/slurmctld.out")
+    assert "slurmctld" not in old.run(DAEMONS)

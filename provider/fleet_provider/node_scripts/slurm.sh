@@ -84,6 +84,12 @@ start_at_boot() {
     fi
 }
 
+# A job is no login, so at its owner's last logout from the node, logind would remove the job's shared memory.
+keep_shared_memory() {
+    [ -d "$logind" ] || { mkdir "$logind" 2>/dev/null && : >"$folder/made-logind"; } || return 0
+    if replace_file "$logind/pulumi-fleet-slurm.conf" "[Login]${newline}RemoveIPC=no"; then reload_logind; fi
+}
+
 # A folder that had the state and now lacks it is likely to be the bare one beneath a mount.
 prepare_state() {
     state=$sysroot$state_dir
@@ -96,6 +102,7 @@ prepare_state() {
     said=$({ mkdir -p "$state/controller" "$state/submitted" && chmod 700 "$state/controller" &&
         chmod 1777 "$state/submitted" && ln -sfnT "$state" "$folder/state"; } 2>&1) ||
         refuse "Slurm's state cannot be kept in $state_dir" "$said"
+    write_file 600 "$state/controller/$cluster" "$(echo "$member" | cut -d' ' -f2)"
 }
 
 answers() {
@@ -124,7 +131,11 @@ bring_up() {
     rm -f "$run/$1.started"
     start_daemon "$1"
     while [ "$(date +%s)" -lt $((since + 90)) ]; do
-        if is_running "$1"; then answers "$1" && return; elif [ -s "$run/$1.started" ]; then break; fi
+        # A process has no arguments for a moment in `exec`, so `is_running` cannot tell that it has died.
+        if read -r pid 2>/dev/null <"$run/$1.started"; then
+            [ -e "/proc/$pid/exe" ] || break
+            is_running "$1" && answers "$1" && return
+        fi
         sleep 0.1
     done
     stop_daemon "$1"
@@ -186,6 +197,7 @@ configure_slurm() {
     write_file 600 "$new/prolog" "#!/bin/sh${newline}_private=$(quoted "${private%"$uid"}")$newline$prolog_start$prolog"
     [ ! -d "$sysroot/etc/logrotate.d" ] || replace_file "$sysroot/etc/logrotate.d/pulumi-fleet-slurm" \
         "$(printf '%s\n' "$logs/*.log $logs/*.out {" weekly 'rotate 4' compress copytruncate missingok '}')"
+    keep_shared_memory
     if activate "$new"; then
         rm -rf "$folder/good" && mv "$new" "$folder/good"
         return

@@ -8,7 +8,7 @@
 sysroot=${PULUMI_FLEET_SYSROOT-}
 folder=$sysroot/etc/pulumi-fleet/slurm etc=$sysroot/etc/slurm units=$sysroot/etc/systemd/system
 run=$sysroot/run/pulumi-fleet-slurm logs=$sysroot/var/log/pulumi-fleet-slurm spool=$sysroot/var/spool/pulumi-fleet-slurm
-daemons='munged slurmctld slurmd'
+logind=$sysroot/etc/systemd/logind.conf.d daemons='munged slurmctld slurmd'
 export LC_ALL=C PATH="$sysroot/usr/local/sbin:$sysroot/usr/local/bin:$sysroot/usr/sbin:$sysroot/usr/bin:$PATH"
 
 has_systemd() { [ -d "$sysroot/run/systemd/system" ]; }
@@ -18,6 +18,11 @@ unit_of() { if [ "$1" = munged ]; then echo pulumi-fleet-munge.service; else ech
 
 # The shell that waits to become the daemon has the daemon's name among its arguments.
 is_running() { read -r pid <"$run/$1.started" && grep -qs "$1" "/proc/$pid/cmdline"; } 2>/dev/null
+
+# On the bare folder beneath a mount, a controller would forget every job. After another took over, it would run them again.
+has_state() { in_slurm && grep -qsx "$slurm_node" "$folder/state/controller/$(cat "$folder/cluster")"; }
+
+reload_logind() { ! has_systemd || systemctl kill --signal=HUP systemd-logind.service 2>/dev/null; }
 
 # Becomes the daemon.
 run_daemon() {
@@ -31,9 +36,8 @@ run_daemon() {
             --pid-file="$run/munged.pid" --seed-file="$spool/munged.seed"
         ;;
     slurmctld)
-        # The bare folder beneath a mount lacks this one. Started there, the controller would forget every job.
-        [ -d "$folder/state/controller" ] || echo "error: waiting for $(readlink "$folder/state") to be mounted"
-        until [ -d "$folder/state/controller" ]; do sleep 2; done
+        has_state || echo "error: waiting for $(readlink "$folder/state"), which is not mounted or has another controller"
+        until has_state; do sleep 2; done
         exec slurmctld -D
         ;;
     slurmd)
@@ -119,6 +123,8 @@ remove_slurm() {
         rm "$note"
     done 2>/dev/null
     if has_systemd; then systemctl daemon-reload; fi
+    reload_logind
+    [ ! -e "$folder/made-logind" ] || rmdir "$logind" 2>/dev/null
     [ "$(readlink "$sysroot/run/slurm/conf")" != "$etc" ] || rm "$sysroot/run/slurm/conf"
     [ ! -e "$folder/made-etc" ] || rmdir "$etc" 2>/dev/null
     cd / && rm -rf "$run" "$logs" "$spool" &&

@@ -24,7 +24,11 @@ show_foreign() {
     for place in etc/slurm etc/slurm-llnl etc usr/etc usr/local/etc opt/slurm/etc run/slurm/conf; do
         if [ -e "$sysroot/$place/slurm.conf" ]; then echo "/$place/slurm.conf exists" && return; fi
     done
-    grep -shx 'slurmd\|slurmctld' "$sysroot"/proc/[0-9]*/comm | sed 's/$/ is running/; q'
+    # A package starts its daemon, which may then wait for a slurm.conf, with no socket but the journal's.
+    grep -slx 'slurmd\|slurmctld' "$sysroot"/proc/[0-9]*/comm | while read -r comm; do
+        grep -q conf-server "${comm%/*}/cmdline" || find "${comm%/*}/fd" -lname 'socket:*' ! -name '[012]' | grep -q . || continue
+        sed 's/$/ is running/' "$comm" && break
+    done 2>/dev/null
 }
 
 show_cgroup() {
