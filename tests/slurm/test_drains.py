@@ -30,7 +30,7 @@ class Cluster:
         self.fleet.up(**self.fields(0, 1, 2))
         for num, host in enumerate(self.hosts):
             self.slurm.install(f"lab-{num}", self.login(num), host.internal_ip)
-        self.slurm.configure(extra=("HealthCheckInterval=2",))
+        self.slurm.configure(extra=("HealthCheckInterval=10", "SchedulerParameters=batch_sched_delay=0"))
         eventually(lambda: set(self.slurm.states().values()) == {"idle"})
         self.file = share(lab.directory / "lab.json", self.fleet)
 
@@ -54,6 +54,14 @@ class Cluster:
 
     def reason(self, num):
         return self.head.run(f"sinfo -h -n lab-{num} -o %E")
+
+    def checked(self, num):
+        """Runs the health check, rather than wait for Slurm to, and returns the reason."""
+        return self.hosts[num].run(f"{DRAIN} && sinfo -h -n lab-{num} -o %E")
+
+    def on_all(self, command):
+        with ThreadPoolExecutor() as pool:
+            return [done.returncode for done in pool.map(lambda host: host.ssh(command), self.hosts)]
 
     def submit(self, options, script="sleep 600"):
         return self.head.run(f"sbatch --parsable -o /dev/null {options} --wrap '{script}'", PLAIN)
@@ -104,10 +112,16 @@ def test_a_closed_node_starts_no_job_and_a_closed_controller_takes_none_until_th
     assert cluster.head.run(f"squeue -h -j {job} -o %T") == "PENDING"
     cluster.call("close", 0, "a1", None)
     assert "partition not available" in cluster.head.ssh("sbatch --wrap true", PLAIN).stderr
-    cluster.call("reopen", 0, "a1")
+    # As when the command that closed them has died: one mark grows old, and the other lapses.
+    mark = "/var/tmp/pulumi-fleet-shared/leases/closing-a1"
+    cluster.hosts[1].run(f"rmdir {mark}")
+    cluster.head.run(f"touch -d '2 minutes ago' {mark}")
+    assert "about to be stopped" in cluster.checked(0)
     cluster.submit("-H")
-    # As when the command that closed it has died, and its mark lapses.
-    cluster.hosts[1].run("rmdir /var/tmp/pulumi-fleet-shared/leases/closing-a1")
+    cluster.call("close", 0, "a2", None)
+    assert "partition not available" in cluster.head.ssh("sbatch --wrap true", PLAIN).stderr
+    cluster.call("reopen", 0, "a*")
+    cluster.submit("-H")
     eventually(lambda: cluster.head.run(f"squeue -h -t all -j {job} -o %T") == "COMPLETED")
     assert "sudo" in cluster.call("close", 1, "a2", None, user=PLAIN).slurm.untold
     cluster.call("reopen", 1, "a2")
@@ -136,27 +150,27 @@ def test_a_released_launcher_is_kept_off_and_a_job_that_got_past_it_drains_the_n
     assert cluster.hosts[1].ssh(f"flock -n {leases}/closing-slurm true").returncode == 1
     hold = f"mkdir {leases}/0badf00d; setsid flock {leases}/0badf00d sleep 600 >/dev/null 2>&1 &"
     cluster.hosts[1].run(hold)
-    eventually(lambda: "a job of `pulumi-fleet run`" in cluster.reason(1))
+    eventually(lambda: "a job of `pulumi-fleet run`" in cluster.checked(1))
     cluster.hosts[1].run(f"rmdir {leases}/0badf00d")
-    eventually(lambda: cluster.reason(1) == "none")
+    assert cluster.checked(1) == "none"
 
 
 def test_the_health_check_drains_a_node_for_as_long_as_it_lacks_a_mount(cluster):
     entry = "/etc/pulumi-fleet/mounts/data"
     files = "echo /data >path; echo /data >target; echo nfs rw >traits"
     cluster.hosts[1].run(f"mkdir -p {entry} && cd {entry} && {files}")
-    eventually(lambda: cluster.reason(1) == "pulumi-fleet: its mount /data is not usable")
+    assert cluster.checked(1) == "pulumi-fleet: its mount /data is not usable"
     cluster.hosts[1].run(f"rm -r {entry}")
-    eventually(lambda: cluster.reason(1) == "none")
+    assert cluster.checked(1) == "none"
 
 
 def test_the_idle_rule_sees_waiting_and_short_jobs_and_keeps_the_controller_for_last(cluster):
     def idle():
         """The first look may still see the end of a job."""
-        return [host.ssh(f"{DRAIN} is_idle || {DRAIN} is_idle").returncode == 0 for host in cluster.hosts]
+        return [code == 0 for code in cluster.on_all(f"{DRAIN} is_idle || {DRAIN} is_idle")]
 
     assert idle() == [True, True, True]
-    assert [host.ssh(f"{DRAIN} is_last").returncode for host in cluster.hosts] == [1, 0, 0]
+    assert cluster.on_all(f"{DRAIN} is_last") == [1, 0, 0]
     cluster.submit("-H")
     assert idle() == [False, True, True]
     cluster.head.run("srun -w lab-2 sleep 1", PLAIN)
@@ -175,8 +189,7 @@ def test_a_host_that_is_down_and_behind_on_access_comes_back_drained(cluster):
     cluster.fleet.refresh()
     host.start()
     cluster.slurm.configure()
-    host.run(DRAIN)
-    assert "has yet to lose access" in cluster.reason(2)
+    assert "has yet to lose access" in cluster.checked(2)
     host.run("echo 7 >/etc/pulumi-fleet/revoked; chmod 644 /etc/pulumi-fleet/revoked")
     cluster.fleet.refresh()
     assert cluster.reason(2) == "none"
@@ -197,8 +210,7 @@ def test_a_host_leaves_under_load_without_the_loss_of_a_job(cluster):
         eventually(lambda: any("waiting for Slurm's jobs on three" in line for line in fleet.log.statuses))
         release.touch()
         assert update.result() == "update"
-    cluster.hosts[2].run(DRAIN)
-    assert cluster.reason(2) == "pulumi-fleet: it has left the fleet"
+    assert cluster.checked(2) == "pulumi-fleet: it has left the fleet"
     assert set(cluster.head.run("squeue -h -t all -w lab-2 -o %T").split()) <= {"COMPLETED", "CANCELLED"}
     assert cluster.head.run(f"squeue -h -t all -j {long} -o %T") == "COMPLETED"
     assert cluster.head.run("squeue -h -t PD")
