@@ -50,7 +50,8 @@ class _Handshake(asyncssh.SSHClient):
         """The host wants something other than a key."""
         self.methods: Sequence[str] = tuple(_OPENSSH_METHODS)
         """The ways to log in that the host may take."""
-        self.has_no_common_algorithm = False
+        self.may_lack_algorithm = False
+        self.was_greeted = False
         self._is_logging_in = False
         note_login(lambda: self._is_logging_in and bool(self._connection.get_extra_info("server_version")))
 
@@ -80,6 +81,7 @@ class _Handshake(asyncssh.SSHClient):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_logging_in = False
+        self.was_greeted = bool(self._connection.get_extra_info("server_version"))
         if isinstance(exc, asyncssh.PermissionDenied):
             self.wants_more = not self.keys_refused
         else:
@@ -226,8 +228,11 @@ class Login:
                     connection = await _connect(route, tunnel, sock, client, certificates)
             except (OSError, ValueError, asyncssh.Error) as error:
                 self._record(route, client)
-                client.has_no_common_algorithm = isinstance(error, asyncssh.KeyExchangeFailed)
-                raise _classify(route, client, error, self._timeout) from None
+                failure = _classify(route, client, error, self._timeout)
+                # If sshd reads our algorithms first and likes none, it hangs up before it sends its own.
+                is_rejected = isinstance(failure, _HungUp) and client.was_greeted
+                client.may_lack_algorithm = is_rejected or isinstance(error, asyncssh.KeyExchangeFailed)
+                raise failure from None
         try:
             self._record(route, client)
         except HostError:
@@ -254,7 +259,7 @@ def _only_openssh_connects(route: Route) -> bool:
 
 def _openssh_may_do_better(route: Route, tried: _Handshake) -> bool:
     """Whether `ssh` has a means that we lack. Without one, it would only fail as we did."""
-    if tried.has_no_common_algorithm or _only_openssh_connects(route):
+    if tried.may_lack_algorithm or _only_openssh_connects(route):
         return True
     settings = route.settings
     has_method = any(name in tried.methods and settings.is_on(key) for name, key in _OPENSSH_METHODS.items())
