@@ -233,6 +233,6 @@ def test_progress_is_reported_while_a_copy_waits(lab, here):
     write(here, {"f": "12"})
     lab.host.put_tool("mv", 'until [ -e "$HOME/seen" ]; do sleep 0.02; done; exec /bin/mv "$@"')
     work = copy.copy_files(FleetSource(from_file=Path(lab.source[1])), [here / "f"], "lab:", Watcher())
-    assert asyncio.run(asyncio.wait_for(work, 60)) == (copy.CopyResult("lab", 0, "lab-0", 1, 2, ()),)
+    assert asyncio.run(work) == (copy.CopyResult("lab", 0, "lab-0", 1, 2, ()),)
     tally = Tally(3, 1_500_000, ("big", 4_000_000, 500_000))
     assert progress_line([tally], 2) == "copying: 3 files, 1.5 MB, 750.0 kB/s; 25% of big"

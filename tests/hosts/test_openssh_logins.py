@@ -76,7 +76,8 @@ def test_many_hosts_at_once_share_a_bastions_master_and_lose_no_greeting(rack, h
         async with run.connections.link(endpoint(bastion)) as link:
             reader, writer = await link.connection.open_connection(host.hostname, host.port)
             with closing(writer):
-                return await asyncio.wait_for(reader.readexactly(4), PATIENCE)
+                async with asyncio.timeout(PATIENCE):
+                    return await reader.readexactly(4)
 
     host.stop()
     host.start("MaxStartups 100")
@@ -210,6 +211,18 @@ def test_a_host_with_algorithms_that_only_ssh_has_is_pinned_and_verified(rack, c
     pinned = Run(run.connections.pins)
     host.change_host_key()
     assert fingerprint(host.host_key) in failure("host-key", pinned.look, endpoint(host))
+    assert host.logins() == 1
+
+
+def test_ssh_is_tried_on_a_host_that_hangs_up_before_it_names_its_algorithms(rack, config, home):
+    host = rack.add("a")
+    (relay := home / "relay").write_text(
+        "read -r greeting\n"
+        "case $greeting in *AsyncSSH*) printf 'SSH-2.0-OpenSSH_9.9\\r\\n'; read -rn 1; exit ;; esac\n"
+        f'exec 3<>/dev/tcp/127.0.0.1/{host.port}; echo "$greeting" >&3; cat <&0 >&3 & cat <&3\n'
+    )
+    config.write_text(f"StrictHostKeyChecking no\nProxyCommand bash {relay}\n")
+    run.look(endpoint(host))
     assert host.logins() == 1
 
 

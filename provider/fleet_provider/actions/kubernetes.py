@@ -88,7 +88,8 @@ async def _ask(
 ) -> tuple[Mapping[str, T], Mapping[str, Exception]]:
     async def ask(name: str) -> T:
         try:
-            return await asyncio.wait_for(read_in_thread(call, kubeconfig, name), seconds)
+            async with asyncio.timeout(seconds):
+                return await read_in_thread(call, kubeconfig, name)
         except TimeoutError:
             raise CouldNotAsk(f"Its answer was not complete after {seconds} s.") from None
 

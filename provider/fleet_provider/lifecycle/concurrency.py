@@ -46,7 +46,8 @@ async def within(seconds: float, call: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()
-    return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+    async with asyncio.timeout(seconds):
+        return await asyncio.wrap_future(future)
 
 
 async def rounds(limit: float, longest_pause: float = 3.0, first_pause: float = 0.1) -> AsyncIterator[int]:
@@ -102,7 +103,8 @@ async def heartbeat(
         last = int(time.time())
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), min(10.0, takeover / 4))
+                async with asyncio.timeout(min(10.0, takeover / 4)):
+                    await stop.wait()
                 return
             last = max(int(time.time()), last + 1)
             with suppress(FleetError):

@@ -81,7 +81,8 @@ async def run_script(file: Path, log_file: Path, module: str, shell: Shell, cons
         pending, finished = b"", False
         while not finished:
             with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.shield(exited), 0.1)
+                async with asyncio.timeout(0.1):
+                    await asyncio.shield(exited)
             finished = exited.done()
             *lines, pending = (pending + log.read()).split(b"\n")
             for line in [*lines, pending] if finished and pending else lines:

@@ -43,7 +43,8 @@ async def _first_input(channel: Channel) -> bytes:
         return b""
     reads_script = channel.command is None or _SHELL_READING_A_SCRIPT.search(channel.command)
     with suppress(TimeoutError, asyncssh.SignalReceived):
-        return await asyncio.wait_for(channel.stdin.read(65536), 5 if reads_script else 0.2)
+        async with asyncio.timeout(5 if reads_script else 0.2):
+            return await channel.stdin.read(65536)
     return b""
 
 

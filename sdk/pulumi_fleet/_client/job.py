@@ -90,11 +90,13 @@ class Job:
 
         async def in_time(source: FleetSource) -> bool:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._watched.wait(source, Log()), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._watched.wait(source, Log())
                 return True
             # The job may have ended, and the time been too short for an answer.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._watched.look(source, Log()), _LAST_LOOK_SECONDS)
+                async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                    await self._watched.look(source, Log())
             return False
 
         is_in_time = self._watched.has_ended or self._runner.call(in_time)

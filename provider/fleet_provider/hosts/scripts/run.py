@@ -108,8 +108,10 @@ async def _listen(link: Link, script: Script, start_timeout: float, timeout: flo
             if script.upload:
                 await _upload(channel, listener, script.upload, timeout)
             channel.write_eof()
-        await asyncio.wait_for(listener.began.wait(), max(start_timeout, timeout))
-        await asyncio.wait_for(listener.ended.wait(), timeout)
+        async with asyncio.timeout(max(start_timeout, timeout)):
+            await listener.began.wait()
+        async with asyncio.timeout(timeout):
+            await listener.ended.wait()
     except TimeoutError:
         # sshd counts a session against the connection for as long as its process hangs.
         link.retired = True
@@ -129,7 +131,8 @@ async def _upload(
         # On macOS, all who open a file in /dev/fd share one position.
         while chunk := os.pread(file.fileno(), 2**18, sent):
             sent += len(chunk)
-            await asyncio.wait_for(listener.wants_input.wait(), timeout)
+            async with asyncio.timeout(timeout):
+                await listener.wants_input.wait()
             if listener.ended.is_set():
                 return
             channel.write(chunk)

@@ -72,7 +72,8 @@ class Keyring:
             held: Sequence[SSHKeyPair] = ()
             if agent:
                 with suppress(ValueError, TimeoutError):
-                    held = await asyncio.wait_for(agent.get_keys(), timeout)
+                    async with asyncio.timeout(timeout):
+                        held = await agent.get_keys()
             yield self._choose(route, held)
         finally:
             if agent:

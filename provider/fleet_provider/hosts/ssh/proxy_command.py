@@ -37,7 +37,8 @@ class Proxy:
         if error.kind != "unreachable" or self._child is None:
             return error
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._child.wait(), _EXIT_SECONDS)
+            async with asyncio.timeout(_EXIT_SECONDS):
+                await self._child.wait()
         said = " ".join(os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").split())
         kind = "jump" if self._child.poll() in _CANNOT_RUN or _JUMP_FAULTS.search(said) else error.kind
         return HostError(kind, f"{error} Its ProxyCommand said: {printable(said[-300:]) or 'nothing'}")

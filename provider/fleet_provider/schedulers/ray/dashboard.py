@@ -69,8 +69,9 @@ class Dashboard:
 
     async def _json(self, body: SSHReader[bytes]) -> Any:
         data = bytearray()
-        while chunk := await asyncio.wait_for(body.read(2**18), self._limit):
-            data += chunk
+        while not body.at_eof():
+            async with asyncio.timeout(self._limit):
+                data += await body.read(2**18)
         return json.loads(data)
 
     @asynccontextmanager

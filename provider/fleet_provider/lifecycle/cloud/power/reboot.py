@@ -46,7 +46,8 @@ async def _reboot(power: PowerControl, node: Node, reason: Reason) -> bool:
             power.reporter.status(f"waiting for {name} to go down")
             try:
                 if link:
-                    await asyncio.wait_for(link.connection.wait_closed(), spec.timeouts.ready)
+                    async with asyncio.timeout(spec.timeouts.ready):
+                        await link.connection.wait_closed()
             except TimeoutError:
                 raise FleetError(
                     f"The cloud accepted the reboot, but {name} has not gone down in "
