@@ -150,3 +150,25 @@ def test_a_controller_that_comes_back_leaves_the_queue_to_the_one_that_took_over
     eventually(lambda: old.run("cat /var/log/pulumi-fleet-slurm/slurmctld.out"))
     assert "waiting for" in old.run("cat /var/log/pulumi-fleet-slurm/slurmctld.out")
     assert "slurmctld" not in old.run(DAEMONS)
+
+
+def test_a_job_that_died_with_the_controllers_node_frees_its_gpu(lab):
+    node, cluster = lab.add("solo", gpus=1), BareCluster()
+    cluster.install("lab-0", endpoint(lab, node), node.internal_ip)
+    # With these, the controller doubts a job 12 s after its own start, instead of 80.
+    cluster.configure(extra=("ResumeTimeout=1", "BatchStartTimeout=1", "HealthCheckInterval=1"))
+    node.run("sbatch --no-requeue --gres=gpu:1 --wrap 'sleep 600'", PLAIN)
+    eventually(lambda: node.run("pgrep -fx 'sleep 600' || true"))
+    node.run("/etc/pulumi-fleet/slurm/control stop_daemon slurmctld")  # This saves the job's start.
+    node.stop()
+    node.start()
+    cluster.configure()
+    marks = "/run/pulumi-fleet-slurm"
+    eventually(lambda: node.run(f"cat {marks}/first-check || true"))
+    assert node.run("squeue -ho %T") == "RUNNING"
+
+    # The node's own wait is skipped, until the controller's is over.
+    eventually(
+        lambda: not node.run(f"echo 0 >{marks}/first-check; rm -f {marks}/registered; sleep 2; squeue -h")
+    )
+    assert node.run("srun --gres=gpu:1 hostname", PLAIN) == "solo"

@@ -51,6 +51,18 @@ run_daemon() {
     esac
 }
 
+# For its first 80 s a controller takes its jobs for alive, whatever their nodes report, and it asks again only after
+# half an hour. So a node that has booted, and is said to have jobs, registers once more. The health check calls this.
+register_again() {
+    [ ! -e "$run/registered" ] && in_slurm || return 0
+    if ! read -r first 2>/dev/null <"$run/first-check"; then
+        listed=$(SLURM_CONF=$etc/slurm.conf timeout 5 squeue -ah -t running -w "$slurm_node" -o %i) || return 0
+        if [ -n "$listed" ]; then date +%s >"$run/first-check"; else : >"$run/registered"; fi
+    elif [ "$(date +%s)" -gt $((first + 90)) ] && is_running slurmd; then
+        : >"$run/registered" && kill -s HUP "$pid"
+    fi
+}
+
 start_daemon() {
     if has_systemd; then
         systemctl restart "$(unit_of "$1")"

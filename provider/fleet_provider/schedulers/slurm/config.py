@@ -174,7 +174,7 @@ def node_files(config: SlurmConfig, name: str) -> dict[str, str]:
         "cgroup_conf": "ConstrainDevices=yes" + (f"\nCgroupPlugin={plugin}" if plugin else ""),
         "hosts": "\n".join(f"{each.address} {each.name}" for each in config.nodes),
         "prolog": f"offer_all {shlex.join(map('='.join, variables.items()))}\n{program('TaskProlog')}",
-        "health": f"{_FOLDER}/drain\n{program('HealthCheckProgram')}",
+        "health": f"{_FOLDER}/drain\n{_FOLDER}/control register_again\n{program('HealthCheckProgram')}",
         "state_dir": config.state_dir or f"{_SPOOL}/state",
         "state_mount": config.state_mount or "",
         "key": config.key,
