@@ -37,8 +37,8 @@ def test_policy_binds_a_program_that_sends_only_fields(stack, sandbox):
 
 
 def test_a_resource_type_that_the_plugin_lacks_is_refused_and_not_taken_for_a_fleet(stack, sandbox):
-    stack.program(f"pulumi.CustomResource('fleet:index:Volume', 'data', {SMALL})")
-    assert "no resource type fleet:index:Volume" in stack.up(fails=True)
+    stack.program(f"pulumi.CustomResource('fleet:index:Bucket', 'data', {SMALL})")
+    assert "no resource type fleet:index:Bucket" in stack.up(fails=True)
     assert sandbox.leftovers() == []
 
 
