@@ -211,6 +211,14 @@ def test_a_forced_destroy_is_named_for_a_job_on_a_node_that_no_state_has(sandbox
     assert "was lost: grown-0 was ended by a destroy at" in row.verdict
 
 
+def test_a_machine_that_ends_in_its_first_second_was_never_stopped():
+    times = {"started_at": NOON.replace(microsecond=300_000), "stopped_at": NOON}
+    record = cloud("a", IDLE, nodes=1).record
+    node = replace(record.nodes[0], status="missing", instance_id="i-1", **times)
+    entries = EntryBuilder(TWO, None).power(record, node)
+    assert [entry.event for entry in entries] == ["started", "ended"]
+
+
 def test_the_end_of_a_block_is_named(sandbox, tmp_path):
     block = "cr-00000000000000001"
     sandbox.aws.add_reservation(id=block, kind="capacity-block", instance_type="p4d.24xlarge")

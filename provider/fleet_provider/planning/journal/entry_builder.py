@@ -131,9 +131,11 @@ def _headline(
 
 def _facts(node: Node) -> list[tuple[str, datetime | None]]:
     started, stopped = node.started_at, node.stopped_at
+    # AWS rounds the time of a stop or an end down to the second, which can put it before the start.
+    if node.status == "missing" and started and stopped == started.replace(microsecond=0):
+        stopped = started
     facts: list[tuple[str, datetime | None]] = [("started", started)] if started or node.is_healthy else []
     if node.status == "stopped":
-        # AWS rounds a stop down to the second.
         facts.append(("stopped", max(stopped, started) if stopped and started else stopped))
     elif stopped and started and stopped < started:
         facts.insert(0, ("stopped", stopped))
