@@ -66,7 +66,7 @@ async def _run(
         "holder": ANY_FLEET if may_grant else fleet_id,
         "wanted": "yes" if users and may_grant else "",
     }
-    script = compose(["accounts_run"], ["run_accounts"], data, read_only=action == "check")
+    script = compose(["as_root", "accounts_run"], ["run_accounts"], data, read_only=action == "check")
     extra = len(users) + (0 if action == "check" else _PATIENCE)
     answer = await run_script(connections, endpoint, script, timeout + extra)
     lines = [printable(line, 1000) for line in answer.get("said", ())]

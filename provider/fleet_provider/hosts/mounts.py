@@ -91,7 +91,9 @@ async def _run(
         action, {0: mounts}, fleet_id, patience=timeout, may_install=may_install, job_dir=job_dir
     )
     data = {"script": text, "fleet": fleet_id, "wanted": "yes" if mounts else ""}
-    script = compose(["mounts_table", "mounts_run"], ["run_mounts"], data, read_only=action == "check")
+    script = compose(
+        ["mounts_table", "as_root", "mounts_run"], ["run_mounts"], data, read_only=action == "check"
+    )
     extra = _SECONDS_FOR_A_MOUNT * (len(mounts) + 1) if action == "apply" else 0
     answer = await run_script(connections, endpoint, script, timeout + extra)
     lines = [printable(line, 1000) for line in answer.get("said", ())]
